@@ -1,0 +1,200 @@
+"""Builds graphs from ONNX protos as they are: no version conversion, no simplification."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import onnx
+from onnx import AttributeProto
+
+from ... import dtypes
+from ...control import Call
+from ...errors import LoadError
+from ...graph import MAX_NESTING, MAX_NODES, Graph, Model, Node, ValueType
+from ...registry import Definition
+from ...scheduling import build_graph, require_closed
+from .weights import LazyArrays, WeightStore
+
+_CALL = Definition(Call())
+
+
+def _text(field: str | bytes) -> str:
+    """protobuf hands out bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else _text(name)
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def value_type(proto: onnx.TypeProto) -> ValueType:
+    match proto.WhichOneof("value"):
+        case "tensor_type":
+            tensor = proto.tensor_type
+            shape = tuple(
+                dim.dim_value
+                if dim.HasField("dim_value") and dim.dim_value >= 0
+                else _text(dim.dim_param) or None
+                for dim in tensor.shape.dim
+            )
+            dtype = dtypes.BY_ONNX_CODE.get(tensor.elem_type)
+            return ValueType(dtype, shape if tensor.HasField("shape") else None)
+        case "sequence_type":
+            element = value_type(proto.sequence_type.elem_type)
+            return ValueType(element.dtype, element.shape, "sequence")
+        case "optional_type":
+            element = value_type(proto.optional_type.elem_type)
+            return ValueType(element.dtype, element.shape, element.kind, optional=True)
+        case "map_type":
+            return ValueType(kind="map")
+    return ValueType()
+
+
+class Importer:
+    def __init__(self, proto: onnx.ModelProto, store: WeightStore) -> None:
+        self._proto = proto
+        self._store = store
+        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in proto.functions}
+        self._instances: dict[tuple[Any, ...], Graph] = {}
+        self._open_functions: list[tuple[str, str, str]] = []
+        self._node_count = 0
+
+    def model(self) -> Model:
+        proto = self._proto
+        if not proto.HasField("graph"):
+            raise LoadError("the file holds no graph: it is cut short, or not an ONNX model")
+        if not proto.opset_import and proto.ir_version >= 3:
+            raise LoadError("the file names no opset: it is cut short (truncated) or incomplete")
+        if not proto.graph.output and not proto.graph.node:
+            raise LoadError("the graph is empty: it has no nodes and no outputs")
+        graph = self._graph(proto.graph, _opsets(proto.opset_import) or {"": 1}, 0)
+        require_closed(graph)
+        description = _text(proto.doc_string or proto.graph.doc_string)
+        return Model(graph, "onnx", self._store.paths, description=description, proto=proto)
+
+    def function_body(
+        self,
+        function: onnx.FunctionProto,
+        call: onnx.NodeProto,
+        opsets: Mapping[str, int],
+        depth: int = 0,
+    ) -> Graph:
+        """The function as a graph, with the call's attributes put in for its references."""
+        given = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
+        body = onnx.GraphProto(name=function.name, node=function.node)
+        body.input.extend(onnx.ValueInfoProto(name=name) for name in function.input)
+        body.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
+        body.value_info.extend(function.value_info)
+        _bind_attributes(body, given)
+        graph = self._graph(body, {**opsets, **_opsets(function.opset_import)}, depth + 1)
+        require_closed(graph)
+        return graph
+
+    def _graph(self, proto: onnx.GraphProto, opsets: Mapping[str, int], depth: int) -> Graph:
+        self._node_count += len(proto.node)
+        if depth > MAX_NESTING:
+            raise LoadError(f"bodies and functions are nested more than {MAX_NESTING} deep")
+        if self._node_count > MAX_NODES:
+            raise LoadError(f"it has more than {MAX_NODES} nodes, which is the limit")
+        types, readers = {}, {}
+        for tensor in proto.initializer:
+            name = _text(tensor.name)
+            readers[name] = self._store.reader(tensor, f"the weight {name}")
+            types[name] = ValueType(dtypes.BY_ONNX_CODE[tensor.data_type], tuple(tensor.dims))
+        for sparse in proto.sparse_initializer:
+            name = _text(sparse.values.name)
+            dense = self._store.sparse(sparse, name)
+            readers[name], types[name] = dense.view, ValueType(dense.dtype, dense.shape)
+        for info in (*proto.value_info, *proto.output, *proto.input):
+            if info.HasField("type") and info.name not in readers:
+                types[_text(info.name)] = value_type(info.type)
+        return build_graph(
+            _text(proto.name),
+            [_text(info.name) for info in proto.input],
+            [_text(info.name) for info in proto.output],
+            [self._node(index, node, opsets, depth) for index, node in enumerate(proto.node)],
+            LazyArrays(readers) if readers else {},
+            types,
+        )
+
+    def _node(
+        self, index: int, proto: onnx.NodeProto, opsets: Mapping[str, int], depth: int
+    ) -> Node:
+        domain = _domain(proto.domain)
+        inputs, outputs = tuple(map(_text, proto.input)), tuple(map(_text, proto.output))
+        node = Node(index, _text(proto.name), _text(proto.op_type), inputs, outputs, proto=proto)
+        node.domain, node.opset = domain, opsets.get(domain, 1)
+        for entry in proto.metadata_props:
+            node.metadata[_text(entry.key)] = _text(entry.value)
+        if proto.doc_string:
+            node.metadata["doc_string"] = _text(proto.doc_string)
+        for attribute in proto.attribute:
+            name = _text(attribute.name)
+            if attribute.type == AttributeProto.GRAPH:
+                node.bodies[name] = self._graph(attribute.g, opsets, depth + 1)
+            else:
+                node.attrs[name] = self._attribute(attribute, node)
+        key = (domain, proto.op_type, proto.overload)
+        if key in self._functions:
+            node.bodies = {"body": self._instance(key, proto, opsets, depth)}
+            node.definition = _CALL
+        elif not domain and domain not in opsets:
+            raise LoadError(f"{node.label} is a standard op, but the file names no opset for those")
+        return node
+
+    def _instance(
+        self, key: tuple[str, str, str], call: onnx.NodeProto, opsets: Mapping[str, int], depth: int
+    ) -> Graph:
+        """Calls with equal attributes share one graph."""
+        if key in self._open_functions:
+            raise LoadError(f"the function {key[1]} calls itself: a cycle, which ONNX forbids")
+        signature = (*key, *(attribute.SerializeToString() for attribute in call.attribute))
+        if signature not in self._instances:
+            self._open_functions.append(key)
+            function = self._functions[key]
+            self._instances[signature] = self.function_body(function, call, opsets, depth)
+            self._open_functions.pop()
+        return self._instances[signature]
+
+    def _attribute(self, attribute: AttributeProto, node: Node) -> Any:
+        match attribute.type:
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.INTS:
+                return tuple(attribute.ints)
+            case AttributeProto.FLOAT:
+                return attribute.f
+            case AttributeProto.FLOATS:
+                return tuple(attribute.floats)
+            case AttributeProto.STRING:
+                return _text(attribute.s)
+            case AttributeProto.STRINGS:
+                return tuple(map(_text, attribute.strings))
+            case AttributeProto.TYPE_PROTO:
+                return value_type(attribute.tp)
+        label = f"the attribute {attribute.name} of {node.label}"
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return self._store.reader(attribute.t, label)()
+            case AttributeProto.TENSORS:
+                return tuple(self._store.reader(tensor, label)() for tensor in attribute.tensors)
+            case AttributeProto.SPARSE_TENSOR:
+                return self._store.sparse(attribute.sparse_tensor, label)
+        raise LoadError(f"{label} has a type that no op uses")
+
+
+def _bind_attributes(graph: onnx.GraphProto, given: Mapping[str, AttributeProto]) -> None:
+    for node in graph.node:
+        for position in reversed(range(len(node.attribute))):
+            attribute = node.attribute[position]
+            name, reference = attribute.name, attribute.ref_attr_name
+            if reference in given:
+                attribute.CopyFrom(given[reference])
+                attribute.name = name
+            elif reference:
+                del node.attribute[position]
+            elif attribute.type == AttributeProto.GRAPH:
+                _bind_attributes(attribute.g, given)

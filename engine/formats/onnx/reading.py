@@ -1,0 +1,114 @@
+"""Parses an ONNX file, and says what the file is when it is not one."""
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ...errors import LoadError
+from ...files import read_text
+from .weights import WeightStore
+
+_GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
+_LARGE_TENSOR = 1 << 14
+
+_OTHER_FORMATS = (
+    (0, b"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
+    (0, b"PK\x03\x04", "a zip archive (a PyTorch checkpoint or an .npz), not an ONNX model"),
+    (0, b"\x80", "a Python pickle (a PyTorch checkpoint?), not an ONNX model"),
+    (0, b"GGUF", "a GGUF file, not an ONNX model"),
+    (0, b"\x89HDF", "an HDF5 (Keras) file, not an ONNX model"),
+    (0, b"\x93NUMPY", "a NumPy array, not an ONNX model"),
+    (0, b"\x1f\x8b", "gzip-compressed; unpack it first"),
+    (4, b"TFL3", "a TensorFlow Lite file, not an ONNX model"),
+    (4, b"ORTM", "in onnxruntime's .ort format, not an ONNX model"),
+    (8, b'{"', "a safetensors file, which has weights but no graph"),
+    (0, b"<", "HTML or ONNX text, not a binary ONNX model (ONNX text ends in .onnxtxt)"),
+    (0, b"{", "JSON, not a binary ONNX model (a native graph ends in .json)"),
+)
+
+
+def read_text_model(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(read_text(path))
+    except (onnx.parser.ParseError, DecodeError, RuntimeError, ValueError, IndexError) as error:
+        reason = error.args[0]
+        text = reason.decode(errors="replace") if isinstance(reason, bytes) else str(reason)
+        raise LoadError(f"not valid ONNX text: {' '.join(text.split())[:500]}") from None
+
+
+def read_binary(path: Path, store: WeightStore) -> onnx.ModelProto:
+    """Leaves the data of large weights in the file, and tells `store` where it is."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        for offset, magic, what in _OTHER_FORMATS:
+            if data[offset : offset + len(magic)] == magic and data[0] != 0x08:
+                raise LoadError(f"the file is {what}")
+        try:
+            return _parse_model(data, store)
+        except (DecodeError, IndexError):
+            # Field 1, the IR version, opens every ONNX file.
+            cause = "cut short (truncated) or corrupt" if data[0] == 0x08 else "not an ONNX model"
+            raise LoadError(f"the file is {cause}") from None
+
+
+def _parse_model(data: mmap.mmap, store: WeightStore) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    for number, start, body, end in _fields(data, 0, len(data)):
+        if number == _GRAPH_FIELD:
+            _parse_graph(model.graph, data, body, end, store)
+        else:
+            model.MergeFromString(data[start:end])
+    return model
+
+
+def _parse_graph(
+    graph: onnx.GraphProto, data: mmap.mmap, begin: int, stop: int, store: WeightStore
+) -> None:
+    graph.SetInParent()
+    for number, start, body, end in _fields(data, begin, stop):
+        if number != _INITIALIZER_FIELD or end - body < _LARGE_TENSOR:
+            continue
+        graph.MergeFromString(data[begin:start])
+        begin = end
+        tensor, extent = graph.initializer.add(), None
+        for inner_number, inner_start, inner_body, inner_end in _fields(data, body, end):
+            if inner_number == _RAW_DATA_FIELD:
+                extent = (inner_body, inner_end - inner_body)
+            else:
+                tensor.MergeFromString(data[inner_start:inner_end])
+        if extent:
+            store.leave_in_file(tensor, *extent)
+    graph.MergeFromString(data[begin:stop])
+
+
+def _fields(data: mmap.mmap, at: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each protobuf field's number, and the offsets of its tag, its content and its end."""
+    while at < stop:
+        tag, body = _varint(data, at)
+        match tag & 7:
+            case 0:
+                end = _varint(data, body)[1]
+            case 1 | 5:
+                end = body + (8 if tag & 7 == 1 else 4)
+            case 2:
+                length, body = _varint(data, body)
+                end = body + length
+            case _:
+                raise DecodeError
+        if end > stop or tag < 8:
+            raise DecodeError
+        yield tag >> 3, at, body, end
+        at = end
+
+
+def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
+    number = 0
+    for shift in range(0, 70, 7):
+        byte = data[at]
+        at += 1
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return number, at
+    raise DecodeError

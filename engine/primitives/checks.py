@@ -1,0 +1,59 @@
+"""Operand checks that kernels and ops share. Each error gives the numbers that conflict."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import IndexOutOfRange, OpError
+from ..tensor import Tensor
+from ..values import Array, describe, format_shape
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise OpError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    result = tuple([checked_axis(axis, rank) for axis in axes])
+    if len(set(result)) < len(result):
+        raise OpError(f"the axes {list(axes)} name one axis twice")
+    return result
+
+
+def require_same_dtype(*operands: Array | Tensor) -> None:
+    for operand in operands[1:]:
+        if operand.dtype != operands[0].dtype:
+            first, other = dtypes.name_of(operands[0].dtype), dtypes.name_of(operand.dtype)
+            raise OpError(f"the operands differ in dtype: {first} and {other}")
+
+
+def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+    rank = max(map(len, shapes))
+    result = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                raise OpError(
+                    f"cannot broadcast {' with '.join(map(format_shape, shapes))}: "
+                    f"axis {axis} is {result[axis]} in one and {size} in the other"
+                )
+    return tuple(result)
+
+
+def checked_indices(indices: Array, sizes: int | Sequence[int], axis: int) -> Array:
+    """Indices made non-negative. Several sizes belong to the indices' last axis, from `axis` on."""
+    if indices.dtype.kind not in "iu":
+        raise OpError(f"indices must be integers, not {describe(indices)}")
+    limits = np.asarray(sizes, dtypes.INT64)
+    outside = (indices >= limits) | (indices < -limits)
+    if outside.any():
+        position = tuple(map(int, np.unravel_index(outside.argmax(), indices.shape)))
+        part = position[-1] if limits.ndim else 0
+        raise IndexOutOfRange(int(indices[position]), position, axis + part, int(limits.flat[part]))
+    indices = indices.astype(dtypes.INT64, copy=False)
+    return np.where(indices < 0, indices + limits, indices)

@@ -1,0 +1,183 @@
+"""Primitives that work element by element, with NumPy's broadcasting and no change of dtype."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import OpError
+from ..memory import ensure_fits
+from ..tensor import Primitive, define_primitive, primitive
+from ..values import Array, describe
+from .checks import broadcast_shape, require_same_dtype
+
+_COMPARISONS = {
+    "EQ": np.equal,
+    "NE": np.not_equal,
+    "LT": np.less,
+    "LE": np.less_equal,
+    "GT": np.greater,
+    "GE": np.greater_equal,
+}
+
+
+def _check_operands(*operands: Array) -> None:
+    require_same_dtype(*operands)
+    _check_shapes(*operands)
+
+
+def _check_shapes(*operands: Array) -> None:
+    shapes = {operand.shape: None for operand in operands if operand.ndim}
+    if len(shapes) > 1:
+        ensure_fits(broadcast_shape(*shapes), operands[-1].dtype)
+
+
+def _unary(name: str, function: Callable[[Array], Any], summary: str) -> Primitive:
+    return define_primitive(name, "elementwise", 1, function, summary)
+
+
+def _floating(name: str, function: Callable[[Array], Any], summary: str) -> Primitive:
+    def kernel(x: Array) -> Array:
+        if x.dtype not in dtypes.INEXACT:
+            raise OpError(f"{name} needs floating-point values, not {describe(x)}")
+        return function(x)
+
+    return _unary(name, kernel, summary)
+
+
+def _binary(name: str, function: Callable[[Array, Array], Any], summary: str) -> Primitive:
+    def kernel(x: Array, y: Array) -> Array:
+        _check_operands(x, y)
+        return np.asarray(function(x, y), x.dtype)
+
+    return define_primitive(name, "elementwise", 2, kernel, summary)
+
+
+def _require_nonzero(divisor: Array) -> None:
+    if not divisor.all():
+        position = [int(at) for at in np.argwhere(divisor == 0)[0]]
+        raise OpError(f"integer division by zero{f' at position {position}' if position else ''}")
+
+
+def _divide(x: Array, y: Array) -> Array:
+    if x.dtype in dtypes.INEXACT:
+        return np.divide(x, y)
+    _require_nonzero(y)
+    return (x - np.fmod(x, y)) // y
+
+
+def _remainder(x: Array, y: Array) -> Array:
+    if x.dtype not in dtypes.INEXACT:
+        _require_nonzero(y)
+    return np.fmod(x, y)
+
+
+def _power(x: Array, y: Array) -> Array:
+    if x.dtype not in dtypes.INEXACT:
+        # A negative power truncates to zero, unless the base is 1 or -1.
+        whole = np.power(x, np.abs(y))
+        return np.where((y < 0) & (np.abs(x) != 1), 0, whole)
+    if y.size == 1 and y.ndim <= x.ndim and x.dtype not in dtypes.NARROW_FLOATS:
+        # Many times faster than the general routine.
+        if y.item() == 2:
+            return x * x
+        if y.item() == 3:
+            cube = x * x
+            cube *= x
+            return cube
+    return np.power(x, y)
+
+
+def _logistic(x: Array) -> Array:
+    small = np.exp(-np.abs(x))
+    return np.where(x >= 0, x.dtype.type(1), small) / (x.dtype.type(1) + small)
+
+
+def _erf(x: Array) -> Array:
+    return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
+
+
+add = _binary("add", np.add, "x + y")
+subtract = _binary("subtract", np.subtract, "x - y")
+multiply = _binary("multiply", np.multiply, "x * y")
+divide = _binary("divide", _divide, "x / y; integers truncate towards zero")
+remainder = _binary("remainder", _remainder, "The remainder of x / y, with the sign of x")
+pow_ = _binary("pow", _power, "x to the power y")
+maximum = _binary("maximum", np.maximum, "The larger of x and y; NaN wins")
+minimum = _binary("minimum", np.minimum, "The smaller of x and y; NaN wins")
+and_ = _binary("and", np.bitwise_and, "Logical or bitwise and")
+or_ = _binary("or", np.bitwise_or, "Logical or bitwise or")
+xor = _binary("xor", np.bitwise_xor, "Logical or bitwise exclusive or")
+
+not_ = _unary("not", np.invert, "Logical or bitwise not")
+negate = _unary("negate", np.negative, "-x")
+conj = _unary("conj", lambda x: x.conj(), "The complex conjugate")
+abs_ = _unary("abs", np.abs, "The magnitude")
+sign = _unary("sign", np.sign, "-1, 0 or 1; NaN stays NaN")
+
+exp = _floating("exp", np.exp, "e to the power x")
+expm1 = _floating("expm1", np.expm1, "exp(x) - 1, accurate near zero")
+log = _floating("log", np.log, "The natural logarithm")
+log1p = _floating("log1p", np.log1p, "log(1 + x), accurate near zero")
+sin = _floating("sin", np.sin, "The sine")
+cos = _floating("cos", np.cos, "The cosine")
+tanh = _floating("tanh", np.tanh, "The hyperbolic tangent")
+sqrt = _floating("sqrt", np.sqrt, "The square root")
+rsqrt = _floating("rsqrt", lambda x: np.reciprocal(np.sqrt(x)), "1 / sqrt(x)")
+logistic = _floating("logistic", _logistic, "1 / (1 + exp(-x)), without overflow")
+erf = _floating("erf", _erf, "The error function")
+floor = _floating("floor", np.floor, "Rounds down")
+ceil = _floating("ceil", np.ceil, "Rounds up")
+round_nearest_even = _floating("round_nearest_even", np.rint, "Rounds, ties to even")
+
+
+@primitive("elementwise")
+def compare(x: Array, y: Array, *, direction: str) -> Array:
+    """Compares by EQ, NE, LT, LE, GT or GE"""
+    _check_operands(x, y)
+    if direction not in _COMPARISONS:
+        raise OpError(f"the direction is {direction}, not one of {', '.join(_COMPARISONS)}")
+    return _COMPARISONS[direction](x, y)
+
+
+@primitive("elementwise")
+def select(condition: Array, on_true: Array, on_false: Array) -> Array:
+    """Takes each element from one side or the other"""
+    if condition.dtype != dtypes.BOOL:
+        raise OpError(f"the condition must be bool, not {describe(condition)}")
+    require_same_dtype(on_true, on_false)
+    _check_shapes(condition, on_true, on_false)
+    return np.where(condition, on_true, on_false)
+
+
+@primitive("elementwise")
+def clamp(low: Array, x: Array, high: Array) -> Array:
+    """min(max(x, low), high)"""
+    _check_operands(low, x, high)
+    return np.minimum(np.maximum(x, low), high)
+
+
+@primitive("elementwise")
+def convert(x: Array, *, dtype: dtypes.DType) -> Array:
+    """Changes the dtype; floats truncate to integers"""
+    ensure_fits(x.shape, dtype)
+    if x.dtype in dtypes.COMPLEX and dtype not in dtypes.COMPLEX:
+        x = np.real(x)
+    return x.astype(dtype)
+
+
+@primitive("elementwise")
+def bitcast(x: Array, *, dtype: dtypes.DType) -> Array:
+    """Reads the same bits as another dtype; a last axis is added or used up if the widths differ"""
+    if dtypes.STRING in (x.dtype, dtype):
+        raise OpError("strings have no bits to reinterpret")
+    if dtype.itemsize == x.dtype.itemsize:
+        return x.view(dtype)
+    if dtype.itemsize < x.dtype.itemsize:
+        return x[..., None].copy().view(dtype)
+    parts = dtype.itemsize // x.dtype.itemsize
+    if x.shape[-1:] != (parts,):
+        raise OpError(f"{describe(x)} needs a last axis of {parts} to make {dtype.name}")
+    return np.ascontiguousarray(x).view(dtype)[..., 0]

@@ -1,0 +1,62 @@
+"""Primitives that fold or order the elements along axes. None widens the dtype."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import OpError
+from ..tensor import primitive
+from ..values import Array
+from .checks import checked_axes, checked_axis
+
+
+@primitive("reduction")
+def reduce_sum(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
+    """The sum over axes"""
+    return np.add.reduce(x, checked_axes(axes, x.ndim), x.dtype, keepdims=keepdims)
+
+
+@primitive("reduction")
+def reduce_prod(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
+    """The product over axes"""
+    return np.multiply.reduce(x, checked_axes(axes, x.ndim), x.dtype, keepdims=keepdims)
+
+
+@primitive("reduction")
+def reduce_max(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
+    """The largest element over axes; NaN wins, and none gives the lowest value"""
+    lowest = dtypes.extremes(x.dtype)[0]
+    return np.maximum.reduce(x, checked_axes(axes, x.ndim), keepdims=keepdims, initial=lowest)
+
+
+@primitive("reduction")
+def reduce_min(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
+    """The smallest element over axes; NaN wins, and none gives the highest value"""
+    highest = dtypes.extremes(x.dtype)[1]
+    return np.minimum.reduce(x, checked_axes(axes, x.ndim), keepdims=keepdims, initial=highest)
+
+
+def _nonempty_axis(x: Array, axis: int) -> int:
+    axis = checked_axis(axis, x.ndim)
+    if x.shape[axis] == 0:
+        raise OpError(f"axis {axis} is empty, so no element can be chosen")
+    return axis
+
+
+@primitive("reduction")
+def argmax(x: Array, *, axis: int, keepdims: bool = False) -> Array:
+    """The position of the first largest element along an axis"""
+    return np.argmax(x, _nonempty_axis(x, axis), keepdims=keepdims).astype(dtypes.INT64)
+
+
+@primitive("reduction")
+def argmin(x: Array, *, axis: int, keepdims: bool = False) -> Array:
+    """The position of the first smallest element along an axis"""
+    return np.argmin(x, _nonempty_axis(x, axis), keepdims=keepdims).astype(dtypes.INT64)
+
+
+@primitive("reduction")
+def cumsum(x: Array, *, axis: int) -> Array:
+    """The running sum along an axis"""
+    return np.cumsum(x, checked_axis(axis, x.ndim), x.dtype)

@@ -1,0 +1,73 @@
+"""What flows along an edge, and how to speak of it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import dtypes
+
+Array: TypeAlias = NDArray[Any]
+# An array, a sequence (a list), a map (a dict) or an empty optional (None). Never changed in place.
+Value: TypeAlias = Any
+
+
+def format_shape(shape: Sequence[object]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KB", "MB", "GB", "TB", "PB"):
+        if size < 1024:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.3g} EB"
+
+
+def describe(value: Value, *, with_small_data: bool = False) -> str:
+    """`float32[2, 3]`; optionally with the data of short integer vectors, which are often sizes."""
+    if value is None:
+        return "none"
+    if not isinstance(value, np.ndarray):
+        return f"{'map' if isinstance(value, dict) else 'sequence'} of {len(value)}"
+    text = dtypes.name_of(value.dtype) + format_shape(value.shape)
+    if with_small_data and value.dtype.kind in "iu" and value.ndim <= 1 and value.size <= 8:
+        text += f" = {value.tolist()}"
+    return text
+
+
+def arrays_in(value: Value) -> Iterator[Array]:
+    if isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from arrays_in(item)
+
+
+def buffer_of(array: Array) -> Array:
+    """The array that owns the memory: a small view keeps all of it alive."""
+    owner, link = array, array.base
+    while link is not None:
+        if isinstance(link, np.ndarray):
+            owner = link
+        link = getattr(link, "base", None)
+    return owner
+
+
+def freeze(array: Array) -> Array:
+    """Mark a weight, constant or input. History does not pay for read-only buffers."""
+    buffer_of(array).flags.writeable = False
+    array.flags.writeable = False
+    return array
+
+
+def read_only(value: Value) -> Value:
+    """A view that is safe to hand to code outside graphdbg."""
+    if isinstance(value, list):
+        return [read_only(item) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    view = value.view()
+    view.flags.writeable = False
+    return view
