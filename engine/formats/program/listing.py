@@ -1,0 +1,74 @@
+"""The instructions of one node as a program: the text that `disasm` shows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ...graph import Node
+from ...tape import Instruction
+from ...tensor import Tensor
+from .spelling import spell_heading, spell_literal, spell_statement, type_of, without_defaults
+from .syntax import VERSION, Function, Statement
+
+if TYPE_CHECKING:
+    from ...machine import Trace
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    primitive: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """`lines` has one entry for each instruction of the trace.
+
+    The three parts together load, unless an instruction failed, is opaque, or holds a table of
+    more than `spelling.LONGEST_LITERAL` elements, whose data is shown as `...`.
+    """
+
+    header: tuple[str, ...]
+    lines: tuple[Line, ...]
+    footer: tuple[str, ...]
+
+
+def list_trace(node: Node, trace: Trace) -> Listing:
+    outputs = [output for output, name in zip(trace.outputs, node.outputs) if name]
+    ending = Statement("return", tuple(map(_operand, outputs)))
+    statements = [_statement(instruction) for instruction in trace.instructions]
+    _mark_last_uses([*statements, ending])
+    ending.frees = ()
+
+    given = [(at, value) for at, value in enumerate(trace.inputs) if value is not None]
+    function = Function("main", {f"in{at}": type_of(value) for at, value in given}, [])
+    return Listing(
+        header=(f"version {VERSION}", spell_heading(function)),
+        lines=tuple(Line(each.primitive, spell_statement(each)) for each in statements),
+        footer=("}",) if trace.error else (f"  {spell_statement(ending)}", "}"),
+    )
+
+
+def _operand(tensor: Tensor | None) -> str:
+    if tensor is None:
+        return spell_literal(None)
+    return tensor.source or spell_literal(tensor.value)
+
+
+def _statement(instruction: Instruction) -> Statement:
+    return Statement(
+        instruction.primitive.name,
+        tuple(map(_operand, instruction.operands)),
+        tuple(map(_operand, instruction.results)),
+        without_defaults(instruction.primitive, instruction.params),
+        tuple(type_of(result.value) for result in instruction.results),
+    )
+
+
+def _mark_last_uses(statements: list[Statement]) -> None:
+    used_later: set[str] = set()
+    for statement in reversed(statements):
+        variables = dict.fromkeys(each for each in statement.operands if each[0] in "$%")
+        statement.frees = tuple(each for each in variables if each not in used_later)
+        used_later.update(variables)

@@ -1,0 +1,180 @@
+"""Writes names, values, types and instructions so that the parser reads back the same."""
+
+import inspect
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ... import dtypes
+from ...graph import Dim, ValueType
+from ...tensor import Primitive
+from ...values import Array, Value, format_shape
+from .syntax import WORD, WORD_VALUES, Function, Statement
+
+LONGEST_LITERAL = 1000  # Elements.
+_WORD = re.compile(WORD)
+_NOT_TEXT = {*WORD_VALUES, *dtypes.BY_NAME, "inf", "infj", "nan", "nanj", "free"}
+
+
+def quoted(text: str, mark: str = '"') -> str:
+    def escaped(character: str) -> str:
+        if character in (mark, "\\"):
+            return f"\\{character}"
+        return character if character.isprintable() else character.encode("unicode_escape").decode()
+
+    return mark + "".join(map(escaped, text)) + mark
+
+
+def spell_name(name: str) -> str:
+    is_plain = _WORD.fullmatch(name) and name.lower() not in _NOT_TEXT
+    return name if is_plain else quoted(name, "`")
+
+
+def spell_operand(operand: str) -> str:
+    return f"${spell_name(operand[1:])}" if operand.startswith("$") else operand
+
+
+def type_of(value: Value) -> ValueType:
+    if isinstance(value, np.ndarray):
+        return ValueType(value.dtype, value.shape)
+    if value is None:
+        return ValueType(optional=True)
+    return ValueType(kind="map" if isinstance(value, dict) else "sequence")
+
+
+def spell_type(declared: ValueType) -> str:
+    text = "?" if declared.dtype is None else dtypes.name_of(declared.dtype)
+    if declared.shape is not None:
+        text += format_shape([_spell_dim(size) for size in declared.shape])
+    elif declared.dtype is not None:
+        text += "[...]"
+    text = {"tensor": text, "sequence": f"sequence of {text}", "map": "map"}[declared.kind]
+    return f"optional {text}" if declared.optional else text
+
+
+def _spell_dim(size: Dim) -> Dim:
+    return spell_name(size) if isinstance(size, str) else size
+
+
+def spell_literal(value: Value) -> str:
+    if value is None:
+        return "none()"
+    if not isinstance(value, np.ndarray):
+        return _unspeakable(value)
+    name = dtypes.name_of(value.dtype)
+    if value.size == 0 or value.size > LONGEST_LITERAL:
+        return f"{name}{format_shape(value.shape)}({'...' if value.size else '[]'})"
+    return f"{name}({_spell_data(value)})"
+
+
+def _spell_data(array: Array) -> str:
+    if array.ndim:
+        return _listed(_spell_data(array[at, ...]) for at in range(len(array)))
+    if array.dtype in dtypes.COMPLEX:
+        real, imaginary = _spell_float(np.real(array)), _spell_float(np.imag(array))
+        return f"{real}{'' if imaginary.startswith('-') else '+'}{imaginary}j"
+    if array.dtype in dtypes.FLOATS:
+        text = _spell_float(array)
+        bits = array.view(f"u{array.itemsize}")
+        return text if _reads_as(text, array) else hex(bits.item())
+    if array.dtype == dtypes.STRING:
+        return quoted(str(array.item()))
+    return str(array.item()).lower()
+
+
+def _spell_float(scalar: Array) -> str:
+    """The shortest digits, unless reading them through float64 would round twice."""
+    exact = float(scalar)
+    if math.isnan(exact):
+        return "-nan" if math.copysign(1, exact) < 0 else "nan"
+    short = str(scalar[()])
+    return short if _reads_as(short, scalar) else repr(exact)
+
+
+def _reads_as(text: str, scalar: Array) -> bool:
+    return np.array(float(text)).astype(scalar.dtype).tobytes() == scalar.tobytes()
+
+
+def spell_param(value: Any) -> str:
+    if isinstance(value, np.generic):
+        value = value.item()
+    match value:
+        case None | bool() | int() | float():
+            return repr(value).lower()
+        case str():
+            return value if spell_name(value) == value else quoted(value)
+        case np.dtype():
+            return dtypes.name_of(value)
+        case np.ndarray():
+            return spell_literal(value)
+        case list() | tuple() | range():
+            return _listed(map(spell_param, value))
+        case dict():
+            return f"({', '.join(_assignments(value))})"
+    return _unspeakable(value)
+
+
+def _unspeakable(value: object) -> str:
+    """Stands for what no text can hold. The parser refuses it."""
+    return f"<{type(value).__name__}>"
+
+
+def _listed(items: Iterable[str]) -> str:
+    return f"[{', '.join(items)}]"
+
+
+def _assignments(params: Mapping[str, Any]) -> list[str]:
+    return [f"{spell_name(str(name))}={spell_param(value)}" for name, value in params.items()]
+
+
+@cache
+def _defaults(primitive: Primitive) -> dict[str, str]:
+    parameters = inspect.signature(primitive.kernel).parameters.values()
+    return {
+        each.name: spell_param(each.default)
+        for each in parameters
+        if each.default is not each.empty
+    }
+
+
+def without_defaults(primitive: Primitive, params: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = _defaults(primitive)
+    return {
+        name: value
+        for name, value in params.items()
+        if name not in defaults or defaults[name] != spell_param(value)
+    }
+
+
+def spell_statement(statement: Statement) -> str:
+    operands = [spell_operand(operand) for operand in statement.operands]
+    targets = [spell_name(target) for target in statement.targets]
+    if statement.primitive == "call":
+        arguments = f"{targets[0]}({', '.join(operands)})"
+    else:
+        arguments = ", ".join([*operands, *targets, *_assignments(statement.params)])
+    parts = [f"{', '.join(statement.results)} ="] if statement.results else []
+    parts += [statement.primitive, arguments]
+    if statement.types:
+        parts += [":", ", ".join(map(spell_type, statement.types))]
+    if statement.frees:
+        parts += ["free", ", ".join(map(spell_operand, statement.frees))]
+    return " ".join(filter(None, parts))
+
+
+def spell_heading(function: Function) -> str:
+    parameters = _declarations("$", list(function.parameters.items()))
+    outputs = f" -> {_declarations('', function.outputs)}" if function.outputs else ""
+    return f"func {spell_name(function.name)}{parameters}{outputs} {{"
+
+
+def _declarations(sigil: str, named: Sequence[tuple[str, ValueType]]) -> str:
+    entries = [
+        sigil + spell_name(name) + ("" if declared == ValueType() else f": {spell_type(declared)}")
+        for name, declared in named
+    ]
+    return f"({', '.join(entries)})"

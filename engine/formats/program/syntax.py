@@ -1,0 +1,68 @@
+"""A program as its text has it: what the parser gives, and what is written out."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from ... import dtypes
+from ...errors import LoadError
+from ...graph import ValueType
+from ...values import Value
+
+VERSION = 1
+WORD = r"[^\W\d]\w*(?:\.\w+)*"
+WORD_VALUES: dict[str, Any] = {"true": True, "false": False, "none": None}
+TERMINATORS = ("br", "cond_br", "return")
+
+_SLOT_OR_LITERAL = re.compile(rf"%\d+|none\(\)|({'|'.join(dtypes.BY_NAME)})[(\[].*\)", re.DOTALL)
+
+
+def is_free_name(name: str) -> bool:
+    """Slots and literals are values named by their text, so nothing else may be called so."""
+    return bool(name) and not _SLOT_OR_LITERAL.fullmatch(name)
+
+
+@dataclass(slots=True)
+class Statement:
+    """One instruction. An operand is a slot (`%3`), `$` and a name, or the text of a literal."""
+
+    primitive: str
+    operands: tuple[str, ...] = ()
+    results: tuple[str, ...] = ()
+    params: dict[str, Any] = field(default_factory=dict)
+    types: tuple[ValueType, ...] = ()
+    frees: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()  # The labels of a branch, or the function of a call.
+    label: str | None = None  # Of the block that starts here.
+    line: int = 0
+    text: str = ""
+
+    def fault(self, problem: str) -> LoadError:
+        return fault(self.line, self.text, problem)
+
+
+@dataclass(slots=True)
+class Function:
+    name: str
+    parameters: dict[str, ValueType]
+    outputs: list[tuple[str, ValueType]]
+    statements: list[Statement] = field(default_factory=list)
+    line: int = 0
+
+    def label_positions(self) -> dict[str, int]:
+        return {each.label: at for at, each in enumerate(self.statements) if each.label}
+
+
+@dataclass(slots=True)
+class Program:
+    functions: dict[str, Function] = field(default_factory=dict)
+    literals: dict[str, Value] = field(default_factory=dict)  # By their text.
+    weights: dict[str, Value] = field(default_factory=dict)
+    description: str = ""
+
+
+def fault(line: int, text: str, problem: str) -> LoadError:
+    shown = text if len(text) <= 200 else f"{text[:200]}..."
+    return LoadError(f"line {line}: {problem}\n  {shown}")
