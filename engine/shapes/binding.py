@@ -1,0 +1,84 @@
+"""What the inputs' real shapes say about a model's symbols."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..graph import Model
+from ..values import Value
+from . import language
+from .sizes import UNKNOWN, Size
+
+
+@dataclass(slots=True)
+class Binding:
+    """Sizes by symbol and by `x.shape[1]`, and the input that each symbol got its size from."""
+
+    sizes: dict[str, int] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+
+    def lookup(self, name: str) -> Size:
+        return self.sizes.get(name, UNKNOWN)
+
+    def add_axes(self, tensor: str, shape: tuple[object, ...]) -> None:
+        for axis in range(-len(shape), len(shape)):
+            if isinstance(size := shape[axis], int):
+                self.sizes[language.axis_name(tensor, axis)] = size
+
+    def explain(self, names: list[str]) -> str:
+        """`batch = 3 (axis 0 of input x)`, for each of the names that has a size."""
+        return ", ".join(
+            f"{name} = {self.sizes[name]}"
+            + (f" ({self.sources[name]})" if name in self.sources else "")
+            for name in names
+            if name in self.sizes
+        )
+
+
+def symbolic_axes(model: Model, values: Mapping[str, Value]) -> Iterator[tuple[str, int, str]]:
+    """Where it was declared and the real size, for each given axis that is declared as text."""
+    for name in model.graph.inputs:
+        value, declared = values.get(name), model.graph.types.get(name)
+        if isinstance(value, np.ndarray) and declared and len(declared.shape or ()) == value.ndim:
+            for axis, (dim, size) in enumerate(zip(declared.shape or (), value.shape)):
+                if isinstance(dim, str):
+                    yield f"axis {axis} of input {name}", size, dim
+
+
+def dimension(model: Model, text: str) -> ast.expr:
+    """An ONNX dimension is only a name, whatever it looks like."""
+    return ast.Name(text) if model.format == "onnx" else language.parse(text)
+
+
+def bind(model: Model, values: Mapping[str, Value], dims: Mapping[str, int]) -> Binding:
+    """A symbol takes its size from the first input that has it, or else from `dims`."""
+    binding = Binding()
+    for name, value in values.items():
+        if isinstance(value, np.ndarray):
+            binding.add_axes(name, value.shape)
+    axes = [(at, size, dimension(model, dim)) for at, size, dim in symbolic_axes(model, values)]
+    for source, size, tree in axes:
+        if isinstance(tree, ast.Name) and tree.id not in binding.sizes:
+            binding.sizes[tree.id], binding.sources[tree.id] = size, source
+    binding.sizes = {**dims, **binding.sizes}
+    for source, size, tree in axes:
+        _solve(tree, size, source, binding)
+    return binding
+
+
+def _solve(tree: ast.expr, size: int, source: str, binding: Binding) -> None:
+    """Finds n where an axis is declared as `2 * n + 1`: one new symbol, in a straight line."""
+    parts = (tree, *language.parts(tree))
+    free = [part.id for part in parts if isinstance(part, ast.Name)]
+    free = [name for name in free if name not in binding.sizes]
+    bends = any(isinstance(each, ast.Call | ast.FloorDiv | ast.Mod) for each in ast.walk(tree))
+    if len(free) != 1 or bends:
+        return
+    start, following = (
+        language.size_of(tree, lambda name, n=n: binding.sizes.get(name, n)) for n in (0, 1)
+    )
+    if isinstance(start, int) and isinstance(following, int) and start != following:
+        binding.sizes[free[0]] = max(0, (size - start) // (following - start))
+        binding.sources[free[0]] = source

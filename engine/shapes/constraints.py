@@ -1,0 +1,164 @@
+"""Declared constraints: validating them, choosing sizes that meet them, checking real inputs."""
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..errors import InputError, LoadError
+from ..graph import Model
+from ..values import Value
+from . import language
+from .binding import Binding, bind, symbolic_axes
+from .sizes import UNKNOWN, Size
+
+MAX_TRIALS = 100_000
+# How far from its default, and from each number in its constraints, a size is looked for.
+_FIRST_REACH, _LATER_REACH = 4096, 64
+
+
+def validate(text: str, *, condition: bool | None = None) -> None:
+    """Raises LoadError unless `text` is a constraint or a dimension; `condition` says which."""
+    is_condition = language.is_condition(language.parse(text))
+    if condition and not is_condition:
+        raise LoadError(f"'{text}' is a size, not a condition such as 'batch <= 64'")
+    if condition is False and is_condition:
+        raise LoadError(f"'{text}' is a condition, not a size")
+
+
+def evaluate_dim(text: str, sizes: Mapping[str, int]) -> int | None:
+    """None if a size is missing. The size of an axis is looked up as `x.shape[1]`."""
+    if text in sizes:
+        return sizes[text]
+    try:
+        size = language.size_of(language.parse(text), lambda name: sizes.get(name, UNKNOWN))
+    except LoadError:
+        return None  # An ONNX symbol may be any text.
+    return size if isinstance(size, int) else None
+
+
+def check_inputs(model: Model, values: Mapping[str, Value]) -> list[str]:
+    """Raises InputError if the values break what the model declares. Returns warnings."""
+    binding = bind(model, values, {})
+    for source, size, dim in symbolic_axes(model, values):
+        tree = language.parse(dim)
+        wanted = language.size_of(tree, binding.lookup)
+        if isinstance(wanted, int) and wanted != size and dim not in binding.sources:
+            raise InputError(
+                f"{source} has size {size}, but is declared as {dim}, which is {wanted} "
+                f"with {binding.explain(language.names(tree))}"
+            )
+    for text in model.constraints:
+        validate(text, condition=True)
+        if language.is_broken(language.parse(text), binding.lookup):
+            raise InputError(_violation(text, binding))
+    return []
+
+
+def _violation(text: str, binding: Binding) -> str:
+    sizes = binding.explain(language.names(language.parse(text)))
+    return f"the constraint {text} does not hold" + (f": {sizes}" if sizes else "")
+
+
+def choose_dims(
+    model: Model, bound: Mapping[str, int], defaults: Mapping[str, int]
+) -> dict[str, int]:
+    """Sizes for the unbound symbols: as near their defaults as the model's constraints allow."""
+    chosen = {name: size for name, size in defaults.items() if name not in bound}
+    if model.format == "onnx":
+        return chosen
+    search = _Search(model, bound, defaults)
+    for symbols, conditions in search.groups():
+        chosen |= search.solve(symbols, conditions)
+    return chosen
+
+
+class _Search:
+    """Backtracks over each group of symbols that constraints tie together."""
+
+    def __init__(self, model: Model, bound: Mapping[str, int], defaults: Mapping[str, int]) -> None:
+        self._bound, self._defaults = bound, defaults
+        self._sizes = dict(bound)
+        self._trials = 0
+        self._axes: dict[str, ast.expr] = {}
+        self._conditions = list(model.constraints)
+        self._symbols = set(defaults)
+        for name in (*model.graph.inputs, *model.graph.constants):
+            declared = model.graph.types.get(name)
+            shape = (declared and declared.shape) or ()
+            for axis, dim in enumerate(shape):
+                if dim is not None:
+                    self._declare_axis(name, (axis, axis - len(shape)), str(dim))
+
+    def _declare_axis(self, tensor: str, axes: Sequence[int], dim: str) -> None:
+        tree = language.parse(dim)
+        self._axes |= {language.axis_name(tensor, axis): tree for axis in axes}
+        self._symbols.update(filter(str.isidentifier, language.names(tree)))
+        if language.operands(tree):
+            self._conditions.append(f"{dim} >= 0")
+
+    def _symbol_size(self, name: str) -> Size:
+        return self._sizes.get(name, UNKNOWN)
+
+    def _lookup(self, name: str) -> Size:
+        if name in self._axes and name not in self._sizes:
+            return language.size_of(self._axes[name], self._symbol_size)
+        return self._symbol_size(name)
+
+    def _free(self, text: str) -> list[str]:
+        names = language.names(language.parse(text))
+        trees = [self._axes.get(name, ast.Name(name)) for name in names if name not in self._bound]
+        symbols = dict.fromkeys(name for tree in trees for name in language.names(tree))
+        return [name for name in symbols if name in self._symbols and name not in self._bound]
+
+    def groups(self) -> list[tuple[list[str], list[str]]]:
+        """Symbols and their conditions. The simplest conditions' symbols come first."""
+        groups: list[tuple[list[str], list[str]]] = []
+        for text in sorted(self._conditions, key=lambda text: len(self._free(text))):
+            if free := self._free(text):
+                tied = [group for group in groups if set(free) & set(group[0])]
+                symbols = dict.fromkeys([*(name for group in tied for name in group[0]), *free])
+                conditions = [*(each for group in tied for each in group[1]), text]
+                groups = [group for group in groups if group not in tied]
+                groups.append((list(symbols), conditions))
+        return groups
+
+    def solve(self, symbols: list[str], conditions: list[str]) -> dict[str, int]:
+        trees = {
+            name: [language.parse(text) for text in conditions if name in self._free(text)]
+            for name in symbols
+        }
+        pending = [self._fitting(symbols[0], trees[symbols[0]], _FIRST_REACH)]
+        while pending:
+            if next(pending[-1], None) is None:
+                pending.pop()
+            elif len(pending) == len(symbols):
+                return {name: self._sizes[name] for name in symbols}
+            else:
+                name = symbols[len(pending)]
+                pending.append(self._fitting(name, trees[name], _LATER_REACH))
+        used = [name for text in conditions for name in language.names(language.parse(text))]
+        given = Binding(dict(self._bound)).explain(list(dict.fromkeys(used)))
+        raise InputError(
+            f"found no size for {', '.join(symbols)} that meets {' and '.join(conditions)}"
+            + (f" with {given}" if given else "")
+            + "; if there is one, give it with --dim"
+        )
+
+    def _fitting(self, name: str, conditions: list[ast.expr], reach: int) -> Iterator[int]:
+        """Binds `name` to each size that breaks nothing so far, the nearest first."""
+        default = self._defaults.get(name, 1)
+        parts = [part for tree in conditions for part in language.parts(tree)]
+        landmarks = {default, *(language.size_of(part, self._lookup) for part in parts)}
+        near = {
+            size
+            for landmark in landmarks
+            if isinstance(landmark, int) and self._trials < MAX_TRIALS
+            for size in range(max(0, landmark - reach), landmark + reach)
+        }
+        for size in sorted(
+            near, key=lambda size: (size == 0 != default, abs(size - default), -size)
+        ):
+            self._trials += 1
+            self._sizes[name] = size
+            if not any(language.is_broken(tree, self._lookup) for tree in conditions):
+                yield size
+        self._sizes.pop(name, None)
