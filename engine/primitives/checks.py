@@ -1,6 +1,7 @@
 """Operand checks that kernels and ops share. Each error gives the numbers that conflict."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from .. import dtypes
 from ..errors import IndexOutOfRange, OpError
 from ..tensor import Tensor
 from ..values import Array, describe, format_shape
+
+Key = TypeVar("Key")
+Choice = TypeVar("Choice")
 
 
 def checked_axis(axis: int, rank: int) -> int:
@@ -21,6 +25,19 @@ def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     if len(set(result)) < len(result):
         raise OpError(f"the axes {list(axes)} name one axis twice")
     return result
+
+
+def checked_choice(name: str, given: Key, choices: Mapping[Key, Choice]) -> Choice:
+    """What an attribute with a fixed set of values stands for."""
+    if given not in choices:
+        raise OpError(f"{name} is {given}, not one of {', '.join(map(str, choices))}")
+    return choices[given]
+
+
+def checked_dtype(onnx_code: int) -> dtypes.DType:
+    if onnx_code not in dtypes.BY_ONNX_CODE:
+        raise OpError(f"{onnx_code} is not an ONNX element type")
+    return dtypes.BY_ONNX_CODE[onnx_code]
 
 
 def require_same_dtype(*operands: Array | Tensor) -> None:
@@ -49,6 +66,8 @@ def checked_indices(indices: Array, sizes: int | Sequence[int], axis: int) -> Ar
     """Indices made non-negative. Several sizes belong to the indices' last axis, from `axis` on."""
     if indices.dtype.kind not in "iu":
         raise OpError(f"indices must be integers, not {describe(indices)}")
+    if indices.ndim == 0 and isinstance(sizes, int) and 0 <= indices.item() < sizes:
+        return indices  # Shape arithmetic does this thousands of times.
     limits = np.asarray(sizes, dtypes.INT64)
     outside = (indices >= limits) | (indices < -limits)
     if outside.any():

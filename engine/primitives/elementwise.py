@@ -11,7 +11,8 @@ from ..errors import OpError
 from ..memory import ensure_fits
 from ..tensor import Primitive, define_primitive, primitive
 from ..values import Array, describe
-from .checks import broadcast_shape, require_same_dtype
+from .checks import broadcast_shape, checked_choice, require_same_dtype
+from .numerals import format_numbers, parse_numbers
 
 _COMPARISONS = {
     "EQ": np.equal,
@@ -110,6 +111,10 @@ minimum = _binary("minimum", np.minimum, "The smaller of x and y; NaN wins")
 and_ = _binary("and", np.bitwise_and, "Logical or bitwise and")
 or_ = _binary("or", np.bitwise_or, "Logical or bitwise or")
 xor = _binary("xor", np.bitwise_xor, "Logical or bitwise exclusive or")
+shift_left = _binary("shift_left", np.left_shift, "The bits of x, moved y places up")
+shift_right = _binary(
+    "shift_right", np.right_shift, "The bits of x, moved y places down; keeps the sign"
+)
 
 not_ = _unary("not", np.invert, "Logical or bitwise not")
 negate = _unary("negate", np.negative, "-x")
@@ -123,7 +128,16 @@ log = _floating("log", np.log, "The natural logarithm")
 log1p = _floating("log1p", np.log1p, "log(1 + x), accurate near zero")
 sin = _floating("sin", np.sin, "The sine")
 cos = _floating("cos", np.cos, "The cosine")
+tan = _floating("tan", np.tan, "The tangent")
+asin = _floating("asin", np.arcsin, "The inverse sine")
+acos = _floating("acos", np.arccos, "The inverse cosine")
+atan = _floating("atan", np.arctan, "The inverse tangent")
+sinh = _floating("sinh", np.sinh, "The hyperbolic sine")
+cosh = _floating("cosh", np.cosh, "The hyperbolic cosine")
 tanh = _floating("tanh", np.tanh, "The hyperbolic tangent")
+asinh = _floating("asinh", np.arcsinh, "The inverse hyperbolic sine")
+acosh = _floating("acosh", np.arccosh, "The inverse hyperbolic cosine")
+atanh = _floating("atanh", np.arctanh, "The inverse hyperbolic tangent")
 sqrt = _floating("sqrt", np.sqrt, "The square root")
 rsqrt = _floating("rsqrt", lambda x: np.reciprocal(np.sqrt(x)), "1 / sqrt(x)")
 logistic = _floating("logistic", _logistic, "1 / (1 + exp(-x)), without overflow")
@@ -137,9 +151,7 @@ round_nearest_even = _floating("round_nearest_even", np.rint, "Rounds, ties to e
 def compare(x: Array, y: Array, *, direction: str) -> Array:
     """Compares by EQ, NE, LT, LE, GT or GE"""
     _check_operands(x, y)
-    if direction not in _COMPARISONS:
-        raise OpError(f"the direction is {direction}, not one of {', '.join(_COMPARISONS)}")
-    return _COMPARISONS[direction](x, y)
+    return checked_choice("the direction", direction, _COMPARISONS)(x, y)
 
 
 @primitive("elementwise")
@@ -165,6 +177,12 @@ def convert(x: Array, *, dtype: dtypes.DType) -> Array:
     ensure_fits(x.shape, dtype)
     if x.dtype in dtypes.COMPLEX and dtype not in dtypes.COMPLEX:
         x = np.real(x)
+    if x.dtype == dtypes.STRING != dtype:
+        x = parse_numbers(x, dtype)
+    elif dtype == dtypes.STRING != x.dtype:
+        return format_numbers(x)
+    if not np.can_cast(x.dtype, dtype, "unsafe"):  # Not every pair of small types has a cast.
+        x = x.astype(dtypes.native(x.dtype))
     return x.astype(dtype)
 
 

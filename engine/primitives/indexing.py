@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from .. import dtypes
 from ..errors import OpError
 from ..memory import ensure_fits
 from ..tensor import primitive
-from ..values import Array, Value, describe
+from ..values import Array, Value, describe, format_shape
 from .checks import checked_axis, checked_indices
 
 
@@ -46,7 +47,51 @@ def _coordinates(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     return tuple(coordinates)
 
 
-def combined_at(x: Array, where: tuple[Array, ...], updates: Array, combine: str) -> Array:
+@primitive("structure")
+def take_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+    """Picks one slice for each row of indices, which gives its coordinates after the batch axes"""
+    where = _row_coordinates(x, indices, batch_dims)
+    ensure_fits((*indices.shape[:-1], *x.shape[len(where) - 1 :]), x.dtype)
+    return x[None][(*where, ...)]
+
+
+@primitive("structure")
+def put_nd(x: Array, indices: Array, updates: Array, *, combine: str = "replace") -> Array:
+    """Writes one slice for each row of indices, combining as put_along_axis does"""
+    where = _row_coordinates(x, indices, 0)
+    wanted = (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
+    if updates.shape != wanted:
+        raise OpError(
+            f"the updates are {format_shape(updates.shape)}, but the indices "
+            f"{format_shape(indices.shape)} select {format_shape(wanted)} of the data"
+        )
+    return combined_at(x[None], (*where, ...), updates, combine)[0, ...]
+
+
+def _row_coordinates(x: Array, indices: Array, batch_dims: int) -> tuple[Array, ...]:
+    """Coordinates into `x[None]`: the extra axis lets an empty row stand for all of x."""
+    if not 0 <= batch_dims < indices.ndim:
+        raise OpError(f"the indices have rank {indices.ndim}, and batch_dims is {batch_dims}")
+    rows, end = indices.shape[:-1], batch_dims + indices.shape[-1]
+    if end > x.ndim:
+        raise OpError(f"the indices address {end} axes, but the data has only {x.ndim}")
+    if x.shape[:batch_dims] != rows[:batch_dims]:
+        raise OpError(
+            f"the batch axes are {format_shape(x.shape[:batch_dims])} in the data "
+            f"but {format_shape(rows[:batch_dims])} in the indices"
+        )
+    columns = np.moveaxis(checked_indices(indices, x.shape[batch_dims:end], batch_dims), -1, 0)
+    return np.zeros(rows, np.intp), *np.indices(rows, sparse=True)[:batch_dims], *columns
+
+
+@primitive("structure")
+def nonzero(x: Array) -> Array:
+    """The coordinates of the true elements, one column each, in row-major order"""
+    ensure_fits((x.ndim, int(np.count_nonzero(x))), dtypes.INT64)
+    return np.argwhere(x).T
+
+
+def combined_at(x: Array, where: tuple[Value, ...], updates: Array, combine: str) -> Array:
     """A copy of x with the updates written or folded in."""
     if x.dtype != updates.dtype:
         raise OpError(f"the data is {describe(x)} but the updates are {describe(updates)}")

@@ -60,3 +60,29 @@ def argmin(x: Array, *, axis: int, keepdims: bool = False) -> Array:
 def cumsum(x: Array, *, axis: int) -> Array:
     """The running sum along an axis"""
     return np.cumsum(x, checked_axis(axis, x.ndim), x.dtype)
+
+
+@primitive("reduction")
+def cumprod(x: Array, *, axis: int) -> Array:
+    """The running product along an axis"""
+    return np.cumprod(x, checked_axis(axis, x.ndim), x.dtype)
+
+
+@primitive("reduction")
+def argsort(x: Array, *, axis: int, descending: bool = False) -> Array:
+    """The positions that sort an axis; equal elements keep their order, and NaN is the largest"""
+    axis = checked_axis(axis, x.ndim)
+    x = x.astype(dtypes.native(x.dtype), copy=False)
+    if not descending:
+        return np.argsort(x, axis, kind="stable")
+    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+
+
+@primitive("reduction")
+def unique(x: Array, *, axis: int) -> tuple[Array, Array]:
+    """Where each distinct slice of an axis first occurs, in sorted order; and each slice's rank"""
+    slices = np.moveaxis(x.astype(dtypes.native(x.dtype)), checked_axis(axis, x.ndim), 0)
+    # NumPy cannot order slices of strings, but it can order slices of their ranks.
+    ranks = np.unique(slices, return_inverse=True)[1].reshape(slices.shape)
+    _, first, inverse = np.unique(ranks, return_index=True, return_inverse=True, axis=0)
+    return first, inverse.reshape(-1)

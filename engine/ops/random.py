@@ -1,0 +1,110 @@
+"""Random ops. Their numbers depend only on the run's seed, the node's place and its `seed`."""
+
+import zlib
+from collections.abc import Sequence
+
+from .. import dtypes
+from ..errors import OpError
+from ..primitives.checks import checked_dtype
+from ..primitives.elementwise import select
+from ..primitives.random import random_normal, random_uniform
+from ..primitives.reductions import cumsum, reduce_sum
+from ..registry import op
+from ..tape import random_key
+from ..tensor import Primitive, Tensor, literal
+from .activations import softmax
+from .constants import full
+from .shape import unsqueeze
+from .slicing import slice_axis
+
+
+def _draw(
+    source: Primitive, shape: Sequence[int], dtype: dtypes.DType, seed: float | None
+) -> Tensor:
+    """Numbers in `dtype`, or in float32 if that is narrower."""
+    if dtype not in dtypes.FLOATS:
+        raise OpError(f"random numbers need a floating-point dtype, not {dtypes.name_of(dtype)}")
+    key = random_key() ^ zlib.crc32(repr(seed).encode())
+    return source(shape=tuple(shape), dtype=dtypes.accumulator(dtype), key=key)
+
+
+@op("RandomNormal")
+def normal(
+    *,
+    shape: Sequence[int],
+    dtype: int = 1,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+) -> Tensor:
+    wanted = checked_dtype(dtype)
+    return (_draw(random_normal, shape, wanted, seed) * scale + mean).astype(wanted)
+
+
+@op("RandomUniform")
+def uniform(
+    *,
+    shape: Sequence[int],
+    dtype: int = 1,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+) -> Tensor:
+    wanted = checked_dtype(dtype)
+    return (_draw(random_uniform, shape, wanted, seed) * (high - low) + low).astype(wanted)
+
+
+@op("RandomNormalLike")
+def normal_like(x: Tensor, *, dtype: int | None = None, **attrs: float) -> Tensor:
+    return normal(shape=x.shape, dtype=dtype or dtypes.ONNX_CODE[x.dtype], **attrs)
+
+
+@op("RandomUniformLike")
+def uniform_like(x: Tensor, *, dtype: int | None = None, **attrs: float) -> Tensor:
+    return uniform(shape=x.shape, dtype=dtype or dtypes.ONNX_CODE[x.dtype], **attrs)
+
+
+@op("Bernoulli")
+def bernoulli(chance: Tensor, *, dtype: int | None = None, seed: float | None = None) -> Tensor:
+    hits = _draw(random_uniform, chance.shape, chance.dtype, seed) < chance.widened()
+    return hits.astype(chance.dtype if dtype is None else checked_dtype(dtype))
+
+
+@op("Multinomial")
+def multinomial(
+    logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
+) -> Tensor:
+    if logits.ndim != 2:
+        raise OpError(f"the input must be [batch, classes], but it has rank {logits.ndim}")
+    bounds = unsqueeze(cumsum(softmax(logits.widened()), axis=1), axes=(1,))
+    draws = _draw(random_uniform, (logits.shape[0], sample_size, 1), logits.dtype, seed)
+    # Rounding can leave the total just under 1, and a draw must stay below it.
+    passed = bounds <= draws * slice_axis(bounds, 2, -1, logits.shape[1])
+    return reduce_sum(passed.astype(checked_dtype(dtype)), axes=(2,))
+
+
+@op("Dropout", 12)
+def dropout(
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    *,
+    output_count: int = 1,
+    seed: int | None = None,
+) -> list[Tensor]:
+    if training_mode is None or not training_mode.item():
+        return _dropout_10(x, output_count=output_count)
+    wide = x.widened()
+    ratio = literal(0.5, wide.dtype) if ratio is None else ratio.reshape(()).astype(wide.dtype)
+    kept = _draw(random_uniform, x.shape, x.dtype, seed) >= ratio
+    return [select(kept, wide / (1 - ratio), 0).astype(x.dtype), kept]
+
+
+@op("Dropout", 10, 11)
+def _dropout_10(x: Tensor, *, output_count: int, ratio: float = 0.5) -> list[Tensor]:
+    return [x, full(x.shape, True, dtypes.BOOL)] if output_count > 1 else [x]
+
+
+@op("Dropout", 7, 9)
+def _dropout_7(x: Tensor, *, output_count: int, ratio: float = 0.5) -> list[Tensor]:
+    return [x, full(x.shape, 1, x.dtype)] if output_count > 1 else [x]
