@@ -1,0 +1,215 @@
+"""Ops that rescale a tensor by its own statistics, or by stored ones."""
+
+import math
+from collections.abc import Sequence
+
+from .. import dtypes
+from ..errors import OpError
+from ..primitives.checks import checked_axes, checked_axis
+from ..primitives.elementwise import abs_, pow_, rsqrt, select, sqrt
+from ..primitives.reductions import reduce_sum
+from ..primitives.windows import reduce_window
+from ..registry import op
+from ..tensor import Tensor
+from ..values import format_shape
+from .channels import per_channel, require_rank
+
+_PARAMETERS = ("the scale", "the bias", "the mean", "the variance")
+
+
+def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    count = math.prod(x.shape[axis] for axis in axes)
+    return reduce_sum(x, axes=tuple(axes), keepdims=True) / count
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the distances from it and the variance, which is thus never negative."""
+    mean = _mean(x, axes)
+    centred = x - mean
+    return mean, centred, _mean(centred * centred, axes)
+
+
+def _stashed(x: Tensor, stash_type: int) -> Tensor:
+    """In the type that statistics are taken in, which is never narrower than float32."""
+    if dtypes.BY_ONNX_CODE.get(stash_type) not in dtypes.FLOATS:
+        raise OpError(f"stash_type {stash_type} is no floating-point type")
+    return x.astype(dtypes.FLOAT64) if stash_type == 11 else x.widened()
+
+
+def _channel_parameters(x: Tensor, *parameters: Tensor) -> list[Tensor]:
+    named = zip(_PARAMETERS, parameters)
+    return [per_channel(name, values, x).astype(x.dtype) for name, values in named]
+
+
+@op("BatchNormalization", since=14)
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> tuple[Tensor, ...]:
+    """Training also gives the running mean and variance, and the batch's mean and 1 / std."""
+    wide = (x if x.ndim > 1 else x.reshape((x.size, 1))).widened()
+    gain, shift, old_mean, old_variance = _channel_parameters(wide, scale, bias, mean, variance)
+    if not training_mode:
+        # Folding the parameters first leaves two passes over the large tensor.
+        factor = gain * rsqrt(old_variance + epsilon)
+        offset = shift - old_mean * factor
+        return ((wide * factor + offset).astype(x.dtype).reshape(x.shape),)
+    batch_mean, centred, batch_variance = _moments(wide, (0, *range(2, wide.ndim)))
+    inverse = rsqrt(batch_variance + epsilon)
+    y = (centred * (gain * inverse) + shift).astype(x.dtype).reshape(x.shape)
+    statistics = (
+        old_mean * momentum + batch_mean * (1 - momentum),
+        old_variance * momentum + batch_variance * (1 - momentum),
+        batch_mean,
+        inverse,
+    )
+    return y, *[each.reshape(mean.shape).astype(mean.dtype) for each in statistics]
+
+
+@op("BatchNormalization", since=7, until=13)
+def batch_normalization_7(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    output_count: int = 1,
+) -> tuple[Tensor, ...]:
+    """Asking for more than one output means training."""
+    operands = (x, scale, bias, mean, variance)
+    if not spatial:  # Every element of a sample is a channel of its own.
+        require_rank("the input", x, 2)
+        samples = x.reshape((x.shape[0], math.prod(x.shape[1:])))
+        operands = (samples, *[each.reshape((each.size,)) for each in operands[1:]])
+    y, *statistics = batch_normalization(
+        *operands, epsilon=epsilon, momentum=momentum, training_mode=output_count > 1
+    )
+    return y.reshape(x.shape), *[each.reshape(mean.shape) for each in statistics]
+
+
+@op("InstanceNormalization", since=6)
+def instance_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
+    require_rank("the input", x, 3)
+    wide = x.widened()
+    gain, shift = _channel_parameters(wide, scale, bias)
+    _, centred, variance = _moments(wide, range(2, x.ndim))
+    return (centred * (gain * rsqrt(variance + epsilon)) + shift).astype(x.dtype)
+
+
+def _grouped(x: Tensor, groups: int) -> Tensor:
+    require_rank("the input", x, 2)
+    if groups < 1 or x.shape[1] % groups:
+        raise OpError(f"the input's {x.shape[1]} channels do not divide into {groups} groups")
+    return x.reshape((x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+
+
+@op("GroupNormalization", since=21)
+def group_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    _, centred, variance = _moments(_grouped(_stashed(x, stash_type), num_groups), (2,))
+    normalized = (centred * rsqrt(variance + epsilon)).reshape(x.shape)
+    gain, shift = _channel_parameters(normalized, scale, bias)
+    return (normalized * gain + shift).astype(x.dtype)
+
+
+@op("GroupNormalization", since=18, until=20)
+def group_normalization_18(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
+) -> Tensor:
+    """Scale and bias have a value for each group, not for each channel."""
+    groups = _grouped(x, num_groups)
+    return instance_normalization(groups, scale, bias, epsilon=epsilon).reshape(x.shape)
+
+
+def _fitted(name: str, values: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Checks that a layer's parameter broadcasts to x, and gives it x's dtype."""
+    pairs = zip(reversed(values.shape), reversed(x.shape))
+    if values.ndim > x.ndim or any(size not in (1, wanted) for size, wanted in pairs):
+        raise OpError(
+            f"{name} has shape {format_shape(values.shape)}, but the input {format_shape(x.shape)} "
+            f"is normalised over {format_shape(x.shape[axis:])}, from axis {axis}"
+        )
+    return values.astype(x.dtype)
+
+
+@op("LayerNormalization", since=17)
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    axes = range(checked_axis(axis, x.ndim), x.ndim)
+    mean, centred, variance = _moments(_stashed(x, stash_type), axes)
+    inverse = rsqrt(variance + epsilon)
+    y = centred * inverse * _fitted("the scale", scale, centred, axis)
+    if bias is not None:
+        y = y + _fitted("the bias", bias, centred, axis)
+    stash = dtypes.BY_ONNX_CODE[stash_type]
+    return y.astype(x.dtype), mean.astype(stash), inverse.astype(stash)
+
+
+@op("RMSNormalization", since=23)
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    axes = range(checked_axis(axis, x.ndim), x.ndim)
+    wide = _stashed(x, stash_type)
+    normalized = wide * rsqrt(_mean(wide * wide, axes) + epsilon)
+    return (normalized * _fitted("the scale", scale, wide, axis)).astype(scale.dtype)
+
+
+@op("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(
+    x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    _, centred, variance = _moments(x.widened(), checked_axes(axes, x.ndim) or range(x.ndim))
+    return (centred / (sqrt(variance) + epsilon)).astype(x.dtype)
+
+
+@op("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    if p not in (1, 2):
+        raise OpError(f"p is {p}, not 1 or 2")
+    wide = x.widened()
+    total = reduce_sum(abs_(wide) if p == 1 else wide * wide, axes=(axis,), keepdims=True)
+    norm = total if p == 1 else sqrt(total)
+    return (wide / select(norm.equals(0), 1, norm)).astype(x.dtype)
+
+
+@op("LRN")
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    require_rank("the input", x, 2)
+    wide, space = x.widened(), x.ndim - 2
+    energy = reduce_window(
+        wide * wide,
+        reducer="add",
+        window_dimensions=(1, size, *[1] * space),
+        padding=((0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * space),
+    )
+    return (wide * pow_(energy * (alpha / size) + bias, -beta)).astype(x.dtype)

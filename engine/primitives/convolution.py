@@ -1,0 +1,157 @@
+"""Convolution as matrix products, taken in blocks so that temporaries stay small."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ..errors import OpError
+from ..memory import ensure_fits
+from ..tensor import Tensor, primitive
+from ..values import Array, format_shape
+from .checks import require_same_dtype
+from .contraction import blas_dtype, from_blas
+from .structure import pad
+from .windows import Padding, Sweep, per_axis, sweeps
+
+# Elements in one temporary. Small groups are batched only as far as the cache holds them; one
+# large product is cut only where it must be, since BLAS packs the weights anew for every piece.
+_CACHED_BLOCK = 1 << 18
+_LARGEST_BLOCK = 1 << 21
+
+
+@primitive("library")
+def convolution(
+    x: Array,
+    w: Array,
+    *,
+    strides: Sequence[int] | None = None,
+    padding: Padding | None = None,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    feature_group_count: int = 1,
+) -> Array:
+    """Slides filters [out, in / groups, *kernel] over [batch, in, *space], without flipping them"""
+    require_same_dtype(x, w)
+    require_kernel_rank(x, w)
+    _check_channels(x, w, feature_group_count)
+    spread = per_axis("lhs_dilation", lhs_dilation, x.ndim - 2)
+    sizes = [max((size - 1) * step + 1, 0) for size, step in zip(x.shape[2:], spread)]
+    axes = sweeps(sizes, w.shape[2:], strides, rhs_dilation, padding)
+    shape = (x.shape[0], w.shape[0], *[axis.positions for axis in axes])
+    ensure_fits(shape, x.dtype)
+    if 0 in shape or x.size == 0:
+        return np.zeros(shape, x.dtype)
+
+    working = blas_dtype(x, w, math.prod(w.shape[1:]))
+    images = x.astype(working, copy=False)
+    filters = w.astype(working, copy=False).reshape(feature_group_count, -1, *w.shape[1:])
+    if lhs_dilation:
+        result = _scatter_products(images, filters, axes, spread)
+    else:
+        result = _multiply_patches(images, filters, axes)
+    return from_blas(result, x.dtype).reshape(shape)
+
+
+def require_kernel_rank(x: Array | Tensor, w: Array | Tensor) -> None:
+    if x.ndim < 3 or x.ndim != w.ndim:
+        raise OpError(
+            f"the input {format_shape(x.shape)} has rank {x.ndim} and the weight "
+            f"{format_shape(w.shape)} has rank {w.ndim}; they need the same rank, at least 3"
+        )
+
+
+def _check_channels(x: Array, w: Array, groups: int) -> None:
+    if groups < 1 or w.shape[0] % groups:
+        raise OpError(f"the weight's {w.shape[0]} filters do not divide into {groups} groups")
+    if x.shape[1] != w.shape[1] * groups:
+        split = f" ({groups} groups of {w.shape[1]})" if groups > 1 else ""
+        raise OpError(
+            f"the input has {x.shape[1]} channels, but the weight {format_shape(w.shape)} "
+            f"expects {w.shape[1] * groups}{split}"
+        )
+
+
+def _blocks(batch: int, groups: int, rows: int, row_cost: int) -> Iterator[tuple[slice, ...]]:
+    """Cuts the work by image, group and first spatial axis."""
+    steps = (
+        _CACHED_BLOCK // (row_cost * rows * groups),
+        _CACHED_BLOCK // (row_cost * rows),
+        _LARGEST_BLOCK // row_cost,
+    )
+    return product(*map(_pieces, (batch, groups, rows), steps))
+
+
+def _pieces(length: int, longest: int) -> list[slice]:
+    count = -(-length // max(longest, 1))
+    return [slice(length * at // count, length * (at + 1) // count) for at in range(count)]
+
+
+def _multiply_patches(x: Array, filters: Array, axes: Sequence[Sweep]) -> Array:
+    """Multiplies the filters with a matrix that has a column for each position of the window."""
+    batch, (groups, outputs) = len(x), filters.shape[:2]
+    weights = filters.reshape(groups, outputs, -1)
+    terms = weights.shape[2]
+    patches = _patches(x, groups, axes)
+    if patches.flags.c_contiguous:  # A 1x1 kernel: the input is that matrix already.
+        return weights @ patches.reshape(batch, groups, terms, -1)
+
+    rows, width = axes[0].positions, math.prod(axis.positions for axis in axes[1:])
+    result = np.empty((batch, groups, outputs, rows * width), x.dtype)
+    every_term = [slice(None)] * (1 + len(axes))
+    for images, group, band in _blocks(batch, groups, rows, terms * width):
+        columns = np.ascontiguousarray(patches[images, group, *every_term, band])
+        target = result[images, group, :, band.start * width : band.stop * width]
+        np.matmul(weights[group], columns.reshape(*columns.shape[:2], terms, -1), out=target)
+    return result
+
+
+def _patches(x: Array, groups: int, axes: Sequence[Sweep]) -> Array:
+    """A view [batch, group, channel, *tap, *position] of the padded input."""
+    low, high = [axis.low for axis in axes], [axis.high for axis in axes]
+    if any(low + high):
+        x = pad.kernel(x, np.zeros((), x.dtype), low=(0, 0, *low), high=(0, 0, *high))
+    x = x.reshape(len(x), groups, -1, *x.shape[2:])
+    taps = [(axis.taps, step * axis.dilation) for axis, step in zip(axes, x.strides[3:])]
+    moves = [(axis.positions, step * axis.stride) for axis, step in zip(axes, x.strides[3:])]
+    shape, strides = zip(*zip(x.shape[:3], x.strides), *taps, *moves)
+    return as_strided(x, shape, strides)
+
+
+def _scatter_products(
+    x: Array, filters: Array, axes: Sequence[Sweep], spread: Sequence[int]
+) -> Array:
+    """Adds each input element's products into the result, so no inserted zero is multiplied.
+
+    Seen from the result, the input's elements are the positions of a mirrored window.
+    """
+    batch, (groups, outputs, channels, *kernel) = len(x), filters.shape
+    mirrored = np.flip(filters, tuple(range(3, filters.ndim))).swapaxes(1, 2)
+    weights = mirrored.reshape(groups, channels, -1).swapaxes(1, 2)
+    first, *others = map(_seen_from_result, axes, spread)
+    shape = (batch, groups, outputs, first.size, *[axis.size for axis in others])
+    ensure_fits(shape, x.dtype)
+    result = np.zeros(shape, x.dtype)
+    x = x.reshape(batch, groups, channels, *x.shape[2:])
+    row_cost = weights.shape[1] * math.prod(x.shape[4:])
+    for images, group, band in _blocks(batch, groups, x.shape[3], row_cost):
+        part = x[images, group, :, band]
+        products = weights[group] @ part.reshape(*part.shape[:3], -1)
+        products = products.reshape(*part.shape[:2], outputs, *kernel, *part.shape[3:])
+        banded = first._replace(
+            low=first.low - band.start * first.stride,
+            high=first.high - (first.positions - band.stop) * first.stride,
+        )
+        for tap in np.ndindex(*kernel):
+            sources, targets = zip(*map(Sweep.overlap, (banded, *others), tap))
+            result[images, group, :, *targets] += products[:, :, :, *tap, *sources]
+    return result[..., *[slice(None, None, axis.stride) for axis in axes]]
+
+
+def _seen_from_result(axis: Sweep, spread: int) -> Sweep:
+    reach = axis.span - 1
+    return Sweep(
+        axis.padded - reach, axis.taps, spread, axis.dilation, reach - axis.low, reach - axis.high
+    )
