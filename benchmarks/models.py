@@ -1,0 +1,140 @@
+"""Fetches and exports the benchmark models: `python benchmarks/models.py [NAME...]`.
+
+Each becomes `<name>.onnx` and `<name>.inputs.npz` in ~/.cache/graphdbg/models, or in the folder
+that GRAPHDBG_MODELS names. Fetching needs huggingface_hub; exporting resnet50 and gpt2 also needs
+torch, transformers and onnxscript. Using a model that is already there needs none of them.
+"""
+
+import argparse
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+CACHE = Path(os.environ.get("GRAPHDBG_MODELS", Path.home() / ".cache/graphdbg/models"))
+
+Inputs = dict[str, np.ndarray]
+
+
+def _download(repo: str, filename: str, target: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(hf_hub_download(repo, filename), target)
+
+
+def _export(model: Any, example: Inputs, target: Path, **options: Any) -> None:
+    import torch
+
+    tensors = {name: torch.from_numpy(array) for name, array in example.items()}
+    torch.onnx.export(
+        model.eval(), (), target, kwargs=tensors, output_names=["logits"], verbose=False, **options
+    )
+
+
+def _export_resnet50(target: Path) -> None:
+    from transformers import AutoModelForImageClassification
+
+    model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    _export(model, _image(), target)
+
+
+def _export_gpt2(target: Path) -> None:
+    from torch.export import Dim
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(
+        "openai-community/gpt2", attn_implementation="eager", use_cache=False
+    )
+    # The exporter would take a batch of 1 for a constant.
+    example = _prompt(batch=2)
+    axes = {0: Dim("batch"), 1: Dim("sequence", max=1024)}
+    _export(model, example, target, dynamic_shapes=dict.fromkeys(example, axes))
+
+
+def _token_ids(batch: int, tokens: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(1000, 30000, (batch, tokens))
+
+
+def _sentences(batch: int = 4, tokens: int = 128) -> Inputs:
+    ids = _token_ids(batch, tokens)
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "token_type_ids": np.zeros_like(ids),
+    }
+
+
+def _prompt(batch: int = 1, tokens: int = 128) -> Inputs:
+    return {"input_ids": _token_ids(batch, tokens)}
+
+
+def _image() -> Inputs:
+    return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+
+
+def _phonemes(tokens: int = 64) -> Inputs:
+    return {
+        "input": np.random.default_rng(0).integers(1, 100, (1, tokens)),
+        "input_lengths": np.array([tokens]),
+        # Noise, length and duration noise. Without noise the voice is deterministic.
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
+class Recipe(NamedTuple):
+    write: Callable[[Path], None]
+    inputs: Callable[..., Inputs]
+
+
+_MINILM = "Xenova/all-MiniLM-L6-v2"
+_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+MODELS = {
+    "minilm": Recipe(partial(_download, _MINILM, "onnx/model.onnx"), _sentences),
+    "minilm-quantized": Recipe(
+        partial(_download, _MINILM, "onnx/model_quantized.onnx"), _sentences
+    ),
+    "resnet50": Recipe(_export_resnet50, _image),
+    "gpt2": Recipe(_export_gpt2, _prompt),
+    "piper": Recipe(partial(_download, "rhasspy/piper-voices", _VOICE), _phonemes),
+}
+
+
+def inputs(name: str, **sizes: int) -> Inputs:
+    """Seeded inputs. The text models take `batch` and `tokens`; piper takes `tokens`."""
+    return MODELS[name].inputs(**sizes)
+
+
+def path(name: str) -> Path:
+    """The model's file, fetched or exported on first use."""
+    target = CACHE / f"{name}.onnx"
+    if not target.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            MODELS[name].write(Path(folder, target.name))
+            np.savez(Path(folder, f"{name}.inputs.npz"), **inputs(name))
+            # The model goes last, so that it is never there without its weights and inputs.
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == target.name):
+                file.replace(CACHE / file.name)
+    return target
+
+
+def names_from_command_line(description: str | None) -> list[str]:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(MODELS)}")
+    names = parser.parse_args().names
+    if unknown := [name for name in names if name not in MODELS]:
+        parser.error(f"{unknown[0]} is not one of {', '.join(MODELS)}")
+    return names or list(MODELS)
+
+
+if __name__ == "__main__":
+    for chosen in names_from_command_line(__doc__):
+        print(path(chosen))
