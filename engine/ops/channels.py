@@ -6,6 +6,7 @@ from ..errors import OpError
 from ..primitives.windows import Padding, Sweep, sweeps
 from ..tensor import Tensor
 from ..values import format_shape
+from .shape import along_axis
 
 
 def require_rank(name: str, x: Tensor, least: int) -> None:
@@ -15,13 +16,20 @@ def require_rank(name: str, x: Tensor, least: int) -> None:
         )
 
 
+def require_shape(name: str, x: Tensor, shape: Sequence[int], layout: str) -> None:
+    if x.shape != tuple(shape):
+        raise OpError(
+            f"{name} has shape {format_shape(x.shape)}, not {format_shape(shape)} ({layout})"
+        )
+
+
 def per_channel(name: str, values: Tensor, x: Tensor) -> Tensor:
     """One value for each channel of x, shaped to broadcast against it."""
     if values.shape != x.shape[1:2]:
         raise OpError(
             f"{name} has shape {format_shape(values.shape)}, but there are {x.shape[1]} channels"
         )
-    return values.reshape((values.size, *[1] * (x.ndim - 2)))
+    return along_axis(values, 1, x.ndim)
 
 
 def pad_pairs(pads: Sequence[int] | None, rank: int) -> Padding:

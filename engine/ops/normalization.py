@@ -11,15 +11,15 @@ from ..primitives.reductions import reduce_sum
 from ..primitives.windows import reduce_window
 from ..registry import op
 from ..tensor import Tensor
-from ..values import format_shape
 from .channels import per_channel, require_rank
+from .reductions import reduce_mean
+from .shape import require_broadcasts_to
 
 _PARAMETERS = ("the scale", "the bias", "the mean", "the variance")
 
 
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
-    count = math.prod(x.shape[axis] for axis in axes)
-    return reduce_sum(x, axes=tuple(axes), keepdims=True) / count
+    return reduce_mean(x, tuple(axes), keepdims=True)
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -141,14 +141,8 @@ def group_normalization_18(
     return instance_normalization(groups, scale, bias, epsilon=epsilon).reshape(x.shape)
 
 
-def _fitted(name: str, values: Tensor, x: Tensor, axis: int) -> Tensor:
-    """Checks that a layer's parameter broadcasts to x, and gives it x's dtype."""
-    pairs = zip(reversed(values.shape), reversed(x.shape))
-    if values.ndim > x.ndim or any(size not in (1, wanted) for size, wanted in pairs):
-        raise OpError(
-            f"{name} has shape {format_shape(values.shape)}, but the input {format_shape(x.shape)} "
-            f"is normalised over {format_shape(x.shape[axis:])}, from axis {axis}"
-        )
+def _fitted(name: str, values: Tensor, x: Tensor) -> Tensor:
+    require_broadcasts_to(name, values, x.shape)
     return values.astype(x.dtype)
 
 
@@ -165,9 +159,9 @@ def layer_normalization(
     axes = range(checked_axis(axis, x.ndim), x.ndim)
     mean, centred, variance = _moments(_stashed(x, stash_type), axes)
     inverse = rsqrt(variance + epsilon)
-    y = centred * inverse * _fitted("the scale", scale, centred, axis)
+    y = centred * inverse * _fitted("the scale", scale, centred)
     if bias is not None:
-        y = y + _fitted("the bias", bias, centred, axis)
+        y = y + _fitted("the bias", bias, centred)
     stash = dtypes.BY_ONNX_CODE[stash_type]
     return y.astype(x.dtype), mean.astype(stash), inverse.astype(stash)
 
@@ -179,7 +173,7 @@ def rms_normalization(
     axes = range(checked_axis(axis, x.ndim), x.ndim)
     wide = _stashed(x, stash_type)
     normalized = wide * rsqrt(_mean(wide * wide, axes) + epsilon)
-    return (normalized * _fitted("the scale", scale, wide, axis)).astype(scale.dtype)
+    return (normalized * _fitted("the scale", scale, wide)).astype(scale.dtype)
 
 
 @op("MeanVarianceNormalization", since=9)

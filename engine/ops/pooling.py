@@ -11,12 +11,14 @@ from ..memory import ensure_fits
 from ..primitives.elementwise import abs_, pow_
 from ..primitives.indexing import put_along_axis, take, take_along_axis
 from ..primitives.reductions import argmax, reduce_max, reduce_sum
-from ..primitives.structure import broadcast_in_dim, constant, iota
+from ..primitives.structure import constant, iota
 from ..primitives.windows import Sweep, reduce_window, sweeps
 from ..registry import op
-from ..tensor import Tensor, literal
+from ..tensor import Tensor
 from ..values import Array, format_shape
 from .channels import pad_pairs, require_rank, spatial_sweeps, window_too_large
+from .constants import full
+from .reductions import reduce_mean
 
 
 def _rounded(axes: Sequence[Sweep], ceil_mode: int) -> list[Sweep]:
@@ -47,10 +49,6 @@ def _pool(x: Tensor, reducer: str, axes: Sequence[Sweep]) -> Tensor:
         padding=((0, 0), (0, 0), *[(axis.low, axis.high) for axis in axes]),
         window_dilations=(1, 1, *[axis.dilation for axis in axes]),
     )
-
-
-def _filled(number: int, shape: Sequence[int], dtype: dtypes.DType) -> Tensor:
-    return broadcast_in_dim(literal(number, dtype), shape=tuple(shape), dimensions=())
 
 
 @op("MaxPool")
@@ -118,7 +116,7 @@ def average_pool(
             for axis, plain in zip(axes, declared)
         ]
     if any(axis.low or axis.high for axis in axes):
-        counts = _pool(_filled(1, (1, 1, *[axis.size for axis in axes]), sums.dtype), "add", axes)
+        counts = _pool(full((1, 1, *[axis.size for axis in axes]), 1, sums.dtype), "add", axes)
     else:
         counts = math.prod(kernel_shape)
     return (sums / counts).astype(x.dtype)
@@ -153,8 +151,7 @@ def _space(x: Tensor) -> tuple[int, ...]:
 
 @op("GlobalAveragePool")
 def global_average_pool(x: Tensor) -> Tensor:
-    sums = reduce_sum(x.widened(), axes=_space(x), keepdims=True)
-    return (sums / math.prod(x.shape[2:])).astype(x.dtype)
+    return reduce_mean(x, _space(x), keepdims=True)
 
 
 @op("GlobalMaxPool")
@@ -186,6 +183,6 @@ def max_unpool(
     axes = sweeps(x.shape[2:], kernel_shape, strides, None, pad_pairs(pads, x.ndim - 2))
     sizes = [(axis.size - 1) * axis.stride + axis.taps - axis.low - axis.high for axis in axes]
     shape = (*x.shape[:2], *sizes) if output_shape is None else output_shape.ints()
-    zeros = _filled(0, (math.prod(shape),), x.dtype)
+    zeros = full((math.prod(shape),), 0, x.dtype)
     flat = (x.size,)
     return put_along_axis(zeros, indices.reshape(flat), x.reshape(flat), axis=0).reshape(shape)

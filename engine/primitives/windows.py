@@ -10,6 +10,7 @@ from ..errors import OpError
 from ..memory import ensure_fits
 from ..tensor import primitive
 from ..values import Array
+from .checks import checked_choice
 
 Padding: TypeAlias = Sequence[Sequence[int]]  # (low, high) for each axis; negative edges cut.
 
@@ -96,15 +97,14 @@ def reduce_window(
     window_dilations: Sequence[int] | None = None,
 ) -> Array:
     """Folds every window by add, maximum or minimum; padding takes no part, and NaN wins"""
-    if reducer not in _REDUCERS:
-        raise OpError(f"the reducer is {reducer}, not one of {', '.join(_REDUCERS)}")
+    fold = checked_choice("the reducer", reducer, _REDUCERS)
     lowest, highest = dtypes.extremes(x.dtype)
     identity = {"add": 0, "maximum": lowest, "minimum": highest}[reducer]
     # A box folds one axis at a time: 3 + 3 passes instead of 3 x 3.
     axes = sweeps(x.shape, window_dimensions, window_strides, window_dilations, padding)
     for axis, sweep in enumerate(axes):
         if (sweep.taps, sweep.stride, sweep.low, sweep.high) != (1, 1, 0, 0):
-            x = _fold_axis(x, axis, sweep, _REDUCERS[reducer], identity)
+            x = _fold_axis(x, axis, sweep, fold, identity)
     return x
 
 

@@ -1,0 +1,63 @@
+"""Classification losses."""
+
+from ..primitives.checks import checked_choice
+from ..primitives.elementwise import select
+from ..primitives.indexing import take, take_along_axis
+from ..primitives.reductions import reduce_sum
+from ..registry import op
+from ..tensor import Tensor
+from .activations import log_softmax
+from .channels import require_rank, require_shape
+from .constants import full
+from .shape import unsqueeze
+
+
+@op("NegativeLogLikelihoodLoss", 12)
+def negative_log_likelihood_loss(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    checked_choice("reduction", reduction, dict.fromkeys(("none", "sum", "mean")))
+    require_rank("the input", x, 2)
+    require_shape("the target", target, (x.shape[0], *x.shape[2:]), "the input without its classes")
+    ignored = None if ignore_index is None else target.equals(ignore_index)
+
+    def unless_ignored(values: Tensor) -> Tensor:
+        return values if ignored is None else select(ignored, 0, values)
+
+    classes = unless_ignored(target)
+    picked = take_along_axis(x, unsqueeze(classes, axes=(1,)), axis=1)
+    losses = -picked.reshape(target.shape).widened()
+    if weight is None:
+        weights = full(target.shape, 1, losses.dtype)
+    else:
+        require_shape("the weight", weight, x.shape[1:2], "one for each class")
+        weights = take(weight.widened(), classes, axis=0)
+        losses = losses * weights
+    losses = unless_ignored(losses)
+    every_axis = tuple(range(target.ndim))
+    if reduction != "none":
+        losses = reduce_sum(losses, axes=every_axis)
+    if reduction == "mean":
+        losses = losses / reduce_sum(unless_ignored(weights), axes=every_axis)
+    return losses.astype(x.dtype)
+
+
+@op("SoftmaxCrossEntropyLoss", 12)
+def softmax_cross_entropy_loss(
+    scores: Tensor,
+    labels: Tensor,
+    weights: Tensor | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> tuple[Tensor, Tensor]:
+    log_probabilities = log_softmax(scores.widened(), axis=1)
+    loss = negative_log_likelihood_loss(
+        log_probabilities, labels, weights, ignore_index=ignore_index, reduction=reduction
+    )
+    return loss.astype(scores.dtype), log_probabilities.astype(scores.dtype)
