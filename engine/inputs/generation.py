@@ -1,0 +1,115 @@
+"""Makes up a value for an input that was not given, going by its name and by what reads it."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import InputError, OpError
+from ..graph import Model
+from ..memory import ensure_fits
+from ..values import Value, freeze
+from .defaults import AUDIO_SAMPLES, is_lengths, past_symbol
+from .dimensions import Sizes
+from .uses import index_limit, readers
+
+SEQUENCE_ITEMS = 2
+_WORDS = np.array(["alpha", "beta", "gamma", "delta"], dtypes.STRING)
+_RECURRENT = ("GRU", "LSTM", "RNN")
+
+
+def generate(
+    model: Model, name: str, shapes: Mapping[str, tuple[int, ...]], sizes: Sizes, seed: int
+) -> Value:
+    """Seeded by name, so that giving one input leaves the others as they were."""
+    declared, shape = sizes.declared[name], shapes[name]
+    if declared.kind == "map":
+        return {}
+    dtype = dtypes.FLOAT32 if declared.dtype is None else declared.dtype
+    digest = hashlib.sha256(ascii((seed, name)).encode()).digest()
+    random = np.random.default_rng(int.from_bytes(digest))
+
+    def tensor() -> Value:
+        elements = _elements(model, name, dtype, shapes, sizes, random)
+        return freeze(np.broadcast_to(elements, shape).astype(dtype, order="C"))
+
+    try:
+        ensure_fits(shape, np.promote_types(dtypes.native(dtype), dtypes.FLOAT64))
+        return tensor() if declared.kind == "tensor" else [tensor() for _ in range(SEQUENCE_ITEMS)]
+    except (OpError, ValueError) as error:
+        raise InputError(f"input {name} ({declared}) cannot be generated: {error}") from None
+
+
+def _elements(
+    model: Model,
+    name: str,
+    dtype: dtypes.DType,
+    shapes: Mapping[str, tuple[int, ...]],
+    sizes: Sizes,
+    random: np.random.Generator,
+) -> Any:
+    """Anything that broadcasts to the input's shape."""
+    word, shape = name.lower(), shapes[name]
+    if dtype == dtypes.STRING:
+        return _WORDS[random.integers(len(_WORDS), size=shape)]
+    limit = index_limit(model, name, shapes)
+    if re.search("mask(?!ed)", word) and (limit is None or "attention" in word):
+        return 1
+    if dtype == dtypes.BOOL:
+        is_flag = np.prod(shape) == 1
+        return "cache" not in word if is_flag else random.random(shape) < 0.5
+    if dtype in dtypes.INEXACT and limit is None:
+        return _floats(model, name, dtype, shape, random)
+
+    ceiling = int(min(dtypes.finite_range(dtype)[1], 1 << 62)) + 1
+    if re.search("token_type|segment|type_ids", word):
+        return 0
+    if re.search("position|pos_ids", word) and shape:
+        past = past_symbol(sizes)
+        positions = np.arange(shape[-1]) + (sizes.of(past) if past else 0)
+        return positions % min(limit, ceiling) if limit and limit > 1 else positions
+    if limit is not None:
+        return random.integers(min(limit, ceiling), size=shape)
+    if is_lengths(name) or any(node.op in _RECURRENT for node, _ in readers(model, name)):
+        return min(_sequence_length(model, name, shapes, sizes), ceiling - 1)
+    if word in ("sr", "sample_rate", "sampling_rate"):
+        return AUDIO_SAMPLES
+    if dtype == np.uint8 and len(shape) > 2:
+        return random.integers(256, size=shape)  # An image.
+    return random.integers(1, min(4, ceiling), shape)
+
+
+def _floats(
+    model: Model,
+    name: str,
+    dtype: dtypes.DType,
+    shape: tuple[int, ...],
+    random: np.random.Generator,
+) -> Any:
+    is_probability = any(node.op == "bce_loss" for node, _ in readers(model, name))
+    is_factor = re.search(r"(scales?|speed|temperature|_var|variance)$", name.lower())
+    if is_probability or is_factor or dtypes.finite_range(dtype)[0] > 0:
+        return random.uniform(0.5, 1, shape)
+    if dtype in dtypes.COMPLEX:
+        return random.standard_normal(shape) + 1j * random.standard_normal(shape)
+    return random.standard_normal(shape)
+
+
+def _sequence_length(
+    model: Model, name: str, shapes: Mapping[str, tuple[int, ...]], sizes: Sizes
+) -> int:
+    """The length of the time axis in the input that `name` gives the lengths of."""
+    for node, _ in readers(model, name):
+        if node.op in _RECURRENT and len(shapes.get(node.inputs[0], ())) == 3:
+            return shapes[node.inputs[0]][bool(node.attrs.get("layout"))]
+    batches = [other for other, shape in shapes.items() if len(shape) > 1 and other != name]
+    if not batches:
+        return 1
+    stem = name.partition("_")[0]
+    batch = next((other for other in batches if other.startswith(stem)), batches[0])
+    axes = list(zip(shapes[batch], sizes.declared[batch].shape or shapes[batch]))[1:]
+    symbolic = [size for size, dim in axes if not isinstance(dim, int)]
+    return min(symbolic or [size for size, _ in axes])
