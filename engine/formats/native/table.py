@@ -25,7 +25,10 @@ class Arity:
 
 @dataclass(frozen=True, slots=True)
 class NativeOp:
-    """A loaded node has every one of `attributes`, converted, or else its default."""
+    """A loaded node has every one of `attributes`, converted, or else its default.
+
+    The sources differ: a constant keeps only `value`, as an array, and the others keep none.
+    """
 
     name: str
     summary: str

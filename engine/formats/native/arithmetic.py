@@ -1,0 +1,120 @@
+"""Elementwise ops, reductions and matrix products: the shared ops, with PyTorch's dtypes."""
+
+from collections.abc import Callable, Sequence
+
+from ... import dtypes
+from ...errors import OpError
+from ...ops import activations, linear_algebra, reductions
+from ...primitives import elementwise as each
+from ...primitives.checks import checked_axes
+from ...registry import OpFunction
+from ...tensor import Tensor
+from ...values import format_shape
+from .promotion import floating, promoted, require_float
+
+
+def _unary(function: OpFunction, operand: Callable[[Tensor], Tensor]) -> OpFunction:
+    return lambda x: function(operand(x))
+
+
+def _binary(function: OpFunction) -> OpFunction:
+    return lambda a, b: function(*promoted(a, b))
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    return floating(a) / floating(b)
+
+
+def _along_dim(function: OpFunction) -> OpFunction:
+    def run(x: Tensor, *, dim: int) -> Tensor:
+        return function(require_float(x).reshape(x.shape or (1,)), axis=dim).reshape(x.shape)
+
+    return run
+
+
+def _over_dims(function: reductions.Reduction) -> OpFunction:
+    def run(x: Tensor, *, dims: Sequence[int] | None, keepdim: bool) -> Tensor:
+        # A scalar may be reduced over axis 0 or -1.
+        axes = checked_axes(dims or range(x.ndim), max(x.ndim, 1))
+        return function(x, tuple(sorted(axes))[: x.ndim], keepdim)
+
+    return run
+
+
+def _sum(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
+    counted = x if x.dtype in dtypes.INEXACT else x.astype(dtypes.INT64)
+    return reductions.reduce_sum(counted, axes, keepdim)
+
+
+def _mean(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
+    return reductions.reduce_mean(
+        x if x.dtype in dtypes.COMPLEX else require_float(x), axes, keepdim
+    )
+
+
+def _of_some(function: reductions.Reduction) -> reductions.Reduction:
+    def run(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
+        for axis in axes:
+            if x.shape[axis] == 0:
+                raise OpError(f"axis {axis} is empty, so no element can be chosen")
+        return function(x, axes, keepdim)
+
+    return run
+
+
+def _batch_matmul(a: Tensor, b: Tensor) -> Tensor:
+    if max(a.ndim, b.ndim) < 3:
+        raise OpError(
+            f"neither {format_shape(a.shape)} nor {format_shape(b.shape)} is a batch of matrices; "
+            "use matmul"
+        )
+    return linear_algebra.matmul(a, b)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
+        raise OpError(
+            f"the input {format_shape(x.shape)} and the weight {format_shape(weight.shape)} must "
+            "end in the same size: the weight is [out_features, in_features]"
+        )
+    if weight.ndim == 1:
+        return _linear(x, weight.reshape((1, weight.size)), bias).reshape(x.shape[:-1])
+    return linear_algebra.gemm(x, weight, bias, transB=1)
+
+
+FUNCTIONS: dict[str, OpFunction] = {
+    "neg": lambda x: -x,
+    "abs": lambda x: each.abs_(x),
+    "exp": _unary(each.exp, floating),
+    "log": _unary(each.log, floating),
+    "sqrt": _unary(each.sqrt, floating),
+    "sin": _unary(each.sin, floating),
+    "cos": _unary(each.cos, floating),
+    "tanh": _unary(each.tanh, floating),
+    "sigmoid": _unary(activations.sigmoid, floating),
+    "relu": activations.relu,
+    "gelu": _unary(activations.gelu, require_float),
+    "silu": _unary(activations.swish, require_float),
+    "softmax": _along_dim(activations.softmax),
+    "log_softmax": _along_dim(activations.log_softmax),
+    "add": _binary(each.add),
+    "sub": _binary(each.subtract),
+    "mul": _binary(each.multiply),
+    "div": _binary(_divide),
+    "pow": _binary(each.pow_),
+    "maximum": _binary(each.maximum),
+    "minimum": _binary(each.minimum),
+    "eq": _binary(Tensor.equals),
+    "ne": _binary(Tensor.differs),
+    "lt": _binary(Tensor.__lt__),
+    "le": _binary(Tensor.__le__),
+    "gt": _binary(Tensor.__gt__),
+    "ge": _binary(Tensor.__ge__),
+    "sum": _over_dims(_sum),
+    "mean": _over_dims(_mean),
+    "max": _over_dims(_of_some(reductions.reduce_max)),
+    "min": _over_dims(_of_some(reductions.reduce_min)),
+    "matmul": linear_algebra.matmul,
+    "batch_matmul": _batch_matmul,
+    "linear": _linear,
+}
