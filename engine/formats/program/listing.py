@@ -42,7 +42,7 @@ def list_trace(node: Node, trace: Trace) -> Listing:
     ending.frees = ()
 
     given = [(at, value) for at, value in enumerate(trace.inputs) if value is not None]
-    function = Function("main", {f"in{at}": type_of(value) for at, value in given}, [])
+    function = Function("main", {f"in{at}": type_of(value) for at, value in given}, {})
     return Listing(
         header=(f"version {VERSION}", spell_heading(function)),
         lines=tuple(Line(each.primitive, spell_statement(each)) for each in statements),

@@ -1,9 +1,8 @@
 """Writes names, values, types and instructions so that the parser reads back the same."""
 
-import inspect
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -13,6 +12,7 @@ from ... import dtypes
 from ...graph import Dim, ValueType
 from ...tensor import Primitive
 from ...values import Array, Value, format_shape
+from .parameters import keywords
 from .syntax import WORD, WORD_VALUES, Function, Statement
 
 LONGEST_LITERAL = 1000  # Elements.
@@ -133,7 +133,7 @@ def _assignments(params: Mapping[str, Any]) -> list[str]:
 
 @cache
 def _defaults(primitive: Primitive) -> dict[str, str]:
-    parameters = inspect.signature(primitive.kernel).parameters.values()
+    parameters = keywords(primitive).values()
     return {
         each.name: spell_param(each.default)
         for each in parameters
@@ -167,14 +167,14 @@ def spell_statement(statement: Statement) -> str:
 
 
 def spell_heading(function: Function) -> str:
-    parameters = _declarations("$", list(function.parameters.items()))
+    parameters = _declarations("$", function.parameters)
     outputs = f" -> {_declarations('', function.outputs)}" if function.outputs else ""
     return f"func {spell_name(function.name)}{parameters}{outputs} {{"
 
 
-def _declarations(sigil: str, named: Sequence[tuple[str, ValueType]]) -> str:
+def _declarations(sigil: str, named: Mapping[str, ValueType]) -> str:
     entries = [
         sigil + spell_name(name) + ("" if declared == ValueType() else f": {spell_type(declared)}")
-        for name, declared in named
+        for name, declared in named.items()
     ]
     return f"({', '.join(entries)})"

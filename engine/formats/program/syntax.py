@@ -16,7 +16,7 @@ WORD = r"[^\W\d]\w*(?:\.\w+)*"
 WORD_VALUES: dict[str, Any] = {"true": True, "false": False, "none": None}
 TERMINATORS = ("br", "cond_br", "return")
 
-_SLOT_OR_LITERAL = re.compile(rf"%\d+|none\(\)|({'|'.join(dtypes.BY_NAME)})[(\[].*\)", re.DOTALL)
+_SLOT_OR_LITERAL = re.compile(rf"(?is)%\d+|(none|{'|'.join(dtypes.BY_NAME)})[(\[].*\)")
 
 
 def is_free_name(name: str) -> bool:
@@ -39,6 +39,11 @@ class Statement:
     line: int = 0
     text: str = ""
 
+    def released(self) -> tuple[str, ...]:
+        """What is gone afterwards. To free a slot that is read and written is to replace it."""
+        replaced = set(self.results).intersection(self.operands)
+        return tuple([each for each in self.frees if each not in replaced])
+
     def fault(self, problem: str) -> LoadError:
         return fault(self.line, self.text, problem)
 
@@ -47,9 +52,17 @@ class Statement:
 class Function:
     name: str
     parameters: dict[str, ValueType]
-    outputs: list[tuple[str, ValueType]]
+    outputs: dict[str, ValueType]
     statements: list[Statement] = field(default_factory=list)
-    line: int = 0
+
+    def is_variable(self, operand: str) -> bool:
+        """Whether it is a slot or a parameter, as opposed to a weight or a literal."""
+        return operand[0] == "%" or (operand[0] == "$" and operand[1:] in self.parameters)
+
+    def cells(self) -> dict[str, Statement]:
+        """The `alloca` of each slot that is a cell."""
+        allocas = (each for each in reversed(self.statements) if each.primitive == "alloca")
+        return {slot: alloca for alloca in allocas for slot in alloca.results}
 
     def label_positions(self) -> dict[str, int]:
         return {each.label: at for at, each in enumerate(self.statements) if each.label}
