@@ -1,4 +1,4 @@
-"""If, Loop and Scan."""
+"""If, Loop, Scan and SequenceMap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from .. import dtypes
 from ..control import Collected, Control, Enter, Outcome
 from ..errors import OpError
 from ..graph import Graph, Node, ValueType
-from ..primitives.checks import checked_axis
+from ..primitives.checks import checked_axis, checked_sequence
 from ..registry import op
 from ..values import Array, Value, describe
 
@@ -139,6 +139,34 @@ class Scan(Control):
         )
 
 
+class SequenceMap(Control):
+    """Its state is the iteration, the node's inputs and the results so far."""
+
+    def start(self, node: Node, inputs: Sequence[Value]) -> Outcome:
+        length = len(checked_sequence(inputs[0]))
+        for other in inputs[1:]:
+            if isinstance(other, list) and len(other) != length:
+                raise OpError(f"the sequences differ in length: {length} and {len(other)}")
+        return self._next(node, 0, inputs, None)
+
+    def resume(
+        self, node: Node, state: Any, results: tuple[Value, ...], signal: str | None
+    ) -> Outcome:
+        iteration, inputs, collected = state
+        return self._next(node, iteration + 1, inputs, Collected(results, collected))
+
+    def _next(
+        self, node: Node, iteration: int, inputs: Sequence[Value], collected: Collected | None
+    ) -> Outcome:
+        body = _body(node, "body")
+        if iteration < len(inputs[0]):
+            items = [each[iteration] if isinstance(each, list) else each for each in inputs]
+            return Enter(body, items, (iteration, inputs, collected), iteration)
+        rows = collected.rows() if collected else []
+        return tuple([row[column] for row in rows] for column in range(len(body.outputs)))
+
+
 op("If")(If())
 op("Loop")(Loop())
 op("Scan", 9)(Scan())
+op("SequenceMap")(SequenceMap())

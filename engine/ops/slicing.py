@@ -92,13 +92,6 @@ def split_sizes(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     return [slice_axis(x, axis, end - size, end) for size, end in zip(sizes, accumulate(sizes))]
 
 
-def chunk_sizes(length: int, chunk: int) -> list[int]:
-    """Whole chunks, then what is left."""
-    if chunk < 1:
-        raise OpError(f"cannot split {length} into parts of {chunk}")
-    return [min(chunk, length - start) for start in range(0, length, chunk)]
-
-
 @op("Split", 2, 12)
 def _split_2(
     x: Tensor, *, output_count: int, axis: int = 0, split: Sequence[int] = ()

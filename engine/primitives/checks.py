@@ -8,7 +8,7 @@ import numpy as np
 from .. import dtypes
 from ..errors import IndexOutOfRange, OpError
 from ..tensor import Tensor
-from ..values import Array, describe, format_shape
+from ..values import Array, Value, describe, format_shape
 
 Key = TypeVar("Key")
 Choice = TypeVar("Choice")
@@ -38,6 +38,12 @@ def checked_dtype(onnx_code: int) -> dtypes.DType:
     if onnx_code not in dtypes.BY_ONNX_CODE:
         raise OpError(f"{onnx_code} is not an ONNX element type")
     return dtypes.BY_ONNX_CODE[onnx_code]
+
+
+def checked_sequence(value: Value) -> list[Array]:
+    if not isinstance(value, list):
+        raise OpError(f"expected a sequence, got {describe(value)}")
+    return value
 
 
 def require_same_dtype(*operands: Array | Tensor) -> None:
