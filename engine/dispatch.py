@@ -1,14 +1,43 @@
-"""Decides who runs each node."""
+"""Decides who runs each node.
 
+A custom op, else ours, else the standard's function body, else onnxruntime, else onnx.reference.
+The onnxruntime backend moves onnxruntime to just after custom ops.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from . import dtypes
 from . import ops as ops  # Importing them fills the registry.
 from .control import Control
-from .errors import OpError
-from .graph import Model, Node
+from .custom import find_custom
+from .errors import GraphdbgError
+from .fallbacks.chain import Operands, OwnRunner, Runner, call, chain
+from .graph import Model, Node, ValueType
 from .registry import Definition, find_op
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from .fallbacks.kernels import Sessions
+
+BACKENDS = ("numpy", "onnxruntime")
+# onnxruntime would draw other numbers on every rerun.
+_RANDOM_OPS = {"Bernoulli", "Multinomial"}
+_RANDOM_OPS |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 class Dispatcher:
     def __init__(self, model: Model, backend: str = "numpy", provider: str | None = None) -> None:
+        if backend not in BACKENDS:
+            raise GraphdbgError(f"there is no backend {backend}, only {' and '.join(BACKENDS)}")
+        if backend == "onnxruntime" or provider:
+            if model.format != "onnx":
+                raise GraphdbgError("onnxruntime runs only ONNX models; use the numpy backend")
+            from .fallbacks.runtime import resolve_provider
+
+            provider = resolve_provider(provider)
         self.model = model
         self.backend = backend
         self.provider = provider
@@ -24,11 +53,58 @@ class Dispatcher:
         return isinstance(self.definition(node).run, Control)
 
     def _choose(self, node: Node) -> Definition:
-        ours = node.definition or (None if node.domain else find_op(node.op, node.opset))
-        if ours:
-            return ours
+        custom = None if self.model.format == "program" else find_custom(node.op, node.domain)
+        if custom:
+            return _with_declared_floats(custom, node)
+        ours = _own_definition(node)
+        if self.backend == "numpy" or _stays_ours(node, ours):
+            return self._ours_first(node)
+        body, kernel, reference = self._fallbacks(node)
+        return chain(node, [kernel, OwnRunner(node, ours)] if ours else [kernel, body, reference])
 
-        def refuse(*inputs: object, **attrs: object) -> None:
-            raise OpError(f"nothing can run {node.qualified_op}")
+    def _ours_first(self, node: Node) -> Definition:
+        ours = _own_definition(node)
+        return ours or chain(node, [] if node.proto is None else self._fallbacks(node))
 
-        return Definition(refuse, "nothing")
+    def _fallbacks(self, node: Node) -> list[Runner]:
+        # These import onnx, which the other formats do without.
+        from .fallbacks.function_body import FunctionBodyRunner
+        from .fallbacks.kernels import KernelRunner
+        from .fallbacks.reference import ReferenceRunner
+
+        return [
+            FunctionBodyRunner(node, self.model, self._ours_first),
+            KernelRunner(node, self._sessions),
+            ReferenceRunner(node, self.model),
+        ]
+
+    @cached_property
+    def _sessions(self) -> Sessions:
+        from .fallbacks.kernels import Sessions
+
+        return Sessions(self.model, self.provider)
+
+
+def _own_definition(node: Node) -> Definition | None:
+    return node.definition or (None if node.domain else find_op(node.op, node.opset))
+
+
+def _stays_ours(node: Node, ours: Definition | None) -> bool:
+    may_train = node.op == "Dropout" and any(node.inputs[2:])
+    is_control = ours is not None and isinstance(ours.run, Control)
+    return is_control or node.is_constant or node.op in _RANDOM_OPS or may_train
+
+
+def _with_declared_floats(custom: Definition, node: Node) -> Definition:
+    """NumPy code slips into float64 easily. A result gets the float type that the file declares."""
+
+    def declared(result: Tensor | None, name: str) -> Tensor | None:
+        dtype = node.graph.types.get(name, ValueType()).dtype
+        if result is None or dtype is None or not {dtype, result.dtype} <= dtypes.FLOATS:
+            return result
+        return result.astype(dtype)
+
+    def run(*operands: Tensor | None, **attrs: Any) -> Operands:
+        return [declared(*each) for each in zip(call(custom, node, operands), node.outputs)]
+
+    return Definition(run, "custom")

@@ -7,10 +7,11 @@ import onnx
 from onnx import AttributeProto
 
 from ... import dtypes
-from ...control import Call
+from ... import ops as ops  # Importing them fills the registry.
+from ...control import Call, Control
 from ...errors import LoadError
 from ...graph import MAX_NESTING, MAX_NODES, Graph, Model, Node, ValueType
-from ...registry import Definition
+from ...registry import Definition, find_op
 from ...scheduling import build_graph, require_closed
 from .weights import LazyArrays, WeightStore
 
@@ -22,12 +23,19 @@ def _text(field: str | bytes) -> str:
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
-def _domain(name: str) -> str:
+def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else _text(name)
 
 
-def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in imports}
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in imports}
+
+
+def function_key(
+    domain: str, name: str, proto: onnx.NodeProto | onnx.FunctionProto
+) -> tuple[str, str, str]:
+    """What a call and its function have in common."""
+    return domain_of(domain), name, proto.overload
 
 
 def value_type(proto: onnx.TypeProto) -> ValueType:
@@ -57,7 +65,9 @@ class Importer:
     def __init__(self, proto: onnx.ModelProto, store: WeightStore) -> None:
         self._proto = proto
         self._store = store
-        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in proto.functions}
+        self._functions = {
+            function_key(each.domain, each.name, each): each for each in proto.functions
+        }
         self._instances: dict[tuple[Any, ...], Graph] = {}
         self._open_functions: list[tuple[str, str, str]] = []
         self._node_count = 0
@@ -70,7 +80,7 @@ class Importer:
             raise LoadError("the file names no opset: it is cut short (truncated) or incomplete")
         if not proto.graph.output and not proto.graph.node:
             raise LoadError("the graph is empty: it has no nodes and no outputs")
-        graph = self._graph(proto.graph, _opsets(proto.opset_import) or {"": 1}, 0)
+        graph = self._graph(proto.graph, opsets_of(proto.opset_import) or {"": 1}, 0)
         require_closed(graph)
         description = _text(proto.doc_string or proto.graph.doc_string)
         return Model(graph, "onnx", self._store.paths, description=description, proto=proto)
@@ -89,9 +99,7 @@ class Importer:
         body.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
         body.value_info.extend(function.value_info)
         _bind_attributes(body, given)
-        graph = self._graph(body, {**opsets, **_opsets(function.opset_import)}, depth + 1)
-        require_closed(graph)
-        return graph
+        return self._graph(body, {**opsets, **opsets_of(function.opset_import)}, depth + 1)
 
     def _graph(self, proto: onnx.GraphProto, opsets: Mapping[str, int], depth: int) -> Graph:
         self._node_count += len(proto.node)
@@ -123,7 +131,7 @@ class Importer:
     def _node(
         self, index: int, proto: onnx.NodeProto, opsets: Mapping[str, int], depth: int
     ) -> Node:
-        domain = _domain(proto.domain)
+        domain = domain_of(proto.domain)
         inputs, outputs = tuple(map(_text, proto.input)), tuple(map(_text, proto.output))
         node = Node(index, _text(proto.name), _text(proto.op_type), inputs, outputs, proto=proto)
         node.domain, node.opset = domain, opsets.get(domain, 1)
@@ -137,12 +145,16 @@ class Importer:
                 node.bodies[name] = self._graph(attribute.g, opsets, depth + 1)
             else:
                 node.attrs[name] = self._attribute(attribute, node)
-        key = (domain, proto.op_type, proto.overload)
+        key = function_key(domain, proto.op_type, proto)
         if key in self._functions:
             node.bodies = {"body": self._instance(key, proto, opsets, depth)}
             node.definition = _CALL
         elif not domain and domain not in opsets:
             raise LoadError(f"{node.label} is a standard op, but the file names no opset for those")
+        elif node.bodies and not _enters_bodies(node):
+            # It runs in one piece, so the outer values that its bodies use become operands.
+            captures = [name for body in node.bodies.values() for name in body.captures]
+            node.inputs += tuple(dict.fromkeys(captures))
         return node
 
     def _instance(
@@ -156,6 +168,7 @@ class Importer:
             self._open_functions.append(key)
             function = self._functions[key]
             self._instances[signature] = self.function_body(function, call, opsets, depth)
+            require_closed(self._instances[signature])
             self._open_functions.pop()
         return self._instances[signature]
 
@@ -184,6 +197,11 @@ class Importer:
             case AttributeProto.SPARSE_TENSOR:
                 return self._store.sparse(attribute.sparse_tensor, label)
         raise LoadError(f"{label} has a type that no op uses")
+
+
+def _enters_bodies(node: Node) -> bool:
+    ours = None if node.domain else find_op(node.op, node.opset)
+    return ours is not None and isinstance(ours.run, Control)
 
 
 def _bind_attributes(graph: onnx.GraphProto, given: Mapping[str, AttributeProto]) -> None:

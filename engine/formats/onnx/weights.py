@@ -5,7 +5,7 @@ import mmap
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path, PureWindowsPath
 
@@ -14,6 +14,7 @@ import onnx
 
 from ... import dtypes
 from ...errors import LoadError
+from ...graph import Model
 from ...values import Array, format_shape, freeze
 
 # The location of data that stayed in the model's own file. ONNX reserves names that start with #.
@@ -79,6 +80,10 @@ class WeightStore:
         self.model_path = model_path
         self._files: dict[str, _DataFile] = {}
 
+    @classmethod
+    def of(cls, model: Model) -> "WeightStore":
+        return cls(model.files[0] if model.files else None)
+
     @property
     def paths(self) -> tuple[Path, ...]:
         own = [self.model_path] if self.model_path else []
@@ -101,7 +106,7 @@ class WeightStore:
 
         entries = {entry.key: entry.value for entry in tensor.external_data}
         file = self._open(entries.get("location", ""), label)
-        needed = (math.prod(shape) * _PACKED_BITS.get(dtype.name, dtype.itemsize * 8) + 7) // 8
+        needed = stored_size(dtype, shape)
         numbers = entries.get("offset") or "0", entries.get("length") or str(needed)
         if not all(number.isdecimal() for number in numbers) or dtype == dtypes.STRING:
             raise LoadError(f"the external data of {label} has no valid offset and length")
@@ -163,15 +168,24 @@ def element_type(code: int, label: str) -> dtypes.DType:
     return dtypes.BY_ONNX_CODE[code]
 
 
+def stored_size(dtype: dtypes.DType, shape: Sequence[int]) -> int:
+    """In bytes. ONNX packs the types that are narrower than one."""
+    return (math.prod(shape) * _PACKED_BITS.get(dtype.name, dtype.itemsize * 8) + 7) // 8
+
+
+def from_stored(data: Array, dtype: dtypes.DType, shape: Sequence[int]) -> Array:
+    """The tensor that these bytes hold: a view of them, unless they are packed."""
+    if dtype.name not in _PACKED_BITS:
+        return data.view(dtype).reshape(shape)
+    code = dtypes.ONNX_CODE[dtype]
+    packed = onnx.TensorProto(data_type=code, dims=shape, raw_data=data.tobytes())
+    return onnx.numpy_helper.to_array(packed)
+
+
 def _read_external(
     file: _DataFile, offset: int, length: int, dtype: dtypes.DType, shape: tuple[int, ...]
 ) -> Array:
-    data = file.read(offset, length, dtype.alignment)
-    if dtype.name in _PACKED_BITS:
-        code = dtypes.ONNX_CODE[dtype]
-        packed = onnx.TensorProto(data_type=code, dims=shape, raw_data=data.tobytes())
-        return freeze(onnx.numpy_helper.to_array(packed))
-    return freeze(data.view(dtype).reshape(shape))
+    return freeze(from_stored(file.read(offset, length, dtype.alignment), dtype, shape))
 
 
 def _decode(tensor: onnx.TensorProto, dtype: dtypes.DType, label: str) -> Array:

@@ -1,0 +1,30 @@
+"""The instruction that stands for a whole node on another runtime."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..errors import OpError
+from ..tensor import Tensor, primitive
+from ..values import Value
+
+
+@primitive("library")
+def opaque(*operands: Value, op: str, runtime: str) -> Value:
+    """A whole ONNX node, run by onnxruntime or onnx.reference"""
+    raise OpError(f"{op} runs on {runtime} only as a node of its ONNX model")
+
+
+def run_opaque(
+    kernel: Callable[[list[Value]], Sequence[Value]],
+    inputs: Sequence[Tensor | None],
+    op: str,
+    runtime: str,
+) -> list[Tensor]:
+    """One `opaque` instruction. The kernel gets None for each omitted input."""
+
+    def with_omitted(*given: Value, **params: str) -> tuple[Value, ...]:
+        values = iter(given)
+        return tuple(kernel([None if each is None else next(values) for each in inputs]))
+
+    operands = [each for each in inputs if each is not None]
+    return replace(opaque, kernel=with_omitted).results(operands, {"op": op, "runtime": runtime})
