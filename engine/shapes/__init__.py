@@ -1,0 +1,16 @@
+"""Symbolic shapes: what every tensor's shape will be, and which nodes will fail, before a run."""
+
+from collections.abc import Mapping
+
+from ..graph import Model
+from ..values import Value
+from .report import Constraint, Problem, ShapeReport
+
+__all__ = ["Constraint", "Problem", "ShapeReport", "infer_shapes"]
+
+
+def infer_shapes(model: Model, inputs: Mapping[str, Value], dims: Mapping[str, int]) -> ShapeReport:
+    """`inputs` are those that the user gave, if any; `dims` are sizes for symbols."""
+    from .inference import infer
+
+    return infer(model, inputs, dims)

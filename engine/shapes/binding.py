@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..graph import Model
+from ..graph import Dim, Model, ValueType
+from ..inputs.dimensions import is_symbolic
 from ..values import Value
 from . import language
 from .sizes import UNKNOWN, Size
@@ -21,6 +22,9 @@ class Binding:
 
     def lookup(self, name: str) -> Size:
         return self.sizes.get(name, UNKNOWN)
+
+    def substituted(self, dim: Dim) -> Dim:
+        return self.sizes.get(dim, dim) if isinstance(dim, str) else dim
 
     def add_axes(self, tensor: str, shape: tuple[object, ...]) -> None:
         for axis in range(-len(shape), len(shape)):
@@ -43,13 +47,22 @@ def symbolic_axes(model: Model, values: Mapping[str, Value]) -> Iterator[tuple[s
         value, declared = values.get(name), model.graph.types.get(name)
         if isinstance(value, np.ndarray) and declared and len(declared.shape or ()) == value.ndim:
             for axis, (dim, size) in enumerate(zip(declared.shape or (), value.shape)):
-                if isinstance(dim, str):
+                if is_symbolic(dim):
                     yield f"axis {axis} of input {name}", size, dim
 
 
 def dimension(model: Model, text: str) -> ast.expr:
-    """An ONNX dimension is only a name, whatever it looks like."""
-    return ast.Name(text) if model.format == "onnx" else language.parse(text)
+    """Exporters write `past + 1` for a mask of any length, so in ONNX that is one symbol."""
+    return language.parse(text) if model.format == "native" else ast.Name(text)
+
+
+def input_symbols(model: Model) -> list[str]:
+    graph, symbols = model.graph, {}
+    for name in graph.inputs:
+        for dim in graph.types.get(name, ValueType()).shape or ():
+            if is_symbolic(dim):
+                symbols |= dict.fromkeys(language.names(dimension(model, dim)))
+    return [name for name in symbols if not language.split_axis_name(name)[0]]
 
 
 def bind(model: Model, values: Mapping[str, Value], dims: Mapping[str, int]) -> Binding:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..errors import InputError, LoadError
 from ..graph import Model
 from ..values import Value
-from . import language
+from . import infer_shapes, language
 from .binding import Binding, bind, symbolic_axes
 from .sizes import UNKNOWN, Size
 
@@ -46,16 +46,19 @@ def check_inputs(model: Model, values: Mapping[str, Value]) -> list[str]:
                 f"{source} has size {size}, but is declared as {dim}, which is {wanted} "
                 f"with {binding.explain(language.names(tree))}"
             )
+    report = infer_shapes(model, values, {})
+    warnings = [f"warning: {problem}" for problem in report.problems]
     for text in model.constraints:
-        validate(text, condition=True)
-        if language.is_broken(language.parse(text), binding.lookup):
-            raise InputError(_violation(text, binding))
-    return []
-
-
-def _violation(text: str, binding: Binding) -> str:
-    sizes = binding.explain(language.names(language.parse(text)))
-    return f"the constraint {text} does not hold" + (f": {sizes}" if sizes else "")
+        condition = language.parse(text)
+        names = language.names(condition)
+        for tensor, _ in map(language.split_axis_name, names):
+            binding.add_axes(tensor, report.shapes.get(tensor) or ())
+        if language.is_broken(condition, binding.lookup):
+            sizes = binding.explain(names)
+            raise InputError(f"the constraint {text} does not hold{': ' * bool(sizes)}{sizes}")
+        if missing := ", ".join(name for name in names if name not in binding.sizes):
+            warnings.append(f"warning: {text} is not checked: no input gives {missing} a size")
+    return warnings
 
 
 def choose_dims(

@@ -33,12 +33,18 @@ _COMPARISONS = {
     ast.GtE: operator.ge,
 }
 _FUNCTIONS = {"min": minimum, "max": maximum}
-_AXIS = re.compile(r"[\w.]+\.shape\[-?\d+\]")
+_AXIS = re.compile(r"([\w.]+)\.shape\[(-?\d{1,4})\]")
 _GRAMMAR = "use whole numbers, symbols, + - * // %, min, max and NAME.shape[AXIS]"
 
 
 def axis_name(tensor: str, axis: int) -> str:
     return f"{tensor}.shape[{axis}]"
+
+
+def split_axis_name(name: str) -> tuple[str, int]:
+    """The tensor is empty if the name is a symbol's."""
+    found = _AXIS.fullmatch(name)
+    return (found[1], int(found[2])) if found else ("", 0)
 
 
 @lru_cache(maxsize=4096)

@@ -5,12 +5,12 @@ All three take `+ - * // %`. Only `formulas` imports sympy, and only a new symbo
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from ..graph import Dim
 
-Size: TypeAlias = "int | Unknown"
-Shape: TypeAlias = "tuple[Size, ...]"
+LARGEST = 2**63
 
 
 class Unknown:
@@ -28,6 +28,16 @@ class Unknown:
 
     def upper_bound(self) -> Size:
         return self
+
+    def unclamped(self) -> tuple[Size, list[tuple[Size, int]]]:
+        """Itself with each `min(size, number)` taken to be `size`, and those pairs."""
+        return self, []
+
+    def substitute(self, sizes: Mapping[str, int]) -> Size:
+        return self
+
+    def symbols(self) -> list[str]:
+        return []
 
     def __str__(self) -> str:
         return "?"
@@ -64,6 +74,9 @@ class Unknown:
 
 
 UNKNOWN = Unknown()
+
+Size: TypeAlias = int | Unknown
+Shape: TypeAlias = tuple[Size, ...]
 
 
 def symbol(name: str) -> Size:
@@ -122,3 +135,12 @@ def _undecided(operation: str, a: Size, b: Size) -> Size:
 
 def ceil_divide(a: Size, b: Size) -> Size:
     return (a + b - 1) // b
+
+
+def in_lowest_terms(a: Size, b: Size) -> tuple[Size, Size]:
+    """Both less their common factors, if either is a formula."""
+    if UNKNOWN in (a, b) or 0 in (a, b) or (isinstance(a, int) and isinstance(b, int)):
+        return a, b
+    from . import formulas
+
+    return formulas.in_lowest_terms(a, b)

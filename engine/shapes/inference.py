@@ -1,0 +1,121 @@
+"""Runs the walker that suits a model, and writes up what it found."""
+
+from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
+
+from ..graph import Dim, Model, Node, ValueType
+from ..values import Value
+from .binding import Binding, bind, input_symbols
+from .facts import NOTHING, Fact, fact_of, join
+from .report import Constraint, Problem, ShapeReport
+from .requirements import Requirement
+from .sizes import as_dim, is_named
+from .walk import Walker
+
+
+def infer(model: Model, inputs: Mapping[str, Value], dims: Mapping[str, int]) -> ShapeReport:
+    binding = bind(model, inputs, dims)
+    unbound = tuple(name for name in input_symbols(model) if name not in binding.sizes)
+    if model.format == "program":
+        return _as_declared(model, binding, unbound)
+    walker = _walk(model, inputs, binding)
+    facts = _facts_by_name(walker)
+    bounds = {name: _upper_bounds(fact) for name, fact in facts.items()}
+    shapes = {name: fact.shape and tuple(map(as_dim, fact.shape)) for name, fact in facts.items()}
+    return ShapeReport(
+        shapes,
+        {name: fact.dtype for name, fact in facts.items() if fact.dtype is not None},
+        {name: bound for name, bound in bounds.items() if bound and bound != shapes[name]},
+        _problems(walker),
+        _constraints(walker),
+        unbound,
+    )
+
+
+def _as_declared(model: Model, binding: Binding, unbound: tuple[str, ...]) -> ShapeReport:
+    """A program states its types. Only `main`'s symbols are those of the inputs."""
+    types: dict[str, ValueType] = {}
+    for graph in model.graphs:
+        for name in graph.names():
+            declared = graph.types.get(name, ValueType())
+            if graph is model.graph:
+                shape = declared.shape and tuple(map(binding.substituted, declared.shape))
+                types[name] = ValueType(declared.dtype, shape)
+            elif types.setdefault(name, declared) != declared and not model.graph.defines(name):
+                types[name] = ValueType()
+    return ShapeReport(
+        {name: declared.shape for name, declared in types.items()},
+        {name: declared.dtype for name, declared in types.items() if declared.dtype is not None},
+        upper_bounds={},
+        problems=(),
+        constraints=(),
+        unbound=unbound,
+    )
+
+
+def _walk(model: Model, inputs: Mapping[str, Value], binding: Binding) -> Walker:
+    if model.format == "onnx":
+        from .onnx_walk import OnnxWalker as FormatWalker
+    else:
+        from .native_walk import NativeWalker as FormatWalker
+    walker = FormatWalker(model, binding)
+    arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    with np.errstate(all="ignore"):
+        walker.run({name: fact_of(value, kinds="biu") for name, value in arrays.items()})
+    return walker
+
+
+def _facts_by_name(walker: Walker) -> dict[str, Fact]:
+    """The main graph's names win. Bodies that use one name share what holds for them all."""
+    main, *bodies = walker.model.graphs
+    facts = {name: walker.seen[main].get(name, NOTHING) for name in main.names()}
+    inner: dict[str, list[Fact]] = {}
+    for body in bodies:
+        seen = walker.seen.get(body, {})
+        for name in body.names():
+            if name not in facts:
+                inner.setdefault(name, []).extend([seen[name]] if name in seen else [])
+    return facts | {name: reduce(join, found or [NOTHING]) for name, found in inner.items()}
+
+
+def _upper_bounds(fact: Fact) -> tuple[Dim, ...] | None:
+    if fact.shape is None or all(map(is_named, fact.shape)):
+        return None
+    return tuple(
+        size if isinstance(size, int) else as_dim(size.upper_bound()) for size in fact.shape
+    )
+
+
+def _constraints(walker: Walker) -> tuple[Constraint, ...]:
+    """Each once, with the first node that needs it."""
+    found: dict[str, Constraint] = {}
+    for finding in walker.findings:
+        if isinstance(finding.content, Requirement):
+            text, node = str(finding.content), finding.node
+            found.setdefault(text, Constraint(text, node.name, node.index))
+    return tuple(found.values())
+
+
+def _problems(walker: Walker) -> tuple[Problem, ...]:
+    messages = {}
+    for finding in walker.findings:
+        if isinstance(finding.content, str):
+            messages.setdefault(finding.node, finding.content)
+    if messages and any(name in walker.binding.sizes for name in walker.symbols):
+        for node, broken in _broken_constraints(walker.model, walker.binding).items():
+            if node in messages:
+                messages[node] += f"; {broken}"
+    return tuple(Problem(node.name, node.index, node.op, text) for node, text in messages.items())
+
+
+def _broken_constraints(model: Model, binding: Binding) -> dict[Node, str]:
+    """Walks again with no symbol bound, to say in the model's own terms what a node needs."""
+    broken = {}
+    for finding in _walk(model, {}, Binding()).findings:
+        needed = finding.content
+        if isinstance(needed, Requirement) and needed.is_broken(binding.sizes):
+            text = f"it needs {needed}, but {binding.explain(needed.symbols())}"
+            broken.setdefault(finding.node, text)
+    return broken

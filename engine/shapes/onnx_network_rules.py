@@ -1,0 +1,126 @@
+"""Rules for ONNX's convolutions, poolings, resamplings and normalisations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from . import rules
+from .facts import Fact
+from .onnx_rules import Operand, axes_in, changed, rule, sizes_in
+from .requirements import require_divisible
+from .sizes import UNKNOWN, Shape, Size
+from .windows import Window, convolution, require_channels
+
+
+def _window(attrs: Mapping[str, Any]) -> Window:
+    return Window(**{each.name: attrs[each.name] for each in fields(Window) if each.name in attrs})
+
+
+@rule("MaxPool AveragePool LpPool")
+def _pool(x: Fact, *, kernel_shape: Shape, attrs: Mapping[str, Any]) -> Shape:
+    return _window(attrs).slide(x.dims, kernel_shape)
+
+
+@rule("Conv")
+def _conv(x: Fact, w: Fact, b: Fact | None = None, *, attrs: Mapping[str, Any]) -> Shape:
+    return convolution(x.dims, w.dims, b and b.shape, attrs.get("group", 1), _window(attrs))
+
+
+rule("ConvInteger")(lambda x, w, *_, attrs: _conv(x, w, attrs=attrs))
+rule("QLinearConv")(lambda x, _scale, _zero, w, *_, attrs: _conv(x, w, attrs=attrs))
+
+
+@rule("ConvTranspose")
+def _conv_transpose(
+    x: Fact,
+    w: Fact,
+    *_: Fact,
+    group: int = 1,
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    attrs: Mapping[str, Any],
+) -> Shape:
+    rules.require_rank(w.dims, "the weight", x.rank)
+    require_channels(x.dims[1], w.dims[0])
+    sizes = output_shape[2 - x.rank :] or _window(attrs).spread(
+        x.dims[2:], w.dims[2:], output_padding
+    )
+    return (x.dims[0], w.dims[1] * group, *sizes)
+
+
+@rule("BatchNormalization InstanceNormalization")
+def _normalise_channels(x: Fact, *parameters: Fact, spatial: int = 1) -> None:
+    if spatial and x.rank > 1:
+        rules.require_per_channel(x.dims, *[each.shape for each in parameters])
+
+
+@rule("LayerNormalization RMSNormalization PRelu")
+def _scale(x: Fact, *parameters: Fact | None, opset: int) -> None:
+    if opset >= 7:  # An older PRelu has a slope for each channel.
+        rules.broadcast(x.dims, *[each.shape for each in parameters if each and each.shape])
+
+
+@rule("Resize")
+def _resize(
+    x: Fact,
+    *operands: Fact | None,
+    axes: Operand = None,
+    keep_aspect_ratio_policy: str = "stretch",
+    coordinate_transformation_mode: str = "",
+    opset: int,
+) -> Shape:
+    scales, sizes = (*operands[opset > 10 :], None, None)[:2]
+    along = axes_in(axes, x.rank)
+    new: Sequence[Size] = [UNKNOWN] * len(along)
+    if sizes_in(sizes):
+        new = sizes_in(sizes) if keep_aspect_ratio_policy == "stretch" else new
+    elif coordinate_transformation_mode != "tf_crop_and_resize":
+        new = [_scaled(x.dims[a], scale) for a, scale in zip(along, sizes_in(scales), strict=True)]
+    return changed(x.dims, along, new)
+
+
+@rule("Upsample")
+def _upsample(x: Fact, scales: Operand) -> Shape:
+    return tuple(_scaled(*pair) for pair in zip(x.dims, sizes_in(scales), strict=True))
+
+
+def _scaled(size: Size, scale: Any) -> Size:
+    if scale is UNKNOWN:
+        return UNKNOWN
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(scale))
+    ratio = Fraction(scale)  # Only a short binary fraction multiplies without rounding.
+    return size * ratio.numerator // ratio.denominator if ratio.denominator <= 64 else UNKNOWN
+
+
+@rule("DepthToSpace")
+def _depth_to_space(x: Fact, *, blocksize: int) -> Shape:
+    batch, channels, height, width = x.dims
+    return batch, _blocks(channels, blocksize**2), height * blocksize, width * blocksize
+
+
+@rule("SpaceToDepth")
+def _space_to_depth(x: Fact, *, blocksize: int) -> Shape:
+    batch, channels, height, width = x.dims
+    return batch, channels * blocksize**2, _blocks(height, blocksize), _blocks(width, blocksize)
+
+
+def _blocks(size: Size, block: int) -> Size:
+    return require_divisible(size, block, lambda: f"{size} does not divide into blocks of {block}")
+
+
+@rule("STFT")
+def _stft(
+    signal: Fact,
+    step: Fact,
+    window: Fact | None = None,
+    length: Fact | None = None,
+    *,
+    onesided: int = 1,
+) -> Shape:
+    frame = length.scalar() if length else window.dims[0] if window else UNKNOWN
+    frames = (signal.dims[1] - frame) // step.scalar() + 1
+    return signal.dims[0], frames, frame // 2 + 1 if onesided else frame, 2
