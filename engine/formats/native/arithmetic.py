@@ -10,7 +10,7 @@ from ...primitives.checks import checked_axes
 from ...registry import OpFunction
 from ...tensor import Tensor
 from ...values import format_shape
-from .promotion import floating, promoted, require_float
+from .promotion import floating, promoted, require_float, require_real, result_dtype
 
 
 def _unary(function: OpFunction, operand: Callable[[Tensor], Tensor]) -> OpFunction:
@@ -21,8 +21,24 @@ def _binary(function: OpFunction) -> OpFunction:
     return lambda a, b: function(*promoted(a, b))
 
 
-def _divide(a: Tensor, b: Tensor) -> Tensor:
-    return floating(a) / floating(b)
+def _ordering(function: OpFunction) -> OpFunction:
+    return lambda a, b: function(*promoted(require_real(a), require_real(b)))
+
+
+def _scaling(function: OpFunction) -> OpFunction:
+    """A scalar factor is not rounded to float16, where 1e5 would overflow and 1e-8 vanish."""
+
+    def run(a: Tensor, b: Tensor) -> Tensor:
+        dtype = result_dtype(a, b)
+        if b.ndim or b.dtype == dtype or dtype not in dtypes.NARROW_FLOATS:
+            return function(a.astype(dtype), b.astype(dtype))
+        return function(a.astype(dtypes.FLOAT32), b.astype(dtypes.FLOAT32)).astype(dtype)
+
+    return run
+
+
+def _sigmoid(x: Tensor) -> Tensor:
+    return 1 / (1 + each.exp(-x)) if x.dtype in dtypes.COMPLEX else activations.sigmoid(floating(x))
 
 
 def _along_dim(function: OpFunction) -> OpFunction:
@@ -57,7 +73,7 @@ def _of_some(function: reductions.Reduction) -> reductions.Reduction:
         for axis in axes:
             if x.shape[axis] == 0:
                 raise OpError(f"axis {axis} is empty, so no element can be chosen")
-        return function(x, axes, keepdim)
+        return function(require_real(x), axes, keepdim)
 
     return run
 
@@ -91,25 +107,25 @@ FUNCTIONS: dict[str, OpFunction] = {
     "sin": _unary(each.sin, floating),
     "cos": _unary(each.cos, floating),
     "tanh": _unary(each.tanh, floating),
-    "sigmoid": _unary(activations.sigmoid, floating),
-    "relu": activations.relu,
+    "sigmoid": _sigmoid,
+    "relu": _unary(activations.relu, require_real),
     "gelu": _unary(activations.gelu, require_float),
     "silu": _unary(activations.swish, require_float),
     "softmax": _along_dim(activations.softmax),
     "log_softmax": _along_dim(activations.log_softmax),
     "add": _binary(each.add),
     "sub": _binary(each.subtract),
-    "mul": _binary(each.multiply),
-    "div": _binary(_divide),
+    "mul": _scaling(each.multiply),
+    "div": _scaling(lambda a, b: floating(a) / floating(b)),
     "pow": _binary(each.pow_),
-    "maximum": _binary(each.maximum),
-    "minimum": _binary(each.minimum),
+    "maximum": _ordering(each.maximum),
+    "minimum": _ordering(each.minimum),
     "eq": _binary(Tensor.equals),
     "ne": _binary(Tensor.differs),
-    "lt": _binary(Tensor.__lt__),
-    "le": _binary(Tensor.__le__),
-    "gt": _binary(Tensor.__gt__),
-    "ge": _binary(Tensor.__ge__),
+    "lt": _ordering(Tensor.__lt__),
+    "le": _ordering(Tensor.__le__),
+    "gt": _ordering(Tensor.__gt__),
+    "ge": _ordering(Tensor.__ge__),
     "sum": _over_dims(_sum),
     "mean": _over_dims(_mean),
     "max": _over_dims(_of_some(reductions.reduce_max)),

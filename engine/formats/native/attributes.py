@@ -1,10 +1,11 @@
 """The kinds of attribute: what a file may write for each, and the one form it takes in memory."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from ...errors import LoadError, did_you_mean
+from ...errors import LoadError
 
 # A `description` ends the sentence "... must be", in error messages too.
 Schema: TypeAlias = dict[str, Any]
@@ -69,7 +70,7 @@ def choice(*words: str) -> Attribute:
 
     def convert(written: str) -> str:
         if written.lower() not in words:
-            raise LoadError(f"must be {description}, not {written}{did_you_mean(written, words)}")
+            raise LoadError(f'must be {description}, not "{written}"')
         return written.lower()
 
     return Attribute(described(description, "string", examples=list(words)), convert)
@@ -88,6 +89,15 @@ def _as_padding(written: Any) -> tuple[int, ...] | str:
     if not isinstance(written, str):
         return _as_pair(written)
     return "same" if choice("same", "valid").convert(written) == "same" else (0, 0)
+
+
+def _number(description: str, most: float) -> Attribute:
+    def convert(written: float) -> float:
+        if math.isnan(written):  # It passes every bound of a schema.
+            raise LoadError(f"must be {description}, not NaN")
+        return float(written)
+
+    return Attribute(described(description, "number", minimum=0, maximum=most), convert)
 
 
 def _as_sections(written: Any) -> tuple[int, ...] | int:
@@ -126,8 +136,8 @@ CONV_PADDING = Attribute(
     _pair(_SIZE, 0, "string").schema | {"description": f"{_SIZE}, a list of two, same or valid"},
     _as_padding,
 )
-EPSILON = Attribute(described("a number from 0 up", "number", minimum=0, maximum=1e308), float)
-PROBABILITY = Attribute(described("a number from 0 to 1", "number", minimum=0, maximum=1), float)
+MAGNITUDE = _number("a finite number from 0 up", 1e308)
+PROBABILITY = _number("a number from 0 to 1", 1)
 NAME = Attribute(described("a name", "string", minLength=1))
 BOUND = Attribute(_integer("an integer or the name of a value", "string", minLength=1), _whole)
 DTYPE = Attribute(described("the name of a dtype", "string"))

@@ -78,12 +78,13 @@ def _split(
 ) -> list[Tensor]:
     length = x.shape[checked_axis(dim, x.ndim)]
     if size is not None:
-        sections = slicing.chunk_sizes(length, size) or [0]
-        if len(sections) != output_count:
+        pieces = max(-(-length // size), 1)
+        if pieces != output_count:
             raise OpError(
-                f"axis {dim} of size {length} makes {len(sections)} pieces of {size}, "
+                f"axis {dim} of size {length} makes {pieces} pieces of {size}, "
                 f"but the node has {output_count} outputs"
             )
+        sections = [min(size, length - piece * size) for piece in range(pieces)]
     elif not isinstance(sections, Sequence):
         least, longer = divmod(length, output_count)
         sections = [least + (piece < longer) for piece in range(output_count)]

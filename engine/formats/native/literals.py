@@ -45,8 +45,10 @@ def to_array(data: Any, dtype: dtypes.DType | None, shape: tuple[int, ...] | Non
         return array.reshape(nesting)
     if not nesting:
         return np.full(shape, array[0], array.dtype)
-    if array.dtype in dtypes.COMPLEX and nesting == (*shape, 2) and not array.imag.any():
-        return array.real.copy().view(array.dtype).reshape(shape)  # Pairs of real and imaginary.
+    if array.dtype in dtypes.COMPLEX and nesting == (*shape, 2) and not np.imag(array).any():
+        return (
+            np.real(array).copy().view(array.dtype).reshape(shape)
+        )  # Pairs of real and imaginary.
     if len(nesting) > 1 or len(items) != math.prod(shape):
         raise LoadError(
             f"it has the shape {format_shape(nesting)} ({len(items)} values), but the declared "

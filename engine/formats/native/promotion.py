@@ -41,6 +41,12 @@ def require_float(x: Tensor) -> Tensor:
     return x
 
 
+def require_real(x: Tensor) -> Tensor:
+    if x.dtype in dtypes.COMPLEX:
+        raise OpError(f"the op needs values that have an order, not {describe(x.value)}")
+    return x
+
+
 def _kind(dtype: dtypes.DType) -> int:
     if dtype == dtypes.STRING:
         raise OpError("the op needs numbers, not strings")

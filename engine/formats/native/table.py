@@ -58,6 +58,7 @@ def _add(
     summary: str,
     outputs: Arity = _ONE,
     bodies: str = "",
+    /,
     **attributes: Attribute,
 ) -> None:
     """`names` is the op's own, then those of the ONNX ops that do the same job."""
@@ -77,12 +78,12 @@ PARAMETER_FIELDS = _TYPE | {
     "key": kinds.NAME(),
     "init": choice("zeros", "ones", "normal", "uniform")(),
     "seed": kinds.INTEGER(),
-    "scale": kinds.EPSILON(),
+    "scale": kinds.MAGNITUDE(),
     "trainable": kinds.FLAG(),
 }
 
 _add("input", "[x]", (), "An input of the graph", name=kinds.NAME(), **_TYPE)
-_add("parameter", "[x]", (), "A weight", _ONE, "", name=kinds.NAME(), **PARAMETER_FIELDS)
+_add("parameter", "[x]", (), "A weight", name=kinds.NAME(), **PARAMETER_FIELDS)
 _add("constant Constant", "", (), "A fixed value", value=kinds.ANYTHING, **_TYPE)
 _add("nop Identity", "[values...]", (), "Passes its inputs on", _ANY)
 
@@ -164,7 +165,7 @@ _WINDOW = {
 }
 _add("max_pool2d MaxPool", "x", _REDUCTION, "The largest element of each window", **_WINDOW)
 _add("avg_pool2d AveragePool", "x", _REDUCTION, "The mean of each window", **_WINDOW)
-_EPS, _STATISTICS = kinds.EPSILON(1e-5), "x [mean] [var] [weight] [bias]"
+_EPS, _STATISTICS = kinds.MAGNITUDE(1e-5), "x [mean] [var] [weight] [bias]"
 _add("batch_norm BatchNormalization", _STATISTICS, _NORMALISING, "Normalises channels", eps=_EPS)
 _add("batch_norm2d", _STATISTICS, _NORMALISING, "Normalises the channels of images", eps=_EPS)
 _add(

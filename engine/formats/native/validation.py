@@ -9,11 +9,22 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from ...errors import LoadError, did_you_mean
+from .attributes import Schema
 from .schema import ATTRIBUTES, BODIES, PARTS, VERSION
 
-# Each part is checked when the loader reaches it, so a reference to another part is not followed.
-_PartValidator = validators.extend(Draft202012Validator, {"$ref": lambda *arguments: ()})
 _CHECKED_ELSEWHERE = {"attrs", "outputs", "nodes", "data", "value", *BODIES}
+
+
+def _own_items(validator: Any, items: Schema, *rest: Any) -> Any:
+    return (
+        () if "$ref" in items else Draft202012Validator.VALIDATORS["items"](validator, items, *rest)
+    )
+
+
+# Each part is checked when the loader reaches it, so a reference to another part is not followed.
+_PartValidator = validators.extend(
+    Draft202012Validator, {"$ref": lambda *arguments: (), "items": _own_items}
+)
 
 
 @contextmanager
@@ -68,7 +79,7 @@ class Checker:
     def check_attributes(self, op: str, written: dict[str, Any]) -> None:
         self._check(ATTRIBUTES[op], written, (op, _outline(written)), "attribute")
 
-    def _check(self, schema: dict[str, Any], written: Any, outline: Hashable, noun: str) -> None:
+    def _check(self, schema: Schema, written: Any, outline: Hashable, noun: str) -> None:
         if outline in self._passed:
             return
         # A misspelt key also makes a required one missing; the misspelling is the better news.
