@@ -5,7 +5,7 @@ import numpy as np
 from .. import dtypes
 from ..errors import OpError
 from ..tensor import primitive
-from ..values import Value, describe
+from ..values import Array, Value, describe
 
 
 @primitive("memory")
@@ -52,6 +52,20 @@ def call(*arguments: Value) -> tuple[Value, ...]:
 def return_(*results: Value) -> tuple[Value, ...]:
     """Leaves the function with these results"""
     return results
+
+
+@primitive("control")
+def assert_(condition: Value, *, message: str = "the assertion does not hold") -> tuple[()]:
+    """Fails unless the condition is true"""
+    if not cond_br.kernel(condition):
+        raise OpError(message)
+    return ()
+
+
+@primitive("host")
+def is_none(x: Value) -> Array:
+    """Whether an optional value is empty"""
+    return np.array(x is None)
 
 
 @primitive("control")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -15,7 +15,9 @@ from ...values import Array, Value, format_shape
 from .parameters import keywords
 from .syntax import WORD, WORD_VALUES, Function, Statement
 
-LONGEST_LITERAL = 1000  # Elements.
+# In elements: what a listing shows, and what `lower` keeps out of the file of weights.
+LONGEST_LITERAL = 1000
+LONGEST_INLINE = 16
 _WORD = re.compile(WORD)
 _NOT_TEXT = {*WORD_VALUES, *dtypes.BY_NAME, "inf", "infj", "nan", "nanj", "free"}
 
@@ -64,11 +66,17 @@ def spell_literal(value: Value) -> str:
     if value is None:
         return "none()"
     if not isinstance(value, np.ndarray):
-        return _unspeakable(value)
+        return _placeholder(value)
     name = dtypes.name_of(value.dtype)
     if value.size == 0 or value.size > LONGEST_LITERAL:
         return f"{name}{format_shape(value.shape)}({'...' if value.size else '[]'})"
     return f"{name}({_spell_data(value)})"
+
+
+def fits_in_line(value: Value) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.size <= LONGEST_INLINE and value.flags.c_contiguous
+    return value is None
 
 
 def _spell_data(array: Array) -> str:
@@ -115,10 +123,21 @@ def spell_param(value: Any) -> str:
             return _listed(map(spell_param, value))
         case dict():
             return f"({', '.join(_assignments(value))})"
-    return _unspeakable(value)
+    return _placeholder(value)
 
 
-def _unspeakable(value: object) -> str:
+def is_spellable(value: Any) -> bool:
+    match value:
+        case np.ndarray():
+            return value.size <= LONGEST_LITERAL
+        case list() | tuple():
+            return all(map(is_spellable, value))
+        case dict():
+            return all(map(is_spellable, value.values()))
+    return spell_param(value) != _placeholder(value)
+
+
+def _placeholder(value: object) -> str:
     """Stands for what no text can hold. The parser refuses it."""
     return f"<{type(value).__name__}>"
 
@@ -178,3 +197,15 @@ def _declarations(sigil: str, named: Mapping[str, ValueType]) -> str:
         for name, declared in named.items()
     ]
     return f"({', '.join(entries)})"
+
+
+def spell_function(function: Function) -> Iterator[str]:
+    """An instruction that came from a file keeps its text."""
+    yield spell_heading(function)
+    for statement in function.statements:
+        if statement.label:
+            yield f"{spell_name(statement.label)}:"
+        if statement.remark:
+            yield f"  # {statement.remark}"
+        yield f"  {statement.text or spell_statement(statement)}"
+    yield "}"

@@ -38,6 +38,7 @@ class Statement:
     label: str | None = None  # Of the block that starts here.
     line: int = 0
     text: str = ""
+    remark: str = ""  # A comment to write above it.
 
     def released(self) -> tuple[str, ...]:
         """What is gone afterwards. To free a slot that is read and written is to replace it."""

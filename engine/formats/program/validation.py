@@ -10,7 +10,7 @@ from .parameters import describe_annotation, keywords, operand_counts, suits
 from .spelling import spell_param, spell_type
 from .syntax import TERMINATORS, Function, Program, Statement
 
-_WITHOUT_RESULT = (*TERMINATORS, "store", "nop")
+_WITHOUT_RESULT = (*TERMINATORS, "store", "nop", "assert")
 _LABEL_COUNTS = {"br": 1, "cond_br": 2}
 
 
