@@ -3,11 +3,11 @@
 import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
 import numpy as np
 
 from ..graph import Dim, Model, ValueType
-from ..inputs.dimensions import is_symbolic
 from ..values import Value
 from . import language
 from .sizes import UNKNOWN, Size
@@ -39,6 +39,11 @@ class Binding:
             for name in names
             if name in self.sizes
         )
+
+
+def is_symbolic(dim: Dim) -> TypeGuard[str]:
+    """Exporters have several ways to write a size that has no name."""
+    return isinstance(dim, str) and dim not in ("?", "-1", "None", "*")
 
 
 def symbolic_axes(model: Model, values: Mapping[str, Value]) -> Iterator[tuple[str, int, str]]:

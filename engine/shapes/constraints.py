@@ -10,7 +10,7 @@ from . import infer_shapes, language
 from .binding import Binding, bind, symbolic_axes
 from .sizes import UNKNOWN, Size
 
-MAX_TRIALS = 100_000
+MAX_TRIALS = 50_000
 # How far from its default, and from each number in its constraints, a size is looked for.
 _FIRST_REACH, _LATER_REACH = 4096, 64
 
@@ -129,15 +129,17 @@ class _Search:
             name: [language.parse(text) for text in conditions if name in self._free(text)]
             for name in symbols
         }
-        pending = [self._fitting(symbols[0], trees[symbols[0]], _FIRST_REACH)]
-        while pending:
-            if next(pending[-1], None) is None:
-                pending.pop()
-            elif len(pending) == len(symbols):
-                return {name: self._sizes[name] for name in symbols}
-            else:
-                name = symbols[len(pending)]
-                pending.append(self._fitting(name, trees[name], _LATER_REACH))
+        for least in (1, 0):  # An empty axis is a last resort.
+            self._trials = 0
+            pending = [self._fitting(symbols[0], trees[symbols[0]], least, _FIRST_REACH)]
+            while pending:
+                if next(pending[-1], None) is None:
+                    pending.pop()
+                elif len(pending) == len(symbols):
+                    return {name: self._sizes[name] for name in symbols}
+                else:
+                    name = symbols[len(pending)]
+                    pending.append(self._fitting(name, trees[name], least, _LATER_REACH))
         used = [name for text in conditions for name in language.names(language.parse(text))]
         given = Binding(dict(self._bound)).explain(list(dict.fromkeys(used)))
         raise InputError(
@@ -146,7 +148,9 @@ class _Search:
             + "; if there is one, give it with --dim"
         )
 
-    def _fitting(self, name: str, conditions: list[ast.expr], reach: int) -> Iterator[int]:
+    def _fitting(
+        self, name: str, conditions: list[ast.expr], least: int, reach: int
+    ) -> Iterator[int]:
         """Binds `name` to each size that breaks nothing so far, the nearest first."""
         default = self._defaults.get(name, 1)
         parts = [part for tree in conditions for part in language.parts(tree)]
@@ -155,11 +159,9 @@ class _Search:
             size
             for landmark in landmarks
             if isinstance(landmark, int) and self._trials < MAX_TRIALS
-            for size in range(max(0, landmark - reach), landmark + reach)
+            for size in range(max(min(least, default), landmark - reach), landmark + reach)
         }
-        for size in sorted(
-            near, key=lambda size: (size == 0 != default, abs(size - default), -size)
-        ):
+        for size in sorted(near, key=lambda size: (abs(size - default), -size)):
             self._trials += 1
             self._sizes[name] = size
             if not any(language.is_broken(tree, self._lookup) for tree in conditions):

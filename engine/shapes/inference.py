@@ -116,6 +116,6 @@ def _broken_constraints(model: Model, binding: Binding) -> dict[Node, str]:
     for finding in _walk(model, {}, Binding()).findings:
         needed = finding.content
         if isinstance(needed, Requirement) and needed.is_broken(binding.sizes):
-            text = f"it needs {needed}, but {binding.explain(needed.symbols())}"
+            text = f"it breaks the constraint {needed}: {binding.explain(needed.symbols())}"
             broken.setdefault(finding.node, text)
     return broken

@@ -1,4 +1,4 @@
-"""Rules for ONNX's convolutions, poolings, resamplings and normalisations."""
+"""Rules for ONNX's convolutions, poolings, resamplings, normalisations and attention."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -10,7 +10,7 @@ import numpy as np
 from . import rules
 from .facts import Fact
 from .onnx_rules import Operand, axes_in, changed, rule, sizes_in
-from .requirements import require_divisible
+from .requirements import require_divisible, require_equal
 from .sizes import UNKNOWN, Shape, Size
 from .windows import Window, convolution, require_channels
 
@@ -124,3 +124,34 @@ def _stft(
     frame = length.scalar() if length else window.dims[0] if window else UNKNOWN
     frames = (signal.dims[1] - frame) // step.scalar() + 1
     return signal.dims[0], frames, frame // 2 + 1 if onesided else frame, 2
+
+
+@rule("Attention")
+def _attention(
+    q: Fact,
+    k: Fact,
+    v: Fact,
+    _mask: Fact | None = None,
+    past: Fact | None = None,
+    *_: Fact | None,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+) -> list[Shape]:
+    batch, heads, queries, features = _by_head(q, q_num_heads)
+    groups, keys, key_features = _by_head(k, kv_num_heads)[1:]
+    width = _by_head(v, kv_num_heads)[3]
+    require_equal(features, key_features, lambda: f"head sizes differ: {features}, {key_features}")
+    keys += 0 if past is None else past.dims[2]
+    return [
+        (batch, queries, heads * width) if q.rank == 3 else (batch, heads, queries, width),
+        (batch, groups, keys, features),
+        (batch, groups, keys, width),
+        (batch, heads, queries, keys),
+    ]
+
+
+def _by_head(x: Fact, heads: int) -> Shape:
+    if x.rank == 4:
+        return x.dims
+    batch, positions, hidden = x.dims
+    return batch, heads, positions, _blocks(hidden, heads)

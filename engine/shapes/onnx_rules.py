@@ -66,11 +66,13 @@ rule("QLinearMatMul")(lambda a, _scale, _zero, b, *_: _matmul(a, b))
 
 
 @rule("Gemm")
-def _gemm(a: Fact, b: Fact, c: Fact | None = None, *, transA: int = 0, transB: int = 0) -> Shape:
-    rules.require_rank(a.dims, "A", 2)
+def _gemm(
+    a: Fact, b: Fact, c: Fact | None = None, *, transA: int = 0, transB: int = 0, beta: float = 1
+) -> Shape:
     rules.require_rank(b.dims, "B", 2)
-    product = rules.matmul(a.dims[:: -1 if transA else 1], b.dims[:: -1 if transB else 1])
-    if c is not None and c.shape is not None:
+    rows = (*a.dims[:-2], *a.dims[-2:][::-1]) if transA else a.dims
+    product = rules.matmul(rows, b.dims[::-1] if transB else b.dims)
+    if c is not None and c.shape is not None and beta:
         rules.require_expandable(c.shape, product, "C")
     return product
 

@@ -59,9 +59,10 @@ def _ask(node: Node, inputs: Sequence[Fact | None]) -> list[Fact]:
         opset_imports=[helper.make_opsetid(node.domain, node.opset)],
     )
     sizes = {name: size for size, name in names.items()}
+    symbolic = any(isinstance(size, Unknown) for size in formulas)
     typed = all(fact.dtype is not None or fact.container for fact in facts.values())
     return [
-        _fact(value_type(answers[name]), sizes, typed) if name in answers else NOTHING
+        _fact(value_type(answers[name]), sizes, typed, symbolic) if name in answers else NOTHING
         for name in node.outputs
     ]
 
@@ -77,11 +78,13 @@ def _type_proto(fact: Fact, names: dict[Any, str]) -> onnx.TypeProto:
     return helper.make_optional_type_proto(proto) if kind.optional else proto
 
 
-def _fact(answer: ValueType, sizes: dict[Any, Size], typed: bool) -> Fact:
+def _fact(answer: ValueType, sizes: dict[Any, Size], typed: bool, symbolic: bool) -> Fact:
     if answer.kind != "tensor" or answer.optional:
         kept = ValueType(answer.dtype, None, answer.kind, answer.optional)
         return Fact(container=kept) if typed else NOTHING
+    # Some of onnx's rules read a symbol as 0.
     shape = answer.shape and tuple(
-        dim if isinstance(dim, int) else sizes.get(dim, UNKNOWN) for dim in answer.shape
+        dim if isinstance(dim, int) and (dim or not symbolic) else sizes.get(dim, UNKNOWN)
+        for dim in answer.shape
     )
     return Fact(answer.dtype if typed else None, shape)

@@ -12,10 +12,9 @@ from typing import Any, TypeAlias
 
 from ..errors import OpError
 from ..graph import Graph, Model, Node, ValueType
-from ..inputs.dimensions import is_symbolic
 from ..values import format_shape
 from . import language
-from .binding import Binding, dimension, input_symbols
+from .binding import Binding, dimension, input_symbols, is_symbolic
 from .facts import MAX_ELEMENTS, MAX_RANK, NOTHING, Fact, NotKnown, fact_of, join, join_all
 from .requirements import RECORDED, Requirement
 from .sizes import LARGEST, UNKNOWN, Shape, Size, Unknown, symbol
