@@ -118,11 +118,16 @@ def _transposed_padding(
     axis: Sweep, extra: int, length: int | None, auto_pad: str
 ) -> tuple[int, int]:
     """ONNX's pads cut the full result; the convolution wants what is added to the input."""
+    limit = max(axis.stride, axis.dilation)
+    if not 0 <= extra < limit:
+        raise OpError(f"output_padding {extra} must be less than the stride or dilation, {limit}")
     full = (axis.size - 1) * axis.stride + axis.span + extra
     if length is None and is_same_padding(auto_pad):
         length = min(axis.size * axis.stride, full)
     if length is None:
         length = full - axis.low - axis.high
+    elif length >= full + axis.stride:
+        raise OpError(f"output_shape asks for {length}, but an axis of {axis.size} gives {full}")
     else:
         axis = with_total_padding(axis, max(full - length, 0), auto_pad)
     if length < 1:

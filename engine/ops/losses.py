@@ -1,12 +1,11 @@
 """Classification losses."""
 
 from ..primitives.checks import checked_choice
-from ..primitives.elementwise import select
+from ..primitives.elementwise import exp, log1p, select
 from ..primitives.indexing import take, take_along_axis
-from ..primitives.reductions import reduce_sum
+from ..primitives.reductions import reduce_max, reduce_sum
 from ..registry import op
 from ..tensor import Tensor
-from .activations import log_softmax
 from .channels import require_rank, require_shape
 from .constants import full
 from .shape import unsqueeze
@@ -47,6 +46,14 @@ def negative_log_likelihood_loss(
     return losses.astype(x.dtype)
 
 
+def _log_probabilities(scores: Tensor) -> Tensor:
+    """LogSoftmax, with the peak's 1 kept out of the sum so that a tiny loss does not vanish."""
+    shifted = scores - reduce_max(scores, axes=(1,), keepdims=True)
+    at_peak = shifted.equals(0).astype(scores.dtype)
+    ties = reduce_sum(at_peak, axes=(1,), keepdims=True) - 1
+    return shifted - log1p(reduce_sum(exp(shifted) - at_peak, axes=(1,), keepdims=True) + ties)
+
+
 @op("SoftmaxCrossEntropyLoss", 12)
 def softmax_cross_entropy_loss(
     scores: Tensor,
@@ -56,7 +63,7 @@ def softmax_cross_entropy_loss(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> tuple[Tensor, Tensor]:
-    log_probabilities = log_softmax(scores.widened(), axis=1)
+    log_probabilities = _log_probabilities(scores.widened())
     loss = negative_log_likelihood_loss(
         log_probabilities, labels, weights, ignore_index=ignore_index, reduction=reduction
     )

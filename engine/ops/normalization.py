@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from .. import dtypes
 from ..errors import OpError
@@ -19,7 +20,7 @@ _PARAMETERS = ("the scale", "the bias", "the mean", "the variance")
 
 
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return reduce_mean(x, tuple(axes), keepdims=True)
+    return reduce_mean(x, tuple(axes), True)
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -74,7 +75,7 @@ def batch_normalization(
 
 
 @op("BatchNormalization", since=7, until=13)
-def batch_normalization_7(
+def _batch_normalization_7(
     x: Tensor,
     scale: Tensor,
     bias: Tensor,
@@ -96,6 +97,17 @@ def batch_normalization_7(
         *operands, epsilon=epsilon, momentum=momentum, training_mode=output_count > 1
     )
     return y.reshape(x.shape), *[each.reshape(mean.shape) for each in statistics]
+
+
+@op("BatchNormalization", until=6)
+def _batch_normalization_1(
+    *operands: Tensor,
+    consumed_inputs: Sequence[int] = (),
+    is_test: int = 0,
+    output_count: int = 1,
+    **attrs: Any,
+) -> tuple[Tensor, ...]:
+    return _batch_normalization_7(*operands, output_count=1 if is_test else output_count, **attrs)
 
 
 @op("InstanceNormalization", since=6)
@@ -133,7 +145,7 @@ def group_normalization(
 
 
 @op("GroupNormalization", since=18, until=20)
-def group_normalization_18(
+def _group_normalization_18(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
 ) -> Tensor:
     """Scale and bias have a value for each group, not for each channel."""
@@ -146,7 +158,7 @@ def _fitted(name: str, values: Tensor, x: Tensor) -> Tensor:
     return values.astype(x.dtype)
 
 
-@op("LayerNormalization", since=17)
+@op("LayerNormalization")  # onnxruntime's optimiser writes it into models older than opset 17.
 def layer_normalization(
     x: Tensor,
     scale: Tensor,

@@ -22,22 +22,25 @@ from .reductions import reduce_mean
 
 
 def _rounded(axes: Sequence[Sweep], ceil_mode: int) -> list[Sweep]:
-    """In ceil mode a last window may overhang the padding, if it starts before the input ends."""
-    result = []
-    for number, axis in enumerate(axes, start=2):
-        if max(axis.low, axis.high) >= axis.span:
-            raise OpError(
-                f"axis {number} is padded by {axis.low} and {axis.high}, "
-                f"which must be less than the kernel's {axis.span}"
-            )
-        overhang = (axis.span - axis.padded) % axis.stride
-        if ceil_mode and axis.positions * axis.stride < axis.low + axis.size:
-            result.append(axis._replace(high=axis.high + overhang))
-        else:
-            result.append(axis)
-        if not result[-1].positions:
-            raise window_too_large(number, axis)
-    return result
+    return [_with_overhang(number, axis, ceil_mode) for number, axis in enumerate(axes, start=2)]
+
+
+def _with_overhang(number: int, axis: Sweep, ceil_mode: int) -> Sweep:
+    """In ceil mode a last window may overhang the padding, if it starts before the input ends.
+
+    onnxruntime rounds towards zero otherwise, so there a first window may overhang too.
+    """
+    if max(axis.low, axis.high) >= axis.span:
+        raise OpError(
+            f"axis {number} is padded by {axis.low} and {axis.high}, "
+            f"which must be less than the kernel's {axis.span}"
+        )
+    excess = axis.span - axis.padded
+    if excess >= 2 * axis.stride:
+        raise window_too_large(number, axis)
+    if (ceil_mode or excess > 0) and axis.positions * axis.stride < axis.low + axis.size:
+        return axis._replace(high=axis.high + excess % axis.stride)
+    return axis
 
 
 def _pool(x: Tensor, reducer: str, axes: Sequence[Sweep]) -> Tensor:
@@ -82,16 +85,18 @@ def _winners(x: Tensor, axes: Sequence[Sweep], column_major: int) -> Tensor:
 
 
 def _window_offsets(axes: Sequence[Sweep], column_major: int) -> Array:
-    """A table [position, tap]. A tap on padding repeats the window's last element."""
+    """A table [position, tap]. A tap on padding repeats the window's nearest element."""
     sizes = [axis.size for axis in axes]
     ensure_fits([axis.positions * axis.taps for axis in axes], dtypes.INT64)
     table = np.zeros((1, 1), dtypes.INT64)
     for number, axis in enumerate(axes):
-        windows = [range(axis.size)[axis.covered(at)] or [0] for at in range(axis.positions)]
-        along = np.array([[*each, *[each[-1]] * (axis.taps - len(each))] for each in windows])
+        starts = np.arange(axis.positions)[:, None] * axis.stride - axis.low
+        first = starts % axis.dilation
+        last = axis.size - 1 - (axis.size - 1 - starts) % axis.dilation
+        along = (starts + np.arange(axis.taps) * axis.dilation).clip(first, last)
         step = math.prod(sizes[:number] if column_major else sizes[number + 1 :])
         combined = table[:, None, :, None] + step * along[:, None, :]
-        table = combined.reshape(len(table) * axis.positions, -1)
+        table = combined.reshape(len(table) * axis.positions, table.shape[1] * axis.taps)
     return table
 
 
@@ -151,7 +156,7 @@ def _space(x: Tensor) -> tuple[int, ...]:
 
 @op("GlobalAveragePool")
 def global_average_pool(x: Tensor) -> Tensor:
-    return reduce_mean(x, _space(x), keepdims=True)
+    return reduce_mean(x, _space(x), True)
 
 
 @op("GlobalMaxPool")

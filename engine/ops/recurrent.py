@@ -178,9 +178,10 @@ def _layer(
 
     histories, finals = [], []
     for number, reverse in enumerate(backwards):
-        biases = _equal_parts(_row(b, number), 2)
+        input_bias, recurrence_bias = _equal_parts(_row(b, number), 2)
         own = chosen[number * each :]
-        bias, step = cell.prepare(_Direction(number, _row(r, number), *biases, own, clip))
+        half = _Direction(number, _row(r, number), input_bias, recurrence_bias, own, clip)
+        bias, step = cell.prepare(half)
         projected = _project(inputs, _row(w, number)) + bias
         start = [_row(state, number) for state in states]
         history, final = _unroll(step, projected, start, sequence_lens, reverse)

@@ -39,7 +39,9 @@ def _half_pixel(at: Array, axis: _Axis) -> Array:
 
 
 def _centred_half_pixel(at: Array, axis: _Axis) -> Array:
-    return _half_pixel(at, axis) + (axis.size - axis.length / axis.scale) / 2
+    scale = np.float32(axis.scale)
+    offset = axis.size / 2 * (1 - axis.length / (scale * axis.size))
+    return (offset + (at.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
 
 
 def _cropped(at: Array, axis: _Axis) -> Array:
@@ -59,9 +61,10 @@ _COORDINATES: dict[str, Callable[[Array, _Axis], Array]] = {
     "tf_half_pixel_for_nn": lambda at, axis: (at + 0.5) / axis.scale,
     "tf_crop_and_resize": _cropped,
 }
+_TIE = 0.5 + 1e-6  # As in onnxruntime, a half that rounding has moved a little is still a tie.
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.floor(at) + (at % 1 > _TIE),
+    "round_prefer_ceil": lambda at: np.ceil(at) - (-at % 1 > _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -100,30 +103,38 @@ def resize(
     plan = _plan(x, numbers, roi if crops else None, scales, sizes, keep_aspect_ratio_policy)
 
     y = _interpolable(x) if radius and plan else x
-    outside = []
-    for axis in plan:
-        # In float32, as runtimes do it: that decides which neighbour is the nearest in a tie.
-        at = locate(np.arange(axis.length, dtype=np.float32), axis)
-        outside.append((at < 0) | (at > axis.size - 1))
+    # In float32, as runtimes do it: that decides which neighbour is the nearest in a tie.
+    located = [(axis, locate(np.arange(axis.length, dtype=np.float32), axis)) for axis in plan]
+    for axis, at in located:
         if radius:
             stretch = max(1 / axis.scale, 1) if antialias else 1
             taps = _taps(at, axis.size, radius, stretch, cubic_coeff_a, exclude_outside)
             y = _weighted_sum(y, axis.number, *taps)
         else:
             y = take(y, constant(value=_clipped(rounding(at), axis.size)), axis=axis.number)
-    for axis, beyond in zip(plan, outside):
-        if crops and beyond.any():
-            where = along_axis(constant(value=beyond), axis.number, x.ndim)
-            y = select(where, extrapolation_value, y)
-    if y.dtype != x.dtype and x.dtype in dtypes.INTEGERS:
-        lowest, highest = dtypes.finite_range(x.dtype)
-        # onnxruntime truncates after plain linear interpolation, and rounds otherwise.
-        y = clamp(lowest, round_nearest_even(y) if antialias or radius > 1 else y, highest)
-    return y.astype(x.dtype)
+    if crops:
+        y = _extrapolated(y, located, extrapolation_value)
+    # onnxruntime truncates integers after plain linear interpolation, and rounds otherwise.
+    return _narrowed(y, x.dtype, rounds=bool(antialias) or mode == "cubic")
 
 
 def _interpolable(x: Tensor) -> Tensor:
     return x.astype(dtypes.FLOAT64) if x.dtype in dtypes.INTEGERS else x.widened()
+
+
+def _narrowed(y: Tensor, dtype: dtypes.DType, rounds: bool) -> Tensor:
+    if y.dtype != dtype and dtype in dtypes.INTEGERS:
+        lowest, highest = dtypes.finite_range(dtype)
+        y = clamp(lowest, round_nearest_even(y) if rounds else y, highest)
+    return y.astype(dtype)
+
+
+def _extrapolated(y: Tensor, located: Sequence[tuple[_Axis, Array]], value: float) -> Tensor:
+    for axis, at in located:
+        outside = (at < 0) | (at > axis.size - 1)
+        if outside.any():
+            y = select(along_axis(constant(value=outside), axis.number, y.ndim), value, y)
+    return y
 
 
 def _numbers(name: str, given: Tensor | None, count: int) -> list[Any]:

@@ -11,6 +11,7 @@ from ..registry import op
 from ..tensor import Tensor
 from ..values import format_shape
 from .channels import require_rank, require_shape
+from .slicing import slice_axis
 
 
 def _numbers(parts: Tensor) -> Tensor:
@@ -89,4 +90,8 @@ def stft(
     if window is not None:
         require_shape("the window", window, (length,), "frame_length")
         frames = frames * window.astype(frames.dtype)
-    return _parts(fft(frames, fft_type="RFFT" if onesided else "FFT", length=length), signal.dtype)
+    halved = onesided and frames.dtype not in dtypes.COMPLEX
+    spectra = fft(frames, fft_type="RFFT" if halved else "FFT", length=length)
+    if onesided and not halved:
+        spectra = slice_axis(spectra, -1, 0, length // 2 + 1)
+    return _parts(spectra, signal.dtype)

@@ -20,5 +20,5 @@ def fft(x: Array, *, fft_type: str, length: int, axis: int = -1) -> Array:
         raise OpError(f"a one-sided transform needs a real signal, not {describe(x)}")
     if length < 1:
         raise OpError(f"the length of the transform is {length}, but it must be positive")
-    ensure_fits((*x.shape[:axis], length, *x.shape[axis + 1 :], 2), x.real.dtype)
+    ensure_fits((*x.shape[:axis], length, *x.shape[axis + 1 :], 2), np.real(x).dtype)
     return transform(x, length, axis)
