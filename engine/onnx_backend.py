@@ -27,7 +27,11 @@ class PreparedModel(BackendRep):
         required = [name for name in graph.inputs if name not in graph.constants]
         if not isinstance(inputs, Mapping):
             given = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+            if len(given) > len(graph.inputs):
+                raise InputError(f"the model has {len(graph.inputs)} inputs, not {len(given)}")
             inputs = dict(zip(graph.inputs if len(given) > len(required) else required, given))
+        if unknown := [name for name in inputs if name not in graph.inputs]:
+            raise InputError(f"the model has no input {', '.join(unknown)}")
         if missing := [name for name in required if name not in inputs]:
             raise InputError(f"no value is given for the input {', '.join(missing)}")
         values = {name: _as_value(value) for name, value in inputs.items()}
@@ -61,11 +65,15 @@ class GraphdbgBackend(Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         def untyped(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
-            return [onnx.ValueInfoProto(name=name) for name in names if name]
+            return [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name]
 
         graph = onnx.helper.make_graph([node], "node", untyped(node.input), untyped(node.output))
         opset = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
-        opsets = [onnx.helper.make_opsetid("", opset)]
+        if node.domain and onnx.defs.has(node.op_type, node.domain):
+            opset = onnx.defs.get_schema(node.op_type, domain=node.domain).since_version
+        opsets = [onnx.helper.make_opsetid(node.domain, opset)]
+        if not isinstance(inputs, Mapping):
+            inputs = dict(zip(filter(None, node.input), inputs))
         return cls.prepare(onnx.helper.make_model(graph, opset_imports=opsets)).run(inputs)
 
     @classmethod

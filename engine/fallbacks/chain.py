@@ -78,8 +78,8 @@ def chain(node: Node, runners: Sequence[Runner]) -> Definition:
         definition.runs_on = "nothing"
         raise OpError(_refusal(node, reasons))
 
-    first = next((runner.runs_on for runner in runners if runner.obstacle is None), "nothing")
-    definition = Definition(run, first)
+    first = next((runner for runner in runners if runner.obstacle is None), None)
+    definition = Definition(run, first.runs_on if first else "nothing")
     return definition
 
 

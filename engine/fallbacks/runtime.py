@@ -153,7 +153,7 @@ def _is_raw(dtype: dtypes.DType) -> bool:
 
 
 def _ort_value(array: Array) -> Any:
-    data = np.require(array, requirements="CA")
+    data = np.require(array, requirements=["C", "A"])
     if stored_size(array.dtype, array.shape) < array.nbytes:
         # The packed bytes go at the start of a buffer that has the tensor's shape.
         packed = onnx.numpy_helper.from_array(array).raw_data

@@ -3,11 +3,17 @@
 from importlib import import_module
 from pathlib import Path
 
-from ..errors import LoadError
+from ..errors import GraphdbgError, LoadError
 from ..graph import Model
 
 # Imported on demand, so that each format pays only for its own libraries.
 _PACKAGE_BY_SUFFIX = {".json": "native", ".gir": "program"}
+_LFS_HEADER = b"version https://git-lfs"
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_LFS_HEADER)) == _LFS_HEADER
 
 
 def load_model(path: Path) -> Model:
@@ -17,8 +23,12 @@ def load_model(path: Path) -> Model:
             raise LoadError("it is a folder; name the model file in it")
         if path.stat().st_size == 0:
             raise LoadError("the file is empty")
+        if is_lfs_pointer(path):
+            raise LoadError("the file is a Git LFS pointer, not the model; run `git lfs pull`")
         return import_module(f"{__name__}.{package}").load(path)
     except OSError as error:
         raise LoadError(f"{path}: {error.strerror}") from None
     except LoadError as error:
         raise LoadError(f"{path}: {error}") from None
+    except GraphdbgError as error:  # From `read_text`, which names the file itself.
+        raise LoadError(str(error)) from None

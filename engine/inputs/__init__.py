@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..graph import Model, ValueType
+from ..graph import Model
+from ..shapes.constraints import check_inputs
 from ..values import Value
 from .arguments import Given, InputArgument, parse_input
 from .conversion import conformed
 from .defaults import choose_shapes
-from .dimensions import Sizes
+from .dimensions import Sizes, input_types
 from .generation import generate
 
 __all__ = ["BoundInputs", "InputArgument", "bind_inputs", "parse_input"]
@@ -33,7 +34,7 @@ def bind_inputs(
 ) -> BoundInputs:
     """A string is `FILE`, `NAME=FILE` or `NAME=LITERAL`. A later value replaces an earlier one."""
     graph = model.graph
-    declared = {name: graph.types.get(name, ValueType()) for name in graph.inputs}
+    declared = input_types(model)
     sizes = Sizes(declared, dims or {})
     sources = Given(model)
     for source in given:
@@ -45,15 +46,13 @@ def bind_inputs(
         for name in declared
         if name in sources.values
     }
-    conflicts = sizes.observe(values)
+    # ONNX exporters reuse symbols loosely, and the user may have come to watch the failure.
+    notes += sizes.observe(values, strict=model.format == "native")
     missing = [name for name in declared if name not in values and name not in graph.constants]
     shapes = choose_shapes(model, sizes, values)
     values |= {name: generate(model, name, shapes, sizes, seed) for name in missing}
     values = {name: values[name] for name in declared if name in values}
 
     if model.format == "native":
-        from ..shapes.constraints import check_inputs
-
         notes += check_inputs(model, values)
-    notes += [f"warning: {conflict}" for conflict in conflicts]
     return BoundInputs(values, tuple(missing), tuple(notes), tuple(sources.files), sizes.symbols())

@@ -67,7 +67,7 @@ def _as_array(given: Any, wanted: dtypes.DType | None) -> Array:
     if array.dtype.kind in "OSUT":
         return _strings(array)
     if array.dtype == "V2" and wanted == dtypes.BFLOAT16:
-        return array.view(wanted)  # What np.save makes of bfloat16.
+        return array.view(dtypes.BFLOAT16)  # What np.save makes of bfloat16.
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
     if array.dtype not in dtypes.ONNX_CODE:
@@ -113,8 +113,8 @@ def _converted(array: Array, dtype: dtypes.DType) -> Array:
         raise _Misfit("strings and numbers do not convert")
     wide = array.astype(dtypes.native(array.dtype), copy=False)
     if wide.dtype.kind == "c" and dtype not in dtypes.COMPLEX:
-        _require(wide.imag == 0, wide, "is not a real number")
-        wide = wide.real
+        _require(np.imag(wide) == 0, wide, "is not a real number")
+        wide = np.real(wide)
     if dtype in dtypes.INEXACT:
         result, limits = wide.astype(dtype, order="C"), ml_dtypes.finfo(dtype)
         back = result.astype(np.promote_types(dtypes.native(dtype), dtypes.FLOAT64))

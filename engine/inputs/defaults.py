@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import dtypes
 from ..graph import Dim, Model, ValueType
+from ..shapes.constraints import choose_dims
 from ..values import Value
 from .dimensions import Sizes, is_symbolic, symbols_in
 from .uses import known_shape
@@ -19,17 +20,18 @@ def choose_shapes(
 ) -> dict[str, tuple[int, ...]]:
     """The shape of every input (for a sequence, of its elements). Binds all symbols in `sizes`."""
     defaults: dict[str, int] = {}
+    required: dict[str, int] = {}
     for name, declared in sizes.declared.items():
         for axis, dim in enumerate(declared.shape or ()):
             for symbol in symbols_in(dim):
-                if symbol == dim or symbol not in defaults:
-                    size = _default_size(model, name, declared, axis, symbol)
-                    defaults[symbol] = min(size, defaults.get(symbol, size))
+                size = _default_size(name, declared, axis, symbol)
+                if symbol == dim and (needed := _size_that_weights_need(model, name, axis)):
+                    required[symbol] = needed
+                defaults.setdefault(symbol, size)
+    defaults |= required
     _fit_cache_to_mask(sizes, defaults)
     sizes.solve(defaults)
-    if model.constraints:
-        from ..shapes.constraints import choose_dims
-
+    if model.format == "native":
         defaults |= choose_dims(model, dict(sizes.known), defaults)
     sizes.known = defaults | sizes.known
 
@@ -38,8 +40,10 @@ def choose_shapes(
             return dim
         if is_symbolic(dim):
             return sizes.of(dim)
-        return _size_beside(given, sizes.declared, name, axis) or _default_size(
-            model, name, sizes.declared[name], axis, ""
+        return (
+            _size_that_weights_need(model, name, axis)
+            or _size_beside(given, sizes.declared, name, axis)
+            or _default_size(name, sizes.declared[name], axis, "")
         )
 
     shapes = {name: value.shape for name, value in given.items() if isinstance(value, np.ndarray)}
@@ -52,9 +56,8 @@ def choose_shapes(
 def past_symbol(sizes: Sizes) -> str | None:
     """The length of a decoder's key-value cache."""
     dims = [dim for declared in sizes.declared.values() for dim in declared.shape or ()]
-    return next(
-        (dim for dim in dims if symbols_in(dim) == (dim,) and "past" in str(dim).lower()), None
-    )
+    symbols = [symbol for dim in dims for symbol in symbols_in(dim) if symbol == dim]
+    return next((symbol for symbol in symbols if "past" in symbol.lower()), None)
 
 
 def _size_beside(
@@ -67,13 +70,11 @@ def _size_beside(
     return None
 
 
-def _default_size(model: Model, name: str, declared: ValueType, axis: int, symbol: str) -> int:
-    shape, word = declared.shape or (), symbol.lower()
+def _default_size(name: str, declared: ValueType, axis: int, symbol: str) -> int:
+    shape, word = list(declared.shape or ()), symbol.lower()
     rank, is_last = len(shape), axis == len(shape) - 1
     if "batch" in word:
         return 1
-    if needed := _size_that_weights_need(model, name, axis, rank):
-        return needed
     if "past" in word:
         return PAST
     if is_last and rank > 1 and declared.dtype in dtypes.FLOATS:
@@ -86,7 +87,8 @@ def _default_size(model: Model, name: str, declared: ValueType, axis: int, symbo
     if re.search("seq|len|time|token|frame", word):
         return SEQUENCE
     if axis == 0:
-        return 1 if rank > 1 or word in ("b", "bs") or is_lengths(name) else SEQUENCE
+        is_batch = rank > 1 or word in ("b", "bs") or is_lengths(name)
+        return 1 if is_batch else SEQUENCE
     if rank == 4 and not re.search("mask|past|key|value|cache", name.lower()):
         channel_axis = 3 if shape[3] in (1, 3) or "chan" in str(shape[3]).lower() else 1
         channels = shape[channel_axis]
@@ -99,7 +101,8 @@ def is_lengths(name: str) -> bool:
     return re.search(r"len(gth)?s?$", name.lower()) is not None
 
 
-def _size_that_weights_need(model: Model, name: str, axis: int, rank: int) -> int | None:
+def _size_that_weights_need(model: Model, name: str, axis: int) -> int | None:
+    rank = len(model.graph.types[name].shape or ())
     for node in model.graph.consumers.get(name, ()):
         if len(node.inputs) < 2 or node.inputs[0] != name:
             continue

@@ -1,79 +1,70 @@
 """The sizes of symbolic dimensions, and of expressions over them such as `past + seq`."""
 
 import ast
-import math
-import operator
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
-from functools import lru_cache
-from typing import Any, TypeGuard
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeGuard
 
-from ..errors import InputError, did_you_mean
-from ..graph import Dim, ValueType
+from ..errors import InputError, LoadError, did_you_mean
+from ..graph import Dim, Model, ValueType
+from ..shapes import language
 from ..values import Value
 
 MAX_SIZE = 1 << 62
-_MAX_EXPRESSION_LENGTH = 200
 # What exporters write for a size that has no name.
 _NAMELESS = ("?", "-1", "None", "*")
 _HYPHENATED_NAME = re.compile(r"\w\w+(-[A-Za-z]\w+)+")
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "min": min,
-    "max": max,
-    "floor": math.floor,
-    "ceiling": math.ceil,
-}
+_AXIS = re.compile(r"([\w.]+)\.shape\[(-?\d+)\]")
 
 
 def is_symbolic(dim: Dim) -> TypeGuard[str]:
     return isinstance(dim, str) and dim not in _NAMELESS
 
 
-def _value(node: ast.expr, size_of: Callable[[str], int]) -> Any:
-    match node:
-        case ast.Name(name):
-            return size_of(name)
-        case ast.Constant(int(number)):
-            return number
-        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            return _OPERATORS[type(sign)](_value(left, size_of), _value(right, size_of))
-        case ast.Call(ast.Name(name), arguments) if name.lower() in _FUNCTIONS:
-            return _FUNCTIONS[name.lower()](*[_value(each, size_of) for each in arguments])
-    raise SyntaxError
-
-
-@lru_cache(maxsize=4096)
-def _parsed(dim: str) -> tuple[ast.expr, tuple[str, ...]]:
-    """The expression and its symbols. Text that is no expression is itself one symbol."""
-    found: dict[str, int] = {}
-    if len(dim) <= _MAX_EXPRESSION_LENGTH and not _HYPHENATED_NAME.fullmatch(dim):
-        try:
-            tree = ast.parse(dim, mode="eval").body
-            _value(tree, lambda name: found.setdefault(name, 1009 + len(found)))
-            return tree, tuple(found)
-        except (SyntaxError, ValueError, TypeError, ArithmeticError):
-            pass
-    return ast.Name(dim), (dim,)
+def _parsed(dim: str) -> ast.expr:
+    """In ONNX any text may be a symbol, so text that is no expression is one."""
+    try:
+        tree = language.parse(dim)
+    except LoadError:
+        return ast.Name(dim)
+    is_name = language.is_condition(tree) or _HYPHENATED_NAME.fullmatch(dim)
+    return ast.Name(dim) if is_name else tree
 
 
 def symbols_in(dim: Dim) -> tuple[str, ...]:
-    return _parsed(dim)[1] if is_symbolic(dim) else ()
+    return tuple(language.names(_parsed(dim))) if is_symbolic(dim) else ()
 
 
 def evaluate(dim: str, sizes: Mapping[str, int]) -> int:
-    try:
-        return max(0, int(_value(_parsed(dim)[0], sizes.__getitem__)))
-    except ArithmeticError:
-        raise InputError(f"the dimension {dim} divides by zero; set it with --dim") from None
+    size = language.size_of(_parsed(dim), sizes.__getitem__)
+    if not isinstance(size, int):
+        raise InputError(f"the dimension {dim} divides by zero; choose other sizes with --dim")
+    return max(0, size)
+
+
+def input_types(model: Model) -> dict[str, ValueType]:
+    """As declared, with each `x.shape[1]` of a native graph replaced by that axis' dimension."""
+    types = model.graph.types
+
+    def axis_dim(match: re.Match[str]) -> str:
+        shape, axis = types.get(match[1], ValueType()).shape or (), int(match[2])
+        dim = shape[axis] if -len(shape) <= axis < len(shape) else None
+        return match[0] if dim is None else f"({dim})"
+
+    def spelled_out(dim: Dim) -> Dim:
+        if not isinstance(dim, str) or model.format != "native":
+            return dim
+        for _ in range(language.MAX_DEPTH):
+            dim = _AXIS.sub(axis_dim, dim) if len(dim) <= language.MAX_LENGTH else dim
+        return ast.unparse(language.parse(dim))
+
+    declared = {name: types.get(name, ValueType()) for name in model.graph.inputs}
+    return {
+        name: replace(each, shape=each.shape and tuple(map(spelled_out, each.shape)))
+        for name, each in declared.items()
+    }
 
 
 def _solution(dim: str, size: int, symbol: str, others: dict[str, int]) -> int | None:
@@ -102,21 +93,24 @@ class Sizes:
                 raise InputError(f"the dimension {symbol} cannot be {size}")
         self.known = dict(chosen)
 
-    def observe(self, values: Mapping[str, Value]) -> list[str]:
-        """Takes sizes from given inputs, which win over `--dim`. Returns the disagreements."""
+    def observe(self, values: Mapping[str, Value], *, strict: bool) -> list[str]:
+        """Takes sizes from given inputs, which win over `--dim`. Returns a warning for each
+        disagreement; if `strict`, one between two inputs is an error."""
         origins: dict[str, str] = {}
-        conflicts = []
+        warnings = []
         for name, value in values.items():
-            shape = self.declared[name].shape or ()
-            for dim, size in zip(shape, getattr(value, "shape", ())):
+            for dim, size in zip(self.declared[name].shape or (), getattr(value, "shape", ())):
                 if not is_symbolic(dim):
                     continue
                 if self.known.get(dim, size) != size:
                     earlier = f"{self.known[dim]} in {origins.get(dim, '--dim')}"
-                    conflicts.append(f"the dimension {dim} is {earlier} but {size} in input {name}")
+                    conflict = f"the dimension {dim} is {earlier} but {size} in input {name}"
+                    if strict and dim in origins:
+                        raise InputError(conflict)
+                    warnings.append(f"warning: {conflict}")
                 if dim not in origins:
                     self.known[dim], origins[dim] = size, f"input {name}"
-        return conflicts
+        return warnings
 
     def solve(self, defaults: Mapping[str, int]) -> None:
         """Binds the symbols of each expression whose size is known, so that it has that size."""

@@ -27,7 +27,7 @@ def generate(
     """Seeded by name, so that giving one input leaves the others as they were."""
     declared, shape = sizes.declared[name], shapes[name]
     if declared.kind == "map":
-        return {}
+        return _features(model, name)
     dtype = dtypes.FLOAT32 if declared.dtype is None else declared.dtype
     digest = hashlib.sha256(ascii((seed, name)).encode()).digest()
     random = np.random.default_rng(int.from_bytes(digest))
@@ -41,6 +41,15 @@ def generate(
         return tensor() if declared.kind == "tensor" else [tensor() for _ in range(SEQUENCE_ITEMS)]
     except (OpError, ValueError) as error:
         raise InputError(f"input {name} ({declared}) cannot be generated: {error}") from None
+
+
+def _features(model: Model, name: str) -> dict[Any, float]:
+    """A map that has each key of the DictVectorizer that reads it."""
+    vocabularies = [
+        node.attrs.get("string_vocabulary") or node.attrs.get("int64_vocabulary", ())
+        for node, _ in readers(model, name)
+    ]
+    return {key: 1.0 for vocabulary in vocabularies for key in vocabulary}
 
 
 def _elements(
@@ -76,7 +85,7 @@ def _elements(
     if is_lengths(name) or any(node.op in _RECURRENT for node, _ in readers(model, name)):
         return min(_sequence_length(model, name, shapes, sizes), ceiling - 1)
     if word in ("sr", "sample_rate", "sampling_rate"):
-        return AUDIO_SAMPLES
+        return AUDIO_SAMPLES  # One second's worth.
     if dtype == np.uint8 and len(shape) > 2:
         return random.integers(256, size=shape)  # An image.
     return random.integers(1, min(4, ceiling), shape)

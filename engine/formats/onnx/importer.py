@@ -1,5 +1,6 @@
 """Builds graphs from ONNX protos as they are: no version conversion, no simplification."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,22 +14,21 @@ from ...errors import LoadError
 from ...graph import MAX_NESTING, MAX_NODES, Graph, Model, Node, ValueType
 from ...registry import Definition, find_op
 from ...scheduling import build_graph, require_closed
-from .weights import LazyArrays, WeightStore
+from .weights import LazyArrays, WeightStore, text_of
 
 _CALL = Definition(Call())
 
 
-def _text(field: str | bytes) -> str:
-    """protobuf hands out bytes for a string that is not UTF-8."""
-    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
-
-
 def domain_of(name: str) -> str:
-    return "" if name == "ai.onnx" else _text(name)
+    return "" if name == "ai.onnx" else text_of(name)
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {domain_of(entry.domain): entry.version for entry in imports}
+    opsets = {domain_of(entry.domain): entry.version for entry in imports}
+    for domain, version in opsets.items():
+        if not 0 <= version < 1 << 31:
+            raise LoadError(f"the opset of {domain or 'ai.onnx'} cannot be {version}")
+    return opsets
 
 
 def function_key(
@@ -45,7 +45,7 @@ def value_type(proto: onnx.TypeProto) -> ValueType:
             shape = tuple(
                 dim.dim_value
                 if dim.HasField("dim_value") and dim.dim_value >= 0
-                else _text(dim.dim_param) or None
+                else text_of(dim.dim_param) or None
                 for dim in tensor.shape.dim
             )
             dtype = dtypes.BY_ONNX_CODE.get(tensor.elem_type)
@@ -82,7 +82,7 @@ class Importer:
             raise LoadError("the graph is empty: it has no nodes and no outputs")
         graph = self._graph(proto.graph, opsets_of(proto.opset_import) or {"": 1}, 0)
         require_closed(graph)
-        description = _text(proto.doc_string or proto.graph.doc_string)
+        description = text_of(proto.doc_string or proto.graph.doc_string)
         return Model(graph, "onnx", self._store.paths, description=description, proto=proto)
 
     def function_body(
@@ -94,9 +94,9 @@ class Importer:
     ) -> Graph:
         """The function as a graph, with the call's attributes put in for its references."""
         given = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
-        body = onnx.GraphProto(name=function.name, node=function.node)
-        body.input.extend(onnx.ValueInfoProto(name=name) for name in function.input)
-        body.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
+        body = onnx.GraphProto(name=text_of(function.name), node=function.node)
+        body.input.extend(onnx.ValueInfoProto(name=text_of(name)) for name in function.input)
+        body.output.extend(onnx.ValueInfoProto(name=text_of(name)) for name in function.output)
         body.value_info.extend(function.value_info)
         _bind_attributes(body, given)
         return self._graph(body, {**opsets, **opsets_of(function.opset_import)}, depth + 1)
@@ -109,20 +109,24 @@ class Importer:
             raise LoadError(f"it has more than {MAX_NODES} nodes, which is the limit")
         types, readers = {}, {}
         for tensor in proto.initializer:
-            name = _text(tensor.name)
+            name = text_of(tensor.name)
             readers[name] = self._store.reader(tensor, f"the weight {name}")
             types[name] = ValueType(dtypes.BY_ONNX_CODE[tensor.data_type], tuple(tensor.dims))
         for sparse in proto.sparse_initializer:
-            name = _text(sparse.values.name)
+            name = text_of(sparse.values.name)
             dense = self._store.sparse(sparse, name)
             readers[name], types[name] = dense.view, ValueType(dense.dtype, dense.shape)
         for info in (*proto.value_info, *proto.output, *proto.input):
             if info.HasField("type") and info.name not in readers:
-                types[_text(info.name)] = value_type(info.type)
+                types[text_of(info.name)] = value_type(info.type)
+        inputs = [text_of(info.name) for info in proto.input]
+        for name, count in Counter(inputs).items():
+            if name and count > 1:
+                raise LoadError(f"graph {text_of(proto.name)} has {count} inputs named {name}")
         return build_graph(
-            _text(proto.name),
-            [_text(info.name) for info in proto.input],
-            [_text(info.name) for info in proto.output],
+            text_of(proto.name),
+            inputs,
+            [text_of(info.name) for info in proto.output],
             [self._node(index, node, opsets, depth) for index, node in enumerate(proto.node)],
             LazyArrays(readers) if readers else {},
             types,
@@ -132,15 +136,17 @@ class Importer:
         self, index: int, proto: onnx.NodeProto, opsets: Mapping[str, int], depth: int
     ) -> Node:
         domain = domain_of(proto.domain)
-        inputs, outputs = tuple(map(_text, proto.input)), tuple(map(_text, proto.output))
-        node = Node(index, _text(proto.name), _text(proto.op_type), inputs, outputs, proto=proto)
+        inputs, outputs = tuple(map(text_of, proto.input)), tuple(map(text_of, proto.output))
+        node = Node(
+            index, text_of(proto.name), text_of(proto.op_type), inputs, outputs, proto=proto
+        )
         node.domain, node.opset = domain, opsets.get(domain, 1)
         for entry in proto.metadata_props:
-            node.metadata[_text(entry.key)] = _text(entry.value)
+            node.metadata[text_of(entry.key)] = text_of(entry.value)
         if proto.doc_string:
-            node.metadata["doc_string"] = _text(proto.doc_string)
+            node.metadata["doc_string"] = text_of(proto.doc_string)
         for attribute in proto.attribute:
-            name = _text(attribute.name)
+            name = text_of(attribute.name)
             if attribute.type == AttributeProto.GRAPH:
                 node.bodies[name] = self._graph(attribute.g, opsets, depth + 1)
             else:
@@ -183,9 +189,9 @@ class Importer:
             case AttributeProto.FLOATS:
                 return tuple(attribute.floats)
             case AttributeProto.STRING:
-                return _text(attribute.s)
+                return text_of(attribute.s)
             case AttributeProto.STRINGS:
-                return tuple(map(_text, attribute.strings))
+                return tuple(map(text_of, attribute.strings))
             case AttributeProto.TYPE_PROTO:
                 return value_type(attribute.tp)
         label = f"the attribute {attribute.name} of {node.label}"
@@ -194,9 +200,11 @@ class Importer:
                 return self._store.reader(attribute.t, label)()
             case AttributeProto.TENSORS:
                 return tuple(self._store.reader(tensor, label)() for tensor in attribute.tensors)
+            case AttributeProto.GRAPHS | AttributeProto.SPARSE_TENSORS | AttributeProto.TYPE_PROTOS:
+                return None  # No known op has these, so the node fails only when it is reached.
             case AttributeProto.SPARSE_TENSOR:
                 return self._store.sparse(attribute.sparse_tensor, label)
-        raise LoadError(f"{label} has a type that no op uses")
+        raise LoadError(f"{label} has no type")
 
 
 def _enters_bodies(node: Node) -> bool:
@@ -211,7 +219,7 @@ def _bind_attributes(graph: onnx.GraphProto, given: Mapping[str, AttributeProto]
             name, reference = attribute.name, attribute.ref_attr_name
             if reference in given:
                 attribute.CopyFrom(given[reference])
-                attribute.name = name
+                attribute.name = text_of(name)
             elif reference:
                 del node.attribute[position]
             elif attribute.type == AttributeProto.GRAPH:

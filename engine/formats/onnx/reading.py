@@ -13,9 +13,9 @@ from .weights import WeightStore
 
 _GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
 _LARGE_TENSOR = 1 << 14
+_TOO_DEEP = "its bodies are nested deeper than protobuf reads, which is about 30 levels"
 
 _OTHER_FORMATS = (
-    (0, b"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
     (0, b"PK\x03\x04", "a zip archive (a PyTorch checkpoint or an .npz), not an ONNX model"),
     (0, b"\x80", "a Python pickle (a PyTorch checkpoint?), not an ONNX model"),
     (0, b"GGUF", "a GGUF file, not an ONNX model"),
@@ -34,9 +34,17 @@ def read_text_model(path: Path) -> onnx.ModelProto:
     try:
         return onnx.parser.parse_model(read_text(path))
     except (onnx.parser.ParseError, DecodeError, RuntimeError, ValueError, IndexError) as error:
+        if "MaxDepth" in str(error):
+            raise LoadError(_TOO_DEEP) from None
         reason = error.args[0]
         text = reason.decode(errors="replace") if isinstance(reason, bytes) else str(reason)
-        raise LoadError(f"not valid ONNX text: {' '.join(text.split())[:500]}") from None
+        raise LoadError(f"not valid ONNX text: {_shortened(text)}") from None
+
+
+def _shortened(message: str) -> str:
+    """The parser quotes the whole line between the position and the reason."""
+    lines = [" ".join(line.split()) for line in message.splitlines() if line.strip()]
+    return " ".join(line if len(line) < 200 else f"{line[:200]}..." for line in lines[:5])
 
 
 def read_binary(path: Path, store: WeightStore) -> onnx.ModelProto:
@@ -47,7 +55,9 @@ def read_binary(path: Path, store: WeightStore) -> onnx.ModelProto:
                 raise LoadError(f"the file is {what}")
         try:
             return _parse_model(data, store)
-        except (DecodeError, IndexError):
+        except (DecodeError, IndexError) as error:
+            if "MaxDepth" in str(error):
+                raise LoadError(_TOO_DEEP) from None
             # Field 1, the IR version, opens every ONNX file.
             cause = "cut short (truncated) or corrupt" if data[0] == 0x08 else "not an ONNX model"
             raise LoadError(f"the file is {cause}") from None

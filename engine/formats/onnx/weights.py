@@ -3,9 +3,11 @@
 import math
 import mmap
 import os
+import re
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path, PureWindowsPath
 
@@ -16,9 +18,11 @@ from ... import dtypes
 from ...errors import LoadError
 from ...graph import Model
 from ...values import Array, format_shape, freeze
+from .. import is_lfs_pointer
 
 # The location of data that stayed in the model's own file. ONNX reserves names that start with #.
 _IN_MODEL_FILE = "#model"
+_BYTE_COUNT = re.compile("[0-9]{1,20}")
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
 _PACKED_BITS |= {"float6_e2m3fn": 6, "float6_e3m2fn": 6}
 
@@ -44,33 +48,46 @@ class LazyArrays(Mapping[str, Array]):
 
 
 class _DataFile:
-    """Kept open, so that the weights stay the same if the file is replaced."""
+    """If it is kept open, the weights stay the same when the file is replaced."""
 
-    def __init__(self, path: Path, *, mapped: bool) -> None:
+    def __init__(self, path: Path, *, kept_open: bool, mapped: bool) -> None:
         self.path = path
-        self._file = path.open("rb")
-        weakref.finalize(self, self._file.close)
-        self.size, self._written = self._stamp()
+        self._stamp = _stamp(path.stat())
+        self.size = self._stamp[0]
         self._lock = threading.Lock()
-        self._map = None
-        if mapped and self.size:
-            self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-
-    def _stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns
+        self._file = self._map = None
+        if kept_open:
+            self._file = path.open("rb")
+            weakref.finalize(self, self._file.close)
+            if mapped and self.size:
+                self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def read(self, offset: int, length: int, alignment: int) -> Array:
-        if self._stamp() != (self.size, self._written):
-            raise LoadError(f"{self.path} changed after it was opened; load the model again")
-        # NumPy would copy a misaligned array at every use.
-        if self._map is not None and offset % alignment == 0:
-            return np.frombuffer(self._map, np.uint8, length, offset)
-        data = np.empty(length, np.uint8)
-        with self._lock:
-            self._file.seek(offset)
-            self._file.readinto(data.data)
-        return data
+        try:
+            with (
+                self._lock,
+                nullcontext(self._file) if self._file else self.path.open("rb") as file,
+            ):
+                if _stamp(os.fstat(file.fileno())) != self._stamp:
+                    raise LoadError(f"{self.path} has changed; load the model again")
+                # NumPy would copy a misaligned array at every use.
+                if self._map is not None and offset % alignment == 0:
+                    return np.frombuffer(self._map, np.uint8, length, offset)
+                data = np.empty(length, np.uint8)
+                file.seek(offset)
+                file.readinto(data.data)
+                return data
+        except OSError as error:
+            raise LoadError(f"{self.path}: {error.strerror}") from None
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _most_open_files() -> int:
+    """Some models have a file for each tensor. A mapped file takes two descriptors."""
+    return os.sysconf("SC_OPEN_MAX") // 8 if hasattr(os, "sysconf") else 256
 
 
 class WeightStore:
@@ -97,31 +114,32 @@ class WeightStore:
 
     def reader(self, tensor: onnx.TensorProto, label: str) -> Callable[[], Array]:
         """Checks now that the tensor can be read later."""
-        dtype, shape = element_type(tensor.data_type, label), tuple(tensor.dims)
-        if min(shape, default=0) < 0:
-            raise LoadError(f"{label} has the negative shape {format_shape(shape)}")
+        dtype, shape = _element_type(tensor.data_type, label), tuple(tensor.dims)
+        try:
+            np.broadcast_to(np.empty((), dtype), shape)
+        except ValueError:
+            raise LoadError(f"{label} has the impossible shape {format_shape(shape)}") from None
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             array = _decode(tensor, dtype, label)
             return lambda: array
 
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = {entry.key: text_of(entry.value) for entry in tensor.external_data}
         file = self._open(entries.get("location", ""), label)
-        needed = stored_size(dtype, shape)
-        numbers = entries.get("offset") or "0", entries.get("length") or str(needed)
-        if not all(number.isdecimal() for number in numbers) or dtype == dtypes.STRING:
+        numbers = entries.get("offset") or "0", entries.get("length") or "0"
+        if not all(map(_BYTE_COUNT.fullmatch, numbers)) or dtype == dtypes.STRING:
             raise LoadError(f"the external data of {label} has no valid offset and length")
-        offset, length = map(int, numbers)
-        if length != needed:
+        (offset, length), needed = map(int, numbers), stored_size(dtype, shape)
+        if length not in (0, needed):
             raise LoadError(
                 f"{label} is {dtype.name}{format_shape(shape)}, which takes {needed} bytes, "
                 f"but its data in {file.path.name} has {length}"
             )
-        if offset + length > file.size:
+        if offset + needed > file.size:
             raise LoadError(
                 f"the external data file {file.path.name} is too short: it has {file.size} bytes, "
-                f"and {label} ends at byte {offset + length}"
+                f"and {label} ends at byte {offset + needed}"
             )
-        return partial(_read_external, file, offset, length, dtype, shape)
+        return partial(_read_external, file, offset, needed, dtype, shape)
 
     def sparse(self, tensor: onnx.SparseTensorProto, label: str) -> Array:
         values, indices = self.reader(tensor.values, label)(), self.reader(tensor.indices, label)()
@@ -138,10 +156,11 @@ class WeightStore:
             if self.model_path is None:
                 raise LoadError(f"{label} has external data; load it into the model first")
             if location == _IN_MODEL_FILE:
-                self._files[location] = _DataFile(self.model_path, mapped=False)
+                self._files[location] = _DataFile(self.model_path, kept_open=True, mapped=False)
             else:
                 path = _locate(self.model_path, location, label)
-                self._files[location] = _DataFile(path, mapped=True)
+                has_room = len(self._files) < _most_open_files()
+                self._files[location] = _DataFile(path, kept_open=has_room, mapped=True)
         return self._files[location]
 
 
@@ -153,16 +172,27 @@ def _locate(model_path: Path, location: str, label: str) -> Path:
     # A model reached through a link has its data beside the link or beside the real file.
     folders = [model_path.parent.resolve(), model_path.resolve().parent]
     candidates = [folder.joinpath(*relative.parts) for folder in folders]
-    path = next((candidate for candidate in candidates if candidate.is_file()), None)
+    path = next((candidate for candidate in candidates if os.path.isfile(candidate)), None)
     if path is None:
         raise LoadError(f"the external data file {location}, which holds {label}, is missing")
     # In a Hugging Face cache, both the model and its data are links into one folder of blobs.
     if not any(path.resolve().is_relative_to(folder) for folder in folders):
         raise LoadError(outside)
+    if not os.access(path, os.R_OK):
+        raise LoadError(f"the external data file {location} may not be read")
+    if is_lfs_pointer(path):
+        raise LoadError(
+            f"the external data file {location} is a Git LFS pointer; run `git lfs pull`"
+        )
     return path
 
 
-def element_type(code: int, label: str) -> dtypes.DType:
+def text_of(field: str | bytes) -> str:
+    """protobuf hands out bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
+def _element_type(code: int, label: str) -> dtypes.DType:
     if code not in dtypes.BY_ONNX_CODE:
         raise LoadError(f"{label} has the unknown element type {code}")
     return dtypes.BY_ONNX_CODE[code]
