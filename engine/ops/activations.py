@@ -12,7 +12,7 @@ from ..primitives.elementwise import (
     erf,
     exp,
     expm1,
-    log,
+    floor,
     log1p,
     logistic,
     maximum,
@@ -161,7 +161,12 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axes = (checked_axis(axis, x.ndim),)
     shifted = _below_peak(x, axes)
-    return (shifted - log(reduce_sum(exp(shifted), axes=axes, keepdims=True))).astype(x.dtype)
+    weights = exp(shifted)
+    # Summed with the peak's weight of 1, small weights would be rounded away.
+    peaks = floor(weights)
+    ties = reduce_sum(peaks, axes=axes, keepdims=True) - 1
+    rest = reduce_sum(weights - peaks, axes=axes, keepdims=True) + ties
+    return (shifted - log1p(rest)).astype(x.dtype)
 
 
 @op("Hardmax", 13)

@@ -7,7 +7,7 @@ import ml_dtypes
 from .. import dtypes
 from ..errors import OpError
 from ..primitives.checks import checked_choice, checked_dtype
-from ..primitives.elementwise import abs_, bitcast, clamp, convert, select
+from ..primitives.elementwise import bitcast, clamp, round_nearest_even, select
 from ..registry import op
 from ..tensor import Tensor
 
@@ -18,7 +18,9 @@ _CARRIES = {"up": 2**52 - 1, "nearest": 2**51, "down": 0}
 
 
 def cast_to(x: Tensor, dtype: dtypes.DType, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """Like `astype`, but with ONNX's rules for the float8 types."""
+    """Like `astype`, but with ONNX's rules for the float8 types and sub-byte integers."""
+    if dtype in dtypes.SUB_BYTE_INTEGERS and x.dtype in dtypes.FLOATS:
+        x = round_nearest_even(x.widened())
     if dtype not in _FLOAT8 or dtype == x.dtype:
         return x.astype(dtype)
     if dtype == _E8M0:
@@ -30,14 +32,13 @@ def cast_to(x: Tensor, dtype: dtypes.DType, saturate: int = 1, round_mode: str =
 
 def _to_power_of_two(x: Tensor, saturate: int, round_mode: str) -> Tensor:
     lowest, highest = dtypes.finite_range(_E8M0)
-    magnitude = abs_(x)
-    in_range = clamp(lowest, magnitude, highest)
+    in_range = clamp(lowest, x, highest)
     bits = bitcast(in_range, dtype=dtypes.INT64) + checked_choice(
         "round_mode", round_mode, _CARRIES
     )
     rounded = bitcast(bits & -(2**52), dtype=dtypes.FLOAT64)
-    has_value = in_range.equals(in_range if saturate else magnitude)
-    return convert(select(has_value, rounded, math.nan), dtype=_E8M0)
+    has_value = in_range.equals(in_range if saturate else x)
+    return select(has_value, rounded, math.nan).astype(_E8M0)
 
 
 @op("Cast", 6)

@@ -31,8 +31,9 @@ class _Term(NamedTuple):
 def einsum(first: Tensor, *others: Tensor, equation: str) -> Tensor:
     require_same_dtype(first, *others)
     terms, output = _parse(equation, [operand.widened() for operand in (first, *others)])
+    terms = [_diagonals(term) for term in terms]
     sizes = _label_sizes(terms)
-    terms = [_diagonals(_without_stretched_axes(term, sizes)) for term in terms]
+    terms = [_without_stretched_axes(term, sizes) for term in terms]
     result = terms.pop(0)
     while terms:
         term = terms.pop(0)
@@ -102,7 +103,9 @@ def _diagonals(term: _Term) -> _Term:
     for label in [label for label, count in Counter(labels).items() if count > 1]:
         same = [axis for axis, other in enumerate(labels) if other == label]
         rest = [axis for axis, other in enumerate(labels) if other != label]
-        size = tensor.shape[same[0]]
+        size, *unequal = dict.fromkeys(tensor.shape[axis] for axis in same)
+        if unequal:
+            raise OpError(f"the diagonal of {label} needs equal sizes, not {size} and {unequal[0]}")
         length, stride = size ** len(same), sum(size**power for power in range(len(same)))
         flat = tensor.transpose(rest + same).reshape(
             [*(tensor.shape[axis] for axis in rest), length]

@@ -9,6 +9,7 @@ from ..primitives import elementwise as each
 from ..primitives.checks import checked_axis, checked_choice, require_same_dtype
 from ..registry import op
 from ..tensor import Primitive, Tensor
+from .shape import as_scalar
 
 _UNARY = {
     "Abs": each.abs_,
@@ -46,8 +47,8 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     if base.dtype in dtypes.INTEGERS:
         working = dtypes.INT64 if exponent.dtype in dtypes.INTEGERS else dtypes.FLOAT64
     else:
-        working = dtypes.accumulator(
-            exponent.dtype if exponent.dtype == dtypes.FLOAT64 else base.dtype
+        working = (
+            dtypes.FLOAT64 if dtypes.FLOAT64 in (base.dtype, exponent.dtype) else dtypes.FLOAT32
         )
     return each.pow_(base.astype(working), exponent.astype(working)).astype(base.dtype)
 
@@ -155,7 +156,9 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
     """An omitted bound is the dtype's last finite value, so no infinity gets through."""
     lowest, highest = dtypes.finite_range(x.dtype)
     return each.clamp(
-        lowest if low is None else low.reshape(()), x, highest if high is None else high.reshape(())
+        lowest if low is None else as_scalar("min", low),
+        x,
+        highest if high is None else as_scalar("max", high),
     )
 
 

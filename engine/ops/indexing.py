@@ -9,7 +9,7 @@ from ..primitives.elementwise import select
 from ..primitives.indexing import nonzero, put_along_axis, put_nd, take, take_along_axis, take_nd
 from ..primitives.structure import iota
 from ..registry import op
-from ..tensor import Tensor
+from ..tensor import Tensor, literal
 from ..values import format_shape
 from .constants import full
 from .elementwise import mod
@@ -100,7 +100,9 @@ def tensor_scatter(
     if write_indices is not None:
         positions = positions + along_axis(write_indices, 0, cache.ndim)
     if checked_choice("mode", mode, {"linear": False, "circular": True}):
-        positions = mod(positions, full((), cache.shape[axis], dtypes.INT64))
+        positions = mod(positions, literal(cache.shape[axis], dtypes.INT64))
+    elif write_indices is not None and (first := min(write_indices.ints(), default=0)) < 0:
+        raise OpError(f"the write index {first} is negative")
     return put_along_axis(cache, broadcast_to(positions, update.shape), update, axis=axis)
 
 

@@ -7,25 +7,27 @@ from .. import dtypes
 from ..errors import OpError
 from ..primitives.checks import checked_dtype
 from ..primitives.elementwise import select
-from ..primitives.random import random_normal, random_uniform
+from ..primitives.random import KEY_COUNT, random_normal, random_uniform
 from ..primitives.reductions import cumsum, reduce_sum
 from ..registry import op
 from ..tape import random_key
 from ..tensor import Primitive, Tensor, literal
 from .activations import softmax
 from .constants import full
-from .shape import unsqueeze
+from .shape import as_scalar, unsqueeze
 from .slicing import slice_axis
 
 
-def _draw(
-    source: Primitive, shape: Sequence[int], dtype: dtypes.DType, seed: float | None
-) -> Tensor:
-    """Numbers in `dtype`, or in float32 if that is narrower."""
+def _draw(source: Primitive, shape: Sequence[int], seed: float | None) -> Tensor:
+    key = (random_key() ^ zlib.crc32(repr(seed).encode())) % KEY_COUNT
+    return source(shape=tuple(shape), key=key)
+
+
+def _floating_dtype(onnx_code: int) -> dtypes.DType:
+    dtype = checked_dtype(onnx_code)
     if dtype not in dtypes.FLOATS:
         raise OpError(f"random numbers need a floating-point dtype, not {dtypes.name_of(dtype)}")
-    key = random_key() ^ zlib.crc32(repr(seed).encode())
-    return source(shape=tuple(shape), dtype=dtypes.accumulator(dtype), key=key)
+    return dtype
 
 
 @op("RandomNormal")
@@ -37,8 +39,7 @@ def normal(
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    wanted = checked_dtype(dtype)
-    return (_draw(random_normal, shape, wanted, seed) * scale + mean).astype(wanted)
+    return (_draw(random_normal, shape, seed) * scale + mean).astype(_floating_dtype(dtype))
 
 
 @op("RandomUniform")
@@ -50,8 +51,7 @@ def uniform(
     high: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    wanted = checked_dtype(dtype)
-    return (_draw(random_uniform, shape, wanted, seed) * (high - low) + low).astype(wanted)
+    return (_draw(random_uniform, shape, seed) * (high - low) + low).astype(_floating_dtype(dtype))
 
 
 @op("RandomNormalLike")
@@ -66,7 +66,7 @@ def uniform_like(x: Tensor, *, dtype: int | None = None, **attrs: float) -> Tens
 
 @op("Bernoulli")
 def bernoulli(chance: Tensor, *, dtype: int | None = None, seed: float | None = None) -> Tensor:
-    hits = _draw(random_uniform, chance.shape, chance.dtype, seed) < chance.widened()
+    hits = _draw(random_uniform, chance.shape, seed) < chance.astype(dtypes.FLOAT64)
     return hits.astype(chance.dtype if dtype is None else checked_dtype(dtype))
 
 
@@ -76,8 +76,8 @@ def multinomial(
 ) -> Tensor:
     if logits.ndim != 2:
         raise OpError(f"the input must be [batch, classes], but it has rank {logits.ndim}")
-    bounds = unsqueeze(cumsum(softmax(logits.widened()), axis=1), axes=(1,))
-    draws = _draw(random_uniform, (logits.shape[0], sample_size, 1), logits.dtype, seed)
+    bounds = unsqueeze(cumsum(softmax(logits.astype(dtypes.FLOAT64)), axis=1), axes=(1,))
+    draws = _draw(random_uniform, (logits.shape[0], sample_size, 1), seed)
     # Rounding can leave the total just under 1, and a draw must stay below it.
     passed = bounds <= draws * slice_axis(bounds, 2, -1, logits.shape[1])
     return reduce_sum(passed.astype(checked_dtype(dtype)), axes=(2,))
@@ -94,10 +94,13 @@ def dropout(
 ) -> list[Tensor]:
     if training_mode is None or not training_mode.item():
         return _dropout_10(x, output_count=output_count)
-    wide = x.widened()
-    ratio = literal(0.5, wide.dtype) if ratio is None else ratio.reshape(()).astype(wide.dtype)
-    kept = _draw(random_uniform, x.shape, x.dtype, seed) >= ratio
-    return [select(kept, wide / (1 - ratio), 0).astype(x.dtype), kept]
+    ratio = literal(0.5, dtypes.FLOAT32) if ratio is None else as_scalar("the ratio", ratio)
+    if seed is None:
+        draws = _draw(random_uniform, x.shape, None)
+    else:  # The ONNX test suite fixes which mask a seed gives.
+        draws = random_uniform(shape=x.shape, key=seed % KEY_COUNT)
+    kept, wide = draws >= ratio.astype(dtypes.FLOAT64), x.widened()
+    return [select(kept, wide / (1 - ratio.astype(wide.dtype)), 0).astype(x.dtype), kept]
 
 
 @op("Dropout", 10, 11)

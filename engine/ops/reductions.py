@@ -7,10 +7,10 @@ from typing import TypeAlias
 from .. import dtypes
 from ..errors import OpError
 from ..primitives import reductions as fold
+from ..primitives import structure
 from ..primitives.checks import checked_axis
 from ..primitives.elementwise import abs_, clamp, exp, log, sqrt
 from ..primitives.indexing import put_along_axis, take, take_along_axis
-from ..primitives.structure import reverse
 from ..registry import op
 from ..tensor import Primitive, Tensor, literal
 from .constants import full
@@ -114,28 +114,21 @@ def _register_position(name: str, primitive: Primitive) -> None:
         x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
     ) -> Tensor:
         axis = checked_axis(axis, x.ndim)
-        searched = reverse(x, axes=(axis,)) if select_last_index else x
+        searched = structure.reverse(x, axes=(axis,)) if select_last_index else x
         found = primitive(searched, axis=axis, keepdims=bool(keepdims))
         return x.shape[axis] - 1 - found if select_last_index else found
 
 
 def _register_running(name: str, primitive: Primitive, identity: int) -> None:
-    def forwards(x: Tensor, axis: int, exclusive: int) -> Tensor:
-        if exclusive:
-            shift = [int(other == axis) for other in range(x.ndim)]
-            x = pad(x, shift, [-width for width in shift], value=literal(identity, x.dtype))
-        return primitive(x.widened(), axis=axis).astype(x.dtype)
-
     @op(name)
     def running(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         along = checked_axis(axis.item(), x.ndim)
-        if reverse:
-            return _flip(forwards(_flip(x, along), along, exclusive), along)
-        return forwards(x, along, exclusive)
-
-
-def _flip(x: Tensor, axis: int) -> Tensor:
-    return reverse(x, axes=(axis,))
+        terms = structure.reverse(x, axes=(along,)) if reverse else x
+        if exclusive:
+            shift = [int(other == along) for other in range(x.ndim)]
+            terms = pad(terms, shift, [-width for width in shift], value=literal(identity, x.dtype))
+        totals = primitive(terms.widened(), axis=along).astype(x.dtype)
+        return structure.reverse(totals, axes=(along,)) if reverse else totals
 
 
 _register_position("ArgMax", fold.argmax)

@@ -35,6 +35,12 @@ def along_axis(vector: Tensor, axis: int, rank: int) -> Tensor:
     return vector.reshape((vector.size, *[1] * (rank - 1 - checked_axis(axis, rank))))
 
 
+def as_scalar(role: str, x: Tensor) -> Tensor:
+    if x.size != 1:
+        raise OpError(f"{role} must be a single value, not of shape {format_shape(x.shape)}")
+    return x.reshape(())
+
+
 @op("Identity")
 def identity(x: Tensor | None = None) -> Tensor | None:
     return x
@@ -42,6 +48,8 @@ def identity(x: Tensor | None = None) -> Tensor | None:
 
 @op("Reshape", 5)
 def _reshape_5(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    if shape.ndim != 1:
+        raise OpError(f"the shape must be a vector, but it has rank {shape.ndim}")
     return reshape(x, shape=shape.ints(), allowzero=allowzero)
 
 
@@ -56,13 +64,15 @@ def reshape(x: Tensor, *, shape: Sequence[int], allowzero: int = 0) -> Tensor:
     if sizes.count(-1) > 1 or min(sizes, default=0) < -1:
         raise OpError(f"the shape {list(shape)} may have one -1 and no other negative size")
     if -1 in sizes:
-        known = -math.prod(sizes)
-        if known == 0 or x.size % known:
+        total, known = x.size, -math.prod(sizes)
+        if allowzero and total == known == 0:  # As in onnxruntime, the other axes then decide.
+            total, known = math.prod(filter(None, x.shape)), -math.prod(filter(None, sizes))
+        if known == 0 or total % known:
             raise OpError(
                 f"cannot reshape {format_shape(x.shape)} ({x.size} elements) into {list(shape)}: "
-                f"{x.size} does not divide by {known}"
+                f"{total} does not divide by {known}"
             )
-        sizes[sizes.index(-1)] = x.size // known
+        sizes[sizes.index(-1)] = total // known
     return x.reshape(sizes)
 
 

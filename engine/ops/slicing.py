@@ -10,10 +10,11 @@ from .. import dtypes
 from ..errors import OpError
 from ..memory import ensure_fits
 from ..primitives import structure
-from ..primitives.checks import checked_axes, checked_axis, checked_choice
+from ..primitives.checks import checked_axes, checked_axis, checked_choice, require_same_dtype
 from ..primitives.indexing import take
 from ..registry import op
 from ..tensor import Tensor, literal
+from ..values import Array
 
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
 
@@ -78,6 +79,12 @@ def _forward_bounds(start: int, end: int, step: int, size: int) -> tuple[int, in
 
 @op("Concat")
 def concat(*parts: Tensor, axis: int = 1) -> Tensor:
+    if not all(part.size for part in parts):
+        # As in onnxruntime, a part that adds nothing need not fit: an empty cache often does not.
+        require_same_dtype(*parts)
+        parts = (
+            tuple(part for part in parts if part.shape[checked_axis(axis, part.ndim)]) or parts[:1]
+        )
     return parts[0] if len(parts) == 1 else structure.concatenate(*parts, axis=axis)
 
 
@@ -176,7 +183,7 @@ def pad(
     return x
 
 
-def _padded_positions(axis: int, size: int, before: int, after: int, mode: Any) -> np.ndarray:
+def _padded_positions(axis: int, size: int, before: int, after: int, mode: Any) -> Array:
     start, stop = max(-before, 0), size - max(-after, 0)
     if size + before + after < 0 or (start >= stop and max(before, after) > 0):
         raise OpError(

@@ -42,7 +42,7 @@ def _coordinates(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     for other, (size, wanted) in enumerate(zip(x.shape, indices.shape)):
         if other != axis and wanted > size:
             raise OpError(f"axis {other} is {wanted} in the indices but only {size} in the data")
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = checked_indices(indices, x.shape[axis], axis)
     return tuple(coordinates)
 

@@ -1,4 +1,4 @@
-"""Random numbers. The same key always gives the same ones."""
+"""Random numbers, from `RandomState` because its streams are the same in every NumPy release."""
 
 from collections.abc import Sequence
 
@@ -9,16 +9,18 @@ from ..memory import ensure_fits
 from ..tensor import primitive
 from ..values import Array
 
-
-@primitive("host")
-def random_uniform(*, shape: Sequence[int], dtype: dtypes.DType, key: int) -> Array:
-    """float32 or float64 numbers, spread evenly from 0 up to 1"""
-    ensure_fits(shape, dtype)
-    return np.random.default_rng(key).random(shape, dtype)
+KEY_COUNT = 2**32
 
 
 @primitive("host")
-def random_normal(*, shape: Sequence[int], dtype: dtypes.DType, key: int) -> Array:
-    """float32 or float64 numbers from the standard normal distribution"""
-    ensure_fits(shape, dtype)
-    return np.random.default_rng(key).standard_normal(shape, dtype)
+def random_uniform(*, shape: Sequence[int], key: int) -> Array:
+    """float64 numbers, spread evenly from 0 up to 1"""
+    ensure_fits(shape, dtypes.FLOAT64)
+    return np.random.RandomState(key).random_sample(shape)
+
+
+@primitive("host")
+def random_normal(*, shape: Sequence[int], key: int) -> Array:
+    """float64 numbers from the standard normal distribution"""
+    ensure_fits(shape, dtypes.FLOAT64)
+    return np.random.RandomState(key).standard_normal(shape)

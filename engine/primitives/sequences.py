@@ -1,4 +1,4 @@
-"""Primitives on sequences: lists of tensors of one dtype. A negative position counts from the end."""
+"""Sequences are lists of tensors of one dtype. A negative position counts from the end."""
 
 import numpy as np
 
