@@ -29,12 +29,12 @@ from graphdbg.engine.registry import NEWEST_OPSET, find_op
 from support.models import run_onnxruntime
 
 OLDEST_OPSET = 7
-NEWEST_ONNXRUNTIME_OPSET = 27
+NEWEST_ONNXRUNTIME_OPSET = 28
 EVERY_OPSET = range(OLDEST_OPSET, NEWEST_OPSET + 1)
 
 
 class Call:
-    """One node: its inputs (None if omitted, a list for a sequence) and attributes (None: unset)."""
+    """One node: its inputs (a list is a sequence) and attributes. None stands for omitted."""
 
     def __init__(self, *inputs, outputs=1, formula=None, **attrs):
         self.inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in inputs]
