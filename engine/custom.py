@@ -66,6 +66,9 @@ def load_ops_file(path: Path) -> None:
     module = ModuleType(f"graphdbg_ops_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
+    # Like a script, it may import the modules beside it.
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
     try:
         # Standard output may be carrying JSON.
         with redirect_stdout(sys.stderr):
@@ -74,7 +77,7 @@ def load_ops_file(path: Path) -> None:
         _FUNCTIONS.clear()
         _FUNCTIONS.update(before)
         raise GraphdbgError(_located(error, str(path))) from None
-    if before == _FUNCTIONS:
+    if not _FUNCTIONS:
         raise GraphdbgError(f'{path} registers no op; put @custom_op("MyOp") above a function')
 
 

@@ -49,12 +49,25 @@ class FunctionBodyRunner(Runner):
     def _graph(self, types: Mapping[str, onnx.TypeProto]) -> Graph:
         proto = single_node_model(self._model, self.node, types)
         caller = proto.graph.node[0]
+        _require_operands(self.node, caller)
         try:
             function = _function(self.node, caller, types)
             importer = Importer(proto, WeightStore(None))
             return importer.function_body(function, caller, opsets_of(proto.opset_import))
         except (LoadError, RuntimeError, ValueError, IndexError) as error:
             raise Unsupported(f"Its function body cannot be built: {error}") from None
+
+
+def _require_operands(node: Node, caller: onnx.NodeProto) -> None:
+    """Otherwise some node deep in the body would be the one to complain."""
+    schema: Any = schema_of(node)
+    for position, formal in enumerate(schema.inputs[: schema.min_input]):
+        is_given = any(caller.input[position : position + 1])
+        if not is_given and formal.option != schema.FormalParameterOption.Optional:
+            raise OpError(f"input {position} ({formal.name}) is required")
+    for name, attribute in schema.attributes.items():
+        if attribute.required and name not in node.attrs and name not in node.bodies:
+            raise OpError(f"the attribute {name} is required")
 
 
 def _body_versions(schema: Any) -> list[int]:

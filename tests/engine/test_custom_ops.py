@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ X = floats(1, 2)
 @pytest.fixture(autouse=True)
 def empty_registry(monkeypatch):
     monkeypatch.setattr(custom, "_FUNCTIONS", {})
+    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 def calling(node, backend="numpy"):
@@ -95,6 +97,15 @@ def test_a_faulty_ops_file_names_the_line_and_registers_nothing(tmp_path, last_l
     with pytest.raises(GraphdbgError, match=cause):
         custom.load_ops_file(path)
     assert custom.custom_names() == []
+
+
+def test_an_ops_file_may_import_the_modules_beside_it(tmp_path):
+    (tmp_path / "my_kernels.py").write_text("def thrice(x): return 3 * x")
+    (path := tmp_path / "ops.py").write_text(
+        "import my_kernels, graphdbg.engine\ngraphdbg.engine.custom_op('Thrice')(my_kernels.thrice)"
+    )
+    custom.load_ops_file(path)
+    assert calling("y = Thrice(x)").run()["y"].tolist() == [3, 6]
 
 
 def test_a_file_without_ops_is_refused(tmp_path):

@@ -58,6 +58,12 @@ def test_a_body_that_runs_in_one_piece_sees_the_values_that_it_captures(monkeypa
     assert runners(machine)[1] == {"numpy": "instructions"}.get(backend, backend)
 
 
+def test_a_function_body_does_not_start_without_a_required_input(monkeypatch):
+    monkeypatch.delitem(registry.ONNX_OPS, "PRelu")
+    with pytest.raises(NodeError, match=r"input 1 \(slope\) is required"):
+        machine_for(model_from_proto(unary("y = PRelu(x)")), {"x": X}).run()
+
+
 def test_a_contrib_op_is_one_opaque_instruction():
     proto = unary("y = com.microsoft.FastGelu(x)", com_microsoft=1)
     check_against_onnxruntime(proto, {"x": X}, ["onnxruntime"])
