@@ -23,9 +23,6 @@ class Binding:
     def lookup(self, name: str) -> Size:
         return self.sizes.get(name, UNKNOWN)
 
-    def substituted(self, dim: Dim) -> Dim:
-        return self.sizes.get(dim, dim) if isinstance(dim, str) else dim
-
     def add_axes(self, tensor: str, shape: tuple[object, ...]) -> None:
         for axis in range(-len(shape), len(shape)):
             if isinstance(size := shape[axis], int):

@@ -29,7 +29,7 @@ _Max: Expr = sympy.Function("max")
 
 
 class _Unnamed(sympy.Dummy):
-    limit: Size
+    largest: Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ def symbol(name: str) -> Size:
 
 def unnamed(limit: Size) -> Size:
     dummy: Expr = _Unnamed()
-    dummy.limit = limit if isinstance(limit, int) else limit.upper_bound()
+    dummy.largest = limit if isinstance(limit, int) else limit.upper_bound()
     return Formula(dummy, False)
 
 
@@ -130,10 +130,10 @@ def _divide(top: Size, bottom: Size) -> Size:
 
 def _floor(top: Expr, divisor: int) -> Expr:
     """What divides evenly moves out, so that equal sizes are written alike."""
-    constant, rest = top.as_coeff_Add()
+    constant, terms = top.as_coeff_Add()
     whole, constant = divmod(constant, divisor)
-    uneven = {}
-    for term, factor in rest.as_coefficients_dict().items() if rest else ():
+    uneven: dict[Expr, int] = {}
+    for term, factor in terms.as_coefficients_dict().items() if terms else ():
         if factor % divisor:
             uneven[term] = int(factor)
         else:
@@ -141,7 +141,7 @@ def _floor(top: Expr, divisor: int) -> Expr:
     if not uneven:
         return whole
     common = math.gcd(divisor, *uneven.values())
-    rest = sympy.Add(*[factor // common * term for term, factor in uneven.items()])
+    rest: Expr = sum(factor // common * term for term, factor in uneven.items())
     constant, divisor = constant // common, divisor // common
     if rest.func == _Floor and rest.args[1].is_Integer:
         inner, first_divisor = rest.args
@@ -180,8 +180,8 @@ def _bounds(term: Expr, *, below: bool) -> tuple[list[Expr], bool]:
     if term.func == _Floor and term.args[1].is_Integer:
         top, divisor = term.args
         return [(top - (divisor - 1 if below else 0)) / divisor], True
-    if isinstance(term, _Unnamed) and not below and term.limit is not UNKNOWN:
-        return [_expr(term.limit)], True
+    if isinstance(term, _Unnamed) and not below and term.largest is not UNKNOWN:
+        return [_expr(term.largest)], True
     return [], True
 
 
@@ -197,7 +197,7 @@ def _upper_bound(expr: Expr) -> Size:
     if not expr.has(_Unnamed):
         return _size(expr)
     if isinstance(expr, _Unnamed):
-        return expr.limit
+        return expr.largest
     bounds = [_upper_bound(part) for part in expr.args]
     if expr.is_Add:
         return sum(bounds)

@@ -8,6 +8,7 @@ import numpy as np
 from ..graph import Dim, Model, Node, ValueType
 from ..values import Value
 from .binding import Binding, bind, input_symbols
+from .constraints import evaluate_dim
 from .facts import NOTHING, Fact, fact_of, join
 from .report import Constraint, Problem, ShapeReport
 from .requirements import Requirement
@@ -23,7 +24,7 @@ def infer(model: Model, inputs: Mapping[str, Value], dims: Mapping[str, int]) ->
     walker = _walk(model, inputs, binding)
     facts = _facts_by_name(walker)
     bounds = {name: _upper_bounds(fact) for name, fact in facts.items()}
-    shapes = {name: fact.shape and tuple(map(as_dim, fact.shape)) for name, fact in facts.items()}
+    shapes = {name: _dims(fact) for name, fact in facts.items()}
     return ShapeReport(
         shapes,
         {name: fact.dtype for name, fact in facts.items() if fact.dtype is not None},
@@ -41,7 +42,7 @@ def _as_declared(model: Model, binding: Binding, unbound: tuple[str, ...]) -> Sh
         for name in graph.names():
             declared = graph.types.get(name, ValueType())
             if graph is model.graph:
-                shape = declared.shape and tuple(map(binding.substituted, declared.shape))
+                shape = declared.shape and tuple(_bound(dim, binding) for dim in declared.shape)
                 types[name] = ValueType(declared.dtype, shape)
             elif types.setdefault(name, declared) != declared and not model.graph.defines(name):
                 types[name] = ValueType()
@@ -53,6 +54,11 @@ def _as_declared(model: Model, binding: Binding, unbound: tuple[str, ...]) -> Sh
         constraints=(),
         unbound=unbound,
     )
+
+
+def _bound(dim: Dim, binding: Binding) -> Dim:
+    size = evaluate_dim(dim, binding.sizes) if isinstance(dim, str) else None
+    return dim if size is None else size
 
 
 def _walk(model: Model, inputs: Mapping[str, Value], binding: Binding) -> Walker:
@@ -78,6 +84,10 @@ def _facts_by_name(walker: Walker) -> dict[str, Fact]:
             if name not in facts:
                 inner.setdefault(name, []).extend([seen[name]] if name in seen else [])
     return facts | {name: reduce(join, found or [NOTHING]) for name, found in inner.items()}
+
+
+def _dims(fact: Fact) -> tuple[Dim, ...] | None:
+    return None if fact.shape is None else tuple(map(as_dim, fact.shape))
 
 
 def _upper_bounds(fact: Fact) -> tuple[Dim, ...] | None:

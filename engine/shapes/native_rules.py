@@ -33,7 +33,7 @@ def dtype_of(op: str, operands: Sequence[Fact]) -> dtypes.DType | None:
         return None
     if dtype not in dtypes.INEXACT:
         return dtypes.FLOAT32 if op in _TO_FLOAT else dtypes.INT64 if op == "sum" else dtype
-    return np.empty(0, dtype).real.dtype if op == "abs" else dtype
+    return np.finfo(dtype).dtype if op == "abs" and dtype in dtypes.COMPLEX else dtype
 
 
 def _promoted(operands: Sequence[Fact]) -> dtypes.DType | None:
@@ -188,7 +188,8 @@ def _pool2d(
     padding: Sequence[int],
     ceil_mode: bool,
 ) -> Shape:
-    window = Window(stride or kernel_size, (), (*padding, *padding), ceil_mode=ceil_mode)
+    pads = (*padding, *padding)
+    window = Window(stride or kernel_size, pads=pads, ceil_mode=ceil_mode, pools=True)
     return window.slide(_images(x), kernel_size)[-x.rank :]
 
 

@@ -1,7 +1,6 @@
 """Rules for ONNX's convolutions, poolings, resamplings, normalisations and attention."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from fractions import Fraction
 from typing import Any
 
@@ -15,13 +14,14 @@ from .sizes import UNKNOWN, Shape, Size
 from .windows import Window, convolution, require_channels
 
 
-def _window(attrs: Mapping[str, Any]) -> Window:
-    return Window(**{each.name: attrs[each.name] for each in fields(Window) if each.name in attrs})
+def _window(attrs: Mapping[str, Any], *, pools: bool = False) -> Window:
+    keys = attrs.keys() & {"strides", "dilations", "pads", "auto_pad", "ceil_mode"}
+    return Window(**{key: attrs[key] for key in keys}, pools=pools)
 
 
 @rule("MaxPool AveragePool LpPool")
 def _pool(x: Fact, *, kernel_shape: Shape, attrs: Mapping[str, Any]) -> Shape:
-    return _window(attrs).slide(x.dims, kernel_shape)
+    return _window(attrs, pools=True).slide(x.dims, kernel_shape)
 
 
 @rule("Conv")
@@ -57,10 +57,17 @@ def _normalise_channels(x: Fact, *parameters: Fact, spatial: int = 1) -> None:
         rules.require_per_channel(x.dims, *[each.shape for each in parameters])
 
 
-@rule("LayerNormalization RMSNormalization PRelu")
-def _scale(x: Fact, *parameters: Fact | None, opset: int) -> None:
-    if opset >= 7:  # An older PRelu has a slope for each channel.
-        rules.broadcast(x.dims, *[each.shape for each in parameters if each and each.shape])
+@rule("LayerNormalization RMSNormalization")
+def _normalise_layer(x: Fact, *parameters: Fact | None) -> None:
+    rules.broadcast(x.dims, *[each.shape for each in parameters if each and each.shape])
+
+
+@rule("PRelu")
+def _prelu(x: Fact, slope: Fact, *, opset: int) -> Shape:
+    return rules.broadcast(x.dims, slope.dims) if opset >= 7 else x.dims
+
+
+rule("MeanVarianceNormalization GroupNormalization")(lambda x, *_: x.dims)
 
 
 @rule("Resize")

@@ -16,7 +16,7 @@ from ..values import format_shape
 from . import rules
 from .facts import Fact, NotKnown
 from .requirements import require_at_most, require_divisible, require_equal
-from .sizes import UNKNOWN, Shape, Size, at_most, ceil_divide, maximum, minimum, unnamed
+from .sizes import LARGEST, UNKNOWN, Shape, Size, at_most, ceil_divide, maximum, minimum, unnamed
 from .walk import RuleTable
 
 Operand: TypeAlias = Fact | Sequence[Any] | None
@@ -104,7 +104,7 @@ def _reduce(
     return rules.reduce(x.dims, list({checked_axis(a, x.rank) for a in over}), bool(keepdims))
 
 
-rule("ArgMax ArgMin")(lambda x, axis=0, keepdims=1: rules.reduce(x.dims, [axis], keepdims))
+rule("ArgMax ArgMin")(lambda x, axis=0, keepdims=1: rules.reduce(x.dims, [axis], bool(keepdims)))
 rule("Transpose")(lambda x, perm=None: rules.transpose(x.dims, perm))
 rule("Unsqueeze")(lambda x, axes: rules.unsqueeze(x.dims, _numbers(axes)))
 rule("Expand")(lambda x, shape: rules.broadcast(x.dims, sizes_in(shape)))
@@ -183,7 +183,9 @@ def _slice(
         size = x.dims[axis]
         if at_most(step, -1) and at_most(first + size, -1):
             first = 0  # Python would take nothing.
-        length = rules.slice_length(size, first, last, step)
+        # onnxruntime reads the largest integer as "to the end" in either direction.
+        endless = last in (rules.ENDLESS, LARGEST - 1) and at_most(step, -1)
+        length = rules.slice_length(size, first, None if endless else last, step)
         lengths.append(unnamed(size) if length is UNKNOWN else length)
     return changed(x.dims, along, lengths)
 

@@ -58,7 +58,7 @@ def _ask(node: Node, inputs: Sequence[Fact | None]) -> list[Fact]:
         },
         opset_imports=[helper.make_opsetid(node.domain, node.opset)],
     )
-    sizes = {name: size for size, name in names.items()}
+    sizes: dict[Any, Size] = {name: size for size, name in names.items()}
     symbolic = any(isinstance(size, Unknown) for size in formulas)
     typed = all(fact.dtype is not None or fact.container for fact in facts.values())
     return [
@@ -71,8 +71,8 @@ def _type_proto(fact: Fact, names: dict[Any, str]) -> onnx.TypeProto:
     """onnx wants a dtype, so float32 stands in for an unknown one."""
     kind = fact.container or ValueType(fact.dtype)
     code = dtypes.ONNX_CODE[dtypes.FLOAT32 if kind.dtype is None else kind.dtype]
-    shape = fact.shape and [s if isinstance(s, int) else names.get(s) for s in fact.shape]
-    proto = helper.make_tensor_type_proto(code, shape)
+    dims = [size if isinstance(size, int) else names.get(size) for size in fact.shape or ()]
+    proto = helper.make_tensor_type_proto(code, None if fact.shape is None else dims)
     if kind.kind == "sequence":
         proto = helper.make_sequence_type_proto(proto)
     return helper.make_optional_type_proto(proto) if kind.optional else proto
@@ -83,8 +83,8 @@ def _fact(answer: ValueType, sizes: dict[Any, Size], typed: bool, symbolic: bool
         kept = ValueType(answer.dtype, None, answer.kind, answer.optional)
         return Fact(container=kept) if typed else NOTHING
     # Some of onnx's rules read a symbol as 0.
-    shape = answer.shape and tuple(
+    shape = tuple(
         dim if isinstance(dim, int) and (dim or not symbolic) else sizes.get(dim, UNKNOWN)
-        for dim in answer.shape
+        for dim in answer.shape or ()
     )
-    return Fact(answer.dtype if typed else None, shape)
+    return Fact(answer.dtype if typed else None, None if answer.shape is None else shape)

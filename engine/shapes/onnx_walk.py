@@ -34,8 +34,8 @@ class OnnxWalker(Walker):
     def infer(self, node: Node, inputs: list[Any], scope: Scope) -> Results:
         if node.definition is not None:
             body = node.bodies["body"]
-            omitted = [None] * (len(body.inputs) - len(inputs))
-            return self.enter(node, body, [each or NOTHING for each in inputs + omitted], scope)
+            omitted = [NOTHING] * (len(body.inputs) - len(inputs))
+            return self.enter(node, body, inputs + omitted, scope)
         match node.qualified_op:
             case "Constant":
                 return [_constant(node)]

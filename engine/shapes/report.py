@@ -8,7 +8,7 @@ from ..graph import Dim
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """A node that will fail when it is reached."""
+    """A node that will fail when it is reached, or whose declared shape is wrong."""
 
     node: str
     index: int

@@ -16,7 +16,7 @@ from .requirements import (
 from .sizes import UNKNOWN, Shape, Size, at_most, ceil_divide, maximum, minimum
 
 # Exporters write "to the end" as the largest int32 or int64.
-_ENDLESS = 2**31 - 1
+ENDLESS = 2**31 - 1
 
 
 def require_rank(shape: Shape, role: str, *ranks: int) -> None:
@@ -70,7 +70,7 @@ def require_expandable(shape: Shape, target: Shape, role: str) -> None:
 def matmul(a: Shape, b: Shape) -> Shape:
     if not a or not b:
         raise OpError("a scalar cannot be multiplied as a matrix")
-    inner = b[-2] if len(b) > 1 else b[0]
+    inner = size_at(b, -2 if len(b) > 1 else 0)
     require_equal(a[-1], inner, lambda: f"the inner dimensions differ: {a[-1]} and {inner}")
     return (*broadcast(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:])
 
@@ -140,7 +140,7 @@ def slice_length(size: Size, start: Size | None, end: Size | None, step: Size) -
 
 
 def _position(index: Size, size: Size, low: Size, high: Size) -> Size:
-    if isinstance(index, int) and abs(index) >= _ENDLESS and not isinstance(size, int):
+    if isinstance(index, int) and abs(index) >= ENDLESS and not isinstance(size, int):
         return high if index > 0 else low
     if at_most(0, index):
         return minimum(index, high)

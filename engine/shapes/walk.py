@@ -104,7 +104,7 @@ class Walker:
         if self._visits_left < 0:
             raise NotKnown
         scope = {name: outer.get(name, NOTHING) for name in body.captures}
-        scope.update(zip(body.inputs, arguments, strict=True))
+        scope |= {name: fact or NOTHING for name, fact in zip(body.inputs, arguments, strict=True)}
         self._callers.append(node)
         try:
             return self._walk(body, scope)
@@ -155,7 +155,7 @@ class Walker:
         if results is None:
             return None
         missing = [NOTHING] * (len(node.outputs) - len(results))
-        return [*map(_checked, results), *missing]
+        return [*[_checked(fact or NOTHING) for fact in results], *missing]
 
     def report(self, node: Node, fault: OpError, scope: Scope) -> None:
         shapes = {name: scope.get(name, NOTHING).shape for name in node.inputs[:8]}

@@ -17,6 +17,7 @@ class Window:
     pads: Sequence[int] = ()
     auto_pad: str = "NOTSET"
     ceil_mode: bool = False
+    pools: bool = False
 
     def slide(self, x: Shape, kernel: Shape) -> Shape:
         require_rank(x, "the input", len(kernel) + 2)
@@ -47,6 +48,10 @@ class Window:
     def _positions(self, size: Size, extent: Size, stride: int, before: int, after: int) -> Size:
         if self._is_same:
             return ceil_divide(size, stride)
+        excess = extent - size - before - after
+        if self.pools and isinstance(excess, int) and 0 < excess < 2 * stride:
+            # A pooling rounds towards zero, as in onnxruntime.
+            return int(excess < stride and size + before != 0)
         # In ceil mode the last window may overhang, unless it would start in the padding.
         overhang = minimum(stride - 1, extent - after - 1) if self.ceil_mode else 0
         least = extent - before - after - overhang
