@@ -1,0 +1,1 @@
+"""NumPy-style expressions over tensors, from an allow-listed syntax tree."""

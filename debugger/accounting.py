@@ -1,0 +1,136 @@
+"""What the steps taken have cost in time and memory. Each step adds a constant amount of work."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..engine import dtypes
+from ..engine.graph import Node
+from ..engine.machine import Evaluation, Machine
+from ..engine.values import format_shape
+from .checkpoints import computed_buffers, live_buffers
+from .results import VOLATILE
+
+TRACE_LENGTH = 1000
+
+_Type = tuple[dtypes.DType, tuple[int, ...]] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """Times are in seconds. `op` is an op type or a primitive."""
+
+    op: str
+    count: int
+    total: float = field(metadata=VOLATILE)
+    mean: float = field(metadata=VOLATILE)
+    min: float = field(metadata=VOLATILE)
+    max: float = field(metadata=VOLATILE)
+    share: float = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    steps: int
+    breakpoint_hits: int
+    watch_hits: int
+    ops: tuple[Timing, ...]  # By name, so that equal runs give equal lists.
+    primitives: tuple[Timing, ...] = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    number: int
+    node: str
+    index: int
+    op: str
+    iteration: int | None
+    result: str | None
+    seconds: float = field(metadata=VOLATILE)
+
+
+class _Timers:
+    def __init__(self) -> None:
+        self._sums: dict[str, list[float]] = {}
+
+    def add(self, name: str, seconds: float) -> None:
+        sums = self._sums.get(name) or self._sums.setdefault(name, [0, 0.0, math.inf, 0.0])
+        sums[0] += 1
+        sums[1] += seconds
+        if seconds < sums[2]:
+            sums[2] = seconds
+        if seconds > sums[3]:
+            sums[3] = seconds
+
+    def timings(self) -> tuple[Timing, ...]:
+        whole = sum(sums[1] for sums in self._sums.values()) or 1
+        return tuple(
+            Timing(name, int(count), total, total / count, least, most, total / whole)
+            for name, (count, total, least, most) in sorted(self._sums.items())
+        )
+
+
+class Accounts:
+    """Counts forward moves only: recomputing the past is free."""
+
+    def __init__(self) -> None:
+        self.allocations = self.peak = 0
+        self._live_at_most = 0
+        self._results: dict[Node, _Type] = {}
+        self._trace: deque[tuple[int, Node, int | None, _Type, float]] = deque(maxlen=TRACE_LENGTH)
+        self.reset()
+
+    def reset(self) -> None:
+        self.steps = self.breakpoint_hits = self.watch_hits = 0
+        self._ops, self._primitives = _Timers(), _Timers()
+
+    def record(self, machine: Machine, evaluation: Evaluation) -> None:
+        """Call just before the step, while the inputs are still live."""
+        node, outcome = machine.node, evaluation.outcome
+        assert node is not None
+        outputs = outcome if isinstance(outcome, tuple) else ()
+        self._record_memory(machine, evaluation, outputs)
+        first = outputs[0] if outputs else None
+        result = (first.dtype, first.shape) if isinstance(first, np.ndarray) else None
+        self._results[node] = result
+        if machine.leaving:
+            return
+        self.steps += 1
+        self._ops.add(node.op, evaluation.seconds)
+        for name, seconds in evaluation.primitive_seconds:
+            self._primitives.add(name, seconds)
+        iteration = machine.frames[-1].iteration
+        self._trace.append((self.steps, node, iteration, result, evaluation.seconds))
+
+    def _record_memory(
+        self, machine: Machine, evaluation: Evaluation, outputs: tuple[object, ...]
+    ) -> None:
+        fresh = computed_buffers(outputs)
+        if fresh:
+            for key in computed_buffers(evaluation.inputs):
+                fresh.pop(key, None)
+        self.allocations += len(fresh)
+        self._live_at_most += sum(fresh.values())
+        # Counting costs a pass over the live values, so wait until the peak may have grown.
+        if self._live_at_most > self.peak * 1.02:
+            self._live_at_most = sum((live_buffers(machine) | fresh).values())
+            self.peak = max(self.peak, self._live_at_most)
+
+    def stats(self) -> Stats:
+        hits = self.breakpoint_hits, self.watch_hits
+        return Stats(self.steps, *hits, self._ops.timings(), self._primitives.timings())
+
+    def trace(self, count: int) -> tuple[Step, ...]:
+        return tuple(
+            Step(number, node.name, node.index, node.op, iteration, _spelled(result), seconds)
+            for number, node, iteration, result, seconds in list(self._trace)[-count:]
+        )
+
+    def last_result(self, node: Node) -> str | None:
+        return _spelled(self._results.get(node))
+
+
+def _spelled(result: _Type) -> str | None:
+    return result and dtypes.name_of(result[0]) + format_shape(result[1])

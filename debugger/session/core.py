@@ -1,0 +1,111 @@
+"""Opens a model and holds the state that every group of commands works on."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ...engine.custom import load_ops_file
+from ...engine.dispatch import Dispatcher
+from ...engine.errors import GraphdbgError
+from ...engine.formats import load_model
+from ...engine.inputs import bind_inputs
+from ...engine.machine import Machine
+from ...sample_graphs import find_model
+from ..checkpoints import parse_size
+from ..locations import Locations
+from ..names import Names
+from ..results import Stop
+from ..state import State
+from ..stops import describe_stop
+from ..timeline import Progress, Timeline
+
+DEFAULT_HISTORY = "512MB"
+
+FilePath: TypeAlias = str | PathLike[str]
+InputSource: TypeAlias = FilePath | Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Enough for a status bar, and cheap to get."""
+
+    node: str | None
+    op: str | None
+    instruction: int | None
+    done: int  # Nodes of the main graph that are behind.
+    total: int
+    frames: tuple[str, ...]
+    edits: int
+    failed: bool
+    clock: int  # Steps since the start, as the machine counts them.
+
+
+class SessionCore:
+    def __init__(
+        self,
+        model: FilePath,
+        inputs: InputSource | Sequence[InputSource] = (),
+        *,
+        dims: Mapping[str, int] | None = None,
+        seed: int = 0,
+        backend: str = "numpy",
+        provider: str | None = None,
+        ops: Iterable[FilePath] = (),
+        history: str | int = DEFAULT_HISTORY,
+        fuse: bool = False,
+        threads: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Opens a model file or a bundled sample, and stands before its first node.
+
+        `inputs` is a mapping of names to arrays, an argument as `-i` takes it, or a list of
+        those. The other arguments are the command line's options.
+        """
+        budget = parse_size(history)
+        for file in ops:
+            load_ops_file(Path(file))
+        loaded = load_model(find_model(model))
+        sources = [inputs] if isinstance(inputs, str | PathLike | Mapping) else inputs
+        given = [Path(each) if isinstance(each, PathLike) else each for each in sources]
+        bound = bind_inputs(loaded, given, dims, seed)
+        machine = Machine(Dispatcher(loaded, backend, provider), bound.values, seed)
+        timeline = Timeline(machine, budget, progress or (lambda activity, share: None))
+        self._state = State(
+            loaded, bound, dict(dims or {}), timeline, Names(loaded), Locations(loaded), fuse
+        )
+
+    @property
+    def stop(self) -> Stop:
+        """Where the last move ended, and why."""
+        return describe_stop(self._state)
+
+    @property
+    def position(self) -> Position:
+        state, machine = self._state, self._state.now
+        node, root = machine.node, machine.frames[0]
+        frames = tuple(
+            caller.label + ("" if iteration is None else f"[{iteration}]")
+            for caller, iteration in machine.callers()
+        )
+        return Position(
+            *(node and node.label, node and node.op, state.timeline.instruction),
+            *(root.position, len(root.graph.nodes), frames, len(machine.edits)),
+            failed=state.halt.reason == "error",
+            clock=machine.clock,
+        )
+
+    def _writable(self, file: FilePath) -> Path:
+        """Nothing that graphdbg writes may take the place of the model or its inputs."""
+        path = Path(file).expanduser()
+        own = (*self._state.model.files, *self._state.inputs.files)
+        if path.exists() and any(each.exists() and path.samefile(each) for each in own):
+            raise GraphdbgError(f"{path} is a file of this model or its inputs; choose another")
+        return path
+
+
+def require_count(count: int) -> int:
+    if count < 1:
+        raise GraphdbgError(f"the count must be at least 1, not {count}")
+    return count

@@ -1,0 +1,201 @@
+"""What `info`, `stats` and `trace` report."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...engine.errors import GraphdbgError
+from ...engine.graph import Graph, Node
+from ...engine.registry import RunsOn
+from ...engine.tensor import PRIMITIVES
+from ...engine.values import arrays_in, describe
+from ..accounting import Stats, Step
+from ..checkpoints import live_buffers
+from ..listing import actual_type, declared_type
+from ..origins import Source, module_of, stack_of
+from ..results import UNLISTED, VOLATILE
+from ..scope import Scope
+from .core import require_count
+from .structure import Structure
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    name: str
+    declared: str | None
+    actual: str | None = field(metadata=VOLATILE)
+    generated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class GraphInfo:
+    file: str = field(metadata=VOLATILE)
+    name: str
+    format: str
+    description: str = field(metadata=VOLATILE)
+    opsets: dict[str, int]
+    nodes: int
+    bodies: int
+    parameters: int
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    dims: dict[str, int]
+    constraints: tuple[str, ...]
+    seed: int
+    backend: str
+    notes: tuple[str, ...] = field(metadata=VOLATILE)
+    model_files: tuple[Path, ...] = field(metadata=UNLISTED)
+    input_files: tuple[Path, ...] = field(metadata=UNLISTED)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeDetails:
+    node: str
+    index: int
+    op: str
+    domain: str
+    opset: int
+    runs_on: RunsOn = field(metadata=VOLATILE)
+    traits: tuple[str, ...] = field(metadata=VOLATILE)
+    attributes: dict[str, Any]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    bodies: tuple[str, ...]
+    module: str
+    stack: tuple[Source, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class OpUse:
+    op: str
+    domain: str
+    count: int
+    runs_on: str = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class PrimitiveInfo:
+    name: str
+    kind: str
+    arity: int | None
+    summary: str
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryInfo:
+    """Sizes are in bytes. `peak` is of live values, and `allocations` counts nodes' results."""
+
+    weights: int
+    inputs: int
+    live: int = field(metadata=VOLATILE)
+    history: int = field(metadata=VOLATILE)
+    history_limit: int = field(metadata=VOLATILE)
+    checkpoints: int = field(metadata=VOLATILE)
+    peak: int = field(metadata=VOLATILE)
+    allocations: int = field(metadata=VOLATILE)
+
+
+def weight_sizes(graph: Graph) -> dict[str, tuple[int, int]]:
+    """Each weight's elements and bytes, from its type alone: nothing is read from disk."""
+    sizes = {}
+    for name in graph.constants:
+        declared = graph.types[name]
+        count = math.prod(size for size in declared.shape or () if isinstance(size, int))
+        sizes[name] = count, count * (0 if declared.dtype is None else declared.dtype.itemsize)
+    return sizes
+
+
+class Facts(Structure):
+    def info_graph(self) -> GraphInfo:
+        state = self._state
+        model, bound, graph = state.model, state.inputs, state.model.graph
+        inputs = tuple(
+            Port(name, declared_type(graph, name), describe(value), name in bound.generated)
+            for name, value in bound.values.items()
+        )
+        imports = model.proto.opset_import if model.proto else ()
+        return GraphInfo(
+            *(str(model.files[0]), graph.name, model.format, model.description),
+            opsets={entry.domain or "ai.onnx": entry.version for entry in imports},
+            nodes=len(model.nodes),
+            bodies=len(model.graphs) - 1,
+            parameters=sum(n for each in model.graphs for n, _ in weight_sizes(each).values()),
+            inputs=inputs,
+            outputs=tuple(Port(name, declared_type(graph, name), None) for name in graph.outputs),
+            dims=bound.dims,
+            constraints=model.constraints,
+            seed=state.now.seed,
+            backend=state.now.dispatcher.backend,
+            notes=bound.notes,
+            model_files=model.files,
+            input_files=bound.files,
+        )
+
+    def info_node(self, location: str | None = None) -> NodeDetails:
+        from ...engine.formats.native import traits_of
+
+        node = self._node(location)
+        runs_on = self._state.now.dispatcher.definition(node).runs_on
+        return NodeDetails(
+            *(node.name, node.index, node.op, node.domain, node.opset, runs_on, traits_of(node)),
+            attributes={name: value for name, value in node.attrs.items() if value is not None},
+            inputs=tuple(self._port(node, name) for name in node.inputs),
+            outputs=tuple(self._port(node, name) for name in node.outputs),
+            bodies=tuple(node.bodies),
+            module=module_of(node),
+            stack=tuple(stack_of(node)),
+        )
+
+    def _port(self, node: Node, name: str) -> Port:
+        state = self._state
+        if not name:
+            return Port(name, None, None)
+        symbol = state.names.resolve(name, [node.graph])
+        scope = Scope(state.timeline, state.names)
+        try:
+            if node is state.now.node and name in node.outputs and not node.bodies:
+                actual = describe(scope.output(node.outputs.index(name)))
+            elif node.outputs[:1] == (name,):
+                actual = actual_type(state, node)
+            else:
+                actual = describe(scope.tensor(symbol))
+        except GraphdbgError:
+            actual = None
+        return Port(name, declared_type(symbol.graphs[0], name), actual)
+
+    def info_ops(self) -> tuple[OpUse, ...]:
+        """How often each op appears, and who runs it."""
+        definition = self._state.now.dispatcher.definition
+        uses = Counter((n.op, n.domain, definition(n).runs_on) for n in self._state.model.nodes)
+        return tuple(OpUse(op, domain, n, who) for (op, domain, who), n in uses.most_common())
+
+    def info_primitives(self) -> tuple[PrimitiveInfo, ...]:
+        return primitive_table()
+
+    def info_memory(self) -> MemoryInfo:
+        state = self._state
+        checkpoints = state.timeline.checkpoints
+        return MemoryInfo(
+            sum(size for each in state.model.graphs for _, size in weight_sizes(each).values()),
+            sum(array.nbytes for array in arrays_in([*state.inputs.values.values()])),
+            sum(live_buffers(state.now).values()),
+            *(checkpoints.size, checkpoints.budget, len(checkpoints)),
+            *(state.accounts.peak, state.accounts.allocations),
+        )
+
+    def stats(self, *, reset: bool = False) -> Stats:
+        """Counts and times of the steps taken forward."""
+        if reset:
+            self._state.accounts.reset()
+        return self._state.accounts.stats()
+
+    def trace(self, count: int = 20) -> tuple[Step, ...]:
+        """The last steps taken, oldest first."""
+        return self._state.accounts.trace(require_count(count))
+
+
+def primitive_table() -> tuple[PrimitiveInfo, ...]:
+    rows = sorted(PRIMITIVES.values(), key=lambda each: (each.kind, each.name))
+    return tuple(PrimitiveInfo(each.name, each.kind, each.arity, each.summary) for each in rows)

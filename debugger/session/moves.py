@@ -1,0 +1,121 @@
+"""Moves, forwards and back. Each returns where it ended."""
+
+from ...engine.control import Enter
+from ...engine.errors import GraphdbgError
+from ...engine.machine import Machine
+from ..names import Symbol
+from ..results import Stop
+from ..rewinding import reverse_instructions, run_backward
+from ..stepping import after, at_most_deep, run_forward, step_instructions
+from ..triggers import Halt, is_visible
+from .core import SessionCore, require_count
+
+
+class Moves(SessionCore):
+    def step(self, count: int = 1) -> Stop:
+        """Runs a node, or enters its body."""
+        return self._moved(run_forward(self._state, after(require_count(count), is_visible)))
+
+    def next(self, count: int = 1) -> Stop:
+        """Runs a node, with all of its body."""
+        for _ in range(require_count(count) - 1):
+            self._state.halt = self._step_over()
+            if self._state.halt.reason != "step":
+                return self._moved(self._state.halt)
+        return self._moved(self._step_over())
+
+    def _step_over(self) -> Halt:
+        return run_forward(self._state, at_most_deep(self._state.now.depth))
+
+    def stepi(self, count: int = 1) -> Stop:
+        """Runs one instruction of the current node."""
+        return self._moved(step_instructions(self._state, require_count(count)))
+
+    def finish(self) -> Stop:
+        """Leaves the node that `stepi` went into, or else the selected frame."""
+        state = self._state
+        is_inside_node = state.timeline.instruction is not None and not state.frames_up
+        depth = state.now.depth - state.frames_up - (not is_inside_node)
+        return self._moved(run_forward(state, at_most_deep(depth)))
+
+    def continue_(self) -> Stop:
+        """Runs to the next stop."""
+        return self._moved(run_forward(self._state, None))
+
+    def until(self, location: str) -> Stop:
+        """Runs to a location, or to an earlier stop."""
+        nodes = set(self._state.locations.find(location))
+        return self._moved(run_forward(self._state, lambda m: m.node in nodes and not m.leaving))
+
+    def restart(self) -> Stop:
+        """Returns to the start. Breakpoints, watches and edits stay."""
+        self._state.timeline.rewind(self._state.now.restarted())
+        return self._moved(Halt("start"))
+
+    def run(self) -> Stop:
+        """Restarts, then continues."""
+        self._state.timeline.rewind(self._state.now.restarted())
+        self._state.halt = Halt("start")
+        return self.continue_()
+
+    def reverse_step(self, count: int = 1) -> Stop:
+        return self._moved(run_backward(self._state, is_visible, require_count(count)))
+
+    def reverse_next(self, count: int = 1) -> Stop:
+        counts = at_most_deep(self._state.now.depth)
+        return self._moved(run_backward(self._state, counts, require_count(count)))
+
+    def reverse_stepi(self, count: int = 1) -> Stop:
+        return self._moved(reverse_instructions(self._state, require_count(count)))
+
+    def reverse_continue(self) -> Stop:
+        """Goes back to the previous breakpoint, watch change or catch, or to the start."""
+        return self._moved(run_backward(self._state, None))
+
+    def goto(self, tensor: str) -> Stop:
+        """Stands before the node that last gave a tensor its value, or else the next that will.
+
+        For an input or a weight, that is the first node of its graph. No breakpoint fires.
+        """
+        state, scope = self._state, self._state.scope()
+        symbol = scope.symbol_of(tensor)
+        producers = {
+            node for graph in symbol.graphs for node in graph.producers.get(symbol.name, ())
+        }
+        if not producers and state.model.graph in symbol.graphs:
+            return self.restart()
+        if (past := self._before_write(symbol)) is not None:
+            state.timeline.rewind(past)
+            return self._moved(Halt("step"))
+        targets = producers or {graph.nodes[0] for graph in symbol.graphs if graph.nodes}
+        if state.now.node in targets and not state.now.leaving:
+            state.timeline.instruction = None
+            return self._moved(Halt("step"))
+        if state.now.finished:
+            raise GraphdbgError(f"this run never computed {symbol.name}")
+
+        def arrived(machine: Machine) -> bool:
+            return machine.node in targets and not machine.leaving
+
+        return self._moved(run_forward(state, arrived, heed_points=False))
+
+    def interrupt_at(self, clock: int) -> None:
+        """Makes the next move end as Ctrl-C once did, at that `position.clock`."""
+        self._state.interrupt_at = clock
+
+    def _before_write(self, symbol: Symbol) -> Machine | None:
+        timeline = self._state.timeline
+        past = self._state.scope().last_write(symbol)
+        if past is not None and isinstance(past.evaluate().outcome, Enter):
+            past.step()
+        elif past is not None and past.leaving:
+            place = past.node_place
+            return timeline.find_last(lambda machine: machine.place == place, past.clock)
+        return past
+
+    def _moved(self, halt: Halt) -> Stop:
+        state = self._state
+        state.halt, state.frames_up, state.interrupt_at = halt, 0, None
+        if not state.now.finished:
+            state.timeline.checkpoints.add(state.now)
+        return self.stop

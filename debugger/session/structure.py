@@ -1,0 +1,214 @@
+"""Answers questions about the graph and the call stack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from ...engine.errors import GraphdbgError, NodeError
+from ...engine.formats.program.listing import list_trace
+from ...engine.graph import Node
+from ...engine.machine import Machine
+from ..listing import NodeList, Row, around, rows_of
+from ..locations import is_glob
+from ..names import unquoted
+from ..origins import module_of
+from ..results import UNLISTED, VOLATILE, NodeInfo
+from .core import SessionCore, require_count
+
+
+@dataclass(frozen=True, slots=True)
+class InstructionInfo:
+    primitive: str
+    text: str = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Disassembly:
+    node: str
+    instructions: tuple[InstructionInfo, ...] = field(metadata=VOLATILE)
+    current: int | None  # The next instruction, if the session stands in these.
+    note: str | None = field(default=None, metadata=VOLATILE)
+    header: tuple[str, ...] = field(default=(), metadata=UNLISTED)
+    footer: tuple[str, ...] = field(default=(), metadata=UNLISTED)
+    labels: dict[int, str] = field(default_factory=dict, metadata=UNLISTED)
+
+
+@dataclass(frozen=True, slots=True)
+class FrameInfo:
+    level: int  # 0 is the innermost.
+    graph: str
+    node: str | None
+    op: str | None
+    iteration: int | None
+    selected: bool
+    at: NodeInfo | None = field(metadata=UNLISTED)
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A tensor, and the nodes at its other end."""
+
+    tensor: str
+    role: str | None  # `input`, `weight` or `output`, where the graph ends at it.
+    nodes: tuple[Row, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbours:
+    centre: Row | None  # None if a tensor was asked about.
+    links: tuple[Link, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    nodes: tuple[Row, ...]
+    tensors: tuple[str, ...]
+
+
+class Structure(SessionCore):
+    def list(self, location: str | None = None, *, count: int = 15, fold: bool = True) -> NodeList:
+        """The nodes around a location. `fold` hides constants and shape plumbing."""
+        graph = self._state.model.graph
+        if not location and self._state.now.finished:
+            if not graph.nodes:
+                return NodeList(graph.name, (), 0)
+            location = f"@{graph.nodes[-1].index}"
+        return around(self._state, self._node(location), require_count(count), fold=fold)
+
+    def _node(self, location: str | None) -> Node:
+        """Of several matches, the current node or else the next to come."""
+        state = self._state
+        if not location:
+            return state.scope().node
+        nodes = state.locations.find(location)
+        positions = {frame.graph: frame.position for frame in state.now.frames}
+        ahead = (node for node in nodes if node.position >= positions.get(node.graph, 0))
+        return next(ahead, nodes[-1])
+
+    def disasm(self, location: str | None = None) -> Disassembly:
+        """A node's instructions for its inputs in this run; in a program, its function."""
+        node, now = self._node(location), self._state.now
+        if not node.graph.in_order:
+            return _function_listing(node, now)
+        if now.dispatcher.is_control(node):
+            bodies = ", ".join(node.bodies)
+            way = f"; `step` enters its {bodies}" if bodies else ""
+            return Disassembly(node.name, (), None, f"{node.op} only steers the run{way}")
+        machine = self._machine_before(node)
+        trace = machine.trace()
+        listing = list_trace(node, trace)
+        return Disassembly(
+            node.name,
+            tuple(InstructionInfo(line.primitive, line.text) for line in listing.lines),
+            (self._state.timeline.instruction or 0) if machine is now else None,
+            f"it fails here: {trace.error.reason}" if trace.error else None,
+            listing.header,
+            listing.footer,
+        )
+
+    def _machine_before(self, node: Node) -> Machine:
+        timeline = self._state.timeline
+        if timeline.now.node is node:
+            return timeline.now
+        if (past := timeline.last_write({node}, timeline.now.clock, None)) is not None:
+            return past
+        machine = timeline.now.fork()
+        try:
+            while machine.node is not node:
+                if machine.finished:
+                    raise GraphdbgError(f"this run never reaches {node.label}")
+                machine.step()
+                timeline.pace(machine, "looking ahead")
+        except NodeError as error:
+            raise GraphdbgError(
+                f"{error.node.label} fails before {node.label} is reached"
+            ) from None
+        return machine
+
+    def backtrace(self) -> tuple[FrameInfo, ...]:
+        """The frames, innermost first."""
+        state = self._state
+        return tuple(
+            FrameInfo(
+                *(level, frame.graph.name, frame.node and frame.node.name),
+                *(frame.node and frame.node.op, frame.iteration, level == state.frames_up),
+                at=frame.node and NodeInfo.of(frame.node),
+            )
+            for level, frame in enumerate(state.now.frames[state.now.depth :: -1])
+        )
+
+    def up(self, count: int = 1) -> FrameInfo:
+        """Selects an outer frame, for `locals`, `list` and expressions."""
+        if self._state.frames_up == self._state.now.depth:
+            raise GraphdbgError("this is the outermost frame")
+        return self._select(self._state.frames_up + require_count(count))
+
+    def down(self, count: int = 1) -> FrameInfo:
+        if not self._state.frames_up:
+            raise GraphdbgError("this is the innermost frame")
+        return self._select(self._state.frames_up - require_count(count))
+
+    def _select(self, level: int) -> FrameInfo:
+        self._state.frames_up = max(0, min(level, self._state.now.depth))
+        return self.backtrace()[self._state.frames_up]
+
+    def producers(self, target: str | None = None) -> Neighbours:
+        """What gives a tensor, or each input of a node."""
+        return self._neighbours(target, lambda node: node.reads, upstream=True)
+
+    def consumers(self, target: str | None = None) -> Neighbours:
+        """What reads a tensor, or each output of a node."""
+        return self._neighbours(target, lambda node: node.outputs, upstream=False)
+
+    def _neighbours(
+        self, target: str | None, edges: Callable[[Node], tuple[str, ...]], *, upstream: bool
+    ) -> Neighbours:
+        state, text = self._state, unquoted(target or "")
+        is_tensor = text.startswith("$") or text in state.names.graphs_by_name
+        if is_tensor and text not in state.locations.by_name:
+            return Neighbours(None, (self._link(str(target), None, upstream=upstream),))
+        try:
+            node = self._node(target)
+        except GraphdbgError:
+            if not target:
+                raise
+            return Neighbours(None, (self._link(target, None, upstream=upstream),))
+        names = dict.fromkeys(filter(None, edges(node)))
+        links = tuple(self._link(name, node, upstream=upstream) for name in names)
+        return Neighbours(rows_of(state, [node])[0], links)
+
+    def _link(self, text: str, near: Node | None, *, upstream: bool) -> Link:
+        state = self._state
+        symbol = state.names.resolve(text, [near.graph]) if near else state.scope().symbol_of(text)
+        name, graph = symbol.name, symbol.graphs[0]
+        if not upstream:
+            role = "output" if name in graph.outputs else None
+            return Link(name, role, rows_of(state, graph.consumers.get(name, ())))
+        role = "weight" if name in graph.constants else "input" if name in graph.inputs else None
+        return Link(name, role, rows_of(state, graph.producers.get(name, ())))
+
+    def find(self, pattern: str) -> Found:
+        """The nodes (by name, op or module) and tensors that match a glob or hold a word."""
+        state, text = self._state, unquoted(pattern).lower()
+        if not text:
+            raise GraphdbgError("give a glob or a part of a name")
+
+        def matches(name: str) -> bool:
+            return text in name.lower() or (is_glob(text) and fnmatchcase(name.lower(), text))
+
+        nodes = [n for n in state.model.nodes if any(map(matches, (n.name, n.op, module_of(n))))]
+        return Found(rows_of(state, nodes), tuple(filter(matches, state.names.graphs_by_name)))
+
+
+def _function_listing(node: Node, now: Machine) -> Disassembly:
+    nodes = node.graph.nodes
+    frame = next((frame for frame in reversed(now.frames) if frame.graph is node.graph), None)
+    return Disassembly(
+        node.name,
+        tuple(InstructionInfo(each.op, each.metadata["text"]) for each in nodes),
+        frame.position if frame and frame.node else None,
+        header=(f"{node.graph.name}:",),
+        labels={
+            each.position: each.metadata["block"] for each in nodes if "block" in each.metadata
+        },
+    )

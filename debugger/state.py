@@ -1,0 +1,55 @@
+"""Everything that one debugging session knows. Commands are functions over it."""
+
+from dataclasses import dataclass, field
+
+from ..engine.errors import GraphdbgError
+from ..engine.graph import Model
+from ..engine.inputs import BoundInputs
+from ..engine.machine import Machine
+from .accounting import Accounts
+from .expressions.parsing import Expression, parse, parse_name
+from .locations import Locations
+from .names import Names, with_suffix
+from .points import Points
+from .scope import Scope
+from .timeline import Timeline
+from .triggers import Halt
+
+
+@dataclass(eq=False)
+class State:
+    model: Model
+    inputs: BoundInputs
+    dims: dict[str, int]  # As the user gave them.
+    timeline: Timeline
+    names: Names
+    locations: Locations
+    fuse: bool = False
+    points: Points = field(default_factory=Points)
+    accounts: Accounts = field(default_factory=Accounts)
+    halt: Halt = field(default_factory=lambda: Halt("start"))  # Why the last move ended.
+    frames_up: int = 0  # How far `up` has gone from the innermost frame.
+    interrupt_at: int | None = None  # The clock at which the next move acts as if interrupted.
+    edit_texts: dict[int, str] = field(default_factory=dict)  # Every edit ever made, by id.
+
+    @property
+    def now(self) -> Machine:
+        return self.timeline.now
+
+    def scope(self) -> Scope:
+        """The view from the selected frame."""
+        return Scope(self.timeline, self.names, depth=self.now.depth - self.frames_up)
+
+    def parse(self, text: str) -> Expression:
+        """A tensor's name needs no backticks when it is all that was typed."""
+        name = text.strip()
+        if not name:
+            raise GraphdbgError("give an expression, such as $in0 or a tensor's name")
+        if name in self.names.graphs_by_name and not name.isdecimal() and name[0] not in "$%":
+            return parse_name(name)
+        try:
+            return parse(name)
+        except GraphdbgError:
+            if with_suffix(name, self.names.graphs_by_name):
+                return parse_name(name)
+            raise

@@ -1,0 +1,148 @@
+"""Moves forward. Every way of stepping is one loop with a different test for arrival."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from ..engine.errors import NodeError
+from ..engine.machine import Machine
+from .interrupts import Interrupt, deferred_interrupt
+from .points import Points
+from .results import Change, callers_of
+from .scope import Scope
+from .state import State
+from .triggers import Halt, Hit, Triggers, halt_for, is_visible
+from .watching import Watcher
+
+Arrived: TypeAlias = Callable[[Machine], bool]
+
+_MOST_FRAMES_NAMED = 5
+
+
+def after(count: int, counts: Arrived) -> Arrived:
+    """Arrives at the `count`th position that counts."""
+    remaining = count
+
+    def arrived(machine: Machine) -> bool:
+        nonlocal remaining
+        remaining -= counts(machine)
+        return remaining <= 0
+
+    return arrived
+
+
+def at_most_deep(depth: int) -> Arrived:
+    return lambda machine: machine.depth <= depth and is_visible(machine)
+
+
+def run_forward(state: State, arrived: Arrived | None, *, heed_points: bool = True) -> Halt:
+    """Takes at least one step, unless the present position has a stop that is not yet reported."""
+    with deferred_interrupt() as interrupt:
+        try:
+            return _Run(state, interrupt, heed_points).until(arrived)
+        except NodeError as error:
+            return failure(state.now, error)
+        except KeyboardInterrupt:
+            return Halt("interrupt")
+
+
+def failure(machine: Machine, error: NodeError) -> Halt:
+    callers = callers_of(machine)[::-1]
+    lines = [str(error), *(f"  inside {caller}" for caller in callers[:_MOST_FRAMES_NAMED])]
+    if len(callers) > _MOST_FRAMES_NAMED:
+        lines.append(f"  and {len(callers) - _MOST_FRAMES_NAMED} more frames")
+    return Halt("error", "\n".join(lines))
+
+
+class _Run:
+    def __init__(self, state: State, interrupt: Interrupt, heed_points: bool) -> None:
+        self._state, self._interrupt = state, interrupt
+        points = state.points if heed_points else Points()
+        self._triggers = Triggers(points, state.timeline, state.names)
+        watches = points.enabled("watch")
+        self._watcher = Watcher(watches, Scope(state.timeline, state.names)) if watches else None
+
+    def until(self, arrived: Arrived | None) -> Halt:
+        machine, triggers = self._state.now, self._triggers
+        if not machine.finished and (halt := self._stop_for(self._unreported(arrived is None))):
+            return halt
+        changes: list[Change] = []
+        stop_at = self._state.interrupt_at
+        while machine.node is not None:
+            if (self._interrupt.requested and not changes) or machine.clock == stop_at:
+                return Halt("interrupt")
+            self._step(changes)
+            if triggers.catches or (machine.node and machine.node.index in triggers.by_node):
+                self._interrupt.abortable = not changes
+                hits = triggers.hits(machine)
+                self._interrupt.abortable = False
+                if hits and (halt := self._stop_for(hits)):
+                    return Halt(halt.reason, halt.message, tuple(changes))
+            if changes and is_visible(machine):
+                return watch_halt(changes)
+            if arrived and not machine.finished and arrived(machine):
+                return Halt("step")
+        return Halt("finished")
+
+    def _unreported(self, is_continuing: bool) -> list[Hit]:
+        """A run from the start has yet to meet its first node; a new catch, the present one."""
+        state = self._state
+        if state.halt.reason == "start" and is_continuing:
+            return self._triggers.hits(state.now)
+        is_new = state.halt.reason not in ("nan", "inf") and state.timeline.instruction is None
+        return self._triggers.catch_hits(state.now) if is_new and self._triggers.catches else []
+
+    def _step(self, changes: list[Change]) -> None:
+        state, interrupt = self._state, self._interrupt
+        machine = state.now
+        node = machine.node
+        assert node is not None
+        interrupt.abortable = not changes
+        try:
+            evaluation = machine.evaluate()
+        finally:
+            interrupt.abortable = False
+        state.accounts.record(machine, evaluation)
+        state.timeline.advance()
+        if self._watcher:
+            for watch, change in self._watcher.after_step(node, evaluation):
+                state.accounts.watch_hits += 1
+                if watch.count_hit():
+                    changes.append(change)
+
+    def _stop_for(self, hits: list[Hit]) -> Halt | None:
+        state = self._state
+        state.accounts.breakpoint_hits += len(hits)
+        stopping = [hit for hit in hits if hit.point.count_hit() or hit.broken]
+        for hit in stopping:
+            if hit.point.temporary and not hit.broken:
+                state.points.remove(hit.point)
+        return halt_for(stopping[0], state.now) if stopping else None
+
+
+def watch_halt(changes: list[Change]) -> Halt:
+    names = ", ".join(dict.fromkeys(f"watch {each.id}: {each.new.name}" for each in changes))
+    return Halt("watch", names, tuple(changes))
+
+
+def instruction_count(machine: Machine) -> int:
+    """How many times `stepi` stops in the current node. Its failure counts as an instruction."""
+    if machine.node is None or machine.leaving:
+        return 1
+    trace = machine.trace()
+    done = sum(1 for instruction in trace.instructions if instruction.results)
+    return done + 1 if trace.error else max(len(trace.instructions), 1)
+
+
+def step_instructions(state: State, count: int) -> Halt:
+    timeline = state.timeline
+    while not state.now.finished:
+        done, total = timeline.instruction or 0, instruction_count(state.now)
+        if done + count < total:
+            timeline.instruction = done + count
+            return Halt("step")
+        count -= max(total - done, 1)
+        timeline.instruction = total - 1 or None
+        state.halt = run_forward(state, is_visible)
+        if state.halt.reason != "step" or not count:
+            return state.halt
+    return Halt("finished")

@@ -1,0 +1,37 @@
+"""Describes the present position to the user."""
+
+from ..engine.formats.program.listing import list_trace
+from ..engine.machine import Machine
+from ..engine.values import read_only
+from .results import NodeInfo, Shown, Stop, callers_of
+from .scope import Scope
+from .state import State
+from .watching import value_or_reason
+
+
+def describe_stop(state: State) -> Stop:
+    machine, halt, done = state.now, state.halt, state.timeline.instruction
+    scope = Scope(state.timeline, state.names)
+    displays = tuple(value_or_reason(point, scope, {}) for point in state.points.enabled("display"))
+    node = machine.node
+    if node is None:
+        outputs = tuple(Shown(name, read_only(value)) for name, value in machine.outputs().items())
+        place = None, None, None, None, ()
+        return Stop(halt.reason, *place, halt.message, halt.changes, displays, values=outputs)
+    return Stop(
+        *(halt.reason, node.name, node.index, node.op, done, callers_of(machine)),
+        *(halt.message, halt.changes, displays, NodeInfo.of(node)),
+        tuple(
+            Shown(name, read_only(value), available=bool(name))
+            for name, value in zip(node.inputs, machine.node_inputs())
+        ),
+        *(_around_instruction(machine, done) if done else (None, None)),
+    )
+
+
+def _around_instruction(machine: Machine, done: int) -> tuple[Shown, str | None]:
+    assert machine.node is not None
+    trace = machine.trace()
+    lines = list_trace(machine.node, trace).lines
+    last = Shown(lines[done - 1].text, read_only(trace.instructions[done - 1].results[0].value))
+    return last, lines[done].text if done < len(lines) else None
