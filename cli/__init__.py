@@ -1,0 +1,1 @@
+"""Turns lines into calls on a Session, and results into text or JSON."""

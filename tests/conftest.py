@@ -1,7 +1,10 @@
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A fault in graphdbg fails the test instead of turning into a polite message.
+os.environ["GRAPHDBG_TRACEBACK"] = "1"
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -13,3 +16,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_user_config(tmp_path_factory):
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))

@@ -1,0 +1,7 @@
+"""The commands, by group. Importing this package fills the table."""
+
+import pkgutil
+from importlib import import_module
+
+for _group in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_group.name}")

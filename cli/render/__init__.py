@@ -1,0 +1,1 @@
+"""Turns results into lines of styled text. Nothing here prints."""

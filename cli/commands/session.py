@@ -1,0 +1,226 @@
+"""Models, scripts, recordings and settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ...debugger import Stop
+from ...debugger.names import unquoted
+from ...debugger.results import VOLATILE
+from ...debugger.session.facts import GraphInfo
+from ...engine.errors import GraphdbgError
+from ...engine.files import write_text
+from ..arguments import integer, nothing, required, words
+from ..config import SETTINGS, config_path, setting_name
+from ..render.facts import show_banner
+from ..render.lines import DIM, NAME, Line, View, line, plain, table
+from ..render.stops import show_stop
+from ..render.tensors import one_line
+from ..replies import Finding
+from ..table import command, find_command, split_word
+
+if TYPE_CHECKING:
+    from ..shell import Shell
+
+SCRIPT_HEADER = "# graphdbg script, version 1"
+
+session = partial(command, group="Session", recorded=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    graph: GraphInfo
+    stop: Stop
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    message: str = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    settings: dict[str, Any]
+    file: str
+
+
+def _show_loaded(loaded: Loaded, view: View) -> list[Line]:
+    return show_banner(loaded.graph, view) + show_stop(loaded.stop, view)
+
+
+def _show_done(done: Done | None, view: View) -> list[Line]:
+    return [line(done.message)] if done else []
+
+
+@session(
+    "load",
+    show=_show_loaded,
+    recorded=True,
+    usage="MODEL [-i INPUT]... [--dim NAME=N]...",
+    completes="file",
+    words=("-i", "--dim"),
+    example="load mlp",
+)
+def load(shell: Shell, text: str) -> Loaded:
+    """Open another model or a sample, in place of this one.
+
+    Inputs, breakpoints and edits start afresh. The seed, backend and custom ops stay.
+    """
+    model, *rest = map(unquoted, words(required(text, "a model's file or a sample's name")))
+    inputs, dims = [], {}
+    for flag, value in zip(rest[::2], [*rest[1::2], ""]):
+        if flag not in ("-i", "--dim") or not value:
+            raise GraphdbgError(
+                f"expected -i INPUT or --dim NAME=N, not {flag}; quote a path with spaces"
+            )
+        if flag == "-i":
+            inputs.append(value)
+        else:
+            name, _, size = value.rpartition("=")
+            dims[name] = integer(size)
+    shell.open(replace(shell.options, model=model, inputs=tuple(inputs), dims=dims))
+    return Loaded(shell.session.info_graph(), shell.session.stop)
+
+
+@session("source", show=_show_done, usage="FILE", completes="file", example="source checks.gdb")
+def source(shell: Shell, text: str) -> None:
+    """Run the commands in a file, one on each line.
+
+    Blank lines and lines that start with # are skipped. A bad command ends the script.
+    """
+    shell.execute_script(shell.path_to_read(text))
+
+
+@session(
+    "assert",
+    show=_show_done,
+    recorded=True,
+    usage="EXPR",
+    completes="expression",
+    example="assert not isnan($out).any()",
+)
+def assert_(shell: Shell, text: str) -> Done:
+    """Check that every element of a value is true.
+
+    If not, later commands still run, and graphdbg exits with 1.
+    """
+    if shell.session.check(text):
+        return Done(f"ok: {text}")
+    sides = [
+        f"\n  {each.name}: {plain(one_line(each, View(precision=7)))}"
+        for each in shell.session.sides(text)
+    ]
+    raise Finding(f"assertion failed: {text}{''.join(sides)}")
+
+
+@session(
+    "record", show=_show_done, usage="FILE|stop", completes="file", example="record session.jsonl"
+)
+def record(shell: Shell, text: str) -> Done:
+    """Record the session, for `graphdbg replay`.
+
+    Each command is written as it ends, with a digest of its result. The commands so far come
+    first, so that a replay reaches the same state; their results are not checked.
+    """
+    from ..recording import Recorder
+
+    if text.lower() == "stop":
+        was_recording, shell.recorder = shell.recorder, None
+        return Done("the recording has ended" if was_recording else "nothing is being recorded")
+    path = shell.path_to_write(text)
+    shell.recorder = Recorder(shell, path)
+    return Done(f"recording to {path}")
+
+
+def _show_history(commands: list[str] | Done, view: View) -> list[Line]:
+    if isinstance(commands, Done):
+        return _show_done(commands, view)
+    return table([[(str(n), DIM), text] for n, text in enumerate(commands, 1)], View(), right=[0])
+
+
+@session(
+    "history",
+    show=_show_history,
+    key="history",
+    usage="[FILE]",
+    completes="file",
+    example="history steps.gdb",
+)
+def history(shell: Shell, text: str) -> list[str] | Done:
+    """List the commands that have worked, or write them as a script."""
+    commands = [typed for typed, _ in shell.journal]
+    if not text:
+        return commands
+    path = shell.path_to_write(text)
+    write_text(path, "\n".join([SCRIPT_HEADER, *commands, ""]))
+    return Done(f"wrote {len(commands)} commands to {path}")
+
+
+def _show_aliases(aliases: dict[str, str], view: View) -> list[Line]:
+    rows = [[(name, NAME), "=", expansion] for name, expansion in aliases.items()]
+    return table(rows, View()) or [line(("no aliases", DIM))]
+
+
+@session(
+    "alias",
+    show=_show_aliases,
+    key="aliases",
+    usage="[NAME = COMMAND]",
+    example="alias po = print $out",
+)
+def alias(shell: Shell, text: str) -> dict[str, str]:
+    """Name a command, or list the aliases.
+
+    What follows an alias is added to its command. `alias NAME =` removes it, and `config save`
+    keeps the aliases for later sessions.
+    """
+    aliases = shell.config.aliases
+    name, expansion = split_word(
+        text.replace("=", " = ", 1) if "=" in split_word(text)[0] else text
+    )
+    if expansion == "=":
+        aliases.pop(name.lower(), None)
+    elif expansion:
+        expansion = expansion.removeprefix("=").strip()
+        find_command(expansion)
+        shell.config.set_alias(name, expansion)
+    return dict(aliases)
+
+
+def _show_settings(config: Settings, view: View) -> list[Line]:
+    rows = [
+        [
+            (name, NAME),
+            {True: "on", False: "off"}[value] if isinstance(value, bool) else str(value),
+            (SETTINGS[name]["about"], DIM),
+        ]
+        for name, value in config.settings.items()
+    ]
+    return [*table(rows, view), line((f"`config save` writes {config.file}", DIM))]
+
+
+@session(
+    "config",
+    show=_show_settings,
+    usage="[NAME [VALUE] | save]",
+    words=(*SETTINGS, "save"),
+    example="config precision 6",
+)
+def config(shell: Shell, text: str) -> Settings:
+    """Show or change the settings, or save them with the aliases."""
+    name, value = split_word(text.replace("=", " ", 1))
+    if name.lower() == "save":
+        shell.config.write(config_path())
+    elif value:
+        shell.config.set(name, value)
+    names = [setting_name(name)] if name.lower() not in ("", "save") else SETTINGS
+    return Settings({each: getattr(shell.config, each) for each in names}, str(config_path()))
+
+
+@session("quit", show=_show_done, aliases=("q", "exit"), example="quit")
+def quit_(shell: Shell, text: str) -> None:
+    """Leave graphdbg. Ctrl-D does the same."""
+    nothing(text)
+    shell.has_quit = True

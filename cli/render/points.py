@@ -1,0 +1,70 @@
+"""Breakpoints, catches, watches and displays."""
+
+from collections.abc import Sequence
+
+from ...debugger.points import PointInfo
+from ...debugger.session.stop_points import Watched
+from .lines import DIM, NAME, OP, STRONG, Line, View, joined, line, table
+from .tensors import one_line
+
+
+def _kind(point: PointInfo) -> str:
+    return f"temporary {point.kind}" if point.temporary else point.kind
+
+
+def _what(point: PointInfo) -> Line:
+    return line((point.what, NAME), point.condition and line((" if ", DIM), point.condition))
+
+
+def _state(point: PointInfo) -> Line:
+    ignoring = f"ignoring the next {point.ignore}" if point.ignore else None
+    return joined([None if point.enabled else ("disabled", DIM), ignoring], ", ")
+
+
+def show_point(point: PointInfo, view: View) -> list[Line]:
+    where = None
+    if point.first and point.nodes > 1:
+        where = line((f"{point.nodes:,} nodes, the first @{point.first.index}", DIM))
+    elif point.first:
+        name = point.first.node if point.first.node != point.what else None
+        where = joined([(f"@{point.first.index}", DIM), name, (point.first.op, OP)], " ")
+    title = (f"{_kind(point)} {point.id}: ", STRONG)
+    return [joined([line(title, _what(point)), where, _state(point)])]
+
+
+def show_watched(watched: Watched, view: View) -> list[Line]:
+    return [joined([show_point(watched.point, view)[0], one_line(watched.value, view)])]
+
+
+def show_points(points: Sequence[PointInfo], view: View) -> list[Line]:
+    rows = [
+        [
+            str(each.id),
+            _kind(each),
+            _what(each),
+            str(each.nodes or ""),
+            str(each.hits),
+            _state(each),
+        ]
+        for each in points
+    ]
+    header = ["id", "kind", "where", "nodes", "hits", ""]
+    lines = table(rows, view, header=header, right=[0, 3, 4], names=[2])
+    return lines or [line(("no breakpoints", DIM))]
+
+
+def show_watches(watches: Sequence[Watched], view: View) -> list[Line]:
+    rows = [
+        [
+            *(str(each.point.id), each.point.kind, _what(each.point), str(each.point.hits)),
+            *(_state(each.point), one_line(each.value, view)),
+        ]
+        for each in watches
+    ]
+    header = ["id", "kind", "expression", "hits", "", "value"]
+    return table(rows, view, header=header, right=[0, 3], names=[2]) or [line(("no watches", DIM))]
+
+
+def show_deleted(points: Sequence[PointInfo], view: View) -> list[Line]:
+    deleted = ", ".join(f"{point.kind} {point.id}" for point in points)
+    return [line(f"deleted {deleted}" if points else ("there is nothing to delete", DIM))]

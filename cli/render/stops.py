@@ -1,0 +1,128 @@
+"""The compact view at a stop, and the call stack."""
+
+from collections.abc import Sequence
+
+from ...debugger.results import NodeInfo, Shown, Stop
+from ...debugger.session.structure import FrameInfo
+from .lines import (
+    BAD,
+    DIM,
+    GOOD,
+    INF,
+    NAME,
+    NAN,
+    OP,
+    STRONG,
+    WARNING,
+    Line,
+    View,
+    cut,
+    indented,
+    joined,
+    line,
+    narrower,
+    table,
+    width_of,
+)
+from .tensors import one_line, summary_rows
+
+_MOST_VALUES = 8
+_MOST_FRAMES = 4
+_HEADLINES = {
+    "breakpoint": "bold yellow",
+    "watch": "bold yellow",
+    "nan": NAN,
+    "inf": INF,
+    "error": BAD,
+    "interrupt": WARNING,
+    "finished": GOOD,
+}
+
+
+def show_stop(stop: Stop, view: View) -> list[Line]:
+    inner = narrower(view)
+    lines = _headline(stop)
+    for change in stop.changes:
+        values = [["old", one_line(change.old, view)], ["new", one_line(change.new, view)]]
+        lines += indented(table([[(label, DIM), value] for label, value in values], inner))
+    if stop.at is not None:
+        lines.append(place(stop.at, view))
+        lines += indented([*_context(stop, stop.at, inner), *_operands(stop, inner)])
+    else:
+        lines += indented(_some(stop.values, inner))
+    labels = [("display", DIM)] * len(stop.displays)
+    return lines + indented(summary_rows(stop.displays, inner, labels))
+
+
+def _headline(stop: Stop) -> list[Line]:
+    if stop.reason not in _HEADLINES:
+        return []
+    first, *rest = stop.message.split("\n")
+    if stop.reason == "error":
+        rest = []  # The inputs and frames follow in their usual places.
+    first = first or {"interrupt": "interrupted"}.get(stop.reason, stop.reason)
+    return [line((first, _HEADLINES[stop.reason])), *map(line, rest)]
+
+
+def place(at: NodeInfo, view: View) -> Line:
+    front, back = line(("→ ", GOOD), (f"@{at.index} ", DIM)), line("  ", (at.text or at.op, OP))
+    room = view.width and max(view.width - width_of(front) - width_of(back), 16)
+    return cut(line(front, cut(line((at.node, STRONG)), room, keep_end=True), back), view.width)
+
+
+def _context(stop: Stop, at: NodeInfo, view: View) -> list[Line]:
+    frames = [str(caller) for caller in stop.frames]
+    if len(frames) > _MOST_FRAMES:
+        frames[1:-2] = [f"… {len(frames) - 3} more …"]
+    lines = [cut(line((f"inside {' › '.join(frames)}", DIM)), view.width)] if frames else []
+    # A module that was read from the node's own name says nothing new.
+    is_in_name = at.module.rpartition(".")[2] in at.node.replace(".", "/").split("/")[:-1]
+    module = line(("in ", DIM), at.module) if at.module and (at.source or not is_in_name) else None
+    if module or at.source:
+        source = at.source and line(("at ", DIM), str(at.source))
+        lines.append(cut(joined([module, source], " "), view.width, keep_end=True))
+    if at.source and at.source.code:
+        lines.append(cut(line(("│ ", DIM), (at.source.code, "italic")), view.width))
+    return lines
+
+
+def _operands(stop: Stop, view: View) -> list[Line]:
+    last = stop.last_instruction
+    if last is None:
+        given = [(at, value) for at, value in enumerate(stop.values) if value.available]
+        labels = [(f"$in{at}", DIM) for at, _ in given]
+        return _some([value for _, value in given], view, labels)
+    lines = [
+        line(("did  ", DIM), last.name.partition(" : ")[0]),
+        line("     ", (f"{last.name.partition(' =')[0]}  ", NAME), one_line(last, view)),
+        line(("next ", DIM), (stop.next_instruction or "the node fails", STRONG)),
+    ]
+    return [cut(spans, view.width) for spans in lines]
+
+
+def _some(
+    values: Sequence[Shown], view: View, labels: Sequence[tuple[str, str]] = ()
+) -> list[Line]:
+    lines = summary_rows(values[:_MOST_VALUES], view, labels)
+    left_out = len(values) - _MOST_VALUES
+    return lines + ([line((f"… {left_out} more; see `locals`", DIM))] if left_out > 0 else [])
+
+
+def show_frames(frames: Sequence[FrameInfo], view: View) -> list[Line]:
+    rows = [
+        [
+            ("→" if frame.selected else " ", GOOD),
+            (f"#{frame.level}", DIM),
+            (frame.at.label, STRONG) if frame.at else "the end",
+            frame.at and (frame.at.text or frame.at.op, OP),
+            line(("in ", DIM), frame.graph or "a nameless graph"),
+            None if frame.iteration is None else f"iteration {frame.iteration}",
+            frame.at and frame.at.source and (str(frame.at.source), DIM),
+        ]
+        for frame in frames
+    ]
+    return table(rows, view, names=[2, 4])
+
+
+def show_frame(frame: FrameInfo, view: View) -> list[Line]:
+    return show_frames([frame], view)

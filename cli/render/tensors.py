@@ -1,0 +1,196 @@
+"""Tensors as one-line summaries and as elided grids."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ...debugger.results import Shown
+from ...debugger.summaries import Summary
+from ...engine import dtypes
+from ...engine.values import Array, Value, describe
+from .lines import (
+    DIM,
+    INF,
+    NAME,
+    NAN,
+    TYPE,
+    WARNING,
+    Line,
+    Part,
+    Span,
+    View,
+    counted,
+    indented,
+    joined,
+    line,
+    narrower,
+    table,
+    width_of,
+)
+
+_INLINE_ELEMENTS = 6
+_WHOLE_GRID_ROWS = 24
+_ELIDED_ROWS = 8
+_PIPED_WIDTH = 120
+_LONGEST_STRING = 60
+
+
+def number(value: Any, view: View) -> Span:
+    if isinstance(value, np.generic):
+        value = np.asarray(value).astype(dtypes.native(value.dtype)).item()
+    if isinstance(value, str):
+        return f'"{value[:_LONGEST_STRING]}{"…" * (len(value) > _LONGEST_STRING)}"', ""
+    if not isinstance(value, float | complex):
+        return str(value), ""
+    style = NAN if value != value else INF if math.isinf(abs(value)) else ""
+    is_whole = isinstance(value, float) and 1000 <= abs(value) < 1e7 and view.precision < 8
+    return f"{value:.0f}" if is_whole else f"{value:.{view.precision}g}", style
+
+
+def inline(array: Array, view: View) -> Line:
+    if not array.ndim:
+        return line(number(array[()], view))
+    return line("[", joined((inline(array[at, ...], view) for at in range(len(array))), ", "), "]")
+
+
+def alarms(summary: Summary) -> Line:
+    nan = (f"{summary.nan:,} NaN", NAN) if summary.nan else None
+    return joined([nan, (f"{summary.inf:,} Inf", INF) if summary.inf else None])
+
+
+def contents(shown: Shown, view: View) -> Line:
+    """A value in a few words: its data if that is short, else its alarms and its range."""
+    value = shown.value
+    if not shown.available:
+        return line((shown.note or "", DIM))
+    if not isinstance(value, np.ndarray) or not value.size:
+        return []
+    if value.size <= _INLINE_ELEMENTS:
+        return inline(value, view)
+    summary = shown.summary
+    if summary is None:
+        return line(number(value.flat[0], view), (" …", DIM))
+    if value.dtype == dtypes.BOOL:
+        return line(f"{value.size - summary.zeros:,} true")
+    if summary.min is None:
+        return alarms(summary)
+    if summary.min == summary.max:
+        return joined([alarms(summary), line(("all ", DIM), number(summary.min, view))])
+    extent = line(number(summary.min, view), (" … ", DIM), number(summary.max, view))
+    return joined([alarms(summary), extent])
+
+
+def type_of(shown: Shown) -> Span | None:
+    return (describe(shown.value), TYPE) if shown.available else None
+
+
+def one_line(shown: Shown, view: View) -> Line:
+    is_scalar = isinstance(shown.value, np.ndarray) and not shown.value.ndim
+    return joined([None if is_scalar else type_of(shown), contents(shown, view)])
+
+
+def summary_rows(values: Sequence[Shown], view: View, labels: Sequence[Part] = ()) -> list[Line]:
+    rows = [
+        [labels[at] if labels else None, (each.name, NAME), type_of(each), contents(each, view)]
+        for at, each in enumerate(values)
+    ]
+    return table(rows, view, names=[1])
+
+
+def statistics(summary: Summary, view: View) -> list[Line]:
+    figures = {"min": summary.min, "max": summary.max, "mean": summary.mean, "std": summary.std}
+    moments = joined(
+        line((f"{name} ", DIM), number(figure, view))
+        for name, figure in figures.items()
+        if figure is not None
+    )
+    counts = joined(
+        line((f"{name} ", DIM), (f"{count:,}", style if count else ""))
+        for name, count, style in (
+            ("NaN", summary.nan, NAN),
+            ("Inf", summary.inf, INF),
+            ("zeros", summary.zeros, ""),
+        )
+    )
+    both = joined([moments, counts])
+    return [both] if width_of(both) <= (view.width or math.inf) else [moments, counts]
+
+
+def show_value(shown: Shown, view: View) -> list[Line]:
+    value = shown.value
+    title = joined([(shown.name, NAME), type_of(shown)])
+    notes = [line("  ", (shown.note, WARNING))] if shown.note else []
+    if isinstance(value, np.ndarray) and not value.ndim:
+        exact = View(view.width, view.colour, max(view.precision, _digits(value.dtype)))
+        dtype = (dtypes.name_of(value.dtype), TYPE)
+        return [line((shown.name, NAME), " = ", inline(value, exact), "  ", dtype), *notes]
+    inner = narrower(view)
+    facts = statistics(shown.summary, inner) if shown.summary and value.size else []
+    return [title, *notes, *indented([*facts, *_body(value, inner)])]
+
+
+def _digits(dtype: dtypes.DType) -> int:
+    return {4: 7, 8: 15}.get(dtype.itemsize, 0) if dtype in dtypes.FLOATS else 0
+
+
+def _body(value: Value, view: View) -> list[Line]:
+    if isinstance(value, np.ndarray):
+        return grid(value, view) if value.size else []
+    items = value.items() if isinstance(value, dict) else enumerate(value or ())
+    rows = [
+        Shown(f"[{key}]", item if isinstance(item, list | dict) else np.asarray(item))
+        for key, item in islice(items, _WHOLE_GRID_ROWS)
+    ]
+    left_out = len(value or ()) - len(rows)
+    return summary_rows(rows, view) + ([line((f"… {left_out:,} more", DIM))] if left_out else [])
+
+
+def grid(array: Array, view: View) -> list[Line]:
+    """The last two axes as a matrix: every such matrix of a small tensor, else the first."""
+    if array.ndim == 1:
+        return _matrix(array[None], view, labelled=False, most_rows=1)
+    leading = array.shape[:-2]
+    count = math.prod(leading)
+    is_small = count * (array.shape[-2] + bool(leading)) <= _WHOLE_GRID_ROWS
+    lines: list[Line] = []
+    for at in range(count if is_small else 1):
+        index = tuple(map(int, np.unravel_index(at, leading)))
+        corner = f"[{', '.join(map(str, index))}]" if index else ""
+        rows = _WHOLE_GRID_ROWS if is_small else _ELIDED_ROWS
+        lines += _matrix(array[index], view, labelled=True, most_rows=rows, corner=corner)
+    if not is_small and count > 1:
+        lines.append(line((f"… and {counted(count - 1, 'more slice')}; index to see them", DIM)))
+    return lines
+
+
+def _ends(size: int, most: int) -> list[int | None]:
+    """The first and last positions, with None for the gap."""
+    if size <= most:
+        return [*range(size)]
+    return [*range((most + 1) // 2), None, *range(size - most // 2, size)]
+
+
+def _matrix(
+    matrix: Array, view: View, *, labelled: bool, most_rows: int, corner: str = ""
+) -> list[Line]:
+    rows, room = _ends(len(matrix), most_rows), view.width or _PIPED_WIDTH
+    for most_columns in range(min(matrix.shape[1], room // 3), 0, -1):
+        columns = _ends(matrix.shape[1], most_columns)
+        header = [corner, *("…" if column is None else str(column) for column in columns)]
+        body = [
+            [
+                ("⋮" if row is None else str(row), DIM) if labelled else None,
+                *(
+                    None if row is None or column is None else number(matrix[row, column], view)
+                    for column in columns
+                ),
+            ]
+            for row in rows
+        ]
+        lines = table([[(title, DIM) for title in header], *body], View(), right=range(len(header)))
+        if max(map(width_of, lines)) <= room or most_columns == 1:
+            return lines
+    return []

@@ -1,0 +1,11 @@
+# The output is all NaN.
+continue
+assert isnan(y).all()
+# Go back to the node that made the first one: 0 x -inf.
+catch nan
+reverse-continue
+# The -inf comes from a cast. Try a penalty that float16 can hold.
+goto penalty
+set $in0 = -1e4
+continue
+assert isfinite(y).all()
