@@ -39,11 +39,8 @@ class Cell:
         self._alloca.types = (either(self._stored).declared,)
         self.put(value)
 
-    def get(self, content: Symbol, *, typed: bool = True) -> Symbol:
-        loaded = self._emitter.emit("load", [self._slot], [content])[0]
-        if not typed:
-            self._emitter.body.function.statements[-1].types = ()
-        return loaded
+    def get(self, content: Symbol) -> Symbol:
+        return self._emitter.emit("load", [self._slot], [content])[0]
 
     def load(self) -> Symbol:
         return self.get(either(self._stored).at(None, fixed=False))
@@ -141,9 +138,7 @@ class Rows:
 
     def stacked(self, count: int | None) -> Tensor:
         """`count` is the number of iterations, if shapes and constants decide it."""
-        example = self._rows.value
-        if count is not None:
-            example = example.repeat(count, 0) if count > 0 else self._if_none
-            return self._cell.get(Symbol(example, None))
-        alike = (example.dtype, example.ndim) == (self._if_none.dtype, self._if_none.ndim)
-        return self._cell.get(self._rows, typed=alike)
+        if count is None:
+            return self._cell.get(self._rows)
+        example = self._rows.value.repeat(count, 0) if count > 0 else self._if_none
+        return self._cell.get(Symbol(example, None))

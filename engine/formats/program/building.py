@@ -10,7 +10,7 @@ from ...values import Value
 from .instructions import Branch, FunctionCall, Return, applying
 from .liveness import check_lifetimes
 from .spelling import type_of
-from .syntax import Function, Program, Statement
+from .syntax import UNTYPED, Function, Program, Statement, is_untyped
 from .validation import Validator
 
 
@@ -34,7 +34,7 @@ def _numbered_outputs(function: Function) -> dict[str, ValueType]:
     returned = next(
         (each.operands for each in function.statements if each.primitive == "return"), ()
     )
-    return {f"out{position}": ValueType() for position in range(len(returned))}
+    return {f"out{position}": UNTYPED for position in range(len(returned))}
 
 
 def _value_names(operands: tuple[str, ...]) -> tuple[str, ...]:
@@ -43,7 +43,7 @@ def _value_names(operands: tuple[str, ...]) -> tuple[str, ...]:
 
 def _result_types(statement: Statement) -> dict[str, ValueType]:
     pairs = zip_longest(statement.results, statement.types)
-    return {slot: declared or ValueType() for slot, declared in pairs}
+    return {slot: declared or UNTYPED for slot, declared in pairs}
 
 
 class _Builder:
@@ -78,8 +78,8 @@ class _Builder:
         for statement in self._function.statements:
             for slot, declared in _result_types(statement).items():
                 if types.setdefault(slot, declared) != declared:
-                    types[slot] = ValueType()
-        return {slot: declared for slot, declared in types.items() if declared != ValueType()}
+                    types[slot] = UNTYPED
+        return {slot: declared for slot, declared in types.items() if not is_untyped(declared)}
 
     def _node(self, index: int, statement: Statement) -> Node:
         outputs = statement.results
@@ -113,7 +113,7 @@ class _Builder:
             case "return":
                 return Return(self._function.outputs)
             case "alloca":  # Its type is that of what will be stored.
-                results = dict.fromkeys(results, ValueType())
+                results = dict.fromkeys(results, UNTYPED)
             case "store":
                 results = _result_types(self._cells[statement.operands[1]])
         return applying(PRIMITIVES[statement.primitive], results)

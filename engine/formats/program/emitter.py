@@ -14,14 +14,15 @@ from ...errors import OpError
 from ...primitives.structure import broadcast_in_dim
 from ...tape import Tape
 from ...tensor import Primitive, Tensor
-from ...values import Value
+from ...values import Value, arrays_in
 from .spelling import fits_in_line, is_spellable, spell_literal, without_defaults
 from .symbols import Symbol, known
 from .syntax import TERMINATORS, Function, Program, Statement, is_free_name
 
 # The first result of each has a shape that its operands' numbers decide.
 _SIZED_BY_DATA = ("nonzero", "unique", "dynamic_truncate")
-_MEASURES = ("shape", "shape_of")
+_MEASURES = ("shape", "shape_of", "sequence_length")
+_AT_A_POSITION = ("sequence_at", "sequence_insert", "sequence_erase")  # The last operand.
 
 
 class Body:
@@ -150,5 +151,8 @@ def _result(primitive: str, operands: Sequence[Symbol], position: int, value: Va
         return Symbol(value, None, fixed=sized)
     if primitive in _SIZED_BY_DATA and position == 0:
         sized = fixed
+    elif primitive in _AT_A_POSITION and not operands[-1].fixed:
+        items = arrays_in([operand.value for operand in operands[:-1]])
+        sized = sized and len({item.shape for item in items}) == 1
     is_scalar = isinstance(value, np.ndarray) and value.ndim == 0
     return Symbol(value, None, fixed=fixed, sized=sized or is_scalar)

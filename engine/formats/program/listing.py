@@ -25,8 +25,8 @@ class Line:
 class Listing:
     """`lines` has one entry for each instruction of the trace.
 
-    The three parts together load, unless an instruction failed, is opaque, or holds a table of
-    more than `spelling.LONGEST_LITERAL` elements, whose data is shown as `...`.
+    The three parts together load, unless an instruction failed, is opaque, uses a cell, or holds
+    a table of more than `spelling.LONGEST_LITERAL` elements, whose data is shown as `...`.
     """
 
     header: tuple[str, ...]

@@ -148,6 +148,6 @@ def _number(tokens: Tokens) -> complex:
         raise tokens.fault(f"a number has {len(text)} digits; the limit is 400")
     if "x" in text:
         return _Bits(text, 16)
-    if text.lstrip("+-").isdecimal():
+    if text.lstrip("+-").isdecimal() and text != "-0":
         return int(text)
     return complex(text) if text.endswith("j") else float(text)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ...errors import GraphdbgError
 from ...files import atomic_write
-from ...graph import Graph, Model, ValueType
+from ...graph import Graph, Model
 from ...machine import Machine
 from ...tensor_files import write_tensors
 from .control_rules import find_rule
 from .liveness import check_lifetimes
 from .spelling import fits_in_line, quoted, spell_function, spell_literal, spell_name
-from .syntax import VERSION, Function, Program, Statement, is_free_name
+from .syntax import UNTYPED, VERSION, Function, Program, Statement, is_free_name
 from .walker import Walker
 
 
@@ -68,7 +68,7 @@ def _function(graph: Graph) -> Function:
     parameters = {name: graph.types[name] for name in graph.inputs}
     # An output that shares its name has no type of its own in the graph.
     shared = {*graph.inputs, *graph.constants}
-    outputs = {name: ValueType() if name in shared else graph.types[name] for name in graph.outputs}
+    outputs = {name: UNTYPED if name in shared else graph.types[name] for name in graph.outputs}
     statements = [
         Statement(node.op, label=node.metadata.get("block"), text=node.metadata["text"])
         for node in graph.nodes

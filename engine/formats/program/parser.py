@@ -8,7 +8,7 @@ from ...errors import LoadError
 from ...graph import MAX_NODES, ValueType
 from ...values import Value
 from .literals import at_literal, parse_assignment, parse_literal, parse_type
-from .syntax import VERSION, Function, Program, Statement, is_free_name
+from .syntax import UNTYPED, VERSION, Function, Program, Statement, is_free_name
 from .tokens import Tokens, token_lines
 
 MAX_SLOTS = 10_000_000
@@ -191,7 +191,7 @@ def _declarations(tokens: Tokens, read_name: Callable[[], str]) -> dict[str, Val
         name = read_name()
         if name in declared:
             raise tokens.fault(f"{name} is declared twice")
-        declared[name] = parse_type(tokens) if tokens.accept(":") else ValueType()
+        declared[name] = parse_type(tokens) if tokens.accept(":") else UNTYPED
 
     tokens.expect("(")
     tokens.until(")", declaration)

@@ -10,10 +10,10 @@ import numpy as np
 
 from ... import dtypes
 from ...graph import Dim, ValueType
-from ...tensor import Primitive
+from ...tensor import PRIMITIVES, Primitive
 from ...values import Array, Value, format_shape
 from .parameters import keywords
-from .syntax import WORD, WORD_VALUES, Function, Statement
+from .syntax import WORD, WORD_VALUES, Function, Statement, is_untyped
 
 # In elements: what a listing shows, and what `lower` keeps out of the file of weights.
 LONGEST_LITERAL = 1000
@@ -151,8 +151,8 @@ def _assignments(params: Mapping[str, Any]) -> list[str]:
 
 
 @cache
-def _defaults(primitive: Primitive) -> dict[str, str]:
-    parameters = keywords(primitive).values()
+def _defaults(primitive: str) -> dict[str, str]:
+    parameters = keywords(PRIMITIVES[primitive]).values()
     return {
         each.name: spell_param(each.default)
         for each in parameters
@@ -161,7 +161,7 @@ def _defaults(primitive: Primitive) -> dict[str, str]:
 
 
 def without_defaults(primitive: Primitive, params: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = _defaults(primitive)
+    defaults = _defaults(primitive.name)
     return {
         name: value
         for name, value in params.items()
@@ -193,7 +193,7 @@ def spell_heading(function: Function) -> str:
 
 def _declarations(sigil: str, named: Mapping[str, ValueType]) -> str:
     entries = [
-        sigil + spell_name(name) + ("" if declared == ValueType() else f": {spell_type(declared)}")
+        sigil + spell_name(name) + ("" if is_untyped(declared) else f": {spell_type(declared)}")
         for name, declared in named.items()
     ]
     return f"({', '.join(entries)})"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import dtypes
 from ...errors import OpError
 from ...graph import ValueType
 from ...tensor import Tensor
@@ -46,6 +47,11 @@ class Symbol(Tensor):
         self._require_sized()
         return self.value.size
 
+    @property
+    def dtype(self) -> dtypes.DType:
+        # Every primitive asks a symbol for it, also those that take sequences.
+        return getattr(self.value, "dtype", dtypes.STRING)
+
     def _require_sized(self) -> None:
         if not self.sized:
             raise OpError("it needs the shape of a value whose shape depends on the input data")
@@ -53,8 +59,8 @@ class Symbol(Tensor):
     @property
     def declared(self) -> ValueType:
         declared = type_of(self.value)
-        if not self.sized and declared.shape:
-            declared = replace(declared, shape=(None,) * len(declared.shape))
+        if not self.sized:
+            declared = replace(declared, shape=None)
         return replace(declared, optional=True) if self.optional else declared
 
     def at(self, source: str | None, **changes: bool) -> Symbol:

@@ -14,9 +14,15 @@ from ...values import Value
 VERSION = 1
 WORD = r"[^\W\d]\w*(?:\.\w+)*"
 WORD_VALUES: dict[str, Any] = {"true": True, "false": False, "none": None}
+UNTYPED = ValueType()
 TERMINATORS = ("br", "cond_br", "return")
 
 _SLOT_OR_LITERAL = re.compile(rf"(?is)%\d+|(none|{'|'.join(dtypes.BY_NAME)})[(\[].*\)")
+
+
+def is_untyped(declared: ValueType) -> bool:
+    # Not `== UNTYPED`: to NumPy, float64 equals None.
+    return declared.dtype is None and declared == UNTYPED
 
 
 def is_free_name(name: str) -> bool:

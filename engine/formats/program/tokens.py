@@ -116,6 +116,8 @@ def token_lines(source: str) -> Iterator[Tokens]:
             text = text.removesuffix(found.pop())
         if not found:
             continue
+        if "\x1b" in found:
+            raise fault(number, text, "the line holds a terminal's colour code; save plain text")
         first = first if tokens else number
         tokens += found
         texts.append(text.strip())

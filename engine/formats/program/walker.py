@@ -98,7 +98,7 @@ class Walker:
         for position, (name, symbol) in enumerate(passed.items()):
             function.parameters[f"in{position}"] = symbol.declared
             values[name] = symbol.at(f"$in{position}")
-        outputs = [f"out{at}" for at in range(len(graph.outputs or node.outputs))]
+        outputs = [f"out{at}" for at in range(max(len(graph.outputs), len(node.outputs)))]
         with self.emitter.writing(function):
             results = self._function(function, graph, values, outputs, outer)
         name = self._register(function)
