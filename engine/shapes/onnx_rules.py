@@ -181,8 +181,8 @@ def _slice(
     lengths = []
     for axis, first, last, step in zip(along, firsts, lasts, strides, strict=True):
         size = x.dims[axis]
-        if at_most(step, -1) and at_most(first + size, -1):
-            first = 0  # Python would take nothing.
+        if at_most(step, -1) and at_most(first, -1):
+            first = maximum(first + size, 0)  # Before the axis, Python would take nothing.
         # onnxruntime reads the largest integer as "to the end" in either direction.
         endless = last in (rules.ENDLESS, LARGEST - 1) and at_most(step, -1)
         length = rules.slice_length(size, first, None if endless else last, step)

@@ -160,6 +160,12 @@ def test_a_fault_is_one_problem_at_its_node(nodes, numbers):
     assert numbers in problem.message
 
 
+def test_a_backward_slice_starts_no_earlier_than_the_first_element():
+    text = graph_of("k = Neg(two) e = Constant<value_ints=[-99]>() y = Slice(x, k, e, zero, last)")
+    real = run_onnxruntime(parse(text), {"x": np.zeros((1, 5, 6), np.float32)})["y"]
+    assert substituted(infer_text(text).shapes["y"], {"n": 1, "m": 5}) == real.shape == (1, 5, 6)
+
+
 def test_a_data_dependent_size_has_an_upper_bound():
     report = infer_text(graph_of("k = NonZero(x) y = Concat<axis=1>(k, k) z = Reshape(y, last)"))
     assert (report.shapes["y"], report.upper_bounds["y"]) == ((3, None), (3, "12 * m * n"))
