@@ -12,6 +12,7 @@ from ...engine.errors import GraphdbgError
 from ...engine.formats import load_model
 from ...engine.inputs import bind_inputs
 from ...engine.machine import Machine
+from ...engine.threads import set_threads
 from ...sample_graphs import find_model
 from ..checkpoints import parse_size
 from ..locations import Locations
@@ -64,6 +65,8 @@ class SessionCore:
         those. The other arguments are the command line's options.
         """
         budget = parse_size(history)
+        if threads is not None:
+            set_threads(threads)
         for file in ops:
             load_ops_file(Path(file))
         loaded = load_model(find_model(model))
