@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..debugger import Session
 from ..debugger.names import unquoted
 from ..engine.errors import GraphdbgError
-from ..engine.files import read_text
+from ..engine.files import read_text, refuse_to_replace
 from . import commands as commands  # Importing them fills the table.
 from .options import Options
 from .output import TextOutput
@@ -57,11 +57,10 @@ class Shell:
         self.loaded: Session | None = None
         self.recorder: Recorder | None = None
         self.journal: list[tuple[str, int | None]] = []  # Commands, and where Ctrl-C cut them off.
-        self.first_options = options  # Those that the journal starts from.
+        self.journal_start = 0  # How many of them came before the model that is open.
         self.echoes = False
         self.has_quit = False
         self.has_finding = False
-        self.folder = Path()  # What relative paths start from.
         self.sandbox: Path | None = None  # Where a replay's files go instead.
         self._script_depth = 0
 
@@ -83,12 +82,18 @@ class Shell:
     def path_to_read(self, text: str) -> Path:
         if not text:
             raise GraphdbgError("give a file's name")
-        return self.folder / os.path.expanduser(unquoted(text))
+        path = Path(os.path.expanduser(unquoted(text)))
+        written = self.sandbox and self.sandbox / path.resolve().name
+        return written if written and written.is_file() else path
 
     def path_to_write(self, text: str) -> Path:
         """Every command that writes asks here, so that a replay can keep it from doing harm."""
         path = self.path_to_read(text)
-        return self.sandbox / (path.resolve().name or "root") if self.sandbox else path
+        if self.sandbox:
+            return self.sandbox / (path.resolve().name or "root")
+        recording = [self.recorder.path] if self.recorder else []
+        refuse_to_replace(path, [*(self.loaded.files if self.loaded else ()), *recording])
+        return path
 
     def run(self, typed: str) -> Reply:
         """Runs one command, and shows nothing."""
@@ -112,6 +117,8 @@ class Shell:
         is_cut_off = getattr(reply.result, "reason", None) == "interrupt"
         clock = self.session.position.clock if is_cut_off else None
         self.journal.append((text, clock))
+        if reply.command and reply.command.name == "load":
+            self.journal_start = len(self.journal)
         if recorder := self.recorder:
             _, error = guarded(lambda: recorder.add(text, reply, clock))
             if error:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -23,6 +23,11 @@ def read_text(path: Path) -> str:
         raise GraphdbgError(
             f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8"
         ) from None
+
+
+def refuse_to_replace(path: Path, in_use: Iterable[Path]) -> None:
+    if path.exists() and any(each.exists() and path.samefile(each) for each in in_use):
+        raise GraphdbgError(f"{path} is a file that this session uses; choose another")
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 from ...engine.custom import load_ops_file
 from ...engine.dispatch import Dispatcher
 from ...engine.errors import GraphdbgError
+from ...engine.files import refuse_to_replace
 from ...engine.formats import load_model
-from ...engine.inputs import bind_inputs
+from ...engine.inputs import bind_inputs, parse_input
 from ...engine.machine import Machine
 from ...engine.threads import set_threads
 from ...sample_graphs import find_model
@@ -78,6 +79,11 @@ class SessionCore:
         self._state = State(
             loaded, bound, dict(dims or {}), timeline, Names(loaded), Locations(loaded), fuse
         )
+        self.input_arguments = [
+            parse_input(loaded, each) for each in given if isinstance(each, str)
+        ]
+        self.input_files = tuple(path.absolute() for path in bound.files)
+        self.files = (*(path.absolute() for path in loaded.files), *self.input_files)
 
     @property
     def stop(self) -> Stop:
@@ -102,9 +108,7 @@ class SessionCore:
     def _writable(self, file: FilePath) -> Path:
         """Nothing that graphdbg writes may take the place of the model or its inputs."""
         path = Path(file).expanduser()
-        own = (*self._state.model.files, *self._state.inputs.files)
-        if path.exists() and any(each.exists() and path.samefile(each) for each in own):
-            raise GraphdbgError(f"{path} is a file of this model or its inputs; choose another")
+        refuse_to_replace(path, self.files)
         return path
 
 

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
@@ -15,7 +14,7 @@ from ..accounting import Stats, Step
 from ..checkpoints import live_buffers
 from ..listing import actual_type, declared_type
 from ..origins import Source, module_of, stack_of
-from ..results import UNLISTED, VOLATILE
+from ..results import VOLATILE
 from ..scope import Scope
 from .core import require_count
 from .structure import Structure
@@ -46,8 +45,6 @@ class GraphInfo:
     seed: int
     backend: str
     notes: tuple[str, ...] = field(metadata=VOLATILE)
-    model_files: tuple[Path, ...] = field(metadata=UNLISTED)
-    input_files: tuple[Path, ...] = field(metadata=UNLISTED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,8 +126,6 @@ class Facts(Structure):
             seed=state.now.seed,
             backend=state.now.dispatcher.backend,
             notes=bound.notes,
-            model_files=model.files,
-            input_files=bound.files,
         )
 
     def info_node(self, location: str | None = None) -> NodeDetails:
