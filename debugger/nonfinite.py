@@ -42,6 +42,13 @@ def holds(value: Value, kind: Kind) -> bool:
     return any(TESTS[kind](array).any() for array in arrays)
 
 
+def census(value: Value, kind: Kind) -> tuple[int, tuple[int, ...]]:
+    """How many a value holds, and the position of the first in its tensor."""
+    marks = [TESTS[kind](array) for array in arrays_in(value) if array.dtype in dtypes.INEXACT]
+    count = sum(int(np.count_nonzero(mark)) for mark in marks)
+    return count, first_position(next(mark for mark in marks if mark.any()))
+
+
 def is_source(node: Node) -> bool:
     """Whether the node only hands out a value that the model's author wrote."""
     return node.is_constant or node.op in ("constant", "ConstantOfShape")
@@ -84,9 +91,7 @@ def locate_creation(machine: Machine, kind: Kind) -> Creation:
     outcome = machine.evaluate().outcome
     assert isinstance(outcome, tuple)
     output = next(at for at, value in enumerate(outcome) if holds(value, kind))
-    marks = [TESTS[kind](array) for array in arrays_in(outcome) if array.dtype in dtypes.INEXACT]
-    count = sum(int(np.count_nonzero(mark)) for mark in marks)
-    position = first_position(next(mark for mark in marks if mark.any()))
+    count, position = census(outcome, kind)
     instructions = machine.trace().instructions
     culprit = _culprit(instructions, machine.trace().outputs[output : output + 1], kind)
     operands = () if culprit is None else _operand_values(instructions[culprit], kind)

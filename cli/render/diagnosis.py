@@ -1,0 +1,100 @@
+"""The findings of `scan`, and the chain of `why`."""
+
+from collections.abc import Sequence
+
+from ...debugger.diagnose.findings import Finding
+from ...debugger.diagnose.scan import Scan
+from ...debugger.nonfinite import SPELLING
+from ...debugger.results import Caller
+from ...engine.values import format_shape
+from .lines import (
+    BAD,
+    DIM,
+    GOOD,
+    INF,
+    NAN,
+    OP,
+    STRONG,
+    WARNING,
+    Line,
+    Part,
+    View,
+    counted,
+    cut,
+    joined,
+    line,
+    width_of,
+)
+
+_MOST_FINDINGS = 6
+_MOST_WARNINGS = 3
+_MOST_FRAMES = 2
+
+
+def _heading(label: Part, node: str, op: str, frames: Sequence[Caller], view: View) -> Line:
+    inside = " › ".join(map(str, frames[-_MOST_FRAMES:]))
+    inside = inside and f"  inside {'… › ' * (len(frames) > _MOST_FRAMES)}{inside}"
+    front, back = line(label), line("  ", (op, OP), (inside, DIM))
+    room = view.width and max(view.width - width_of(front) - width_of(back), 24)
+    return line(front, cut(line((node, STRONG)), room, keep_end=True), back)
+
+
+def show_scan(scan: Scan, view: View) -> list[Line]:
+    faults = [finding for finding in scan.findings if not finding.harmless]
+    harmless = [finding for finding in scan.findings if finding.harmless]
+    shown = [*faults, *harmless][: view.width and _MOST_FINDINGS]
+    warnings = scan.warnings[: view.width and _MOST_WARNINGS]
+    lines = [each for f in scan.findings if f in shown for each in _finding(f, view)]
+    for warning in warnings:
+        place = warning.node, warning.op, warning.frames
+        lines += [_heading(("warn ", WARNING), *place, view), line("     ", warning.text)]
+    if failure := scan.failure:
+        place = failure.node, failure.op, failure.frames
+        lines += [_heading(("FAIL ", BAD), *place, view), line("     ", failure.message)]
+    hidden = len(scan.findings) + len(scan.warnings) + scan.omitted - len(shown) - len(warnings)
+    if hidden:
+        lines.append(line((f"… {hidden} more; --json or a pipe lists them", DIM)))
+    return [*lines, _verdict(scan, len(faults), len(harmless))]
+
+
+def _finding(finding: Finding, view: View) -> list[Line]:
+    name = SPELLING[finding.kind]
+    style = DIM if finding.harmless else NAN if finding.kind == "nan" else INF
+    first = f"{', the first' * (finding.count > 1)} at {format_shape(finding.position)}"
+    what = line(
+        f"{'holds' if finding.constant else 'creates'} {finding.count} {name}",
+        first * bool(finding.position),
+        finding.text and f": {finding.text}",
+        f" ({finding.repeats} times in all)" * (finding.repeats > 1 and not finding.constant),
+    )
+    heading = _heading((f"{name}  ", style), finding.node, finding.op, finding.frames, view)
+    return [heading, line("     ", what), line("     ", _fate(finding))]
+
+
+def _fate(finding: Finding) -> Line:
+    ending = ("reaches an output", DIM if finding.harmless else BAD)
+    if finding.becomes_nan_at:
+        turn = f"becomes NaN at {finding.becomes_nan_at}"
+        return line(turn, line(", which ", ending) if finding.reaches_output else None)
+    if finding.reaches_output:
+        return line(ending, (", as a mask may", DIM) if finding.harmless else None)
+    return line(
+        f"absorbed by {finding.absorbed_by}" if finding.absorbed_by else "reaches no output"
+    )
+
+
+def _verdict(scan: Scan, faults: int, harmless: int) -> Line:
+    if scan.failure:
+        headline = (f"the run fails, after {counted(faults, 'finding')}", BAD)
+    elif faults:
+        headline = (counted(faults, "finding"), BAD)
+    else:
+        headline = ("no findings" if harmless else "no NaN or Inf", GOOD)
+    return joined(
+        [
+            line(headline, f" in {counted(scan.steps, 'step')}"),
+            f"{harmless} harmless" if harmless else None,
+            (counted(len(scan.warnings), "warning"), WARNING) if scan.warnings else None,
+        ],
+        "; ",
+    )

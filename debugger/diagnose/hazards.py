@@ -1,0 +1,143 @@
+"""Numbers that are finite, but close to going wrong or already silently so."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ...engine import dtypes
+from ...engine.graph import Graph, Node
+from ...engine.machine import Evaluation, Machine
+from ...engine.values import Array
+from ..results import VOLATILE, Caller, callers_of
+from .fixed import is_fixed
+
+HazardKind: TypeAlias = Literal["near_limit", "epsilon", "wrap", "saturation"]
+
+_HALF_LIMIT = 65504
+_NEAR_LIMIT = np.float16(_HALF_LIMIT / 2).view(np.uint16)
+_MASK_BELOW = -65000  # The lowest float16 plus an attention score.
+
+# Ops by their lower-case names, which covers ONNX, graph files and programs.
+_CASTS = {"cast", "castlike", "convert"}
+_GUARDS = {"add", "max", "maximum", "clip", "clamp"}
+_SINGULAR_AT_ZERO = {"sqrt", "rsqrt", "reciprocal", "log", "pow", "div", "divide"}
+_CARRIERS = _CASTS | {"expand", "reshape", "unsqueeze", "squeeze", "broadcast_in_dim"}
+
+
+@dataclass(frozen=True, slots=True)
+class Hazard:
+    kind: HazardKind
+    node: str
+    index: int
+    op: str
+    frames: tuple[Caller, ...]
+    text: str = field(metadata=VOLATILE)
+
+
+class Hazards:
+    """Looks at each step, and keeps the first hazard of each node."""
+
+    def __init__(self) -> None:
+        self.found: dict[Node, Hazard] = {}
+        self._near_limit: set[str] = set()
+
+    def inspect(self, machine: Machine, node: Node, evaluation: Evaluation, result: Array) -> None:
+        """`result` is the node's first output."""
+        if result.dtype == dtypes.FLOAT32 or not result.size or node in self.found:
+            return
+        found: dict[HazardKind, str | None] = {}
+        if result.dtype == dtypes.FLOAT16:
+            found["near_limit"] = self._nearing_limit(node, result)
+            found["epsilon"] = _epsilon_attribute(node) or _zero_guard(machine, node, evaluation)
+        elif [name for name, _ in evaluation.primitive_seconds[-2:]] == ["clamp", "convert"]:
+            found["saturation"] = _saturation(machine, node, result)
+        elif result.dtype in dtypes.INTEGERS and node.op.lower() in _CASTS:
+            found["wrap"] = _wrapping(evaluation.inputs[0], result)
+        for kind, text in found.items():
+            if text:
+                place = node.label, node.index, node.op, callers_of(machine)
+                self.found[node] = Hazard(kind, *place, text)
+
+    def _nearing_limit(self, node: Node, result: Array) -> str | None:
+        """Only where the values first get there."""
+        # The bits of a magnitude sort as it does, and NumPy is far quicker on them.
+        large = result[(result.view(np.uint16) & 0x7FFF) > _NEAR_LIMIT]
+        large = large[(large > _MASK_BELOW) & (large < np.inf)]
+        if not large.size or not node.inputs:
+            return None
+        is_first = self._near_limit.isdisjoint(node.inputs)
+        self._near_limit.add(node.outputs[0])
+        peak = float(large[np.abs(large).argmax()])
+        return f"reaches {peak:.0f}, and float16 ends at {_HALF_LIMIT}" if is_first else None
+
+
+def _epsilon_attribute(node: Node) -> str | None:
+    epsilon = node.attrs.get("epsilon", node.attrs.get("eps"))
+    if isinstance(epsilon, float) and 0 < epsilon < 1 and np.float16(epsilon) == 0:
+        return f"its epsilon of {epsilon:.3g} is 0 to a kernel that stays in float16"
+    return None
+
+
+def _zero_guard(machine: Machine, node: Node, evaluation: Evaluation) -> str | None:
+    """A constant zero where an epsilon should keep a divisor or a root's operand off zero."""
+    if node.op.lower() not in _GUARDS:
+        return None
+    graphs = [frame.graph for frame in machine.frames]
+    for name, value in zip(node.inputs, evaluation.inputs):
+        is_zero = value is not None and value.size == 1 and not value.any()
+        if is_zero and is_fixed(name, graphs):
+            user = _singular_user(node.graph, node.outputs[0])
+            return user and f"the epsilon {name} is 0 in float16, so {user} is not guarded"
+    return None
+
+
+def _singular_user(graph: Graph, name: str, reach: int = 3) -> str | None:
+    for user in graph.consumers.get(name, ()):
+        op = user.op.lower()
+        if op in _SINGULAR_AT_ZERO and user.inputs[op.startswith("div")] == name:
+            return user.label
+        carries = reach and op in _CARRIERS
+        if carries and (found := _singular_user(graph, user.outputs[0], reach - 1)):
+            return found
+    return None
+
+
+def _wrapping(source: Array, result: Array) -> str | None:
+    if source.dtype == dtypes.STRING or np.can_cast(source.dtype, result.dtype):
+        return None
+    lowest, highest = dtypes.finite_range(result.dtype)
+    numbers = np.real(source).astype(dtypes.native(np.real(source).dtype))
+    if numbers.dtype in dtypes.FLOATS:
+        numbers = np.trunc(numbers, dtype=np.float64)
+    outside = (numbers < lowest) | (numbers >= highest + 1)
+    if not outside.any():
+        return None
+    return (
+        f"{np.count_nonzero(outside)} of {source.size} values do not fit {result.dtype.name}: "
+        f"{source[outside][0]!s} becomes {result[outside][0]!s}"
+    )
+
+
+def _saturation(machine: Machine, node: Node, result: Array) -> str | None:
+    is_quantised = result.dtype in dtypes.INTEGERS or result.itemsize == 1
+    # Dynamic quantisation takes its range from the values.
+    if not is_quantised or node.op == "DynamicQuantizeLinear":
+        return None
+    lowest, highest = dtypes.finite_range(result.dtype)
+    levels = result.astype(dtypes.native(result.dtype), copy=False)
+    if lowest < levels.min() and levels.max() < highest:
+        return None
+    *earlier, clamp, _ = machine.trace().instructions
+    steps = clamp.operands[1].value
+    is_shifted = earlier and earlier[-1].primitive.name == "add"
+    zero_point = earlier[-1].operands[1].value if is_shifted else 0
+    # One step over is rounding, and a range that starts at zero is a folded Relu.
+    clipped = (steps > highest + 1) | ((steps < lowest - 1) & (zero_point != lowest))
+    if not clipped.any():
+        return None
+    worst = steps[clipped][np.abs(steps[clipped]).argmax()]
+    return (
+        f"{np.count_nonzero(clipped)} of {steps.size} values saturate: "
+        f"{result.dtype.name} holds {lowest:g} to {highest:g}, and they reach {worst:g}"
+    )

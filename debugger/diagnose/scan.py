@@ -1,0 +1,236 @@
+"""Runs the whole graph once, and follows each NaN and infinity from its origin to its end.
+
+An array that holds one is tainted with its origins, so no input is tested a second time. Taint
+goes by the array's identity, which carries it through frames and sequences for nothing.
+"""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from ...engine.control import Enter
+from ...engine.edits import Edits
+from ...engine.errors import NodeError
+from ...engine.graph import Node
+from ...engine.machine import Evaluation, Machine
+from ...engine.tensor import PRIMITIVES
+from ...engine.values import Array, Value, arrays_in
+from ..nonfinite import KINDS, Kind, census, holds, is_finite, is_source, locate_creation
+from ..results import VOLATILE, Caller, callers_of
+from ..timeline import Timeline
+from .findings import Finding, Origin
+from .hazards import Hazard, Hazards
+
+MOST_LISTED = 200
+
+Taint: TypeAlias = frozenset[Origin]
+_CLEAN: Taint = frozenset()
+
+# Finite in, finite out. The exceptions can add elements up, or bring in a literal.
+_MOVING = {
+    name for name, each in PRIMITIVES.items() if each.kind in ("structure", "sequence", "memory")
+} - {"pad", "scatter", "put_nd", "put_along_axis"}
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    node: str
+    index: int
+    op: str
+    frames: tuple[Caller, ...]
+    message: str = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """Findings and warnings are in execution order. `omitted` counts those past the limit."""
+
+    findings: tuple[Finding, ...]
+    warnings: tuple[Hazard, ...]
+    failure: Failure | None
+    omitted: int
+    steps: int
+    has_finding: bool
+
+
+def scan(timeline: Timeline) -> Scan:
+    # The timeline takes no checkpoints of a machine whose edits are not its own object.
+    machine = timeline.now.restarted(Edits(timeline.now.edits))
+    scanner, failure = _Scanner(machine), None
+    try:
+        while (node := machine.node) is not None:
+            scanner.inspect(node)
+            machine.step()
+            timeline.pace(machine, "scanning")
+    except NodeError as error:
+        node = error.node
+        failure = Failure(node.label, node.index, node.op, callers_of(machine), error.reason)
+    findings, warnings = scanner.findings(), list(scanner.hazards.found.values())
+    faults = [finding for finding in findings if not finding.harmless]
+    # Harmless findings must not crowd out a fault.
+    listed = {*map(id, [*faults, *findings][:MOST_LISTED])}
+    return Scan(
+        tuple(finding for finding in findings if id(finding) in listed),
+        tuple(warnings[:MOST_LISTED]),
+        failure,
+        omitted=len(findings) - len(listed) + len(warnings[MOST_LISTED:]),
+        steps=machine.clock,
+        has_finding=bool(failure or faults),
+    )
+
+
+class _Scanner:
+    def __init__(self, machine: Machine) -> None:
+        self.hazards = Hazards()
+        self._machine = machine
+        self._origins: dict[object, Origin] = {}
+        self._taints: dict[int, Taint] = {}
+        # What a body has given so far, by its node and the result's place from the end.
+        self._returned: dict[tuple[Node, int], Taint] = defaultdict(frozenset)
+        # The tensors that no node computes, and what each is.
+        self._given = {name: "weight" for graph in machine.model.graphs for name in graph.constants}
+        self._given |= dict.fromkeys(machine.inputs, "input")
+        self._given |= {str(edit.key): "edit" for edit in machine.edits if edit.target == "value"}
+        self._tested: dict[int, Value] = {}
+        self._meet(machine.inputs)
+
+    def findings(self) -> list[Finding]:
+        machine = self._machine
+        root = machine.frames[0]
+        names = [n for n in root.graph.outputs if n in root.values or n in root.graph.constants]
+        if machine.finished:
+            self._meet(names)
+        for origin in self._taint_of([machine.read(name, 0) for name in names]):
+            origin.in_output = True
+        return [origin.finding() for origin in self._origins.values()]
+
+    def inspect(self, node: Node) -> None:
+        """Call before each step."""
+        machine = self._machine
+        if not machine.leaving:
+            self._meet(node.inputs)
+        evaluation = machine.evaluate()
+        outputs = evaluation.outcome
+        if node.bodies and machine.dispatcher.is_control(node):
+            self._cross_frames(node, evaluation)
+        elif isinstance(outputs, tuple) and outputs:
+            self._compute(node, evaluation, outputs)
+            if isinstance(outputs[0], np.ndarray):
+                self.hazards.inspect(machine, node, evaluation, outputs[0])
+
+    def _meet(self, names: Iterable[str]) -> None:
+        """Tests each weight, input and edited value once, as it is first used."""
+        for name in names:
+            role = self._given.get(name)
+            if role is None or id(value := self._machine.read(name)) in self._tested:
+                continue
+            self._tested[id(value)] = value
+            if not is_finite(value) and not self._taint_of(value):
+                self._taint(value, {self._held(name, role, value, k) for k in _kinds_in(value)})
+
+    def _compute(self, node: Node, evaluation: Evaluation, outputs: tuple[Value, ...]) -> None:
+        taint = self._taint_of(evaluation.inputs) if self._taints else _CLEAN
+        if not taint and self._only_moves(node, evaluation):
+            return
+        kinds = [] if is_finite(outputs) else _kinds_in(outputs)
+        if not kinds and not taint:
+            return
+        created = [
+            self._created(node, outputs, kind) for kind in kinds if self._is_new(kind, taint)
+        ]
+        for origin in taint:
+            for nan in created:
+                if nan.first.kind == "nan" and "inf" in nan.first.text:
+                    origin.nans[nan] = None
+            if origin.first.kind not in kinds:
+                origin.absorb(node, outputs)
+        if kinds:
+            self._taint(outputs, taint.union(created))
+
+    def _only_moves(self, node: Node, evaluation: Evaluation) -> bool:
+        is_edited = node.index in self._machine.edits.node_indices
+        return not is_edited and all(name in _MOVING for name, _ in evaluation.primitive_seconds)
+
+    def _is_new(self, kind: Kind, taint: Taint) -> bool:
+        if kind == "nan":
+            return all(origin.first.kind != "nan" for origin in taint)
+        return not taint
+
+    def _cross_frames(self, node: Node, evaluation: Evaluation) -> None:
+        """Taints the arrays that a loop makes itself: slices of inputs, and stacked results.
+
+        Counted from the end, each has the place of the input or the result that it is made of.
+        """
+        machine, outcome = self._machine, evaluation.outcome
+        body = machine.frames[-1]
+        if machine.leaving and body.unwinding is None:
+            self._meet(body.graph.outputs)
+            for place, name in enumerate(reversed(body.graph.outputs) if self._taints else ()):
+                self._returned[node, place] |= self._taint_of(machine.read(name))
+        if not self._origins:
+            return
+        if isinstance(outcome, Enter):
+            pairs = zip(reversed(outcome.arguments), map(self._taint_of, evaluation.inputs[::-1]))
+        else:
+            results = reversed(outcome) if isinstance(outcome, tuple) else ()
+            pairs = ((value, self._returned[node, at]) for at, value in enumerate(results))
+        for value, taint in pairs:
+            self._taint(value, taint)
+
+    # Taint.
+
+    def _taint_of(self, value: Value) -> Taint:
+        return _CLEAN.union(*[self._taints.get(id(array), _CLEAN) for array in arrays_in(value)])
+
+    def _taint(self, value: Value, origins: Taint | set[Origin]) -> None:
+        """Gives each new array those of the origins whose kind it holds."""
+        for array in arrays_in(value) if origins else ():
+            if id(array) not in self._taints and (kinds := _kinds_in(array)):
+                self._taints[id(array)] = frozenset(o for o in origins if o.first.kind in kinds)
+                weakref.finalize(array, self._taints.pop, id(array))
+
+    # Origins.
+
+    def _held(self, name: str, role: str, value: Value, kind: Kind) -> Origin:
+        first = Finding(kind, name, None, role, (), name, *census(value, kind), constant=True)
+        origin = self._origins[id(value), kind] = Origin(first, _is_mask(value))
+        return origin
+
+    def _created(self, node: Node, outputs: Sequence[Value], kind: Kind) -> Origin:
+        """A node's repeats under the same enclosing nodes are one origin."""
+        machine = self._machine
+        key = node, kind, frozenset(caller for caller, _ in machine.callers())
+        is_constant = is_source(node)
+        is_mask = _is_mask(outputs) if is_constant else _is_log_of_mask(node, machine)
+        if origin := self._origins.get(key):
+            origin.repeats += 1
+            origin.is_mask &= is_mask
+            return origin
+        found = locate_creation(machine, kind)
+        first = Finding(
+            *(kind, node.label, node.index, node.op, callers_of(machine)),
+            *(node.outputs[found.output], found.count, found.position, is_constant),
+            text="" if is_constant else ", ".join(found.operands),
+        )
+        origin = self._origins[key] = Origin(first, is_mask)
+        return origin
+
+
+def _kinds_in(value: Value) -> list[Kind]:
+    return [kind for kind in KINDS if holds(value, kind)]
+
+
+def _has_only(array: Array, first: float, second: float) -> bool:
+    return bool(((array == first) | (array == second)).all())
+
+
+def _is_mask(value: Value) -> bool:
+    return all(_has_only(array, 0, -np.inf) for array in arrays_in(value))
+
+
+def _is_log_of_mask(node: Node, machine: Machine) -> bool:
+    return node.op.lower() == "log" and _has_only(machine.evaluate().inputs[0], 0, 1)
