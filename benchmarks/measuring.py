@@ -1,0 +1,85 @@
+"""Times commands and functions, each in a process of its own, and takes their peak memory."""
+
+import multiprocessing
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple, Self, TypeVar
+
+# After their last job, OpenBLAS's and onnxruntime's threads spin for about a tenth of a second.
+_SETTLING_SECONDS = 0.3
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+Key = TypeVar("Key")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak: int  # The largest resident set of the process, in bytes.
+
+
+def peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> float:
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
+
+
+def run_command(command: Sequence[Any]) -> Cost:
+    """From start to exit. A command that fails ends the benchmark."""
+    with tempfile.TemporaryFile("w+") as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            output.seek(0)
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{output.read()[-2000:]}")
+    return Cost(seconds, usage.ru_maxrss * _RSS_UNIT)
+
+
+class Worker:
+    """A fresh process that stays alive between calls, and so stays warm."""
+
+    def __enter__(self) -> Self:
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._pool.submit(function, *arguments).result()
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with Worker() as worker:
+        return worker.call(function, *arguments)
+
+
+def alternate(contenders: Mapping[Key, Callable[[], Cost]], rounds: int) -> dict[Key, Cost]:
+    """The median time and highest peak of each. They take turns, so drift hits all alike.
+
+    A first round, which fills the caches of files and bytecode, does not count.
+    """
+    costs: dict[Key, list[Cost]] = {name: [] for name in contenders}
+    for _ in range(1 + rounds):
+        for name, measure in contenders.items():
+            time.sleep(_SETTLING_SECONDS)
+            costs[name].append(measure())
+    return {name: _typical(taken[1:]) for name, taken in costs.items()}
+
+
+def _typical(costs: Sequence[Cost]) -> Cost:
+    seconds, peaks = zip(*costs)
+    return Cost(statistics.median(seconds), max(peaks))
