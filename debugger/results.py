@@ -85,6 +85,15 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
+class InGroup:
+    """A place in the fused plan. Groups count from 1, as `info plan` lists them."""
+
+    number: int
+    ops: tuple[str, ...]
+    done: int  # How many of its nodes are behind.
+
+
+@dataclass(frozen=True, slots=True)
 class Stop:
     """Where a move ended, and why. The session stands before `node`; None is the end."""
 
@@ -103,3 +112,4 @@ class Stop:
     # Between instructions: the text of the last and what it gave, and the text of the next.
     last_instruction: Shown | None = field(default=None, metadata=UNLISTED)
     next_instruction: str | None = field(default=None, metadata=UNLISTED)
+    group: InGroup | None = field(default=None, metadata=VOLATILE)

@@ -1,8 +1,10 @@
 """Everything that one debugging session knows. Commands are functions over it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ..engine.errors import GraphdbgError
+from ..engine.fusion.plan import Plan
 from ..engine.graph import Model
 from ..engine.inputs import BoundInputs
 from ..engine.machine import Machine
@@ -35,6 +37,11 @@ class State:
     @property
     def now(self) -> Machine:
         return self.timeline.now
+
+    @cached_property
+    def plan(self) -> Plan:
+        """It is run only if `fuse` is set."""
+        return Plan(self.now.dispatcher)
 
     def scope(self) -> Scope:
         """The view from the selected frame."""

@@ -1,10 +1,12 @@
 """Moves forward. Every way of stepping is one loop with a different test for arrival."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import TypeAlias
 
 from ..engine.errors import NodeError
-from ..engine.machine import Machine
+from ..engine.graph import Node
+from ..engine.machine import Evaluation, Machine
+from .fusing import Fusing, entered_group
 from .interrupts import Interrupt, deferred_interrupt
 from .points import Points
 from .results import Change, callers_of
@@ -34,11 +36,26 @@ def at_most_deep(depth: int) -> Arrived:
     return lambda machine: machine.depth <= depth and is_visible(machine)
 
 
-def run_forward(state: State, arrived: Arrived | None, *, heed_points: bool = True) -> Halt:
-    """Takes at least one step, unless the present position has a stop that is not yet reported."""
+def stepping_over(state: State) -> Arrived:
+    """Where `next` stops: in no deeper body, and in no fused group that it is not in already."""
+    is_level, own = at_most_deep(state.now.depth), entered_group(state, state.now.node)
+    return lambda machine: is_level(machine) and entered_group(state, machine.node) in (None, own)
+
+
+def run_forward(
+    state: State,
+    arrived: Arrived | None,
+    *,
+    targets: Set[Node] | None = None,
+    heed_points: bool = True,
+) -> Halt:
+    """Takes at least one step, unless the present position has a stop that is not yet reported.
+
+    Fused groups run at once only given `targets`: all the nodes in them where it may arrive.
+    """
     with deferred_interrupt() as interrupt:
         try:
-            return _Run(state, interrupt, heed_points).until(arrived)
+            return _Run(state, interrupt, heed_points, targets).until(arrived)
         except NodeError as error:
             return failure(state.now, error)
         except KeyboardInterrupt:
@@ -54,10 +71,13 @@ def failure(machine: Machine, error: NodeError) -> Halt:
 
 
 class _Run:
-    def __init__(self, state: State, interrupt: Interrupt, heed_points: bool) -> None:
+    def __init__(
+        self, state: State, interrupt: Interrupt, heed_points: bool, targets: Set[Node] | None
+    ) -> None:
         self._state, self._interrupt = state, interrupt
         points = state.points if heed_points else Points()
         self._triggers = Triggers(points, state.timeline, state.names)
+        self._fusing = Fusing(state, points, targets)
         watches = points.enabled("watch")
         self._watcher = Watcher(watches, Scope(state.timeline, state.names)) if watches else None
 
@@ -68,12 +88,12 @@ class _Run:
         changes: list[Change] = []
         stop_at = self._state.interrupt_at
         while machine.node is not None:
-            if (self._interrupt.requested and not changes) or machine.clock == stop_at:
+            if machine.clock == stop_at or (self._interrupt.requested and self._may_pause(changes)):
                 return Halt("interrupt")
             self._step(changes)
             if triggers.catches or (machine.node and machine.node.index in triggers.by_node):
-                self._interrupt.abortable = not changes
-                hits = triggers.hits(machine)
+                self._interrupt.abortable = self._may_pause(changes)
+                hits = [] if self._fusing.ahead() else triggers.hits(machine)
                 self._interrupt.abortable = False
                 if hits and (halt := self._stop_for(hits)):
                     return Halt(halt.reason, halt.message, tuple(changes))
@@ -82,6 +102,11 @@ class _Run:
             if arrived and not machine.finished and arrived(machine):
                 return Halt("step")
         return Halt("finished")
+
+    def _may_pause(self, changes: list[Change]) -> bool:
+        """Ctrl-C waits for a watch to be reported, and for a node, unless the body has none."""
+        machine = self._state.now
+        return not changes and not (machine.leaving and machine.frames[-1].graph.nodes)
 
     def _unreported(self, is_continuing: bool) -> list[Hit]:
         """A run from the start has yet to meet its first node; a new catch, the present one."""
@@ -94,13 +119,16 @@ class _Run:
     def _step(self, changes: list[Change]) -> None:
         state, interrupt = self._state, self._interrupt
         machine = state.now
-        node = machine.node
-        assert node is not None
-        interrupt.abortable = not changes
+        interrupt.abortable = self._may_pause(changes)
         try:
-            evaluation = machine.evaluate()
+            fused = self._fusing.take()
+            evaluation = fused[-1] if fused else machine.evaluate()
         finally:
             interrupt.abortable = False
+        if fused:
+            self._reach_last_node(fused)
+        node = machine.node
+        assert node is not None
         state.accounts.record(machine, evaluation)
         state.timeline.advance()
         if self._watcher:
@@ -108,6 +136,14 @@ class _Run:
                 state.accounts.watch_hits += 1
                 if watch.count_hit():
                     changes.append(change)
+
+    def _reach_last_node(self, fused: list[Evaluation]) -> None:
+        state, machine = self._state, self._state.now
+        for evaluation in fused[:-1]:
+            machine.assume(evaluation)
+            state.accounts.record(machine, evaluation)
+            state.timeline.advance(may_checkpoint=False)  # The values here are stand-ins.
+        machine.assume(fused[-1])
 
     def _stop_for(self, hits: list[Hit]) -> Halt | None:
         state = self._state

@@ -1,9 +1,10 @@
 """Describes the present position to the user."""
 
 from ..engine.formats.program.listing import list_trace
+from ..engine.graph import Node
 from ..engine.machine import Machine
 from ..engine.values import read_only
-from .results import NodeInfo, Shown, Stop, callers_of
+from .results import InGroup, NodeInfo, Shown, Stop, callers_of
 from .scope import Scope
 from .state import State
 from .watching import value_or_reason
@@ -26,7 +27,16 @@ def describe_stop(state: State) -> Stop:
             for name, value in zip(node.inputs, machine.node_inputs())
         ),
         *(_around_instruction(machine, done) if done else (None, None)),
+        group=_place_in_group(state, node) if state.fuse else None,
     )
+
+
+def _place_in_group(state: State, node: Node) -> InGroup | None:
+    group = state.plan.group_of.get(node)
+    if group is None:
+        return None
+    done = sum(each.position < node.position for each in group.nodes)
+    return InGroup(group.number, group.ops, done)
 
 
 def _around_instruction(machine: Machine, done: int) -> tuple[Shown, str | None]:

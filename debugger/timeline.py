@@ -44,14 +44,15 @@ class Timeline:
         self._last_write: dict[Writer, float] = {}
         self._next_checkpoint = perf_counter() + CHECKPOINT_INTERVAL
 
-    def advance(self) -> Evaluation:
+    def advance(self, *, may_checkpoint: bool = True) -> Evaluation:
         machine = self.now
         node = machine.node
         assert node is not None
         evaluation = machine.step()
         self._last_write[writer_of(node, evaluation)] = machine.clock - 1
         self.instruction = None
-        self.pace(machine, "running")
+        if may_checkpoint:
+            self.pace(machine, "running")
         return evaluation
 
     def pace(self, machine: Machine, activity: str, share: float | None = None) -> None:

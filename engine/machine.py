@@ -133,6 +133,10 @@ class Machine:
             self._evaluation = self._evaluate()
         return self._evaluation
 
+    def assume(self, evaluation: Evaluation) -> None:
+        """Takes the next step's result from a fused group, which has computed it already."""
+        self._evaluation = evaluation
+
     def trace(self) -> Trace:
         if self._trace is None:
             self._trace = self._record()

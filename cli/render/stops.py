@@ -75,6 +75,9 @@ def _context(stop: Stop, at: NodeInfo, view: View) -> list[Line]:
     if len(frames) > _MOST_FRAMES:
         frames[1:-2] = [f"… {len(frames) - 3} more …"]
     lines = [cut(line((f"inside {' › '.join(frames)}", DIM)), view.width)] if frames else []
+    if group := stop.group:
+        text = f"fused group {group.number}, node {group.done + 1} of {'+'.join(group.ops)}"
+        lines.append(cut(line((text, DIM)), view.width))
     # A module that was read from the node's own name says nothing new.
     is_in_name = at.module.rpartition(".")[2] in at.node.replace(".", "/").split("/")[:-1]
     module = line(("in ", DIM), at.module) if at.module and (at.source or not is_in_name) else None

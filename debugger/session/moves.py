@@ -2,11 +2,12 @@
 
 from ...engine.control import Enter
 from ...engine.errors import GraphdbgError
+from ...engine.graph import Node
 from ...engine.machine import Machine
 from ..names import Symbol
 from ..results import Stop
 from ..rewinding import reverse_instructions, run_backward
-from ..stepping import after, at_most_deep, run_forward, step_instructions
+from ..stepping import Arrived, after, at_most_deep, run_forward, step_instructions, stepping_over
 from ..triggers import Halt, is_visible
 from .core import SessionCore, require_count
 
@@ -17,7 +18,7 @@ class Moves(SessionCore):
         return self._moved(run_forward(self._state, after(require_count(count), is_visible)))
 
     def next(self, count: int = 1) -> Stop:
-        """Runs a node, with all of its body."""
+        """Runs a node with all of its body, or a fused group."""
         for _ in range(require_count(count) - 1):
             self._state.halt = self._step_over()
             if self._state.halt.reason != "step":
@@ -25,7 +26,7 @@ class Moves(SessionCore):
         return self._moved(self._step_over())
 
     def _step_over(self) -> Halt:
-        return run_forward(self._state, at_most_deep(self._state.now.depth))
+        return run_forward(self._state, stepping_over(self._state), targets=set())
 
     def stepi(self, count: int = 1) -> Stop:
         """Runs one instruction of the current node."""
@@ -36,16 +37,17 @@ class Moves(SessionCore):
         state = self._state
         is_inside_node = state.timeline.instruction is not None and not state.frames_up
         depth = state.now.depth - state.frames_up - (not is_inside_node)
-        return self._moved(run_forward(state, at_most_deep(depth)))
+        targets = None if is_inside_node else set()
+        return self._moved(run_forward(state, at_most_deep(depth), targets=targets))
 
     def continue_(self) -> Stop:
         """Runs to the next stop."""
-        return self._moved(run_forward(self._state, None))
+        return self._moved(run_forward(self._state, None, targets=set()))
 
     def until(self, location: str) -> Stop:
         """Runs to a location, or to an earlier stop."""
         nodes = set(self._state.locations.find(location))
-        return self._moved(run_forward(self._state, lambda m: m.node in nodes and not m.leaving))
+        return self._moved(run_forward(self._state, _at_one_of(nodes), targets=nodes))
 
     def restart(self) -> Stop:
         """Returns to the start. Breakpoints, watches and edits stay."""
@@ -62,7 +64,7 @@ class Moves(SessionCore):
         return self._moved(run_backward(self._state, is_visible, require_count(count)))
 
     def reverse_next(self, count: int = 1) -> Stop:
-        counts = at_most_deep(self._state.now.depth)
+        counts = stepping_over(self._state)
         return self._moved(run_backward(self._state, counts, require_count(count)))
 
     def reverse_stepi(self, count: int = 1) -> Stop:
@@ -93,11 +95,8 @@ class Moves(SessionCore):
             return self._moved(Halt("step"))
         if state.now.finished:
             raise GraphdbgError(f"this run never computed {symbol.name}")
-
-        def arrived(machine: Machine) -> bool:
-            return machine.node in targets and not machine.leaving
-
-        return self._moved(run_forward(state, arrived, heed_points=False))
+        halt = run_forward(state, _at_one_of(targets), targets=targets, heed_points=False)
+        return self._moved(halt)
 
     def interrupt_at(self, clock: int) -> None:
         """Makes the next move end as Ctrl-C once did, at that `position.clock`."""
@@ -119,3 +118,7 @@ class Moves(SessionCore):
         if not state.now.finished:
             state.timeline.checkpoints.add(state.now)
         return self.stop
+
+
+def _at_one_of(nodes: set[Node]) -> Arrived:
+    return lambda machine: machine.node in nodes and not machine.leaving
