@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint
+
+# With no terminal there is nobody to type, so the sample's own script plays.
+demo: $(VENV)/.product
+	@if [ -t 0 ] && [ -t 1 ]; then $(BIN)/graphdbg planted_nan; \
+	else $(BIN)/graphdbg planted_nan --batch --echo -x sample_graphs/planted_nan.gdb; fi
+
+test: $(VENV)/.tools
+	$(BIN)/pytest -q -n auto
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+	"graphdbg needs Python 3.11 or newer; name one as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.product: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.tools: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.product
