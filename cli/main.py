@@ -306,7 +306,7 @@ def run(arguments: Sequence[str]) -> int:
         return end.exit_code
     except click.ClickException as error:
         reply = Reply(name, error=GraphdbgError(f"{error.format_message()} (see {name} --help)"))
-        choose_output(Config(), as_json="--json" in rest).reply(reply)
+        choose_output(Config(), as_json="--json" in arguments).reply(reply)
         return EXIT_BAD_INPUT
 
 

@@ -1,6 +1,7 @@
 """Turns `TARGET = EXPR` into an edit that belongs to the present position."""
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ from .names import listed, quoted
 from .results import VOLATILE
 from .scope import Pending, Scope, parse_port
 from .state import State
-from .stepping import instruction_count
+from .stepping import failure, instruction_count
 from .triggers import Halt
 
 
@@ -68,17 +69,35 @@ def assign(state: State, text: str) -> EditInfo:
         edit = Edit(number, edit.place, "value", edit.key, edit.apply(target.old), None, edit.depth)
     state.edit_texts[number] = text.strip()
     state.timeline.add_edit(edit)
-    after_change(state)
+    _after_change(state)
     return describe_edit(state, edit, tuple(target.notes))
 
 
-def after_change(state: State) -> None:
+def undo(state: State, ids: Sequence[int]) -> tuple[EditInfo, ...]:
+    known = {edit.id: edit for edit in state.now.edits}
+    if not known:
+        raise GraphdbgError("there are no edits")
+    for number in ids:
+        if number not in known:
+            raise GraphdbgError(f"there is no edit {number}; `edits` lists them")
+    chosen, place, notes = dict.fromkeys(ids or [max(known)]), state.now.place, ()
+    state.timeline.remove_edits({*chosen})
+    if state.now.place != place:
+        node = state.now.node
+        state.halt, state.frames_up = Halt("error" if node else "finished"), 0
+        notes = (f"without it, the run {f'fails at {node.label}' if node else 'ends sooner'}",)
+    _after_change(state)
+    return tuple(describe_edit(state, known[number], notes) for number in chosen)
+
+
+def _after_change(state: State) -> None:
     """An edit may shorten the node's instructions, or mend its failure."""
     timeline = state.timeline
     if timeline.instruction:
         timeline.instruction = min(timeline.instruction, instruction_count(state.now) - 1) or None
-    if state.halt.reason == "error" and not _fails(state):
-        state.halt = Halt("step")
+    if state.halt.reason == "error":
+        error = _error(state)
+        state.halt = failure(state.now, error) if error else Halt("step")
 
 
 def _is_cast(expression: Expression) -> bool:
@@ -88,13 +107,13 @@ def _is_cast(expression: Expression) -> bool:
     return False
 
 
-def _fails(state: State) -> bool:
+def _error(state: State) -> NodeError | None:
     try:
         if not state.now.finished:
             state.now.evaluate()
-    except NodeError:
-        return True
-    return False
+    except NodeError as error:
+        return error
+    return None
 
 
 def describe_edit(state: State, edit: Edit, notes: tuple[str, ...] = ()) -> EditInfo:
@@ -132,7 +151,7 @@ def _named(text: str, scope: Scope) -> _Target:
     declared = frame.graph.types.get(name, ValueType())
     target = _Target("value", name, name, machine.place, scope.tensor(symbol), declared, depth)
     target.is_live = is_live
-    if not is_live and scope.last_write(symbol) is None:
+    if not is_live and name not in frame.graph.inputs and scope.last_write(symbol) is None:
         raise Pending(f"{name} is not computed yet; `goto {quoted(name)}` runs to its producer")
     consumers = frame.graph.consumers.get(name, ())
     if done := [node.label for node in consumers if node.position < frame.position]:
@@ -223,7 +242,7 @@ def _whole(target: _Target, given: Any, state: State, *, is_cast: bool) -> Value
         return freeze(np.array(np.broadcast_to(data, shape), order="C"))
     fixed = zip(declared.shape or (), data.shape)
     is_declared_otherwise = any(isinstance(size, int) and size != new for size, new in fixed)
-    if (data.ndim != len(shape) or is_declared_otherwise) and not _fails(state):
+    if (data.ndim != len(shape) or is_declared_otherwise) and not _error(state):
         raise GraphdbgError(
             f"cannot put {describe(data)} into {target.name}, "
             f"which has the shape {format_shape(shape)}"

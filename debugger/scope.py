@@ -10,7 +10,7 @@ from ..engine.graph import Node
 from ..engine.machine import Machine
 from ..engine.values import Value
 from .names import Names, Symbol, quoted, unquoted
-from .results import callers_of
+from .results import Caller, callers_of
 from .timeline import Timeline, Writer
 
 _PORT = re.compile(r"\$(in|out)(\d{0,6})")
@@ -102,6 +102,8 @@ class Scope:
         past = self.last_write(symbol)
         if past is not None:
             return self._written_value(past, name)
+        if depth == 0 and name in self.machine.inputs:  # A program may free its inputs.
+            return self._as_edited(self.machine.inputs[name], name, 0, frozenset())
         producers = [node for graph in symbol.graphs for node in graph.producers.get(name, ())]
         if producers and producers[0].is_constant and "value" in producers[0].attrs:
             return producers[0].attrs["value"]
@@ -125,18 +127,25 @@ class Scope:
     def _written_value(self, past: Machine, name: str) -> Value:
         assert past.node is not None
         outcome = past.evaluate().outcome
-        entered = isinstance(outcome, Enter)
         if isinstance(outcome, Enter):
             value = outcome.arguments[outcome.graph.inputs.index(name)]
         elif isinstance(outcome, tuple):
             value = outcome[past.node.outputs.index(name)]
         else:
             raise Pending(f"{name} has no value: its producer was left early")
-        if (callers := callers_of(past)) and callers != callers_of(self.machine)[: len(callers)]:
+        callers = callers_of(past)
+        if isinstance(outcome, Enter):
+            callers += (Caller(past.node.name, past.node.index, past.node.op, outcome.iteration),)
+        if callers != callers_of(self.machine)[: len(callers)]:
             self.notes.append(f"{name} is from {callers[-1]}")
-        since = self.machine.edits_met - past.edits_met
+        depth = past.depth + isinstance(outcome, Enter)
+        return self._as_edited(value, name, depth, past.edits_met)
+
+    def _as_edited(self, value: Value, name: str, depth: int, earlier: frozenset[int]) -> Value:
+        """With the edits that were made to it while it was live."""
+        since = self.machine.edits_met - earlier
         for edit in self.machine.edits:
-            if edit.id in since and (edit.key, edit.depth) == (name, past.depth + entered):
+            if edit.id in since and (edit.key, edit.depth) == (name, depth):
                 value = edit.apply(value)
         return value
 

@@ -75,7 +75,8 @@ def show_edits(edits: Sequence[EditInfo], view: View) -> list[Line]:
 
 
 def show_undone(edits: Sequence[EditInfo], view: View) -> list[Line]:
-    return [line(f"removed edit {edit.id}: ", (edit.text, DIM)) for edit in edits]
+    removed = [line(f"removed edit {edit.id}: ", (edit.text, DIM)) for edit in edits]
+    return removed + [line("  ", (note, WARNING)) for note in edits[0].notes]
 
 
 def show_difference(change: Difference, view: View) -> list[Line]:

@@ -11,13 +11,12 @@ from ...engine.errors import GraphdbgError
 from ...engine.tensor_files import write_tensors
 from ...engine.values import Value, buffer_of, describe, read_only
 from ..differences import Difference, difference
-from ..editing import EditInfo, after_change, assign, describe_edit
+from ..editing import EditInfo, assign, describe_edit, undo
 from ..expressions.evaluation import evaluate_value, reference_in, references
 from ..expressions.parsing import Expression
 from ..names import unquoted
 from ..results import VOLATILE, Shown
 from ..scope import Pending, Scope
-from ..triggers import Halt
 from .core import FilePath, SessionCore
 
 _DUMPED_BYTES = 256
@@ -123,18 +122,7 @@ class Values(SessionCore):
 
     def undo(self, *ids: int) -> tuple[EditInfo, ...]:
         """Removes edits, by default the last, and recomputes the present without them."""
-        state, known = self._state, {edit.id: edit for edit in self.edits()}
-        if not known:
-            raise GraphdbgError("there are no edits")
-        for number in ids:
-            if number not in known:
-                raise GraphdbgError(f"there is no edit {number}; `edits` lists them")
-        chosen, place = ids or (max(known),), state.now.place
-        state.timeline.remove_edits({*chosen})
-        if state.now.place != place:
-            state.halt, state.frames_up = Halt("finished" if state.now.finished else "error"), 0
-        after_change(state)
-        return tuple(known[number] for number in chosen)
+        return undo(self._state, ids)
 
     def diff(self, expression: str) -> Difference:
         """Compares a value with the one that the unedited run has at this position."""
