@@ -96,6 +96,15 @@ def actual_type(state: State, node: Node) -> str | None:
     return state.accounts.last_result(node)
 
 
+def tensor_type(state: State, graph: Graph, name: str) -> str | None:
+    """The actual type if that is known without running anything, else the declared one."""
+    for frame in reversed(state.now.frames):
+        if frame.graph is graph and name in frame.values:
+            return describe(frame.values[name])
+    writers = (node for node in graph.producers.get(name, ()) if node.outputs[0] == name)
+    return next((actual_type(state, node) for node in writers), None) or declared_type(graph, name)
+
+
 def around(state: State, centre: Node, count: int, *, fold: bool) -> NodeList:
     """`count` rows, of which about a third come before the centre."""
     graph = centre.graph

@@ -13,7 +13,7 @@ from ...debugger.session.structure import Disassembly, Found, FrameInfo, Neighbo
 from ...engine.shapes import ShapeReport
 from ..arguments import integer, nothing, with_options
 from ..render.facts import show_lowered, show_shapes
-from ..render.graph import show_disassembly, show_found, show_list, show_neighbours
+from ..render.graph import show_consumers, show_disassembly, show_found, show_list, show_producers
 from ..render.stops import show_frame, show_frames
 from ..table import command
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 graph = partial(command, group="Graph")
 at_location = partial(graph, usage="[LOC]", completes="location")
-linked = partial(graph, show=show_neighbours, usage="[LOC|TENSOR]", completes="tensor")
+linked = partial(graph, usage="[LOC|TENSOR]", completes="tensor")
 
 
 @at_location(
@@ -80,13 +80,13 @@ def down(shell: Shell, text: str) -> FrameInfo:
     return shell.session.down(integer(text, 1))
 
 
-@linked("producers", example="producers")
+@linked("producers", show=show_producers, example="producers")
 def producers(shell: Shell, text: str) -> Neighbours:
     """Show where a tensor, or a node's inputs, come from."""
     return shell.session.producers(text)
 
 
-@linked("consumers", example="consumers $in0")
+@linked("consumers", show=show_consumers, example="consumers $in0")
 def consumers(shell: Shell, text: str) -> Neighbours:
     """Show what reads a tensor, or a node's outputs."""
     return shell.session.consumers(text)

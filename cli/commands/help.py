@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...debugger.expressions.functions import ATTRIBUTES, FUNCTIONS
 from ...engine.errors import GraphdbgError
 from ...engine.tensor import PRIMITIVES
-from ..render.lines import DIM, NAME, STRONG, Line, View, indented, line, narrower, table
+from ..render.lines import DIM, NAME, STRONG, Line, View, line, wrapped
 from ..table import COMMANDS, GROUPS, Command, command, find_command
 
 if TYPE_CHECKING:
     from ..shell import Shell
+
+_PAGE_WIDTH = 100
 
 LOCATIONS = {
     "fc1": "a node's name, or a unique end of it",
@@ -46,13 +47,13 @@ class Help:
 
 def show_help(page: Help, view: View) -> list[Line]:
     lines = [line((page.title, STRONG))]
-    rows = [[(term, NAME), meaning] for term, meaning in page.entries if meaning]
-    laid_out = iter(indented(table(rows, narrower(view))))
+    widest = max((len(term) for term, meaning in page.entries if meaning), default=0)
     for term, meaning in page.entries:
-        lines.append(next(laid_out) if meaning else line((term, STRONG)))
+        entry = line("  ", (term.ljust(widest), NAME), "  ", meaning)
+        lines += wrapped(entry, view.width, widest + 4) if meaning else [line((term, STRONG))]
     for block in filter(None, page.text.split("\n\n")):
-        lines += indented(
-            map(line, textwrap.wrap(" ".join(block.split()), min(view.width or 100, 100) - 2))
+        lines += wrapped(
+            line("  ", " ".join(block.split())), min(view.width or _PAGE_WIDTH, _PAGE_WIDTH)
         )
     return lines + ([line("  ", ("example: ", DIM), (page.example, NAME))] if page.example else [])
 

@@ -1,6 +1,7 @@
 """Lists of nodes and of instructions."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 
 from ...debugger.listing import NodeList, Row
 from ...debugger.session.structure import Disassembly, Found, Link, Neighbours
@@ -18,12 +19,17 @@ from .lines import (
     View,
     counted,
     cut,
+    fits,
     joined,
     line,
+    narrower,
     table,
+    width_of,
 )
 
 _MOST_FOUND = 200
+_NARROWEST_FLOW = 20
+_TERSE_OP_WIDTH = 12
 
 
 def _marks(row: Row) -> Line:
@@ -35,23 +41,33 @@ def _flow(row: Row) -> Line:
     return line(outputs, (f" ← {', '.join(filter(None, row.inputs))}", DIM) if row.inputs else None)
 
 
+def _terse(type_: str) -> str:
+    """`f32[bat,12,seq]` for `float32[batch, 12, sequence]`."""
+    dtype, bracket, sizes = type_.partition("[")
+    dtype = re.sub(r"^(b?f|u|i|c)(?:loat|int|nt|omplex)", r"\1", dtype)
+    return dtype + bracket + re.sub(r"([a-z]{3})[a-z_]+", r"\1", sizes).replace(" ", "")
+
+
+def _cells(row: Row, *, terse: bool) -> list[Part]:
+    label = line(_marks(row), (f"@{row.index}", DIM)), (row.node, STRONG if row.current else "")
+    if row.info.text:
+        return [*label, (row.info.text, OP), None, None]
+    spell = _terse if terse else str
+    op = cut(line((row.op, OP)), _TERSE_OP_WIDTH if terse else None)
+    return [*label, op, (spell(row.declared or ""), DIM), (spell(row.actual or ""), TYPE)]
+
+
 def node_rows(rows: Sequence[Row], view: View) -> list[Line]:
     """Tensor names come last, as exporters make them long and say little with them."""
-    cells: list[list[Part]] = [
-        [
-            line(_marks(row), (f"@{row.index}", DIM)),
-            (row.node, STRONG if row.current else ""),
-            (row.info.text or row.op, OP),
-            None if row.info.text else (row.declared or "", DIM),
-            None if row.info.text else (row.actual or "", TYPE),
-        ]
-        for row in rows
-    ]
-    has_both = any(row[3] and row[3][0] for row in cells) and any(row.actual for row in rows)
+    cells = [_cells(row, terse=False) for row in rows]
+    if not fits(cells, view):
+        cells = [_cells(row, terse=True) for row in rows]
+    has_both = any(row.declared and not row.info.text for row in rows) and any(
+        row.actual for row in rows
+    )
     header = ["", "node", "op", "declared", "actual"] if has_both else []
     lines = table(cells, view, header=header, names=[1, 3])
-    widest = max((sum(len(text) for text, _ in spans) for spans in lines), default=0)
-    if view.width and view.width - widest < 20:
+    if view.width and view.width - max(map(width_of, lines), default=0) < _NARROWEST_FLOW:
         return lines
     flows = [[]] * bool(header) + [[] if row.info.text else _flow(row) for row in rows]
     return [cut(spans, view.width) for spans in table(zip(lines, flows), View())]
@@ -88,17 +104,48 @@ def show_disassembly(code: Disassembly, view: View) -> list[Line]:
     return lines + ([line((f"# {code.note}", WARNING))] if code.note else [])
 
 
-def _end(row: Row) -> Line:
-    return joined([(f"@{row.index}", DIM), row.node, (row.op, OP)], " ")
+def _node(row: Row, style: str = "") -> Line:
+    return joined([(f"@{row.index}", DIM), (row.node, style), (row.op, OP)], " ")
 
 
 def _ends(link: Link) -> list[Line]:
-    ends = [*map(_end, link.nodes), *([line((link.role, DIM))] if link.role else [])]
+    ends = [*map(_node, link.nodes), *([line((link.role, DIM))] if link.role else [])]
     return ends or [line(("nothing", DIM))]
 
 
-def show_neighbours(neighbours: Neighbours, view: View) -> list[Line]:
-    lines = [_end(neighbours.centre)] if neighbours.centre else []
+def _tensor(link: Link) -> Line:
+    return joined([(link.tensor, NAME), link.type and (link.type, TYPE)])
+
+
+def _branch(twig: str, spans: Line, view: View) -> Line:
+    room = narrower(view, len(twig)).width
+    return line((twig, DIM), cut(spans, room, keep_end=True))
+
+
+def show_producers(neighbours: Neighbours, view: View) -> list[Line]:
+    """Data flows down the screen, from the producers to the node."""
+    lines, centre = [], neighbours.centre
+    for at, link in enumerate(neighbours.links):
+        trunk, twig = ("", "") if not centre else ("│  ", "├─ ") if at else ("   ", "┌─ ")
+        for nth, end in enumerate(_ends(link)):
+            lines.append(_branch(trunk + ("├─ " if nth else "┌─ "), end, view))
+        lines.append(_branch(twig, _tensor(link), view))
+    if centre:
+        lines += [
+            line(("▼" if lines else "no inputs", DIM)),
+            _branch("", _node(centre, STRONG), view),
+        ]
+    return lines
+
+
+def show_consumers(neighbours: Neighbours, view: View) -> list[Line]:
+    centre = neighbours.centre
+    lines = [_branch("", _node(centre, STRONG), view)] if centre else []
     for link in neighbours.links:
-        lines += [line("  ", (link.tensor, NAME), "  ", end) for end in _ends(link)]
+        is_last = link is neighbours.links[-1]
+        trunk, twig = ("", "") if not centre else ("   ", "└─ ") if is_last else ("│  ", "├─ ")
+        lines.append(_branch(twig, _tensor(link), view))
+        *others, last = _ends(link)
+        lines += [_branch(f"{trunk}├─▶ ", end, view) for end in others]
+        lines.append(_branch(f"{trunk}└─▶ ", last, view))
     return lines

@@ -1,8 +1,11 @@
 """Lines of styled text, and columns of them. Text is never markup, whoever wrote it."""
 
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
+
+from ...debugger.printable import printable
 
 # Text and a rich style. The output escapes control characters.
 Span: TypeAlias = tuple[str, str]
@@ -28,14 +31,9 @@ class View:
     """What a renderer may know about the screen."""
 
     width: int | None = None  # None in a pipe, where nothing is cut or wrapped.
-    colour: bool = False
+    colour: bool = False  # Whether there are 256 colours to draw with.
     precision: int = 4
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    height: int | None = None
 
 
 def cells(text: str) -> int:
@@ -92,6 +90,26 @@ def cut(spans: Line, width: int | None, *, keep_end: bool = False) -> Line:
     return [*kept, ("…", DIM)][::way]
 
 
+def wrapped(spans: Line, width: int | None, indent: int = 2) -> list[Line]:
+    """Broken at spaces, with the later lines indented. A word is never split."""
+    if width is None or width_of(spans) <= width:
+        return [spans]
+    words: list[Line] = [[]]
+    for text, style in spans:
+        for piece in re.findall(" +|[^ ]+", text):
+            if piece[0] == " " and words[-1] and words[-1][-1][0][0] != " ":
+                words.append([])
+            words[-1].append((piece, style))
+    lines, used = [words[0]], width_of(words[0])
+    for word in words[1:]:
+        if used + width_of(word) > width:
+            lines.append(line(" " * indent))
+            word, used = [span for span in word if span[0][0] != " "], indent
+        lines[-1] += word
+        used += width_of(word)
+    return lines
+
+
 def table(
     rows: Iterable[Sequence[Part]],
     view: View,
@@ -128,12 +146,18 @@ def table(
     return [laid_out(row) for row in grid]
 
 
+def fits(rows: Iterable[Sequence[Part]], view: View) -> bool:
+    """Whether a table of these rows needs no cutting."""
+    widths = [max(width_of(line(part)) for part in column) for column in zip(*rows)]
+    return view.width is None or sum(width + 2 for width in widths if width) - 2 <= view.width
+
+
 def indented(lines: Iterable[Line], prefix: str = "  ") -> list[Line]:
     return [line(prefix, spans) for spans in lines]
 
 
 def narrower(view: View, by: int = 2) -> View:
-    return View(view.width and max(view.width - by, 10), view.colour, view.precision)
+    return replace(view, width=view.width and max(view.width - by, 10))
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,8 +1,9 @@
-"""The compact view at a stop, and the call stack."""
+"""The compact view at a stop, the status bar and the call stack."""
 
 from collections.abc import Sequence
 
 from ...debugger.results import NodeInfo, Shown, Stop
+from ...debugger.session.core import Position
 from ...debugger.session.structure import FrameInfo
 from .lines import (
     BAD,
@@ -16,7 +17,9 @@ from .lines import (
     WARNING,
     Line,
     View,
+    counted,
     cut,
+    fits,
     indented,
     joined,
     line,
@@ -109,6 +112,27 @@ def _some(
     lines = summary_rows(values[:_MOST_VALUES], view, labels)
     left_out = len(values) - _MOST_VALUES
     return lines + ([line((f"… {left_out} more; see `locals`", DIM))] if left_out > 0 else [])
+
+
+def status(model: str, position: Position, view: View) -> Line:
+    """The node's name gives way to the rest, and the model's name is the first to go."""
+    frames = position.frames if len(position.frames) < 3 else ("…", *position.frames[-2:])
+    facts = [
+        "failed" if position.failed else None,
+        None if position.instruction is None else f"instruction {position.instruction}",
+        f"{position.done}/{position.total}",
+        f"in {' › '.join(frames)}" if frames else None,
+        counted(position.edits, "edit") if position.edits else None,
+    ]
+    rest = line(f" {position.op}" if position.op else None, " │ ", joined(facts, " │ "))
+    room = view.width and max(view.width - width_of(rest) - 2, 12)
+    node = cut(line(position.node or "finished"), room, keep_end=True)
+    whole = line(f" {model} │ ", node, rest)
+    return (
+        whole
+        if fits([[whole]], narrower(view))
+        else cut(line(" ", node, rest), narrower(view, 1).width)
+    )
 
 
 def show_frames(frames: Sequence[FrameInfo], view: View) -> list[Line]:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from ...debugger.distributions import sketch
 from ...debugger.results import Shown
 from ...debugger.summaries import Summary
 from ...engine import dtypes
@@ -23,6 +25,7 @@ from .lines import (
     Span,
     View,
     counted,
+    fits,
     indented,
     joined,
     line,
@@ -36,6 +39,10 @@ _WHOLE_GRID_ROWS = 24
 _ELIDED_ROWS = 8
 _PIPED_WIDTH = 120
 _LONGEST_STRING = 60
+_FEWEST_TO_SKETCH = 16
+_SPARKS = " ▁▂▃▄▅▆▇█"
+_SPARKLINE_WIDTH = 8
+_ROOMY_WIDTH = 110
 
 
 def number(value: Any, view: View) -> Span:
@@ -83,13 +90,24 @@ def contents(shown: Shown, view: View) -> Line:
     return joined([alarms(summary), extent])
 
 
+def sparkline(shown: Shown, width: int = _SPARKLINE_WIDTH) -> Span | None:
+    """A small histogram, from the least value to the greatest."""
+    value = shown.value
+    if not isinstance(value, np.ndarray) or value.size < _FEWEST_TO_SKETCH:
+        return None
+    counts = [] if value.dtype == dtypes.BOOL else sketch(shown, width)
+    heights = (math.ceil(count / max(counts) * (len(_SPARKS) - 1)) for count in counts)
+    return ("".join(_SPARKS[height] for height in heights), "blue") if counts else None
+
+
 def type_of(shown: Shown) -> Span | None:
     return (describe(shown.value), TYPE) if shown.available else None
 
 
 def one_line(shown: Shown, view: View) -> Line:
     is_scalar = isinstance(shown.value, np.ndarray) and not shown.value.ndim
-    return joined([None if is_scalar else type_of(shown), contents(shown, view)])
+    spark = sparkline(shown) if view.width else None
+    return joined([None if is_scalar else type_of(shown), contents(shown, view), spark])
 
 
 def summary_rows(values: Sequence[Shown], view: View, labels: Sequence[Part] = ()) -> list[Line]:
@@ -97,7 +115,10 @@ def summary_rows(values: Sequence[Shown], view: View, labels: Sequence[Part] = (
         [labels[at] if labels else None, (each.name, NAME), type_of(each), contents(each, view)]
         for at, each in enumerate(values)
     ]
-    return table(rows, view, names=[1])
+    sketched = [[*row, sparkline(each)] for row, each in zip(rows, values)]
+    # On a narrow screen, the names need the room more.
+    is_roomy = (view.width or _ROOMY_WIDTH) >= _ROOMY_WIDTH
+    return table(sketched if is_roomy or fits(sketched, view) else rows, view, names=[1])
 
 
 def statistics(summary: Summary, view: View) -> list[Line]:
@@ -124,11 +145,12 @@ def show_value(shown: Shown, view: View) -> list[Line]:
     title = joined([(shown.name, NAME), type_of(shown)])
     notes = [line("  ", (shown.note, WARNING))] if shown.note else []
     if isinstance(value, np.ndarray) and not value.ndim:
-        exact = View(view.width, view.colour, max(view.precision, _digits(value.dtype)))
+        exact = replace(view, precision=max(view.precision, _digits(value.dtype)))
         dtype = (dtypes.name_of(value.dtype), TYPE)
         return [line((shown.name, NAME), " = ", inline(value, exact), "  ", dtype), *notes]
     inner = narrower(view)
     facts = statistics(shown.summary, inner) if shown.summary and value.size else []
+    title = joined([title, sparkline(shown, 2 * _SPARKLINE_WIDTH)])
     return [title, *notes, *indented([*facts, *_body(value, inner)])]
 
 

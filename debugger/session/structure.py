@@ -8,7 +8,7 @@ from ...engine.errors import GraphdbgError, NodeError
 from ...engine.formats.program.listing import list_trace
 from ...engine.graph import Node
 from ...engine.machine import Machine
-from ..listing import NodeList, Row, around, rows_of
+from ..listing import NodeList, Row, around, rows_of, tensor_type
 from ..locations import is_glob
 from ..names import unquoted
 from ..origins import module_of
@@ -51,6 +51,7 @@ class Link:
     tensor: str
     role: str | None  # `input`, `weight` or `output`, where the graph ends at it.
     nodes: tuple[Row, ...]
+    type: str | None = field(metadata=UNLISTED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,11 +182,12 @@ class Structure(SessionCore):
         state = self._state
         symbol = state.names.resolve(text, [near.graph]) if near else state.scope().symbol_of(text)
         name, graph = symbol.name, symbol.graphs[0]
-        if not upstream:
-            role = "output" if name in graph.outputs else None
-            return Link(name, role, rows_of(state, graph.consumers.get(name, ())))
-        role = "weight" if name in graph.constants else "input" if name in graph.inputs else None
-        return Link(name, role, rows_of(state, graph.producers.get(name, ())))
+        if upstream:
+            ends, roles = graph.producers, {"weight": graph.constants, "input": graph.inputs}
+        else:
+            ends, roles = graph.consumers, {"output": graph.outputs}
+        role = next((role for role, names in roles.items() if name in names), None)
+        return Link(name, role, rows_of(state, ends.get(name, ())), tensor_type(state, graph, name))
 
     def find(self, pattern: str) -> Found:
         """The nodes (by name, op or module) and tensors that match a glob or hold a word."""
