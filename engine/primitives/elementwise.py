@@ -1,6 +1,5 @@
 """Primitives that work element by element, with NumPy's broadcasting and no change of dtype."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +10,11 @@ from ..errors import OpError
 from ..memory import ensure_fits
 from ..tensor import Primitive, define_primitive, primitive
 from ..values import Array, describe
+from . import special
 from .checks import broadcast_shape, checked_choice, require_same_dtype
 from .numerals import format_numbers, parse_numbers
 
+_HARDWARE_FLOATS = frozenset({dtypes.FLOAT32, dtypes.FLOAT64})
 _COMPARISONS = {
     "EQ": np.equal,
     "NE": np.not_equal,
@@ -24,9 +25,11 @@ _COMPARISONS = {
 }
 
 
-def _check_operands(*operands: Array) -> None:
-    require_same_dtype(*operands)
-    _check_shapes(*operands)
+def _check_pair(x: Array, y: Array) -> None:
+    if x.dtype != y.dtype:
+        require_same_dtype(x, y)
+    if y.ndim and x.shape != y.shape:
+        _check_shapes(x, y)
 
 
 def _check_shapes(*operands: Array) -> None:
@@ -43,6 +46,8 @@ def _floating(name: str, function: Callable[[Array], Any], summary: str) -> Prim
     def kernel(x: Array) -> Array:
         if x.dtype not in dtypes.INEXACT:
             raise OpError(f"{name} needs floating-point values, not {describe(x)}")
+        if x.dtype in dtypes.NARROW_FLOATS:  # NumPy too would widen, but one element at a time.
+            return function(x.astype(dtypes.FLOAT32)).astype(x.dtype)
         return function(x)
 
     return _unary(name, kernel, summary)
@@ -50,7 +55,7 @@ def _floating(name: str, function: Callable[[Array], Any], summary: str) -> Prim
 
 def _binary(name: str, function: Callable[[Array, Array], Any], summary: str) -> Primitive:
     def kernel(x: Array, y: Array) -> Array:
-        _check_operands(x, y)
+        _check_pair(x, y)
         return np.asarray(function(x, y), x.dtype)
 
     return define_primitive(name, "elementwise", 2, kernel, summary)
@@ -91,13 +96,9 @@ def _power(x: Array, y: Array) -> Array:
     return np.power(x, y)
 
 
-def _logistic(x: Array) -> Array:
-    small = np.exp(-np.abs(x))
-    return np.where(x >= 0, x.dtype.type(1), small) / (x.dtype.type(1) + small)
-
-
-def _erf(x: Array) -> Array:
-    return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
+def _maximum(x: Array, y: Array) -> Array:
+    # Against one number, as in Relu, clip is three times faster.
+    return x.clip(y, np.inf) if not y.ndim and x.dtype in _HARDWARE_FLOATS else np.maximum(x, y)
 
 
 add = _binary("add", np.add, "x + y")
@@ -106,7 +107,7 @@ multiply = _binary("multiply", np.multiply, "x * y")
 divide = _binary("divide", _divide, "x / y; integers truncate towards zero")
 remainder = _binary("remainder", _remainder, "The remainder of x / y, with the sign of x")
 pow_ = _binary("pow", _power, "x to the power y")
-maximum = _binary("maximum", np.maximum, "The larger of x and y; NaN wins")
+maximum = _binary("maximum", _maximum, "The larger of x and y; NaN wins")
 minimum = _binary("minimum", np.minimum, "The smaller of x and y; NaN wins")
 and_ = _binary("and", np.bitwise_and, "Logical or bitwise and")
 or_ = _binary("or", np.bitwise_or, "Logical or bitwise or")
@@ -140,8 +141,8 @@ acosh = _floating("acosh", np.arccosh, "The inverse hyperbolic cosine")
 atanh = _floating("atanh", np.arctanh, "The inverse hyperbolic tangent")
 sqrt = _floating("sqrt", np.sqrt, "The square root")
 rsqrt = _floating("rsqrt", lambda x: np.reciprocal(np.sqrt(x)), "1 / sqrt(x)")
-logistic = _floating("logistic", _logistic, "1 / (1 + exp(-x)), without overflow")
-erf = _floating("erf", _erf, "The error function")
+logistic = _floating("logistic", special.logistic, "1 / (1 + exp(-x)), without overflow")
+erf = _floating("erf", special.erf, "The error function")
 floor = _floating("floor", np.floor, "Rounds down")
 ceil = _floating("ceil", np.ceil, "Rounds up")
 round_nearest_even = _floating("round_nearest_even", np.rint, "Rounds, ties to even")
@@ -150,7 +151,7 @@ round_nearest_even = _floating("round_nearest_even", np.rint, "Rounds, ties to e
 @primitive("elementwise")
 def compare(x: Array, y: Array, *, direction: str) -> Array:
     """Compares by EQ, NE, LT, LE, GT or GE"""
-    _check_operands(x, y)
+    _check_pair(x, y)
     return checked_choice("the direction", direction, _COMPARISONS)(x, y)
 
 
@@ -167,7 +168,10 @@ def select(condition: Array, on_true: Array, on_false: Array) -> Array:
 @primitive("elementwise")
 def clamp(low: Array, x: Array, high: Array) -> Array:
     """min(max(x, low), high)"""
-    _check_operands(low, x, high)
+    require_same_dtype(low, x, high)
+    _check_shapes(low, x, high)
+    if x.dtype in _HARDWARE_FLOATS and not (low.ndim or high.ndim):
+        return x.clip(low, high)
     return np.minimum(np.maximum(x, low), high)
 
 

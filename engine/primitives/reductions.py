@@ -10,11 +10,25 @@ from ..tensor import primitive
 from ..values import Array
 from .checks import checked_axes, checked_axis
 
+# einsum is three times faster than a pairwise sum, and about as accurate up to this length.
+_LONGEST_PLAIN_SUM = 1024
+_LONGEST_TRANSPOSED_ROW = 32
+_FEWEST_ROWS = 64
+
+
+def _are_short_rows(x: Array, axes: tuple[int, ...], longest: int) -> bool:
+    """NumPy's reductions have a cost for each row, which short rows do not repay."""
+    return axes == (x.ndim - 1,) and x.shape[-1] <= min(longest, x.size // _FEWEST_ROWS)
+
 
 @primitive("reduction")
 def reduce_sum(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
     """The sum over axes"""
-    return np.add.reduce(x, checked_axes(axes, x.ndim), x.dtype, keepdims=keepdims)
+    axes = checked_axes(axes, x.ndim)
+    if x.dtype == dtypes.FLOAT32 and _are_short_rows(x, axes, _LONGEST_PLAIN_SUM):
+        sums = np.einsum("...i->...", x)
+        return sums[..., None] if keepdims else sums
+    return np.add.reduce(x, axes, x.dtype, keepdims=keepdims)
 
 
 @primitive("reduction")
@@ -26,15 +40,21 @@ def reduce_prod(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Arr
 @primitive("reduction")
 def reduce_max(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
     """The largest element over axes; NaN wins, and none gives the lowest value"""
-    lowest = dtypes.extremes(x.dtype)[0]
-    return np.maximum.reduce(x, checked_axes(axes, x.ndim), keepdims=keepdims, initial=lowest)
+    return _extreme(np.maximum, x, axes, keepdims, dtypes.extremes(x.dtype)[0])
 
 
 @primitive("reduction")
 def reduce_min(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
     """The smallest element over axes; NaN wins, and none gives the highest value"""
-    highest = dtypes.extremes(x.dtype)[1]
-    return np.minimum.reduce(x, checked_axes(axes, x.ndim), keepdims=keepdims, initial=highest)
+    return _extreme(np.minimum, x, axes, keepdims, dtypes.extremes(x.dtype)[1])
+
+
+def _extreme(fold: np.ufunc, x: Array, axes: Sequence[int], keepdims: bool, start: float) -> Array:
+    axes = checked_axes(axes, x.ndim)
+    if _are_short_rows(x, axes, _LONGEST_TRANSPOSED_ROW):
+        result = fold.reduce(np.ascontiguousarray(np.moveaxis(x, -1, 0)), initial=start)
+        return result[..., None] if keepdims else result
+    return fold.reduce(x, axes, keepdims=keepdims, initial=start)
 
 
 def _nonempty_axis(x: Array, axis: int) -> int:
