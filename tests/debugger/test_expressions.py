@@ -97,7 +97,33 @@ def test_a_value_cannot_be_written_through(session):
 
 
 TOKENS = [
-    *"x $in0 $out %0 `123` 1 0.5 -1 'a' None ... nan float16 ( ) [ ] , : . + * @ == <".split()
+    *[
+        "x",
+        "$in0",
+        "$out",
+        "%0",
+        "`123`",
+        "1",
+        "0.5",
+        "-1",
+        "'a'",
+        "None",
+        "...",
+        "nan",
+        "float16",
+        "(",
+        ")",
+        "[",
+        "]",
+        ",",
+        ":",
+        ".",
+        "+",
+        "*",
+        "@",
+        "==",
+        "<",
+    ]
 ]
 TOKENS += ["sum(", "reshape(", "zeros(", "astype(", ".shape", ".T", " not ", " and ", "axis="]
 

@@ -222,8 +222,8 @@ def test_an_edit_lets_a_failed_run_go_on(cure):
     assert "cannot reshape" in session.stop.message
 
 
-MOVES = "step stepi next reverse_step reverse_stepi reverse_next".split()
-JUMPS = "finish continue_ reverse_continue restart undo".split()
+MOVES = ["step", "stepi", "next", "reverse_step", "reverse_stepi", "reverse_next"]
+JUMPS = ["finish", "continue_", "reverse_continue", "restart", "undo"]
 EDITS = ["$out[0] = 0.5", "$in0[..., 1] = -2", "$in0 = 0.25", "%0[0] = 3", "w[1] = 1", "x[1] = 4"]
 ACTIONS = st.one_of(
     st.tuples(st.sampled_from(MOVES), st.integers(1, 9)),
