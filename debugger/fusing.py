@@ -8,7 +8,7 @@ from ..engine.graph import Node
 from ..engine.machine import Evaluation
 from ..engine.values import Array
 from .expressions.evaluation import references
-from .nonfinite import KINDS, holds, is_finite
+from .nonfinite import KINDS, Kind, holds, is_finite
 from .points import Point, Points
 from .state import State
 
@@ -28,7 +28,7 @@ class Fusing:
         self._groups: dict[Node, Group] = {}
         self._evaluated: tuple[int, list[Evaluation] | None] = _NOTHING  # With its clock.
         caught = {point.what for point in points.enabled("catch")}
-        self._kinds = [kind for kind in KINDS if kind in caught]
+        self._kinds: list[Kind] = [kind for kind in KINDS if kind in caught]
         watches = points.enabled("watch")
         is_free = targets is not None and state.interrupt_at is None
         if state.fuse and is_free and not any(map(_is_positional, watches)):
