@@ -34,7 +34,7 @@ class Edit:
             return self.data
         try:
             changed = np.array(value, order="C")
-            changed[self.index] = self.data
+            changed[self.index] = self.data[()]  # A string must not go in as a 0-d array.
         except (IndexError, ValueError, TypeError) as error:
             raise OpError(
                 f"edit {self.id} no longer fits {describe(value)} ({error}); "

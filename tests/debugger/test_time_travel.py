@@ -179,6 +179,13 @@ def test_an_edit_that_cannot_be_meant_is_refused(edit, message):
     assert session.edits() == ()
 
 
+def test_a_string_can_be_set():
+    session = open_graph("g (string[2] x) => (string[2] y) { y = Identity(x) }", {"x": ["a", "b"]})
+    session.set("x[0] = 'c'")
+    assert [type(item) for item in session.evaluate("$out")] == [str, str]
+    assert session.evaluate("$out").tolist() == ["c", "b"]
+
+
 def test_an_edit_after_the_consumers_ran_says_so():
     session = open_graph(CHAIN)
     session.until("softmax")
