@@ -1,5 +1,6 @@
 """The `graphdbg` command."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -311,6 +312,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    gc.freeze()  # What the imports made stays to the end, so the collector need not walk it.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # pyright: ignore[reportAttributeAccessIssue]
     try:
@@ -321,4 +323,5 @@ def main() -> None:
         # The reader has had enough. Python would complain when it flushes the stream at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 0
+    gc.freeze()  # Nor need it take a large graph apart at exit.
     sys.exit(code)

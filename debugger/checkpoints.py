@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..engine.errors import GraphdbgError
 from ..engine.machine import Machine
-from ..engine.values import Value, arrays_in, buffer_of
+from ..engine.values import Value, buffer_of
 
 MAX_CHECKPOINTS = 128
 _BYTES_PER_ENTRY = 200  # What a frame or a name costs beside its data.
@@ -24,8 +26,15 @@ def parse_size(size: str | int) -> int:
 
 def computed_buffers(values: Iterable[Value]) -> dict[int, int]:
     """The sizes, by identity, of the buffers that the values hold, less weights and inputs."""
-    buffers = (buffer_of(array) for value in values for array in arrays_in(value))
-    return {id(buffer): buffer.nbytes for buffer in buffers if buffer.flags.writeable}
+    sizes: dict[int, int] = {}
+    for value in values:
+        if isinstance(value, np.ndarray):
+            buffer = value if value.base is None else buffer_of(value)
+            if buffer.flags.writeable:
+                sizes[id(buffer)] = buffer.nbytes
+        elif isinstance(value, list | tuple):
+            sizes |= computed_buffers(value)
+    return sizes
 
 
 def live_buffers(machine: Machine) -> dict[int, int]:

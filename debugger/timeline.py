@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import TypeAlias
 
+from ..engine.allocation import reuse_freed_buffers
 from ..engine.control import Enter
 from ..engine.edits import Edit, Edits
 from ..engine.errors import NodeError
@@ -37,6 +38,7 @@ class Timeline:
     """`now` is the present. Every other machine that it hands out is a copy, free to run."""
 
     def __init__(self, machine: Machine, budget: int, progress: Progress) -> None:
+        reuse_freed_buffers()
         self.now = machine
         self.instruction: int | None = None  # How many of the current node's are done.
         self.checkpoints = Checkpoints(budget)

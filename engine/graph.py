@@ -73,6 +73,8 @@ class Node:
     @property
     def reads(self) -> tuple[str, ...]:
         """Its inputs, and the outer values that its bodies use."""
+        if not self.bodies and "" not in self.inputs:
+            return self.inputs
         captured = [name for body in self.bodies.values() for name in body.captures]
         return tuple(name for name in (*self.inputs, *captured) if name)
 

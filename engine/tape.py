@@ -22,6 +22,7 @@ class Tape:
         self.random_key = random_key
         self.timings: list[tuple[str, float]] = []
 
+    @np.errstate(all="ignore")
     def run(
         self, function: Callable[..., Any], inputs: Sequence[Value], attrs: Mapping[str, Any]
     ) -> list[Tensor | None]:
@@ -32,8 +33,7 @@ class Tape:
         ]
         token = ACTIVE_TAPE.set(self)
         try:
-            with np.errstate(all="ignore"):
-                results = function(*operands, **attrs)
+            results = function(*operands, **attrs)
         finally:
             ACTIVE_TAPE.reset(token)
         return list(results) if isinstance(results, tuple | list) else [results]
