@@ -1,8 +1,7 @@
-"""Tells when a node creates a NaN or an infinity, and which of its instructions did it."""
+"""Tells when a node creates a NaN or an infinity."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from ..engine import dtypes
 from ..engine.graph import Node
 from ..engine.machine import Evaluation, Machine
-from ..engine.tape import Instruction
 from ..engine.values import Array, Value, arrays_in
 
 Kind: TypeAlias = Literal["nan", "inf"]
@@ -77,56 +75,5 @@ def created_by(machine: Machine, evaluation: Evaluation) -> list[Kind]:
     return created_kinds(evaluation.inputs, outcome)
 
 
-@dataclass(frozen=True, slots=True)
-class Creation:
-    kind: Kind
-    output: int  # Which of the node's outputs first holds one.
-    count: int
-    position: tuple[int, ...]
-    instruction: int | None  # None if an edit put it there.
-    operands: tuple[str, ...]  # The instruction's, at its first such element.
-
-
-def locate_creation(machine: Machine, kind: Kind) -> Creation:
-    outcome = machine.evaluate().outcome
-    assert isinstance(outcome, tuple)
-    output = next(at for at, value in enumerate(outcome) if holds(value, kind))
-    count, position = census(outcome, kind)
-    instructions = machine.trace().instructions
-    culprit = _culprit(instructions, machine.trace().outputs[output : output + 1], kind)
-    operands = () if culprit is None else _operand_values(instructions[culprit], kind)
-    return Creation(kind, output, count, position, culprit, operands)
-
-
 def first_position(mark: Array) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(mark), mark.shape)))
-
-
-def _culprit(
-    instructions: Sequence[Instruction], tensors: Sequence[object], kind: Kind
-) -> int | None:
-    """Follows the output back through the operands that already hold one."""
-    culprit, wanted = None, list(tensors)
-    for at in reversed(range(len(instructions))):
-        if any(result is each for result in instructions[at].results for each in wanted):
-            culprit = at
-            wanted = [each for each in instructions[at].operands if holds(each.value, kind)][:1]
-    if culprit is None or not holds([each.value for each in instructions[culprit].results], kind):
-        return None
-    return culprit
-
-
-def _operand_values(instruction: Instruction, kind: Kind) -> tuple[str, ...]:
-    if instruction.primitive.kind != "elementwise":
-        return tuple(
-            f"{operand.source} reaches {np.abs(operand.value).max(initial=0)!s}"
-            for operand in instruction.operands
-            if operand.source and getattr(operand.value, "dtype", None) in dtypes.INEXACT
-        )
-    result = instruction.results[0].value
-    position = first_position(TESTS[kind](result))
-    return tuple(
-        f"{operand.source} = {np.broadcast_to(operand.value, result.shape)[position]!s}"
-        for operand in instruction.operands
-        if operand.source
-    )

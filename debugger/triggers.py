@@ -7,7 +7,7 @@ from ..engine.machine import Machine
 from ..engine.values import Value, format_shape
 from .expressions.evaluation import evaluate, truth
 from .names import Names
-from .nonfinite import SPELLING, Kind, created_by, locate_creation
+from .nonfinite import SPELLING, TESTS, Kind, census, created_by
 from .points import Point, Points
 from .results import Change, Reason
 from .scope import Pending, Scope
@@ -95,13 +95,15 @@ def halt_for(hit: Hit, machine: Machine) -> Halt:
 
 def _describe_creation(machine: Machine, kind: Kind) -> str:
     from ..engine.formats.program.listing import list_trace
+    from .diagnose.creation import locate_creation
 
-    node, found = machine.node, locate_creation(machine, kind)
-    assert node is not None
+    node, found = machine.node, locate_creation(machine, TESTS[kind])
+    assert node is not None and found is not None
+    count, _ = census(machine.evaluate().outcome, kind)
     where = f", the first at {format_shape(found.position)}" if found.position else ""
     lines = [
-        f"{node.label} ({node.op}) creates {found.count} {SPELLING[kind]} "
-        f"in {node.outputs[found.output]}{where}"
+        f"{node.label} ({node.op}) creates {count} {SPELLING[kind]} "
+        f"in {node.outputs[found.output]}{where}{found.text and f': {found.text}'}"
     ]
     if found.instruction is not None:
         text = list_trace(node, machine.trace()).lines[found.instruction].text

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from ...debugger.diagnose.scan import Scan
 from ..arguments import nothing
-from ..render.diagnosis import show_scan
+from ..render.diagnosis import show_scan, show_why
 from ..table import command
 
 if TYPE_CHECKING:
+    from ...debugger.diagnose.why import Why
     from ..shell import Shell
 
 
@@ -24,3 +25,18 @@ def scan(shell: Shell, text: str) -> Scan:
     """
     nothing(text)
     return shell.session.scan()
+
+
+@command(
+    "why", "Diagnose", show_why, usage="[EXPR]", completes="expression", example="why $out[0, 0]"
+)
+def why(shell: Shell, text: str) -> Why:
+    """Follow an element or a size back to its origin.
+
+    A NaN or an Inf is followed to the node that created it, and on to where an infinite operand
+    came from. An integer, or a size such as $in1.shape[1], is followed to an input, a constant or
+    a Slice that clamped it. Any other number is shown with its operands. A whole tensor means its
+    first NaN or Inf. With no argument it asks about the index or the sizes that a node failed on,
+    or else about $out.
+    """
+    return shell.session.why(text)

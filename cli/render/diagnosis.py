@@ -1,6 +1,10 @@
 """The findings of `scan`, and the chain of `why`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from itertools import groupby, pairwise
+from typing import TYPE_CHECKING
 
 from ...debugger.diagnose.findings import Finding
 from ...debugger.diagnose.scan import Scan
@@ -26,9 +30,14 @@ from .lines import (
     width_of,
 )
 
+if TYPE_CHECKING:
+    from ...debugger.diagnose.why import Why
+    from ...debugger.diagnose.why_trail import Link
+
 _MOST_FINDINGS = 6
 _MOST_WARNINGS = 3
 _MOST_FRAMES = 2
+_MOST_LINKS = 8
 
 
 def _heading(label: Part, node: str, op: str, frames: Sequence[Caller], view: View) -> Line:
@@ -98,3 +107,40 @@ def _verdict(scan: Scan, faults: int, harmless: int) -> Line:
         ],
         "; ",
     )
+
+
+def show_why(why: Why, view: View) -> list[Line]:
+    ends = [at + 1 for at, link in enumerate(why.chain) if link.is_last]
+    lines = [line((why.question, STRONG))]
+    for start, end in pairwise([0, *ends]):
+        lines += _trail(why.chain[start:end], view.width and _MOST_LINKS // len(ends), view)
+    return lines + [line((f"({why.omitted} more links lie between these)", DIM))] * bool(
+        why.omitted
+    )
+
+
+def _trail(chain: Sequence[Link], room: int | None, view: View) -> list[Line]:
+    blocks: list[list[Line]] = []
+    for passes_on, group in groupby(chain, lambda link: link.passes_on):
+        links = list(group)
+        kept = int(not blocks)
+        if not passes_on or len(links) - kept < 2:
+            kept = len(links)
+        blocks += [_link(link, view) for link in links[:kept]]
+        if folded := links[kept:]:
+            blocks.append([_folded(folded, view)])
+    if room and len(blocks) > room + 1:
+        hidden = f"┆ … {len(blocks) - room} more; --json or a pipe lists them"
+        blocks[room // 2 : -room // 2] = [[line((hidden, DIM))]]
+    return [spans for block in blocks for spans in block]
+
+
+def _link(link: Link, view: View) -> list[Line]:
+    heading = _heading(("← ", DIM), link.node, link.op, link.frames, view)
+    return [heading, *[line("    ", part) for part in link.text.split("; ")]]
+
+
+def _folded(links: Sequence[Link], view: View) -> Line:
+    front = line((f"┆ passed on by {len(links)} nodes, back to ", DIM))
+    room = view.width and view.width - width_of(front)
+    return line(front, cut(line((links[-1].node, DIM)), room, keep_end=True))

@@ -4,11 +4,13 @@ An array that holds one is tainted with its origins, so no input is tested a sec
 goes by the array's identity, which carries it through frames and sequences for nothing.
 """
 
+from __future__ import annotations
+
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -19,11 +21,14 @@ from ...engine.graph import Node
 from ...engine.machine import Evaluation, Machine
 from ...engine.tensor import PRIMITIVES
 from ...engine.values import Array, Value, arrays_in
-from ..nonfinite import KINDS, Kind, census, holds, is_finite, is_source, locate_creation
+from ..nonfinite import KINDS, TESTS, Kind, census, holds, is_finite, is_source
 from ..results import VOLATILE, Caller, callers_of
 from ..timeline import Timeline
 from .findings import Finding, Origin
 from .hazards import Hazard, Hazards
+
+if TYPE_CHECKING:
+    from .creation import Creation
 
 MOST_LISTED = 200
 
@@ -139,26 +144,27 @@ class _Scanner:
         kinds = [] if is_finite(outputs) else _kinds_in(outputs)
         if not kinds and not taint:
             return
+        held = {origin.first.kind for origin in taint}
         created = [
-            self._created(node, outputs, kind) for kind in kinds if self._is_new(kind, taint)
+            self._created(node, outputs, kind, taint)
+            for kind in kinds
+            if kind not in held or self._overflows_mask(kind, taint)
         ]
         for origin in taint:
-            for nan in created:
-                if nan.first.kind == "nan" and "inf" in nan.first.text:
-                    origin.nans[nan] = None
             if origin.first.kind not in kinds:
                 origin.absorb(node, outputs)
-        if kinds:
-            self._taint(outputs, taint.union(created))
+        self._taint(outputs, taint.union(created) if kinds else _CLEAN)
 
     def _only_moves(self, node: Node, evaluation: Evaluation) -> bool:
         is_edited = node.index in self._machine.edits.node_indices
         return not is_edited and all(name in _MOVING for name, _ in evaluation.primitive_seconds)
 
-    def _is_new(self, kind: Kind, taint: Taint) -> bool:
-        if kind == "nan":
-            return all(origin.first.kind != "nan" for origin in taint)
-        return not taint
+    def _overflows_mask(self, kind: Kind, taint: Taint) -> bool:
+        """The -inf of a mask in an input must not hide an overflow beside it."""
+        if kind == "nan" or not all(origin.is_mask for origin in taint):
+            return False
+        found = _locate(self._machine, _is_plus_infinity)
+        return found is not None and found.given is None and not found.is_foreign
 
     def _cross_frames(self, node: Node, evaluation: Evaluation) -> None:
         """Taints the arrays that a loop makes itself: slices of inputs, and stacked results.
@@ -200,24 +206,41 @@ class _Scanner:
         origin = self._origins[id(value), kind] = Origin(first, _is_mask(value))
         return origin
 
-    def _created(self, node: Node, outputs: Sequence[Value], kind: Kind) -> Origin:
+    def _created(self, node: Node, outputs: Sequence[Value], kind: Kind, taint: Taint) -> Origin:
         """A node's repeats under the same enclosing nodes are one origin."""
-        machine = self._machine
-        key = node, kind, frozenset(caller for caller, _ in machine.callers())
-        is_constant = is_source(node)
+        machine, is_constant = self._machine, is_source(node)
+        callers = frozenset(() if is_constant else (caller for caller, _ in machine.callers()))
         is_mask = _is_mask(outputs) if is_constant else _is_log_of_mask(node, machine)
-        if origin := self._origins.get(key):
+        if origin := self._origins.get((node, kind, callers)):
             origin.repeats += 1
             origin.is_mask &= is_mask
             return origin
-        found = locate_creation(machine, kind)
+        found = _locate(machine, _is_plus_infinity if taint and kind == "inf" else TESTS[kind])
+        found = found or _locate(machine, TESTS[kind])
+        assert found is not None
+        is_constant |= found.is_literal and kind == "inf"
         first = Finding(
             *(kind, node.label, node.index, node.op, callers_of(machine)),
-            *(node.outputs[found.output], found.count, found.position, is_constant),
-            text="" if is_constant else ", ".join(found.operands),
+            *(node.outputs[found.output], census(outputs, kind)[0], found.position, is_constant),
+            text="" if is_constant else found.text,
         )
-        origin = self._origins[key] = Origin(first, is_mask)
+        origin = self._origins[node, kind, callers] = Origin(first, is_mask)
+        if kind == "nan" and (found.given is not None or found.is_foreign):
+            # Beside another infinity, a mask is not to blame for a +inf.
+            others = [each for each in taint if not each.is_mask and found.given == np.inf]
+            for infinity in others or taint:
+                infinity.nans[origin] = None
         return origin
+
+
+def _locate(machine: Machine, test: Callable[[Array], Array]) -> Creation | None:
+    from .creation import locate_creation  # A healthy model does without the rules of `why`.
+
+    return locate_creation(machine, test)
+
+
+def _is_plus_infinity(array: Array) -> Array:
+    return array == np.inf
 
 
 def _kinds_in(value: Value) -> list[Kind]:

@@ -1,0 +1,199 @@
+"""Turns the question of `why` into the start of a trail."""
+
+import ast
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...engine.control import Enter
+from ...engine.errors import GraphdbgError
+from ...engine.machine import Machine
+from ...engine.values import Array, Value, describe
+from ..expressions.evaluation import evaluate, is_constant, reference_in
+from ..expressions.parsing import Expression, Reference
+from ..names import quoted
+from ..nonfinite import KINDS, SPELLING, TESTS, Kind, first_position, holds, is_finite
+from ..results import VOLATILE
+from ..scope import Scope, parse_port
+from ..state import State
+from ..timeline import Timeline
+from .why_failures import suspects
+from .why_frames import Use
+from .why_parts import Part, Read, spell
+from .why_past import Step
+from .why_trail import Link, Trail, Write, link_at, stated
+
+MOST_LINKS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Why:
+    """At a conflict of sizes the chain has one trail after the other."""
+
+    chain: tuple[Link, ...]
+    question: str = field(metadata=VOLATILE)
+    omitted: int  # Links left out of the middle of a very long chain.
+
+
+def why(state: State, text: str) -> Why:
+    scope = state.scope()
+    is_failed = state.halt.reason == "error" and not state.frames_up
+    if not text.strip() and is_failed:
+        question, links = _why_failed(state.timeline)
+    else:
+        expression = state.parse(text.strip() or _evident_question(state, scope))
+        kinds = KINDS[::-1] if state.halt.reason == "inf" and not text.strip() else KINDS
+        question, links = _why_value(expression, scope, kinds)
+    omitted = max(len(links) - MOST_LINKS, 0)
+    del links[MOST_LINKS // 2 : MOST_LINKS // 2 + omitted]
+    return Why(tuple(links), question, omitted)
+
+
+def _evident_question(state: State, scope: Scope) -> str:
+    """The first output that is not finite: of the current node, or at the end of the model."""
+    if state.now.finished:
+        values = {quoted(name): value for name, value in state.now.outputs().items()}
+    else:
+        names = enumerate(scope.node.outputs)
+        values = {f"$out{at or ''}": scope.output(at) for at, name in names if name}
+    if not values:
+        raise GraphdbgError("there is no output here; give an element, such as $in0[0]")
+    return min(values, key=lambda name: is_finite(values[name]))
+
+
+def _why_failed(timeline: Timeline) -> tuple[str, list[Link]]:
+    machine, links = timeline.now, []
+    trace = machine.trace()
+    for read in suspects(trace) if trace.error else ():
+        trail = Trail(timeline, is_counting=True)
+        first, *rest = trail.follow(trail.through(machine, read.tensor.source or "a literal", read))
+        links += [replace(first, passes_on=False), *rest]
+    if not links:
+        hint = "ask about one of its sizes or elements, as in `why $in0.shape[0]`"
+        links = [link_at(machine, f"no size or index is plainly at fault; {hint}", is_last=True)]
+    return f"{links[0].node} fails" + (f": {trace.error.reason}" if trace.error else ""), links
+
+
+# What is asked about.
+
+
+def _why_value(
+    expression: Expression, scope: Scope, kinds: tuple[Kind, ...]
+) -> tuple[str, list[Link]]:
+    evaluate(expression, scope)  # For its errors, which name what is wrong with an index.
+    reference, picks = _dissect(expression, scope)
+    value = scope.lookup(reference.name, verbatim=reference.verbatim)
+    is_positional = not reference.verbatim and scope.is_positional(reference.name)
+    name = reference.name if is_positional else scope.symbol(reference.name).name
+    part, remark = _pick(name, value, picks, kinds)
+    number = part.number_in(value)
+    is_counting = isinstance(number, int) and not isinstance(number, bool)
+    follow = _from_position if is_positional else _from_name
+    links = follow(scope, name, part, value, is_counting)
+    return f"{part.of(name)} is {spell(number)}{remark}", links
+
+
+def _dissect(expression: Expression, scope: Scope) -> tuple[Reference, list[Any]]:
+    """The tensor, and the subscripts and the `.shape` that follow it."""
+    tree, picks = expression.tree, []
+    while (reference := reference_in(expression, tree)) is None:
+        match tree:
+            case ast.Subscript(value=tree, slice=index):
+                picks.append(
+                    evaluate(Expression(expression.text, index, expression.stand_ins), scope)
+                )
+            case ast.Attribute(value=tree, attr="shape"):
+                picks.append("shape")
+            case _:
+                break
+    if reference is None or is_constant(reference) or reference.name.lower() == "$iter":
+        raise GraphdbgError(
+            "why takes a tensor, an element or a size, such as $out, y[0, 3] or $in1.shape[1]"
+        )
+    return reference, picks[::-1]
+
+
+def _pick(name: str, value: Value, picks: list[Any], kinds: tuple[Kind, ...]) -> tuple[Part, str]:
+    """The part that is meant, and how it was chosen if there were several."""
+    item, array = None, value
+    if isinstance(value, list) and value:
+        marked = (at for kind in kinds for at, each in enumerate(value) if holds(each, kind))
+        is_given = bool(picks) and isinstance(picks[0], int | np.integer | np.ndarray)
+        item = int(picks.pop(0)) % len(value) if is_given else next(marked, 0)
+        array = value[item]
+    if not isinstance(array, np.ndarray):
+        raise GraphdbgError(f"{name} is {describe(value)}, which has no element to ask about")
+    is_shape = [isinstance(pick, str) for pick in picks]
+    if not any(is_shape):
+        index, remark = _element_among(name, array, picks, kinds)
+        return Part(index, item=item), remark
+    if is_shape != [True, False] or isinstance(picks[1], slice):
+        raise GraphdbgError(f"ask about one size of a whole tensor, as in {quoted(name)}.shape[0]")
+    return Part(axis=int(picks[1]) % array.ndim, item=item), ""
+
+
+def _element_among(
+    name: str, array: Array, picks: list[Any], kinds: tuple[Kind, ...]
+) -> tuple[tuple[int, ...], str]:
+    coordinates = [np.broadcast_to(x, array.shape) for x in np.indices(array.shape, sparse=True)]
+    for pick in picks:
+        array, *coordinates = (np.asarray(each[pick]) for each in (array, *coordinates))
+    if not array.size:
+        raise GraphdbgError(
+            f"that is {describe(array)}, with no element; ask about {name}.shape[N]"
+        )
+    kind = next((kind for kind in kinds if holds(array, kind)), None)
+    at = first_position(TESTS[kind](array)) if kind else (0,) * array.ndim
+    remark = f"the first {SPELLING[kind]}" if kind else "the first element; none is NaN or Inf"
+    return tuple(int(each[at]) for each in coordinates), f" ({remark})" * (array.size > 1)
+
+
+# Where its trail starts.
+
+
+def _from_name(scope: Scope, name: str, part: Part, value: Value, is_counting: bool) -> list[Link]:
+    trail, number = Trail(scope.timeline, is_counting=is_counting), part.number_in(value)
+    symbol = scope.symbol(name)
+    if writer := scope.last_write(symbol):
+        step = Step.of(writer)
+        return trail.follow(Write(step, step.names.index(name), part, number))
+    graph = symbol.graphs[0]
+    if constants := [node for node in graph.producers.get(name, ()) if node.is_constant]:
+        node, text = constants[0], f"{stated(name, part, number)}: a constant"
+        return [Link(node.label, node.index, node.op, (), text, is_last=True)]
+    trail.given(scope.machine, graph, name, part, number)
+    return trail.links
+
+
+def _from_position(
+    scope: Scope, name: str, part: Part, value: Value, is_counting: bool
+) -> list[Link]:
+    machine, timeline = scope.machine, scope.timeline
+    if name.startswith("%"):
+        slots = (x for each in machine.trace().instructions for x in each.results)
+        slot = next(each for each in slots if each.source == f"%{int(name[1:])}")
+        trail = Trail(timeline, is_counting=is_counting)
+        return trail.follow(trail.through(machine, name, Read(slot, part)))
+    side, position = parse_port(name)
+    if side == "in":
+        lead = Use(machine, scope.depth, scope.input_name(position), part)
+    else:
+        timeline = _at_last_step(timeline, scope.depth)
+        lead = Write(Step.of(timeline.now), position, part, part.number_in(value))
+    return Trail(timeline, is_counting=is_counting).follow(lead)
+
+
+def _at_last_step(timeline: Timeline, depth: int) -> Timeline:
+    """A node with a body has its outputs only after it: that takes a timeline that runs ahead."""
+
+    def is_there(machine: Machine) -> bool:
+        return machine.depth == depth and not isinstance(machine.evaluate().outcome, Enter)
+
+    if is_there(timeline.now):
+        return timeline
+    ahead = Timeline(timeline.now.fork(), timeline.checkpoints.budget // 4, timeline.progress)
+    ahead.checkpoints.add(ahead.now)
+    while not is_there(ahead.now):
+        ahead.advance()
+    return ahead

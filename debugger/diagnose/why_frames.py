@@ -1,0 +1,91 @@
+"""Follows a value into and out of bodies: branches, loops and calls."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...engine.control import Enter
+from ...engine.machine import Machine
+from .why_parts import Number, Part, same_array
+from .why_past import Past, Step
+
+
+class Use(NamedTuple):
+    """A part of a named tensor, as one frame of a machine sees it."""
+
+    machine: Machine
+    depth: int
+    name: str
+    part: Part
+
+    @property
+    def number(self) -> Number:
+        return self.part.number_in(self.machine.read(self.name, self.depth))
+
+
+def cross(step: Step, position: int, part: Part, past: Past) -> Use | str:
+    """Where a control step got one of its results; or, if it made it, what it is."""
+    value = step.results[position]
+    for machine, depth, name in _in_reach(step, past):
+        if found := same_array(part, value, machine.read(name, depth)):
+            return Use(machine, depth, name, found)
+    from_end = position - len(step.results)
+    if isinstance(step.outcome, Enter):
+        if step.node.op != "Scan":
+            return "the loop's own count"
+        return _scanned(step, from_end, part, step.outcome.iteration or 0)
+    return _collected(step, from_end, part, past)
+
+
+def _in_reach(step: Step, past: Past) -> Iterator[tuple[Machine, int, str]]:
+    """The tensors that the step may hand on, the latest first."""
+    machine, depth = step.machine, step.machine.depth
+    if machine.leaving:
+        body = machine.frames[-1]
+        if body.unwinding is None:
+            yield from ((machine, depth + 1, name) for name in body.graph.outputs)
+        else:
+            leaver = next(each for each in past.before(machine.clock) if not each.machine.leaving)
+            yield from _in_reach(leaver, past)
+        yield from ((machine, depth + 1, name) for name in body.graph.inputs if name in body.values)
+    yield from ((machine, depth, name) for name in step.node.inputs if name)
+
+
+def _layout(step: Step, side: str, from_end: int, rank: int) -> tuple[int, bool]:
+    """The axis that a loop runs along, and whether it runs backwards."""
+    axes, directions = (step.node.attrs.get(f"scan_{side}_{key}") for key in ("axes", "directions"))
+    return axes[from_end] % rank if axes else 0, bool(directions and directions[from_end])
+
+
+def _scanned(step: Step, from_end: int, part: Part, iteration: int) -> Use:
+    machine, name = step.machine, step.node.inputs[from_end]
+    shape = machine.read(name, machine.depth).shape
+    axis, backwards = _layout(step, "input", from_end, len(shape))
+    if part.axis is None:
+        at = shape[axis] - 1 - iteration if backwards else iteration
+        whole = Part((*part.index[:axis], at, *part.index[axis:]))
+    else:
+        whole = Part(axis=part.axis + (part.axis >= axis))
+    return Use(machine, machine.depth, name, whole)
+
+
+def _collected(step: Step, from_end: int, part: Part, past: Past) -> Use | str:
+    """A result with something from every iteration: a stack, or a sequence."""
+    machine = step.machine
+    if not machine.leaving:
+        return "the loop ran no iteration"
+    if part.item is not None:
+        iteration, piece = part.item, Part(part.index, part.axis)
+    else:
+        shape = step.results[from_end].shape
+        axis, backwards = _layout(step, "output", from_end, len(shape))
+        if part.axis == axis:
+            return "the number of iterations"
+        if part.axis is not None:
+            iteration, piece = shape[axis] - 1, Part(axis=part.axis - (part.axis > axis))
+        else:
+            iteration = shape[axis] - 1 - part.index[axis] if backwards else part.index[axis]
+            piece = Part(part.index[:axis] + part.index[axis + 1 :])
+    # The step before a body's first is the one that ended the iteration before it.
+    while machine.frames[-1].iteration != iteration:
+        machine = past.at(machine.frames[-1].born - 1).machine
+    return Use(machine, machine.depth + 1, machine.frames[-1].graph.outputs[from_end], piece)

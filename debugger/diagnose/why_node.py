@@ -1,0 +1,197 @@
+"""Follows an element or a size back through the instructions of one node."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ...engine import dtypes
+from ...engine.machine import Machine
+from ...engine.tape import Instruction
+from ...engine.tensor import Tensor
+from ..nonfinite import is_finite
+from . import why_elements, why_sizes
+from .fixed import is_fixed
+from .why_parts import Cause, Part, Read, element, is_same, kind_of, same_array, size
+
+# These hand whole tensors on, and the last two are other people's code.
+HANDING_ON = frozenset(
+    {"sequence_construct", "sequence_at", "sequence_insert", "sequence_erase", "load", "store"}
+)
+FOREIGN = frozenset({"opaque", "extension"})
+
+_OPEN_END = 10**9  # Exporters write "to the end" as a huge number.
+
+
+class Hop(NamedTuple):
+    """One instruction on the trail. `following` is the read that the trail goes on with."""
+
+    instruction: int
+    result: Read
+    cause: Cause
+    following: Read | None
+
+    @property
+    def creates(self) -> bool:
+        kind = kind_of(self.result.number)
+        return kind is not None and kind != kind_of(self.following and self.following.number)
+
+
+class Inside:
+    """The recorded instructions of the node that a machine stands before."""
+
+    def __init__(self, machine: Machine) -> None:
+        assert machine.node is not None
+        self.node, self.trace, self._machine = machine.node, machine.trace(), machine
+        self._makers = {
+            result.source: at
+            for at, instruction in enumerate(self.trace.instructions)
+            for result in instruction.results
+        }
+
+    def input_name(self, tensor: Tensor) -> str | None:
+        source = tensor.source or ""
+        return self.node.inputs[int(source[3:])] if source.startswith("$in") else None
+
+    def hops(self, read: Read | None, *, is_counting: bool = False) -> Iterator[Hop]:
+        """Up to an input or a literal, or to where the trail ends.
+
+        A finite element is followed only while it is moved, unless it goes into a size or an
+        index (`is_counting`).
+        """
+        while read is not None and (at := self._makers.get(read.tensor.source)) is not None:
+            cause = self._cause(self.trace.instructions[at], read)
+            following = self._choose(self.trace.instructions[at], read, cause, is_counting)
+            yield Hop(at, read, cause, following)
+            read = following
+
+    def inputs_behind(self, reads: Sequence[Read]) -> list[Read]:
+        """One part of each input that these were computed from."""
+        found, seen, pending = [], set(), list(reads)[::-1]
+        while pending:
+            read = pending.pop()
+            if (source := read.tensor.source) in seen:
+                continue
+            seen.add(source)
+            if self.input_name(read.tensor):
+                found.append(read)
+            elif (at := self._makers.get(source)) is not None:
+                pending += self._cause(self.trace.instructions[at], read).reads[::-1]
+        return found
+
+    def _cause(self, instruction: Instruction, read: Read) -> Cause:
+        name, part = instruction.primitive.name, read.part
+        if self._is_edited(instruction, read):
+            return Cause(text=f"an edit of {read.tensor.source} set it")
+        if name in FOREIGN:
+            return self._foreign(instruction, read)
+        if name in HANDING_ON:
+            operands = instruction.operands
+            parts = [same_array(part, read.tensor.value, each.value) for each in operands]
+            return Cause([Read(each, found) for each, found in zip(operands, parts) if found][:1])
+        if part.axis is None:
+            with np.errstate(all="ignore"):
+                return why_elements.RULES[name](instruction, part.index)
+        cause = why_sizes.RULES[name](instruction, part.axis, self.trace.reads)
+        return cause or self._set_by_parameter(read)
+
+    def _is_edited(self, instruction: Instruction, read: Read) -> bool:
+        edits = self._machine.edits
+        slots = [f"%{edit.key}" for edit in edits.at(self._machine.node_place, "slot")]
+        if read.tensor.source not in slots:
+            return False
+        operands = [operand.value for operand in instruction.operands]
+        with np.errstate(all="ignore"):
+            unedited = instruction.primitive.kernel(*operands, **instruction.params)
+        unedited = np.asarray(unedited) if isinstance(unedited, np.generic) else unedited
+        return not is_same(read.part.number_in(unedited), read.number)
+
+    def _foreign(self, instruction: Instruction, read: Read) -> Cause:
+        runtime = instruction.params.get("runtime")
+        what = f"{runtime} runs this node whole" if runtime else "this is a custom op"
+        inputs = zip(self.node.inputs, self.trace.inputs) if kind_of(read.number) else ()
+        name = next((name for name, value in inputs if not is_finite(value)), None)
+        hint = f"; its input {name} is not finite either, so ask about that" if name else ""
+        return Cause(text=f"{what}, so the trail ends here{hint}")
+
+    def _set_by_parameter(self, read: Read) -> Cause:
+        """The op worked the size out on the host, from numbers that it read or from sizes."""
+        host = [each for each in self.trace.reads if isinstance(each.value, np.ndarray)]
+        numbers = [element(x, at) for x in host if x.size <= 64 for at in np.ndindex(x.shape)]
+        if equal := [each for each in numbers if each.number == read.number]:
+            return Cause(equal)
+        inputs = [Tensor(value, f"$in{at}") for at, value in enumerate(self.trace.inputs)]
+        arrays = [each for each in inputs if isinstance(each.value, np.ndarray)]
+        sizes = [size(each, axis) for each in arrays for axis in range(each.ndim)]
+        if equal := [each for each in sizes if each.number == read.number > 1]:
+            return Cause(equal)
+        if numbers:
+            return Cause(numbers, "worked out from its inputs")
+        return Cause(text="set by the node's attributes")
+
+    def _choose(
+        self, instruction: Instruction, read: Read, cause: Cause, is_counting: bool
+    ) -> Read | None:
+        reads, number = cause.reads, read.number
+        if not reads:
+            return None
+        if read.part.axis is not None:
+            return self._varying(reads)
+        if not cause.text:
+            return reads[0]
+        if kind_of(number):
+            same = [each for each in reads if is_same(each.number, number)]
+            return next((each for each in (*same, *reads) if kind_of(each.number)), None)
+        primitive = instruction.primitive
+        is_simple = primitive.kind == "elementwise" or reads[0].tensor.dtype in dtypes.INTEGERS
+        if not is_counting or not is_simple:
+            return None
+        return (
+            reads[0] if primitive.name in ("maximum", "minimum", "clamp") else self._varying(reads)
+        )
+
+    def _varying(self, reads: Sequence[Read]) -> Read:
+        """The first that is no constant, if there is one."""
+        if len(reads) == 1:
+            return reads[0]
+        return min(reads, key=lambda read: read.tensor.source in self._fixed)
+
+    @cached_property
+    def _fixed(self) -> set[str | None]:
+        graphs = [frame.graph for frame in self._machine.frames]
+        names = enumerate(self.node.inputs)
+        fixed = {None, *(f"$in{at}" for at, name in names if is_fixed(name, graphs))}
+        for each in self.trace.instructions:
+            if each.primitive.name != "iota" and all(x.source in fixed for x in each.operands):
+                fixed.update(result.source for result in each.results)
+        return fixed
+
+    def sliced(self, part: Part) -> Hop | None:
+        """ONNX's Slice clamps its bounds on the host, where no instruction shows it."""
+        if (
+            self.node.op != "Slice"
+            or part.axis is None
+            or (output := self.trace.outputs[0]) is None
+        ):
+            return None
+        given = [Tensor(value, f"$in{at}") for at, value in enumerate(self.trace.inputs)]
+        lists = dict(zip(("starts", "ends", "axes"), given[1:]))
+        lists |= {name: Tensor(np.array(value)) for name, value in self.node.attrs.items()}
+        axes = lists.get("axes", Tensor(None)).value
+        axes = range(lists["ends"].size) if axes is None else axes.ravel().tolist()
+        at = next((at for at, axis in enumerate(axes) if axis % output.ndim == part.axis), None)
+        if at is None:
+            return None
+        start, end = (element(lists[key], [at] * lists[key].ndim) for key in ("starts", "ends"))
+        whole, result = size(given[0], part.axis), Read(output, part)
+        is_open = abs(end.number) >= _OPEN_END
+        bounds = f"{start.number}:{'' if is_open else end.number}"
+        if not is_open and end.number > whole.number:
+            text = f"the slice {bounds} is clamped, as the axis has only {whole.number}"
+            return Hop(0, result, Cause([whole, end], text), None)
+        counts_back = start.number < 0 and -start.number <= whole.number
+        reads = [start] if counts_back else [whole] if is_open or end.number < 0 else [end, start]
+        return Hop(
+            0, result, Cause(reads, f"the slice {bounds} of {whole.number}"), self._varying(reads)
+        )

@@ -1,0 +1,71 @@
+"""The steps of the run, for a reader that goes through them backwards."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...engine.control import Enter, Outcome, Unwind
+from ...engine.graph import Node
+from ...engine.machine import Machine
+from ...engine.values import Value
+from ..checkpoints import computed_buffers
+from ..timeline import Timeline
+
+_WINDOW_BYTES = 128 << 20
+_BYTES_PER_NAME = 200
+
+
+class Step(NamedTuple):
+    """A machine just before a step, and what the step gave."""
+
+    machine: Machine
+    node: Node
+    outcome: Outcome
+
+    @staticmethod
+    def of(machine: Machine) -> "Step":
+        assert machine.node is not None
+        return Step(machine.fork(), machine.node, machine.evaluate().outcome)
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        """The node's outputs, or the arguments of the body that it enters."""
+        outcome = self.outcome
+        if isinstance(outcome, Enter | Unwind):
+            return tuple(outcome.arguments if isinstance(outcome, Enter) else outcome.values)
+        return outcome if isinstance(outcome, tuple) else ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.outcome.graph.inputs if isinstance(self.outcome, Enter) else self.node.outputs
+
+
+class Past:
+    """Keeps the steps from a checkpoint on, so that each stretch is run again only once."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._window: dict[int, Step] = {}
+
+    def at(self, clock: int) -> Step:
+        if clock not in self._window:
+            self._run_to(clock)
+        self._timeline.pace(self._window[clock].machine, "searching back")
+        return self._window[clock]
+
+    def before(self, clock: int, earliest: int = 0) -> Iterator[Step]:
+        """The latest first."""
+        return map(self.at, range(clock - 1, earliest - 1, -1))
+
+    def _run_to(self, clock: int) -> None:
+        timeline, held = self._timeline, 0
+        machine = timeline.restore(clock).fork(timeline.now.edits)
+        self._window.clear()
+        while machine.clock <= clock:
+            if held > _WINDOW_BYTES:
+                self._window.clear()
+                held = 0
+            step = self._window[machine.clock] = Step.of(machine)
+            held += sum(computed_buffers(step.results).values())
+            held += _BYTES_PER_NAME * sum(len(frame.values) + 4 for frame in machine.frames)
+            machine.step()
+            timeline.pace(machine, "searching back")

@@ -1,0 +1,220 @@
+"""Follows an element or a size from node to node, back to its origin."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...engine.control import Enter
+from ...engine.graph import Graph, Node
+from ...engine.machine import Machine
+from ..nonfinite import is_source
+from ..results import VOLATILE, Caller, callers_of
+from ..timeline import Timeline
+from .why_frames import Use, cross
+from .why_node import Hop, Inside
+from .why_parts import Number, Part, Read, is_same, kind_of, spell
+from .why_past import Past, Step
+
+MOST_LAPS = 1000
+_MOST_OPERANDS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """For a weight, an input or an edit, `node` is the tensor's name and `op` says which it is."""
+
+    node: str
+    index: int | None
+    op: str
+    frames: tuple[Caller, ...]
+    text: str = field(metadata=VOLATILE)
+    passes_on: bool = False  # It only hands on what it was given.
+    is_last: bool = False  # Its trail ends here.
+
+
+class Write(NamedTuple):
+    """A part of one of a step's results, and the number that its reader found there."""
+
+    step: Step
+    position: int
+    part: Part
+    number: Number
+
+
+class _Visit(NamedTuple):
+    """What is kept of a Write, whose step would hold on to every live value."""
+
+    part: Part
+    number: Number
+    route: tuple[object, ...]
+    births: set[int]  # Of its frames.
+
+
+def link_at(machine: Machine, text: str, *, passes_on: bool = False, is_last: bool = False) -> Link:
+    node = machine.node
+    assert node is not None
+    return Link(node.label, node.index, node.op, callers_of(machine), text, passes_on, is_last)
+
+
+def stated(name: str, part: Part, number: Number) -> str:
+    return f"{part.of(name)} = {spell(number)}"
+
+
+class Trail:
+    """Each method adds links, and returns where the trail goes on, if it does."""
+
+    def __init__(self, timeline: Timeline, *, is_counting: bool) -> None:
+        self.links: list[Link] = []
+        self._past = Past(timeline)
+        self._is_counting = is_counting
+        self._laps: Counter[tuple[Node, int]] = Counter()
+        self._last_visits: dict[tuple[Node, int, int], _Visit] = {}
+
+    def follow(self, lead: Use | Write | None) -> list[Link]:
+        while lead is not None:
+            lead = self._find_writer(lead) if isinstance(lead, Use) else self._explain(lead)
+        return self.links
+
+    # From a name to the step that gave it its value.
+
+    def _find_writer(self, use: Use) -> Write | None:
+        machine, depth, name, part = use
+        while depth and not machine.frames[depth].graph.defines(name):
+            depth -= 1
+        frame = machine.frames[depth]
+        if producers := frame.graph.producers.get(name):
+            for step in self._past.before(machine.clock, frame.born):
+                is_done = step.machine.depth == depth and not isinstance(step.outcome, Enter)
+                if is_done and step.node in producers:
+                    return Write(step, step.names.index(name), part, use.number)
+        if depth and name in frame.graph.inputs:
+            step = self._past.at(frame.born - 1)
+            return Write(step, step.names.index(name), part, use.number)
+        return self.given(machine, frame.graph, name, part, use.number)
+
+    def given(self, machine: Machine, graph: Graph, name: str, part: Part, number: Number) -> None:
+        """Ends at a tensor that no step wrote."""
+        is_input = graph is machine.model.graph and name in machine.inputs
+        original = machine.inputs[name] if is_input else graph.constants.get(name)
+        if is_same(part.number_in(original), number):
+            role, what = ("input", "an input") if is_input else ("weight", "a stored constant")
+            text = f"{stated(name, part, number)}: {what}"
+            self.links.append(Link(name, None, role, (), text, is_last=True))
+        else:
+            self._edited(name, part, number)
+
+    def _edited(self, name: str, part: Part, number: Number) -> None:
+        text = f"{stated(name, part, number)}: an edit set it"
+        self.links.append(Link(name, None, "edit", (), text, is_last=True))
+
+    def _end(self, machine: Machine, text: str) -> None:
+        self.links.append(link_at(machine, text, is_last=True))
+
+    # From a step's result to what it read.
+
+    def _explain(self, write: Write) -> Use | None:
+        step, position, part, number = write
+        name = step.names[position]
+        if not is_same(part.number_in(step.results[position]), number):
+            return self._edited(name, part, number)
+        step = self._first_lap(write)
+        machine, subject = step.machine.fork(), stated(name, part, number)
+        self._laps[step.node, machine.depth] += 1
+        if self._laps[step.node, machine.depth] > MOST_LAPS:
+            return self._end(machine, f"{subject}: not followed past {MOST_LAPS} iterations")
+        if machine.dispatcher.is_control(step.node):
+            return self._cross(write._replace(step=step))
+        outputs = machine.trace().outputs
+        output = outputs[position] if position < len(outputs) else None
+        if output is None or not is_same(part.number_in(output.value), number):
+            return self._edited(name, part, number)
+        return self.through(machine, name, Read(output, part))
+
+    def _first_lap(self, write: Write) -> Step:
+        """A loop that has handed the same number round once is skipped to where it began to."""
+        step, position, part, number = write
+        key, route, first = (step.node, step.machine.depth, position), _route(step), step
+        births = {frame.born for frame in step.machine.frames}
+        last = self._last_visits.get(key)
+        self._last_visits[key] = _Visit(part, number, route, births)
+        if not last or (last.part, last.route) != (part, route) or not is_same(last.number, number):
+            return step
+        start = max(births & last.births)
+        for earlier in self._past.before(step.machine.clock, start):
+            if earlier.node is step.node and _route(earlier) == route:
+                if not is_same(part.number_in(earlier.results[position]), number):
+                    break
+                first = earlier
+        if first is not step:
+            text = f"{stated(step.names[position], part, number)}, as in the iterations before"
+            self.links.append(link_at(step.machine, text, passes_on=True))
+        return first
+
+    def _cross(self, write: Write) -> Use | None:
+        step, position, part, number = write
+        subject = stated(step.names[position], part, number)
+        if isinstance(step.outcome, Enter) and step.outcome.iteration is not None:
+            subject += f" in iteration {step.outcome.iteration}"
+        source = cross(step, position, part, self._past)
+        if isinstance(source, str):
+            return self._end(step.machine, f"{subject}: {source}")
+        text = f"{subject}, from {source.part.of(source.name)}"
+        self.links.append(link_at(step.machine, text, passes_on=True))
+        return source
+
+    def through(self, machine: Machine, name: str, read: Read) -> Use | None:
+        """One link for a whole node, from a part of one of its tensors to an input."""
+        inside = Inside(machine)
+        is_output = read.tensor in inside.trace.outputs and name in inside.node.outputs
+        sliced = inside.sliced(read.part) if is_output else None
+        hops = [sliced] if sliced else list(inside.hops(read, is_counting=self._is_counting))
+        end = hops[-1].following if hops else read
+        source = end and inside.input_name(end.tensor)
+        subject, telling = stated(name, read.part, read.number), _telling(hops, read)
+        if is_source(inside.node) and not source:
+            text = f"{subject}: a constant"
+        elif telling:
+            operands = inside.inputs_behind([each for hop in telling for each in hop.cause.reads])
+            text = f"{subject}: {', after '.join(hop.cause.text for hop in telling)}"
+            text += _named("; from ", inside, operands)
+        elif end and source and name == end.tensor.source:
+            text = f"{subject}, of {source}"
+        elif end and source:
+            choosers = [each for hop in hops if _is_choice(hop) for each in hop.cause.reads[1:]]
+            text = f"{subject}, from {end.part.of(source)}"
+            text += _named(", chosen by ", inside, inside.inputs_behind(choosers))
+        else:
+            text = f"{subject}: a constant of this node"
+        is_plain = bool(source) and not telling and _is_alike(read, end)
+        self.links.append(link_at(machine, text, passes_on=is_plain, is_last=not source))
+        return Use(machine, machine.depth, source, end.part) if end and source else None
+
+
+def _route(step: Step) -> tuple[object, ...]:
+    """Equal for the same step in two iterations."""
+    callers = [node for node, _ in step.machine.callers()]
+    return type(step.outcome), step.names, step.machine.leaving, callers
+
+
+def _telling(hops: Sequence[Hop], read: Read) -> list[Hop]:
+    """The instructions worth a word: those that made a NaN or Inf, or else the last to compute."""
+    computing = [hop for hop in hops if hop.cause.text]
+    if kind_of(read.number):
+        return [hop for hop in computing if hop.creates]
+    return [hop for hop in computing if hop is computing[0] or not hop.cause.reads]
+
+
+def _is_choice(hop: Hop) -> bool:
+    return hop.result.part.axis is None and not hop.cause.text
+
+
+def _is_alike(read: Read, end: Read | None) -> bool:
+    """Whether both are sizes, or both elements."""
+    return end is not None and (read.part.axis is None) == (end.part.axis is None)
+
+
+def _named(lead_in: str, inside: Inside, reads: Sequence[Read]) -> str:
+    parts = [stated(inside.input_name(x.tensor) or "", x.part, x.number) for x in reads]
+    more = ", ..." * (len(parts) > _MOST_OPERANDS)
+    return lead_in + ", ".join(parts[:_MOST_OPERANDS]) + more if parts else ""
