@@ -107,7 +107,7 @@ def _command_or_op(shell: Shell, text: str) -> Readings:
 
 
 def _as_word(name: str) -> str:
-    return quoted(name) if re.search(r"""[\s`"']|^--""", name) else name
+    return quoted(name) if re.search(r"""[\s`"']|^--|(?i:^if\b)""", name) else name
 
 
 def _module(shell: Shell, text: str) -> Readings:
@@ -117,7 +117,7 @@ def _module(shell: Shell, text: str) -> Readings:
 def _location(shell: Shell, text: str) -> Readings:
     word, names = _last_word(text), shell.session.vocabulary
     before = text.removesuffix(word)
-    given = [each.lower() for each in words(before) if not each.startswith("--")]
+    given = words(re.sub(r"--\S+( \d+)?", "", before.lower()))
     if before_and_after(text, "if")[1] is not None and word.lower() != "if":
         yield from _expression(shell, text)
     elif given[1:] == ["in"]:

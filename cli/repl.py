@@ -1,6 +1,7 @@
 """The prompt: history, completion, the status bar and the keys."""
 
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -54,10 +55,9 @@ class _Completer(Completer):
             yield Completion(match.text, -match.replaces, name, printable(match.note))
 
 
-class _Prompt:
+class _Editor:
     def __init__(self, shell: Shell, output: TerminalOutput) -> None:
         self._shell, self._output = shell, output
-        self._repeated = ""  # What an empty line runs.
         self._reader: PromptSession[str] = PromptSession(
             [("class:prompt", PROMPT)],
             history=_History(config_path().with_name("history")),
@@ -81,27 +81,33 @@ class _Prompt:
         self._reader.color_depth = None if self._output.has_colour else ColorDepth.MONOCHROME
         return self._reader.prompt(editing_mode=EditingMode(config.keys.upper()))
 
-    def run(self, typed: str) -> None:
-        """Pasted lines run one by one, each shown above its reply, until Ctrl-C stops a run."""
-        shell = self._shell
-        lines = [*filter(is_command, (typed.strip() or self._repeated).split("\n"))]
-        self._output.pages = len(lines) == 1
-        for text in map(str.strip, lines):
-            if len(lines) > 1:
-                self._output.echo(text)
-            reply = shell.execute(text)
-            self._repeated = (
-                text if reply.command and reply.command.repeats and not reply.error else ""
-            )
-            is_interrupted = getattr(reply.result, "reason", None) == "interrupt"
-            if shell.has_quit or is_interrupted:
-                return
+
+def _read_plainly() -> str:
+    """For a terminal that cannot move its cursor."""
+    print(PROMPT, end="", flush=True)
+    if typed := sys.stdin.buffer.readline():
+        return typed.decode(errors="replace")
+    raise EOFError
+
+
+def _run_lines(shell: Shell, output: TerminalOutput, typed: str) -> str:
+    """Runs what was typed or pasted, and gives what an empty line should run next."""
+    lines, repeated = [text.strip() for text in typed.split("\n") if is_command(text)], ""
+    is_pasted = len(lines) > 1
+    output.pages, shell.echoes = not is_pasted, is_pasted
+    for text in lines:
+        reply = shell.execute(text)
+        repeated = text if reply.command and reply.command.repeats and not reply.error else ""
+        if shell.has_quit or getattr(reply.result, "reason", None) == "interrupt":
+            break
+    return repeated
 
 
 def run_prompt(shell: Shell) -> None:
-    assert isinstance(shell.output, TerminalOutput)
-    prompt = _Prompt(shell, shell.output)
+    output, repeated = shell.output, ""
+    assert isinstance(output, TerminalOutput)
+    read = _read_plainly if output.is_dumb else _Editor(shell, output).read
     with suppress(EOFError):
         while not shell.has_quit:
             with suppress(KeyboardInterrupt):
-                prompt.run(prompt.read())
+                repeated = _run_lines(shell, output, read().strip() or repeated)

@@ -26,7 +26,10 @@ class TerminalOutput(TextOutput):
         super().__init__(config)
         self.pages = False  # Set while someone sits at the prompt to turn the pages.
         self._console = Console()
+        self.is_dumb = self._console.is_dumb_terminal
         self._next_redraw: float | None = None
+        # less must keep the colours. By default it also leaves its last page on the screen.
+        os.environ["LESS"] = f"-R {os.environ.get('LESS', '-FX')}"
 
     @property
     def has_colour(self) -> bool:
@@ -59,17 +62,15 @@ class TerminalOutput(TextOutput):
             return
         width, height = self._console.size
         rows = self._styled(row for spans in lines for row in wrapped(spans, width))
-        may_page = self.pages and self.config.pager and not self._console.is_dumb_terminal
+        may_page = self.pages and self.config.pager and not self.is_dumb
         if may_page and len(rows) >= height:
-            # As for git: less keeps the colours, and leaves its last page on the screen.
-            os.environ.setdefault("LESS", "FRX")
-            click.echo_via_pager("\n".join(rows))
+            click.echo_via_pager("\n".join(rows), color=True)
         else:
             print("".join(f"{row}\n" for row in rows), end="", file=stream, flush=True)
 
     def progress(self, activity: str, share: float) -> None:
         now = monotonic()
-        if self._console.is_dumb_terminal:
+        if self.is_dumb:
             return
         if self._next_redraw is None:
             self._next_redraw = now + _PATIENCE

@@ -1,8 +1,11 @@
+tree
 tbreak Softmax in attn
 continue
 # The mask's -inf is meant, and the Softmax absorbs it.
 print $in0[0, 0]
 print $out[0, 0]
+# Each head looks only backwards.
+heatmap $out
 assert $out[0, :, 0, 1:].max() == 0
 # What if the second head were silent?
 set $out[0, 1] = 0

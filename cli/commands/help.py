@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -103,7 +104,8 @@ def _of_op(name: str) -> Help | None:
         "attributes": ", ".join(sorted(schema.attributes)),
         "traits": ", ".join(twins[name].traits) if name in twins else "",
     }
-    text = (schema.doc or "").strip().partition("\n\n")[0]
+    # The first paragraph, with the formula that it leads up to.
+    text = re.split(r"(?<!:)\n\n", (schema.doc or "").strip())[0]
     return Help(
         f"{name}: an ONNX op, last changed in opset {schema.since_version}", text, _known(facts)
     )

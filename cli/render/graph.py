@@ -1,7 +1,6 @@
 """Lists of nodes and of instructions."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ...debugger.listing import NodeList, Row
 from ...debugger.session.structure import Disassembly, Found, Link, Neighbours
@@ -20,12 +19,14 @@ from .lines import (
     counted,
     cut,
     fits,
+    is_cramped,
     joined,
     line,
     narrower,
     table,
     width_of,
 )
+from .tensors import terse_type
 
 _MOST_FOUND = 200
 _NARROWEST_FLOW = 20
@@ -41,18 +42,11 @@ def _flow(row: Row) -> Line:
     return line(outputs, (f" ← {', '.join(filter(None, row.inputs))}", DIM) if row.inputs else None)
 
 
-def _terse(type_: str) -> str:
-    """`f32[bat,12,seq]` for `float32[batch, 12, sequence]`."""
-    dtype, bracket, sizes = type_.partition("[")
-    dtype = re.sub(r"^(b?f|u|i|c)(?:loat|int|nt|omplex)", r"\1", dtype)
-    return dtype + bracket + re.sub(r"([a-z]{3})[a-z_]+", r"\1", sizes).replace(" ", "")
-
-
 def _cells(row: Row, *, terse: bool) -> list[Part]:
     label = line(_marks(row), (f"@{row.index}", DIM)), (row.node, STRONG if row.current else "")
     if row.info.text:
         return [*label, (row.info.text, OP), None, None]
-    spell = _terse if terse else str
+    spell = terse_type if terse else str
     op = cut(line((row.op, OP)), _TERSE_OP_WIDTH if terse else None)
     return [*label, op, (spell(row.declared or ""), DIM), (spell(row.actual or ""), TYPE)]
 
@@ -65,7 +59,13 @@ def node_rows(rows: Sequence[Row], view: View) -> list[Line]:
     has_both = any(row.declared and not row.info.text for row in rows) and any(
         row.actual for row in rows
     )
-    header = ["", "node", "op", "declared", "actual"] if has_both else []
+    if is_cramped(view):
+        cells = [
+            [*rest, actual if row.actual else declared]
+            for row, (*rest, declared, actual) in zip(rows, cells)
+        ]
+    has_header = has_both and not is_cramped(view)
+    header = ["", "node", "op", "declared", "actual"] if has_header else []
     lines = table(cells, view, header=header, names=[1, 3])
     if view.width and view.width - max(map(width_of, lines), default=0) < _NARROWEST_FLOW:
         return lines

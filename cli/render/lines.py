@@ -1,6 +1,7 @@
 """Lines of styled text, and columns of them. Text is never markup, whoever wrote it."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -24,6 +25,7 @@ NAN = "bold red"
 INF = "bold yellow"
 
 _NARROWEST_COLUMN = 12
+_CRAMPED_WIDTH = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +40,13 @@ class View:
 
 def cells(text: str) -> int:
     text = printable(text)
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
+    return len(text) if text.isascii() else sum(map(_cells_of, text))
 
-    return cell_len(text)
+
+def _cells_of(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
 
 
 def line(*parts: Part) -> Line:
@@ -158,6 +162,10 @@ def indented(lines: Iterable[Line], prefix: str = "  ") -> list[Line]:
 
 def narrower(view: View, by: int = 2) -> View:
     return replace(view, width=view.width and max(view.width - by, 10))
+
+
+def is_cramped(view: View) -> bool:
+    return view.width is not None and view.width < _CRAMPED_WIDTH
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 """Tensors as one-line summaries and as elided grids."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -27,6 +28,7 @@ from .lines import (
     counted,
     fits,
     indented,
+    is_cramped,
     joined,
     line,
     narrower,
@@ -100,6 +102,13 @@ def sparkline(shown: Shown, width: int = _SPARKLINE_WIDTH) -> Span | None:
     return ("".join(_SPARKS[height] for height in heights), "blue") if counts else None
 
 
+def terse_type(text: str) -> str:
+    """`f32[bat,12,seq]` for `float32[batch, 12, sequence]`."""
+    dtype, bracket, sizes = text.partition("[")
+    dtype = re.sub(r"^(b?f|u|i|c)(?:loat|int|nt|omplex)", r"\1", dtype)
+    return dtype + bracket + re.sub(r"([a-z]{3})[a-z_]+", r"\1", sizes).replace(" ", "")
+
+
 def type_of(shown: Shown) -> Span | None:
     return (describe(shown.value), TYPE) if shown.available else None
 
@@ -111,8 +120,12 @@ def one_line(shown: Shown, view: View) -> Line:
 
 
 def summary_rows(values: Sequence[Shown], view: View, labels: Sequence[Part] = ()) -> list[Line]:
+    def kind(shown: Shown) -> Span | None:
+        full = type_of(shown)
+        return (terse_type(full[0]), TYPE) if full and is_cramped(view) else full
+
     rows = [
-        [labels[at] if labels else None, (each.name, NAME), type_of(each), contents(each, view)]
+        [labels[at] if labels else None, (each.name, NAME), kind(each), contents(each, view)]
         for at, each in enumerate(values)
     ]
     sketched = [[*row, sparkline(each)] for row, each in zip(rows, values)]
@@ -150,7 +163,8 @@ def show_value(shown: Shown, view: View) -> list[Line]:
         return [line((shown.name, NAME), " = ", inline(value, exact), "  ", dtype), *notes]
     inner = narrower(view)
     facts = statistics(shown.summary, inner) if shown.summary and value.size else []
-    title = joined([title, sparkline(shown, 2 * _SPARKLINE_WIDTH)])
+    sketched = [title, sparkline(shown, 2 * _SPARKLINE_WIDTH)]
+    title = joined(sketched) if fits([sketched], view) else title
     return [title, *notes, *indented([*facts, *_body(value, inner)])]
 
 
