@@ -12,6 +12,7 @@ from ..tensor import Primitive, define_primitive, primitive
 from ..values import Array, describe
 from . import special
 from .checks import broadcast_shape, checked_choice, require_same_dtype
+from .halves import cast
 from .numerals import format_numbers, parse_numbers
 
 _HARDWARE_FLOATS = frozenset({dtypes.FLOAT32, dtypes.FLOAT64})
@@ -38,6 +39,12 @@ def _check_shapes(*operands: Array) -> None:
         ensure_fits(broadcast_shape(*shapes), operands[-1].dtype)
 
 
+def _through_float32(function: Callable[..., Array], *operands: Array) -> Array:
+    """NumPy computes with narrow floats in the same way, but one element at a time."""
+    result = function(*[cast(operand, dtypes.FLOAT32) for operand in operands])
+    return cast(np.asarray(result), operands[0].dtype)
+
+
 def _unary(name: str, function: Callable[[Array], Any], summary: str) -> Primitive:
     return define_primitive(name, "elementwise", 1, function, summary)
 
@@ -46,9 +53,7 @@ def _floating(name: str, function: Callable[[Array], Any], summary: str) -> Prim
     def kernel(x: Array) -> Array:
         if x.dtype not in dtypes.INEXACT:
             raise OpError(f"{name} needs floating-point values, not {describe(x)}")
-        if x.dtype in dtypes.NARROW_FLOATS:  # NumPy too would widen, but one element at a time.
-            return function(x.astype(dtypes.FLOAT32)).astype(x.dtype)
-        return function(x)
+        return _through_float32(function, x) if x.dtype in dtypes.NARROW_FLOATS else function(x)
 
     return _unary(name, kernel, summary)
 
@@ -56,6 +61,8 @@ def _floating(name: str, function: Callable[[Array], Any], summary: str) -> Prim
 def _binary(name: str, function: Callable[[Array, Array], Any], summary: str) -> Primitive:
     def kernel(x: Array, y: Array) -> Array:
         _check_pair(x, y)
+        if x.dtype in dtypes.NARROW_FLOATS:
+            return _through_float32(function, x, y)
         return np.asarray(function(x, y), x.dtype)
 
     return define_primitive(name, "elementwise", 2, kernel, summary)
@@ -85,7 +92,7 @@ def _power(x: Array, y: Array) -> Array:
         # A negative power truncates to zero, unless the base is 1 or -1.
         whole = np.power(x, np.abs(y))
         return np.where((y < 0) & (np.abs(x) != 1), 0, whole)
-    if y.size == 1 and y.ndim <= x.ndim and x.dtype not in dtypes.NARROW_FLOATS:
+    if y.size == 1 and y.ndim <= x.ndim:
         # Many times faster than the general routine.
         if y.item() == 2:
             return x * x
@@ -187,7 +194,7 @@ def convert(x: Array, *, dtype: dtypes.DType) -> Array:
         return format_numbers(x)
     if not np.can_cast(x.dtype, dtype, "unsafe"):  # Not every pair of small types has a cast.
         x = x.astype(dtypes.native(x.dtype))
-    return x.astype(dtype)
+    return cast(x, dtype)
 
 
 @primitive("elementwise")

@@ -12,8 +12,7 @@ import numpy as np
 from .. import dtypes
 from ..errors import OpError
 from ..values import Array, describe
-
-_CACHED_BLOCK = 1 << 16  # Elements. A dozen passes over one block stay in the cache.
+from .blocks import in_blocks
 
 
 class _Grid(NamedTuple):
@@ -30,8 +29,9 @@ _ERF_GRIDS = {dtypes.FLOAT32: _Grid(4, 4096, 2), dtypes.FLOAT64: _Grid(6, 512, 6
 
 def logistic(x: Array) -> Array:
     if x.dtype in dtypes.COMPLEX:  # A complex overflow would give NaN.
-        small = np.exp(np.where(x.real < 0, x, -x))
-        return np.where(x.real < 0, small, 1) / (1 + small)
+        is_low = np.real(x) < 0
+        small = np.exp(np.where(is_low, x, -x))
+        return np.where(is_low, small, 1) / (1 + small)
     # If exp overflows, the result is 0, and the true one is below the smallest normal number.
     result = np.asarray(-x)
     np.exp(result, out=result)
@@ -43,15 +43,10 @@ def erf(x: Array) -> Array:
     """Sums the series around the nearest point of a table, to about a unit in the last place."""
     if x.dtype in dtypes.COMPLEX:
         raise OpError(f"erf needs real values, not {describe(x)}")
-    flat = x.reshape(-1)
-    result = np.empty_like(flat)
-    for start in range(0, flat.size, _CACHED_BLOCK):
-        block = slice(start, start + _CACHED_BLOCK)
-        _erf_into(result[block], flat[block])
-    return result.reshape(x.shape)
+    return in_blocks(_erf_into, x, x.dtype)
 
 
-def _erf_into(result: Array, x: Array) -> None:
+def _erf_into(x: Array, result: Array) -> None:
     limit, density, _ = _ERF_GRIDS[x.dtype]
     # Floats this large are one grid step apart: a sum rounds to the grid, and its bits count steps.
     shift, bits = 1.5 * 2.0 ** np.finfo(x.dtype).nmant / density, f"i{x.itemsize}"

@@ -60,6 +60,34 @@ def test_logistic_of_complex_numbers():
     np.testing.assert_allclose(elementwise.logistic.kernel(x), expected, rtol=1e-14)
 
 
+def assert_converts_as_numpy(x, dtype):
+    actual, expected = elementwise.convert.kernel(x, dtype=np.dtype(dtype)), x.astype(dtype)
+    assert (actual.shape, actual.strides) == (expected.shape, expected.strides)
+    assert actual.tobytes() == expected.tobytes()
+
+
+def test_every_float16_widens_exactly():
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    assert_converts_as_numpy(every, np.float32)
+    assert_converts_as_numpy(every[np.isfinite(every)].reshape(4, 8, -1).swapaxes(0, 2), np.float32)
+
+
+@pytest.mark.parametrize("extra", [0, 65519.996, 65520, 65536, 1e30, 1e-45, np.inf, np.nan])
+def test_float32_narrows_to_the_nearest_even_float16(extra):
+    exact = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (exact[:-1] + exact[1:]) / 2
+    near = [np.nextafter(ties, np.float32(towards)) for towards in (0, np.inf)]
+    x = np.concatenate([exact, ties, *near, np.float32([extra])])
+    assert_converts_as_numpy(np.stack([x, -x]), np.float16)
+
+
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum", "minimum"])
+def test_float16_arithmetic_rounds_and_overflows_as_numpy_does(name):
+    x, y = np.random.default_rng(0).normal(0, 200, (2, 300, 400)).astype(np.float16)
+    actual = getattr(elementwise, name).kernel(x, y[0])
+    np.testing.assert_array_equal(actual, getattr(np, name)(x, y[0]), strict=True)
+
+
 @pytest.mark.parametrize("bound", [-1, *EDGES])
 def test_a_single_bound_acts_as_many_would(bound):
     x = np.array([-2, 0.5, 2, *EDGES] * 9, np.float32)
