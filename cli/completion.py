@@ -73,7 +73,7 @@ def _argument(shell: Shell, command: Command, before: str, word: str) -> Reading
     elif given and kind == "file":
         later = re.search(r" \[(\w+)", command.usage)
         kind = later and _KINDS.get(later[1])
-    plain = Offer([each for each in command.words if not each.startswith("-") and not given])
+    plain = Offer(() if given else _leading_words(command))
     if kind == "file":
         takes_model = not given and command.usage.startswith(("MODEL", "OTHER"))
         models = Offer(samples() if takes_model else (), lambda name: "sample")
@@ -84,6 +84,12 @@ def _argument(shell: Shell, command: Command, before: str, word: str) -> Reading
             yield typed, [*offers, plain]
     else:
         yield word, [plain]
+
+
+def _leading_words(command: Command) -> list[str]:
+    """The fixed words that are neither flags nor the values of flags."""
+    values = "|".join(re.findall(r"--\w+ ([\w|]+)", command.usage)).split("|")
+    return [each for each in command.words if not each.startswith("-") and each not in values]
 
 
 def _subjects(name: str) -> Offer:

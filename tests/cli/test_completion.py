@@ -50,6 +50,8 @@ def shell(tmp_path_factory):
         ("list --a", ["list --all"]),
         ("list --count 3 Soft", ["list --count 3 Softmax"]),
         ("list --count ", []),
+        ("profile ", []),
+        ("profile --by n", ["profile --by node"]),
         ("print $in", ["print $in0", "print $in1"]),
         ("print 1 + 7.mlp", ["print 1 + `net.h.7.mlp.bias`"]),
         ("print `t1` + `net.h.7", ["print `t1` + `net.h.7.mlp.bias`"]),
