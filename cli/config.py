@@ -1,6 +1,7 @@
 """One user's settings and aliases. They change how things look, never what is computed."""
 
 import json
+import os
 import re
 import tomllib
 from dataclasses import dataclass, field, fields
@@ -22,7 +23,8 @@ def _setting(default: Any, about: str, choices: Any = (True, False)) -> Any:
 
 
 def config_path() -> Path:
-    return Path(click.get_app_dir("graphdbg"), "config.toml")
+    home = os.environ.get("XDG_CONFIG_HOME")
+    return Path(Path(home, "graphdbg") if home else click.get_app_dir("graphdbg"), "config.toml")
 
 
 @dataclass

@@ -34,8 +34,12 @@ def run_backward(state: State, counts: Arrived | None, count: int = 1) -> Halt:
         if stop or len(candidates) == count:
             return _arrive(state, stop or candidates[0])
         count -= len(candidates)
-    timeline.rewind(state.now.restarted())
-    return Halt("start")
+    return _reach_start(state)
+
+
+def _reach_start(state: State) -> Halt:
+    state.timeline.rewind(state.now.restarted())
+    return Halt("start", "reached the start")
 
 
 def _candidates(
@@ -81,8 +85,7 @@ def reverse_instructions(state: State, count: int) -> Halt:
         timeline.instruction = None
         earlier = timeline.find_last(is_visible, state.now.clock)
         if earlier is None:
-            timeline.rewind(state.now.restarted())
-            return Halt("start")
+            return _reach_start(state)
         timeline.rewind(earlier, instruction_count(earlier) - 1)
     timeline.instruction = (timeline.instruction or 0) - count or None
     return Halt("step")

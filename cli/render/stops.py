@@ -59,7 +59,7 @@ def show_stop(stop: Stop, view: View) -> list[Line]:
 
 def _headline(stop: Stop) -> list[Line]:
     if stop.reason not in _HEADLINES:
-        return []
+        return [line((stop.message, WARNING))] if stop.message else []
     first, *rest = stop.message.split("\n")
     if stop.reason == "error":
         rest = []  # The inputs and frames follow in their usual places.
