@@ -130,10 +130,11 @@ def chain(folder: Path, rounds: int) -> Iterator[Figure]:
 
 def prompt(folder: Path, rounds: int) -> Iterator[Figure]:
     """Waiting times on GPT-2"""
-    command = [GRAPHDBG, models.path("gpt2"), "-i", _inputs_file(folder, "gpt2"), "--batch"]
+    model, inputs = models.path("gpt2"), _inputs_file(folder, "gpt2")
+    command = [GRAPHDBG, model, "-i", inputs, "--batch"]
     start = alternate({"start": partial(run_command, command)}, rounds)["start"]
     yield Figure("start, load and exit", start.seconds * 1e3, " ms")
-    times = [in_new_process(workloads.command_times, "gpt2") for _ in range(rounds)]
+    times = [in_new_process(workloads.command_times, model, inputs) for _ in range(rounds)]
     for name in times[0]:
         yield Figure(name, statistics.median(each[name] for each in times) * 1e3, " ms")
 

@@ -1,7 +1,9 @@
 """What the worker processes do. Each imports only the library that it measures."""
 
+import io
 import statistics
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -101,15 +103,27 @@ def run_chain(file: Path, length: int, breakpoints: int) -> Cost:
     return Cost(timed(load_and_run), peak_memory())
 
 
-def command_times(name: str) -> dict[str, float]:
-    """Commands at the node that gives the model's output, which in GPT-2 is its largest tensor."""
-    session = _session(models.path(name), models.inputs(name))
-    session.goto("logits")
-    return {
-        "step": timed(session.step),
-        "print logits": timed(session.print, "logits"),
-        "reverse-step": timed(session.reverse_step),
-        "reverse-step again": timed(session.reverse_step),
+def command_times(model: Path, inputs: Path) -> dict[str, float]:
+    """Commands as typed, with their output, at `logits`: the largest tensor that GPT-2 computes."""
+    from graphdbg.cli.config import Config
+    from graphdbg.cli.options import Options
+    from graphdbg.cli.output import TextOutput
+    from graphdbg.cli.shell import Shell
+
+    shell = Shell(Options(), TextOutput(Config()))
+    shell.open(Options(str(model), (str(inputs),)))
+
+    def execute(command: str) -> None:
+        with redirect_stdout(io.StringIO()):
+            if error := shell.execute(command).error:
+                raise error
+
+    execute("goto logits")
+    times = {each: timed(execute, each) for each in ("step", "print logits", "reverse-step")}
+    further = [timed(execute, "reverse-step") for _ in range(100)]
+    return times | {
+        "the median of 100 more reverse-steps": statistics.median(further),
+        "the slowest of those": max(further),
     }
 
 
