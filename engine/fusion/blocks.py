@@ -1,9 +1,11 @@
 """A tape that puts off large elementwise instructions, then runs them all on one block after
-another, so that what passes between them never leaves the cache."""
+another, so that what passes between them stays in the cache."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
 from time import perf_counter
 from typing import Any, TypeAlias
 
@@ -15,7 +17,9 @@ from ..tape import Tape
 from ..tensor import Primitive, Tensor
 from ..values import Array
 
-BLOCK_ELEMENTS = 1 << 16
+# In elements. Up to the first, putting an instruction off costs more than it saves.
+SMALL = 1 << 17
+BLOCK = 1 << 19
 
 Shape: TypeAlias = tuple[int, ...]
 Index: TypeAlias = tuple[slice, ...]
@@ -23,8 +27,13 @@ Index: TypeAlias = tuple[slice, ...]
 Inspector: TypeAlias = Callable[[Array], None]
 
 _ZEROS = bytes(16)
+_ALL = slice(None)
+_HARDWARE_FLOATS = (dtypes.FLOAT32, dtypes.FLOAT64)
+# What these primitives come to on hardware floats. Unlike their kernels, they take `out`.
+_UFUNCS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
 
 
+@lru_cache(maxsize=256)
 def stand_in(shape: Shape, dtype: dtypes.DType) -> Array:
     """An array that has the type of a value, and takes no memory."""
     return np.ndarray(shape, dtype, _ZEROS, strides=(0,) * len(shape))
@@ -37,12 +46,16 @@ class Deferred:
     primitive: Primitive
     operands: Sequence[Tensor]
     params: dict[str, Any]
+    into: Callable[..., Array] | None  # Gives the kernel's bits in `out`.
     inspector: Inspector | None = None
     seconds: float = 0
 
-    def run(self, operands: Sequence[Array]) -> Array:
+    def run(self, operands: Sequence[Array], spare: Array | None = None) -> Array:
         started = perf_counter()
-        result = self.primitive.kernel(*operands, **self.params)
+        if self.into and spare is not None:
+            result = self.into(*operands, out=spare)
+        else:
+            result = self.primitive.kernel(*operands, **self.params)
         self.seconds += perf_counter() - started
         if self.inspector:
             self.inspector(result)
@@ -65,19 +78,20 @@ class BlockTape(Tape):
         self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
     ) -> list[Tensor]:
         shape = self._shape_in_blocks(primitive, operands, params)
-        if self._pending and shape != self._shape and (shape or self._waits(operands)):
+        if self._pending and shape != self._shape and (shape or self._waits_for(operands)):
             self._settle()
         if not shape:
             results = super().apply(primitive, operands, params)
-            if primitive.kind == "library":
+            if primitive.kind == "library" and results[0].value.flags.carray:
                 self._product = results[0]
             return results
-        # On empty operands a kernel checks the dtypes, and tells its result's.
-        dtype = primitive.kernel(*[np.empty(0, each.dtype) for each in operands], **params).dtype
+        into, dtype = _with_out(primitive, operands), operands[0].dtype
+        if not into:  # On empty operands a kernel checks the dtypes, and tells its result's.
+            dtype = primitive.kernel(*[np.empty(0, x.dtype) for x in operands], **params).dtype
         ensure_fits(shape, dtype)
-        result, instruction = Tensor(stand_in(shape, dtype)), Deferred(primitive, operands, params)
-        self._pending[result], self._shape = instruction, shape
-        self.deferred.append(instruction)
+        result = Tensor(stand_in(shape, dtype))
+        self._pending[result], self._shape = Deferred(primitive, operands, params, into), shape
+        self.deferred.append(self._pending[result])
         return [result]
 
     def note_read(self, tensor: Tensor) -> None:
@@ -92,36 +106,14 @@ class BlockTape(Tape):
 
     def finish(self, result: Tensor) -> Array:
         """Runs what is pending, and gives the one result that is wanted."""
-        if result not in self._pending:
+        if result is not next(reversed(self._pending), None):
             self._settle()
             return result.value
-        steps = _with_last_uses(self._pending, result)
-        sources = {
-            each: each.value if each.size == 1 else np.broadcast_to(each.value, self._shape)
-            for instruction in self._pending.values()
-            for each in instruction.operands
-            if each not in self._pending
-        }
-        target = self._target(result)
-        for index in _blocks(self._shape):
-            block = {each: x if x.size == 1 else x[index] for each, x in sources.items()}
-            for tensor, instruction, used_up in steps:
-                block[tensor] = instruction.run([block[each] for each in instruction.operands])
-                for each in used_up:
-                    del block[each]
-            target[index] = block[result]
-        return target
+        own = self._product
+        fits = own is not None and (own.shape, own.dtype) == (result.shape, result.dtype)
+        return _run_in_blocks(self._pending, result, own if fits else None)
 
-    def _target(self, result: Tensor) -> Array:
-        """Each block is written after all that reads it, so the product's buffer will do."""
-        product = self._product
-        if product is not None and (product.shape, product.dtype) == (result.shape, result.dtype):
-            flags = product.value.flags
-            if flags.c_contiguous and flags.writeable:
-                return product.value
-        return np.empty(result.shape, result.dtype)
-
-    def _waits(self, operands: Sequence[Tensor]) -> bool:
+    def _waits_for(self, operands: Sequence[Tensor]) -> bool:
         return not self._pending.keys().isdisjoint(operands)
 
     def _settle(self) -> None:
@@ -134,41 +126,73 @@ class BlockTape(Tape):
     def _shape_in_blocks(
         self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
     ) -> Shape | None:
-        """The result's shape, if blocks pay and give the bits and layout of the whole."""
-        if primitive.kind != "elementwise" or primitive.name == "bitcast":
-            return None
+        """The result's shape, if blocks pay and give the bits and the layout of the whole."""
         for each in operands:
-            if each.value.size > BLOCK_ELEMENTS:
+            if each.value.size > SMALL:
                 break
         else:
+            return None
+        if primitive.kind != "elementwise" or primitive.name in ("bitcast", "conj"):  # Views.
             return None
         # pow has faster routines for one exponent, which a block of several might fall into.
         if primitive.name == "pow" and operands[1].size != 1:
             return None
-        types = [params.get("dtype", dtypes.BOOL), *[each.dtype for each in operands]]
-        in_rows = all(each in self._pending or each.value.flags.c_contiguous for each in operands)
-        if not in_rows or any(dtype.kind not in "biuf" for dtype in types):
-            return None
-        shape = np.broadcast_shapes(*[each.shape for each in operands])
-        return None if 0 in shape else shape
+        arrays = [each.value for each in operands]
+        for each, array in zip(operands, arrays):
+            is_in_order = array.flags.c_contiguous or each in self._pending
+            if not (is_in_order and array.size and array.dtype.kind in "biuf"):
+                return None
+        return (
+            np.broadcast(*arrays).shape if params.get("dtype", dtypes.BOOL).kind in "biuf" else None
+        )
 
 
-def _with_last_uses(
-    pending: dict[Tensor, Deferred], kept: Tensor
-) -> list[tuple[Tensor, Deferred, set[Tensor]]]:
-    steps, needed = [], {kept}
+def _with_out(primitive: Primitive, operands: Sequence[Tensor]) -> Callable[..., Array] | None:
+    x, y = operands[0].value, operands[-1].value
+    if x.dtype != y.dtype or x.dtype not in _HARDWARE_FLOATS:
+        return None
+    if primitive.name == "maximum" and not y.ndim:
+        return lambda x, y, out: x.clip(y, np.inf, out=out)
+    return _UFUNCS.get(primitive.name)
+
+
+def _run_in_blocks(pending: dict[Tensor, Deferred], result: Tensor, own: Tensor | None) -> Array:
+    """`own` is an operand whose buffer may be overwritten, and then holds the result."""
+    target = np.empty(result.shape, result.dtype) if own is None else own.value
+    steps, needed = [], set()
     for tensor, instruction in reversed(pending.items()):
-        steps.append((tensor, instruction, set(instruction.operands) - needed))
+        used_up = {x for x in instruction.operands if x in pending or x is own} - needed
+        steps.insert(0, (tensor, instruction, used_up))
         needed.update(instruction.operands)
-    return steps[::-1]
+    sources = needed.difference(pending)
+    for index in _blocks(target.shape):
+        block = {each: _cut(each.value, index, target.ndim) for each in sources}
+        goal = target[index]
+        for tensor, instruction, used_up in steps:
+            operands, spare = [block[each] for each in instruction.operands], None
+            for each in used_up:
+                spare = block.pop(each)
+            block[tensor] = instruction.run(operands, goal if tensor is result else spare)
+        if block[result] is not goal:
+            goal[...] = block[result]
+    return target
 
 
-def _blocks(shape: Shape) -> Iterator[Index]:
-    """Even, contiguous pieces of at most BLOCK_ELEMENTS."""
-    axis = next(at for at in range(len(shape)) if math.prod(shape[at + 1 :]) <= BLOCK_ELEMENTS)
-    length = shape[axis]
-    count = -(-length // (BLOCK_ELEMENTS // math.prod(shape[axis + 1 :])))
-    for outer in np.ndindex(shape[:axis]):
-        front = [slice(at, at + 1) for at in outer]
-        for piece in range(count):
-            yield (*front, slice(length * piece // count, length * (piece + 1) // count))
+def _blocks(shape: Shape) -> list[Index]:
+    """Even, contiguous pieces of at most BLOCK elements."""
+    cuts: list[list[slice]] = []
+    for axis, length in enumerate(shape):
+        row = math.prod(shape[axis + 1 :])
+        count = -(-length // max(BLOCK // row, 1))
+        cuts.append(
+            [slice(length * at // count, length * (at + 1) // count) for at in range(count)]
+        )
+        if row <= BLOCK:
+            break
+    return list(product(*cuts))
+
+
+def _cut(array: Array, index: Index, rank: int) -> Array:
+    """The part of an operand that broadcasts to a block."""
+    cuts = zip(index[rank - array.ndim :], array.shape)
+    return array[*[cut if size > 1 else _ALL for cut, size in cuts], ...]

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from ..fallbacks.chain import call
+from ..graph import Node
 from ..machine import Evaluation, Machine
 from ..tensor import Tensor
 from ..values import Value
-from .blocks import BLOCK_ELEMENTS, BlockTape, Deferred, Inspector, stand_in
+from .blocks import BlockTape, Deferred, Inspector, stand_in
 from .plan import Group
 
 
@@ -16,64 +17,68 @@ def evaluate_group(
 ) -> list[Evaluation] | None:
     """One evaluation for each node of the span, before which the machine stands. It is pure.
 
-    Large inner results are stand-ins, so take all the steps before anyone looks at the machine.
+    Inner results are stand-ins, so take all the steps before anyone looks at the machine.
     None if there is an edit, a failure or an objection: single steps will tell where.
     """
     edited = machine.edits.node_indices
     if edited and any(node.index in edited for node in group.span):
         return None
-    run = _GroupRun(machine, group, inspector)
+    run = _GroupRun(machine, inspector)
     try:
-        run.tape.run(run.compute, (), {})
+        run.tape.run(run.compute, (), {"span": group.span})
     except Exception:
         return None
     return run.evaluations
 
 
 class _GroupRun:
-    def __init__(self, machine: Machine, group: Group, inspector: Inspector | None) -> None:
-        self._machine, self._group, self._inspector = machine, group, inspector
+    def __init__(self, machine: Machine, inspector: Inspector | None) -> None:
+        self._machine, self._inspector = machine, inspector
+        self._tensors: dict[str, Tensor] = {}  # The results that are still needed.
+        self._values: dict[str, Value] = {}  # The results as the machine will hold them.
+        self._deferred: list[tuple[Evaluation, Deferred]] = []
         self.tape = BlockTape()
         self.evaluations: list[Evaluation] = []
 
-    def compute(self) -> None:
-        machine, tape = self._machine, self.tape
-        made: dict[str, Tensor] = {}
-        kept: dict[str, Value] = {}  # The same results, as the machine will hold them.
-        deferred: list[tuple[Evaluation, list[Deferred]]] = []
-        for node in self._group.span:
-            started = perf_counter()
-            inputs = [kept[n] if n in kept else machine.read(n) if n else None for n in node.inputs]
-            operands = [
-                made[name] if name in made else Tensor(value) if name else None
-                for name, value in zip(node.inputs, inputs)
-            ]
-            result = call(machine.dispatcher.definition(node), node, operands)[0]
-            assert result is not None
-            for name in node.frees:
-                made.pop(name, None)
-            made[node.outputs[0]] = result
-            value = kept[node.outputs[0]] = result.value if node.is_constant else _kept(result)
-            evaluation = Evaluation(inputs, (value,), perf_counter() - started, tape.timings)
-            self.evaluations.append(evaluation)
-            if tape.deferred:
-                deferred.append((evaluation, tape.deferred))
-            tape.timings, tape.deferred = [], []
-            if self._inspector and not node.is_constant:
-                tape.inspect(result, self._inspector)
+    def compute(self, *, span: Sequence[Node]) -> None:
+        for node in span:
+            self._add(node)
         started = perf_counter()
-        self.evaluations[-1].outcome = (tape.finish(made[self._group.span[-1].outputs[0]]),)
-        _share_time(deferred, perf_counter() - started)
+        self.evaluations[-1].outcome = (self.tape.finish(self._tensors[span[-1].outputs[0]]),)
+        if self._deferred:
+            self._share_time(perf_counter() - started)
 
+    def _add(self, node: Node) -> None:
+        started = perf_counter()
+        tape, name = self.tape, node.outputs[0]
+        inputs, operands = self._operands(node)
+        result = call(self._machine.dispatcher.definition(node), node, operands)[0]
+        assert result is not None
+        for freed in node.frees:
+            self._tensors.pop(freed, None)
+        value = result.value if node.is_constant else stand_in(result.shape, result.dtype)
+        self._tensors[name], self._values[name] = result, value
+        evaluation = Evaluation(inputs, (value,), perf_counter() - started, tape.timings)
+        self.evaluations.append(evaluation)
+        self._deferred += [(evaluation, each) for each in tape.deferred]
+        tape.timings, tape.deferred = [], []
+        if self._inspector and not node.is_constant:
+            tape.inspect(result, self._inspector)
 
-def _kept(result: Tensor) -> Value:
-    return stand_in(result.shape, result.dtype) if result.size > BLOCK_ELEMENTS else result.value
+    def _operands(self, node: Node) -> tuple[list[Value], list[Tensor | None]]:
+        inputs, operands = [], []
+        for name in node.inputs:
+            if name in self._tensors:
+                inputs.append(self._values[name])
+                operands.append(self._tensors[name])
+            else:
+                inputs.append(self._machine.read(name) if name else None)
+                operands.append(Tensor(inputs[-1]) if name else None)
+        return inputs, operands
 
-
-def _share_time(deferred: Sequence[tuple[Evaluation, list[Deferred]]], seconds: float) -> None:
-    """The blocks' time goes to the nodes, in proportion to their instructions'."""
-    whole = sum(each.seconds for _, instructions in deferred for each in instructions) or 1
-    for evaluation, instructions in deferred:
-        for each in instructions:
-            evaluation.seconds += seconds * each.seconds / whole
-            evaluation.primitive_seconds.append((each.primitive.name, each.seconds))
+    def _share_time(self, seconds: float) -> None:
+        """The blocks' time goes to the nodes, in proportion to their instructions'."""
+        whole = sum(instruction.seconds for _, instruction in self._deferred) or 1
+        for evaluation, instruction in self._deferred:
+            evaluation.seconds += seconds * instruction.seconds / whole
+            evaluation.primitive_seconds.append((instruction.primitive.name, instruction.seconds))
