@@ -43,9 +43,9 @@ def _differences(
     if isinstance(recorded, dict) and isinstance(now, dict):
         is_exact = not rtol or recorded.get("dtype") in _EXACT_DTYPES
         scale = _typical(recorded) if "dtype" in recorded else scale
-        # A hash says least about what changed, so it comes last.
+        # A hash makes the summary needless. It says least about what changed, so it comes last.
         for key in sorted(recorded, key=_BIT_EXACT_KEYS.__contains__):
-            if is_exact or key not in _BIT_EXACT_KEYS:
+            if key not in (("summary",) if is_exact else _BIT_EXACT_KEYS):
                 inner = f"{place}.{key}".lstrip(".")
                 yield from _differences(recorded[key], now.get(key), rtol, inner, scale)
     elif isinstance(recorded, list) and isinstance(now, list) and len(recorded) == len(now):

@@ -116,7 +116,12 @@ def assert_(shell: Shell, text: str) -> Done:
 
 
 @session(
-    "record", show=_show_done, usage="FILE|stop", completes="file", example="record session.jsonl"
+    "record",
+    show=_show_done,
+    usage="FILE|stop",
+    words=("stop",),
+    completes="file",
+    example="record session.jsonl",
 )
 def record(shell: Shell, text: str) -> Done:
     """Record the session, for `graphdbg replay`.
