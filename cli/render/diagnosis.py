@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from ...debugger.diagnose.why import Why
     from ...debugger.diagnose.why_trail import Link
 
+_INDENT = " " * 5
 _MOST_FINDINGS = 6
 _MOST_WARNINGS = 3
 _MOST_FRAMES = 2
@@ -48,6 +50,16 @@ def _heading(label: Part, node: str, op: str, frames: Sequence[Caller], view: Vi
     return line(front, cut(line((node, STRONG)), room, keep_end=True), back)
 
 
+def _detail(text: str, view: View) -> list[Line]:
+    """Under a heading, wrapped so that it stays there."""
+    rows = (
+        textwrap.wrap(text, max(view.width - 7, 20), break_on_hyphens=False)
+        if view.width
+        else [text]
+    )
+    return [line(_INDENT, "  " * bool(at), row) for at, row in enumerate(rows)]
+
+
 def show_scan(scan: Scan, view: View) -> list[Line]:
     faults = [finding for finding in scan.findings if not finding.harmless]
     harmless = [finding for finding in scan.findings if finding.harmless]
@@ -56,10 +68,10 @@ def show_scan(scan: Scan, view: View) -> list[Line]:
     lines = [each for f in scan.findings if f in shown for each in _finding(f, view)]
     for warning in warnings:
         place = warning.node, warning.op, warning.frames
-        lines += [_heading(("warn ", WARNING), *place, view), line("     ", warning.text)]
+        lines += [_heading(("warn ", WARNING), *place, view), *_detail(warning.text, view)]
     if failure := scan.failure:
         place = failure.node, failure.op, failure.frames
-        lines += [_heading(("FAIL ", BAD), *place, view), line("     ", failure.message)]
+        lines += [_heading(("FAIL ", BAD), *place, view), *_detail(failure.message, view)]
     hidden = len(scan.findings) + len(scan.warnings) + scan.omitted - len(shown) - len(warnings)
     if hidden:
         lines.append(line((f"… {hidden} more; --json or a pipe lists them", DIM)))
@@ -77,7 +89,7 @@ def _finding(finding: Finding, view: View) -> list[Line]:
         f" ({finding.repeats} times in all)" * (finding.repeats > 1 and not finding.constant),
     )
     heading = _heading((f"{name}  ", style), finding.node, finding.op, finding.frames, view)
-    return [heading, line("     ", what), line("     ", _fate(finding))]
+    return [heading, line(_INDENT, what), line(_INDENT, _fate(finding))]
 
 
 def _fate(finding: Finding) -> Line:
@@ -137,7 +149,7 @@ def _trail(chain: Sequence[Link], room: int | None, view: View) -> list[Line]:
 
 def _link(link: Link, view: View) -> list[Line]:
     heading = _heading(("← ", DIM), link.node, link.op, link.frames, view)
-    return [heading, *[line("    ", part) for part in link.text.split("; ")]]
+    return [heading, *[spans for part in link.text.split("; ") for spans in _detail(part, view)]]
 
 
 def _folded(links: Sequence[Link], view: View) -> Line:

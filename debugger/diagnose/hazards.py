@@ -21,7 +21,8 @@ _MASK_BELOW = -65000  # The lowest float16 plus an attention score.
 # Ops by their lower-case names, which covers ONNX, graph files and programs.
 _CASTS = {"cast", "castlike", "convert"}
 _GUARDS = {"add", "max", "maximum", "clip", "clamp"}
-_SINGULAR_AT_ZERO = {"sqrt", "rsqrt", "reciprocal", "log", "pow", "div", "divide"}
+_DIVIDERS = {"rsqrt", "reciprocal", "log", "div", "divide"}
+_ROOTS = {"sqrt", "pow"}
 _CARRIERS = _CASTS | {"expand", "reshape", "unsqueeze", "squeeze", "broadcast_in_dim"}
 
 
@@ -87,18 +88,20 @@ def _zero_guard(machine: Machine, node: Node, evaluation: Evaluation) -> str | N
     for name, value in zip(node.inputs, evaluation.inputs):
         is_zero = value is not None and value.size == 1 and not value.any()
         if is_zero and is_fixed(name, graphs):
-            user = _singular_user(node.graph, node.outputs[0])
+            # Clamping at zero is the right way to guard a root.
+            needy = _DIVIDERS | _ROOTS if node.op.lower() == "add" else _DIVIDERS
+            user = _user_among(needy, node.graph, node.outputs[0])
             return user and f"the epsilon {name} is 0 in float16, so {user} is not guarded"
     return None
 
 
-def _singular_user(graph: Graph, name: str, reach: int = 3) -> str | None:
+def _user_among(ops: set[str], graph: Graph, name: str, reach: int = 3) -> str | None:
     for user in graph.consumers.get(name, ()):
         op = user.op.lower()
-        if op in _SINGULAR_AT_ZERO and user.inputs[op.startswith("div")] == name:
+        if op in ops and user.inputs[op.startswith("div")] == name:
             return user.label
         carries = reach and op in _CARRIERS
-        if carries and (found := _singular_user(graph, user.outputs[0], reach - 1)):
+        if carries and (found := _user_among(ops, graph, user.outputs[0], reach - 1)):
             return found
     return None
 

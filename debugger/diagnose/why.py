@@ -40,7 +40,7 @@ def why(state: State, text: str) -> Why:
     scope = state.scope()
     is_failed = state.halt.reason == "error" and not state.frames_up
     if not text.strip() and is_failed:
-        question, links = _why_failed(state.timeline)
+        question, links = state.halt.message.partition("\n")[0], _why_failed(state.timeline)
     else:
         expression = state.parse(text.strip() or _evident_question(state, scope))
         kinds = KINDS[::-1] if state.halt.reason == "inf" and not text.strip() else KINDS
@@ -62,17 +62,15 @@ def _evident_question(state: State, scope: Scope) -> str:
     return min(values, key=lambda name: is_finite(values[name]))
 
 
-def _why_failed(timeline: Timeline) -> tuple[str, list[Link]]:
+def _why_failed(timeline: Timeline) -> list[Link]:
     machine, links = timeline.now, []
     trace = machine.trace()
     for read in suspects(trace) if trace.error else ():
         trail = Trail(timeline, is_counting=True)
-        first, *rest = trail.follow(trail.through(machine, read.tensor.source or "a literal", read))
+        first, *rest = trail.follow(trail.through(machine, read.tensor.source or "attribute", read))
         links += [replace(first, passes_on=False), *rest]
-    if not links:
-        hint = "ask about one of its sizes or elements, as in `why $in0.shape[0]`"
-        links = [link_at(machine, f"no size or index is plainly at fault; {hint}", is_last=True)]
-    return f"{links[0].node} fails" + (f": {trace.error.reason}" if trace.error else ""), links
+    hint = "no size or index is plainly at fault; ask about one, as in `why $in0.shape[0]`"
+    return links or [link_at(machine, hint, is_last=True)]
 
 
 # What is asked about.

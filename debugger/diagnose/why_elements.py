@@ -1,7 +1,7 @@
 """For each primitive: which operand elements made one element of its result."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from ...engine.tape import Instruction
 from ...engine.tensor import PRIMITIVES, Tensor
 from ...engine.values import Array
 from ..nonfinite import first_position
-from .why_parts import Cause, Index, Read, element, is_same, severity, size, spell
+from .why_parts import Cause, Index, Read, element, is_same, kind_of, severity, size, spell
 
 Rule: TypeAlias = Callable[[Instruction, Index], Cause]
 RULES: dict[str, Rule] = {}
@@ -76,7 +76,9 @@ def _convert(instruction: Instruction, index: Index) -> Cause:
 @_rule("bitcast")
 def _bitcast(instruction: Instruction, index: Index) -> Cause:
     [operand] = instruction.operands
-    read = element(operand, (*index, 0)[: operand.ndim])
+    # Of several narrow elements that make a wide one, the worst.
+    index += first_position(severity(operand.value[(*index[: operand.ndim], ...)]))
+    read = element(operand, index[: operand.ndim])
     return Cause([read], f"the bits of {spell(read.number)}")
 
 
@@ -145,9 +147,8 @@ def _scattered(instruction: Instruction, index: Index) -> Cause:
 # Many elements into one.
 
 
-def _magnitudes(array: Array) -> Array:
-    """`argmax` of these finds the first NaN, else the first infinity, else the largest."""
-    return np.abs(array.astype(np.complex128 if array.dtype in dtypes.COMPLEX else np.float64))
+def _widened(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype in dtypes.COMPLEX else np.float64)
 
 
 def _fold(instruction: Instruction, index: Index, region: Sequence[slice]) -> Cause:
@@ -163,7 +164,8 @@ def _fold(instruction: Instruction, index: Index, region: Sequence[slice]) -> Ca
     fold = instruction.params.get("reducer", name)
     is_choice = fold.startswith(("reduce_m", "m"))
     chosen = values == _result(instruction, index) if is_choice else np.array(False)
-    reads = [read_at(chosen if chosen.any() else _magnitudes(values))]
+    # Of magnitudes, argmax finds the first NaN, else the first infinity, else the largest.
+    reads = [read_at(chosen if chosen.any() else np.abs(_widened(values)))]
     if reads[0].number in (math.inf, -math.inf) and (opposite := values == -reads[0].number).any():
         reads.append(read_at(opposite))
     numbers = " and ".join(spell(read.number) for read in reads)
@@ -202,18 +204,20 @@ def _window(instruction: Instruction, index: Index) -> Cause:
 # Sums of products.
 
 
-def _worst_term(left: Array, right: Array) -> Index:
-    """A NaN that was there comes before one that the product makes."""
-    left, right = _magnitudes(left), _magnitudes(right)
+def _sum_of_products(
+    result: Any, left: Array, right: Array, reads_at: Callable[[Index], list[Read]]
+) -> Cause:
+    """Names the worst term; a NaN that was there comes before one that a product makes."""
+    if not left.size:
+        return Cause(text="a sum of no products")
+    products = _widened(left) * _widened(right)
     held = np.isnan(left) | np.isnan(right)
-    return first_position(held if held.any() else left * right)
-
-
-def _sum_of_products(count: int, reads: Iterable[Read], factors: Iterable[Any]) -> Cause:
-    term = " x ".join(map(spell, factors))
-    return Cause(
-        list(reads), f"a sum of {count} products, among them {term}" if count > 1 else term
-    )
+    terms = [first_position(held if held.any() else np.abs(products))]
+    if kind_of(result) == "nan" and not np.isnan(worst := products[terms[0]]):
+        terms.append(first_position(np.real(products) * -np.sign(np.real(worst))))
+    text = " and ".join(f"{spell(left.item(at))} x {spell(right.item(at))}" for at in terms)
+    text = f"a sum of {left.size} products, among them {text}" if left.size > 1 else text
+    return Cause([read for at in terms for read in reads_at(at)], text)
 
 
 def dot_axes(instruction: Instruction, side: int) -> tuple[list[int], list[int], list[int]]:
@@ -231,11 +235,11 @@ def _dot(instruction: Instruction, index: Index) -> Cause:
     orders = [[axis for group in groups for axis in group] for groups in axes]
     sides = list(zip(instruction.operands, orders, leading))
     left, right = (each.value.transpose(order)[(*at, ...)] for each, order, at in sides)
-    if not left.size:
-        return Cause(text="a sum of no products")
-    term = _worst_term(left, right)
-    reads = [element(each, np.array(at + term)[np.argsort(order)]) for each, order, at in sides]
-    return _sum_of_products(left.size, reads, [read.number for read in reads])
+
+    def reads_at(term: Index) -> list[Read]:
+        return [element(each, np.array(at + term)[np.argsort(order)]) for each, order, at in sides]
+
+    return _sum_of_products(_result(instruction, index), left, right, reads_at)
 
 
 @_rule("convolution")
@@ -252,11 +256,13 @@ def _convolution(instruction: Instruction, index: Index) -> Cause:
         sources.append(np.clip(taps // step, 0, sweep.size - 1))
         inside = inside[..., None] & (sources[-1] * step == taps)
     patch = np.where(inside, x.value[image][np.ix_(*sources)], np.zeros((), x.dtype))
-    term = _worst_term(patch, w.value[channel])
-    pixel = element(x, (image, *[along[at] for along, at in zip(sources, term)]))
-    weight = element(w, (channel, *term))
-    reads = [pixel, weight] if inside[term] else [weight]
-    return _sum_of_products(patch.size, reads, [patch.item(term), weight.number])
+
+    def reads_at(term: Index) -> list[Read]:
+        pixel = element(x, (image, *[along[at] for along, at in zip(sources, term)]))
+        weight = element(w, (channel, *term))
+        return [pixel, weight] if inside[term] else [weight]
+
+    return _sum_of_products(_result(instruction, index), patch, w.value[channel], reads_at)
 
 
 # Elements that are sizes, and those that no element made.

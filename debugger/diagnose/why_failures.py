@@ -17,8 +17,11 @@ def suspects(trace: Trace) -> list[Read]:
     """Empty if the failure is of another kind."""
     assert trace.error is not None
     failed = next((each for each in trace.instructions[-1:] if not each.results), None)
-    if trace.error.node.op == "Reshape" and len(trace.inputs) == 2:
-        return _misfits(Tensor(trace.inputs[0], "$in0"), Tensor(trace.inputs[1], "$in1"))
+    node, inputs = trace.error.node, trace.inputs
+    if node.op.lower() == "reshape" and inputs:
+        attribute = Tensor(np.array(node.attrs.get("shape", ())))
+        shape = Tensor(inputs[1], "$in1") if len(inputs) > 1 else attribute
+        return _misfits(Tensor(inputs[0], "$in0"), shape)
     if failed is None or not all(isinstance(each.value, np.ndarray) for each in failed.operands):
         return []
     if isinstance(trace.error.cause, IndexOutOfRange):
@@ -66,10 +69,9 @@ def _misfits(data: Tensor, shape: Tensor) -> list[Read]:
         return []
     sizes = [size(data, axis) for axis in range(data.ndim)]
     wanted = [element(shape, [at]) for at in range(shape.size)]
-    return [
-        read
-        for reads, others in ((sizes, wanted), (wanted, sizes))
-        for read in [
-            each for each in reads if each.number not in (-1, 0, 1, *[x.number for x in others])
-        ][:1]
-    ]
+    return _first_unmatched(sizes, wanted) + _first_unmatched(wanted, sizes)
+
+
+def _first_unmatched(reads: list[Read], others: list[Read]) -> list[Read]:
+    matched = {-1, 0, 1, *(other.number for other in others)}
+    return [read for read in reads if read.number not in matched][:1]

@@ -24,8 +24,13 @@ class Use(NamedTuple):
 
 def cross(step: Step, position: int, part: Part, past: Past) -> Use | str:
     """Where a control step got one of its results; or, if it made it, what it is."""
-    value = step.results[position]
-    for machine, depth, name in _in_reach(step, past):
+    machine, value = step.machine, step.results[position]
+    unwinding = machine.frames[-1].unwinding
+    for at, given in enumerate(unwinding.values if unwinding else ()):
+        if found := same_array(part, value, given):
+            leaver = next(each for each in past.before(machine.clock) if not each.machine.leaving)
+            return Use(leaver.machine, leaver.machine.depth, leaver.node.inputs[at], found)
+    for depth, name in _in_reach(step):
         if found := same_array(part, value, machine.read(name, depth)):
             return Use(machine, depth, name, found)
     from_end = position - len(step.results)
@@ -36,18 +41,14 @@ def cross(step: Step, position: int, part: Part, past: Past) -> Use | str:
     return _collected(step, from_end, part, past)
 
 
-def _in_reach(step: Step, past: Past) -> Iterator[tuple[Machine, int, str]]:
-    """The tensors that the step may hand on, the latest first."""
-    machine, depth = step.machine, step.machine.depth
-    if machine.leaving:
-        body = machine.frames[-1]
-        if body.unwinding is None:
-            yield from ((machine, depth + 1, name) for name in body.graph.outputs)
-        else:
-            leaver = next(each for each in past.before(machine.clock) if not each.machine.leaving)
-            yield from _in_reach(leaver, past)
-        yield from ((machine, depth + 1, name) for name in body.graph.inputs if name in body.values)
-    yield from ((machine, depth, name) for name in step.node.inputs if name)
+def _in_reach(step: Step) -> Iterator[tuple[int, str]]:
+    """The tensors that the step may hand on, each with its frame's depth; the latest first."""
+    depth, body = step.machine.depth, step.machine.frames[-1]
+    if step.machine.leaving:
+        results = () if body.unwinding else body.graph.outputs
+        arguments = [name for name in body.graph.inputs if name in body.values]
+        yield from ((depth + 1, name) for name in (*results, *arguments))
+    yield from ((depth, name) for name in step.node.inputs if name)
 
 
 def _layout(step: Step, side: str, from_end: int, rank: int) -> tuple[int, bool]:

@@ -148,9 +148,10 @@ def _resized(instruction: Instruction, axis: int, host: Sequence[Tensor]) -> Cau
         return Cause([element(others[0], [0] * others[0].ndim)])
     if name == "pad_to_match":
         return Cause([size(others[0], instruction.params["axis"])])
-    if name == "slice" and instruction.params["limit"][axis] == read.number:
-        return Cause([read], f"the elements from {instruction.params['start'][axis]} on")
-    return None
+    if name == "dynamic_slice" or host:
+        return None
+    start, limit = (instruction.params[key][axis] for key in ("start", "limit"))
+    return Cause([read] * (limit == read.number), f"the elements {start}:{limit} of {read.number}")
 
 
 @_rule("pad reduce_window convolution fft")
