@@ -14,6 +14,7 @@ from .checkpoints import computed_buffers, live_buffers
 from .results import VOLATILE
 
 TRACE_LENGTH = 1000
+_VALUES_COUNTED_PER_STEP = 128  # With more than this live, the peak is not sampled at every step.
 
 _Type = tuple[dtypes.DType, tuple[int, ...]] | None
 
@@ -77,7 +78,7 @@ class Accounts:
 
     def __init__(self) -> None:
         self.allocations = self.peak = 0
-        self._live_at_most = 0
+        self._live_at_most = self._steps_to_next_count = 0
         self._results: dict[Node, _Type] = {}
         self._trace: deque[tuple[int, Node, int | None, _Type, float]] = deque(maxlen=TRACE_LENGTH)
         self.reset()
@@ -107,16 +108,21 @@ class Accounts:
     def _record_memory(
         self, machine: Machine, evaluation: Evaluation, outputs: tuple[object, ...]
     ) -> None:
-        fresh = computed_buffers(outputs)
+        # A sequence only holds tensors that were counted when they were made.
+        fresh = computed_buffers([each for each in outputs if not isinstance(each, list)])
         if fresh:
             for key in computed_buffers(evaluation.inputs):
                 fresh.pop(key, None)
         self.allocations += len(fresh)
         self._live_at_most += sum(fresh.values())
         # Counting costs a pass over the live values, so wait until the peak may have grown.
-        if self._live_at_most > self.peak * 1.02:
-            self._live_at_most = sum((live_buffers(machine) | fresh).values())
+        self._steps_to_next_count -= 1
+        if self._live_at_most > self.peak * 1.02 and self._steps_to_next_count <= 0:
+            live = live_buffers(machine) | fresh
+            self._live_at_most = sum(live.values())
             self.peak = max(self.peak, self._live_at_most)
+            counted = max(len(live), sum([len(frame.values) for frame in machine.frames]))
+            self._steps_to_next_count = -(-counted // _VALUES_COUNTED_PER_STEP)
 
     def stats(self) -> Stats:
         hits = self.breakpoint_hits, self.watch_hits
