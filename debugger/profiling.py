@@ -51,7 +51,8 @@ def measure_steps(state: State, runs: int, trace: ChromeTrace | None) -> Measure
     failure = profiler.warm_up()
     for run in range(runs):
         profiler.time(run, trace)
-    kernels = Counter(state.now.dispatcher.definition(node).runs_on for node in profiler.parts)
+    definition = state.now.dispatcher.definition
+    kernels = Counter[RunsOn](definition(node).runs_on for node in profiler.parts)
     parts = [part for part in dict.fromkeys(profiler.parts.values()) if part.count]
     return Measured(parts, dict(kernels.most_common()), failure)
 

@@ -86,7 +86,7 @@ def show_overview(overview: Overview, view: View) -> list[Line]:
 
 def show_profile(profile: ShownProfile, view: View) -> list[Line]:
     shown = profile.rows if profile.in_full or not view.width else profile.rows[:_MOST_ROWS]
-    lines = _prose(f"timed: {_whose_kernels(profile)}", view, STRONG)
+    lines = _prose(f"timed: {_whose_kernels(profile) or 'nothing'}", view, STRONG)
     lines += _prose(f"ms per run, over {counted(profile.runs, 'run')} after a warm-up", view, DIM)
     *rows, total = _profile_table([*shown, profile.total], profile.by, view)
     lines += [*rows, *_more(len(profile.rows) - len(shown), "row"), total]

@@ -1,6 +1,9 @@
 """onnxruntime's own profile of a whole model, optimised as it is in production."""
 
 import json
+import pickle
+import subprocess
+import sys
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -36,30 +39,46 @@ class KernelCall:
 def profile_whole_model(
     model: Model, inputs: Mapping[str, Value], provider: str, runs: int
 ) -> list[list[KernelCall]]:
-    """The calls of each run, in the order in which they began."""
+    """The calls of each run, in the order in which they began.
+
+    It takes a process of its own: onnxruntime may crash, and does not heed Ctrl-C in a loop.
+    """
+    file = model.files[0]
+    source = model.proto.SerializeToString() if file.suffix.lower() in TEXT_SUFFIXES else str(file)
     with TemporaryDirectory(prefix="graphdbg-") as folder:
-        try:
-            session = _open(model, provider, Path(folder, "profile"))
-            for _ in range(runs):
-                session.run(None, dict(inputs))
-            path = Path(session.end_profiling())
-        except Exception as error:  # Its errors have no common base.
-            raise GraphdbgError(runtime._explained(error)) from None
+        job = source, dict(inputs), provider, thread_count(), runs, folder
+        command = [sys.executable, "-P", "-m", __name__]
+        child = subprocess.run(command, input=pickle.dumps(job), capture_output=True)
+        if child.returncode:
+            crash = f"onnxruntime crashed on this model (exit code {child.returncode})"
+            raise GraphdbgError(child.stdout.decode(errors="replace") or crash)
+        path = next(Path(folder).glob("*.json"))
         if path.stat().st_size > MAX_PROFILE_BYTES:
             limit = f"{MAX_PROFILE_BYTES >> 20} MB"
             raise GraphdbgError(f"onnxruntime's profile is larger than {limit}; use fewer --runs")
-        events = json.loads(path.read_text("utf-8", "replace"), strict=False)
-    return _by_run(events)
+        return _by_run(json.loads(path.read_text("utf-8", "replace"), strict=False))
 
 
-def _open(model: Model, provider: str, prefix: Path) -> Any:
+def _write_profile(
+    source: str | bytes,
+    feeds: dict[str, Value],
+    provider: str,
+    threads: int,
+    runs: int,
+    folder: str,
+) -> None:
     onnxruntime = runtime.import_onnxruntime()
     options = onnxruntime.SessionOptions()
-    options.enable_profiling, options.profile_file_prefix = True, str(prefix)
-    options.intra_op_num_threads = thread_count()
-    file = model.files[0]
-    source = model.proto.SerializeToString() if file.suffix.lower() in TEXT_SUFFIXES else str(file)
-    return onnxruntime.InferenceSession(source, options, providers=[provider], enable_fallback=0)
+    options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+    options.intra_op_num_threads = threads
+    try:
+        session = onnxruntime.InferenceSession(source, options, [provider], enable_fallback=0)
+        for _ in range(runs):
+            session.run(None, feeds)
+        session.end_profiling()
+    except Exception as error:  # Its errors have no common base.
+        sys.stdout.buffer.write(runtime._explained(error).encode())
+        sys.exit(1)
 
 
 def _by_run(events: list[dict[str, Any]]) -> list[list[KernelCall]]:
@@ -80,3 +99,7 @@ def _call(event: dict[str, Any]) -> KernelCall:
     op, written = facts["op_name"], int(facts.get("output_size", 0))
     times = event["ts"] / 1e6, event["dur"] / 1e6
     return KernelCall(name, op, *times, written, flops_by_shapes(op, inputs, outputs))
+
+
+if __name__ == "__main__":
+    _write_profile(*pickle.load(sys.stdin.buffer))

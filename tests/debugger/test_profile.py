@@ -1,6 +1,7 @@
 """What `profile` counts, and the trace that it writes."""
 
 import json
+import platform
 from collections import Counter
 
 import numpy as np
@@ -127,3 +128,11 @@ def test_onnxruntime_refuses_a_graph_file_and_a_broken_model():
         Session("branch").profile(runtime=True)
     with pytest.raises(GraphdbgError, match=r"onnxruntime: .*Unknown"):
         open_graph("g (float[N, 3] x) => (float[N, 3] y) { y = Unknown(x) }").profile(runtime=True)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors do not trap")
+def test_a_crash_of_onnxruntime_spares_the_session():
+    text = "g (int32[1] x, int32[1] z) => (int32[1] y) { y = Div(x, z) }"
+    session = open_graph(text, {"x": np.int32([-(2**31)]), "z": np.int32([-1])})
+    with pytest.raises(GraphdbgError, match="crashed"):
+        session.profile(runtime=True)
