@@ -234,7 +234,9 @@ def _dot(instruction: Instruction, index: Index) -> Cause:
     leading = index[: len(batch) + len(rows)], index[: len(batch)] + index[len(batch + rows) :]
     orders = [[axis for group in groups for axis in group] for groups in axes]
     sides = list(zip(instruction.operands, orders, leading))
-    left, right = (each.value.transpose(order)[(*at, ...)] for each, order, at in sides)
+    factors = [each.value.transpose(order)[(*at, ...)] for each, order, at in sides]
+    conjugated = instruction.params.get("conjugate", (False, False))
+    left, right = (each.conj() if flag else each for each, flag in zip(factors, conjugated))
 
     def reads_at(term: Index) -> list[Read]:
         return [element(each, np.array(at + term)[np.argsort(order)]) for each, order, at in sides]
