@@ -63,7 +63,7 @@ class Machine:
         self.model = dispatcher.model
         self.inputs = inputs
         self.seed = seed
-        self.edits = edits or Edits()
+        self.edits = Edits() if edits is None else edits
         self.frames = [Frame(self.model.graph, dict(inputs), born=0)]
         self.clock = 0
         self.edits_met: frozenset[int] = frozenset()  # The edits that shaped this state.
