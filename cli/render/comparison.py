@@ -1,0 +1,142 @@
+"""A comparison on one screen, and the verdict on a reproducer."""
+
+from __future__ import annotations
+
+import shlex
+import textwrap
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...debugger.results import Caller
+from .lines import (
+    BAD,
+    DIM,
+    GOOD,
+    NAME,
+    OP,
+    STRONG,
+    WARNING,
+    Line,
+    Part,
+    View,
+    counted,
+    cut,
+    indented,
+    joined,
+    line,
+    narrower,
+    table,
+    width_of,
+)
+
+if TYPE_CHECKING:
+    from ...debugger.diagnose.compare import Compared, Failure, Row
+    from ...debugger.diagnose.repro import Reproducer
+
+_SCREEN_LINES = 23  # And one for the prompt.
+_MOST_RANKED = 10
+_MOST_OUTPUTS = 3
+
+
+def show_comparison(result: Compared, view: View) -> list[Line]:
+    head = [cut(_headline(result), view.width)]
+    for failure in result.failures:
+        head += _failure(failure, result.other, view)
+    if result.first:
+        head += _first(result.first, result.causes, view)
+    notes = [each for note in result.notes for each in _wrapped(note, WARNING, view)]
+    return [*head, *_ranking(result, _SCREEN_LINES - len(head) - len(notes), view), *notes]
+
+
+def _headline(result: Compared) -> Line:
+    verdict = (f"{result.past_tolerance:,} past tolerance", BAD)
+    matched = f"{counted(result.matched, 'tensor')} matched with {result.other}, "
+    fine = ("none past tolerance", "" if result.failures else GOOD)
+    return line(matched, verdict if result.first else fine)
+
+
+def _wrapped(text: str, style: str, view: View, most: int = 2) -> list[Line]:
+    pieces = textwrap.wrap(text, view.width, max_lines=most) if view.width else [text]
+    return [cut(line((piece, style)), view.width) for piece in pieces]
+
+
+def _node(lead: Part, place: Row | Failure | Reproducer, view: View) -> list[Line]:
+    front, back = line(lead), line("  ", (place.op or "", OP))
+    label = "the outputs" if place.index is None else place.node or f"@{place.index}"
+    room = view.width and max(view.width - width_of(front) - width_of(back), 16)
+    title = line(front, cut(line((label, STRONG)), room, keep_end=True), back)
+    return [cut(title, view.width), *_inside(place.frames, view)]
+
+
+def _inside(frames: Sequence[Caller], view: View) -> list[Line]:
+    path = cut(line((" › ".join(map(str, frames)), DIM)), narrower(view, 9).width, keep_end=True)
+    return [line(("  inside ", DIM), path)] if frames else []
+
+
+def _failure(failure: Failure, other: str, view: View) -> list[Line]:
+    who = "this model" if failure.side == "ours" else other
+    reason = _wrapped(failure.message, "", narrower(view))
+    return [*_node((f"{who} fails at ", BAD), failure, view), *indented(reason)]
+
+
+def _error(number: float | None) -> str:
+    return "" if number is None else f"{number:.1e}" if number else "0"
+
+
+def _first(row: Row, causes: Sequence[str], view: View) -> list[Line]:
+    inner = narrower(view)
+    figures = {"total": row.total, "created": row.created, "max abs": row.max_abs}
+    measures = [line((f"{name} ", DIM), _error(number)) for name, number in figures.items()]
+    details = [
+        cut(line((row.tensor, NAME)), inner.width, keep_end=True),
+        cut(joined([*measures, line(("cosine ", DIM), f"{row.cosine:.6f}")]), inner.width),
+        *(_wrapped("; ".join(causes), WARNING, inner) if causes else ()),
+    ]
+    return [*_node(("first divergence at ", BAD), row, view), *indented(details)]
+
+
+def _ranking(result: Compared, room: int, view: View) -> list[Line]:
+    """One table, so that the outputs line up with the top rows."""
+    outputs = sorted(result.outputs, key=lambda row: -row.total)[:_MOST_OUTPUTS]
+    count = max(min(_MOST_RANKED, room - len(outputs) - 2), 1)
+    top = [row for row in result.rows[:count] if row.total or row.created]
+    header = [f"tensor, by {result.sort}", "op", "total", "created", "impact", "max abs"]
+    cells = [_cells(row) for row in (*top, *outputs)]
+    layout = partial(table, header=header, right=[2, 3, 4, 5], names=[0])
+    if view.width and max(map(width_of, layout(cells, View())), default=0) > view.width:
+        cells = [[name, None, *errors] for name, _, *errors in cells]  # A long name says more.
+    lines = layout(cells, view)
+    if outputs:
+        hidden = len(result.outputs) - len(outputs)
+        title = (
+            f"outputs, the worst {len(outputs)} of {len(result.outputs)}" if hidden else "outputs"
+        )
+        lines.insert(1 + len(top), line((title, DIM)))
+    return lines
+
+
+def _cells(row: Row) -> list[Part]:
+    path = "".join(f"{caller.node or f'@{caller.index}'} › " for caller in row.frames)
+    total = (_error(row.total), BAD if row.past_tolerance else "")
+    errors = map(_error, (row.created, row.impact, row.max_abs))
+    return [line((path, DIM), (row.tensor, NAME)), (row.op or "", OP), total, *errors]
+
+
+def show_reproducer(result: Reproducer, view: View) -> list[Line]:
+    lead = "wrote " if result.node_count == 1 else f"wrote {result.node_count:,} nodes from "
+    script = shlex.quote(str(Path(result.folder, "run.py")))
+    if result.reproduced is None:
+        verdict = ("not tried", WARNING)
+    elif result.fault is None:
+        verdict = ("no fault to reproduce", GOOD)
+    else:
+        verdict = ("reproduced", GOOD) if result.reproduced else ("not reproduced", WARNING)
+    return [
+        *_node(lead, result, view),
+        line("  to ", (result.folder, NAME), ": ", ", ".join(result.files)),
+        line(("  run it with ", DIM), f"python {script}"),
+        line(verdict),
+        *indented(_wrapped(result.message, "", narrower(view), most=8)),
+    ]

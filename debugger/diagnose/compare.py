@@ -1,0 +1,227 @@
+"""Finds where our run parts from another, and ranks the tensors by their errors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...engine.errors import GraphdbgError, NodeError
+from ...engine.graph import Node
+from ...engine.machine import Machine
+from ...engine.values import Value, format_shape
+from ..names import listed
+from ..results import UNLISTED, VOLATILE, Caller, callers_of
+from ..timeline import Timeline
+from .compare_lockstep import Lockstep, Measured, Observer, is_random
+from .compare_namesakes import find_namesakes
+from .compare_pairing import weight_named
+from .compare_sides import RUNTIME, Other, open_other
+from .compare_tolerance import Tolerance
+
+SORTS = ("total", "created", "impact")
+IMPACT_CANDIDATES = 20
+HIDDEN_OVERFLOW = "on a CPU, onnxruntime computes float16 in float32, which can hide that"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One matched tensor. The errors are relative L2 distances, the worst of all its passes."""
+
+    tensor: str
+    node: str | None
+    index: int | None
+    op: str | None
+    frames: tuple[Caller, ...]
+    total: float
+    created: float
+    impact: float | None  # Only when sorted by it, and only for the likeliest rows.
+    max_abs: float
+    cosine: float
+    past_tolerance: bool
+    passes: int
+    mismatch: str | None = field(metadata=VOLATILE)  # Of shapes or kinds.
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    side: str  # `ours` or `other`.
+    node: str
+    index: int
+    op: str
+    frames: tuple[Caller, ...]
+    message: str = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Compared:
+    other: str = field(metadata=VOLATILE)
+    sort: str
+    matched: int
+    past_tolerance: int
+    first: Row | None
+    weights: tuple[str, ...]  # Those that differ where the first divergence is.
+    rows: tuple[Row, ...]
+    outputs: tuple[Row, ...] = field(metadata=UNLISTED)
+    namesakes: tuple[str, ...]  # Left out: the name means something else on the other side.
+    failures: tuple[Failure, ...]
+    causes: tuple[str, ...] = field(metadata=VOLATILE)  # What is known of the first divergence.
+    notes: tuple[str, ...] = field(metadata=VOLATILE)
+
+    @property
+    def has_finding(self) -> bool:
+        return self.first is not None or bool(self.failures)
+
+
+def compare(
+    timeline: Timeline,
+    against: str | Path,
+    rtol: float | None,
+    atol: float | None,
+    sort: str,
+    mask: Value,
+) -> Compared:
+    if sort not in SORTS:
+        raise GraphdbgError(f"cannot sort by {sort}, only by {', '.join(SORTS)}")
+    other, namesakes = open_other(against, timeline.now), set()
+
+    def run(observer: Observer | None = None) -> Lockstep:
+        return Lockstep(timeline, other, Tolerance(rtol, atol, mask), namesakes, observer).run()
+
+    done = run()
+    if namesakes := find_namesakes(done.measured.values()):
+        done = run()  # They have spoilt the created errors that follow them.
+    measured = list(done.measured.values())
+    if not measured and not any(done.errors):
+        raise GraphdbgError(_nothing_matched(done, other))
+    if mask is not None and measured and not any(each.is_masked for each in measured):
+        raise GraphdbgError(f"the mask's shape {format_shape(mask.shape)} fits no matched tensor")
+    if sort == "impact":
+        _add_impacts(measured, run)
+    return _report(done, other, sort, sorted(name for _, name in namesakes))
+
+
+def _nothing_matched(done: Lockstep, other: Other) -> str:
+    twin = done.root.twin
+    ours, theirs = listed(done.root.graph.outputs), listed(twin.outputs or list(twin.constants))
+    return (
+        f"no tensor matches by name: this model gives {ours}, "
+        f"and {other.name} gives {theirs or 'nothing'}"
+    )
+
+
+def _add_impacts(measured: Sequence[Measured], run: Callable[[Observer], Lockstep]) -> None:
+    """Each costs a run from its tensor to the end, or two against a file."""
+    for each in measured:
+        each.impact = None if each.created else 0.0
+    ranked = sorted(measured, key=lambda each: -each.created)[:IMPACT_CANDIDATES]
+    candidates = {each.key: each for each in ranked if each.created}
+
+    def observe(lockstep: Lockstep, current: Measured, redone: Value, theirs: Value) -> None:
+        # In a loop, the pass that creates the most.
+        if (wanted := candidates.get(current.key)) and current.created >= wanted.created:
+            candidates.pop(current.key).impact = lockstep.impact(current, redone, theirs)
+
+    if candidates:
+        run(observe)
+
+
+def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -> Compared:
+    measured = done.measured
+    past = [each for each in measured.values() if each.is_past]
+    first = min(past, key=lambda each: each.clock, default=None)
+    rows = {key: _row(each, each.node) for key, each in measured.items()}
+    weights = _differing_weights(first) if first else {}
+    if first and (user := next(filter(None, weights.values()), None)):
+        rows[first.key] = _row(first, user)
+    sides = zip(("ours", "other"), (done.ours, done.theirs), done.errors)
+    outputs = (rows.get(((), name)) for name in dict.fromkeys(done.root.graph.outputs))
+    return Compared(
+        *(other.name, sort, len(rows), len(past), first and rows[first.key], tuple(weights)),
+        rows=tuple(sorted(rows.values(), key=lambda row: _rank(row, sort), reverse=True)),
+        outputs=tuple(filter(None, outputs)),
+        namesakes=tuple(namesakes),
+        failures=tuple(_failure(side, run, error) for side, run, error in sides if error),
+        causes=tuple(_causes(first, done, list(weights))) if first else (),
+        notes=tuple(_notes(done, other, sort, namesakes)),
+    )
+
+
+def _row(measured: Measured, node: Node | None) -> Row:
+    total = measured.total
+    return Row(
+        *(measured.name, node and node.name, node and node.index, node and node.op),
+        *(measured.frames, total.relative_l2, measured.created, measured.impact),
+        *(total.max_abs, total.cosine, measured.is_past, measured.passes, total.misfit),
+    )
+
+
+def _rank(row: Row, sort: str) -> tuple[float, ...]:
+    if sort == "impact":
+        return -1 if row.impact is None else row.impact, row.created
+    return (getattr(row, sort),)
+
+
+def _failure(side: str, machine: Machine, error: NodeError) -> Failure:
+    node = error.node
+    return Failure(side, node.name, node.index, node.op, callers_of(machine), error.reason)
+
+
+def _differing_weights(first: Measured) -> dict[str, Node | None]:
+    """Each with its first user in the region; None for one that an enclosing node passes in."""
+    if first.node is None or not first.is_created_past:
+        return {}
+    pairings = first.pairings
+    readers = [(node, len(pairings)) for node in pairings[-1].region(first.node)]
+    for depth, caller in enumerate(first.frames, 1):
+        nodes = pairings[depth - 1].graph.nodes
+        readers += [(node, depth) for node in nodes if node.index == caller.index]
+    found: dict[str, Node | None] = {}
+    for node, depth in readers:
+        for name in node.inputs:
+            ours = weight_named(name, [each.graph for each in pairings[:depth]])
+            theirs = weight_named(name, [each.twin for each in pairings[:depth]])
+            if ours is not None and theirs is not None and Tolerance().judge(ours, theirs)[1]:
+                found.setdefault(name, node if depth == len(pairings) else None)
+    return found
+
+
+def _causes(first: Measured, done: Lockstep, weights: Sequence[str]) -> Iterator[str]:
+    if first.total.misfit:
+        yield f"it is {first.total.misfit}"
+    elif first.total.max_abs == float("inf"):
+        yield "one side has a NaN or Inf that the other lacks"
+    if len(weights) == 1:
+        yield f"the weight {weights[0]} differs"
+    elif weights:
+        yield f"the weights {listed(weights)} differ"
+    earlier = [each for each in done.measured.values() if each.clock < first.clock]
+    source = max(earlier, key=lambda each: each.created, default=None)
+    if not first.is_created_past and source and source.created and source.node:
+        yield f"the error is inherited; before it, {source.node.label} creates the most"
+    elif first.node and len(region := first.pairings[-1].region(first.node)) > 1:
+        yield f"its region is {len(region)} nodes, from {region[0].label}"
+
+
+def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -> Iterator[str]:
+    measured, model = done.measured.values(), done.ours.model
+    if done.overflow and (other.name == RUNTIME or other.is_file):
+        yield f"{done.overflow.label} overflows float16; {HIDDEN_OVERFLOW}"
+    if namesakes:
+        yield f"left out, as the name means something else there: {listed(namesakes)}"
+    if done.ours.edits_met:
+        yield "the edits apply to this side only"
+    if other.is_file:
+        drawn = [node for node in model.nodes if is_random(node)]
+        if unknown := [node.label for node in drawn if node.outputs[0] not in done.root.names]:
+            yield f"the file lacks the random numbers of {listed(unknown)}"
+    if other.name == RUNTIME and (ops := _ops_without_kernels(done, other)):
+        yield f"not run by onnxruntime, so not checked: {listed(ops)}"
+    if masked := sum(each.is_masked for each in measured):
+        yield f"the mask fits {masked} of the tensors"
+    if sort == "impact" and any(each.impact is None for each in measured):
+        yield f"impact is measured for the {IMPACT_CANDIDATES} tensors that create the most"
+
+
+def _ops_without_kernels(done: Lockstep, other: Other) -> list[str]:
+    nodes = {each.node for each in done.measured.values() if each.node}
+    plain = [node for node in nodes if not (node.bodies or node.is_constant)]
+    return sorted({n.op for n in plain if other.dispatcher.definition(n).runs_on != RUNTIME})

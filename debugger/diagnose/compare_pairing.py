@@ -1,0 +1,94 @@
+"""What two graphs have in common, as far as their files show."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Hashable
+
+from ...engine.graph import Graph, Model, Node
+from ...engine.values import Value
+from ..expressions.evaluation import as_value
+
+
+class Pairing:
+    """One of our graphs and its twin on the other side. Constant nodes count as weights."""
+
+    def __init__(self, graph: Graph, twin: Graph, ignored: Collection[str]) -> None:
+        self.graph, self.twin = graph, twin
+        # A program's slots are numbered, not named: only its outputs mean anything.
+        offered = set(twin.names() if twin.in_order else twin.outputs)
+        self.names = {
+            name
+            for name, (node, *_) in graph.producers.items()
+            if graph.in_order and name in offered and name not in ignored
+            if not node.is_constant or name in graph.outputs
+        }
+        self.controls = _twin_controls(graph, twin) if graph.in_order and twin.in_order else {}
+
+    def region(self, last: Node) -> list[Node]:
+        """The node, and those between it and the matched tensors before it, in order."""
+        nodes, seen = [last], {last}
+        for node in nodes:
+            for name in node.reads:
+                for source in () if name in self.names else self.graph.producers.get(name, ()):
+                    if source not in seen and not source.is_constant:
+                        seen.add(source)
+                        nodes.append(source)
+        return sorted(nodes, key=lambda node: node.position)
+
+    def reorder_twin(self) -> None:
+        """Makes the twin compute each value just when we need it, so that few are held."""
+        twin = self.twin
+        due: dict[Node, float] = {their: our.position for our, their in self.controls.items()}
+        for node in reversed(twin.nodes):
+            ours = [self.graph.producers[name][0] for name in node.outputs if name in self.names]
+            readers = [each for name in node.outputs for each in twin.consumers.get(name, ())]
+            needs = [each.position for each in ours] + [due[each] for each in readers]
+            due[node] = min([due.get(node, math.inf), *needs])
+        twin.nodes.sort(key=due.__getitem__)
+        last_user = {name: node for node in twin.nodes for name in (*node.outputs, *node.reads)}
+        freeable = twin.producers.keys() - twin.outputs
+        for position, node in enumerate(twin.nodes):
+            used = freeable.intersection((*node.outputs, *node.reads))
+            node.position = position
+            node.frees = tuple(name for name in used if last_user[name] is node)
+
+
+def _twin_controls(graph: Graph, twin: Graph) -> dict[Node, Node]:
+    """The nodes with bodies that share an output, or else a name."""
+    theirs = [node for node in twin.nodes if node.bodies]
+    by_output = {name: node for node in theirs for name in node.outputs if name}
+    by_name = {node.name: node for node in theirs if node.name}
+    found = {}
+    for node in graph.nodes:
+        candidates = [*map(by_output.get, node.outputs), by_name.get(node.name)]
+        if node.bodies and (match := next(filter(None, candidates), None)):
+            found[node] = match
+    return found
+
+
+def twin_indices(ours: Model, theirs: Model) -> dict[int, int]:
+    """For each of their nodes, ours that has the same op and outputs, or else the same op."""
+    keys: list[Callable[[Node], Hashable]] = [
+        lambda node: node.op.lower(),
+        lambda node: (node.op.lower(), node.outputs),
+    ]
+    found = {}
+    for key in keys:
+        waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+        for node in ours.nodes:
+            waiting[key(node)].append(node.index)
+        for node in theirs.nodes:
+            if queue := waiting[key(node)]:
+                found[node.index] = queue.popleft()
+    return found
+
+
+def weight_named(name: str, graphs: list[Graph]) -> Value:
+    """The weight or constant that the last of these nested graphs sees, or None."""
+    graph = next((each for each in reversed(graphs) if each.defines(name)), None)
+    if graph is None:
+        return None
+    for node in graph.producers.get(name, ()):
+        values = [value for key, value in node.attrs.items() if key.startswith("value")]
+        return as_value(values[0]) if node.is_constant and values else None
+    return graph.constants.get(name)

@@ -1,0 +1,198 @@
+"""The runs that a comparison steps: ours, its shadow, and the other side."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from ...engine import dtypes
+from ...engine.control import Enter, Jump, Unwind
+from ...engine.dispatch import Dispatcher
+from ...engine.edits import Edits
+from ...engine.errors import GraphdbgError, InputError, NodeError, OpError
+from ...engine.formats import load_model
+from ...engine.frames import Place
+from ...engine.graph import Graph, Model, Node
+from ...engine.inputs import bind_inputs
+from ...engine.machine import Evaluation, Machine
+from ...engine.registry import find_op
+from ...engine.tape import Tape
+from ...engine.tensor_files import read_tensors
+from ...engine.values import Value
+from ...sample_graphs import find_model
+from ..summaries import is_numeric
+from .compare_pairing import Pairing, twin_indices
+
+RUNTIME = "onnxruntime"
+_TENSOR_SUFFIXES = (".npz", ".npy", ".safetensors")
+# The input that has the scale of the op's result. The zero point follows it.
+_SCALE_INPUT = {"QuantizeLinear": 1, "QLinearMatMul": 6, "QLinearConv": 6}
+
+Pace: TypeAlias = Callable[[], None]
+
+
+def last_evaluation(machine: Machine, depth: int, pace: Pace) -> Evaluation:
+    """Runs the bodies of the node at `depth`, up to the step that would complete it."""
+    while machine.depth > depth or isinstance(machine.evaluate().outcome, Enter):
+        machine.step()
+        pace()
+    return machine.evaluate()
+
+
+def run_out(machine: Machine, pace: Pace) -> NodeError | None:
+    try:
+        while not machine.finished:
+            machine.step()
+            pace()
+    except NodeError as error:
+        return error
+    return None
+
+
+class Steered(Machine):
+    """A run like the session's, whose nodes can be given other results."""
+
+    def __init__(self, like: Machine) -> None:
+        # With edits of its own, the timeline does not take it for a checkpoint.
+        super().__init__(like.dispatcher, like.inputs, like.seed, Edits(like.edits))
+
+    def complete(self, depth: int, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
+        del self.frames[depth + 1 :]
+        self.clock += 1
+        self._complete(self.frames[depth], outcome)
+        self._arrive()
+
+
+@dataclass(frozen=True, slots=True)
+class Produced:
+    """A value, and where it came from if a node made it."""
+
+    value: Value
+    node: Node | None = None
+    inputs: list[Value] = field(default_factory=list)
+
+    def dequantised(self) -> Value:
+        """The real numbers that a quantised result stands for, or None."""
+        node = self.node
+        if node is None or node.op not in _SCALE_INPUT or not is_numeric(self.value):
+            return None
+        definition = find_op("DequantizeLinear", node.opset)
+        assert definition is not None and callable(definition.run)
+        operands = [self.value, *self.inputs[_SCALE_INPUT[node.op] :][:2]]
+        attrs = {key: node.attrs[key] for key in ("axis", "block_size") if key in node.attrs}
+        try:
+            (real,) = Tape().run(definition.run, operands, attrs)
+        except OpError:  # The shadow's value may have another shape.
+            return None
+        return None if real is None else real.value
+
+
+@np.errstate(all="ignore")
+def converted(value: Value, like: Value) -> Value:
+    """The value in the dtype of `like`; None if that would do more than round it."""
+    if not (is_numeric(value) and is_numeric(like)) or value.dtype == like.dtype:
+        return value
+    if value.dtype in dtypes.COMPLEX and like.dtype not in dtypes.COMPLEX:
+        return None
+    wide = value.astype(dtypes.native(value.dtype), copy=False)
+    result = wide.astype(like.dtype)
+    is_kept = like.dtype in dtypes.INEXACT or np.array_equal(result, wide)
+    return result if is_kept else None
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """A frame that both sides are in."""
+
+    pairing: Pairing
+    depth: int
+    held: dict[str, Produced] = field(default_factory=dict)  # Theirs, until ours catches up.
+
+
+@dataclass(frozen=True, slots=True)
+class Other:
+    """What we compare with. A file of tensors is a model that has only weights."""
+
+    name: str
+    dispatcher: Dispatcher
+    inputs: Mapping[str, Value]
+    is_file: bool = False
+
+
+def open_other(other: str | Path, ours: Machine) -> Other:
+    if isinstance(other, str) and other.lower() == RUNTIME:
+        is_there = ours.dispatcher.backend == RUNTIME
+        backend = "numpy" if is_there else RUNTIME
+        return Other(
+            backend, Dispatcher(ours.model, backend, ours.dispatcher.provider), ours.inputs
+        )
+    path = Path(other).expanduser()
+    if path.suffix.lower() in _TENSOR_SUFFIXES:
+        expected = Model(Graph(path.name, (), (), [], read_tensors(path)), "native")
+        return Other(path.name, Dispatcher(expected), {}, is_file=True)
+    model = load_model(find_model(path))
+    backend, provider = ours.dispatcher.backend, ours.dispatcher.provider
+    dispatcher = (
+        Dispatcher(model, backend, provider) if model.format == "onnx" else Dispatcher(model)
+    )
+    return Other(path.name, dispatcher, _inputs_for(model, ours, path.name))
+
+
+def _inputs_for(model: Model, ours: Machine, name: str) -> dict[str, Value]:
+    wanted = model.graph.inputs
+    given = {each: ours.inputs[each] for each in wanted if each in ours.inputs}
+    for each in wanted:
+        if each not in given and each not in model.graph.constants:
+            if each not in ours.model.graph.constants:
+                known = ", ".join(ours.inputs) or "none"
+                raise GraphdbgError(f"{name} needs the input {each}; this model's are {known}")
+            given[each] = ours.model.graph.constants[each]
+    try:
+        return bind_inputs(model, [given]).values
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+class Follower(Machine):
+    """The other side's run, which goes only as far as ours needs it to."""
+
+    def __init__(self, other: Other, ours: Machine, pace: Pace) -> None:
+        super().__init__(other.dispatcher, other.inputs, ours.seed)
+        self._our_index = twin_indices(ours.model, self.model)
+        self._pace = pace
+
+    @property
+    def place(self) -> Place:
+        """In our model's terms, so that its random ops draw the same numbers as ours."""
+        return tuple((self._our_index.get(index, index), lap) for index, lap in super().place)
+
+    def take(self, name: str, level: Level) -> Produced | None:
+        """None if this run leaves the graph without computing it."""
+        frame = self.frames[level.depth]
+        is_computed = name in frame.graph.producers or not frame.graph.in_order
+        while is_computed and name not in level.held and frame.node is not None:
+            self._pass_node(level)
+        try:
+            return level.held.pop(name, None) or Produced(self.read(name, level.depth))
+        except KeyError:
+            return None
+
+    def reach(self, node: Node | None, level: Level) -> bool:
+        """Runs up to a node, or with None to the end of the graph. False if it is behind."""
+        frame = self.frames[level.depth]
+        while frame.node is not None and (node is None or frame.position < node.position):
+            self._pass_node(level)
+        return frame.node is node
+
+    def _pass_node(self, level: Level) -> None:
+        node = self.frames[level.depth].node
+        assert node is not None
+        evaluation = last_evaluation(self, level.depth, self._pace)
+        self.step()
+        self._pace()
+        if isinstance(evaluation.outcome, tuple) and node.graph.in_order:
+            for name, value in zip(node.outputs, evaluation.outcome):
+                if name in level.pairing.names:
+                    level.held[name] = Produced(value, node, evaluation.inputs)

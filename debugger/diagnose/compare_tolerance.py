@@ -1,0 +1,121 @@
+"""Decides which elements count in a comparison, and how far apart they may be."""
+
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from ...engine import dtypes
+from ...engine.errors import GraphdbgError
+from ...engine.values import Array, Value, arrays_in, describe
+from ..summaries import is_numeric, summarise
+from .distances import Distance, distance
+
+# By the size of a float in bytes. Narrower ones get a few units in their last place.
+_RTOL = {8: 1e-9, 4: 1e-4}
+_LAST_PLACES = 8
+_LOOSEST = 0.2
+# A sum that cancels keeps the rounding of its operands, which is about this share of rtol.
+_CANCELLATION = 0.01
+# Rounding builds up with depth, so by default an inherited error may be this many times larger.
+_INHERITED = 100
+
+
+def _suited_rtol(value: Value) -> float:
+    """0 for a value that holds no floats."""
+    for array in arrays_in(value):
+        if array.dtype in dtypes.INEXACT:
+            info = ml_dtypes.finfo(array.dtype)
+            return _RTOL.get(info.bits // 8) or _LAST_PLACES * float(info.eps)
+    return _RTOL[4] if _holds_map(value) else 0.0
+
+
+def _holds_map(value: Value) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_map, value)))
+
+
+class Tolerance:
+    """An element is past it if |ours - theirs| > atol + rtol * |theirs|, as in `allclose`.
+
+    Without a given rtol, the coarsest float met so far decides. Without a given atol, it is rtol
+    times the tensor's typical size. Integers get no rtol.
+    """
+
+    def __init__(
+        self, rtol: float | None = None, atol: float | None = None, mask: Value = None
+    ) -> None:
+        for name, number in (("rtol", rtol), ("atol", atol)):
+            if number is not None and not 0 <= number < np.inf:
+                raise GraphdbgError(f"{name} must be finite and not negative, not {number}")
+        self._rtol, self._atol = rtol, atol
+        self._coarsest = 0.0
+        self.mask = None if mask is None else _checked_mask(mask)
+
+    def meet(self, values: Sequence[Value]) -> None:
+        """What was rounded to float16 stays that coarse when it is widened again."""
+        for array in arrays_in(values):
+            if array.itemsize > 1:  # Smaller floats are storage, whose loss is worth a report.
+                self._coarsest = max(self._coarsest, _suited_rtol(array))
+
+    def selection(self, value: Value) -> Array | None:
+        if self.mask is None or not isinstance(value, np.ndarray):
+            return None
+        return _spread(self.mask, value.shape)
+
+    def judge(
+        self, ours: Value, theirs: Value, operands: Sequence[Value] = (), *, inherited: bool = False
+    ) -> tuple[Distance, bool]:
+        """How far apart they are, and whether that is too far."""
+        rtol = max(_suited_rtol(ours), _suited_rtol(theirs))
+        if rtol and self._rtol is not None:
+            rtol = self._rtol
+        elif rtol:
+            is_lenient = inherited and self._atol is None
+            rtol = min(max(rtol, self._coarsest) * (_INHERITED if is_lenient else 1), _LOOSEST)
+        apart = distance(ours, theirs, rtol, self.selection(ours))
+        if self._atol is not None:
+            return apart, apart.excess > self._atol
+        is_past = apart.excess > rtol * apart.typical
+        return apart, is_past and not _is_cancellation(apart.excess, rtol, operands)
+
+
+def _is_cancellation(excess: float, rtol: float, operands: Sequence[Value]) -> bool:
+    if excess > _CANCELLATION * rtol:
+        return False
+    floats = [summarise(each) for each in arrays_in(operands) if each.dtype in dtypes.INEXACT]
+    peak = max((max(each.max or 0, -(each.min or 0)) for each in floats if each), default=0)
+    return excess <= _CANCELLATION * rtol * peak
+
+
+def _checked_mask(mask: Value) -> Array:
+    if not is_numeric(mask) or not mask.ndim:
+        raise GraphdbgError(f"the mask must be a tensor with an axis, not {describe(mask)}")
+    chosen = mask.astype(bool)
+    if not chosen.any():
+        raise GraphdbgError("the mask is false everywhere, so it leaves nothing to compare")
+    return chosen
+
+
+def _spread(mask: Array, shape: tuple[int, ...]) -> Array | None:
+    """The mask over a tensor of this shape, or None if it does not fit.
+
+    [batch, tokens] fits [batch, tokens, ...] and [batch * tokens, ...]; failing that, axes of its
+    sizes, such as both token axes of [batch, heads, tokens, tokens].
+    """
+    if shape[: mask.ndim] == mask.shape:
+        return _along(mask, range(mask.ndim), shape)
+    if shape[:1] == (mask.size,):
+        return _along(mask.ravel(), [0], shape)
+    mask, axes = np.atleast_1d(mask.squeeze()), []
+    for size in mask.shape:
+        free = [axis for axis in range(len(shape)) if shape[axis] == size and axis not in axes]
+        if not free:
+            return None
+        axes.append(free[0])
+    last_axes = [axis for axis in range(axes[-1], len(shape)) if shape[axis] == mask.shape[-1]]
+    return np.logical_and.reduce([_along(mask, [*axes[:-1], last], shape) for last in last_axes])
+
+
+def _along(mask: Array, axes: Sequence[int], shape: tuple[int, ...]) -> Array:
+    padded = mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim))
+    return np.broadcast_to(np.moveaxis(padded, range(mask.ndim), axes), shape)

@@ -1,0 +1,133 @@
+"""Writes a reproducer, and tries it on onnxruntime."""
+
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from ...engine import dtypes
+from ...engine.errors import GraphdbgError, OpError
+from ...engine.fallbacks.runtime import INSTALL, _explained
+from ...engine.tensor_files import read_tensors
+from ...engine.values import Array
+from ..nonfinite import KINDS, SPELLING, Kind, holds
+from ..results import VOLATILE, Caller
+from ..state import State
+from .compare import HIDDEN_OVERFLOW
+from .compare_lockstep import is_random
+from .compare_tolerance import Tolerance
+from .repro_cutting import Cutting, cut_out
+from .repro_files import FILES, SCRIPT, flattened, staged, write_files
+
+Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]
+# What onnxruntime says when it lacks the op or its version, whatever the inputs.
+_UNSUPPORTED = ("NOT_IMPLEMENTED", "is not a registered function/op", "is under development")
+_LOADING = re.compile(r"Load model from .*? failed:")  # It names the scratch folder.
+
+
+@dataclass(frozen=True, slots=True)
+class Reproducer:
+    folder: str = field(metadata=VOLATILE)
+    files: tuple[str, ...]
+    node: str
+    index: int
+    op: str
+    frames: tuple[Caller, ...]
+    node_count: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    fault: Fault | None
+    reproduced: bool | None  # None if onnxruntime could not be asked.
+    message: str = field(metadata=VOLATILE)
+
+
+def reproduce(
+    state: State,
+    folder: Path,
+    start: str | None,
+    end: str | None,
+    require_writable: Callable[[Path], object],
+) -> Reproducer:
+    if state.model.format != "onnx":
+        kind = "a program" if state.model.format == "program" else "a native graph"
+        raise GraphdbgError(
+            f"a reproducer is an ONNX model, and this is {kind}; `save` writes a node's inputs"
+        )
+    for name in FILES:
+        require_writable(folder / name)
+    cutting = cut_out(state, start, end)
+    with staged(folder) as draft:
+        write_files(draft, state.model, cutting)
+        verdict = _verdict(cutting, draft)
+    first = cutting.nodes[0]
+    return Reproducer(
+        *(str(folder), FILES, first.name, first.index, first.op, cutting.frames),
+        *(len(cutting.nodes), tuple(cutting.inputs), tuple(cutting.outputs), *verdict),
+    )
+
+
+def _verdict(cutting: Cutting, folder: Path) -> tuple[Fault | None, bool | None, str]:
+    ours = flattened(cutting.outputs)
+    kinds: list[Kind] = [kind for kind in KINDS if holds(list(ours.values()), kind)]
+    kind = kinds[0] if kinds else None
+    fault: Fault | None = "failure" if cutting.error else kind
+    if find_spec("onnxruntime") is None:
+        return fault, None, f"onnxruntime is not installed: {INSTALL}"
+    theirs = _run_script(folder)
+    if isinstance(theirs, str):
+        reason = _explained(OpError(theirs)).removeprefix("onnxruntime: ")
+        if any(sign in theirs for sign in _UNSUPPORTED):
+            return fault, None, f"onnxruntime cannot run this op: {reason}"
+        if cutting.error:
+            return fault, True, f"onnxruntime fails too: {reason}"
+        return "disagreement", True, f"onnxruntime fails, though graphdbg does not: {reason}"
+    if cutting.error:
+        return fault, False, f"onnxruntime runs it, though graphdbg fails: {cutting.error.reason}"
+    if kind is None:
+        return _agreement(cutting, ours, theirs)
+    if holds(list(theirs.values()), kind):
+        return kind, True, f"onnxruntime gives {SPELLING[kind]} too"
+    is_half = any(array.dtype == dtypes.FLOAT16 for array in (*ours.values(), *_operands(cutting)))
+    hint = f"; {HIDDEN_OVERFLOW}" if is_half else ""
+    return kind, False, f"only graphdbg gives {SPELLING[kind]}{hint}"
+
+
+def _operands(cutting: Cutting) -> list[Array]:
+    return list(flattened(cutting.inputs).values())
+
+
+def _agreement(
+    cutting: Cutting, ours: dict[str, Array], theirs: dict[str, Array]
+) -> tuple[Fault | None, bool, str]:
+    if any(map(is_random, cutting.nodes)):
+        return None, False, "both run it; random numbers cannot be compared"
+    tolerance, operands = Tolerance(), _operands(cutting)
+    tolerance.meet(operands)
+    for name in {**ours, **theirs}:
+        apart, is_past = tolerance.judge(ours.get(name), theirs.get(name), operands)
+        if is_past:
+            how = (
+                apart.misfit or f"relative L2 {apart.relative_l2:.3g}, max abs {apart.max_abs:.3g}"
+            )
+            return "disagreement", True, f"onnxruntime disagrees on {name}: {how}"
+    return None, False, "onnxruntime agrees with graphdbg"
+
+
+def _run_script(folder: Path) -> dict[str, Array] | str:
+    """Its results, or why there are none. In a process of its own, as a kernel may crash."""
+    results = folder / "results.npz"
+    command = [sys.executable, folder.absolute() / SCRIPT, results]
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode < 0:
+        return f"it crashed ({signal.strsignal(-done.returncode)})"
+    if done.returncode:
+        reason = done.stderr.rpartition("onnxruntime fails: ")[2]
+        return _LOADING.sub("", reason) or f"exit code {done.returncode}"
+    return {name.removeprefix("output "): value for name, value in read_tensors(results).items()}

@@ -1,0 +1,98 @@
+"""Cuts some nodes out of a run, with the values that go in and come out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ...engine.edits import Edits
+from ...engine.errors import GraphdbgError, NodeError
+from ...engine.graph import Node
+from ...engine.machine import Machine
+from ...engine.values import Value
+from ..results import Caller, callers_of
+from ..state import State
+from .compare_pairing import weight_named
+from .compare_sides import last_evaluation
+
+
+@dataclass(frozen=True, slots=True)
+class Cutting:
+    nodes: Sequence[Node]
+    frames: tuple[Caller, ...]
+    inputs: Mapping[str, Value]
+    weights: Mapping[str, Value]
+    outputs: Mapping[str, Value]  # Each is None if a node failed.
+    error: NodeError | None
+
+
+def cut_out(state: State, start: str | None, end: str | None) -> Cutting:
+    """By default the current node. Edits shape the inputs, but not what the nodes make of them."""
+    nodes = _chosen_nodes(state, start, end)
+    machine = _standing_before(state, nodes[0]).fork(Edits())
+    depth, frames = machine.depth, callers_of(machine)
+    graphs = [frame.graph for frame in machine.frames]
+    written = {name: None for node in nodes for name in node.outputs if name}
+    read = {name: None for node in nodes for name in node.reads}
+    given = {name: machine.read(name) for name in read if name not in written}
+    weights = {
+        name: value
+        for name, value in given.items()
+        if weight_named(name, graphs) is not None and name not in machine.inputs
+    }
+    used_up = {name for node in nodes for name in node.frees if name in read}
+    outputs = dict.fromkeys(name for name in written if name not in used_up)
+    if not outputs:
+        raise GraphdbgError(f"{nodes[-1].label} has no output, so there is nothing to reproduce")
+    error = None
+    try:
+        for node in nodes:
+            outcome = last_evaluation(
+                machine, depth, lambda: state.timeline.pace(machine, "running")
+            ).outcome
+            assert isinstance(outcome, tuple)
+            outputs.update(pair for pair in zip(node.outputs, outcome) if pair[0] in outputs)
+            machine.step()
+    except NodeError as failure:
+        error, outputs = failure, dict.fromkeys(outputs)
+    inputs = {name: value for name, value in given.items() if name not in weights}
+    return Cutting(nodes, frames, inputs, weights, outputs, error)
+
+
+def _chosen_nodes(state: State, start: str | None, end: str | None) -> list[Node]:
+    if start is None:
+        if state.now.finished:
+            raise GraphdbgError("the run has finished; name a node, as in `repro DIR NODE`")
+        return [state.scope().node]
+    starts, ends = state.locations.find(start), state.locations.find(end or start)
+    graph = starts[0].graph
+    lasts = [node.position for node in ends if node.graph is graph]
+    if not lasts:
+        raise GraphdbgError(f"{start} and {end} are in different graphs; a range stays in one")
+    first = min(node.position for node in starts if node.graph is graph)
+    if max(lasts) < first:
+        raise GraphdbgError(f"{end} runs before {start}; give the earlier one first")
+    return graph.nodes[first : max(lasts) + 1]
+
+
+def _standing_before(state: State, node: Node) -> Machine:
+    """On the present pass over its graph if there is one, else the latest, else the next."""
+    timeline, now = state.timeline, state.now
+
+    def is_there(machine: Machine) -> bool:
+        return machine.node is node and not machine.leaving
+
+    frame = next((each for each in now.frames if each.graph is node.graph), None)
+    is_ahead = is_there(now) or (frame is not None and frame.position < node.position)
+    if not is_ahead and (past := timeline.find_last(is_there, now.clock)):
+        return past
+    machine = now.fork()
+    try:
+        while not is_there(machine):
+            if machine.finished:
+                raise GraphdbgError(f"the run never reaches {node.label}")
+            machine.step()
+            timeline.pace(machine, "looking ahead")
+    except NodeError as error:
+        raise GraphdbgError(
+            f"the run does not reach {node.label}, as {error.node.label} fails: {error.reason}"
+        ) from None
+    return machine
