@@ -28,8 +28,8 @@ Inspector: TypeAlias = Callable[[Array], None]
 
 _ZEROS = bytes(16)
 _ALL = slice(None)
+_REAL_KINDS = "biuf"  # Complex products may round differently at the end of a block.
 _HARDWARE_FLOATS = (dtypes.FLOAT32, dtypes.FLOAT64)
-# What these primitives come to on hardware floats. Unlike their kernels, they take `out`.
 _UFUNCS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
 
 
@@ -137,17 +137,17 @@ class BlockTape(Tape):
         # pow has faster routines for one exponent, which a block of several might fall into.
         if primitive.name == "pow" and operands[1].size != 1:
             return None
-        arrays = [each.value for each in operands]
-        for each, array in zip(operands, arrays):
-            is_in_order = array.flags.c_contiguous or each in self._pending
-            if not (is_in_order and array.size and array.dtype.kind in "biuf"):
+        if params.get("dtype", dtypes.BOOL).kind not in _REAL_KINDS:
+            return None
+        for each in operands:
+            is_in_order = each in self._pending or each.value.flags.c_contiguous
+            if not (is_in_order and each.size and each.dtype.kind in _REAL_KINDS):
                 return None
-        return (
-            np.broadcast(*arrays).shape if params.get("dtype", dtypes.BOOL).kind in "biuf" else None
-        )
+        return np.broadcast(*[each.value for each in operands]).shape
 
 
 def _with_out(primitive: Primitive, operands: Sequence[Tensor]) -> Callable[..., Array] | None:
+    """The very NumPy call that the kernel makes for these operands, where that is just one."""
     x, y = operands[0].value, operands[-1].value
     if x.dtype != y.dtype or x.dtype not in _HARDWARE_FLOATS:
         return None
