@@ -1,0 +1,130 @@
+"""Rewrites the parts of the manual that come from the product: `python docs/generate.py`.
+
+They are the command reference, the output in the tutorials, and the README's picture.
+"""
+
+import contextlib
+import io
+import re
+import shlex
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TextIO
+
+from rich.console import Console
+from rich.terminal_theme import MONOKAI
+from rich.text import Text
+
+from graphdbg.cli.config import Config
+from graphdbg.cli.main import run
+from graphdbg.cli.options import Options
+from graphdbg.cli.output import PROMPT, TextOutput
+from graphdbg.cli.render.lines import Line, View
+from graphdbg.cli.shell import Shell
+from graphdbg.cli.table import COMMANDS, GROUPS
+
+DOCS = Path(__file__).parent
+PICTURE_SESSION = ("catch nan", "continue", "why", "goto penalty", "set $in0 = -1e4", "continue")
+_PICTURE_WIDTH = 92
+# A typed line, and what follows it up to the next one or the end of its block.
+_EXCHANGE = re.compile(
+    rf"^(\$ |{re.escape(PROMPT)})(.*)\n((?:(?!\$ |\(graphdbg\) |```).*\n)*)", re.M
+)
+
+
+def command_reference() -> str:
+    lines = [
+        "# Commands",
+        "",
+        "<!-- Written by docs/generate.py from the command table. -->",
+        "",
+        "A unique prefix of a name is enough. At the prompt, an empty line repeats the last move.",
+        "`LOC` and `EXPR` are described in [Expressions and locations](expressions.md).",
+    ]
+    for group in GROUPS:
+        lines += ["", f"## {group}", "", "| Command | Does | Example |", "| --- | --- | --- |"]
+        for each in COMMANDS.values():
+            if each.group == group:
+                names = ", ".join(f"`{name}`" for name in (each.synopsis, *each.aliases))
+                cells = names, " ".join(each.help.split()), f"`{each.example}`"
+                lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+    return "\n".join(lines) + "\n"
+
+
+class _Terminal:
+    """Answers a tutorial's typed lines, one after the other."""
+
+    def __init__(self) -> None:
+        self._arguments: list[str] = []
+        self._code = 0
+
+    def answer(self, exchange: re.Match[str]) -> str:
+        prompt, typed, shown = exchange.groups()
+        if prompt == PROMPT:
+            self._arguments += ["-ex", typed]
+            shown = self._run([*self._arguments, "--batch", "--echo"]).rpartition(PROMPT)[2]
+            shown = shown.partition("\n")[2]
+        elif typed == "echo $?":
+            shown = f"{self._code}\n"
+        elif typed.startswith("cat "):
+            Path(typed.removeprefix("cat ")).write_text(shown, encoding="utf-8")
+        else:
+            command, redirected, _ = typed.partition(" > ")
+            self._arguments = shlex.split(command)[1:]
+            is_subcommand = self._arguments[0] in ("scan", "compare", "profile", "replay")
+            shown = self._run([*self._arguments, *["--batch"] * (not is_subcommand)])
+            shown = "" if redirected else shown
+        return f"{prompt}{typed}\n{shown}"
+
+    def _run(self, arguments: list[str]) -> str:
+        screen = io.StringIO()
+        with contextlib.redirect_stdout(screen), contextlib.redirect_stderr(screen):
+            self._code = run(arguments)
+        if self._code == 2:
+            raise ValueError(f"graphdbg {shlex.join(arguments)}:\n{screen.getvalue()}")
+        return screen.getvalue()
+
+
+def with_real_output(tutorial: str) -> str:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        return _EXCHANGE.sub(_Terminal().answer, tutorial)
+
+
+class _PictureOutput(TextOutput):
+    def __init__(self) -> None:
+        super().__init__(Config())
+        self.console = Console(file=io.StringIO(), record=True, width=_PICTURE_WIDTH)
+
+    @property
+    def view(self) -> View:
+        return View(_PICTURE_WIDTH, colour=True)
+
+    def write(self, lines: Iterable[Line], stream: TextIO | None = None) -> None:
+        for spans in lines:
+            self.console.print(Text.assemble(*spans))
+
+
+def session_picture() -> str:
+    output = _PictureOutput()
+    shell = Shell(Options(), output)
+    shell.open(Options("planted_nan"))
+    shell.echoes = True
+    shell.execute_all(PICTURE_SESSION)
+    svg = output.console.export_svg(
+        title="graphdbg planted_nan", theme=MONOKAI, unique_id="session"
+    )
+    # A reader's own monospace font will do, and nothing is fetched.
+    return re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.S)
+
+
+def main() -> None:
+    pages = {DOCS / "commands.md": command_reference(), DOCS / "session.svg": session_picture()}
+    for path in DOCS.glob("tutorials/*.md"):
+        pages[path] = with_real_output(path.read_text(encoding="utf-8"))
+    for path, text in pages.items():
+        path.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
