@@ -74,7 +74,7 @@ class _Profiler:
                 return str(error)
             machine.step()
             self._steps += 1
-            self._state.timeline.pace(machine, "warming up")
+            self._state.timeline.report(machine, "warming up")
         return None
 
     def _count(self, machine: Machine, node: Node, evaluation: Evaluation) -> None:
@@ -103,7 +103,7 @@ class _Profiler:
             while len(around) > len(machine.frames):
                 around.pop().end = ended
             share = (run + machine.clock / self._steps) / self._runs
-            self._state.timeline.pace(machine, "profiling", share)
+            self._state.timeline.report(machine, "profiling", share)
         ended = perf_counter()
         for event in around:
             event.end = ended

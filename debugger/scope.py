@@ -183,7 +183,7 @@ class Scope:
         while machine.depth > self.depth or isinstance(machine.evaluate().outcome, Enter):
             machine = machine.fork() if machine is self.machine else machine
             machine.step()
-            self.timeline.pace(machine, "looking ahead")
+            self.timeline.report(machine, "looking ahead")
         return machine.evaluate().outcome
 
     def slot(self, number: int) -> Value:

@@ -44,7 +44,7 @@ class Timeline:
         self.checkpoints = Checkpoints(budget)
         self.progress = progress
         self._last_write: dict[Writer, float] = {}
-        self._next_checkpoint = perf_counter() + CHECKPOINT_INTERVAL
+        self._next_checkpoint = self._next_report = perf_counter() + CHECKPOINT_INTERVAL
 
     def advance(self, *, may_checkpoint: bool = True) -> Evaluation:
         machine = self.now
@@ -58,16 +58,22 @@ class Timeline:
         return evaluation
 
     def pace(self, machine: Machine, activity: str, share: float | None = None) -> None:
-        """Call after each step of long work: it reports progress and leaves checkpoints."""
+        """Call after each step along this timeline: it leaves checkpoints and reports progress."""
         started = perf_counter()
         if started < self._next_checkpoint:
             return
-        if machine.edits is self.now.edits and machine.clock <= self.now.clock:
+        if machine.clock <= self.now.clock:
             self.checkpoints.add(machine)
-        self.progress(activity, share_done(machine) if share is None else share)
+        self.report(machine, activity, share)
         # With very many live values, checkpoints must not come to cost more than the run.
         ended = perf_counter()
         self._next_checkpoint = ended + max(CHECKPOINT_INTERVAL, 20 * (ended - started))
+
+    def report(self, machine: Machine, activity: str, share: float | None = None) -> None:
+        """Call after each step of any other long work."""
+        if (now := perf_counter()) >= self._next_report:
+            self._next_report = now + CHECKPOINT_INTERVAL
+            self.progress(activity, share_done(machine) if share is None else share)
 
     # The past.
 

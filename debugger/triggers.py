@@ -95,7 +95,7 @@ def halt_for(hit: Hit, machine: Machine) -> Halt:
 
 def _describe_creation(machine: Machine, kind: Kind) -> str:
     from ..engine.formats.program.listing import list_trace
-    from .diagnose.creation import locate_creation
+    from .diagnose.why.creation import locate_creation
 
     node, found = machine.node, locate_creation(machine, TESTS[kind])
     assert node is not None and found is not None

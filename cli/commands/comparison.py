@@ -11,8 +11,8 @@ from ..render.comparison import show_comparison, show_reproducer
 from ..table import command
 
 if TYPE_CHECKING:
-    from ...debugger.diagnose.compare import Compared
-    from ...debugger.diagnose.repro import Reproducer
+    from ...debugger.diagnose.compare.ranking import Compared
+    from ...debugger.diagnose.repro.trial import Reproducer
     from ..shell import Shell
 
 

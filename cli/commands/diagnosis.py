@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ...debugger.diagnose.scan import Scan
+from ...debugger.diagnose.scan.scanner import Scan
 from ..arguments import nothing
 from ..render.diagnosis import show_scan, show_why
 from ..table import command
 
 if TYPE_CHECKING:
-    from ...debugger.diagnose.why import Why
+    from ...debugger.diagnose.why.questions import Why
     from ..shell import Shell
 
 

@@ -32,8 +32,8 @@ from .lines import (
 )
 
 if TYPE_CHECKING:
-    from ...debugger.diagnose.compare import Compared, Failure, Row
-    from ...debugger.diagnose.repro import Reproducer
+    from ...debugger.diagnose.compare.ranking import Compared, Failure, Row
+    from ...debugger.diagnose.repro.trial import Reproducer
 
 _SCREEN_LINES = 23  # And one for the prompt.
 _MOST_RANKED = 10

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
-from ...debugger.diagnose.findings import Finding
-from ...debugger.diagnose.scan import Scan
+from ...debugger.diagnose.scan.findings import Finding
+from ...debugger.diagnose.scan.scanner import Scan
 from ...debugger.nonfinite import SPELLING
 from ...debugger.results import Caller
 from ...engine.values import format_shape
@@ -32,8 +32,8 @@ from .lines import (
 )
 
 if TYPE_CHECKING:
-    from ...debugger.diagnose.why import Why
-    from ...debugger.diagnose.why_trail import Link
+    from ...debugger.diagnose.why.questions import Why
+    from ...debugger.diagnose.why.trail import Link
 
 _INDENT = " " * 5
 _MOST_FINDINGS = 6

@@ -7,8 +7,8 @@ from ..expressions.evaluation import evaluate_value
 from .core import FilePath, SessionCore
 
 if TYPE_CHECKING:
-    from ..diagnose.compare import Compared
-    from ..diagnose.repro import Reproducer
+    from ..diagnose.compare.ranking import Compared
+    from ..diagnose.repro.trial import Reproducer
 
 
 class Comparison(SessionCore):
@@ -25,7 +25,7 @@ class Comparison(SessionCore):
 
         `sort` is "total", "created" or "impact". `mask` is an expression. The position stays.
         """
-        from ..diagnose.compare import compare
+        from ..diagnose.compare.ranking import compare
 
         state = self._state
         chosen = None if mask is None else evaluate_value(state.parse(mask), state.scope())
@@ -36,6 +36,6 @@ class Comparison(SessionCore):
         self, folder: FilePath, start: str | None = None, end: str | None = None
     ) -> "Reproducer":
         """Writes the current node, or a range of locations, as a model that stands alone."""
-        from ..diagnose.repro import reproduce
+        from ..diagnose.repro.trial import reproduce
 
         return reproduce(self._state, Path(folder).expanduser(), start, end, self._writable)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..diagnose.scan import Scan, scan
+from ..diagnose.scan.scanner import Scan, scan
 from .core import SessionCore
 
 if TYPE_CHECKING:
-    from ..diagnose.why import Why
+    from ..diagnose.why.questions import Why
 
 
 class Diagnosis(SessionCore):
@@ -18,6 +18,6 @@ class Diagnosis(SessionCore):
 
     def why(self, expression: str = "") -> Why:
         """Follows an element or a size back to its origin; by default, the evident one."""
-        from ..diagnose.why import why  # Its rules would slow every start.
+        from ..diagnose.why.questions import why  # Its rules would slow every start.
 
         return why(self._state, expression)

@@ -119,7 +119,7 @@ class Structure(SessionCore):
                 if machine.finished:
                     raise GraphdbgError(f"this run never reaches {node.label}")
                 machine.step()
-                timeline.pace(machine, "looking ahead")
+                timeline.report(machine, "looking ahead")
         except NodeError as error:
             raise GraphdbgError(
                 f"{error.node.label} fails before {node.label} is reached"

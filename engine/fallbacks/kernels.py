@@ -23,8 +23,6 @@ from .single_node import (
     types_of,
 )
 
-# Every onnxruntime that we support reads this IR version.
-_COMMON_IR_VERSION = 10
 # Float types that only some kernels take, as onnxruntime spells them.
 _RARE_FLOATS = {dtypes.FLOAT64: "tensor(double)", dtypes.BFLOAT16: "tensor(bfloat16)"}
 
@@ -64,7 +62,7 @@ class Sessions:
 
 def _stamp_oldest_versions(proto: onnx.ModelProto, node: Node) -> None:
     """A file may be newer than onnxruntime, though this op has not changed since."""
-    proto.ir_version = min(proto.ir_version, _COMMON_IR_VERSION)
+    proto.ir_version = min(proto.ir_version, runtime.COMMON_IR_VERSION)
     if node.bodies:
         return
     schema = schema_of(node)

@@ -15,6 +15,8 @@ from ..errors import GraphdbgError, OpError
 from ..formats.onnx.weights import from_stored, stored_size
 from ..values import Array, Value
 
+# Every onnxruntime that we support reads this IR version.
+COMMON_IR_VERSION = 10
 CPU = "CPUExecutionProvider"
 INSTALL = "pip install 'graphdbg[onnxruntime]'"
 _ONLY_FATAL = 4
@@ -89,7 +91,7 @@ class Session:
                 model.SerializeToString(), options, providers=[provider], enable_fallback=0
             )
         except Exception as error:  # Its errors have no common base.
-            raise OpError(_explained(error)) from None
+            raise OpError(explained(error)) from None
         if provider not in self._session.get_providers():
             raise OpError(f"onnxruntime cannot start {provider}; are its libraries installed?")
         self._inputs = [each.name for each in self._session.get_inputs()]
@@ -97,8 +99,8 @@ class Session:
         self._gives_raw = any(_RAW_OUTPUT.search(each.type) for each in outputs)
         types = [each.type for each in (*self._session.get_inputs(), *outputs)]
         for kind in types:
-            is_raw = _RAW_OUTPUT.search(kind)
-            if (self._gives_raw or is_raw) and not re.fullmatch(r"tensor\((?!string)\w+\)", kind):
+            has_raw = _RAW_OUTPUT.search(kind)
+            if (self._gives_raw or has_raw) and not re.fullmatch(r"tensor\((?!string)\w+\)", kind):
                 raise OpError(f"onnxruntime cannot exchange {' and '.join(types)} with NumPy")
 
     def run(self, feeds: Mapping[str, Value]) -> list[Value]:
@@ -107,13 +109,13 @@ class Session:
             wrapped = {
                 name: _ort_value(value)
                 for name, value in given.items()
-                if self._gives_raw or (isinstance(value, np.ndarray) and _is_raw(value.dtype))
+                if self._gives_raw or (isinstance(value, np.ndarray) and is_raw(value.dtype))
             }
             if self._gives_raw:
                 return list(map(_array, self._session.run_with_ort_values(None, wrapped)))
             return self._session.run(None, given | wrapped)
         except Exception as error:
-            raise OpError(_explained(error)) from None
+            raise OpError(explained(error)) from None
 
 
 def _options() -> Any:
@@ -148,7 +150,8 @@ def _with_constants(
     return model, shared
 
 
-def _is_raw(dtype: dtypes.DType) -> bool:
+def is_raw(dtype: dtypes.DType) -> bool:
+    """Whether NumPy cannot hand this type to onnxruntime, which then takes its bytes."""
     return dtype != dtypes.FLOAT16 and dtypes.native(dtype) != dtype
 
 
@@ -158,7 +161,7 @@ def _ort_value(array: Array) -> Any:
         # The packed bytes go at the start of a buffer that has the tensor's shape.
         packed = onnx.numpy_helper.from_array(array).raw_data
         data = np.frombuffer(packed.ljust(array.size, b"\0"), np.uint8).reshape(array.shape)
-    elif _is_raw(array.dtype):
+    elif is_raw(array.dtype):
         data = data.view(f"u{array.itemsize}")
     wrap = import_onnxruntime().OrtValue.ortvalue_from_numpy_with_onnx_type
     return wrap(data, dtypes.ONNX_CODE[array.dtype])
@@ -172,6 +175,6 @@ def _array(value: Any) -> Array:
     return from_stored(data, dtype, shape)
 
 
-def _explained(error: Exception) -> str:
+def explained(error: Exception) -> str:
     """onnxruntime's message, less its C++ file names and signatures."""
     return "onnxruntime: " + " ".join(_NOISE.sub("", str(error)).split())

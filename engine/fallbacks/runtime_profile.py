@@ -77,7 +77,7 @@ def _write_profile(
             session.run(None, feeds)
         session.end_profiling()
     except Exception as error:  # Its errors have no common base.
-        sys.stdout.buffer.write(runtime._explained(error).encode())
+        sys.stdout.buffer.write(runtime.explained(error).encode())
         sys.exit(1)
 
 

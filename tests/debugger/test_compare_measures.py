@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from safetensors.numpy import save_file
 
 from graphdbg.debugger import GraphdbgError, Session
-from graphdbg.debugger.diagnose.compare_tolerance import Tolerance
+from graphdbg.debugger.diagnose.compare.tolerance import Tolerance
 from graphdbg.debugger.diagnose.distances import distance
 from graphdbg.engine.machine import Machine
 from support.model_pairs import (

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from graphdbg.debugger import Session
-from graphdbg.debugger.diagnose import why_elements, why_node, why_sizes
+from graphdbg.debugger.diagnose.why import elements as why_elements
+from graphdbg.debugger.diagnose.why import node as why_node
+from graphdbg.debugger.diagnose.why import sizes as why_sizes
 from graphdbg.engine.tensor import PRIMITIVES
 from support import core_op_cases, layout_op_cases, network_op_cases, programs
 from support.models import save

@@ -4,13 +4,13 @@ from itertools import combinations
 
 import numpy as np
 
-from ...engine.errors import IndexOutOfRange
-from ...engine.machine import Trace
-from ...engine.tape import Instruction
-from ...engine.tensor import Tensor
-from ..nonfinite import first_position
-from .why_elements import dot_axes
-from .why_parts import Read, element, size
+from ....engine.errors import IndexOutOfRange
+from ....engine.machine import Trace
+from ....engine.tape import Instruction
+from ....engine.tensor import Tensor
+from ...nonfinite import first_position
+from .elements import dot_axes
+from .parts import Read, element, size
 
 
 def suspects(trace: Trace) -> list[Read]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from ...engine import dtypes
-from ...engine.errors import GraphdbgError
-from ...engine.values import Array, Value, arrays_in, describe
-from ..summaries import is_numeric, summarise
-from .distances import Distance, distance
+from ....engine import dtypes
+from ....engine.errors import GraphdbgError
+from ....engine.values import Array, Value, arrays_in, describe
+from ...summaries import is_numeric, summarise
+from ..distances import Distance, distance
 
 # By the size of a float in bytes. Narrower ones get a few units in their last place.
 _RTOL = {8: 1e-9, 4: 1e-4}

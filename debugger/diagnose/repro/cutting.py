@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...engine.edits import Edits
-from ...engine.errors import GraphdbgError, NodeError
-from ...engine.graph import Node
-from ...engine.machine import Machine
-from ...engine.values import Value
-from ..results import Caller, callers_of
-from ..state import State
-from .compare_pairing import weight_named
-from .compare_sides import last_evaluation
+from ....engine.edits import Edits
+from ....engine.errors import GraphdbgError, NodeError
+from ....engine.graph import Node
+from ....engine.machine import Machine
+from ....engine.values import Value
+from ...results import Caller, callers_of
+from ...state import State
+from ..compare.pairing import weight_named
+from ..compare.sides import last_evaluation
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ def cut_out(state: State, start: str | None, end: str | None) -> Cutting:
     try:
         for node in nodes:
             outcome = last_evaluation(
-                machine, depth, lambda: state.timeline.pace(machine, "running")
+                machine, depth, lambda: state.timeline.report(machine, "running")
             ).outcome
             assert isinstance(outcome, tuple)
             outputs.update(pair for pair in zip(node.outputs, outcome) if pair[0] in outputs)
@@ -90,7 +90,7 @@ def _standing_before(state: State, node: Node) -> Machine:
             if machine.finished:
                 raise GraphdbgError(f"the run never reaches {node.label}")
             machine.step()
-            timeline.pace(machine, "looking ahead")
+            timeline.report(machine, "looking ahead")
     except NodeError as error:
         raise GraphdbgError(
             f"the run does not reach {node.label}, as {error.node.label} fails: {error.reason}"

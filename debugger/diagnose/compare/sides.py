@@ -7,23 +7,22 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...engine import dtypes
-from ...engine.control import Enter, Jump, Unwind
-from ...engine.dispatch import Dispatcher
-from ...engine.edits import Edits
-from ...engine.errors import GraphdbgError, InputError, NodeError, OpError
-from ...engine.formats import load_model
-from ...engine.frames import Place
-from ...engine.graph import Graph, Model, Node
-from ...engine.inputs import bind_inputs
-from ...engine.machine import Evaluation, Machine
-from ...engine.registry import find_op
-from ...engine.tape import Tape
-from ...engine.tensor_files import read_tensors
-from ...engine.values import Value
-from ...sample_graphs import find_model
-from ..summaries import is_numeric
-from .compare_pairing import Pairing, twin_indices
+from ....engine import dtypes
+from ....engine.control import Enter, Jump, Unwind
+from ....engine.dispatch import Dispatcher
+from ....engine.errors import GraphdbgError, InputError, NodeError, OpError
+from ....engine.formats import load_model
+from ....engine.frames import Place
+from ....engine.graph import Graph, Model, Node
+from ....engine.inputs import bind_inputs
+from ....engine.machine import Evaluation, Machine
+from ....engine.registry import find_op
+from ....engine.tape import Tape
+from ....engine.tensor_files import read_tensors
+from ....engine.values import Value
+from ....sample_graphs import find_model
+from ...summaries import is_numeric
+from .pairing import Pairing, twin_indices
 
 RUNTIME = "onnxruntime"
 _TENSOR_SUFFIXES = (".npz", ".npy", ".safetensors")
@@ -55,8 +54,7 @@ class Steered(Machine):
     """A run like the session's, whose nodes can be given other results."""
 
     def __init__(self, like: Machine) -> None:
-        # With edits of its own, the timeline does not take it for a checkpoint.
-        super().__init__(like.dispatcher, like.inputs, like.seed, Edits(like.edits))
+        super().__init__(like.dispatcher, like.inputs, like.seed, like.edits)
 
     def complete(self, depth: int, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
         del self.frames[depth + 1 :]

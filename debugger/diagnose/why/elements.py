@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...engine import dtypes
-from ...engine.primitives.windows import per_axis, sweeps
-from ...engine.tape import Instruction
-from ...engine.tensor import PRIMITIVES, Tensor
-from ...engine.values import Array
-from ..nonfinite import first_position
-from .why_parts import Cause, Index, Read, element, is_same, kind_of, severity, size, spell
+from ....engine import dtypes
+from ....engine.primitives.windows import per_axis, sweeps
+from ....engine.tape import Instruction
+from ....engine.tensor import PRIMITIVES, Tensor
+from ....engine.values import Array
+from ...nonfinite import first_position
+from .parts import Cause, Index, Read, element, is_same, kind_of, severity, size, spell
 
 Rule: TypeAlias = Callable[[Instruction, Index], Cause]
 RULES: dict[str, Rule] = {}

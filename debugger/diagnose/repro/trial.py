@@ -10,19 +10,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from ...engine import dtypes
-from ...engine.errors import GraphdbgError, OpError
-from ...engine.fallbacks.runtime import INSTALL, _explained
-from ...engine.tensor_files import read_tensors
-from ...engine.values import Array
-from ..nonfinite import KINDS, SPELLING, Kind, holds
-from ..results import VOLATILE, Caller
-from ..state import State
-from .compare import HIDDEN_OVERFLOW
-from .compare_lockstep import is_random
-from .compare_tolerance import Tolerance
-from .repro_cutting import Cutting, cut_out
-from .repro_files import FILES, SCRIPT, flattened, staged, write_files
+from ....engine import dtypes
+from ....engine.errors import GraphdbgError, OpError
+from ....engine.fallbacks.runtime import INSTALL, explained
+from ....engine.tensor_files import read_tensors
+from ....engine.values import Array
+from ...nonfinite import KINDS, SPELLING, Kind, holds
+from ...results import VOLATILE, Caller
+from ...state import State
+from ..compare.lockstep import is_random
+from ..compare.ranking import HIDDEN_OVERFLOW
+from ..compare.tolerance import Tolerance
+from .cutting import Cutting, cut_out
+from .files import FILES, SCRIPT, flattened, staged, write_files
 
 Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]
 # What onnxruntime says when it lacks the op or its version, whatever the inputs.
@@ -80,7 +80,7 @@ def _verdict(cutting: Cutting, folder: Path) -> tuple[Fault | None, bool | None,
         return fault, None, f"onnxruntime is not installed: {INSTALL}"
     theirs = _run_script(folder)
     if isinstance(theirs, str):
-        reason = _explained(OpError(theirs)).removeprefix("onnxruntime: ")
+        reason = explained(OpError(theirs)).removeprefix("onnxruntime: ")
         if any(sign in theirs for sign in _UNSUPPORTED):
             return fault, None, f"onnxruntime cannot run this op: {reason}"
         if cutting.error:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from ...engine import dtypes
-from ...engine.graph import Node
-from ...engine.values import Value, arrays_in
-from ..nonfinite import Kind
-from ..results import VOLATILE, Caller
+from ....engine import dtypes
+from ....engine.graph import Node
+from ....engine.values import Value, arrays_in
+from ...nonfinite import Kind
+from ...results import VOLATILE, Caller
 
 # Ops by their lower-case names. The first read no element; the second are what a mask is for.
 _SIZE_READERS = {"shape", "size", "shape_of", "sequencelength", "sequence_length"}

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable
 
-from ...engine.graph import Graph, Model, Node
-from ...engine.values import Value
-from ..expressions.evaluation import as_value
+from ....engine.graph import Graph, Model, Node
+from ....engine.values import Value
+from ...expressions.evaluation import as_value
 
 
 class Pairing:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...engine.control import Enter
-from ...engine.graph import Graph, Node
-from ...engine.machine import Machine
-from ..nonfinite import is_source
-from ..results import VOLATILE, Caller, callers_of
-from ..timeline import Timeline
-from .why_frames import Use, cross
-from .why_node import Hop, Inside
-from .why_parts import Number, Part, Read, is_same, kind_of, spell
-from .why_past import Past, Step
+from ....engine.control import Enter
+from ....engine.graph import Graph, Node
+from ....engine.machine import Machine
+from ...nonfinite import is_source
+from ...results import VOLATILE, Caller, callers_of
+from ...timeline import Timeline
+from .frames import Use, cross
+from .node import Hop, Inside
+from .parts import Number, Part, Read, is_same, kind_of, spell
+from .past import Past, Step
 
 MOST_LAPS = 1000
 _MOST_OPERANDS = 4

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...engine import dtypes
-from ...engine.machine import Machine
-from ...engine.tape import Instruction
-from ...engine.tensor import Tensor
-from ..nonfinite import is_finite
-from . import why_elements, why_sizes
-from .fixed import is_fixed
-from .why_parts import Cause, Part, Read, element, is_same, kind_of, same_array, size
+from ....engine import dtypes
+from ....engine.machine import Machine
+from ....engine.tape import Instruction
+from ....engine.tensor import Tensor
+from ...nonfinite import is_finite
+from ..fixed import is_fixed
+from .elements import RULES as ELEMENT_RULES
+from .parts import Cause, Part, Read, element, is_same, kind_of, same_array, size
+from .sizes import RULES as SIZE_RULES
 
 # These hand whole tensors on, and the last two are other people's code.
 HANDING_ON = frozenset(
@@ -92,8 +93,8 @@ class Inside:
             return Cause([Read(each, found) for each, found in zip(operands, parts) if found][:1])
         if part.axis is None:
             with np.errstate(all="ignore"):
-                return why_elements.RULES[name](instruction, part.index)
-        cause = why_sizes.RULES[name](instruction, part.axis, self.trace.reads)
+                return ELEMENT_RULES[name](instruction, part.index)
+        cause = SIZE_RULES[name](instruction, part.axis, self.trace.reads)
         return cause or self._set_by_parameter(read)
 
     def _is_edited(self, instruction: Instruction, read: Read) -> bool:

@@ -9,18 +9,18 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 
-from ...engine import dtypes
-from ...engine.errors import GraphdbgError
-from ...engine.formats.onnx.exporter import model_of_nodes
-from ...engine.graph import Model, ValueType
-from ...engine.tensor_files import write_tensors
-from ...engine.values import Array, Value, arrays_in, format_size
-from .repro_cutting import Cutting
+from ....engine import dtypes
+from ....engine.errors import GraphdbgError
+from ....engine.fallbacks.runtime import COMMON_IR_VERSION, is_raw
+from ....engine.formats.onnx.exporter import model_of_nodes
+from ....engine.graph import Model, ValueType
+from ....engine.tensor_files import write_tensors
+from ....engine.values import Array, Value, arrays_in, format_size
+from .cutting import Cutting
 
 MODEL, INPUTS, OUTPUTS, SCRIPT = FILES = ("model.onnx", "inputs.npz", "outputs.npz", "run.py")
 _PRODUCER = "graphdbg repro"
 _MOST_WEIGHT_BYTES = 2000 << 20  # protobuf ends at 2 GB.
-_COMMON_IR_VERSION = 10
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def write_files(folder: Path, model: Model, cutting: Cutting) -> None:
     }
     fed = {n: value for n, value in cutting.inputs.items() if n not in inside and n not in omitted}
     proto = model_of_nodes(model, cutting.nodes, fed, list(cutting.outputs), inside)
-    proto.producer_name, proto.ir_version = _PRODUCER, min(proto.ir_version, _COMMON_IR_VERSION)
+    proto.producer_name, proto.ir_version = _PRODUCER, min(proto.ir_version, COMMON_IR_VERSION)
     _tidy_nodes(proto.graph, omitted)
     _widen_outputs(proto.graph)
     if cutting.error:
@@ -80,7 +80,7 @@ def write_files(folder: Path, model: Model, cutting: Cutting) -> None:
     (folder / MODEL).write_bytes(proto.SerializeToString())
     write_tensors(folder / INPUTS, flattened(fed))
     write_tensors(folder / OUTPUTS, flattened(cutting.outputs))
-    shutil.copyfile(Path(__file__).with_name("repro_run.py"), folder / SCRIPT)
+    shutil.copyfile(Path(__file__).with_name("script.py"), folder / SCRIPT)
 
 
 def flattened(values: Mapping[str, Value]) -> dict[str, Array]:
@@ -95,11 +95,7 @@ def flattened(values: Mapping[str, Value]) -> dict[str, Array]:
 
 
 def _is_foreign(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and _is_foreign_dtype(value.dtype)
-
-
-def _is_foreign_dtype(dtype: dtypes.DType) -> bool:
-    return dtype != dtypes.FLOAT16 and dtypes.native(dtype) != dtype
+    return isinstance(value, np.ndarray) and is_raw(value.dtype)
 
 
 def _tidy_nodes(graph: onnx.GraphProto, omitted: set[str]) -> None:
@@ -122,7 +118,7 @@ def _widen_outputs(graph: onnx.GraphProto) -> None:
     """An output that onnxruntime could not hand to NumPy is cast to float32."""
     for output in graph.output:
         dtype = dtypes.BY_ONNX_CODE.get(output.type.tensor_type.elem_type)
-        if dtype is None or not _is_foreign_dtype(dtype):
+        if dtype is None or not is_raw(dtype):
             continue
         narrow = f"{output.name} as {dtype.name}"
         for names in (names for node in graph.node for names in (node.input, node.output)):

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...engine.control import Enter
-from ...engine.machine import Machine
-from .why_parts import Number, Part, same_array
-from .why_past import Past, Step
+from ....engine.control import Enter
+from ....engine.machine import Machine
+from .parts import Number, Part, same_array
+from .past import Past, Step
 
 
 class Use(NamedTuple):

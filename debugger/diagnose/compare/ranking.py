@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...engine.errors import GraphdbgError, NodeError
-from ...engine.graph import Node
-from ...engine.machine import Machine
-from ...engine.values import Value, format_shape
-from ..names import listed
-from ..results import UNLISTED, VOLATILE, Caller, callers_of
-from ..timeline import Timeline
-from .compare_lockstep import Lockstep, Measured, Observer, is_random
-from .compare_namesakes import find_namesakes
-from .compare_pairing import weight_named
-from .compare_sides import RUNTIME, Other, open_other
-from .compare_tolerance import Tolerance
+from ....engine.errors import GraphdbgError, NodeError
+from ....engine.graph import Node
+from ....engine.machine import Machine
+from ....engine.values import Value, format_shape
+from ...names import listed
+from ...results import UNLISTED, VOLATILE, Caller, callers_of
+from ...timeline import Timeline
+from .lockstep import Lockstep, Measured, Observer, is_random
+from .namesakes import find_namesakes
+from .pairing import weight_named
+from .sides import RUNTIME, Other, open_other
+from .tolerance import Tolerance
 
 SORTS = ("total", "created", "impact")
 IMPACT_CANDIDATES = 20

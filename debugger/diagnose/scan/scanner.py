@@ -14,21 +14,20 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from ...engine.control import Enter
-from ...engine.edits import Edits
-from ...engine.errors import NodeError
-from ...engine.graph import Node
-from ...engine.machine import Evaluation, Machine
-from ...engine.tensor import PRIMITIVES
-from ...engine.values import Array, Value, arrays_in
-from ..nonfinite import KINDS, TESTS, Kind, census, holds, is_finite, is_source
-from ..results import VOLATILE, Caller, callers_of
-from ..timeline import Timeline
+from ....engine.control import Enter
+from ....engine.errors import NodeError
+from ....engine.graph import Node
+from ....engine.machine import Evaluation, Machine
+from ....engine.tensor import PRIMITIVES
+from ....engine.values import Array, Value, arrays_in
+from ...nonfinite import KINDS, TESTS, Kind, census, holds, is_finite, is_source
+from ...results import VOLATILE, Caller, callers_of
+from ...timeline import Timeline
 from .findings import Finding, Origin
 from .hazards import Hazard, Hazards
 
 if TYPE_CHECKING:
-    from .creation import Creation
+    from ..why.creation import Creation
 
 MOST_LISTED = 200
 
@@ -63,14 +62,13 @@ class Scan:
 
 
 def scan(timeline: Timeline) -> Scan:
-    # The timeline takes no checkpoints of a machine whose edits are not its own object.
-    machine = timeline.now.restarted(Edits(timeline.now.edits))
+    machine = timeline.now.restarted()
     scanner, failure = _Scanner(machine), None
     try:
         while (node := machine.node) is not None:
             scanner.inspect(node)
             machine.step()
-            timeline.pace(machine, "scanning")
+            timeline.report(machine, "scanning")
     except NodeError as error:
         node = error.node
         failure = Failure(node.label, node.index, node.op, callers_of(machine), error.reason)
@@ -234,7 +232,7 @@ class _Scanner:
 
 
 def _locate(machine: Machine, test: Callable[[Array], Array]) -> Creation | None:
-    from .creation import locate_creation  # A healthy model does without the rules of `why`.
+    from ..why.creation import locate_creation  # A healthy model does without the rules of `why`.
 
     return locate_creation(machine, test)
 

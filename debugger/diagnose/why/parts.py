@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...engine.tensor import Tensor
-from ...engine.values import Array, Value, format_shape
-from ..nonfinite import Kind
+from ....engine.tensor import Tensor
+from ....engine.values import Array, Value, format_shape
+from ...nonfinite import Kind
 
 Index: TypeAlias = tuple[int, ...]
 Number: TypeAlias = Any  # A Python number or a string; None where there is no such part.

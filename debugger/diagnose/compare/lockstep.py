@@ -12,17 +12,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...engine import dtypes
-from ...engine.control import Enter, Outcome, Unwind
-from ...engine.errors import NodeError
-from ...engine.graph import Graph, Node
-from ...engine.machine import Evaluation, Machine
-from ...engine.values import Value, arrays_in
-from ..nonfinite import created_by
-from ..results import Caller, callers_of
-from ..timeline import Timeline
-from .compare_pairing import Pairing
-from .compare_sides import (
+from ....engine import dtypes
+from ....engine.control import Enter, Outcome, Unwind
+from ....engine.errors import NodeError
+from ....engine.graph import Graph, Node
+from ....engine.machine import Evaluation, Machine
+from ....engine.values import Value, arrays_in
+from ...nonfinite import created_by
+from ...results import Caller, callers_of
+from ...timeline import Timeline
+from ..distances import Distance, distance
+from .pairing import Pairing
+from .sides import (
     Follower,
     Level,
     Other,
@@ -32,8 +33,7 @@ from .compare_sides import (
     last_evaluation,
     run_out,
 )
-from .compare_tolerance import Tolerance
-from .distances import Distance, distance
+from .tolerance import Tolerance
 
 # A tensor, after the indices of the nodes that enclose it. Iterations share a key.
 Key: TypeAlias = tuple[tuple[int, ...], str]
@@ -101,7 +101,7 @@ class Lockstep:
         self.overflow: Node | None = None  # The first node to overflow float16 on our side.
 
     def pace(self) -> None:
-        self._timeline.pace(self.ours, "comparing")
+        self._timeline.report(self.ours, "comparing")
 
     def run(self) -> "Lockstep":
         with suppress(NodeError):  # A machine stays before its failed node, and fails again below.

@@ -5,12 +5,12 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ...engine import dtypes
-from ...engine.graph import Graph, Node
-from ...engine.machine import Evaluation, Machine
-from ...engine.values import Array
-from ..results import VOLATILE, Caller, callers_of
-from .fixed import is_fixed
+from ....engine import dtypes
+from ....engine.graph import Graph, Node
+from ....engine.machine import Evaluation, Machine
+from ....engine.values import Array
+from ...results import VOLATILE, Caller, callers_of
+from ..fixed import is_fixed
 
 HazardKind: TypeAlias = Literal["near_limit", "epsilon", "wrap", "saturation"]
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...engine.control import Enter, Outcome, Unwind
-from ...engine.graph import Node
-from ...engine.machine import Machine
-from ...engine.values import Value
-from ..checkpoints import computed_buffers
-from ..timeline import Timeline
+from ....engine.control import Enter, Outcome, Unwind
+from ....engine.graph import Node
+from ....engine.machine import Machine
+from ....engine.values import Value
+from ...checkpoints import computed_buffers
+from ...timeline import Timeline
 
 _WINDOW_BYTES = 128 << 20
 _BYTES_PER_NAME = 200
@@ -58,7 +58,7 @@ class Past:
 
     def _run_to(self, clock: int) -> None:
         timeline, held = self._timeline, 0
-        machine = timeline.restore(clock).fork(timeline.now.edits)
+        machine = timeline.restore(clock)
         self._window.clear()
         while machine.clock <= clock:
             if held > _WINDOW_BYTES:

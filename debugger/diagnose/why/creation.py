@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...engine import dtypes
-from ...engine.machine import Machine
-from ...engine.values import Array, Value
-from ..nonfinite import first_position
-from .why_node import FOREIGN, Inside
-from .why_parts import Number, Part, Read, is_same, spell
+from ....engine import dtypes
+from ....engine.machine import Machine
+from ....engine.values import Array, Value
+from ...nonfinite import first_position
+from .node import FOREIGN, Inside
+from .parts import Number, Part, Read, is_same, spell
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...engine.graph import Graph
-from .compare_lockstep import Measured
+from ....engine.graph import Graph
+from .lockstep import Measured
 
 _MARGIN = 10
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from ...engine.tape import Instruction
-from ...engine.tensor import PRIMITIVES, Tensor
-from .why_elements import dot_axes, reduced_axes
-from .why_parts import Cause, Read, element, size
+from ....engine.tape import Instruction
+from ....engine.tensor import PRIMITIVES, Tensor
+from .elements import dot_axes, reduced_axes
+from .parts import Cause, Read, element, size
 
 # Also given the tensors that the op read on the host. None says that a parameter set the size.
 Rule: TypeAlias = Callable[[Instruction, int, Sequence[Tensor]], Cause | None]

@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.control import Enter
-from ...engine.errors import GraphdbgError
-from ...engine.machine import Machine
-from ...engine.values import Array, Value, describe
-from ..expressions.evaluation import evaluate, is_constant, reference_in
-from ..expressions.parsing import Expression, Reference
-from ..names import quoted
-from ..nonfinite import KINDS, SPELLING, TESTS, Kind, first_position, holds, is_finite
-from ..results import VOLATILE
-from ..scope import Scope, parse_port
-from ..state import State
-from ..timeline import Timeline
-from .why_failures import suspects
-from .why_frames import Use
-from .why_parts import Part, Read, spell
-from .why_past import Step
-from .why_trail import Link, Trail, Write, link_at, stated
+from ....engine.control import Enter
+from ....engine.errors import GraphdbgError
+from ....engine.machine import Machine
+from ....engine.values import Array, Value, describe
+from ...expressions.evaluation import evaluate, is_constant, reference_in
+from ...expressions.parsing import Expression, Reference
+from ...names import quoted
+from ...nonfinite import KINDS, SPELLING, TESTS, Kind, first_position, holds, is_finite
+from ...results import VOLATILE
+from ...scope import Scope, parse_port
+from ...state import State
+from ...timeline import Timeline
+from .failures import suspects
+from .frames import Use
+from .parts import Part, Read, spell
+from .past import Step
+from .trail import Link, Trail, Write, link_at, stated
 
 MOST_LINKS = 1000
 

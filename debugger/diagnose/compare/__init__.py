@@ -1,0 +1,1 @@
+"""`compare`: runs two sides in step, and ranks their tensors by error."""

@@ -1,0 +1,1 @@
+"""`repro`: cuts nodes out of a run as a model that stands alone."""

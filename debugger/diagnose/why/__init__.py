@@ -1,0 +1,1 @@
+"""`why`: follows an element or a size back to its origin, with one rule for each primitive."""
