@@ -52,6 +52,23 @@ FAULTS = {
         "[fault] m = Mul(a, two) b = Sign(m)",
         "m = Mul(a, one) b = Sign(m)",
     ),
+    "amid other names": (
+        "e = Exp(a) [fault] s = ReduceSum(e) d = Div(e, s) b = Mul(d, gain)",
+        "e2 = Exp(a) s2 = ReduceMax(e2) d2 = Div(e2, s2) b = Mul(d2, gain)",
+    ),
+    "after swapped operands with other names": (
+        "p = Exp(a) q = Cos(a) s = Add(p, q) [fault] m = Mul(s, two) b = Neg(m)",
+        "p2 = Exp(a) q2 = Cos(a) s2 = Add(q2, p2) m2 = Mul(s2, half) b = Neg(m2)",
+    ),
+    "after a factor that has moved": (
+        "h = Mul(a, half) m = Mul(h, two) [fault] e = Exp(m) b = Neg(e)",
+        "h2 = Mul(a, two) m2 = Mul(h2, half) e2 = Cos(m2) b = Neg(e2)",
+    ),
+    "inserted": ("[fault] r = Relu(a) b = MatMul(r, w)", "b = MatMul(a, w)"),
+    "inserted round trip": (
+        "[fault] h = Cast<to=6>(a) f = Cast<to=1>(h) b = MatMul(f, w)",
+        "b = MatMul(a, w)",
+    ),
     "in another order": (
         "p = Exp(a) [fault] q = Cos(a) b = Add(p, q)",
         "b = Add(p, q) q = Cosh(a) p = Exp(a)",
@@ -90,7 +107,7 @@ def test_a_weight_that_differs_is_blamed_on_its_first_user(tmp_path, weight):
     ours = template.replace("???", "4.0").replace("T", "scaled")
     theirs = template.replace("???", "3.0").replace("T", "product")
     result = compare_texts(tmp_path, ours, theirs, X, **TIGHT)
-    assert (result.first.node, result.first.tensor, result.weights) == ("use", "y", ("w",))
+    assert (result.first.node, result.first.tensor, result.weights) == ("use", "scaled", ("w",))
     assert "the weight w differs" in result.causes
 
 

@@ -4,7 +4,7 @@ A third run, the shadow, is our model with every matched tensor replaced by the 
 soon as it is measured. What the shadow gets wrong was therefore created since the last match.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,7 @@ from ...nonfinite import created_by
 from ...results import Caller, callers_of
 from ...timeline import Timeline
 from ..distances import Distance, distance
-from .pairing import Pairing
+from .pairing import Pairing, Renames
 from .sides import (
     Follower,
     Level,
@@ -86,11 +86,11 @@ class Lockstep:
         timeline: Timeline,
         other: Other,
         tolerance: Tolerance,
-        ignored: Collection[tuple[Graph, str]] = (),
+        renames: Mapping[Graph, Renames],
         observer: Observer | None = None,
     ) -> None:
         self._timeline, self._other, self._tolerance = timeline, other, tolerance
-        self._ignored, self._observer = ignored, observer
+        self._renames, self._observer = renames, observer
         self._pairings: dict[tuple[Graph, Graph], Pairing] = {}
         self._levels: list[Level] = []
         self.root = self._pairing(timeline.now.model.graph, other.dispatcher.model.graph)
@@ -111,8 +111,8 @@ class Lockstep:
 
     def _pairing(self, graph: Graph, twin: Graph) -> Pairing:
         if (graph, twin) not in self._pairings:
-            ignored = {name for owner, name in self._ignored if owner is graph}
-            pairing = self._pairings[graph, twin] = Pairing(graph, twin, ignored)
+            renames = self._renames.get(graph, {})
+            pairing = self._pairings[graph, twin] = Pairing(graph, twin, renames)
             # In the other formats, a node may jump or leave, so the order is part of the meaning.
             if twin is not graph and self._other.dispatcher.model.format == "onnx":
                 pairing.reorder_twin()

@@ -2,27 +2,38 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable, Mapping
+from typing import TypeAlias
 
 from ....engine.graph import Graph, Model, Node
 from ....engine.values import Value
 from ...expressions.evaluation import as_value
 
+# Where the names mislead: their name for a tensor of ours, or None if they have no such tensor.
+Renames: TypeAlias = Mapping[str, str | None]
+
 
 class Pairing:
     """One of our graphs and its twin on the other side. Constant nodes count as weights."""
 
-    def __init__(self, graph: Graph, twin: Graph, ignored: Collection[str]) -> None:
+    def __init__(self, graph: Graph, twin: Graph, renames: Renames) -> None:
         self.graph, self.twin = graph, twin
         # A program's slots are numbered, not named: only its outputs mean anything.
         offered = set(twin.names() if twin.in_order else twin.outputs)
+        # Their name for each of our matched tensors, and the reverse.
         self.names = {
-            name
+            name: theirs
             for name, (node, *_) in graph.producers.items()
-            if graph.in_order and name in offered and name not in ignored
+            if graph.in_order and (theirs := renames.get(name, name)) and theirs in offered
             if not node.is_constant or name in graph.outputs
         }
+        self._our_names: dict[str, list[str]] = {}
+        for ours, theirs in self.names.items():
+            self._our_names.setdefault(theirs, []).append(ours)
         self.controls = _twin_controls(graph, twin) if graph.in_order and twin.in_order else {}
+
+    def our_names(self, theirs: str) -> list[str]:
+        return self._our_names.get(theirs, [])
 
     def region(self, last: Node) -> list[Node]:
         """The node, and those between it and the matched tensors before it, in order."""
@@ -40,7 +51,11 @@ class Pairing:
         twin = self.twin
         due: dict[Node, float] = {their: our.position for our, their in self.controls.items()}
         for node in reversed(twin.nodes):
-            ours = [self.graph.producers[name][0] for name in node.outputs if name in self.names]
+            ours = [
+                self.graph.producers[each][0]
+                for name in node.outputs
+                for each in self.our_names(name)
+            ]
             readers = [each for name in node.outputs for each in twin.consumers.get(name, ())]
             needs = [each.position for each in ours] + [due[each] for each in readers]
             due[node] = min([due.get(node, math.inf), *needs])

@@ -1,16 +1,18 @@
 """Finds where our run parts from another, and ranks the tensors by their errors."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....engine.errors import GraphdbgError, NodeError
-from ....engine.graph import Node
+from ....engine.graph import Graph, Node
 from ....engine.machine import Machine
 from ....engine.values import Value, format_shape
 from ...names import listed
 from ...results import UNLISTED, VOLATILE, Caller, callers_of
 from ...timeline import Timeline
+from .counterparts import find_counterparts
 from .lockstep import Lockstep, Measured, Observer, is_random
 from .namesakes import find_namesakes
 from .pairing import weight_named
@@ -81,13 +83,16 @@ def compare(
 ) -> Compared:
     if sort not in SORTS:
         raise GraphdbgError(f"cannot sort by {sort}, only by {', '.join(SORTS)}")
-    other, namesakes = open_other(against, timeline.now), set()
+    other = open_other(against, timeline.now)
+    renames: dict[Graph, dict[str, str | None]] = defaultdict(dict)
 
     def run(observer: Observer | None = None) -> Lockstep:
-        return Lockstep(timeline, other, Tolerance(rtol, atol, mask), namesakes, observer).run()
+        return Lockstep(timeline, other, Tolerance(rtol, atol, mask), renames, observer).run()
 
     done = run()
     if namesakes := find_namesakes(done.measured.values()):
+        for graph, name in namesakes:
+            renames[graph][name] = None
         done = run()  # They have spoilt the created errors that follow them.
     measured = list(done.measured.values())
     if not measured and not any(done.errors):
@@ -96,7 +101,30 @@ def compare(
         raise GraphdbgError(f"the mask's shape {format_shape(mask.shape)} fits no matched tensor")
     if sort == "impact":
         _add_impacts(measured, run)
+    if (first := _first(done)) and first.is_created_past and not other.is_file:
+        pairing = first.pairings[-1]
+        if counterparts := find_counterparts(pairing, first.name):
+            renames[pairing.graph] |= counterparts
+            source = _source(first, run())
+            done.measured.setdefault(source.key, source)
     return _report(done, other, sort, sorted(name for _, name in namesakes))
+
+
+def _first(done: Lockstep) -> Measured | None:
+    past = (each for each in done.measured.values() if each.is_past)
+    return min(past, key=lambda each: each.clock, default=None)
+
+
+def _source(wrong: Measured, finer: Lockstep) -> Measured:
+    """Follows an error back through the operands that a run with more matches finds wrong too."""
+    callers, _ = wrong.key
+    while True:
+        names = wrong.node.inputs if wrong.node else ()
+        operands = filter(None, (finer.measured.get((callers, name)) for name in names))
+        earlier = [each for each in operands if each.is_past and each.clock < wrong.clock]
+        if not earlier:
+            return wrong
+        wrong = min(earlier, key=lambda each: each.clock)
 
 
 def _nothing_matched(done: Lockstep, other: Other) -> str:
@@ -125,9 +153,8 @@ def _add_impacts(measured: Sequence[Measured], run: Callable[[Observer], Lockste
 
 
 def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -> Compared:
-    measured = done.measured
-    past = [each for each in measured.values() if each.is_past]
-    first = min(past, key=lambda each: each.clock, default=None)
+    measured, first = done.measured, _first(done)
+    past = sum(each.is_past for each in measured.values())
     rows = {key: _row(each, each.node) for key, each in measured.items()}
     weights = _differing_weights(first) if first else {}
     if first and (user := next(filter(None, weights.values()), None)):
@@ -135,7 +162,7 @@ def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -
     sides = zip(("ours", "other"), (done.ours, done.theirs), done.errors)
     outputs = (rows.get(((), name)) for name in dict.fromkeys(done.root.graph.outputs))
     return Compared(
-        *(other.name, sort, len(rows), len(past), first and rows[first.key], tuple(weights)),
+        *(other.name, sort, len(rows), past, first and rows[first.key], tuple(weights)),
         rows=tuple(sorted(rows.values(), key=lambda row: _rank(row, sort), reverse=True)),
         outputs=tuple(filter(None, outputs)),
         namesakes=tuple(namesakes),
@@ -185,6 +212,8 @@ def _differing_weights(first: Measured) -> dict[str, Node | None]:
 
 
 def _causes(first: Measured, done: Lockstep, weights: Sequence[str]) -> Iterator[str]:
+    if (theirs := first.pairings[-1].names.get(first.name, first.name)) != first.name:
+        yield f"it stands where {theirs} does there"
     if first.total.misfit:
         yield f"it is {first.total.misfit}"
     elif first.total.max_abs == float("inf"):

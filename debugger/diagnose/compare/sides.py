@@ -167,13 +167,13 @@ class Follower(Machine):
         return tuple((self._our_index.get(index, index), lap) for index, lap in super().place)
 
     def take(self, name: str, level: Level) -> Produced | None:
-        """None if this run leaves the graph without computing it."""
-        frame = self.frames[level.depth]
-        is_computed = name in frame.graph.producers or not frame.graph.in_order
+        """None if this run leaves the graph without computing it. The name is ours."""
+        frame, their_name = self.frames[level.depth], level.pairing.names.get(name, name)
+        is_computed = their_name in frame.graph.producers or not frame.graph.in_order
         while is_computed and name not in level.held and frame.node is not None:
             self._pass_node(level)
         try:
-            return level.held.pop(name, None) or Produced(self.read(name, level.depth))
+            return level.held.pop(name, None) or Produced(self.read(their_name, level.depth))
         except KeyError:
             return None
 
@@ -192,5 +192,5 @@ class Follower(Machine):
         self._pace()
         if isinstance(evaluation.outcome, tuple) and node.graph.in_order:
             for name, value in zip(node.outputs, evaluation.outcome):
-                if name in level.pairing.names:
-                    level.held[name] = Produced(value, node, evaluation.inputs)
+                for ours in level.pairing.our_names(name):
+                    level.held[ours] = Produced(value, node, evaluation.inputs)
