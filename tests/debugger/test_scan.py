@@ -176,6 +176,11 @@ def test_masked_logits_may_be_an_output():
     assert (scan.findings[0].reaches_output, scan.has_finding) == (True, False)
 
 
+def test_a_mask_with_a_bias_in_it_does_not_hide_an_overflow():
+    scan = graph("[bad] y = Add(x, bias)", [1, 3e38], "float[2] bias = {-inf, 1e38}").scan()
+    assert [(each.node, each.position) for each in scan.findings] == [("bias", (0,)), ("bad", (1,))]
+
+
 def test_a_mask_does_not_hide_an_overflow():
     scan = graph("m = Add(x, mask) [bad] y = Add(m, x)", [1, 1.5e38, 3], MASK).scan()
     assert not scan.has_finding

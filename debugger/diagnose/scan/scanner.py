@@ -159,7 +159,7 @@ class _Scanner:
 
     def _overflows_mask(self, kind: Kind, taint: Taint) -> bool:
         """The -inf of a mask in an input must not hide an overflow beside it."""
-        if kind == "nan" or not all(origin.is_mask for origin in taint):
+        if kind == "nan" or not all(each.is_mask or each.first.constant for each in taint):
             return False
         found = _locate(self._machine, _is_plus_infinity)
         return found is not None and found.given is None and not found.is_foreign
