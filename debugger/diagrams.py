@@ -54,6 +54,8 @@ def diagram(model: Model, nodes: Sequence[Node], current: Node | None) -> Diagra
         key = add(node.graph, Box(_key(node), label, is_current=node is current))
         for name in dict.fromkeys(filter(None, node.inputs)):
             graph = node.graph
+            if name in graph.literals:  # The instruction's own text shows it.
+                continue
             while name in graph.captures and graph in outer:
                 graph = outer[graph]
             writers = [each for each in graph.producers.get(name, ()) if each in chosen]

@@ -13,6 +13,7 @@ from ..engine.errors import GraphdbgError, NodeError
 from ..engine.frames import END, Place
 from ..engine.graph import ValueType
 from ..engine.inputs.conversion import conformed
+from ..engine.machine import Machine
 from ..engine.values import Array, Value, describe, format_shape, freeze
 from .expressions.evaluation import as_value, evaluate, reference_in
 from .expressions.parsing import Expression, parse_assignment
@@ -83,11 +84,26 @@ def undo(state: State, ids: Sequence[int]) -> tuple[EditInfo, ...]:
     chosen, place, notes = dict.fromkeys(ids or [max(known)]), state.now.place, ()
     state.timeline.remove_edits({*chosen})
     if state.now.place != place:
-        node = state.now.node
-        state.halt, state.frames_up = Halt("error" if node else "finished"), 0
-        notes = (f"without it, the run {f'fails at {node.label}' if node else 'ends sooner'}",)
+        notes = (f"without it, the run {_stand_near(state, place)}",)
     _after_change(state)
     return tuple(describe_edit(state, known[number], notes) for number in chosen)
+
+
+def _stand_near(state: State, place: Place) -> str:
+    """The run has ended or failed without passing the place. Says what it does instead."""
+    timeline, now = state.timeline, state.now
+    state.frames_up, steps = 0, set(place)
+
+    def encloses(machine: Machine) -> bool:
+        return machine.frames[-1].place in steps and machine.place == place[: len(machine.frames)]
+
+    outer = timeline.find_last(encloses, now.clock)
+    if outer and outer.node and now.place[: len(outer.frames)] != outer.place:
+        timeline.rewind(outer)
+        state.halt = Halt("step")
+        return f"takes another way through {outer.node.label}, and now stands before it"
+    state.halt = Halt("error" if now.node else "finished")
+    return f"fails at {now.node.label}" if now.node else "ends sooner"
 
 
 def _after_change(state: State) -> None:
@@ -153,7 +169,8 @@ def _named(text: str, scope: Scope) -> _Target:
     target.is_live = is_live
     if not is_live and name not in frame.graph.inputs and scope.last_write(symbol) is None:
         raise Pending(f"{name} is not computed yet; `goto {quoted(name)}` runs to its producer")
-    consumers = frame.graph.consumers.get(name, ())
+    # A `store` names its cell, but does not read it.
+    consumers = [node for node in frame.graph.consumers.get(name, ()) if node.op != "store"]
     if done := [node.label for node in consumers if node.position < frame.position]:
         target.notes.append(f"these already ran with the old {name}: {listed(done)}; {offer}")
     return target
@@ -182,18 +199,28 @@ def _slot(number: int, scope: Scope) -> _Target:
     return target
 
 
-def _converted(target: _Target, given: Any, dtype: dtypes.DType | None) -> Array:
+def _converted(target: _Target, given: Any, dtype: dtypes.DType) -> Array:
     data = as_value(given)
     if not isinstance(data, np.ndarray):
         raise GraphdbgError(f"cannot put {describe(data)} into {target.name}")
-    if dtype is None:
-        is_typed = isinstance(given, np.ndarray | np.generic) or data.dtype != dtypes.FLOAT64
-        dtype = data.dtype if is_typed else dtypes.FLOAT32
     try:
         return conformed(target.name, data, ValueType(dtype), [])
     except GraphdbgError as error:
         reason = str(error).rpartition(": ")[2]
         raise GraphdbgError(f"{target.name} is {dtypes.name_of(dtype)}, and {reason}") from None
+
+
+def _own_dtype(given: Any, state: State) -> dtypes.DType:
+    """Plain numbers have none. They follow $in0 where they can, as most ops' results do."""
+    own = getattr(as_value(given), "dtype", dtypes.FLOAT32)
+    if isinstance(given, np.ndarray | np.generic) or own.kind not in "if":
+        return own
+    for first in state.now.node_inputs()[:1]:
+        if isinstance(first, np.ndarray) and (
+            first.dtype in dtypes.INEXACT or (own.kind == "i" and first.dtype.kind in "iu")
+        ):
+            return first.dtype
+    return dtypes.FLOAT32 if own.kind == "f" else own
 
 
 def _part(target: _Target, subscripts: list[Any], given: Any) -> tuple[Any, Array]:
@@ -234,7 +261,9 @@ def _whole(target: _Target, given: Any, state: State, *, is_cast: bool) -> Value
     if target.exists and not isinstance(old, np.ndarray):
         return as_value(given)
     dtype = old.dtype if target.exists else declared.dtype
-    data = _converted(target, given, None if is_cast else dtype)
+    data = _converted(
+        target, given, _own_dtype(given, state) if is_cast or dtype is None else dtype
+    )
     shape: Any = old.shape if target.exists else declared.shape
     if shape is None or not all(isinstance(size, int) for size in shape) or data.shape == shape:
         return data

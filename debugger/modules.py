@@ -85,7 +85,7 @@ def _modules(model: Model) -> dict[str, _Module]:
     for node in model.nodes:
         count(module_of(node), 1, 0)
     for graph in model.graphs:
-        for weight in graph.constants:
+        for weight in graph.weights:
             owner = weight.rpartition(".")[0]
             size = math.prod(n for n in graph.types[weight].shape or () if isinstance(n, int))
             count(owner if owner and owner in modules else _reader(graph, weight), 0, size)

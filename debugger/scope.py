@@ -67,9 +67,13 @@ class Scope:
         return self.input(position) if side == "in" else self.output(position)
 
     def is_positional(self, name: str) -> bool:
-        return name.startswith("$") or (name.startswith("%") and self.has_slots)
+        if self.has_slots:
+            return name.startswith(("$", "%"))
+        return bool(_PORT.fullmatch(name.lower())) or name.lower() == "$iter"
 
     def symbol(self, text: str) -> Symbol:
+        if not self.has_slots and text not in self.names.graphs_by_name:
+            text = text.removeprefix("$")  # As a program spells its parameters and weights.
         frames = self.machine.frames
         seen = frames if self.depth == self.machine.depth else frames[: self.depth + 1]
         return self.names.resolve(text, [frame.graph for frame in seen])
@@ -77,7 +81,8 @@ class Scope:
     def symbol_of(self, argument: str) -> Symbol:
         """The tensor that a command's argument names: bare, in backticks, or as $in0 or $out."""
         text = argument.strip()
-        if not text.startswith("$") or text in self.names.graphs_by_name:
+        is_port = text.startswith("$") and self.is_positional(text)
+        if not is_port or text in self.names.graphs_by_name:
             return self.symbol(unquoted(text))
         side, position = parse_port(text)
         return self.symbol(
@@ -106,7 +111,8 @@ class Scope:
             return self._as_edited(self.machine.inputs[name], name, 0, frozenset())
         producers = [node for graph in symbol.graphs for node in graph.producers.get(name, ())]
         if producers and producers[0].is_constant and "value" in producers[0].attrs:
-            return producers[0].attrs["value"]
+            is_current = producers[0] is self.machine.node and self.depth == self.machine.depth
+            return self.output(0) if is_current else producers[0].attrs["value"]
         if self.machine.node in producers:
             position = self.machine.node.outputs.index(name) if self.machine.node else 0
             way = f"it is this node's $out{position or ''}"

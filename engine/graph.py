@@ -13,6 +13,7 @@ from .errors import LoadError
 from .values import Value, format_shape
 
 if TYPE_CHECKING:
+    from .formats.program.syntax import Program
     from .registry import Definition
 
 MAX_NODES = 2_000_000
@@ -30,6 +31,14 @@ class ValueType:
     shape: tuple[Dim, ...] | None = None
     kind: Literal["tensor", "sequence", "map"] = "tensor"
     optional: bool = False
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, ValueType)
+            and (self.dtype is None) == (other.dtype is None)  # To NumPy, float64 equals None.
+            and self.dtype == other.dtype
+            and (self.shape, self.kind, self.optional) == (other.shape, other.kind, other.optional)
+        )
 
     def __str__(self) -> str:
         text = "?" if self.dtype is None else dtypes.name_of(self.dtype)
@@ -92,6 +101,7 @@ class Graph:
     types: dict[str, ValueType] = field(default_factory=dict)  # Has every constant's type.
     captures: tuple[str, ...] = ()  # Names that belong to an enclosing graph.
     in_order: bool = True  # False for a program's function, which may jump.
+    literals: frozenset[str] = frozenset()  # The constants that a program writes as operands.
 
     def __post_init__(self) -> None:
         for position, node in enumerate(self.nodes):
@@ -114,6 +124,10 @@ class Graph:
                 found.setdefault(name, []).append(node)
         return found
 
+    @property
+    def weights(self) -> list[str]:
+        return [name for name in self.constants if name not in self.literals]
+
     def defines(self, name: str) -> bool:
         return name in self.producers or name in self.constants or name in self.inputs
 
@@ -133,6 +147,7 @@ class Model:
     constraints: tuple[str, ...] = ()  # Declared conditions on symbolic dimensions.
     description: str = ""
     proto: Any = field(default=None, repr=False)  # The ModelProto, less its large weights' data.
+    program: Program | None = field(default=None, repr=False)  # A program as it is written.
     graphs: list[Graph] = field(init=False, repr=False)  # The main graph, then every body, once.
     nodes: list[Node] = field(init=False, repr=False)  # By index.
 

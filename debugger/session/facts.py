@@ -97,7 +97,7 @@ class MemoryInfo:
 def weight_sizes(graph: Graph) -> dict[str, tuple[int, int]]:
     """Each weight's elements and bytes, from its type alone: nothing is read from disk."""
     sizes = {}
-    for name in graph.constants:
+    for name in graph.weights:
         declared = graph.types[name]
         count = math.prod(size for size in declared.shape or () if isinstance(size, int))
         sizes[name] = count, count * (0 if declared.dtype is None else declared.dtype.itemsize)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from ...engine.errors import GraphdbgError, NodeError
-from ...engine.formats.program.listing import list_trace
+from ...engine.formats.program.listing import list_function, list_trace
+from ...engine.formats.program.spelling import spell_name
+from ...engine.formats.program.syntax import Program
 from ...engine.graph import Node
 from ...engine.machine import Machine
 from ..listing import NodeList, Row, around, rows_of, tensor_type
@@ -49,7 +51,7 @@ class Link:
     """A tensor, and the nodes at its other end."""
 
     tensor: str
-    role: str | None  # `input`, `weight` or `output`, where the graph ends at it.
+    role: str | None  # `input`, `weight`, `literal` or `output`, where the graph ends at it.
     nodes: tuple[Row, ...]
     type: str | None = field(metadata=UNLISTED)
 
@@ -89,8 +91,8 @@ class Structure(SessionCore):
     def disasm(self, location: str | None = None) -> Disassembly:
         """A node's instructions for its inputs in this run; in a program, its function."""
         node, now = self._node(location), self._state.now
-        if not node.graph.in_order:
-            return _function_listing(node, now)
+        if now.model.program:
+            return _function_listing(now.model.program, node, now)
         if now.dispatcher.is_control(node):
             bodies = ", ".join(node.bodies)
             way = f"; `step` enters its {bodies}" if bodies else ""
@@ -183,7 +185,8 @@ class Structure(SessionCore):
         symbol = state.names.resolve(text, [near.graph]) if near else state.scope().symbol_of(text)
         name, graph = symbol.name, symbol.graphs[0]
         if upstream:
-            ends, roles = graph.producers, {"weight": graph.constants, "input": graph.inputs}
+            ends = graph.producers
+            roles = {"literal": graph.literals, "weight": graph.constants, "input": graph.inputs}
         else:
             ends, roles = graph.consumers, {"output": graph.outputs}
         role = next((role for role, names in roles.items() if name in names), None)
@@ -199,18 +202,20 @@ class Structure(SessionCore):
             return text in name.lower() or (is_glob(text) and fnmatchcase(name.lower(), text))
 
         nodes = [n for n in state.model.nodes if any(map(matches, (n.name, n.op, module_of(n))))]
-        return Found(rows_of(state, nodes), tuple(filter(matches, state.names.graphs_by_name)))
+        tensors = state.names.graphs_by_name.items()
+        named = (name for name, graphs in tensors if name not in graphs[0].literals)
+        return Found(rows_of(state, nodes), tuple(filter(matches, named)))
 
 
-def _function_listing(node: Node, now: Machine) -> Disassembly:
-    nodes = node.graph.nodes
+def _function_listing(program: Program, node: Node, now: Machine) -> Disassembly:
+    listing = list_function(program, node.graph.name)
+    labels = program.functions[node.graph.name].label_positions()
     frame = next((frame for frame in reversed(now.frames) if frame.graph is node.graph), None)
     return Disassembly(
         node.name,
-        tuple(InstructionInfo(each.op, each.metadata["text"]) for each in nodes),
+        tuple(InstructionInfo(line.primitive, line.text) for line in listing.lines),
         frame.position if frame and frame.node else None,
-        header=(f"{node.graph.name}:",),
-        labels={
-            each.position: each.metadata["block"] for each in nodes if "block" in each.metadata
-        },
+        header=listing.header,
+        footer=listing.footer,
+        labels={position: spell_name(label) for label, position in labels.items()},
     )

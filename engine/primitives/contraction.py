@@ -38,9 +38,9 @@ def dot_general(
     lhs: Array,
     rhs: Array,
     *,
-    contracting: Sequence[Sequence[int]],
-    batch: Sequence[Sequence[int]] = ((), ()),
-    conjugate: Sequence[bool] = (False, False),
+    contracting: tuple[Sequence[int], Sequence[int]],
+    batch: tuple[Sequence[int], Sequence[int]] = ((), ()),
+    conjugate: tuple[bool, bool] = (False, False),
 ) -> Array:
     """Sums products over paired axes; the result has the batch axes, then lhs's, then rhs's"""
     require_same_dtype(lhs, rhs)

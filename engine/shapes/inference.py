@@ -35,17 +35,23 @@ def infer(model: Model, inputs: Mapping[str, Value], dims: Mapping[str, int]) ->
     )
 
 
+def recorded_conditions(model: Model, dims: Mapping[str, int]) -> list[str]:
+    """What the nodes need of the symbols that `dims` leaves unbound."""
+    found = (finding.content for finding in _walk(model, {}, bind(model, {}, dims)).findings)
+    return list(dict.fromkeys(each.condition() for each in found if isinstance(each, Requirement)))
+
+
 def _as_declared(model: Model, binding: Binding, unbound: tuple[str, ...]) -> ShapeReport:
     """A program states its types. Only `main`'s symbols are those of the inputs."""
     types: dict[str, ValueType] = {}
     for graph in model.graphs:
-        for name in graph.names():
+        for name in (name for name in graph.names() if name not in graph.literals):
             declared = graph.types.get(name, ValueType())
             if graph is model.graph:
                 shape = declared.shape and tuple(_bound(dim, binding) for dim in declared.shape)
                 types[name] = ValueType(declared.dtype, shape)
-            elif types.setdefault(name, declared) != declared and not model.graph.defines(name):
-                types[name] = ValueType()
+            else:
+                types[f"{graph.name}:{name}"] = declared  # Every function has a %0.
     return ShapeReport(
         {name: declared.shape for name, declared in types.items()},
         {name: declared.dtype for name, declared in types.items() if declared.dtype is not None},

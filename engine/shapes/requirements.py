@@ -31,6 +31,11 @@ class Requirement:
     right: Size
 
     def __str__(self) -> str:
+        is_choice = self.relation == "broadcastable" and isinstance(self.right, int)
+        return f"{self.left} is 1 or {self.right}" if is_choice else self.condition()
+
+    def condition(self) -> str:
+        """As a graph file would declare it."""
         a, b = self.left, self.right
         match self.relation:
             case "equal":
@@ -40,7 +45,7 @@ class Requirement:
             case "divisible":
                 return f"{_grouped(a)} % {_grouped(b)} == 0"
             case "broadcastable":
-                return f"{a} is 1 or {b}" if isinstance(b, int) else f"broadcastable({a}, {b})"
+                return f"broadcastable({a}, {b})"
 
     def symbols(self) -> list[str]:
         sides = [side for side in (self.left, self.right) if isinstance(side, Unknown)]

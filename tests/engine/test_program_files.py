@@ -14,6 +14,7 @@ from graphdbg.engine.formats import load_model
 from graphdbg.engine.formats.program import liveness
 from graphdbg.engine.formats.program.spelling import quoted, spell_literal, spell_name
 from graphdbg.engine.frames import MAX_DEPTH
+from graphdbg.engine.graph import ValueType
 from graphdbg.engine.inputs import bind_inputs
 from support.programs import SAMPLES, bits, load, main, run, start
 
@@ -57,7 +58,7 @@ def test_an_instruction_is_a_node():
     model = load(FACTORIAL)
     node = next(node for node in model.nodes if node.name == "factorial:3")
     assert (node.op, node.inputs, node.outputs) == ("subtract", ("n", "int64(1)"), ("%1",))
-    assert node.metadata == {"text": "%1 = subtract $n, int64(1)", "line": "19", "block": "recurse"}
+    assert node.metadata == {"text": "%1 = subtract $n, int64(1)", "line": "19"}
     assert model.description.startswith("A recursive program")
     assert (model.graph.inputs, model.graph.outputs) == (("n",), ("by_recursion", "by_loop"))
 
@@ -249,3 +250,17 @@ def test_a_mutated_program_gives_a_clean_error_or_a_valid_graph(data):
 def test_the_example_in_the_manual():
     example = (SAMPLES.parent / "docs/program-format.md").read_text().split("```")[1]
     assert run(example, x=np.full((1, 4), 3, np.float32))[0].tolist() == [[192] * 4]
+
+
+@pytest.mark.parametrize(
+    "params", ["contracting=[[0]]", "contracting=[[0], [0]], conjugate=[true]"]
+)
+def test_a_pair_has_two_items(params):
+    with pytest.raises(LoadError, match=r"line 3: con\w+ must be a list of 2"):
+        load(main(f"%0 = dot_general $x, $x, {params}", "return %0"))
+
+
+def test_float64_is_not_the_same_as_no_dtype():
+    model = load(main("%0 = negate $x : float64[...]", "%0 = negate %0", "return %0"))
+    assert "%0" not in model.graph.types
+    assert ValueType(dtypes.FLOAT64) != ValueType()

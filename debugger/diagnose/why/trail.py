@@ -98,7 +98,8 @@ class Trail:
         is_input = graph is machine.model.graph and name in machine.inputs
         original = machine.inputs[name] if is_input else graph.constants.get(name)
         if is_same(part.number_in(original), number):
-            role, what = ("input", "an input") if is_input else ("weight", "a stored constant")
+            stored = "literal" if name in graph.literals else "weight"
+            role, what = ("input", "an input") if is_input else (stored, "a stored constant")
             text = f"{stated(name, part, number)}: {what}"
             self.links.append(Link(name, None, role, (), text, is_last=True))
         else:

@@ -6,11 +6,10 @@ from ...control import Control
 from ...graph import Graph, Node, ValueType
 from ...registry import Definition, OpFunction
 from ...tensor import PRIMITIVES
-from ...values import Value
-from .instructions import Branch, FunctionCall, Return, applying
+from .instructions import Branch, Declarations, FunctionCall, Return, applying
 from .liveness import check_lifetimes
 from .spelling import type_of
-from .syntax import UNTYPED, Function, Program, Statement, is_untyped
+from .syntax import UNTYPED, Function, Program, Statement
 from .validation import Validator
 
 
@@ -22,12 +21,45 @@ def build_main(program: Program) -> Graph:
     for function in functions.values():
         Validator(program, function).check()
         check_lifetimes(function)
-    graphs = {name: _Builder(program, function).graph() for name, function in functions.items()}
+    main = "main" if "main" in functions else next(iter(functions))
+    shared = _shared_weights(program)
+    graphs = {
+        name: _Builder(program, function).graph(shared[name], is_main=name == main)
+        for name, function in functions.items()
+    }
     for name, function in functions.items():
         for statement, node in zip(function.statements, graphs[name].nodes):
             if statement.primitive == "call":
                 node.bodies["body"] = graphs[statement.targets[0]]
-    return graphs.get("main") or next(iter(graphs.values()))
+    return graphs[main]
+
+
+def _shared_weights(program: Program) -> dict[str, list[str]]:
+    """The weights that each function, or one that it calls, reads from the frame of `main`.
+
+    So one edit reaches every reader. A name that some function hides cannot be passed down
+    through the frames, and each reader of that weight holds it itself.
+    """
+    functions = program.functions.values()
+    hidden = {name for each in functions for name in (*each.parameters, *each.outputs)}
+    callers: dict[str, list[str]] = {name: [] for name in program.functions}
+    pending: list[tuple[str, str]] = []
+    for function in functions:
+        for callee in function.callees():
+            callers[callee].append(function.name)
+        pending += [(function.name, name) for name in _named(function) if name not in hidden]
+    shared: dict[str, dict[str, None]] = {name: {} for name in callers}
+    for reader, weight in pending:
+        if weight not in shared[reader]:
+            shared[reader][weight] = None
+            pending += [(caller, weight) for caller in callers[reader]]
+    return {name: list(weights) for name, weights in shared.items()}
+
+
+def _named(function: Function) -> list[str]:
+    """The parameters and weights that it reads."""
+    operands = (operand for each in function.statements for operand in each.operands)
+    return list(dict.fromkeys(operand[1:] for operand in operands if operand[0] == "$"))
 
 
 def _numbered_outputs(function: Function) -> dict[str, ValueType]:
@@ -52,34 +84,38 @@ class _Builder:
         self._function = function
         self._labels = function.label_positions()
         self._cells = function.cells()
+        self._results = [_result_types(statement) for statement in function.statements]
 
-    def graph(self) -> Graph:
-        function = self._function
+    def graph(self, shared: list[str], *, is_main: bool) -> Graph:
+        function, program = self._function, self._program
         nodes = [self._node(index, each) for index, each in enumerate(function.statements)]
-        constants = self._constants()
+        captures = () if is_main else tuple(shared)
+        foreign = {*function.parameters, *captures}
+        constants = {
+            name: program.weights[name]
+            for name in (*_named(function), *shared)
+            if name not in foreign
+        }
+        operands = (operand for each in function.statements for operand in each.operands)
+        literals = {text: program.literals[text] for text in operands if text in program.literals}
+        constants |= literals
         types = self._slot_types() | function.outputs | function.parameters
         types |= {name: type_of(value) for name, value in constants.items()}
-        inputs, outputs = tuple(function.parameters), tuple(function.outputs)
-        return Graph(function.name, inputs, outputs, nodes, constants, types, in_order=False)
-
-    def _constants(self) -> dict[str, Value]:
-        constants = {}
-        for statement in self._function.statements:
-            for operand in statement.operands:
-                if operand in self._program.literals:
-                    constants[operand] = self._program.literals[operand]
-                elif not self._function.is_variable(operand):
-                    constants[operand[1:]] = self._program.weights[operand[1:]]
-        return constants
+        return Graph(
+            *(function.name, tuple(function.parameters), tuple(function.outputs)),
+            *(nodes, constants, types, captures),
+            in_order=False,
+            literals=frozenset(literals),
+        )
 
     def _slot_types(self) -> dict[str, ValueType]:
         """Of the slots on whose type all writers agree."""
         types: dict[str, ValueType] = {}
-        for statement in self._function.statements:
-            for slot, declared in _result_types(statement).items():
-                if types.setdefault(slot, declared) != declared:
+        for results in self._results:
+            for slot, declared in results.items():
+                if types.setdefault(slot, declared) is not declared and types[slot] != declared:
                     types[slot] = UNTYPED
-        return {slot: declared for slot, declared in types.items() if not is_untyped(declared)}
+        return {slot: declared for slot, declared in types.items() if declared != UNTYPED}
 
     def _node(self, index: int, statement: Statement) -> Node:
         outputs = statement.results
@@ -87,9 +123,6 @@ class _Builder:
             outputs = statement.operands[1:]
         elif statement.primitive == "return":
             outputs = tuple(self._function.outputs)
-        metadata = {"text": statement.text, "line": str(statement.line)}
-        if statement.label:
-            metadata["block"] = statement.label
         return Node(
             index,
             f"{self._function.name}:{index}",
@@ -97,13 +130,12 @@ class _Builder:
             _value_names(statement.operands),
             outputs,
             statement.params,
-            metadata=metadata,
-            definition=Definition(self._meaning(statement)),
+            metadata={"text": statement.text, "line": str(statement.line)},
+            definition=Definition(self._meaning(statement, self._results[index])),
             frees=_value_names(statement.released()),
         )
 
-    def _meaning(self, statement: Statement) -> OpFunction | Control:
-        results = _result_types(statement)
+    def _meaning(self, statement: Statement, results: Declarations) -> OpFunction | Control:
         match statement.primitive:
             case "br" | "cond_br":
                 return Branch(tuple(self._labels[label] for label in statement.targets))

@@ -134,7 +134,7 @@ class Emitter(Tape):
     def _store(self, name: str, original: Value, data: Value) -> Symbol:
         if id(original) not in self._stored:
             # Functions call their parameters in0, in1 ...
-            if not (is_free_name(name) and name.isprintable()) or re.fullmatch(r"in\d+", name):
+            if not (is_free_name(name) and name.isprintable()) or re.fullmatch(r"arg\d+", name):
                 name = "weight"
             while name in self._taken:
                 name += f"_{len(self._taken)}"

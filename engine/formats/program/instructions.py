@@ -14,14 +14,14 @@ from ...registry import OpFunction
 from ...tensor import Primitive, Tensor
 from ...values import Value, describe
 from .spelling import spell_type
-from .syntax import is_untyped
+from .syntax import UNTYPED
 
 Declarations = Mapping[str, ValueType]
 
 
 def admits(declared: ValueType, value: Value) -> bool:
     """A symbol matches any size, as `?` does."""
-    if is_untyped(declared) or (value is None and declared.optional):
+    if (declared.dtype is None and declared == UNTYPED) or (value is None and declared.optional):
         return True
     if declared.kind == "map":
         return isinstance(value, dict)

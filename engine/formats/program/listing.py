@@ -1,4 +1,4 @@
-"""The instructions of one node as a program: the text that `disasm` shows."""
+"""The instructions of one node or function as a program: the text that `disasm` shows."""
 
 from __future__ import annotations
 
@@ -8,8 +8,15 @@ from typing import TYPE_CHECKING
 from ...graph import Node
 from ...tape import Instruction
 from ...tensor import Tensor
-from .spelling import spell_heading, spell_literal, spell_statement, type_of, without_defaults
-from .syntax import VERSION, Function, Statement
+from .spelling import (
+    spell_function,
+    spell_heading,
+    spell_literal,
+    spell_statement,
+    type_of,
+    without_defaults,
+)
+from .syntax import VERSION, Function, Program, Statement
 
 if TYPE_CHECKING:
     from ...machine import Trace
@@ -23,7 +30,7 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """`lines` has one entry for each instruction of the trace.
+    """`lines` has one entry for each instruction of the trace or the function.
 
     The three parts together load, unless an instruction failed, is opaque, uses a cell, or holds
     a table of more than `spelling.LONGEST_LITERAL` elements, whose data is shown as `...`.
@@ -47,6 +54,16 @@ def list_trace(node: Node, trace: Trace) -> Listing:
         header=(f"version {VERSION}", spell_heading(function)),
         lines=tuple(Line(each.primitive, spell_statement(each)) for each in statements),
         footer=("}",) if trace.error else (f"  {spell_statement(ending)}", "}"),
+    )
+
+
+def list_function(program: Program, name: str) -> Listing:
+    """The weights come before it, and the functions that it calls after it."""
+    function, *callees = program.reachable_from(name)
+    return Listing(
+        header=(f"version {VERSION}", *program.weight_lines, spell_heading(function)),
+        lines=tuple(Line(each.primitive, each.text) for each in function.statements),
+        footer=("}", *(line for callee in callees for line in ("", *spell_function(callee)))),
     )
 
 

@@ -4,6 +4,7 @@ from pathlib import Path, PureWindowsPath
 
 from ... import custom as custom  # Importing these fills the primitives table.
 from ... import primitives as primitives
+from ...allocation import collector_paused
 from ...errors import GraphdbgError, LoadError
 from ...files import read_text
 from ...graph import Model
@@ -13,6 +14,7 @@ from .building import build_main
 from .parser import Parser
 
 
+@collector_paused()
 def read_model(path: Path) -> Model:
     files = [path]
 
@@ -29,4 +31,5 @@ def read_model(path: Path) -> Model:
         return weights
 
     program = Parser(read_text(path), read_weights).program()
-    return Model(build_main(program), "program", tuple(files), description=program.description)
+    main = build_main(program)
+    return Model(main, "program", tuple(files), description=program.description, program=program)

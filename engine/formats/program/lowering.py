@@ -6,14 +6,14 @@ from pathlib import Path
 
 from ...errors import GraphdbgError
 from ...files import atomic_write
-from ...graph import Graph, Model
+from ...graph import Model
 from ...machine import Machine
 from ...tensor_files import write_tensors
 from .control_rules import find_rule
 from .liveness import check_lifetimes
 from .spelling import fits_in_line, quoted, spell_function, spell_literal, spell_name
-from .syntax import UNTYPED, VERSION, Function, Program, Statement, is_free_name
-from .walker import Walker
+from .syntax import VERSION, Program, is_free_name
+from .walker import OnStep, Walker
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,13 +22,16 @@ class Lowered:
     instruction_count: int
 
 
-def lower(machine: Machine, path: Path) -> Lowered:
-    """From the start of the run and without edits, wherever the machine stands."""
+def lower(machine: Machine, path: Path, on_step: OnStep = lambda _: None) -> Lowered:
+    """From the start of the run and without edits, wherever the machine stands.
+
+    A graph is first run once, and `on_step` is called after each step of that run.
+    """
     model = machine.model
     if path.suffix.lower() != ".gir":
         raise GraphdbgError(f"cannot write {path}: the name of a program must end in .gir")
     _require_foreign(model, path)
-    program = _reassembled(model) if model.format == "program" else _translated(machine)
+    program = model.program or _translated(machine, on_step)
     large = {name: value for name, value in program.weights.items() if not fits_in_line(value)}
     weights_path = path.with_suffix(".weights.npz") if large else None
     with atomic_write(path) as file:
@@ -46,34 +49,15 @@ def _require_foreign(model: Model, path: Path) -> None:
         raise GraphdbgError(f"cannot write {path}: it is a file of the loaded model")
 
 
-def _translated(machine: Machine) -> Program:
+def _translated(machine: Machine, on_step: OnStep) -> Program:
     graph = machine.model.graph
     for name in (*machine.inputs, *graph.outputs):
         if not is_free_name(name):
             raise GraphdbgError(f"cannot lower {name}: that name would read as a slot or a literal")
-    program = Walker(machine, find_rule).program()
+    program = Walker(machine, find_rule, on_step).program()
     for function in program.functions.values():
         check_lifetimes(function)
     return program
-
-
-def _reassembled(model: Model) -> Program:
-    program = Program({graph.name: _function(graph) for graph in model.graphs})
-    for graph in model.graphs:
-        program.weights |= {k: value for k, value in graph.constants.items() if is_free_name(k)}
-    return program
-
-
-def _function(graph: Graph) -> Function:
-    parameters = {name: graph.types[name] for name in graph.inputs}
-    # An output that shares its name has no type of its own in the graph.
-    shared = {*graph.inputs, *graph.constants}
-    outputs = {name: UNTYPED if name in shared else graph.types[name] for name in graph.outputs}
-    statements = [
-        Statement(node.op, label=node.metadata.get("block"), text=node.metadata["text"])
-        for node in graph.nodes
-    ]
-    return Function(graph.name, parameters, outputs, statements)
 
 
 def _lines(model: Model, program: Program, weights_path: Path | None) -> Iterator[str]:

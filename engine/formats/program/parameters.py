@@ -51,6 +51,9 @@ def suits(value: Any, annotation: Any) -> bool:
         return isinstance(value, str | int) and value in parts
     if kind is Sequence:
         return isinstance(value, tuple) and all(suits(item, parts[0]) for item in value)
+    if kind is tuple and ... not in parts:
+        fits = isinstance(value, tuple) and len(value) == len(parts)
+        return fits and all(map(suits, value, parts))
     if kind is bool:
         return isinstance(value, int) and value in (0, 1)
     if kind is float:
@@ -66,6 +69,8 @@ def describe_annotation(annotation: Any) -> str:
         return " or ".join(map(str, parts))
     if kind is Sequence:
         return f"a list (each item {describe_annotation(parts[0])})"
+    if kind is tuple and ... not in parts:
+        return f"a list of {len(parts)} (each item {describe_annotation(parts[0])})"
     return _DESCRIPTIONS.get(kind, "any value")
 
 

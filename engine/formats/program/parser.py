@@ -32,10 +32,12 @@ class Parser:
                 self._function(tokens)
             elif tokens.accept("weights"):
                 self._weights_file(tokens)
+                self._program.weight_lines.append(tokens.text)
             elif tokens.accept("weight"):
                 name = _variable(tokens)
                 tokens.expect("=")
                 self._add_weight(tokens, name, parse_literal(tokens))
+                self._program.weight_lines.append(tokens.text)
             else:
                 raise tokens.unexpected("func, weight or weights")
             tokens.end()
@@ -142,9 +144,10 @@ class Parser:
         if not at_literal(tokens):
             raise tokens.unexpected("an operand such as %0, $x or float32(1)")
         start = tokens.at
-        value = parse_literal(tokens)
-        text = tokens.since(start)
-        self._program.literals[text] = value
+        text = tokens.take_through(")")
+        if text not in self._program.literals:
+            tokens.at = start
+            self._program.literals[text] = parse_literal(tokens)
         return text
 
 

@@ -13,7 +13,7 @@ from ...graph import Dim, ValueType
 from ...tensor import PRIMITIVES, Primitive
 from ...values import Array, Value, format_shape
 from .parameters import keywords
-from .syntax import WORD, WORD_VALUES, Function, Statement, is_untyped
+from .syntax import UNTYPED, WORD, WORD_VALUES, Function, Statement
 
 # In elements: what a listing shows, and what `lower` keeps out of the file of weights.
 LONGEST_LITERAL = 1000
@@ -193,7 +193,7 @@ def spell_heading(function: Function) -> str:
 
 def _declarations(sigil: str, named: Mapping[str, ValueType]) -> str:
     entries = [
-        sigil + spell_name(name) + ("" if is_untyped(declared) else f": {spell_type(declared)}")
+        sigil + spell_name(name) + ("" if declared == UNTYPED else f": {spell_type(declared)}")
         for name, declared in named.items()
     ]
     return f"({', '.join(entries)})"

@@ -20,11 +20,6 @@ TERMINATORS = ("br", "cond_br", "return")
 _SLOT_OR_LITERAL = re.compile(rf"(?is)%\d+|(none|{'|'.join(dtypes.BY_NAME)})[(\[].*\)")
 
 
-def is_untyped(declared: ValueType) -> bool:
-    # Not `== UNTYPED`: to NumPy, float64 equals None.
-    return declared.dtype is None and declared == UNTYPED
-
-
 def is_free_name(name: str) -> bool:
     """Slots and literals are values named by their text, so nothing else may be called so."""
     return bool(name) and not _SLOT_OR_LITERAL.fullmatch(name)
@@ -71,6 +66,10 @@ class Function:
         allocas = (each for each in reversed(self.statements) if each.primitive == "alloca")
         return {slot: alloca for alloca in allocas for slot in alloca.results}
 
+    def callees(self) -> list[str]:
+        calls = (each for each in self.statements if each.primitive == "call")
+        return list(dict.fromkeys(call.targets[0] for call in calls))
+
     def label_positions(self) -> dict[str, int]:
         return {each.label: at for at, each in enumerate(self.statements) if each.label}
 
@@ -80,7 +79,17 @@ class Program:
     functions: dict[str, Function] = field(default_factory=dict)
     literals: dict[str, Value] = field(default_factory=dict)  # By their text.
     weights: dict[str, Value] = field(default_factory=dict)
+    weight_lines: list[str] = field(default_factory=list)  # As the file has them.
     description: str = ""
+
+    def reachable_from(self, name: str) -> list[Function]:
+        """That function, then each that its calls lead to."""
+        found, seen = [self.functions[name]], {name}
+        for function in found:
+            unseen = [callee for callee in function.callees() if callee not in seen]
+            seen.update(unseen)
+            found += [self.functions[callee] for callee in unseen]
+        return found
 
 
 def fault(line: int, text: str, problem: str) -> LoadError:

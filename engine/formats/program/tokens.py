@@ -47,7 +47,11 @@ class Tokens:
         self.at += 1
         return self._tokens[self.at - 1]
 
-    def since(self, start: int) -> str:
+    def take_through(self, last: str) -> str:
+        """The text up to and with the next `last`, or else to the end of the line."""
+        start = self.at
+        while self.take() not in (last, ""):
+            pass
         return "".join(", " if token == "," else token for token in self._tokens[start : self.at])
 
     def accept(self, keyword: str) -> bool:

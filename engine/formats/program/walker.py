@@ -22,6 +22,7 @@ from .syntax import Function, Program
 Trail: TypeAlias = tuple[Node, ...]
 # Lowers a node that is more than a run of instructions.
 Rule: TypeAlias = Callable[["Walker", "Scope", Node, Values], Results]
+OnStep: TypeAlias = Callable[[Machine], None]
 
 
 class Refusal(GraphdbgError):
@@ -32,7 +33,7 @@ class Refusal(GraphdbgError):
 class _Rehearsal(Machine):
     """The run without edits. It finds a node that fails, and what only a real run can tell."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, on_step: OnStep) -> None:
         super().__init__(machine.dispatcher, machine.inputs, machine.seed)
         self.random_keys: dict[Trail, int] = {}
         self.results_of_bodies: dict[Trail, tuple[Value, ...]] = {}
@@ -41,6 +42,7 @@ class _Rehearsal(Machine):
                 if self.leaving and isinstance(outcome := self.evaluate().outcome, tuple):
                     self.results_of_bodies.setdefault(self._trail(), outcome)
                 self.step()
+                on_step(self)
         except NodeError as error:
             raise Refusal(error.node, f"it fails: {error.reason}") from None
 
@@ -61,10 +63,12 @@ class Scope:
 
 
 class Walker:
-    def __init__(self, machine: Machine, find_rule: Callable[[Node, object], Rule | None]) -> None:
+    def __init__(
+        self, machine: Machine, find_rule: Callable[[Node, object], Rule | None], on_step: OnStep
+    ) -> None:
         self._machine = machine
         self._find_rule = find_rule
-        self._rehearsal = _Rehearsal(machine)
+        self._rehearsal = _Rehearsal(machine, on_step)
         self._trail: Trail = ()
         self._in_loop = False
         self._names_by_text: dict[str, str] = {}
@@ -96,8 +100,8 @@ class Walker:
         passed = {name: known(value) for name, value in given.items() if value is not None}
         function, values = Function(graph.name or "function", {}, {}), dict.fromkeys(given)
         for position, (name, symbol) in enumerate(passed.items()):
-            function.parameters[f"in{position}"] = symbol.declared
-            values[name] = symbol.at(f"$in{position}")
+            function.parameters[f"arg{position}"] = symbol.declared
+            values[name] = symbol.at(f"$arg{position}")
         outputs = [f"out{at}" for at in range(max(len(graph.outputs), len(node.outputs)))]
         with self.emitter.writing(function):
             results = self._function(function, graph, values, outputs, outer)
