@@ -24,6 +24,7 @@ class BoundInputs:
     notes: tuple[str, ...]  # Conversions and warnings, for the user.
     files: tuple[Path, ...]
     dims: dict[str, int]
+    decided: dict[str, int]  # The symbols and expressions that the user's inputs and sizes fix.
 
 
 def bind_inputs(
@@ -49,10 +50,15 @@ def bind_inputs(
     # ONNX exporters reuse symbols loosely, and the user may have come to watch the failure.
     notes += sizes.observe(values, strict=model.format == "native")
     missing = [name for name in declared if name not in values and name not in graph.constants]
+    decided = sizes.decided()
     shapes = choose_shapes(model, sizes, values)
     values |= {name: generate(model, name, shapes, sizes, seed) for name in missing}
     values = {name: values[name] for name in declared if name in values}
 
     if model.format == "native":
         notes += check_inputs(model, values)
-    return BoundInputs(values, tuple(missing), tuple(notes), tuple(sources.files), sizes.symbols())
+    return BoundInputs(
+        *(values, tuple(missing), tuple(notes), tuple(sources.files)),
+        dims=sizes.symbols(),
+        decided={dim: sizes.of(dim) for dim in decided},
+    )

@@ -7,9 +7,10 @@ import numpy as np
 
 from .. import dtypes
 from ..graph import Dim, Model, ValueType
+from ..shapes.binding import is_symbolic
 from ..shapes.constraints import choose_dims
 from ..values import Value
-from .dimensions import Sizes, is_symbolic, symbols_in
+from .dimensions import Sizes, symbols_in
 from .uses import known_shape
 
 SEQUENCE, PAST, IMAGE_SIDE, AUDIO_SAMPLES, MEL_FRAMES = 16, 4, 224, 16000, 3000

@@ -5,22 +5,15 @@ import re
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeGuard
 
 from ..errors import InputError, LoadError, did_you_mean
 from ..graph import Dim, Model, ValueType
 from ..shapes import language
+from ..shapes.binding import is_symbolic
 from ..values import Value
 
 MAX_SIZE = 1 << 62
-# What exporters write for a size that has no name.
-_NAMELESS = ("?", "-1", "None", "*")
 _HYPHENATED_NAME = re.compile(r"\w\w+(-[A-Za-z]\w+)+")
-_AXIS = re.compile(r"([\w.]+)\.shape\[(-?\d+)\]")
-
-
-def is_symbolic(dim: Dim) -> TypeGuard[str]:
-    return isinstance(dim, str) and dim not in _NAMELESS
 
 
 def _parsed(dim: str) -> ast.expr:
@@ -57,7 +50,7 @@ def input_types(model: Model) -> dict[str, ValueType]:
         if not isinstance(dim, str) or model.format != "native":
             return dim
         for _ in range(language.MAX_DEPTH):
-            dim = _AXIS.sub(axis_dim, dim) if len(dim) <= language.MAX_LENGTH else dim
+            dim = language.AXIS.sub(axis_dim, dim) if len(dim) <= language.MAX_LENGTH else dim
         return ast.unparse(language.parse(dim))
 
     declared = {name: types.get(name, ValueType()) for name in model.graph.inputs}
@@ -83,6 +76,7 @@ class Sizes:
     def __init__(self, declared: Mapping[str, ValueType], chosen: Mapping[str, int]) -> None:
         self.declared = declared
         dims = [dim for each in declared.values() for dim in each.shape or () if is_symbolic(dim)]
+        self._dims = dims
         self._symbols = dict.fromkeys(symbol for dim in dims for symbol in symbols_in(dim))
         for symbol, size in chosen.items():
             if symbol not in self._symbols and symbol not in dims:
@@ -124,6 +118,11 @@ class Sizes:
 
     def of(self, dim: str) -> int:
         return self.known[dim] if dim in self.known else evaluate(dim, self.known)
+
+    def decided(self) -> list[str]:
+        """The symbols and expressions whose sizes follow from what is known so far."""
+        follow = [dim for dim in self._dims if self.known.keys() >= set(symbols_in(dim))]
+        return [*self.known, *follow]
 
     def symbols(self) -> dict[str, int]:
         return {symbol: self.known[symbol] for symbol in self._symbols}

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from ..errors import InputError, LoadError
 from ..graph import Model
@@ -64,25 +65,37 @@ def check_inputs(model: Model, values: Mapping[str, Value]) -> list[str]:
 def choose_dims(
     model: Model, bound: Mapping[str, int], defaults: Mapping[str, int]
 ) -> dict[str, int]:
-    """Sizes for the unbound symbols: as near their defaults as the model's constraints allow."""
-    chosen = {name: size for name, size in defaults.items() if name not in bound}
-    if model.format == "onnx":
-        return chosen
-    search = _Search(model, bound, defaults)
-    for symbols, conditions in search.groups():
-        chosen |= search.solve(symbols, conditions)
+    """Sizes for a graph file's unbound symbols, as near their defaults as its constraints allow.
+
+    If a node would fail on those, sizes that also suit the nodes are tried.
+    """
+    unbound = {name: size for name, size in defaults.items() if name not in bound}
+    chosen = unbound | _Search(model, model.constraints, bound, defaults).sizes()
+    if chosen and infer_shapes(model, {}, {**bound, **chosen}).problems:
+        from .inference import recorded_conditions
+
+        conditions = (*model.constraints, *recorded_conditions(model, bound))
+        # With no such sizes the run shows the failure. A formula may also be too long to read.
+        with suppress(InputError, LoadError):
+            return unbound | _Search(model, conditions, bound, defaults).sizes()
     return chosen
 
 
 class _Search:
     """Backtracks over each group of symbols that constraints tie together."""
 
-    def __init__(self, model: Model, bound: Mapping[str, int], defaults: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        conditions: Sequence[str],
+        bound: Mapping[str, int],
+        defaults: Mapping[str, int],
+    ) -> None:
         self._bound, self._defaults = bound, defaults
         self._sizes = dict(bound)
         self._trials = 0
         self._axes: dict[str, ast.expr] = {}
-        self._conditions = list(model.constraints)
+        self._conditions = list(conditions)
         self._symbols = set(defaults)
         for name in (*model.graph.inputs, *model.graph.constants):
             declared = model.graph.types.get(name)
@@ -112,7 +125,10 @@ class _Search:
         symbols = dict.fromkeys(name for tree in trees for name in language.names(tree))
         return [name for name in symbols if name in self._symbols and name not in self._bound]
 
-    def groups(self) -> list[tuple[list[str], list[str]]]:
+    def sizes(self) -> dict[str, int]:
+        return {k: size for group in self._groups() for k, size in self._solve(*group).items()}
+
+    def _groups(self) -> list[tuple[list[str], list[str]]]:
         """Symbols and their conditions. The simplest conditions' symbols come first."""
         groups: list[tuple[list[str], list[str]]] = []
         for text in sorted(self._conditions, key=lambda text: len(self._free(text))):
@@ -124,7 +140,7 @@ class _Search:
                 groups.append((list(symbols), conditions))
         return groups
 
-    def solve(self, symbols: list[str], conditions: list[str]) -> dict[str, int]:
+    def _solve(self, symbols: list[str], conditions: list[str]) -> dict[str, int]:
         trees = {
             name: [language.parse(text) for text in conditions if name in self._free(text)]
             for name in symbols

@@ -33,7 +33,7 @@ _COMPARISONS = {
     ast.GtE: operator.ge,
 }
 _FUNCTIONS = {"min": minimum, "max": maximum}
-_AXIS = re.compile(r"([\w.]+)\.shape\[(-?\d{1,4})\]")
+AXIS = re.compile(r"([\w.]+)\.shape\[(-?\d{1,4})\]")
 _GRAMMAR = "use whole numbers, symbols, + - * // %, min, max and NAME.shape[AXIS]"
 
 
@@ -43,7 +43,7 @@ def axis_name(tensor: str, axis: int) -> str:
 
 def split_axis_name(name: str) -> tuple[str, int]:
     """The tensor is empty if the name is a symbol's."""
-    found = _AXIS.fullmatch(name)
+    found = AXIS.fullmatch(name)
     return (found[1], int(found[2])) if found else ("", 0)
 
 
@@ -80,7 +80,7 @@ def _checked(tree: ast.expr, depth: int = 0) -> ast.expr:
             return tree
         case ast.Constant(value) if type(value) is int:
             return tree
-        case ast.Subscript() if _AXIS.fullmatch(name := ast.unparse(tree)):
+        case ast.Subscript() if AXIS.fullmatch(name := ast.unparse(tree)):
             return ast.Name(name)
         case ast.UnaryOp(ast.USub(), operand):
             return ast.BinOp(ast.Constant(0), ast.Sub(), _checked(operand, depth + 1))

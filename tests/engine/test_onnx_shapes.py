@@ -7,6 +7,7 @@ from onnx import helper
 
 from graphdbg.engine.formats import load_model
 from graphdbg.engine.formats.onnx import model_from_proto
+from graphdbg.engine.inputs import bind_inputs
 from graphdbg.engine.shapes import infer_shapes
 from support import core_op_cases, layout_op_cases, network_op_cases
 from support.models import minilm_inputs, minilm_path, parse, run_onnxruntime
@@ -251,3 +252,9 @@ def test_sizes_that_grow_without_end_become_unknown(op):
     steps = [helper.make_node(op, [f"v{i}"] * 2, [f"v{i + 1}"], **attrs) for i in range(200)]
     proto.graph.node.extend(steps)
     assert infer_shapes(model_from_proto(proto), {}, {}).shapes["y"] in (None, (None, None))
+
+
+def test_an_expression_has_a_size_once_its_symbols_have():
+    model = model_from_proto(parse('g (float["past + 1", n] a) => (y) { y = Neg(a) }'))
+    decided = bind_inputs(model, dims={"past": 3}).decided
+    assert infer_shapes(model, {}, decided).shapes["y"] == (4, "n")

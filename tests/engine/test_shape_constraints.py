@@ -180,3 +180,18 @@ print("sympy" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed.split() == ["[]", "False"]
+
+
+@pytest.mark.parametrize(
+    ("op", "constraints", "bound", "chosen"),
+    [
+        ("matmul", (), {}, {"n": 3}),
+        ("add", (), {}, {"n": 3}),
+        ("add", ("n < 3",), {}, {"n": 1}),
+        ("matmul", ("n > 3",), {}, {"n": 16}),
+        ("matmul", (), {"n": 5}, {}),
+    ],
+)
+def test_generated_sizes_suit_the_nodes_where_they_can(op, constraints, bound, chosen):
+    model = model_of(*constraints, nodes=[node(op, "x w", "z")], x=["n"], w=[3])
+    assert choose_dims(model, bound, {"n": 16}) == chosen
