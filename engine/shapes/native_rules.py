@@ -189,7 +189,7 @@ def _pool2d(
     ceil_mode: bool,
 ) -> Shape:
     pads = (*padding, *padding)
-    window = Window(stride or kernel_size, pads=pads, ceil_mode=ceil_mode, pools=True)
+    window = Window(stride or kernel_size, pads=pads, ceil_mode=ceil_mode)
     return window.slide(_images(x), kernel_size)[-x.rank :]
 
 

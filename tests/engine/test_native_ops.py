@@ -342,3 +342,16 @@ def test_traits_are_known_for_native_nodes_and_their_onnx_twins():
             ("elementwise", "fusible", "differentiable"),
             ("reduction", "changes shape", "differentiable"),
         ]
+
+
+@pytest.mark.parametrize("op", ["max_pool2d", "avg_pool2d"])
+@pytest.mark.parametrize(
+    ("attrs", "message"),
+    [
+        ({"kernel_size": 5}, "a window of 5 does not fit in 4"),
+        ({"kernel_size": 3, "padding": 2}, "padding 2 is more than half"),
+    ],
+)
+def test_pooling_refuses_what_pytorch_does(op, attrs, message):
+    with pytest.raises(NodeError, match=message):
+        run(graph(node(op, "x", "y", attrs=attrs)), x=floats(1, 1, 4, 4))

@@ -56,7 +56,13 @@ def _pool2d(function: OpFunction) -> OpFunction:
         padding: Sequence[int],
         ceil_mode: bool,
     ) -> Tensor:
-        window = {"kernel_shape": kernel_size, "strides": stride or kernel_size}
+        stride = stride or kernel_size
+        for size, kernel, step, pad in zip(x.shape[-2:], kernel_size, stride, padding):
+            if 2 * pad > kernel:
+                raise OpError(f"the padding {pad} is more than half of the window of {kernel}")
+            if kernel > size + 2 * pad + (step - 1) * ceil_mode:
+                raise OpError(f"a window of {kernel} does not fit in {size + 2 * pad}")
+        window = {"kernel_shape": kernel_size, "strides": stride}
         return _on_images(function, x, pads=(*padding, *padding), ceil_mode=ceil_mode, **window)
 
     return run

@@ -19,7 +19,7 @@ class Arity:
 
     def __str__(self) -> str:
         if self.most is None:
-            return f"at least {self.least}" if self.least else "any number of"
+            return f"at least {self.least}" if self.least else "any number"
         return str(self.least) if self.least == self.most else f"{self.least} to {self.most}"
 
 
