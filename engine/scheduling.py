@@ -49,15 +49,17 @@ def require_closed(graph: Graph) -> None:
     if not graph.captures:
         return
     missing = graph.captures[0]
-    hint = did_you_mean(missing, graph.names())
+    visible = list(graph.names())
     while readers := graph.consumers.get(missing):
         reader = readers[0]
         if missing in reader.inputs:
             raise LoadError(
                 f"node {reader.label} ({reader.op}) has the dangling input {missing}: "
-                f"no node, input or weight gives it{hint}"
+                f"no node, input or weight gives it{did_you_mean(missing, visible)}"
             )
         graph = next(body for body in reader.bodies.values() if missing in body.captures)
+        visible += graph.names()
+    hint = did_you_mean(missing, visible)
     raise LoadError(f"no node gives {missing}, an output of graph {graph.name}{hint}")
 
 

@@ -199,3 +199,9 @@ def test_the_dynamic_batch_sample_classifies_pairs():
     y = start(model, x=np.ones((6, 4), np.float32)).run()["y"]
     np.testing.assert_allclose(y.sum(1), np.ones(3, np.float32), rtol=1e-6, strict=True)
     assert model.constraints == ("batch % 2 == 0", "batch <= 64")
+
+
+def test_a_typo_in_a_body_suggests_the_names_of_that_body():
+    inner = body(node("neg", "x", "flipped"), node("neg", "fliped", "z"), outputs="z")
+    with pytest.raises(LoadError, match="did you mean flipped"):
+        load(graph(node("block", "", "y", body=inner)))
