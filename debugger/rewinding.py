@@ -80,12 +80,11 @@ def _arrive(state: State, candidate: _Candidate) -> Halt:
 
 def reverse_instructions(state: State, count: int) -> Halt:
     timeline = state.timeline
-    while count > (timeline.instruction or 0):
-        count -= (timeline.instruction or 0) + 1
-        timeline.instruction = None
-        earlier = timeline.find_last(is_visible, state.now.clock)
-        if earlier is None:
+    machine, instruction = state.now, (timeline.instruction or 0) - count
+    while instruction < 0:
+        machine = timeline.find_last(is_visible, machine.clock)
+        if machine is None:
             return _reach_start(state)
-        timeline.rewind(earlier, instruction_count(earlier) - 1)
-    timeline.instruction = (timeline.instruction or 0) - count or None
+        instruction += instruction_count(machine)
+    timeline.rewind(machine, instruction or None)
     return Halt("step")

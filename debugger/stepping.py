@@ -42,6 +42,20 @@ def stepping_over(state: State) -> Arrived:
     return lambda machine: is_level(machine) and entered_group(state, machine.node) in (None, own)
 
 
+def after_stepping_over(state: State, count: int) -> Arrived:
+    """Arrives where `count` of `next` end. One that leaves a body sets the level for the rest."""
+    is_level = stepping_over(state)
+
+    def counts(machine: Machine) -> bool:
+        nonlocal is_level
+        if not is_level(machine):
+            return False
+        is_level = stepping_over(state)
+        return True
+
+    return after(count, counts)
+
+
 def run_forward(
     state: State,
     arrived: Arrived | None,
@@ -171,14 +185,24 @@ def instruction_count(machine: Machine) -> int:
 
 def step_instructions(state: State, count: int) -> Halt:
     timeline = state.timeline
-    while not state.now.finished:
-        done, total = timeline.instruction or 0, instruction_count(state.now)
-        if done + count < total:
-            timeline.instruction = done + count
-            return Halt("step")
-        count -= max(total - done, 1)
-        timeline.instruction = total - 1 or None
-        state.halt = run_forward(state, is_visible)
-        if state.halt.reason != "step" or not count:
-            return state.halt
-    return Halt("finished")
+    remaining = count + (timeline.instruction or 0)  # Counted from the current node's beginning.
+
+    def ends_here(machine: Machine) -> bool:
+        nonlocal remaining
+        if (total := instruction_count(machine)) > remaining:
+            timeline.instruction = remaining or None
+            return True
+        remaining -= total
+        return False
+
+    def arrived(machine: Machine) -> bool:
+        return is_visible(machine) and (not remaining or ends_here(machine))
+
+    if state.now.finished:
+        return Halt("finished")
+    if ends_here(state.now):
+        return Halt("step")
+    halt = run_forward(state, arrived)
+    if halt.reason == "error":
+        timeline.instruction = instruction_count(state.now) - 1 or None
+    return halt

@@ -156,8 +156,13 @@ class Timeline:
         kept = self.checkpoints.at_or_before(old.clock)
         self.rewind(kept.fork(remaining) if kept else old.restarted(remaining))
         self._forget_from(self.now.clock)
-        if self.run_to(old.place):
-            self.instruction = instruction
+        try:
+            if self.run_to(old.place):
+                self.instruction = instruction
+        except KeyboardInterrupt:  # The edits stay.
+            self.rewind(old, instruction)
+            self._forget_from(0)
+            raise
 
     def _forget_from(self, clock: int) -> None:
         self.checkpoints.discard(lambda kept: kept.clock >= clock)

@@ -7,7 +7,15 @@ from ...engine.machine import Machine
 from ..names import Symbol
 from ..results import Stop
 from ..rewinding import reverse_instructions, run_backward
-from ..stepping import Arrived, after, at_most_deep, run_forward, step_instructions, stepping_over
+from ..stepping import (
+    Arrived,
+    after,
+    after_stepping_over,
+    at_most_deep,
+    run_forward,
+    step_instructions,
+    stepping_over,
+)
 from ..triggers import Halt, is_visible
 from .core import SessionCore, require_count
 
@@ -19,14 +27,8 @@ class Moves(SessionCore):
 
     def next(self, count: int = 1) -> Stop:
         """Runs a node with all of its body, or a fused group."""
-        for _ in range(require_count(count) - 1):
-            self._state.halt = self._step_over()
-            if self._state.halt.reason != "step":
-                return self._moved(self._state.halt)
-        return self._moved(self._step_over())
-
-    def _step_over(self) -> Halt:
-        return run_forward(self._state, stepping_over(self._state), targets=set())
+        arrived = after_stepping_over(self._state, require_count(count))
+        return self._moved(run_forward(self._state, arrived, targets=set()))
 
     def stepi(self, count: int = 1) -> Stop:
         """Runs one instruction of the current node."""
@@ -46,8 +48,11 @@ class Moves(SessionCore):
 
     def until(self, location: str) -> Stop:
         """Runs to a location, or to an earlier stop."""
-        nodes = set(self._state.locations.find(location))
-        return self._moved(run_forward(self._state, _at_one_of(nodes), targets=nodes))
+        state = self._state
+        nodes = set(state.locations.find(location))
+        if state.halt.reason == "start" and nodes == {state.now.node}:  # It has yet to be met.
+            return self._moved(Halt("step"))
+        return self._moved(run_forward(state, _at_one_of(nodes), targets=nodes))
 
     def restart(self) -> Stop:
         """Returns to the start. Breakpoints, watches and edits stay."""
@@ -93,10 +98,11 @@ class Moves(SessionCore):
         if state.now.node in targets and not state.now.leaving:
             state.timeline.instruction = None
             return self._moved(Halt("step"))
+        never = f"this run never computed {symbol.name}"
         if state.now.finished:
-            raise GraphdbgError(f"this run never computed {symbol.name}")
+            raise GraphdbgError(never)
         halt = run_forward(state, _at_one_of(targets), targets=targets, heed_points=False)
-        return self._moved(halt)
+        return self._moved(Halt("finished", never) if state.now.finished else halt)
 
     def interrupt_at(self, clock: int) -> None:
         """Makes the next move end as Ctrl-C once did, at that `position.clock`."""

@@ -1,9 +1,11 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphdbg.debugger import GraphdbgError, Session
+from graphdbg.debugger import GraphdbgError, Session, stepping
 from support.graphs import CHAIN, NESTED, NOISY, X, model_file, open_graph, where
 from support.models import minilm_inputs, minilm_path, relative_l2, run_onnxruntime
 
@@ -167,3 +169,22 @@ def test_a_session_on_minilm():
         session.evaluate("`layer.0/attention/self/Add_output_0`").tobytes()
         == scores.value.tobytes()
     )
+
+
+@pytest.mark.parametrize("move", ["next", "stepi"])
+@pytest.mark.parametrize("count", [2, 7, 20])
+def test_a_counted_move_is_one_run_that_ends_where_single_ones_do(move, count, monkeypatch):
+    singly, at_once = open_graph(NESTED), open_graph(NESTED)
+    singly.until("sum")
+    at_once.until("sum")
+    for _ in range(count):
+        getattr(singly, move)()
+    # Between two runs Ctrl-C would be an error, and each run sorts the breakpoints anew.
+    guard = Mock(wraps=stepping.deferred_interrupt)
+    monkeypatch.setattr(stepping, "deferred_interrupt", guard)
+    getattr(at_once, move)(count)
+    assert (at_once.position, guard.call_count) == (singly.position, 1)
+
+
+def test_until_the_first_node_stays_at_the_start():
+    assert open_graph(CHAIN).until("scale").node == "scale"

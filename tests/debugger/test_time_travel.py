@@ -288,3 +288,68 @@ def test_silencing_a_head_of_minilm_matches_onnxruntime_on_an_edited_model():
     expected = run_onnxruntime(model, inputs)["last_hidden_state"]
     assert relative_l2(session.evaluate("last_hidden_state"), expected) < 1e-4
     assert session.diff("last_hidden_state").relative_l2 > 1e-2
+
+
+def test_undoing_the_way_into_a_branch_stands_before_it():
+    session = open_graph(NESTED)
+    session.until("choose")
+    session.set("is_odd = true")
+    assert where(session.step()) == ("bump", 0)
+    session.undo()
+    assert where(session.stop) == ("choose", 0)
+    assert where(session.step()) == ("pass", 0)
+
+
+def test_undoing_a_loops_extra_passes_stands_before_it():
+    session = open_graph(NESTED)
+    session.set("n = 9")
+    session.break_("sum", "$iter == 6")
+    session.continue_()
+    session.undo()
+    assert (session.stop.reason, where(session.stop)) == ("step", ("loop",))
+
+
+@pytest.mark.parametrize(
+    ("command", "patience"), [(Session.undo, 0), (lambda session: session.reverse_stepi(12), 3)]
+)
+def test_an_interrupted_way_back_changes_nothing(command, patience, monkeypatch):
+    session = open_graph(NESTED, history=0)
+    session.set("x = 1")
+    session.step(20)
+    before = session.position
+    steps = iter(range(patience * before.clock))
+
+    def pace(*_, **__):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(timeline.Timeline, "pace", pace)
+        command(session)
+    assert session.position == before
+    assert (session.evaluate("start") == -1).all()
+
+
+def test_goto_says_when_the_run_never_computes_the_tensor():
+    session = open_graph(NESTED)
+    session.set("n = 1")
+    assert session.goto("bumped").message == "this run never computed bumped"
+
+
+def test_an_edited_constant_prints_as_edited():
+    session = open_graph(CHAIN)
+    session.goto("c")
+    session.set("c = 5")
+    assert session.evaluate("c") == 5
+
+
+@pytest.mark.parametrize(
+    ("dtype", "typed", "expected"),
+    [("float16", "1", "float16"), ("int32", "1", "int32"), ("int32", "0.5", "float32")],
+)
+def test_plain_numbers_at_a_failed_node_follow_its_input(dtype, typed, expected):
+    text = f"g ({dtype}[2] x) => (float y) {{ a = local.Unknown(x)  y = Cast<to = 1>(a) }}"
+    session = open_graph(text, {})
+    assert session.continue_().reason == "error"
+    session.set(f"$out = {typed}")
+    assert session.evaluate("$out").dtype == expected
