@@ -13,7 +13,7 @@ from ...engine.errors import GraphdbgError, did_you_mean
 from ...engine.memory import ensure_fits
 from ...engine.values import Value, describe
 from ..names import UnknownName
-from .functions import ATTRIBUTES, CONSTANTS, FUNCTIONS, as_dtype, ensure_broadcast_fits
+from .functions import ATTRIBUTES, CONSTANTS, DTYPES, FUNCTIONS, as_dtype, ensure_broadcast_fits
 from .parsing import Expression, Reference
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
@@ -115,10 +115,14 @@ def _callee(call: ast.Call) -> tuple[str, list[ast.expr]]:
     match call.func:
         case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="np" | "numpy"), attr=name):
             operands = call.args
+        case ast.Attribute(value=ast.Attribute(attr="linalg"), attr=name) if len(call.args) == 1:
+            operands = call.args  # NumPy's second argument is not an axis.
         case ast.Attribute(value=owner, attr=name):
             operands = [owner, *call.args]
         case _:
             raise GraphdbgError("only named functions can be called")
+    if name.lower() in DTYPES:
+        return "astype", [*operands, ast.Constant(name)]
     if name.lower() not in FUNCTIONS:
         hint = did_you_mean(name, FUNCTIONS) or "; `help expressions` lists them"
         raise GraphdbgError(f"there is no function {name}{hint}")

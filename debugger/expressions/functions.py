@@ -11,16 +11,17 @@ from ...engine.memory import ensure_fits
 from ...engine.primitives.checks import broadcast_shape
 from ...engine.values import Array
 
+DTYPES = {**dtypes.BY_NAME, "int": dtypes.INT64, "float": dtypes.FLOAT64}
 CONSTANTS: dict[str, Any] = {"nan": np.nan, "inf": np.inf, "pi": np.pi, "newaxis": None}
-CONSTANTS |= {"true": True, "false": False, **dtypes.BY_NAME}
+CONSTANTS |= {"true": True, "false": False, **DTYPES}
 
 
 def as_dtype(name: Any) -> dtypes.DType:
     if isinstance(name, np.dtype):
         return name
-    if not isinstance(name, str) or name.lower() not in dtypes.BY_NAME:
-        raise GraphdbgError(f"{name} is not a dtype{did_you_mean(str(name), dtypes.BY_NAME)}")
-    return dtypes.BY_NAME[name.lower()]
+    if not isinstance(name, str) or name.lower() not in DTYPES:
+        raise GraphdbgError(f"{name} is not a dtype{did_you_mean(str(name), DTYPES)}")
+    return DTYPES[name.lower()]
 
 
 def _wide(x: Any) -> Array:
@@ -39,6 +40,18 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(_wide(x), axis=axis, keepdims=keepdims)
 
     return reduce
+
+
+def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A single number has no axis, so `max(a, b)` of numbers is Python's."""
+    reduce = _reduction(function)
+
+    def choose(x: Any, *others: Any, **keywords: Any) -> Any:
+        if others and not any(map(np.ndim, (x, *others))):
+            return reduce([x, *others], **keywords)
+        return reduce(x, *others, **keywords)
+
+    return choose
 
 
 def _along_axis(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,7 +103,7 @@ def _norm(x: Array, axis: Any, keepdims: bool) -> Array:
     return np.sqrt(np.square(np.abs(x), dtype=np.float64).sum(axis, keepdims=keepdims))
 
 
-_REDUCTIONS = "max min sum prod mean std var median any all argmax argmin count_nonzero"
+_REDUCTIONS = "sum prod mean std var median any all argmax argmin count_nonzero"
 _REDUCTIONS += " nanmax nanmin nansum nanmean"
 _ELEMENTWISE = "abs isnan isinf isfinite sqrt exp log log2 log10 tanh sin cos sign floor ceil conj"
 
@@ -98,6 +111,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _reduction(getattr(np, name)) for name in _REDUCTIONS.split()},
     **{name: _elementwise(getattr(np, name)) for name in _ELEMENTWISE.split()},
     **{name: _along_axis(getattr(np, name)) for name in ("sort", "argsort", "cumsum")},
+    "max": _extreme(np.max),
+    "min": _extreme(np.min),
     "norm": _reduction(_norm),
     "maximum": _elementwise(np.maximum, 2),
     "minimum": _elementwise(np.minimum, 2),
@@ -110,11 +125,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "nan_to_num": lambda x, nan=0.0, posinf=None, neginf=None: np.nan_to_num(
         _wide(x), nan=nan, posinf=posinf, neginf=neginf
     ),
+    "square": lambda x: np.square(_wide(x)),
     "softmax": _softmax,
     "unique": lambda x: np.unique(_wide(x)),
     "argwhere": lambda x: np.argwhere(x),
     "len": lambda x: len(x),
     "item": lambda x: np.asarray(x).reshape(()),
+    "tolist": lambda x: np.asarray(x),
     "astype": lambda x, dtype: np.asarray(x).astype(as_dtype(dtype)),
     "array": lambda x, dtype=None: np.array(x, None if dtype is None else as_dtype(dtype)),
     "reshape": lambda x, *shape: np.reshape(x, _numbers(shape)),

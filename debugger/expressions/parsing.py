@@ -57,7 +57,7 @@ def parse(text: str) -> Expression:
     if isinstance(statement, ast.Assign | ast.AugAssign):
         raise GraphdbgError(f"{text} is an assignment; compare with ==, or change it with `set`")
     if not isinstance(statement, ast.Expr):
-        raise GraphdbgError(f"{text} is not an expression")
+        raise GraphdbgError(f"{text} is not an expression{_backtick_hint(text)}")
     return Expression(text.strip(), _checked(statement.value), stand_ins)
 
 
@@ -74,7 +74,7 @@ def parse_assignment(text: str) -> tuple[Expression, Expression]:
     elif isinstance(statement, ast.Assign) and len(statement.targets) == 1:
         target, value = statement.targets[0], statement.value
     else:
-        raise GraphdbgError("write TARGET = EXPR, such as $out[0, 2] = 0")
+        raise GraphdbgError(f"write TARGET = EXPR, such as $out[0, 2] = 0{_backtick_hint(text)}")
     whole = Expression(text, _checked(value), stand_ins)
     return whole.part(_checked(target)), whole.part(value)
 
@@ -87,13 +87,17 @@ def _parse_statement(text: str) -> tuple[ast.stmt, dict[str, Reference]]:
         with warnings.catch_warnings(action="ignore"):
             body = ast.parse(source).body
     except SyntaxError as error:
-        hint = "; a name that is not an identifier goes in backticks" * bool(set(text) & set("/:`"))
-        raise GraphdbgError(f"cannot read {text[:200]}: {error.msg}{hint}") from None
+        reason = error.msg + _backtick_hint(text)
+        raise GraphdbgError(f"cannot read {text[:200]}: {reason}") from None
     except (ValueError, RecursionError, MemoryError):
         raise GraphdbgError(f"cannot read {text[:200]}: it is nested too deeply") from None
     if len(body) != 1:
         raise GraphdbgError("give one expression")
     return body[0], stand_ins
+
+
+def _backtick_hint(text: str) -> str:
+    return "; a name that is not an identifier goes in backticks" * bool(set(text) & set("/:`"))
 
 
 def _with_stand_ins(text: str) -> tuple[str, dict[str, Reference]]:
