@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ class JsonData:
                 return self._array(value)
             case np.generic():
                 return array_data(np.asarray(value))["data"]
+            case Path() if "volatile" in self._left_out:
+                return None
             case Shown():
                 return self._shown(value)
         if not is_dataclass(value):

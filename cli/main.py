@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from ..engine.errors import GraphdbgError
+from ..engine.files import refuse_to_replace
 from .config import Config, config_path
 from .options import Options
 from .output import JsonOutput, TextOutput, choose_output
@@ -90,7 +91,7 @@ def _output(as_json: bool) -> TextOutput:
     return output
 
 
-def _start(as_json: bool, record: str | None, **given: Any) -> Shell:
+def _start(as_json: bool, record: str | None, scripts: Sequence[str] = (), **given: Any) -> Shell:
     """Exits if the model does not load."""
     options, output = Options(**given), _output(as_json)
     shell = Shell(options, output)
@@ -99,8 +100,10 @@ def _start(as_json: bool, record: str | None, **given: Any) -> Shell:
         if options.model is not None:
             shell.open(options)
             output.write(show_banner(shell.session.info_graph(), output.view))
-        if record is not None and (error := shell.run(f'record "{record}"').error):
-            raise error
+        if record is not None:
+            refuse_to_replace(Path(record), map(Path, scripts))
+            if error := shell.run(f'record "{record}"').error:
+                raise error
 
     if error := guarded(start)[1]:
         output.reply(Reply(f"load {options.model}", error=error))
@@ -143,7 +146,7 @@ Exit codes: 0 all is well, 1 a finding, 2 bad usage or input."""
 @click.option("--echo", is_flag=True, help="Show each command that was not typed at the prompt.")
 @_session_options
 @click.version_option(package_name="graphdbg")
-def debug(commands: object, scripts: object, batch: bool, echo: bool, **options: Any) -> int:
+def debug(commands: object, batch: bool, echo: bool, **options: Any) -> int:
     """gdb and rr for tensor graphs.
 
     MODEL is an .onnx, .onnxtxt, .json or .gir file, or the name of a bundled sample.
@@ -313,6 +316,9 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     gc.freeze()  # What the imports made stays to the end, so the collector need not walk it.
+    if not (sys.stdout and sys.stderr):  # Closed by whoever started us.
+        nowhere = open(os.devnull, "w")  # noqa: SIM115
+        sys.stdout, sys.stderr = sys.stdout or nowhere, sys.stderr or nowhere
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # pyright: ignore[reportAttributeAccessIssue]
     try:

@@ -71,7 +71,8 @@ class _Replay:
             return
         for file in session.files:
             [(name, digest)] = file_hashes([file], self._base).items()
-            if recorded.get(name) != digest:
+            # A file that the replay itself wrote has another path than it had.
+            if digest not in ([recorded[name]] if name in recorded else recorded.values()):
                 kind = "input" if file in session.input_files else "model"
                 self._notes.append(f"the {kind} file {name} has changed since it was recorded")
 

@@ -80,17 +80,20 @@ class Shell:
         return EXIT_FINDING if self.has_finding or is_failed else 0
 
     def path_to_read(self, text: str) -> Path:
-        if not text:
-            raise GraphdbgError("give a file's name")
-        path = Path(os.path.expanduser(unquoted(text)))
-        written = self.sandbox and self.sandbox / path.resolve().name
+        """In a replay, what an earlier command wrote is found where it went."""
+        path = _path(text)
+        written = self._in_sandbox(path)
         return written if written and written.is_file() else path
+
+    def _in_sandbox(self, path: Path) -> Path | None:
+        return self.sandbox and self.sandbox.joinpath("root", *path.resolve().parts[1:])
 
     def path_to_write(self, text: str) -> Path:
         """Every command that writes asks here, so that a replay can keep it from doing harm."""
-        path = self.path_to_read(text)
-        if self.sandbox:
-            return self.sandbox / (path.resolve().name or "root")
+        path = _path(text)
+        if harmless := self._in_sandbox(path):
+            harmless.parent.mkdir(parents=True, exist_ok=True)
+            return harmless
         recording = [self.recorder.path] if self.recorder else []
         refuse_to_replace(path, [*(self.loaded.files if self.loaded else ()), *recording])
         return path
@@ -167,6 +170,12 @@ class Shell:
                     raise ScriptEnded(f"{path}:{number}")
         finally:
             self._script_depth -= 1
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise GraphdbgError("give a file's name")
+    return Path(os.path.expanduser(unquoted(text)))
 
 
 def is_command(text: str) -> bool:

@@ -67,7 +67,11 @@ def command(name: str, group: str, show: Renderer, **details: Any) -> Callable[[
 def first_words() -> dict[str, str]:
     """Each way to start a line, with the command name that it stands for."""
     words = {name: name for name in COMMANDS if " " not in name}
-    return words | {alias: each.name for each in COMMANDS.values() for alias in each.aliases}
+    return words | {alias: name for alias, name in _aliases().items() if " " not in alias}
+
+
+def _aliases() -> dict[str, str]:
+    return {alias: each.name for each in COMMANDS.values() for alias in each.aliases}
 
 
 def second_words(name: str) -> list[str]:
@@ -83,9 +87,11 @@ def find_command(text: str) -> tuple[Command, str]:
     """The command that a line starts with, by name, alias or unique prefix, and its argument."""
     word, rest = split_word(text)
     name = _expanded(word, first_words(), "command")
-    if rest and (subjects := second_words(name)):
+    if rest and second_words(name):
         word, rest = split_word(rest)
-        name = f"{name} {_expanded(word, {each: each for each in subjects}, f'{name} subject')}"
+        spellings, lead = {each: each for each in COMMANDS} | _aliases(), f"{name} "
+        subjects = {key[len(lead) :]: to for key, to in spellings.items() if key.startswith(lead)}
+        name = _expanded(word, subjects, f"{name} subject")
     return COMMANDS[name], rest
 
 

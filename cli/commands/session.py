@@ -76,12 +76,23 @@ def load(shell: Shell, text: str) -> Loaded:
                 f"expected -i INPUT or --dim NAME=N, not {flag}; quote a path with spaces"
             )
         if flag == "-i":
-            inputs.append(value)
+            inputs.append(_as_found(shell, value))
         else:
             name, _, size = value.rpartition("=")
             dims[name] = integer(size)
-    shell.open(replace(shell.options, model=model, inputs=tuple(inputs), dims=dims))
+    shell.open(
+        replace(
+            shell.options, model=str(shell.path_to_read(model)), inputs=tuple(inputs), dims=dims
+        )
+    )
     return Loaded(shell.session.info_graph(), shell.session.stop)
+
+
+def _as_found(shell: Shell, given: str) -> str:
+    """`FILE` or `NAME=FILE`, where the file may be one that this replay has written."""
+    name, equals, file = given.rpartition("=")
+    found = shell.path_to_read(file) if shell.sandbox and file else None
+    return f"{name}{equals}{found}" if found and found.is_file() else given
 
 
 @session("source", show=_show_done, usage="FILE", completes="file", example="source checks.gdb")

@@ -107,14 +107,26 @@ def unwatch(shell: Shell, text: str) -> tuple[PointInfo, ...]:
     return shell.session.unwatch(*(named or ids(text)))
 
 
-@stop("breakpoints", show=show_points, key="breakpoints", example="breakpoints")
+@stop(
+    "breakpoints",
+    show=show_points,
+    key="breakpoints",
+    aliases=("info breakpoints",),
+    example="breakpoints",
+)
 def breakpoints(shell: Shell, text: str) -> tuple[PointInfo, ...]:
     """List the breakpoints and catches, with their hit counts."""
     nothing(text)
     return shell.session.breakpoints()
 
 
-@stop("watches", show=show_watches, key="watches", example="watches")
+@stop(
+    "watches",
+    show=show_watches,
+    key="watches",
+    aliases=("info watchpoints", "info display"),
+    example="watches",
+)
 def watches(shell: Shell, text: str) -> tuple[Watched, ...]:
     """List the watches and displays, with their values."""
     nothing(text)

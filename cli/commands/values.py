@@ -41,7 +41,7 @@ def memory(shell: Shell, text: str) -> MemoryDump:
     return shell.session.memory(text)
 
 
-@values("locals", show=render.show_locals, key="locals", example="locals")
+@values("locals", show=render.show_locals, key="locals", aliases=("info locals",), example="locals")
 def locals_(shell: Shell, text: str) -> tuple[Shown, ...]:
     """List the live values of the selected frame."""
     nothing(text)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -196,3 +197,14 @@ def test_each_sample_has_a_script_that_runs(name):
     done = graphdbg(name, "-x", script, "--batch")
     assert done.code == 0, done.err
     assert name in graphdbg("samples").out
+
+
+@pytest.mark.parametrize("descriptor", [1, 2])
+def test_a_closed_output_stream_keeps_the_exit_code(descriptor):
+    done = spawn("mlp", "--batch", "-ex", "typo", preexec_fn=lambda: os.close(descriptor))
+    assert done.code == 2
+
+
+def test_gdbs_info_subjects_are_aliases():
+    replies = batch("mlp", "info b", "info watchpoints", "info locals").replies
+    assert [[*each][2:] for each in replies] == [["breakpoints"], ["watches"], ["locals"]]

@@ -162,3 +162,22 @@ def test_a_recording_of_version_1_replays():
     done = graphdbg("replay", FIXTURES / "recording_v1" / "session.jsonl")
     assert done.code == 0, done.out
     assert "has changed" not in done.out
+
+
+def test_a_replay_reads_back_the_files_that_it_wrote(project):
+    recording = record(
+        *("save given.npz x", "c", "save logs/given.npz y", "load model.onnx -i given.npz"),
+        *("load mlp", "lower mlp.gir", "load mlp.gir", "c"),
+    )
+    written = [Path("given.npz"), Path("logs/given.npz"), Path("mlp.gir")]
+    for file in written:
+        file.unlink()
+    done = graphdbg("replay", recording)
+    assert (done.code, done.out) == (0, f"{recording}: the results of 8 commands agree\n")
+    assert not any(file.exists() for file in written)
+
+
+def test_a_recording_does_not_replace_the_script_being_run(project):
+    Path("steps.gdb").write_text("step\n")
+    assert batch("mlp", options=["-x", "steps.gdb", "--record", "steps.gdb"]).code == 2
+    assert Path("steps.gdb").read_text() == "step\n"
