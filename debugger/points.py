@@ -40,6 +40,7 @@ class Point:
     id: int = 0
     hits: int = 0
     ignore: int = 0
+    passed_at: int | None = None  # The clock of the last hit that was ignored.
 
     def info(self) -> PointInfo:
         condition = self.expression.text if self.expression and self.nodes else None

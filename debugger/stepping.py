@@ -128,7 +128,8 @@ class _Run:
         if state.halt.reason == "start" and is_continuing:
             return self._triggers.hits(state.now)
         is_new = state.halt.reason not in ("nan", "inf") and state.timeline.instruction is None
-        return self._triggers.catch_hits(state.now) if is_new and self._triggers.catches else []
+        hits = self._triggers.catch_hits(state.now) if is_new and self._triggers.catches else []
+        return [hit for hit in hits if hit.point.passed_at != state.now.clock]
 
     def _step(self, changes: list[Change]) -> None:
         state, interrupt = self._state, self._interrupt
@@ -163,8 +164,10 @@ class _Run:
         state = self._state
         state.accounts.breakpoint_hits += len(hits)
         stopping = [hit for hit in hits if hit.point.count_hit() or hit.broken]
-        for hit in stopping:
-            if hit.point.temporary and not hit.broken:
+        for hit in hits:
+            if hit not in stopping:
+                hit.point.passed_at = state.now.clock
+            elif hit.point.temporary and not hit.broken:
                 state.points.remove(hit.point)
         return halt_for(stopping[0], state.now) if stopping else None
 

@@ -54,7 +54,7 @@ class SessionCore:
         seed: int = 0,
         backend: str = "numpy",
         provider: str | None = None,
-        ops: Iterable[FilePath] = (),
+        ops: FilePath | Iterable[FilePath] = (),
         history: str | int = DEFAULT_HISTORY,
         fuse: bool = False,
         threads: int | None = None,
@@ -68,7 +68,7 @@ class SessionCore:
         budget = parse_size(history)
         if threads is not None:
             set_threads(threads)
-        for file in ops:
+        for file in [ops] if isinstance(ops, str | PathLike) else ops:
             load_ops_file(Path(file))
         loaded = load_model(find_model(model))
         sources = [inputs] if isinstance(inputs, str | PathLike | Mapping) else inputs

@@ -101,11 +101,11 @@ class Values(SessionCore):
             offset=array.ctypes.data - buffer.ctypes.data,
         )
 
-    def save(self, file: FilePath, tensors: Sequence[str] = ()) -> Saved:
+    def save(self, file: FilePath, tensors: str | Sequence[str] = ()) -> Saved:
         """Writes tensors, by default the model's outputs, keyed by name."""
         path, scope = self._writable(file), self._state.scope()
         values = {} if tensors else self.outputs()
-        for text in tensors:
+        for text in [tensors] if isinstance(tensors, str) else tensors:
             is_port = text.lower().startswith(("$in", "$out")) and text[1:].isalnum()
             is_name = unquoted(text) in self._state.names.graphs_by_name
             found = self.print(f"`{text}`" if is_name and text.isdecimal() else text)

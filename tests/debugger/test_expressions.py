@@ -159,3 +159,7 @@ def test_a_summary_at_the_ends_of_the_types():
     assert summarise(np.array([-8, 7], ml_dtypes.int4)).min == -8
     assert summarise(np.array([3 + 4j])).max == 5
     assert summarise(np.zeros((0, 3))).mean is None
+
+
+def test_save_takes_one_name_alone(session, tmp_path):
+    assert session.save(tmp_path / "one.npz", "fc.weight").tensors == ("fc.weight",)

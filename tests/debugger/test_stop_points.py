@@ -127,3 +127,11 @@ def test_catch_nan_stops_before_the_creator_only():
     assert "3 NaN" in stop.message
     assert "[0, 1]" in stop.message
     assert session.continue_().reason == "finished"
+
+
+def test_an_ignored_catch_is_not_met_again_on_leaving_its_node():
+    session = open_graph("g (float[N, 3] x) => (float[N, 3] y) { n = Neg(x) [root] y = Sqrt(n) }")
+    session.ignore(session.catch("nan").id, 1)
+    assert session.step().node == "root"
+    assert session.continue_().reason == "finished"
+    assert session.breakpoints()[0].hits == 1
