@@ -45,6 +45,10 @@ def custom_names() -> list[str]:
     return sorted(_FUNCTIONS)
 
 
+def custom_function(name: str) -> Callable[..., Any] | None:
+    return _FUNCTIONS.get(name)
+
+
 def find_custom(name: str, domain: str = "") -> Definition | None:
     qualified = _qualified(name, domain)
     if qualified not in _FUNCTIONS:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...debugger.expressions.functions import ATTRIBUTES, FUNCTIONS
+from ...engine.custom import custom_function
 from ...engine.errors import GraphdbgError
-from ...engine.tensor import PRIMITIVES
+from ...engine.formats.program.parameters import keywords
+from ...engine.tensor import PRIMITIVES, Primitive
 from ..render.lines import DIM, NAME, STRONG, Line, View, line, wrapped
 from ..table import COMMANDS, GROUPS, Command, command, find_command
 
@@ -75,11 +78,29 @@ def _of_command(found: Command) -> Help:
     return Help(found.synopsis + aliases, found.help, example=found.example)
 
 
-def _of_op(name: str) -> Help | None:
+def _of_primitive(found: Primitive) -> Help:
+    parameters = [
+        name if each.default is each.empty else f"[{name}]"
+        for name, each in keywords(found).items()
+        if name != "**"
+    ]
+    facts = {
+        "kind": found.kind,
+        "operands": "any number" if found.arity is None else str(found.arity),
+        "parameters": ", ".join(parameters),
+    }
+    return Help(f"{found.name}: {found.summary}", entries=_known(facts))
+
+
+def _of_op(name: str, shell: Shell) -> Help | None:
+    """A graph's `gather` is not a program's, so the open model decides."""
     from ...engine.formats.native import NATIVE_OPS
 
     twins = {twin: op for op in NATIVE_OPS.values() for twin in op.onnx_twins}
-    if op := NATIVE_OPS.get(name):
+    op = NATIVE_OPS.get(name)
+    if name in PRIMITIVES and (op is None or _is_program(shell)):
+        return _of_primitive(PRIMITIVES[name])
+    if op:
         facts = {
             "inputs": f"{op.inputs}: {', '.join(op.operands)}",
             "outputs": str(op.outputs),
@@ -87,11 +108,8 @@ def _of_op(name: str) -> Help | None:
             "traits": ", ".join(op.traits),
         }
         return Help(f"{op.name}: {op.summary}", entries=_known(facts))
-    if found := PRIMITIVES.get(name):
-        operands = "any number" if found.arity is None else str(found.arity)
-        return Help(
-            f"{name}: {found.summary}", entries=(("kind", found.kind), ("operands", operands))
-        )
+    if function := custom_function(name):
+        return Help(f"{name}{inspect.signature(function)}: a custom op", function.__doc__ or "")
 
     from onnx import defs
 
@@ -109,6 +127,10 @@ def _of_op(name: str) -> Help | None:
     return Help(
         f"{name}: an ONNX op, last changed in opset {schema.since_version}", text, _known(facts)
     )
+
+
+def _is_program(shell: Shell) -> bool:
+    return shell.loaded is not None and shell.loaded.info_graph().format == "program"
 
 
 def _known(facts: dict[str, str]) -> tuple[tuple[str, str], ...]:
@@ -137,11 +159,11 @@ def help_(shell: Shell, text: str) -> Help:
         attributes = ", ".join(f".{name}" for name in sorted(ATTRIBUTES))
         lists = f"Attributes: {attributes}\n\nFunctions: {', '.join(sorted(FUNCTIONS))}"
         return Help("Expressions", lists, tuple(EXPRESSIONS.items()))
-    if text not in COMMANDS and (page := _of_op(text)):
+    if text not in COMMANDS and (page := _of_op(text, shell)):
         return page
     try:
         return _of_command(find_command(text)[0])
     except GraphdbgError:
-        if page := _of_op(text.lower()) or _of_op(text.capitalize()):
+        if page := _of_op(text.lower(), shell) or _of_op(text.capitalize(), shell):
             return page
         raise

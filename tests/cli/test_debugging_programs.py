@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from graphdbg.engine import custom
 from support.command_line import batch
 
 PROGRAM = """version 1
@@ -81,3 +82,17 @@ def test_the_listing_of_a_function_loads(program, function, given, result):
     listing.write_text(text[text.index("version 1") :].replace("($in0)", "($in0: int64)"))
     found = data(listing, "c", f"print {result}", options=("-i", given))
     np.testing.assert_array_equal(found, [6, 12, 18])
+
+
+def test_help_explains_an_op_as_the_open_model_means_it(program):
+    assert "slice_sizes, " in batch(program, "help gather", as_json=False).out
+    assert "slice_sizes" not in batch("branch", "help gather", as_json=False).out
+
+
+def test_help_explains_a_custom_op(program, monkeypatch):
+    def twice(x, *, k=2):
+        """Scales by k."""
+
+    monkeypatch.setitem(custom._FUNCTIONS, "twice", twice)
+    shown = batch(program, "help twice", as_json=False).out
+    assert "twice(x, *, k=2): a custom op\n  Scales by k." in shown

@@ -103,9 +103,8 @@ class _Loader:
             node.definition = find_custom(node.op)
             if node.definition is None:
                 hint = did_you_mean(node.op, [*NATIVE_OPS, *custom_names()])
-                raise LoadError(
-                    f"unknown op {node.op}{hint or '; a custom op needs --ops FILE.py'}"
-                )
+                advice = " A custom" if hint else "; a custom"
+                raise LoadError(f"unknown op {node.op}{hint}{advice} op needs --ops FILE.py")
         for key in BODIES:
             if key in written and (op is None or key not in op.bodies):
                 hint = "; it goes in attrs" if op and key in op.attributes else ""
