@@ -61,8 +61,12 @@ def _read_npz(path: Path) -> dict[str, Value]:
     tensors = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
-            with archive.open(member) as file:
-                tensors[member.filename.removesuffix(".npy")] = read_value(file)
+            name = member.filename.removesuffix(".npy")
+            try:
+                with archive.open(member) as file:
+                    tensors[name] = read_value(file)
+            except ValueError as error:
+                raise GraphdbgError(f"{path}: cannot read {name}: {error}") from None
     return tensors
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from .. import dtypes
 from ..errors import OpError
-from ..primitives.checks import checked_axis, checked_choice, require_same_dtype
+from ..primitives.checks import checked_axis, checked_choice, of_kind, require_same_dtype
 from ..primitives.elementwise import (
     abs_,
     clamp,
@@ -35,7 +35,7 @@ def relu(x: Tensor) -> Tensor:
 
 @op("LeakyRelu")
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    wide = x.widened()
+    wide = of_kind("floating-point", x).widened()
     scaled = wide * alpha
     # maximum is several times faster than select.
     return (maximum(wide, scaled) if 0 < alpha <= 1 else select(wide < 0, scaled, wide)).astype(
@@ -85,7 +85,7 @@ def sigmoid(x: Tensor) -> Tensor:
 
 @op("HardSigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return clamp(0, x.widened() * alpha + beta, 1).astype(x.dtype)
+    return clamp(0, of_kind("floating-point", x).widened() * alpha + beta, 1).astype(x.dtype)
 
 
 @op("HardSwish")
@@ -108,7 +108,7 @@ def softplus(x: Tensor) -> Tensor:
 
 @op("Softsign")
 def softsign(x: Tensor) -> Tensor:
-    wide = x.widened()
+    wide = of_kind("floating-point", x).widened()
     return (wide / (1 + abs_(wide))).astype(x.dtype)
 
 

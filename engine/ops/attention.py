@@ -5,7 +5,7 @@ from functools import reduce
 
 from .. import dtypes
 from ..errors import OpError
-from ..primitives.checks import checked_choice, checked_dtype
+from ..primitives.checks import checked_choice, checked_dtype, require_same_dtype
 from ..primitives.elementwise import and_, select, tanh
 from ..primitives.indexing import take
 from ..primitives.reductions import reduce_max
@@ -62,6 +62,7 @@ def attention(
     softmax_precision: int | None = None,
     output_count: int = 1,
 ) -> tuple[Tensor, ...]:
+    require_same_dtype(q, k)
     queries = _split_heads("Q", q, "q_num_heads", q_num_heads).widened()
     keys = _split_heads("K", k, "kv_num_heads", kv_num_heads)
     values = _split_heads("V", v, "kv_num_heads", kv_num_heads)

@@ -6,12 +6,17 @@ from functools import reduce
 
 from .. import dtypes
 from ..primitives import elementwise as each
-from ..primitives.checks import checked_axis, checked_choice, require_same_dtype
+from ..primitives.checks import checked_axis, checked_choice, of_kind, require_same_dtype
 from ..registry import op
-from ..tensor import Primitive, Tensor
+from ..tensor import Tensor
 from .shape import as_scalar
 
-_UNARY = {
+
+def _only(kind: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda *operands: function(*[of_kind(kind, operand) for operand in operands])
+
+
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": each.abs_,
     "Acos": each.acos,
     "Acosh": each.acosh,
@@ -19,7 +24,7 @@ _UNARY = {
     "Asinh": each.asinh,
     "Atan": each.atan,
     "Atanh": each.atanh,
-    "BitwiseNot": each.not_,
+    "BitwiseNot": _only("integer", each.not_),
     "Ceil": each.ceil,
     "Cos": each.cos,
     "Cosh": each.cosh,
@@ -29,7 +34,7 @@ _UNARY = {
     "Log": each.log,
     "Log1p": each.log1p,
     "Neg": each.negate,
-    "Not": each.not_,
+    "Not": _only("bool", each.not_),
     "Round": each.round_nearest_even,
     "Sign": each.sign,
     "Sin": each.sin,
@@ -59,12 +64,12 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Mul": each.multiply,
     "Div": each.divide,
     "Pow": power,
-    "And": each.and_,
-    "Or": each.or_,
-    "Xor": each.xor,
-    "BitwiseAnd": each.and_,
-    "BitwiseOr": each.or_,
-    "BitwiseXor": each.xor,
+    "And": _only("bool", each.and_),
+    "Or": _only("bool", each.or_),
+    "Xor": _only("bool", each.xor),
+    "BitwiseAnd": _only("integer", each.and_),
+    "BitwiseOr": _only("integer", each.or_),
+    "BitwiseXor": _only("integer", each.xor),
     "Equal": Tensor.equals,
     "Less": Tensor.__lt__,
     "LessOrEqual": Tensor.__le__,
@@ -73,10 +78,10 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def _register_unary(name: str, primitive: Primitive) -> None:
+def _register_unary(name: str, function: Callable[[Tensor], Tensor]) -> None:
     @op(name)
     def unary(x: Tensor) -> Tensor:
-        return primitive(x)
+        return function(x)
 
 
 def _register_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -91,8 +96,8 @@ def _register_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) ->
         return function(a, b)
 
 
-for _name, _primitive in _UNARY.items():
-    _register_unary(_name, _primitive)
+for _name, _function in _UNARY.items():
+    _register_unary(_name, _function)
 for _name, _function in _BINARY.items():
     _register_binary(_name, _function)
 
@@ -106,7 +111,7 @@ def erf(x: Tensor) -> Tensor:
 
 @op("Reciprocal")
 def reciprocal(x: Tensor) -> Tensor:
-    return 1 / x
+    return 1 / of_kind("floating-point", x)
 
 
 @op("Mod")
@@ -180,7 +185,9 @@ def is_nan(x: Tensor) -> Tensor:
 
 @op("IsInf")
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    x = x.widened()  # Most float8 types have no infinity to compare with.
+    x = of_kind(
+        "floating-point", x
+    ).widened()  # Most float8 types have no infinity to compare with.
     if detect_negative and detect_positive:
         return each.abs_(x).equals(math.inf)
     if detect_negative or detect_positive:

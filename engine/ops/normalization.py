@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import dtypes
 from ..errors import OpError
-from ..primitives.checks import checked_axes, checked_axis
+from ..primitives.checks import checked_axes, checked_axis, require_same_dtype
 from ..primitives.elementwise import abs_, pow_, rsqrt, select, sqrt
 from ..primitives.reductions import reduce_sum
 from ..primitives.windows import reduce_window
@@ -89,6 +89,7 @@ def _batch_normalization_7(
 ) -> tuple[Tensor, ...]:
     """Asking for more than one output means training."""
     operands = (x, scale, bias, mean, variance)
+    require_same_dtype(*operands)
     if not spatial:  # Every element of a sample is a channel of its own.
         require_rank("the input", x, 2)
         samples = x.reshape((x.shape[0], math.prod(x.shape[1:])))
@@ -115,6 +116,7 @@ def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
     require_rank("the input", x, 3)
+    require_same_dtype(x, scale, bias)
     wide = x.widened()
     gain, shift = _channel_parameters(wide, scale, bias)
     _, centred, variance = _moments(wide, range(2, x.ndim))
@@ -138,6 +140,7 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Tensor:
+    require_same_dtype(x, scale, bias)
     _, centred, variance = _moments(_grouped(_stashed(x, stash_type), num_groups), (2,))
     normalized = (centred * rsqrt(variance + epsilon)).reshape(x.shape)
     gain, shift = _channel_parameters(normalized, scale, bias)
@@ -158,7 +161,7 @@ def _fitted(name: str, values: Tensor, x: Tensor) -> Tensor:
     return values.astype(x.dtype)
 
 
-@op("LayerNormalization")  # onnxruntime's optimiser writes it into models older than opset 17.
+@op("LayerNormalization", until=16)  # onnxruntime's optimiser writes it into older models.
 def layer_normalization(
     x: Tensor,
     scale: Tensor,
@@ -176,6 +179,20 @@ def layer_normalization(
         y = y + _fitted("the bias", bias, centred)
     stash = dtypes.BY_ONNX_CODE[stash_type]
     return y.astype(x.dtype), mean.astype(stash), inverse.astype(stash)
+
+
+@op("LayerNormalization", since=17)
+def _layer_normalization_17(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    require_same_dtype(x, scale, x if bias is None else bias)
+    return layer_normalization(x, scale, bias, axis=axis, epsilon=epsilon, stash_type=stash_type)
 
 
 @op("RMSNormalization", since=23)

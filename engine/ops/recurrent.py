@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from ..errors import OpError
-from ..primitives.checks import checked_choice
+from ..primitives.checks import checked_choice, require_same_dtype
 from ..primitives.contraction import dot_general
 from ..primitives.elementwise import clamp, select, tanh
 from ..registry import op
@@ -170,6 +170,7 @@ def _layer(
         raise OpError(f"a {direction} layer needs {each * count} activations, not {len(chosen)}")
     if x.ndim != 3:
         raise OpError(f"the input {format_shape(x.shape)} has rank {x.ndim}, not 3")
+    require_same_dtype(x, *[each for each in (*weights, *initial.values()) if each is not None])
     swap = (1, 0, 2) if layout else (0, 1, 2)  # Between the node's layout and time first.
     inputs = x.transpose(swap).widened()
     w, r, b = _checked_weights(*weights, inputs, count, cell.gates, hidden_size)

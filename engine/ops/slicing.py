@@ -77,8 +77,8 @@ def _forward_bounds(start: int, end: int, step: int, size: int) -> tuple[int, in
     return start, min(max(stop, start), size)
 
 
-@op("Concat")
-def concat(*parts: Tensor, axis: int = 1) -> Tensor:
+@op("Concat", 4)
+def concat(*parts: Tensor, axis: int) -> Tensor:
     if not all(part.size for part in parts):
         # As in onnxruntime, a part that adds nothing need not fit: an empty cache often does not.
         require_same_dtype(*parts)
@@ -86,6 +86,11 @@ def concat(*parts: Tensor, axis: int = 1) -> Tensor:
             tuple(part for part in parts if part.shape[checked_axis(axis, part.ndim)]) or parts[:1]
         )
     return parts[0] if len(parts) == 1 else structure.concatenate(*parts, axis=axis)
+
+
+@op("Concat", 1, 3)
+def _concat_1(*parts: Tensor, axis: int = 1) -> Tensor:
+    return concat(*parts, axis=axis)
 
 
 def split_sizes(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:

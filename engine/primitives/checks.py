@@ -13,6 +13,8 @@ from ..values import Array, Value, describe, format_shape
 Key = TypeVar("Key")
 Choice = TypeVar("Choice")
 
+_KINDS = {"bool": {dtypes.BOOL}, "integer": dtypes.INTEGERS, "floating-point": dtypes.INEXACT}
+
 
 def checked_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
@@ -51,6 +53,13 @@ def require_same_dtype(*operands: Array | Tensor) -> None:
         if operand.dtype != operands[0].dtype:
             first, other = dtypes.name_of(operands[0].dtype), dtypes.name_of(operand.dtype)
             raise OpError(f"the operands differ in dtype: {first} and {other}")
+
+
+def of_kind(kind: str, x: Tensor) -> Tensor:
+    """For an op whose primitives would take other dtypes too, and give nonsense."""
+    if x.dtype not in _KINDS[kind]:
+        raise OpError(f"the op needs {kind} values, not {describe(x.value)}")
+    return x
 
 
 def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:

@@ -16,7 +16,10 @@ from .checks import checked_axes, checked_axis, require_same_dtype
 def _require_one_per_axis(x: Array, **lists: Sequence[int]) -> None:
     for name, numbers in lists.items():
         if len(numbers) != x.ndim:
-            raise OpError(f"{name} {list(numbers)} needs one entry per axis of {describe(x)}")
+            raise OpError(
+                f"{name} {list(numbers)} has {len(numbers)} entries, "
+                f"but {describe(x)} has rank {x.ndim}"
+            )
 
 
 @primitive("structure")

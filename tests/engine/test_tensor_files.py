@@ -78,7 +78,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, name, tensors, cause):
 
 def test_pickles_are_never_loaded(tmp_path):
     np.savez(path := tmp_path / "t.npz", t=np.array([{}], object))
-    with pytest.raises(GraphdbgError, match="pickled"):
+    with pytest.raises(GraphdbgError, match="cannot read t: it holds pickled"):
         read_tensors(path)
 
 

@@ -223,4 +223,5 @@ def _decode(tensor: onnx.TensorProto, dtype: dtypes.DType, label: str) -> Array:
         return freeze(onnx.numpy_helper.to_array(tensor))
     except (ValueError, TypeError, MemoryError) as error:
         declared = dtypes.name_of(dtype) + format_shape(tensor.dims)
-        raise LoadError(f"the data of {label} does not fit its type {declared}: {error}") from None
+        reason = str(error).partition("Failed to reshape")[0].strip()  # onnx adds a long guess.
+        raise LoadError(f"the data of {label} does not fit its type {declared}: {reason}") from None
