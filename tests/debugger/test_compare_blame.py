@@ -190,12 +190,34 @@ def test_a_fault_in_a_scan(tmp_path):
     assert (result.first.node, frames_of(result.first)) == ("fault", [("scan", 2)])
 
 
+def test_a_scan_in_the_wrong_direction_is_blamed_and_not_its_body(tmp_path):
+    template = """g (float[3] x) => (float[3] y) {
+        [scan] y = Scan<num_scan_inputs=1, scan_input_directions=[???],
+                        body = b (float e) => (float r) { r = Neg(e) }>(x)
+    }"""
+    first = compare_variants(tmp_path, template, "1", "0", {"x": [1, 2, 3]}, **TIGHT).first
+    assert (first.node, first.frames) == ("scan", ())
+
+
+def test_swapped_arguments_are_blamed_on_the_call(tmp_path):
+    template = """g (float[3,3] x) => (float[3,3] y) { e = Exp(x) [call] y = local.Less(???) }
+        <domain: "local", opset_import: ["": 18]> Less (p, q) => (r) { r = Sub(p, q) }"""
+    first = compare_variants(tmp_path, template, "x, e", "e, x", X, **TIGHT).first
+    assert (first.node, first.frames) == ("call", ())
+
+
 BRANCH = """
 g (float x) => (float y) <float zero = {0}> {
     [test] c = TEST(x, zero)
     [if] y = If(c) <then_branch = t () => (float a) { [fault] a = THEN(x) },
                     else_branch = e () => (float b) { b = Neg(x) }>
 }"""
+
+
+def test_outer_values_swapped_in_a_branch_are_blamed_there(tmp_path):
+    template = BRANCH.replace("TEST", "Greater").replace("THEN(x)", "Sub(???)")
+    first = compare_variants(tmp_path, template, "zero, x", "x, zero", {"x": 2}, **TIGHT).first
+    assert (first.node, frames_of(first)) == ("fault", [("if", None)])
 
 
 def test_a_fault_in_a_branch(tmp_path):

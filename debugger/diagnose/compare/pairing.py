@@ -76,9 +76,22 @@ def _twin_controls(graph: Graph, twin: Graph) -> dict[Node, Node]:
     found = {}
     for node in graph.nodes:
         candidates = [*map(by_output.get, node.outputs), by_name.get(node.name)]
-        if node.bodies and (match := next(filter(None, candidates), None)):
+        match = next(filter(None, candidates), None)
+        if node.bodies and match and _feed_alike(node, match):
             found[node] = match
     return found
+
+
+def _feed_alike(node: Node, twin: Node) -> bool:
+    """A body is not to blame for arguments that are swapped, or scanned another way."""
+    captured = {name for body in node.bodies.values() for name in body.captures}
+    pairs = zip(node.inputs, twin.inputs)
+    moved = {(ours, theirs) for ours, theirs in pairs if ours != theirs and ours not in captured}
+    is_swapped = any((theirs, ours) in moved for ours, theirs in moved)
+    return not is_swapped and all(
+        list(node.attrs.get(key, ())) == list(twin.attrs.get(key, ()))
+        for key in ("scan_input_axes", "scan_input_directions")
+    )
 
 
 def twin_indices(ours: Model, theirs: Model) -> dict[int, int]:
