@@ -26,13 +26,16 @@ def is_finite(value: Value) -> bool:
 def _is_finite(array: Array) -> bool:
     if array.dtype not in dtypes.INEXACT:
         return True
-    if array.size > _SMALL and array.dtype.kind == "f" and array.itemsize > 2:
-        # One pass through BLAS. Only squares that overflow need the second look.
-        flat = array.ravel("K")
-        with np.errstate(all="ignore"):
-            if math.isfinite(flat.dot(flat)):
-                return True
-    return bool(np.isfinite(array).all())
+    # One pass through BLAS. Only squares that overflow need the second look.
+    is_quick = array.size > _SMALL and array.dtype.kind == "f" and array.itemsize > 2
+    return (is_quick and has_finite_squares(array)) or bool(np.isfinite(array).all())
+
+
+@np.errstate(all="ignore")
+def has_finite_squares(array: Array) -> bool:
+    """Whether they add up to a finite number, in the type in which ops would add them."""
+    flat = array.ravel("K").astype(dtypes.accumulator(array.dtype), copy=False)
+    return math.isfinite(abs(flat.dot(flat)))
 
 
 def holds(value: Value, kind: Kind) -> bool:

@@ -171,6 +171,15 @@ def test_a_deliberate_mask_is_listed_but_harmless(masking):
     assert (finding.absorbed_by, finding.harmless, scan.has_finding) == ("soft", True, False)
 
 
+@pytest.mark.parametrize("norm", ["LayerNormalization(x, gain)", "LpNormalization(x)"])
+def test_an_overflow_inside_a_norm_is_found(norm):
+    body, gain = f"[bad] y = {norm}", "float[2] gain = {1, 1}"
+    [finding] = graph(body, [[3e20, -3e20]], gain).scan().findings
+    assert (finding.node, finding.absorbed_by, finding.harmless) == ("bad", "bad", False)
+    # Each row's squares fit float32, though those of the whole tensor do not.
+    assert not graph(body, [[1e19, -1e19]] * 4, gain).scan().findings
+
+
 def test_masked_logits_may_be_an_output():
     scan = graph("y = Add(x, mask)", [1, 2, 3], MASK).scan()
     assert (scan.findings[0].reaches_output, scan.has_finding) == (True, False)

@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from ....engine import dtypes
 from ....engine.control import Enter
 from ....engine.errors import NodeError
 from ....engine.graph import Node
 from ....engine.machine import Evaluation, Machine
 from ....engine.tensor import PRIMITIVES
 from ....engine.values import Array, Value, arrays_in
-from ...nonfinite import KINDS, TESTS, Kind, census, holds, is_finite, is_source
+from ...nonfinite import KINDS, TESTS, Kind, census, has_finite_squares, holds, is_finite, is_source
 from ...results import VOLATILE, Caller, callers_of
 from ...timeline import Timeline
 from .findings import Finding, Origin
@@ -38,6 +39,7 @@ _CLEAN: Taint = frozenset()
 _MOVING = {
     name for name, each in PRIMITIVES.items() if each.kind in ("structure", "sequence", "memory")
 } - {"pad", "scatter", "put_nd", "put_along_axis"}
+_NORMS = ("normalization", "_norm")
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +143,8 @@ class _Scanner:
             return
         kinds = [] if is_finite(outputs) else _kinds_in(outputs)
         if not kinds and not taint:
+            if node.op.lower().endswith(_NORMS):
+                self._inspect_statistics(node, evaluation.inputs[0])
             return
         held = {origin.first.kind for origin in taint}
         created = [
@@ -152,6 +156,21 @@ class _Scanner:
             if origin.first.kind not in kinds:
                 origin.absorb(node, outputs)
         self._taint(outputs, taint.union(created) if kinds else _CLEAN)
+
+    def _inspect_statistics(self, node: Node, x: Value) -> None:
+        """A norm divides by its sum of squares. If that overflows, it gives finite nonsense."""
+        machine = self._machine
+        if not isinstance(x, np.ndarray) or x.dtype not in dtypes.FLOATS or has_finite_squares(x):
+            return
+        results = (each.value for step in machine.trace().instructions for each in step.results)
+        if (overflown := next((each for each in results if holds(each, "inf")), None)) is None:
+            return
+        first = Finding(
+            *("inf", node.label, node.index, node.op, callers_of(machine), node.outputs[0]),
+            *(census(overflown, "inf")[0], (), False, "its statistics overflow"),
+        )
+        key = node, "inside", frozenset(caller for caller, _ in machine.callers())
+        self._origins.setdefault(key, Origin(first, False, repeats=0, absorber=node)).repeats += 1
 
     def _only_moves(self, node: Node, evaluation: Evaluation) -> bool:
         is_edited = node.index in self._machine.edits.node_indices
