@@ -112,6 +112,9 @@ class KernelRunner(Runner):
         node = self.node
         _refuse_fatal_division(node, values)
         types, weights = types_of(node, values, sized=False), self._weights_among(values)
+        if node.op == "Resize" and "$in3" in types:
+            # Told the input's rank, onnxruntime takes sizes that are no constant for empty.
+            types["$in0"].tensor_type.ClearField("shape")
         key = signature(types), tuple(weights)
         if key not in self._opened:
             self._opened[key] = self._sessions.open(node, types, weights)

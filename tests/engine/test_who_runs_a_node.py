@@ -183,6 +183,11 @@ def test_a_division_that_would_trap_never_reaches_onnxruntime(op, dtype):
         assert runners(machine) == ["instructions"]
 
 
+def test_a_resize_to_sizes_runs_on_onnxruntime():
+    proto = parse("g (float[3] x) => (float[5] y) <int64[1] n = {5}> { y = Resize(x, , , n) }")
+    check_against_onnxruntime(proto, {"x": X}, ["onnxruntime"], "onnxruntime")
+
+
 def test_a_file_newer_than_onnxruntime_still_runs_on_it():
     proto = unary("h = Neg(x) y = com.microsoft.FastGelu(h)", com_microsoft=1)
     expected = run_onnxruntime(proto, {"x": X})["y"]
