@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple, Self, TypeVar
 
+import pexpect
+
 # After their last job, OpenBLAS's and onnxruntime's threads spin for about a tenth of a second.
 _SETTLING_SECONDS = 0.3
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -46,6 +48,15 @@ def run_command(command: Sequence[Any]) -> Cost:
             output.seek(0)
             sys.exit(f"{' '.join(map(str, command))} failed:\n{output.read()[-2000:]}")
     return Cost(seconds, usage.ru_maxrss * _RSS_UNIT)
+
+
+def time_to_prompt(command: Sequence[Any], prompt: str) -> float:
+    """From the start until the prompt shows on a terminal."""
+    program, *arguments = map(str, command)
+    started = time.perf_counter()
+    with pexpect.spawn(program, arguments, env=os.environ | {"TERM": "xterm"}) as terminal:
+        terminal.expect_exact(prompt)
+        return time.perf_counter() - started
 
 
 class Worker:

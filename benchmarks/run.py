@@ -16,7 +16,7 @@ from typing import NamedTuple
 import models
 import numpy as np
 import workloads
-from measuring import Cost, Worker, alternate, in_new_process, run_command
+from measuring import Cost, Worker, alternate, in_new_process, run_command, time_to_prompt
 
 MODELS = ("minilm", "resnet50", "gpt2")
 GRAPHDBG, POLYGRAPHY = (Path(sys.executable).with_name(name) for name in ("graphdbg", "polygraphy"))
@@ -131,9 +131,9 @@ def chain(folder: Path, rounds: int) -> Iterator[Figure]:
 def prompt(folder: Path, rounds: int) -> Iterator[Figure]:
     """Waiting times on GPT-2"""
     model, inputs = models.path("gpt2"), _inputs_file(folder, "gpt2")
-    command = [GRAPHDBG, model, "-i", inputs, "--batch"]
-    start = alternate({"start": partial(run_command, command)}, rounds)["start"]
-    yield Figure("start, load and exit", start.seconds * 1e3, " ms")
+    command = [GRAPHDBG, model, "-i", inputs]
+    _, *starts = (time_to_prompt(command, "(graphdbg)") for _ in range(1 + rounds))
+    yield Figure("the first prompt", statistics.median(starts) * 1e3, " ms")
     times = [in_new_process(workloads.command_times, model, inputs) for _ in range(rounds)]
     for name in times[0]:
         yield Figure(name, statistics.median(each[name] for each in times) * 1e3, " ms")
