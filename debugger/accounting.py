@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +53,12 @@ class Step:
     seconds: float = field(metadata=VOLATILE)
 
 
+class _LastRun(NamedTuple):
+    result: _Type
+    depth: int
+    allocations: int
+
+
 class _Timers:
     def __init__(self) -> None:
         self._sums: dict[str, list[float]] = {}
@@ -79,7 +86,7 @@ class Accounts:
     def __init__(self) -> None:
         self.allocations = self.peak = 0
         self._live_at_most = self._steps_to_next_count = 0
-        self._results: dict[Node, _Type] = {}
+        self._last_runs: dict[Node, _LastRun] = {}
         self._trace: deque[tuple[int, Node, int | None, _Type, float]] = deque(maxlen=TRACE_LENGTH)
         self.reset()
 
@@ -92,10 +99,14 @@ class Accounts:
         node, outcome = machine.node, evaluation.outcome
         assert node is not None
         outputs = outcome if isinstance(outcome, tuple) else ()
-        self._record_memory(machine, evaluation, outputs)
         first = outputs[0] if outputs else None
         result = (first.dtype, first.shape) if isinstance(first, np.ndarray) else None
-        self._results[node] = result
+        last, depth = self._last_runs.get(node), len(machine.frames)
+        # A loop's next pass costs what the last did, unless its sizes change or it recurses.
+        if last is None or last.result != result or last.depth < depth:
+            allocated = self._record_memory(machine, evaluation, outputs)
+            last = self._last_runs[node] = _LastRun(result, depth, allocated)
+        self.allocations += last.allocations
         if machine.leaving:
             return
         self.steps += 1
@@ -107,13 +118,13 @@ class Accounts:
 
     def _record_memory(
         self, machine: Machine, evaluation: Evaluation, outputs: tuple[object, ...]
-    ) -> None:
+    ) -> int:
+        """Gives the number of new buffers."""
         # A sequence only holds tensors that were counted when they were made.
         fresh = computed_buffers([each for each in outputs if not isinstance(each, list)])
         if fresh:
             for key in computed_buffers(evaluation.inputs):
                 fresh.pop(key, None)
-        self.allocations += len(fresh)
         self._live_at_most += sum(fresh.values())
         # Counting costs a pass over the live values, so wait until the peak may have grown.
         self._steps_to_next_count -= 1
@@ -123,6 +134,7 @@ class Accounts:
             self.peak = max(self.peak, self._live_at_most)
             counted = max(len(live), sum([len(frame.values) for frame in machine.frames]))
             self._steps_to_next_count = -(-counted // _VALUES_COUNTED_PER_STEP)
+        return len(fresh)
 
     def stats(self) -> Stats:
         hits = self.breakpoint_hits, self.watch_hits
@@ -135,7 +147,7 @@ class Accounts:
         )
 
     def last_result(self, node: Node) -> str | None:
-        return _spelled(self._results.get(node))
+        return _spelled(self._last_runs[node].result) if node in self._last_runs else None
 
 
 def _spelled(result: _Type) -> str | None:

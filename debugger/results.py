@@ -76,6 +76,17 @@ def callers_of(machine: Machine) -> tuple[Caller, ...]:
 
 
 @dataclass(frozen=True, slots=True)
+class Failure:
+    """A node that failed in a run of the whole graph."""
+
+    node: str
+    index: int
+    op: str
+    frames: tuple[Caller, ...]
+    message: str = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
 class Change:
     """A watch's value before and after. `old` is not available if it was pending."""
 

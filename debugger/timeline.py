@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ..engine.allocation import reuse_freed_buffers
 from ..engine.control import Enter
 from ..engine.edits import Edit, Edits
-from ..engine.errors import NodeError
+from ..engine.errors import GraphdbgError, NodeError
 from ..engine.frames import Place
 from ..engine.graph import Graph, Node
 from ..engine.machine import Evaluation, Machine
@@ -74,6 +74,21 @@ class Timeline:
         if (now := perf_counter()) >= self._next_report:
             self._next_report = now + CHECKPOINT_INTERVAL
             self.progress(activity, share_done(machine) if share is None else share)
+
+    def look_ahead(self, node: Node) -> Machine:
+        """A copy that stands before the node's next run."""
+        machine = self.now.fork()
+        try:
+            while machine.node is not node or machine.leaving:
+                if machine.finished:
+                    raise GraphdbgError(f"the run never reaches {node.label}")
+                machine.step()
+                self.report(machine, "looking ahead")
+        except NodeError as error:
+            raise GraphdbgError(
+                f"the run does not reach {node.label}, as {error.node.label} fails: {error.reason}"
+            ) from None
+        return machine
 
     # The past.
 

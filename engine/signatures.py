@@ -25,6 +25,8 @@ def explain_call_error(
             raise OpError(f"input {position} ({operand.name}) is required")
     if inspect.Parameter.VAR_KEYWORD not in kinds:
         for name in attrs:
+            if name in (operand.name for operand in operands):
+                raise OpError(f"at this opset {name} is an input, not an attribute")
             if name not in keywords:
                 raise OpError(f"the op has no attribute {name}{did_you_mean(name, keywords)}")
     for name, keyword in keywords.items():

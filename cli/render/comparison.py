@@ -32,7 +32,7 @@ from .lines import (
 )
 
 if TYPE_CHECKING:
-    from ...debugger.diagnose.compare.ranking import Compared, Failure, Row
+    from ...debugger.diagnose.compare.ranking import Compared, Row, SideFailure
     from ...debugger.diagnose.repro.trial import Reproducer
 
 _SCREEN_LINES = 23  # And one for the prompt.
@@ -62,7 +62,7 @@ def _wrapped(text: str, style: str, view: View, most: int = 2) -> list[Line]:
     return [cut(line((piece, style)), view.width) for piece in pieces]
 
 
-def _node(lead: Part, place: Row | Failure | Reproducer, view: View) -> list[Line]:
+def _node(lead: Part, place: Row | SideFailure | Reproducer, view: View) -> list[Line]:
     front, back = line(lead), line("  ", (place.op or "", OP))
     label = "the outputs" if place.index is None else place.node or f"@{place.index}"
     room = view.width and max(view.width - width_of(front) - width_of(back), 16)
@@ -75,7 +75,7 @@ def _inside(frames: Sequence[Caller], view: View) -> list[Line]:
     return [line(("  inside ", DIM), path)] if frames else []
 
 
-def _failure(failure: Failure, other: str, view: View) -> list[Line]:
+def _failure(failure: SideFailure, other: str, view: View) -> list[Line]:
     who = "this model" if failure.side == "ours" else other
     reason = _wrapped(failure.message, "", narrower(view))
     return [*_node((f"{who} fails at ", BAD), failure, view), *indented(reason)]

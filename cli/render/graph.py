@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...debugger.listing import NodeList, Row
-from ...debugger.session.structure import Disassembly, Found, Link, Neighbours
+from ...debugger.session.structure import MOST_FOUND, Disassembly, Found, Link, Neighbours
 from .lines import (
     BAD,
     DIM,
@@ -28,7 +28,6 @@ from .lines import (
 )
 from .tensors import terse_type
 
-_MOST_FOUND = 200
 _NARROWEST_FLOW = 20
 _TERSE_OP_WIDTH = 12
 
@@ -82,13 +81,14 @@ def show_list(listing: NodeList, view: View) -> list[Line]:
 
 
 def show_found(found: Found, view: View) -> list[Line]:
-    lines = node_rows(found.nodes[:_MOST_FOUND], view)
+    lines = node_rows(found.nodes, view)
     produced = {name for row in found.nodes for name in row.outputs}
-    others = [name for name in found.tensors if name not in produced]
-    lines += [line(("  tensor ", DIM), (name, NAME)) for name in others[:_MOST_FOUND]]
-    total = f"{counted(len(found.nodes), 'node')} and {counted(len(found.tensors), 'tensor')} match"
-    is_cut = max(len(found.nodes), len(others)) > _MOST_FOUND
-    return [*lines, line((total + f"; the first {_MOST_FOUND} are shown" * is_cut, DIM))]
+    lines += [
+        line(("  tensor ", DIM), (name, NAME)) for name in found.tensors if name not in produced
+    ]
+    total = f"{counted(found.node_count, 'node')} and {counted(found.tensor_count, 'tensor')} match"
+    is_cut = max(found.node_count, found.tensor_count) > MOST_FOUND
+    return [*lines, line((total + f"; the first {MOST_FOUND:,} are shown" * is_cut, DIM))]
 
 
 def show_disassembly(code: Disassembly, view: View) -> list[Line]:

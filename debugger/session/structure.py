@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from ...engine.errors import GraphdbgError, NodeError
+from ...engine.errors import GraphdbgError
 from ...engine.formats.program.listing import list_function, list_trace
 from ...engine.formats.program.spelling import spell_name
 from ...engine.formats.program.syntax import Program
@@ -16,6 +16,8 @@ from ..names import unquoted
 from ..origins import module_of
 from ..results import UNLISTED, VOLATILE, NodeInfo
 from .core import SessionCore, require_count
+
+MOST_FOUND = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +66,10 @@ class Neighbours:
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    nodes: tuple[Row, ...]
+    nodes: tuple[Row, ...]  # The first MOST_FOUND of each.
     tensors: tuple[str, ...]
+    node_count: int
+    tensor_count: int
 
 
 class Structure(SessionCore):
@@ -113,20 +117,7 @@ class Structure(SessionCore):
         timeline = self._state.timeline
         if timeline.now.node is node:
             return timeline.now
-        if (past := timeline.last_write({node}, timeline.now.clock, None)) is not None:
-            return past
-        machine = timeline.now.fork()
-        try:
-            while machine.node is not node:
-                if machine.finished:
-                    raise GraphdbgError(f"this run never reaches {node.label}")
-                machine.step()
-                timeline.report(machine, "looking ahead")
-        except NodeError as error:
-            raise GraphdbgError(
-                f"{error.node.label} fails before {node.label} is reached"
-            ) from None
-        return machine
+        return timeline.last_write({node}, timeline.now.clock, None) or timeline.look_ahead(node)
 
     def backtrace(self) -> tuple[FrameInfo, ...]:
         """The frames, innermost first."""
@@ -204,7 +195,8 @@ class Structure(SessionCore):
         nodes = [n for n in state.model.nodes if any(map(matches, (n.name, n.op, module_of(n))))]
         tensors = state.names.graphs_by_name.items()
         named = (name for name, graphs in tensors if name not in graphs[0].literals)
-        return Found(rows_of(state, nodes), tuple(filter(matches, named)))
+        names = tuple(filter(matches, named))
+        return Found(rows_of(state, nodes[:MOST_FOUND]), names[:MOST_FOUND], len(nodes), len(names))
 
 
 def _function_listing(program: Program, node: Node, now: Machine) -> Disassembly:

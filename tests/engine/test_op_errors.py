@@ -28,6 +28,7 @@ FAILURES = [
     ("LayerNormalization", Call(X.astype(np.float16), ones(3)), "float16 and float32"),
     ("InstanceNormalization", Call(ones(1, 1, 2), ones(1), ints(0)), "float32 and int64"),
     ("RNN", Call(ones(1, 1, 1).astype(np.float16), *ones(2, 1, 1, 1)), "float16 and float32"),
+    ("ReduceMean", Call(X, axes=[1]), "axes is an input, not an attribute"),
     ("Concat", Call(X, X), "the attribute axis is required"),
     ("Transpose", Call(X, perm=[0, 2, 1]), "3 entries, but float32[2, 3] has rank 2"),
     ("Div", Call(ints(1, 2), ints(1, 0)), "division by zero at position [1]"),

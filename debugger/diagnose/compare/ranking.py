@@ -10,7 +10,7 @@ from ....engine.graph import Graph, Node
 from ....engine.machine import Machine
 from ....engine.values import Value, format_shape
 from ...names import listed
-from ...results import UNLISTED, VOLATILE, Caller, callers_of
+from ...results import UNLISTED, VOLATILE, Caller, Failure, callers_of
 from ...timeline import Timeline
 from .counterparts import find_counterparts
 from .lockstep import Lockstep, Measured, Observer, is_random
@@ -44,13 +44,8 @@ class Row:
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class SideFailure(Failure):
     side: str  # `ours` or `other`.
-    node: str
-    index: int
-    op: str
-    frames: tuple[Caller, ...]
-    message: str = field(metadata=VOLATILE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +59,7 @@ class Compared:
     rows: tuple[Row, ...]
     outputs: tuple[Row, ...] = field(metadata=UNLISTED)
     namesakes: tuple[str, ...]  # Left out: the name means something else on the other side.
-    failures: tuple[Failure, ...]
+    failures: tuple[SideFailure, ...]
     causes: tuple[str, ...] = field(metadata=VOLATILE)  # What is known of the first divergence.
     notes: tuple[str, ...] = field(metadata=VOLATILE)
 
@@ -187,9 +182,9 @@ def _rank(row: Row, sort: str) -> tuple[float, ...]:
     return (getattr(row, sort),)
 
 
-def _failure(side: str, machine: Machine, error: NodeError) -> Failure:
+def _failure(side: str, machine: Machine, error: NodeError) -> SideFailure:
     node = error.node
-    return Failure(side, node.name, node.index, node.op, callers_of(machine), error.reason)
+    return SideFailure(node.name, node.index, node.op, callers_of(machine), error.reason, side)
 
 
 def _differing_weights(first: Measured) -> dict[str, Node | None]:

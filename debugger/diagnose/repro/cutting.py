@@ -84,15 +84,4 @@ def _standing_before(state: State, node: Node) -> Machine:
     is_ahead = is_there(now) or (frame is not None and frame.position < node.position)
     if not is_ahead and (past := timeline.find_last(is_there, now.clock)):
         return past
-    machine = now.fork()
-    try:
-        while not is_there(machine):
-            if machine.finished:
-                raise GraphdbgError(f"the run never reaches {node.label}")
-            machine.step()
-            timeline.report(machine, "looking ahead")
-    except NodeError as error:
-        raise GraphdbgError(
-            f"the run does not reach {node.label}, as {error.node.label} fails: {error.reason}"
-        ) from None
-    return machine
+    return timeline.look_ahead(node)

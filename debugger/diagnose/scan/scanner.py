@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from ....engine.machine import Evaluation, Machine
 from ....engine.tensor import PRIMITIVES
 from ....engine.values import Array, Value, arrays_in
 from ...nonfinite import KINDS, TESTS, Kind, census, has_finite_squares, holds, is_finite, is_source
-from ...results import VOLATILE, Caller, callers_of
+from ...results import Failure, callers_of
 from ...timeline import Timeline
 from .findings import Finding, Origin
 from .hazards import Hazard, Hazards
@@ -40,15 +40,6 @@ _MOVING = {
     name for name, each in PRIMITIVES.items() if each.kind in ("structure", "sequence", "memory")
 } - {"pad", "scatter", "put_nd", "put_along_axis"}
 _NORMS = ("normalization", "_norm")
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    node: str
-    index: int
-    op: str
-    frames: tuple[Caller, ...]
-    message: str = field(metadata=VOLATILE)
 
 
 @dataclass(frozen=True, slots=True)
