@@ -9,6 +9,7 @@ import numpy as np
 from ..engine import dtypes
 from ..engine.graph import Node
 from ..engine.machine import Evaluation, Machine
+from ..engine.tensor import PRIMITIVES
 from ..engine.values import Array, Value, arrays_in
 
 Kind: TypeAlias = Literal["nan", "inf"]
@@ -17,6 +18,11 @@ SPELLING = {"nan": "NaN", "inf": "Inf"}
 TESTS = {"nan": np.isnan, "inf": np.isinf}
 
 _SMALL = 1 << 10
+_HALF_INFINITY = 0x7C00
+# Finite in, finite out. The exceptions can add elements up, or bring in a literal.
+_MOVING = {
+    name for name, each in PRIMITIVES.items() if each.kind in ("structure", "sequence", "memory")
+} - {"pad", "scatter", "put_nd", "put_along_axis"}
 
 
 def is_finite(value: Value) -> bool:
@@ -26,6 +32,8 @@ def is_finite(value: Value) -> bool:
 def _is_finite(array: Array) -> bool:
     if array.dtype not in dtypes.INEXACT:
         return True
+    if array.dtype == dtypes.FLOAT16:  # NumPy is far quicker on the bits, which sort as magnitudes.
+        return bool((array.view(np.uint16) & 0x7FFF).max(initial=0) < _HALF_INFINITY)
     # One pass through BLAS. Only squares that overflow need the second look.
     is_quick = array.size > _SMALL and array.dtype.kind == "f" and array.itemsize > 2
     return (is_quick and has_finite_squares(array)) or bool(np.isfinite(array).all())
@@ -55,6 +63,12 @@ def is_source(node: Node) -> bool:
     return node.is_constant or node.op in ("constant", "ConstantOfShape")
 
 
+def only_moves(machine: Machine, node: Node, evaluation: Evaluation) -> bool:
+    """Whether every number that the step gives is one that it was given."""
+    is_edited = node.index in machine.edits.node_indices
+    return not is_edited and all(name in _MOVING for name, _ in evaluation.primitive_seconds)
+
+
 def created_kinds(inputs: Sequence[Value], outputs: Sequence[Value]) -> list[Kind]:
     """A NaN is created if no input holds one; an Inf, if all inputs are finite."""
     if is_finite(outputs):
@@ -74,6 +88,8 @@ def created_by(machine: Machine, evaluation: Evaluation) -> list[Kind]:
     if node is None or not isinstance(outcome, tuple) or is_source(node):
         return []
     if node.bodies and machine.dispatcher.is_control(node):
+        return []
+    if only_moves(machine, node, evaluation):
         return []
     return created_kinds(evaluation.inputs, outcome)
 

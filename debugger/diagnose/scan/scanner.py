@@ -19,9 +19,18 @@ from ....engine.control import Enter
 from ....engine.errors import NodeError
 from ....engine.graph import Node
 from ....engine.machine import Evaluation, Machine
-from ....engine.tensor import PRIMITIVES
 from ....engine.values import Array, Value, arrays_in
-from ...nonfinite import KINDS, TESTS, Kind, census, has_finite_squares, holds, is_finite, is_source
+from ...nonfinite import (
+    KINDS,
+    TESTS,
+    Kind,
+    census,
+    has_finite_squares,
+    holds,
+    is_finite,
+    is_source,
+    only_moves,
+)
 from ...results import Failure, callers_of
 from ...timeline import Timeline
 from .findings import Finding, Origin
@@ -35,10 +44,6 @@ MOST_LISTED = 200
 Taint: TypeAlias = frozenset[Origin]
 _CLEAN: Taint = frozenset()
 
-# Finite in, finite out. The exceptions can add elements up, or bring in a literal.
-_MOVING = {
-    name for name, each in PRIMITIVES.items() if each.kind in ("structure", "sequence", "memory")
-} - {"pad", "scatter", "put_nd", "put_along_axis"}
 _NORMS = ("normalization", "_norm")
 
 
@@ -130,7 +135,7 @@ class _Scanner:
 
     def _compute(self, node: Node, evaluation: Evaluation, outputs: tuple[Value, ...]) -> None:
         taint = self._taint_of(evaluation.inputs) if self._taints else _CLEAN
-        if not taint and self._only_moves(node, evaluation):
+        if not taint and only_moves(self._machine, node, evaluation):
             return
         kinds = [] if is_finite(outputs) else _kinds_in(outputs)
         if not kinds and not taint:
@@ -162,10 +167,6 @@ class _Scanner:
         )
         key = node, "inside", frozenset(caller for caller, _ in machine.callers())
         self._origins.setdefault(key, Origin(first, False, repeats=0, absorber=node)).repeats += 1
-
-    def _only_moves(self, node: Node, evaluation: Evaluation) -> bool:
-        is_edited = node.index in self._machine.edits.node_indices
-        return not is_edited and all(name in _MOVING for name, _ in evaluation.primitive_seconds)
 
     def _overflows_mask(self, kind: Kind, taint: Taint) -> bool:
         """The -inf of a mask in an input must not hide an overflow beside it."""
