@@ -3,6 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
+from ..allocation import collector_paused
 from ..errors import GraphdbgError, LoadError
 from ..graph import Model
 
@@ -16,6 +17,7 @@ def is_lfs_pointer(path: Path) -> bool:
         return file.read(len(_LFS_HEADER)) == _LFS_HEADER
 
 
+@collector_paused()
 def load_model(path: Path) -> Model:
     package = _PACKAGE_BY_SUFFIX.get(path.suffix.lower(), "onnx")
     try:

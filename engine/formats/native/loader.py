@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ...allocation import collector_paused
 from ...custom import custom_names, find_custom
 from ...errors import LoadError, did_you_mean
 from ...files import read_text
@@ -25,7 +24,6 @@ from .weights import Weights
 Fields: TypeAlias = dict[str, Any]
 
 
-@collector_paused()
 def read_model(path: Path) -> Model:
     try:
         return _Loader(path).model(parse(read_text(path)))

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import onnx
 
-from ...allocation import collector_paused
 from ...graph import Model
 from .importer import Importer
 from .reading import read_binary, read_text_model
@@ -13,7 +12,6 @@ from .weights import WeightStore
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 
 
-@collector_paused()
 def load(path: Path) -> Model:
     store = WeightStore(path)
     is_text = path.suffix.lower() in TEXT_SUFFIXES

@@ -4,7 +4,6 @@ from pathlib import Path, PureWindowsPath
 
 from ... import custom as custom  # Importing these fills the primitives table.
 from ... import primitives as primitives
-from ...allocation import collector_paused
 from ...errors import GraphdbgError, LoadError
 from ...files import read_text
 from ...graph import Model
@@ -14,7 +13,6 @@ from .building import build_main
 from .parser import Parser
 
 
-@collector_paused()
 def read_model(path: Path) -> Model:
     files = [path]
 
