@@ -114,6 +114,7 @@ def session_picture() -> str:
     svg = output.console.export_svg(
         title="graphdbg planted_nan", theme=MONOKAI, unique_id="session"
     )
+    svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)  # Some viewers trim indentation.
     # A reader's own monospace font will do, and nothing is fetched.
     return re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.S)
 
