@@ -1,7 +1,5 @@
 """The `graphdbg` command."""
 
-import gc
-import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -312,22 +310,3 @@ def run(arguments: Sequence[str]) -> int:
         reply = Reply(name, error=GraphdbgError(f"{error.format_message()} (see {name} --help)"))
         choose_output(Config(), as_json="--json" in arguments).reply(reply)
         return EXIT_BAD_INPUT
-
-
-def main() -> None:
-    gc.freeze()  # What the imports made stays to the end, so the collector need not walk it.
-    if not (sys.stdout and sys.stderr):  # Closed by whoever started us.
-        nowhere = open(os.devnull, "w")  # noqa: SIM115
-        sys.stdout, sys.stderr = sys.stdout or nowhere, sys.stderr or nowhere
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # pyright: ignore[reportAttributeAccessIssue]
-    try:
-        code = run(sys.argv[1:])
-    except KeyboardInterrupt:
-        code = 130
-    except BrokenPipeError:
-        # The reader has had enough. Python would complain when it flushes the stream at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 0
-    gc.freeze()  # Nor need it take a large graph apart at exit.
-    sys.exit(code)

@@ -1,6 +1,5 @@
 """Describes the present position to the user."""
 
-from ..engine.formats.program.listing import list_trace
 from ..engine.graph import Node
 from ..engine.machine import Machine
 from ..engine.values import read_only
@@ -40,6 +39,8 @@ def _place_in_group(state: State, node: Node) -> InGroup | None:
 
 
 def _around_instruction(machine: Machine, done: int) -> tuple[Shown, str | None]:
+    from ..engine.formats.program.listing import list_trace
+
     assert machine.node is not None
     trace = machine.trace()
     lines = list_trace(machine.node, trace).lines

@@ -1,10 +1,11 @@
 """A heatmap: half blocks in colour, or shades where there is none."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, zip_longest
+
+import numpy as np
 
 from ...debugger.heatmaps import TILE_GAP, Heatmap, Tile
 from ...engine.values import format_shape
@@ -67,7 +68,7 @@ class _Scale:
         self.kinds = {self._kind(cell) for cell in cells}
         shares = [abs(self._share(cell)) for cell in cells if not self._kind(cell)]
         # Attention weights and activations have a few large values, and their detail is low down.
-        self.is_rooted = len(shares) > 2 and statistics.median(shares) < 0.1
+        self.is_rooted = len(shares) > 2 and bool(np.median(shares) < 0.1)
 
     def _kind(self, value: float) -> str | None:
         if math.isnan(value):

@@ -1,13 +1,13 @@
 """Answers questions about the graph and the call stack."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 from ...engine.errors import GraphdbgError
-from ...engine.formats.program.listing import list_function, list_trace
-from ...engine.formats.program.spelling import spell_name
-from ...engine.formats.program.syntax import Program
 from ...engine.graph import Node
 from ...engine.machine import Machine
 from ..listing import NodeList, Row, around, rows_of, tensor_type
@@ -16,6 +16,9 @@ from ..names import unquoted
 from ..origins import module_of
 from ..results import UNLISTED, VOLATILE, NodeInfo
 from .core import SessionCore, require_count
+
+if TYPE_CHECKING:
+    from ...engine.formats.program.syntax import Program
 
 MOST_FOUND = 1000
 
@@ -94,6 +97,8 @@ class Structure(SessionCore):
 
     def disasm(self, location: str | None = None) -> Disassembly:
         """A node's instructions for its inputs in this run; in a program, its function."""
+        from ...engine.formats.program.listing import list_trace
+
         node, now = self._node(location), self._state.now
         if now.model.program:
             return _function_listing(now.model.program, node, now)
@@ -200,6 +205,9 @@ class Structure(SessionCore):
 
 
 def _function_listing(program: Program, node: Node, now: Machine) -> Disassembly:
+    from ...engine.formats.program.listing import list_function
+    from ...engine.formats.program.spelling import spell_name
+
     listing = list_function(program, node.graph.name)
     labels = program.functions[node.graph.name].label_positions()
     frame = next((frame for frame in reversed(now.frames) if frame.graph is node.graph), None)
