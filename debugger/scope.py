@@ -1,6 +1,7 @@
 """What the names in an expression mean at one position."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..engine.machine import Machine
 from ..engine.values import Value
 from .names import Names, Symbol, quoted, unquoted
 from .results import Caller, callers_of
-from .timeline import Timeline, Writer
+from .timeline import Timeline, Writer, last_evaluation
 
 _PORT = re.compile(r"\$(in|out)(\d{0,6})")
 
@@ -185,12 +186,10 @@ class Scope:
         return outcome[position]
 
     def _final_outcome(self) -> object:
-        machine = self.machine
-        while machine.depth > self.depth or isinstance(machine.evaluate().outcome, Enter):
-            machine = machine.fork() if machine is self.machine else machine
-            machine.step()
-            self.timeline.report(machine, "looking ahead")
-        return machine.evaluate().outcome
+        # Only a node with bodies takes steps to get there, and those must be on a copy.
+        machine = self.machine.fork() if self.node.bodies else self.machine
+        pace = partial(self.timeline.report, machine, "looking ahead")
+        return last_evaluation(machine, self.depth, pace).outcome
 
     def slot(self, number: int) -> Value:
         node = self.node

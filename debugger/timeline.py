@@ -20,6 +20,8 @@ CHECKPOINT_INTERVAL = 0.02
 
 # Told what is being done and what share of it is behind, some tens of times a second.
 Progress: TypeAlias = Callable[[str, float], None]
+# Called after each step of long work.
+Pace: TypeAlias = Callable[[], None]
 # What gives values their names: a node as it completes, or a graph as it is entered.
 Writer: TypeAlias = Node | Graph
 
@@ -27,6 +29,14 @@ Writer: TypeAlias = Node | Graph
 def writer_of(node: Node, evaluation: Evaluation) -> Writer:
     outcome = evaluation.outcome
     return outcome.graph if isinstance(outcome, Enter) else node
+
+
+def last_evaluation(machine: Machine, depth: int, pace: Pace) -> Evaluation:
+    """Runs the bodies of the node at `depth`, up to the step that would complete it."""
+    while machine.depth > depth or isinstance(machine.evaluate().outcome, Enter):
+        machine.step()
+        pace()
+    return machine.evaluate()
 
 
 def share_done(machine: Machine) -> float:

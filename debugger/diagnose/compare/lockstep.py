@@ -20,7 +20,7 @@ from ....engine.machine import Evaluation, Machine
 from ....engine.values import Value, arrays_in
 from ...nonfinite import created_by
 from ...results import Caller, callers_of
-from ...timeline import Timeline
+from ...timeline import Timeline, last_evaluation
 from ..distances import Distance, distance
 from .pairing import Pairing, Renames
 from .sides import (
@@ -30,7 +30,6 @@ from .sides import (
     Produced,
     Steered,
     converted,
-    last_evaluation,
     run_out,
 )
 from .tolerance import Tolerance

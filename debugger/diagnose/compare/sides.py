@@ -1,43 +1,33 @@
 """The runs that a comparison steps: ours, its shadow, and the other side."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
 from ....engine import dtypes
-from ....engine.control import Enter, Jump, Unwind
+from ....engine.control import Jump, Unwind
 from ....engine.dispatch import Dispatcher
 from ....engine.errors import GraphdbgError, InputError, NodeError, OpError
 from ....engine.formats import load_model
 from ....engine.frames import Place
 from ....engine.graph import Graph, Model, Node
 from ....engine.inputs import bind_inputs
-from ....engine.machine import Evaluation, Machine
+from ....engine.machine import Machine
 from ....engine.registry import find_op
 from ....engine.tape import Tape
 from ....engine.tensor_files import read_tensors
 from ....engine.values import Value
 from ....sample_graphs import find_model
 from ...summaries import is_numeric
+from ...timeline import Pace, last_evaluation
 from .pairing import Pairing, twin_indices
 
 RUNTIME = "onnxruntime"
 _TENSOR_SUFFIXES = (".npz", ".npy", ".safetensors")
 # The input that has the scale of the op's result. The zero point follows it.
 _SCALE_INPUT = {"QuantizeLinear": 1, "QLinearMatMul": 6, "QLinearConv": 6}
-
-Pace: TypeAlias = Callable[[], None]
-
-
-def last_evaluation(machine: Machine, depth: int, pace: Pace) -> Evaluation:
-    """Runs the bodies of the node at `depth`, up to the step that would complete it."""
-    while machine.depth > depth or isinstance(machine.evaluate().outcome, Enter):
-        machine.step()
-        pace()
-    return machine.evaluate()
 
 
 def run_out(machine: Machine, pace: Pace) -> NodeError | None:

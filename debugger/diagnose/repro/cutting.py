@@ -10,8 +10,8 @@ from ....engine.machine import Machine
 from ....engine.values import Value
 from ...results import Caller, callers_of
 from ...state import State
+from ...timeline import last_evaluation
 from ..compare.pairing import weight_named
-from ..compare.sides import last_evaluation
 
 
 @dataclass(frozen=True, slots=True)
