@@ -1,0 +1,116 @@
+"""What programs rely on, as sets of plain facts: flags, abbreviations, JSON keys, signatures.
+
+A release adds its facts to the fixture with `python -m support.surface`, run in `tests/`.
+"""
+
+import contextlib
+import inspect
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from graphdbg import debugger, engine
+from graphdbg.cli.table import COMMANDS, find_command
+from graphdbg.engine import onnx_backend
+from graphdbg.sample_graphs import samples
+from support.command_line import batch, graphdbg
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "released_surface.json"
+SUBCOMMANDS = ("", "samples", "scan", "compare", "profile", "replay")
+# Results that no command's example and no sample's script shows.
+SESSIONS = {
+    "mlp": ["watch probs", "display $in0", "stepi", "set $out[0] = 1", "diff $out", "edits", "c"],
+    "baked_shape --dim tokens=3": ["scan", "shapes", "compare onnxruntime", "c", "why", "repro a"],
+    "quantized_mlp": ["scan", "compare mlp --sort impact", "profile --runtime", "info plan"],
+    "loop_break": ["step 4", "backtrace", "up", "down", "locals", "trace", "stats", "info ops"],
+}
+# The keys of these objects are names from the model.
+_MAPPINGS = {"shapes", "dtypes", "upper_bounds", "attributes", "dims", "opsets", "kernels"}
+
+
+def flags():
+    found = set()
+    for name in SUBCOMMANDS:
+        options = graphdbg(*name.split(), "--help").out.partition("Options:")[2]
+        for spellings in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", options, re.M):
+            found |= {f"graphdbg {name} {flag}" for flag in spellings.split(", ")}
+    for command in COMMANDS.values():
+        in_usage = re.findall(r"(?<![\w-])--?[a-z][\w-]*", command.synopsis)
+        found |= {f"{command.name} {flag}" for flag in in_usage}
+    return found
+
+
+def abbreviations():
+    found = set()
+    for command in COMMANDS.values():
+        for spelling in (command.name, *command.aliases):
+            for typed in (spelling[:end].strip() for end in range(1, len(spelling) + 1)):
+                with contextlib.suppress(debugger.GraphdbgError):
+                    found.add(f"{typed} -> {find_command(typed)[0].name}")
+    return found
+
+
+def _key_paths(data, path):
+    if isinstance(data, list):
+        for item in data:
+            yield from _key_paths(item, path)
+    elif isinstance(data, dict):
+        for key, item in data.items():
+            yield f"{path} {key}"
+            if key not in _MAPPINGS:
+                yield from _key_paths(item, f"{path} {key}")
+
+
+def _replies():
+    for command in COMMANDS.values():
+        yield from batch("mlp", "break Relu", "continue", command.example).replies
+    for name, path in samples().items():
+        yield from batch(name, options=["-x", path.with_suffix(".gdb")]).replies
+    for arguments, commands in SESSIONS.items():
+        name, *options = arguments.split()
+        yield from batch(name, *commands, options=options).replies
+
+
+def json_keys():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        replies = [reply for reply in _replies() if reply["ok"]]
+    found = set(_key_paths(graphdbg("samples", "--json").replies, "samples:"))
+    for reply in replies:
+        found.update(_key_paths(reply, f"{find_command(reply['command'])[0].name}:"))
+    return found
+
+
+def _parameters(name, function):
+    yield name
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        place = position if parameter.kind <= parameter.VAR_POSITIONAL else "keyword"
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        yield f"{name} {place} {parameter.name}{default}"
+
+
+def python_names():
+    found = set()
+    for module in (debugger, engine, onnx_backend):
+        for name in module.__all__:
+            exported, path = getattr(module, name), f"{module.__name__}.{name}"
+            found.update([path] if name.endswith("Error") else _parameters(path, exported))
+    session = debugger.Session("mlp")
+    for name in (name for name in dir(session) if not name.startswith("_")):
+        member, path = getattr(session, name), f"Session.{name}"
+        found.update(_parameters(path, member) if inspect.ismethod(member) else [path])
+    return found
+
+
+FACTS = {facts.__name__: facts for facts in (flags, abbreviations, json_keys, python_names)}
+
+
+def released():
+    return json.loads(FIXTURE.read_text(encoding="utf-8")) if FIXTURE.exists() else {}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CONFIG_HOME"]:
+        facts = {kind: sorted({*released().get(kind, ()), *FACTS[kind]()}) for kind in FACTS}
+    FIXTURE.write_text(json.dumps(facts, indent=0) + "\n", encoding="utf-8")
