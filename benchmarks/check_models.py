@@ -10,9 +10,9 @@ from pathlib import Path
 import models
 import numpy as np
 
-from graphdbg.engine.dispatch import Dispatcher
+from graphdbg.engine.execution.dispatch import Dispatcher
+from graphdbg.engine.execution.machine import Machine
 from graphdbg.engine.formats import load_model
-from graphdbg.engine.machine import Machine
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import relative_l2, run_onnxruntime

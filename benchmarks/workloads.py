@@ -105,10 +105,10 @@ def run_chain(file: Path, length: int, breakpoints: int) -> Cost:
 
 def command_times(model: Path, inputs: Path) -> dict[str, float]:
     """Commands as typed, with their output, at `logits`: the largest tensor that GPT-2 computes."""
-    from graphdbg.cli.config import Config
-    from graphdbg.cli.options import Options
-    from graphdbg.cli.output import TextOutput
-    from graphdbg.cli.shell import Shell
+    from graphdbg.cli.output.streams import TextOutput
+    from graphdbg.cli.shell.config import Config
+    from graphdbg.cli.shell.launch import Options
+    from graphdbg.cli.shell.shell import Shell
 
     shell = Shell(Options(), TextOutput(Config()))
     shell.open(Options(str(model), (str(inputs),)))

@@ -8,15 +8,15 @@ from typing import Any
 import click
 
 from ..engine.errors import GraphdbgError
-from ..engine.files import refuse_to_replace
-from .config import Config, config_path
-from .options import Options
-from .output import JsonOutput, TextOutput, choose_output
+from ..engine.storage.files import refuse_to_replace
+from .output.streams import JsonOutput, TextOutput, choose_output
 from .render.facts import show_banner
 from .render.lines import DIM, NAME, WARNING, line, table
 from .render.stops import show_stop
-from .replies import Reply
-from .shell import EXIT_BAD_INPUT, EXIT_FINDING, Shell, guarded
+from .shell.config import Config, config_path
+from .shell.launch import Options
+from .shell.replies import Reply
+from .shell.shell import EXIT_BAD_INPUT, EXIT_FINDING, Shell, guarded
 
 Decorator = Callable[[Any], Any]
 
@@ -171,7 +171,7 @@ def _read_commands(shell: Shell) -> None:
     if shell.has_quit or sys.stdin is None:
         return
     if sys.stdin.isatty() and sys.stdout.isatty() and not isinstance(shell.output, JsonOutput):
-        from .repl import run_prompt
+        from .prompt.repl import run_prompt
 
         shell.echoes = False
         run_prompt(shell)
@@ -256,7 +256,7 @@ def replay(recording: Path, interactive: bool, as_json: bool, **permissions: Any
 
     It loads only the custom ops named here, and writes no file unless allowed.
     """
-    from .replay import replay_recording
+    from .recording.replay import replay_recording
 
     shell = Shell(Options(), _output(as_json))
     agrees, error = guarded(lambda: replay_recording(shell, recording, **permissions))

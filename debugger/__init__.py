@@ -1,7 +1,7 @@
 """Decides when to stop, and answers questions about a run."""
 
 from ..engine.errors import GraphdbgError
-from .results import Stop
+from .results.stops import Stop
 from .session import Session
 
 __all__ = ["GraphdbgError", "Session", "Stop"]

@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..engine.errors import GraphdbgError
+from ..engine.execution.machine import Machine
 from ..engine.fusion.plan import Plan
-from ..engine.graph import Model
 from ..engine.inputs import BoundInputs
-from ..engine.machine import Machine
-from .accounting import Accounts
-from .expressions.parsing import Expression, parse, parse_name
-from .locations import Locations
-from .names import Names, with_suffix
-from .points import Points
-from .scope import Scope
-from .timeline import Timeline
-from .triggers import Halt
+from ..engine.ir.graph import Model
+from .breakpoints.points import Breakpoints
+from .history.accounting import Accounts
+from .history.timeline import Timeline
+from .lookup.expressions.parsing import Expression, parse, parse_name
+from .lookup.locations import Locations
+from .lookup.names import Names, with_suffix
+from .lookup.scope import Scope
+from .results.stops import Halt
 
 
 @dataclass(eq=False)
@@ -27,7 +27,7 @@ class State:
     names: Names
     locations: Locations
     fuse: bool = False
-    points: Points = field(default_factory=Points)
+    points: Breakpoints = field(default_factory=Breakpoints)
     accounts: Accounts = field(default_factory=Accounts)
     halt: Halt = field(default_factory=lambda: Halt("start"))  # Why the last move ended.
     frames_up: int = 0  # How far `up` has gone from the innermost frame.

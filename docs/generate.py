@@ -16,13 +16,13 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
-from graphdbg.cli.config import Config
 from graphdbg.cli.main import run
-from graphdbg.cli.options import Options
-from graphdbg.cli.output import PROMPT, TextOutput
+from graphdbg.cli.output.streams import PROMPT, TextOutput
 from graphdbg.cli.render.lines import Line, View
-from graphdbg.cli.shell import Shell
-from graphdbg.cli.table import COMMANDS, GROUPS
+from graphdbg.cli.shell.config import Config
+from graphdbg.cli.shell.launch import Options
+from graphdbg.cli.shell.shell import Shell
+from graphdbg.cli.shell.table import COMMANDS, GROUPS
 
 DOCS = Path(__file__).parent
 PICTURE_SESSION = ("catch nan", "continue", "why", "goto penalty", "set $in0 = -1e4", "continue")

@@ -1,6 +1,6 @@
 """Loads a graph and advances it by one node or one instruction."""
 
-from .custom import custom_op
 from .errors import GraphdbgError
+from .execution.custom import custom_op
 
 __all__ = ["GraphdbgError", "custom_op"]

@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
-
-from .values import Value, describe
-
-if TYPE_CHECKING:
-    from .graph import Node
+from collections.abc import Iterable
 
 
 class GraphdbgError(Exception):
@@ -35,29 +29,6 @@ class IndexOutOfRange(OpError):
         extent = f"{size} rows" if axis == 0 else f"size {size}"
         super().__init__(f"index {index}{where} is out of range: axis {axis} has {extent}")
         self.position = position
-
-
-class NodeError(GraphdbgError):
-    """A node failed. The machine still stands before it."""
-
-    def __init__(self, node: Node, inputs: Sequence[Value], cause: Exception) -> None:
-        reason = str(cause) if isinstance(cause, GraphdbgError) else _foreign_reason(cause)
-        lines = [f"{node.label} ({node.qualified_op}) failed: {reason}"]
-        lines += [
-            f"  $in{position} {name}: {describe(value, with_small_data=True)}"
-            for position, (name, value) in enumerate(zip(node.inputs, inputs))
-            if name
-        ]
-        super().__init__("\n".join(lines))
-        self.node = node
-        self.reason = reason
-        self.cause = cause
-
-
-def _foreign_reason(cause: Exception) -> str:
-    if isinstance(cause, ValueError | MemoryError) and str(cause):
-        return str(cause)
-    return f"{type(cause).__name__}: {cause}"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

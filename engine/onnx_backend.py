@@ -8,10 +8,10 @@ import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from . import dtypes
-from .dispatch import Dispatcher
 from .errors import InputError
+from .execution.dispatch import Dispatcher
+from .execution.machine import Machine
 from .formats.onnx import model_from_proto
-from .machine import Machine
 from .values import Value
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

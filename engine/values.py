@@ -71,3 +71,21 @@ def read_only(value: Value) -> Value:
     view = value.view()
     view.flags.writeable = False
     return view
+
+
+def is_numeric(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype != dtypes.STRING
+
+
+def same_values(first: Value, second: Value) -> bool:
+    """Equal in type and content, where NaN equals NaN."""
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(same_values, first, second))
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        return type(first) is type(second) and first == second
+    inexact = first.dtype in dtypes.INEXACT
+    return first.dtype == second.dtype and np.array_equal(first, second, equal_nan=inexact)
+
+
+# A size, a symbol or expression, or unknown.
+Dim: TypeAlias = int | str | None

@@ -1,15 +1,13 @@
 import importlib.util
 import inspect
 import re
-from pathlib import Path
 
 import pytest
 
 from graphdbg.debugger import Session
-from graphdbg.debugger.expressions.functions import FUNCTIONS
+from graphdbg.debugger.lookup.expressions.functions import FUNCTIONS
+from support.paths import DOCS, ROOT
 
-ROOT = Path(__file__).parents[1]
-DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 STALE = "run python docs/generate.py"
 

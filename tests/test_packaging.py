@@ -2,13 +2,12 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from graphdbg.sample_graphs import samples
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PACKAGES = ("cli", "debugger", "engine", "sample_graphs")
 
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ...debugger.names import unquoted
+from ...debugger.lookup.names import unquoted
 from ...engine.errors import GraphdbgError
-from ..arguments import real, required, with_options, words
 from ..render.comparison import show_comparison, show_reproducer
-from ..table import command
+from ..shell.arguments import real, required, with_options, words
+from ..shell.table import command
 
 if TYPE_CHECKING:
-    from ...debugger.diagnose.compare.ranking import Compared
-    from ...debugger.diagnose.repro.trial import Reproducer
-    from ..shell import Shell
+    from ...debugger.results.comparison import Compared, Reproducer
+    from ..shell.shell import Shell
 
 
 @command(

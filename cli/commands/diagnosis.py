@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ...debugger.diagnose.scan.scanner import Scan
-from ..arguments import nothing
+from ...debugger.results.scan import ScanReport
 from ..render.diagnosis import show_scan, show_why
-from ..table import command
+from ..shell.arguments import nothing
+from ..shell.table import command
 
 if TYPE_CHECKING:
-    from ...debugger.diagnose.why.questions import Why
-    from ..shell import Shell
+    from ...debugger.results.why import Why
+    from ..shell.shell import Shell
 
 
 @command("scan", "Diagnose", show_scan, example="scan")
-def scan(shell: Shell, text: str) -> Scan:
+def scan(shell: Shell, text: str) -> ScanReport:
     """Run the whole graph and list where NaN and Inf come from.
 
     Each node that creates one is listed, and each constant, weight or input that holds one, with

@@ -7,19 +7,19 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...debugger.listing import NodeList
-from ...debugger.names import unquoted
-from ...debugger.session.structure import Disassembly, Found, FrameInfo, Neighbours
+from ...debugger.lookup.names import unquoted
+from ...debugger.results.stops import FrameInfo
+from ...debugger.results.structure import Disassembly, Found, Neighbours, NodeList
 from ...engine.shapes import ShapeReport
-from ..arguments import integer, nothing, with_options
 from ..render.facts import show_lowered, show_shapes
 from ..render.graph import show_consumers, show_disassembly, show_found, show_list, show_producers
 from ..render.stops import show_frame, show_frames
-from ..table import command
+from ..shell.arguments import integer, nothing, with_options
+from ..shell.table import command
 
 if TYPE_CHECKING:
-    from ...engine.formats.program.lowering import Lowered
-    from ..shell import Shell
+    from ...engine.lowering.writing import Lowered
+    from ..shell.shell import Shell
 
 graph = partial(command, group="Graph")
 at_location = partial(graph, usage="[LOC]", completes="location")

@@ -7,16 +7,16 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...debugger.expressions.functions import ATTRIBUTES, FUNCTIONS
-from ...engine.custom import custom_function
+from ...debugger.lookup.expressions.functions import ATTRIBUTES, FUNCTIONS
 from ...engine.errors import GraphdbgError
+from ...engine.execution.custom import custom_function
 from ...engine.formats.program.parameters import keywords
-from ...engine.tensor import PRIMITIVES, Primitive
+from ...engine.tracing.tensor import PRIMITIVES, Primitive
 from ..render.lines import DIM, NAME, STRONG, Line, View, line, wrapped
-from ..table import COMMANDS, GROUPS, Command, command, find_command
+from ..shell.table import COMMANDS, GROUPS, Command, command, find_command
 
 if TYPE_CHECKING:
-    from ..shell import Shell
+    from ..shell.shell import Shell
 
 _PAGE_WIDTH = 100
 

@@ -5,22 +5,16 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...debugger.accounting import Stats, Step
-from ...debugger.session.facts import (
-    GraphInfo,
-    MemoryInfo,
-    NodeDetails,
-    OpUse,
-    PrimitiveInfo,
-    primitive_table,
-)
+from ...debugger.results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, PrimitiveInfo
+from ...debugger.results.timing import Stats, TakenStep
+from ...debugger.session.facts import primitive_table
 from ...engine.errors import GraphdbgError
-from ..arguments import integer, nothing
 from ..render import facts as render
-from ..table import command
+from ..shell.arguments import integer, nothing
+from ..shell.table import command
 
 if TYPE_CHECKING:
-    from ..shell import Shell
+    from ..shell.shell import Shell
 
 info = partial(command, group="Graph")
 
@@ -83,6 +77,6 @@ def stats(shell: Shell, text: str) -> Stats:
 
 
 @command("trace", "Time", render.show_trace, key="steps", usage="[N]", example="trace 5")
-def trace(shell: Shell, text: str) -> tuple[Step, ...]:
+def trace(shell: Shell, text: str) -> tuple[TakenStep, ...]:
     """List the last steps taken, of at most 1,000 that are kept."""
     return shell.session.trace(integer(text, 20))

@@ -6,12 +6,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ...debugger import Stop
-from ..arguments import integer, nothing, required
 from ..render.stops import show_stop
-from ..table import command
+from ..shell.arguments import integer, nothing, required
+from ..shell.table import command
 
 if TYPE_CHECKING:
-    from ..shell import Shell
+    from ..shell.shell import Shell
 
 forward = partial(command, group="Move", show=show_stop, key="stop", repeats=True)
 backward = partial(forward, group="Move back")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ...debugger.profile_table import ROWS_BY
+from ...debugger.profile.table import ROWS_BY
 from ...debugger.session.performance import DEFAULT_RUNS
-from ..arguments import integer, nothing, with_options
 from ..render import performance as render
 from ..render.performance import Overview, ShownPlan, ShownProfile
-from ..table import command, second_words
+from ..shell.arguments import integer, nothing, with_options
+from ..shell.table import command, second_words
 
 if TYPE_CHECKING:
-    from ..shell import Shell
+    from ..shell.shell import Shell
 
 
 @command("info", "Graph", render.show_overview, example="info")

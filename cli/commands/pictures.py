@@ -5,17 +5,16 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...debugger.distributions import Histogram
-from ...debugger.heatmaps import Heatmap
-from ...debugger.modules import ModuleTree
-from ...debugger.session.pictures import DEFAULT_BINS, Exported
-from ..arguments import integer, required, with_options, words
+from ...debugger.results.pictures import Heatmap, Histogram
+from ...debugger.results.structure import Exported, ModuleTree
+from ...debugger.session.pictures import DEFAULT_BINS
 from ..render.heatmap import canvas, show_heatmap
 from ..render.pictures import show_exported, show_histogram, show_tree
-from ..table import command
+from ..shell.arguments import integer, required, with_options, words
+from ..shell.table import command
 
 if TYPE_CHECKING:
-    from ..shell import Shell
+    from ..shell.shell import Shell
 
 of_expression = partial(command, group="Values", completes="expression")
 

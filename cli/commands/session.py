@@ -7,22 +7,22 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...debugger import Stop
-from ...debugger.names import unquoted
-from ...debugger.results import VOLATILE
-from ...debugger.session.facts import GraphInfo
+from ...debugger.lookup.names import unquoted
+from ...debugger.results.common import VOLATILE
+from ...debugger.results.facts import GraphInfo
 from ...engine.errors import GraphdbgError
-from ...engine.files import write_text
-from ..arguments import integer, nothing, required, words
-from ..config import SETTINGS, config_path, setting_name
+from ...engine.storage.files import write_text
 from ..render.facts import show_banner
 from ..render.lines import DIM, NAME, Line, View, line, plain, table
 from ..render.stops import show_stop
 from ..render.tensors import one_line
-from ..replies import Finding
-from ..table import command, find_command, split_word
+from ..shell.arguments import integer, nothing, required, words
+from ..shell.config import SETTINGS, config_path, setting_name
+from ..shell.replies import CheckFailed
+from ..shell.table import command, find_command, split_word
 
 if TYPE_CHECKING:
-    from ..shell import Shell
+    from ..shell.shell import Shell
 
 SCRIPT_HEADER = "# graphdbg script, version 1"
 
@@ -123,7 +123,7 @@ def assert_(shell: Shell, text: str) -> Done:
         f"\n  {each.name}: {plain(one_line(each, View(precision=7)))}"
         for each in shell.session.sides(text)
     ]
-    raise Finding(f"assertion failed: {text}{''.join(sides)}")
+    raise CheckFailed(f"assertion failed: {text}{''.join(sides)}")
 
 
 @session(
@@ -140,7 +140,7 @@ def record(shell: Shell, text: str) -> Done:
     Each command is written as it ends, with a digest of its result. The commands so far come
     first, so that a replay reaches the same state; their results are not checked.
     """
-    from ..recording import Recorder
+    from ..recording.files import Recorder
 
     if text.lower() == "stop":
         was_recording, shell.recorder = shell.recorder, None

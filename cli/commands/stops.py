@@ -5,15 +5,14 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...debugger.points import PointInfo
-from ...debugger.session.stop_points import Watched
+from ...debugger.results.breakpoints import PointInfo, Watched
 from ...engine.errors import GraphdbgError
-from ..arguments import before_and_after, ids, nothing
 from ..render.points import show_deleted, show_point, show_points, show_watched, show_watches
-from ..table import command
+from ..shell.arguments import before_and_after, ids, nothing
+from ..shell.table import command
 
 if TYPE_CHECKING:
-    from ..shell import Shell
+    from ..shell.shell import Shell
 
 stop = partial(command, group="Stop")
 breaking = partial(

@@ -5,17 +5,15 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...debugger.differences import Difference
-from ...debugger.editing import EditInfo
-from ...debugger.results import Shown
-from ...debugger.session.values import MemoryDump, Saved
-from ..arguments import ids, nothing, required, words
+from ...debugger.results.common import Shown
+from ...debugger.results.values import Difference, EditInfo, MemoryDump, Saved
 from ..render import values as render
 from ..render.tensors import show_value
-from ..table import command
+from ..shell.arguments import ids, nothing, required, words
+from ..shell.table import command
 
 if TYPE_CHECKING:
-    from ..shell import Shell
+    from ..shell.shell import Shell
 
 values = partial(command, group="Values")
 of_expression = partial(values, usage="EXPR", completes="expression")

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...debugger.results import Caller
+from ...debugger.results.common import Caller
 from .lines import (
     BAD,
     DIM,
@@ -32,8 +32,7 @@ from .lines import (
 )
 
 if TYPE_CHECKING:
-    from ...debugger.diagnose.compare.ranking import Compared, Row, SideFailure
-    from ...debugger.diagnose.repro.trial import Reproducer
+    from ...debugger.results.comparison import Compared, ComparedRow, Reproducer, SideFailure
 
 _SCREEN_LINES = 23  # And one for the prompt.
 _MOST_RANKED = 10
@@ -62,7 +61,7 @@ def _wrapped(text: str, style: str, view: View, most: int = 2) -> list[Line]:
     return [cut(line((piece, style)), view.width) for piece in pieces]
 
 
-def _node(lead: Part, place: Row | SideFailure | Reproducer, view: View) -> list[Line]:
+def _node(lead: Part, place: ComparedRow | SideFailure | Reproducer, view: View) -> list[Line]:
     front, back = line(lead), line("  ", (place.op or "", OP))
     label = "the outputs" if place.index is None else place.node or f"@{place.index}"
     room = view.width and max(view.width - width_of(front) - width_of(back), 16)
@@ -85,7 +84,7 @@ def _error(number: float | None) -> str:
     return "" if number is None else f"{number:.1e}" if number else "0"
 
 
-def _first(row: Row, causes: Sequence[str], view: View) -> list[Line]:
+def _first(row: ComparedRow, causes: Sequence[str], view: View) -> list[Line]:
     inner = narrower(view)
     figures = {"total": row.total, "created": row.created, "max abs": row.max_abs}
     measures = [line((f"{name} ", DIM), _error(number)) for name, number in figures.items()]
@@ -117,7 +116,7 @@ def _ranking(result: Compared, room: int, view: View) -> list[Line]:
     return lines
 
 
-def _cells(row: Row) -> list[Part]:
+def _cells(row: ComparedRow) -> list[Part]:
     path = "".join(f"{caller.node or f'@{caller.index}'} › " for caller in row.frames)
     total = (_error(row.total), BAD if row.past_tolerance else "")
     errors = map(_error, (row.created, row.impact, row.max_abs))

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
-from ...debugger.diagnose.scan.findings import Finding
-from ...debugger.diagnose.scan.scanner import Scan
-from ...debugger.nonfinite import SPELLING
-from ...debugger.results import Caller
+from ...debugger.results.common import Caller
+from ...debugger.results.scan import Finding, ScanReport
+from ...debugger.tensors.nonfinite import SPELLING
 from ...engine.values import format_shape
 from .lines import (
     BAD,
@@ -32,8 +31,7 @@ from .lines import (
 )
 
 if TYPE_CHECKING:
-    from ...debugger.diagnose.why.questions import Why
-    from ...debugger.diagnose.why.trail import Link
+    from ...debugger.results.why import Link, Why
 
 _INDENT = " " * 5
 _MOST_FINDINGS = 6
@@ -60,7 +58,7 @@ def _detail(text: str, view: View) -> list[Line]:
     return [line(_INDENT, "  " * bool(at), row) for at, row in enumerate(rows)]
 
 
-def show_scan(scan: Scan, view: View) -> list[Line]:
+def show_scan(scan: ScanReport, view: View) -> list[Line]:
     faults = [finding for finding in scan.findings if not finding.harmless]
     harmless = [finding for finding in scan.findings if finding.harmless]
     shown = [*faults, *harmless][: view.width and _MOST_FINDINGS]
@@ -104,7 +102,7 @@ def _fate(finding: Finding) -> Line:
     )
 
 
-def _verdict(scan: Scan, faults: int, harmless: int) -> Line:
+def _verdict(scan: ScanReport, faults: int, harmless: int) -> Line:
     if scan.failure:
         headline = (f"the run fails, after {counted(faults, 'finding')}", BAD)
     elif faults:

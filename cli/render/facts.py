@@ -6,15 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...debugger.accounting import Stats, Step, Timing
-from ...debugger.session.facts import (
-    GraphInfo,
-    MemoryInfo,
-    NodeDetails,
-    OpUse,
-    Port,
-    PrimitiveInfo,
-)
+from ...debugger.results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, Port, PrimitiveInfo
+from ...debugger.results.timing import Stats, TakenStep, Timing
 from ...engine import dtypes
 from ...engine.shapes import ShapeReport
 from ...engine.values import describe, format_shape, format_size
@@ -41,7 +34,7 @@ from .lines import (
 )
 
 if TYPE_CHECKING:
-    from ...engine.formats.program.lowering import Lowered
+    from ...engine.lowering.writing import Lowered
 
 _MOST_IN_BANNER = 8
 _RUNS_ON = {"instructions": GOOD, "nothing": BAD}
@@ -176,7 +169,7 @@ def show_stats(stats: Stats, view: View) -> list[Line]:
     return [title, *_timings("op", stats.ops, view), *_timings("primitive", stats.primitives, view)]
 
 
-def show_trace(steps: Sequence[Step], view: View) -> list[Line]:
+def show_trace(steps: Sequence[TakenStep], view: View) -> list[Line]:
     rows = [
         [
             *((str(step.number), DIM), (f"@{step.index}", DIM), step.node, (step.op, OP)),

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...debugger.listing import NodeList, Row
-from ...debugger.session.structure import MOST_FOUND, Disassembly, Found, Link, Neighbours
+from ...debugger.results.structure import Disassembly, Edge, Found, Neighbours, NodeList, NodeRow
+from ...debugger.session.structure import MOST_FOUND
 from .lines import (
     BAD,
     DIM,
@@ -32,16 +32,16 @@ _NARROWEST_FLOW = 20
 _TERSE_OP_WIDTH = 12
 
 
-def _marks(row: Row) -> Line:
+def _marks(row: NodeRow) -> Line:
     return line(("●", BAD) if row.breakpoint else " ", ("→", GOOD) if row.current else " ")
 
 
-def _flow(row: Row) -> Line:
+def _flow(row: NodeRow) -> Line:
     outputs = joined([(name, NAME) for name in row.outputs], ", ")
     return line(outputs, (f" ← {', '.join(filter(None, row.inputs))}", DIM) if row.inputs else None)
 
 
-def _cells(row: Row, *, terse: bool) -> list[Part]:
+def _cells(row: NodeRow, *, terse: bool) -> list[Part]:
     label = line(_marks(row), (f"@{row.index}", DIM)), (row.node, STRONG if row.current else "")
     if row.info.text:
         return [*label, (row.info.text, OP), None, None]
@@ -50,7 +50,7 @@ def _cells(row: Row, *, terse: bool) -> list[Part]:
     return [*label, op, (spell(row.declared or ""), DIM), (spell(row.actual or ""), TYPE)]
 
 
-def node_rows(rows: Sequence[Row], view: View) -> list[Line]:
+def node_rows(rows: Sequence[NodeRow], view: View) -> list[Line]:
     """Tensor names come last, as exporters make them long and say little with them."""
     cells = [_cells(row, terse=False) for row in rows]
     if not fits(cells, view):
@@ -104,16 +104,16 @@ def show_disassembly(code: Disassembly, view: View) -> list[Line]:
     return lines + ([line((f"# {code.note}", WARNING))] if code.note else [])
 
 
-def _node(row: Row, style: str = "") -> Line:
+def _node(row: NodeRow, style: str = "") -> Line:
     return joined([(f"@{row.index}", DIM), (row.node, style), (row.op, OP)], " ")
 
 
-def _ends(link: Link) -> list[Line]:
+def _ends(link: Edge) -> list[Line]:
     ends = [*map(_node, link.nodes), *([line((link.role, DIM))] if link.role else [])]
     return ends or [line(("nothing", DIM))]
 
 
-def _tensor(link: Link) -> Line:
+def _tensor(link: Edge) -> Line:
     return joined([(link.tensor, NAME), link.type and (link.type, TYPE)])
 
 

@@ -7,7 +7,8 @@ from itertools import groupby, zip_longest
 
 import numpy as np
 
-from ...debugger.heatmaps import TILE_GAP, Heatmap, Tile
+from ...debugger.results.pictures import Heatmap, Tile
+from ...debugger.tensors.heatmaps import TILE_GAP
 from ...engine.values import format_shape
 from .lines import (
     DIM,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from ...debugger.printable import printable
+from ...debugger.results.printable import printable
 
 # Text and a rich style. The output escapes control characters.
 Span: TypeAlias = tuple[str, str]

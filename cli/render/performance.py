@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ...debugger.profile_table import Profile, ProfileRow
-from ...debugger.results import UNLISTED
-from ...debugger.session.facts import GraphInfo
-from ...debugger.session.performance import GroupInfo, PlanInfo, Setup
+from ...debugger.results.common import UNLISTED
+from ...debugger.results.facts import GraphInfo, GroupInfo, PlanInfo, Setup
+from ...debugger.results.timing import Profile, ProfileRow
 from ...engine.fusion.memory_plan import Lifetime, MemoryPlan, Slot
 from ...engine.values import format_size
 from .facts import labelled_facts, show_banner

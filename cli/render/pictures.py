@@ -1,9 +1,7 @@
 """Histograms and the tree of modules."""
 
-from ...debugger.distributions import Bin, Histogram, Spread
-from ...debugger.heatmaps import Heatmap
-from ...debugger.modules import ModuleRow, ModuleTree
-from ...debugger.session.pictures import Exported
+from ...debugger.results.pictures import Bin, Heatmap, Histogram, Spread
+from ...debugger.results.structure import Exported, ModuleRow, ModuleTree
 from ...engine.values import format_shape
 from .lines import (
     DIM,

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...debugger.points import PointInfo
-from ...debugger.session.stop_points import Watched
+from ...debugger.results.breakpoints import PointInfo, Watched
 from .lines import DIM, NAME, OP, STRONG, Line, View, joined, line, table
 from .tensors import one_line
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...debugger.results import NodeInfo, Shown, Stop
-from ...debugger.session.core import Position
-from ...debugger.session.structure import FrameInfo
+from ...debugger.results.common import NodeInfo, Shown
+from ...debugger.results.stops import FrameInfo, Position, Stop
 from .lines import (
     BAD,
     DIM,

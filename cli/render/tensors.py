@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ...debugger.distributions import sketch
-from ...debugger.results import Shown
-from ...debugger.summaries import Summary
+from ...debugger.results.common import Shown
+from ...debugger.results.summaries import Summary
+from ...debugger.tensors.distributions import sketch
 from ...engine import dtypes
 from ...engine.values import Array, Value, describe
 from .lines import (

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...debugger.differences import Difference
-from ...debugger.editing import EditInfo
-from ...debugger.results import Shown
-from ...debugger.session.values import MemoryDump, Saved
+from ...debugger.results.common import Shown
+from ...debugger.results.values import Difference, EditInfo, MemoryDump, Saved
 from ...engine.values import format_shape, format_size
 from .lines import (
     DIM,

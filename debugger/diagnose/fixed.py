@@ -1,6 +1,6 @@
 """Tells the tensors that the model's author wrote from those that depend on its inputs."""
 
-from ...engine.graph import Graph
+from ...engine.ir.graph import Graph
 
 _FURTHEST = 4  # Exporters wrap a constant in a few casts and unsqueezes at most.
 

@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..expressions.evaluation import evaluate_value
+from ..lookup.expressions.evaluation import evaluate_value
 from .core import FilePath, SessionCore
 
 if TYPE_CHECKING:
-    from ..diagnose.compare.ranking import Compared
-    from ..diagnose.repro.trial import Reproducer
+    from ..results.comparison import Compared, Reproducer
 
 
 class Comparison(SessionCore):

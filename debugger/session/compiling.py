@@ -7,8 +7,8 @@ from ...engine.shapes import infer_shapes
 from .core import FilePath, SessionCore
 
 if TYPE_CHECKING:
-    from ...engine.formats.program.lowering import Lowered
-    from ...engine.shapes.report import ShapeReport
+    from ...engine.ir.shape_report import ShapeReport
+    from ...engine.lowering.writing import Lowered
 
 
 class Compiling(SessionCore):
@@ -20,7 +20,7 @@ class Compiling(SessionCore):
 
     def lower(self, file: FilePath) -> "Lowered":
         """Writes the graph as a program for the inputs' shapes."""
-        from ...engine.formats.program.lowering import lower
+        from ...engine.lowering.writing import lower
 
         report = partial(self._state.timeline.report, activity="lowering")
         return lower(self._state.now, self._writable(file), report)

@@ -1,47 +1,31 @@
 """Opens a model and holds the state that every group of commands works on."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ...engine.custom import load_ops_file
-from ...engine.dispatch import Dispatcher
 from ...engine.errors import GraphdbgError
-from ...engine.files import refuse_to_replace
+from ...engine.execution.custom import load_ops_file
+from ...engine.execution.dispatch import Dispatcher
+from ...engine.execution.machine import Machine
 from ...engine.formats import load_model
+from ...engine.host.threads import set_threads
 from ...engine.inputs import bind_inputs, parse_input
-from ...engine.machine import Machine
-from ...engine.threads import set_threads
+from ...engine.storage.files import refuse_to_replace
 from ...sample_graphs import find_model
-from ..checkpoints import parse_size
-from ..locations import Locations
-from ..names import Names
-from ..results import Stop
+from ..history.checkpoints import parse_size
+from ..history.timeline import Progress, Timeline
+from ..lookup.locations import Locations
+from ..lookup.names import Names
+from ..moves.standing import describe_stop
+from ..results.stops import Position, Stop
 from ..state import State
-from ..stops import describe_stop
-from ..timeline import Progress, Timeline
 
 DEFAULT_HISTORY = "512MB"
 
 FilePath: TypeAlias = str | PathLike[str]
 InputSource: TypeAlias = FilePath | Mapping[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Position:
-    """Enough for a status bar, and cheap to get."""
-
-    node: str | None
-    op: str | None
-    instruction: int | None
-    done: int  # Nodes of the main graph that are behind.
-    total: int
-    frames: tuple[str, ...]
-    edits: int
-    failed: bool
-    clock: int  # Steps since the start, as the machine counts them.
 
 
 class SessionCore:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..diagnose.scan.scanner import Scan, scan
+from ..diagnose.scan.scanner import scan
+from ..results.scan import ScanReport
 from .core import SessionCore
 
 if TYPE_CHECKING:
-    from ..diagnose.why.questions import Why
+    from ..results.why import Why
 
 
 class Diagnosis(SessionCore):
-    def scan(self) -> Scan:
+    def scan(self) -> ScanReport:
         """Runs the whole graph, with the edits, and lists where NaN and Inf come from."""
         return scan(self._state.timeline)
 

@@ -2,96 +2,19 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
 
 from ...engine.errors import GraphdbgError
-from ...engine.graph import Graph, Node
-from ...engine.registry import RunsOn
-from ...engine.tensor import PRIMITIVES
+from ...engine.formats.onnx.origins import module_of, stack_of
+from ...engine.ir.graph import Graph, Node
+from ...engine.tracing.tensor import PRIMITIVES
 from ...engine.values import arrays_in, describe
-from ..accounting import Stats, Step
-from ..checkpoints import live_buffers
-from ..listing import actual_type, declared_type
-from ..origins import Source, module_of, stack_of
-from ..results import VOLATILE
-from ..scope import Scope
+from ..history.checkpoints import live_buffers
+from ..lookup.scope import Scope
+from ..results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, Port, PrimitiveInfo
+from ..results.timing import Stats, TakenStep
+from ..structure.listing import actual_type, declared_type
 from .core import require_count
 from .structure import Structure
-
-
-@dataclass(frozen=True, slots=True)
-class Port:
-    name: str
-    declared: str | None
-    actual: str | None = field(metadata=VOLATILE)
-    generated: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class GraphInfo:
-    file: str = field(metadata=VOLATILE)
-    name: str
-    format: str
-    description: str = field(metadata=VOLATILE)
-    opsets: dict[str, int]
-    nodes: int
-    bodies: int
-    parameters: int
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    dims: dict[str, int]
-    constraints: tuple[str, ...]
-    seed: int
-    backend: str
-    notes: tuple[str, ...] = field(metadata=VOLATILE)
-
-
-@dataclass(frozen=True, slots=True)
-class NodeDetails:
-    node: str
-    index: int
-    op: str
-    domain: str
-    opset: int
-    runs_on: RunsOn = field(metadata=VOLATILE)
-    traits: tuple[str, ...] = field(metadata=VOLATILE)
-    attributes: dict[str, Any]
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    bodies: tuple[str, ...]
-    module: str
-    stack: tuple[Source, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class OpUse:
-    op: str
-    domain: str
-    count: int
-    runs_on: str = field(metadata=VOLATILE)
-
-
-@dataclass(frozen=True, slots=True)
-class PrimitiveInfo:
-    name: str
-    kind: str
-    arity: int | None
-    summary: str
-
-
-@dataclass(frozen=True, slots=True)
-class MemoryInfo:
-    """Sizes are in bytes. `peak` is of live values, and `allocations` counts nodes' results."""
-
-    weights: int
-    inputs: int
-    live: int = field(metadata=VOLATILE)
-    history: int = field(metadata=VOLATILE)
-    history_limit: int = field(metadata=VOLATILE)
-    checkpoints: int = field(metadata=VOLATILE)
-    peak: int = field(metadata=VOLATILE)
-    allocations: int = field(metadata=VOLATILE)
 
 
 def weight_sizes(graph: Graph) -> dict[str, tuple[int, int]]:
@@ -186,7 +109,7 @@ class Facts(Structure):
             self._state.accounts.reset()
         return self._state.accounts.stats()
 
-    def trace(self, count: int = 20) -> tuple[Step, ...]:
+    def trace(self, count: int = 20) -> tuple[TakenStep, ...]:
         """The last steps taken, oldest first."""
         return self._state.accounts.trace(require_count(count))
 

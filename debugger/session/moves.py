@@ -1,13 +1,13 @@
 """Moves, forwards and back. Each returns where it ended."""
 
-from ...engine.control import Enter
 from ...engine.errors import GraphdbgError
-from ...engine.graph import Node
-from ...engine.machine import Machine
-from ..names import Symbol
-from ..results import Stop
-from ..rewinding import reverse_instructions, run_backward
-from ..stepping import (
+from ...engine.execution.machine import Machine
+from ...engine.ir.control import Enter
+from ...engine.ir.graph import Node
+from ..history.timeline import is_visible
+from ..lookup.names import Symbol
+from ..moves.rewinding import reverse_instructions, run_backward
+from ..moves.stepping import (
     Arrived,
     after,
     after_stepping_over,
@@ -16,7 +16,7 @@ from ..stepping import (
     step_instructions,
     stepping_over,
 )
-from ..triggers import Halt, is_visible
+from ..results.stops import Halt, Stop
 from .core import SessionCore, require_count
 
 

@@ -1,48 +1,19 @@
 """Profiles the model, and shows the fused plan and what the kernels run on."""
 
-from dataclasses import dataclass, field
-
 from ...engine.errors import GraphdbgError
-from ...engine.fusion.memory_plan import MemoryPlan, plan_memory
+from ...engine.fusion.memory_plan import plan_memory
 from ...engine.fusion.plan import Group
+from ...engine.host.threads import describe_runtime, thread_count
 from ...engine.shapes import infer_shapes
-from ...engine.threads import Runtime, describe_runtime, thread_count
-from ..chrome_trace import ChromeTrace
-from ..profile_table import ROWS_BY, Profile, tabulate
-from ..profiling import measure_runtime, measure_steps
-from ..results import VOLATILE
+from ..profile.chrome_trace import ChromeTrace
+from ..profile.measuring import measure_runtime, measure_steps
+from ..profile.table import ROWS_BY, tabulate
+from ..results.facts import GroupInfo, PlanInfo, Setup
+from ..results.timing import Profile
 from .core import FilePath, SessionCore
 
 DEFAULT_RUNS = 5
 MAX_RUNS = 10_000
-
-
-@dataclass(frozen=True, slots=True)
-class GroupInfo:
-    number: int
-    nodes: tuple[str, ...]  # `@17` stands for a node that has no name.
-    indices: tuple[int, ...]
-    ops: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class PlanInfo:
-    """The memory plans are the main graph's."""
-
-    fuse: bool  # Whether the session runs this plan.
-    backend: str
-    groups: tuple[GroupInfo, ...] = field(metadata=VOLATILE)
-    bodies: int
-    fused: MemoryPlan = field(metadata=VOLATILE)
-    unfused: MemoryPlan = field(metadata=VOLATILE)
-
-
-@dataclass(frozen=True, slots=True)
-class Setup:
-    backend: str
-    provider: str | None = field(metadata=VOLATILE)
-    fuse: bool
-    runtime: Runtime = field(metadata=VOLATILE)
 
 
 class Performance(SessionCore):

@@ -1,27 +1,21 @@
 """Gives the data for histograms, heatmaps and drawings of the graph."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from ...engine.errors import GraphdbgError
-from ...engine.files import write_text
-from ..diagrams import WRITERS, diagram
-from ..distributions import Histogram, histogram
-from ..heatmaps import Heatmap, heatmap
-from ..modules import ModuleTree, module_tree
-from ..names import unquoted
-from ..results import VOLATILE
-from ..vocabulary import Vocabulary
+from ...engine.storage.files import write_text
+from ..lookup.names import unquoted
+from ..results.pictures import Heatmap, Histogram
+from ..results.structure import Exported, ModuleTree
+from ..structure.diagrams import WRITERS, diagram
+from ..structure.modules import module_tree
+from ..structure.vocabulary import Vocabulary
+from ..tensors.distributions import histogram
+from ..tensors.heatmaps import heatmap
 from .core import FilePath, SessionCore
 from .values import shown
 
 DEFAULT_BINS = 16
-
-
-@dataclass(frozen=True, slots=True)
-class Exported:
-    file: str = field(metadata=VOLATILE)
-    nodes: int
 
 
 class Pictures(SessionCore):

@@ -1,19 +1,11 @@
 """Sets and lists breakpoints, catches, watches and displays."""
 
-from dataclasses import dataclass
-
 from ...engine.errors import GraphdbgError
-from ..nonfinite import KINDS
-from ..points import Point, PointInfo, PointKind
-from ..results import Shown
-from ..watching import PENDING, bind_symbols, value_or_reason
+from ..breakpoints.points import Point
+from ..breakpoints.watching import PENDING, bind_symbols, value_or_reason
+from ..results.breakpoints import PointInfo, PointKind, Watched
+from ..tensors.nonfinite import KINDS
 from .core import SessionCore
-
-
-@dataclass(frozen=True, slots=True)
-class Watched:
-    point: PointInfo
-    value: Shown
 
 
 class StopPoints(SessionCore):

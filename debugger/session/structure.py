@@ -3,76 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from ...engine.errors import GraphdbgError
-from ...engine.graph import Node
-from ...engine.machine import Machine
-from ..listing import NodeList, Row, around, rows_of, tensor_type
-from ..locations import is_glob
-from ..names import unquoted
-from ..origins import module_of
-from ..results import UNLISTED, VOLATILE, NodeInfo
+from ...engine.execution.machine import Machine
+from ...engine.formats.onnx.origins import module_of
+from ...engine.ir.graph import Node
+from ..lookup.locations import is_glob
+from ..lookup.names import unquoted
+from ..results.common import NodeInfo
+from ..results.stops import FrameInfo
+from ..results.structure import (
+    Disassembly,
+    Edge,
+    Found,
+    InstructionInfo,
+    Neighbours,
+    NodeList,
+)
+from ..structure.listing import around, rows_of, tensor_type
 from .core import SessionCore, require_count
 
 if TYPE_CHECKING:
     from ...engine.formats.program.syntax import Program
 
 MOST_FOUND = 1000
-
-
-@dataclass(frozen=True, slots=True)
-class InstructionInfo:
-    primitive: str
-    text: str = field(metadata=VOLATILE)
-
-
-@dataclass(frozen=True, slots=True)
-class Disassembly:
-    node: str
-    instructions: tuple[InstructionInfo, ...] = field(metadata=VOLATILE)
-    current: int | None  # The next instruction, if the session stands in these.
-    note: str | None = field(default=None, metadata=VOLATILE)
-    header: tuple[str, ...] = field(default=(), metadata=UNLISTED)
-    footer: tuple[str, ...] = field(default=(), metadata=UNLISTED)
-    labels: dict[int, str] = field(default_factory=dict, metadata=UNLISTED)
-
-
-@dataclass(frozen=True, slots=True)
-class FrameInfo:
-    level: int  # 0 is the innermost.
-    graph: str
-    node: str | None
-    op: str | None
-    iteration: int | None
-    selected: bool
-    at: NodeInfo | None = field(metadata=UNLISTED)
-
-
-@dataclass(frozen=True, slots=True)
-class Link:
-    """A tensor, and the nodes at its other end."""
-
-    tensor: str
-    role: str | None  # `input`, `weight`, `literal` or `output`, where the graph ends at it.
-    nodes: tuple[Row, ...]
-    type: str | None = field(metadata=UNLISTED)
-
-
-@dataclass(frozen=True, slots=True)
-class Neighbours:
-    centre: Row | None  # None if a tensor was asked about.
-    links: tuple[Link, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Found:
-    nodes: tuple[Row, ...]  # The first MOST_FOUND of each.
-    tensors: tuple[str, ...]
-    node_count: int
-    tensor_count: int
 
 
 class Structure(SessionCore):
@@ -176,7 +132,7 @@ class Structure(SessionCore):
         links = tuple(self._link(name, node, upstream=upstream) for name in names)
         return Neighbours(rows_of(state, [node])[0], links)
 
-    def _link(self, text: str, near: Node | None, *, upstream: bool) -> Link:
+    def _link(self, text: str, near: Node | None, *, upstream: bool) -> Edge:
         state = self._state
         symbol = state.names.resolve(text, [near.graph]) if near else state.scope().symbol_of(text)
         name, graph = symbol.name, symbol.graphs[0]
@@ -186,7 +142,7 @@ class Structure(SessionCore):
         else:
             ends, roles = graph.consumers, {"output": graph.outputs}
         role = next((role for role, names in roles.items() if name in names), None)
-        return Link(name, role, rows_of(state, ends.get(name, ())), tensor_type(state, graph, name))
+        return Edge(name, role, rows_of(state, ends.get(name, ())), tensor_type(state, graph, name))
 
     def find(self, pattern: str) -> Found:
         """The nodes (by name, op or module) and tensors that match a glob or hold a word."""

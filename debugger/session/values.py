@@ -2,43 +2,24 @@
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...engine import dtypes
 from ...engine.errors import GraphdbgError
-from ...engine.tensor_files import write_tensors
+from ...engine.storage.tensor_files import write_tensors
 from ...engine.values import Value, buffer_of, describe, read_only
-from ..differences import Difference, difference
-from ..editing import EditInfo, assign, describe_edit, undo
-from ..expressions.evaluation import evaluate_value, reference_in, references
-from ..expressions.parsing import Expression
-from ..names import unquoted
-from ..results import VOLATILE, Shown
-from ..scope import Pending, Scope
+from ..lookup.expressions.evaluation import evaluate_value, reference_in, references
+from ..lookup.expressions.parsing import Expression
+from ..lookup.names import unquoted
+from ..lookup.scope import Pending, Scope
+from ..results.common import Shown
+from ..results.values import Difference, EditInfo, MemoryDump, Saved
+from ..tensors.differences import difference
+from ..values.editing import assign, describe_edit, undo
 from .core import FilePath, SessionCore
 
 _DUMPED_BYTES = 256
-
-
-@dataclass(frozen=True, slots=True)
-class MemoryDump:
-    dtype: str
-    shape: tuple[int, ...]
-    itemsize: int
-    nbytes: int
-    hex: str  # The first elements' bytes, in row-major order.
-    strides: tuple[int, ...] = field(metadata=VOLATILE)
-    contiguous: bool = field(metadata=VOLATILE)
-    buffer_bytes: int = field(metadata=VOLATILE)  # Of the buffer that it is a view of.
-    offset: int = field(metadata=VOLATILE)
-
-
-@dataclass(frozen=True, slots=True)
-class Saved:
-    file: str = field(metadata=VOLATILE)
-    tensors: tuple[str, ...]
 
 
 def shown(expression: Expression, scope: Scope) -> Shown:

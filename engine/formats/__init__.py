@@ -3,18 +3,13 @@
 from importlib import import_module
 from pathlib import Path
 
-from ..allocation import collector_paused
 from ..errors import GraphdbgError, LoadError
-from ..graph import Model
+from ..host.allocation import collector_paused
+from ..ir.graph import Model
+from ..storage.files import is_lfs_pointer
 
 # Imported on demand, so that each format pays only for its own libraries.
 _PACKAGE_BY_SUFFIX = {".json": "native", ".gir": "program"}
-_LFS_HEADER = b"version https://git-lfs"
-
-
-def is_lfs_pointer(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_LFS_HEADER)) == _LFS_HEADER
 
 
 @collector_paused()

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import dtypes
-from ..memory import ensure_fits
-from ..tape import Tape
-from ..tensor import Primitive, Tensor
+from ..host.memory import ensure_fits
+from ..tracing.tape import Tape
+from ..tracing.tensor import Primitive, Tensor
 from ..values import Array
 
 # In elements. Up to the first, putting an instruction off costs more than it saves.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..graph import Graph, Node
+from ..ir.graph import Graph, Node
 from ..shapes import ShapeReport
 from .plan import Group
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..dispatch import Dispatcher
-from ..graph import Graph, Node
-from ..registry import find_op
+from ..execution.dispatch import Dispatcher
+from ..ir.graph import Graph, Node
+from ..ops.registry import find_op
 
 # A breakpoint takes its whole group apart, so groups stay short.
 MAX_SPAN = 64

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from time import perf_counter
 
-from ..fallbacks.chain import call
-from ..graph import Node
-from ..machine import Evaluation, Machine
-from ..tensor import Tensor
+from ..execution.machine import Evaluation, Machine
+from ..execution.runners import call
+from ..ir.graph import Node
+from ..tracing.tensor import Tensor
 from ..values import Value
 from .blocks import BlockTape, Deferred, Inspector, stand_in
 from .plan import Group

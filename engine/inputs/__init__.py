@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..graph import Model
+from ..ir.graph import Model
 from ..shapes.constraints import check_inputs
 from ..values import Value
 from .arguments import Given, InputArgument, parse_input

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import GraphdbgError, InputError, did_you_mean
-from ..files import read_text
-from ..graph import Model, ValueType
-from ..tensor_files import read_tensors
+from ..ir.graph import Model, ValueType
+from ..storage.files import read_text
+from ..storage.tensor_files import read_tensors
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _WORDS |= {word: float(word) for word in ("nan", "inf", "infinity")}

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import InputError
-from ..graph import ValueType
+from ..ir.graph import ValueType
 from ..values import Array, Value, describe, freeze
 
 _NON_FINITE = ("nan", "inf", "-inf")

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from .. import dtypes
-from ..graph import Dim, Model, ValueType
+from ..ir.graph import Model, ValueType
 from ..shapes.binding import is_symbolic
 from ..shapes.constraints import choose_dims
-from ..values import Value
+from ..values import Dim, Value
 from .dimensions import Sizes, symbols_in
 from .uses import known_shape
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..errors import InputError, LoadError, did_you_mean
-from ..graph import Dim, Model, ValueType
-from ..shapes import language
+from ..ir.graph import Model, ValueType
 from ..shapes.binding import is_symbolic
-from ..values import Value
+from ..sizes import language
+from ..values import Dim, Value
 
 MAX_SIZE = 1 << 62
 _HYPHENATED_NAME = re.compile(r"\w\w+(-[A-Za-z]\w+)+")

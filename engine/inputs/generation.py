@@ -11,8 +11,8 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import InputError, OpError
-from ..graph import Model
-from ..memory import ensure_fits
+from ..host.memory import ensure_fits
+from ..ir.graph import Model
 from ..values import Value, freeze
 from .defaults import AUDIO_SAMPLES, is_lengths, past_symbol
 from .dimensions import Sizes

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ..graph import Graph, Model, Node, ValueType
+from ..ir.graph import Graph, Model, Node, ValueType
 
 # Ops whose outputs hold only values of their first input. Native ops are spelled in lower case.
 _MOVES = {"cast", "castlike", "concat", "expand", "flatten", "gather", "identity", "nop"}

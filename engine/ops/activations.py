@@ -22,9 +22,9 @@ from ..primitives.elementwise import (
 )
 from ..primitives.reductions import argmax, reduce_max, reduce_sum
 from ..primitives.structure import iota
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import format_shape
+from .registry import op
 from .shape import along_axis, flatten
 
 

@@ -10,12 +10,12 @@ from ..primitives.elementwise import and_, select, tanh
 from ..primitives.indexing import take
 from ..primitives.reductions import reduce_max
 from ..primitives.structure import iota
-from ..registry import op
-from ..tensor import Tensor, literal
+from ..tracing.tensor import Tensor, literal
 from ..values import format_shape
 from .activations import softmax
 from .channels import require_shape
 from .linear_algebra import matmul
+from .registry import op
 from .shape import along_axis, require_broadcasts_to, unsqueeze
 from .slicing import concat, pad, slice_axis
 

@@ -8,8 +8,8 @@ from .. import dtypes
 from ..errors import OpError
 from ..primitives.checks import checked_choice, checked_dtype
 from ..primitives.elementwise import bitcast, clamp, round_nearest_even, select
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
+from .registry import op
 
 _E8M0 = dtypes.BY_NAME["float8_e8m0fnu"]
 _FLOAT8 = frozenset(dtype for name, dtype in dtypes.BY_NAME.items() if name.startswith("float8"))

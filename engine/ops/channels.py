@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..errors import OpError
 from ..primitives.windows import Padding, Sweep, sweeps
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import format_shape
 from .shape import along_axis
 

@@ -13,9 +13,9 @@ from ..primitives.checks import checked_axis, checked_choice, checked_dtype, req
 from ..primitives.elementwise import select
 from ..primitives.reductions import reduce_prod
 from ..primitives.structure import iota
-from ..registry import op
-from ..tensor import Tensor, literal
+from ..tracing.tensor import Tensor, literal
 from ..values import Array, describe
+from .registry import op
 from .shape import along_axis, broadcast_to, unsqueeze
 from .slicing import slice_axis
 

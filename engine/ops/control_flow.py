@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
-from ..control import Collected, Control, Enter, Outcome
 from ..errors import OpError
-from ..graph import Graph, Node, ValueType
+from ..ir.control import Collected, Control, Enter, Outcome
+from ..ir.graph import Graph, Node, ValueType
 from ..primitives.checks import checked_axis, checked_sequence
-from ..registry import op
 from ..values import Array, Value, describe
+from .registry import op
 
 
 def single(value: Value, role: str) -> Any:

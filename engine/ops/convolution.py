@@ -7,8 +7,7 @@ from ..primitives.checks import require_same_dtype
 from ..primitives.convolution import convolution, require_kernel_rank
 from ..primitives.structure import reverse
 from ..primitives.windows import Sweep, sweeps
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import format_shape
 from .channels import (
     is_same_padding,
@@ -18,6 +17,7 @@ from .channels import (
     window_too_large,
     with_total_padding,
 )
+from .registry import op
 
 
 def _check_operands(x: Tensor, w: Tensor, kernel_shape: Sequence[int] | None) -> None:

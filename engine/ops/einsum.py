@@ -9,8 +9,8 @@ from ..errors import OpError
 from ..primitives.checks import require_same_dtype
 from ..primitives.contraction import dot_general
 from ..primitives.reductions import reduce_sum
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
+from .registry import op
 from .shape import squeeze
 from .slicing import slice_axis
 

@@ -7,8 +7,8 @@ from functools import reduce
 from .. import dtypes
 from ..primitives import elementwise as each
 from ..primitives.checks import checked_axis, checked_choice, of_kind, require_same_dtype
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
+from .registry import op
 from .shape import as_scalar
 
 

@@ -8,11 +8,11 @@ from ..primitives.checks import checked_axis, checked_choice, require_same_dtype
 from ..primitives.elementwise import select
 from ..primitives.indexing import nonzero, put_along_axis, put_nd, take, take_along_axis, take_nd
 from ..primitives.structure import iota
-from ..registry import op
-from ..tensor import Tensor, literal
+from ..tracing.tensor import Tensor, literal
 from ..values import format_shape
 from .constants import full
 from .elementwise import mod
+from .registry import op
 from .shape import along_axis, broadcast_to
 from .slicing import slice_axis
 

@@ -6,8 +6,8 @@ from .. import dtypes
 from ..errors import OpError
 from ..primitives.checks import broadcast_shape, require_same_dtype
 from ..primitives.contraction import dot_general
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
+from .registry import op
 from .shape import broadcast_to, require_broadcasts_to
 
 

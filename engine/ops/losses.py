@@ -4,10 +4,10 @@ from ..primitives.checks import checked_choice
 from ..primitives.elementwise import exp, log1p, select
 from ..primitives.indexing import take, take_along_axis
 from ..primitives.reductions import reduce_max, reduce_sum
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from .channels import require_rank, require_shape
 from .constants import full
+from .registry import op
 from .shape import unsqueeze
 
 

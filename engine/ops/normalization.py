@@ -10,10 +10,10 @@ from ..primitives.checks import checked_axes, checked_axis, require_same_dtype
 from ..primitives.elementwise import abs_, pow_, rsqrt, select, sqrt
 from ..primitives.reductions import reduce_sum
 from ..primitives.windows import reduce_window
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from .channels import per_channel, require_rank
 from .reductions import reduce_mean
+from .registry import op
 from .shape import require_broadcasts_to
 
 _PARAMETERS = ("the scale", "the bias", "the mean", "the variance")

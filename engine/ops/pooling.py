@@ -7,18 +7,18 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
-from ..memory import ensure_fits
+from ..host.memory import ensure_fits
 from ..primitives.elementwise import abs_, pow_
 from ..primitives.indexing import put_along_axis, take, take_along_axis
 from ..primitives.reductions import argmax, reduce_max, reduce_sum
 from ..primitives.structure import constant, iota
 from ..primitives.windows import Sweep, reduce_window, sweeps
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import Array, format_shape
 from .channels import pad_pairs, require_rank, spatial_sweeps, window_too_large
 from .constants import full
 from .reductions import reduce_mean
+from .registry import op
 
 
 def _rounded(axes: Sequence[Sweep], ceil_mode: int) -> list[Sweep]:

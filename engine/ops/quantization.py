@@ -12,12 +12,12 @@ from ..primitives.elementwise import clamp, maximum, minimum, round_nearest_even
 from ..primitives.indexing import take
 from ..primitives.reductions import reduce_max, reduce_min
 from ..primitives.structure import iota
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import format_shape
 from .channels import require_shape
 from .convolution import conv
 from .linear_algebra import matmul
+from .registry import op
 from .shape import along_axis, require_broadcasts_to
 
 _UINT8 = dtypes.BY_NAME["uint8"]

@@ -9,11 +9,11 @@ from ..primitives.checks import checked_dtype
 from ..primitives.elementwise import select
 from ..primitives.random import KEY_COUNT, random_normal, random_uniform
 from ..primitives.reductions import cumsum, reduce_sum
-from ..registry import op
-from ..tape import random_key
-from ..tensor import Primitive, Tensor, literal
+from ..tracing.tape import random_key
+from ..tracing.tensor import Primitive, Tensor, literal
 from .activations import softmax
 from .constants import full
+from .registry import op
 from .shape import as_scalar, unsqueeze
 from .slicing import slice_axis
 

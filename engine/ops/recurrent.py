@@ -8,12 +8,12 @@ from ..errors import OpError
 from ..primitives.checks import checked_choice, require_same_dtype
 from ..primitives.contraction import dot_general
 from ..primitives.elementwise import clamp, select, tanh
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import format_shape
 from . import activations as functions
 from .channels import require_shape
 from .constants import full
+from .registry import op
 from .shape import along_axis
 from .slicing import concat, slice_axis, split_sizes
 

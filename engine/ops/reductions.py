@@ -11,9 +11,9 @@ from ..primitives import structure
 from ..primitives.checks import checked_axis
 from ..primitives.elementwise import abs_, clamp, exp, log, sqrt
 from ..primitives.indexing import put_along_axis, take, take_along_axis
-from ..registry import op
-from ..tensor import Primitive, Tensor, literal
+from ..tracing.tensor import Primitive, Tensor, literal
 from .constants import full
+from .registry import op
 from .slicing import pad, slice_axis
 
 Axes: TypeAlias = tuple[int, ...]

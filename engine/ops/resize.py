@@ -9,15 +9,15 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
-from ..memory import ensure_fits
+from ..host.memory import ensure_fits
 from ..primitives.checks import checked_axes, checked_choice
 from ..primitives.elementwise import clamp, maximum, minimum, round_nearest_even, select
 from ..primitives.indexing import take
 from ..primitives.reductions import reduce_sum
 from ..primitives.structure import constant
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import Array, format_shape
+from .registry import op
 from .shape import along_axis
 
 Distance = TypeVar("Distance", Array, Tensor)

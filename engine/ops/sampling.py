@@ -11,10 +11,10 @@ from ..primitives.elementwise import abs_, floor, minimum, remainder, round_near
 from ..primitives.indexing import take
 from ..primitives.reductions import reduce_sum
 from ..primitives.structure import constant, iota
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import format_shape
 from .channels import require_rank
+from .registry import op
 from .resize import cubic_weights
 from .slicing import pad, slice_axis
 

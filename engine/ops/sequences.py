@@ -2,7 +2,7 @@
 
 from .. import dtypes
 from ..errors import OpError
-from ..graph import ValueType
+from ..ir.graph import ValueType
 from ..primitives.checks import checked_axis
 from ..primitives.sequences import (
     sequence_at,
@@ -11,9 +11,9 @@ from ..primitives.sequences import (
     sequence_insert,
     sequence_length,
 )
-from ..registry import op
-from ..tensor import Tensor, literal
+from ..tracing.tensor import Tensor, literal
 from .constants import full
+from .registry import op
 from .shape import squeeze, unsqueeze
 from .slicing import concat, split_sizes
 

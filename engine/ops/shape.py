@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from ..errors import OpError
 from ..primitives.checks import broadcast_shape, checked_axes, checked_axis, checked_choice
 from ..primitives.structure import broadcast_in_dim
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import format_shape
+from .registry import op
 
 
 def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:

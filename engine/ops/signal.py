@@ -7,10 +7,10 @@ from ..primitives.elementwise import bitcast
 from ..primitives.fourier import fft
 from ..primitives.indexing import take
 from ..primitives.structure import iota
-from ..registry import op
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import format_shape
 from .channels import require_rank, require_shape
+from .registry import op
 from .slicing import slice_axis
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
-from ..memory import ensure_fits
+from ..host.memory import ensure_fits
 from ..primitives import structure
 from ..primitives.checks import checked_axes, checked_axis, checked_choice, require_same_dtype
 from ..primitives.indexing import take
-from ..registry import op
-from ..tensor import Tensor, literal
+from ..tracing.tensor import Tensor, literal
 from ..values import Array
+from .registry import op
 
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import IndexOutOfRange, OpError
-from ..tensor import Tensor
+from ..tracing.tensor import Tensor
 from ..values import Array, Value, describe, format_shape
 
 Key = TypeVar("Key")

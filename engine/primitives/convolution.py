@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..errors import OpError
-from ..memory import ensure_fits
-from ..tensor import Tensor, primitive
+from ..host.memory import ensure_fits
+from ..tracing.tensor import Tensor, primitive
 from ..values import Array, format_shape
 from .checks import require_same_dtype
 from .contraction import blas_dtype, from_blas

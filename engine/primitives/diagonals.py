@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..memory import ensure_fits
-from ..tensor import primitive
+from ..host.memory import ensure_fits
+from ..tracing.tensor import primitive
 from ..values import Array
 from .checks import checked_axes, checked_axis
 

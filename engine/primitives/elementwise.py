@@ -7,8 +7,8 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
-from ..memory import ensure_fits
-from ..tensor import Primitive, define_primitive, primitive
+from ..host.memory import ensure_fits
+from ..tracing.tensor import Primitive, define_primitive, primitive
 from ..values import Array, describe
 from . import special
 from .checks import broadcast_shape, checked_choice, require_same_dtype

@@ -6,8 +6,8 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import LoadError, OpError
-from ..memory import ensure_fits
-from ..tensor import primitive
+from ..host.memory import ensure_fits
+from ..tracing.tensor import primitive
 from ..values import Array, describe, format_shape
 from .checks import checked_axes, checked_axis
 from .dynamic import require_fitting_window
@@ -84,7 +84,7 @@ def _size(size: int | str, operands: dict[str, Array]) -> int:
     """A number, or an expression such as `operand.shape[1] - 1`."""
     if not isinstance(size, str):
         return size
-    from ..shapes import language
+    from ..sizes import language
 
     def length(name: str) -> int:
         tensor, axis = language.split_axis_name(name)

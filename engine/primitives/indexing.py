@@ -4,8 +4,8 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
-from ..memory import ensure_fits
-from ..tensor import primitive
+from ..host.memory import ensure_fits
+from ..tracing.tensor import primitive
 from ..values import Array, Value, describe, format_shape
 from .checks import checked_axis, checked_indices
 

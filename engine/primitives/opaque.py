@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..errors import OpError
-from ..tensor import Tensor, primitive
+from ..tracing.tensor import Tensor, primitive
 from ..values import Value
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import dtypes
-from ..memory import ensure_fits
-from ..tensor import primitive
+from ..host.memory import ensure_fits
+from ..tracing.tensor import primitive
 from ..values import Array
 
 KEY_COUNT = 2**32

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
-from ..tensor import primitive
+from ..tracing.tensor import primitive
 from ..values import Array
 from .checks import checked_axes, checked_axis
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
-from ..tensor import primitive
+from ..tracing.tensor import primitive
 from ..values import Array, Value, describe
 from .checks import checked_sequence, require_same_dtype
 

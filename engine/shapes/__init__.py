@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from ..graph import Model
+from ..ir.graph import Model
+from ..ir.shape_report import Constraint, Problem, ShapeReport
 from ..values import Value
-from .report import Constraint, Problem, ShapeReport
 
 __all__ = ["Constraint", "Problem", "ShapeReport", "infer_shapes"]
 

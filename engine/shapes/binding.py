@@ -7,10 +7,10 @@ from typing import TypeGuard
 
 import numpy as np
 
-from ..graph import Dim, Model, ValueType
-from ..values import Value
-from . import language
-from .sizes import UNKNOWN, Size
+from ..ir.graph import Model, ValueType
+from ..sizes import language
+from ..sizes.arithmetic import UNKNOWN, Size
+from ..values import Dim, Value
 
 
 @dataclass(slots=True)

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from ..errors import InputError, LoadError
-from ..graph import Model
+from ..ir.graph import Model
+from ..sizes import language
+from ..sizes.arithmetic import UNKNOWN, Size
 from ..values import Value
-from . import infer_shapes, language
+from . import infer_shapes
 from .binding import Binding, bind, symbolic_axes
-from .sizes import UNKNOWN, Size
 
 MAX_TRIALS = 50_000
 # How far from its default, and from each number in its constraints, a size is looked for.

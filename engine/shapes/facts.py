@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
-from ..graph import ValueType
+from ..ir.graph import ValueType
+from ..sizes.arithmetic import UNKNOWN, Shape, Size
 from ..values import Array, Value
-from .sizes import UNKNOWN, Shape, Size
 
 # The elements of a tensor up to this size are followed: they may be sizes, axes or scales.
 MAX_ELEMENTS = 256

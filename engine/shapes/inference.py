@@ -5,15 +5,15 @@ from functools import reduce
 
 import numpy as np
 
-from ..graph import Dim, Model, Node, ValueType
-from ..values import Value
+from ..ir.graph import Model, Node, ValueType
+from ..ir.shape_report import Constraint, Problem, ShapeReport
+from ..sizes.arithmetic import as_dim, is_named
+from ..values import Dim, Value
 from .binding import Binding, bind, input_symbols
 from .constraints import evaluate_dim
 from .facts import NOTHING, Fact, fact_of, join
-from .report import Constraint, Problem, ShapeReport
 from .requirements import Requirement
-from .sizes import as_dim, is_named
-from .walk import Walker
+from .walk import ShapeWalker
 
 
 def infer(model: Model, inputs: Mapping[str, Value], dims: Mapping[str, int]) -> ShapeReport:
@@ -67,11 +67,11 @@ def _bound(dim: Dim, binding: Binding) -> Dim:
     return dim if size is None else size
 
 
-def _walk(model: Model, inputs: Mapping[str, Value], binding: Binding) -> Walker:
+def _walk(model: Model, inputs: Mapping[str, Value], binding: Binding) -> ShapeWalker:
     if model.format == "onnx":
-        from .onnx_walk import OnnxWalker as FormatWalker
+        from ..formats.onnx.shapes.walk import OnnxWalker as FormatWalker
     else:
-        from .native_walk import NativeWalker as FormatWalker
+        from ..formats.native.shapes.walk import NativeWalker as FormatWalker
     walker = FormatWalker(model, binding)
     arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
     with np.errstate(all="ignore"):
@@ -79,7 +79,7 @@ def _walk(model: Model, inputs: Mapping[str, Value], binding: Binding) -> Walker
     return walker
 
 
-def _facts_by_name(walker: Walker) -> dict[str, Fact]:
+def _facts_by_name(walker: ShapeWalker) -> dict[str, Fact]:
     """The main graph's names win. Bodies that use one name share what holds for them all."""
     main, *bodies = walker.model.graphs
     facts = {name: walker.seen[main].get(name, NOTHING) for name in main.names()}
@@ -104,7 +104,7 @@ def _upper_bounds(fact: Fact) -> tuple[Dim, ...] | None:
     )
 
 
-def _constraints(walker: Walker) -> tuple[Constraint, ...]:
+def _constraints(walker: ShapeWalker) -> tuple[Constraint, ...]:
     """Each once, with the first node that needs it."""
     found: dict[str, Constraint] = {}
     for finding in walker.findings:
@@ -114,7 +114,7 @@ def _constraints(walker: Walker) -> tuple[Constraint, ...]:
     return tuple(found.values())
 
 
-def _problems(walker: Walker) -> tuple[Problem, ...]:
+def _problems(walker: ShapeWalker) -> tuple[Problem, ...]:
     messages = {}
     for finding in walker.findings:
         if isinstance(finding.content, str):

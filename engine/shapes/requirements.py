@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ..errors import OpError
-from .sizes import (
+from ..sizes.arithmetic import (
     UNKNOWN,
     Size,
     Unknown,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ..errors import OpError
 from ..primitives.checks import checked_axes, checked_axis
+from ..sizes.arithmetic import UNKNOWN, Shape, Size, at_most, ceil_divide, maximum, minimum
 from ..values import format_shape
 from .facts import NotKnown
 from .requirements import (
@@ -13,7 +14,6 @@ from .requirements import (
     require_divisible,
     require_equal,
 )
-from .sizes import UNKNOWN, Shape, Size, at_most, ceil_divide, maximum, minimum
 
 # Exporters write "to the end" as the largest int32 or int64.
 ENDLESS = 2**31 - 1

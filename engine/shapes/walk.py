@@ -11,13 +11,13 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from ..errors import OpError
-from ..graph import Graph, Model, Node, ValueType
+from ..ir.graph import Graph, Model, Node, ValueType
+from ..sizes import language
+from ..sizes.arithmetic import LARGEST, UNKNOWN, Shape, Size, Unknown, symbol
 from ..values import format_shape
-from . import language
 from .binding import Binding, dimension, input_symbols, is_symbolic
 from .facts import MAX_ELEMENTS, MAX_RANK, NOTHING, Fact, NotKnown, fact_of, join, join_all
 from .requirements import RECORDED, Requirement
-from .sizes import LARGEST, UNKNOWN, Shape, Size, Unknown, symbol
 
 # Bodies are walked once for each call, and loops a few times: nested, that is exponential.
 _VISITS_PER_NODE, _SPARE_VISITS = 8, 100_000
@@ -29,16 +29,16 @@ Results: TypeAlias = list[Fact] | None
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Remark:
     node: Node
     content: str | Requirement  # The message of a fault, or a condition on symbols.
 
 
-class Walker:
+class ShapeWalker:
     def __init__(self, model: Model, binding: Binding) -> None:
         self.model = model
         self.binding = binding
-        self.findings: list[Finding] = []
+        self.findings: list[Remark] = []
         self.seen: dict[Graph, Scope] = {}
         self.symbols = dict.fromkeys(input_symbols(model))
         self._callers: list[Node] = []
@@ -141,7 +141,7 @@ class Walker:
         finally:
             RECORDED.reset(token)
         if not doubtful:
-            self.findings += [Finding(node, each) for each in recorded]
+            self.findings += [Remark(node, each) for each in recorded]
         return results is not None
 
     def _results(self, node: Node, scope: Scope) -> Results:
@@ -162,12 +162,12 @@ class Walker:
         known = [f"{name} is {format_shape(s)}" for name, s in shapes.items() if s is not None]
         inside = [f"inside {caller.label}" for caller in reversed(self._callers)]
         parts = [str(fault), ", ".join(known), ", ".join(inside)]
-        self.findings.append(Finding(node, "; ".join(filter(None, parts))))
+        self.findings.append(Remark(node, "; ".join(filter(None, parts))))
 
     # Control flow.
 
     @contextmanager
-    def tentatively(self) -> Iterator[list[Finding]]:
+    def tentatively(self) -> Iterator[list[Remark]]:
         """For a body that may not run: its faults are handed to the caller, and not reported."""
         start, faults = len(self.findings), []
         try:

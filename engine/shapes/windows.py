@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..sizes.arithmetic import Shape, Size, ceil_divide, minimum
 from .requirements import require_at_most, require_divisible, require_equal
 from .rules import require_rank, require_shape, with_size
-from .sizes import Shape, Size, ceil_divide, minimum
 
 
 @dataclass(frozen=True, slots=True)

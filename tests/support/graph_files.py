@@ -6,9 +6,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from graphdbg.engine.dispatch import Dispatcher
+from graphdbg.engine.execution.dispatch import Dispatcher
+from graphdbg.engine.execution.machine import Machine
 from graphdbg.engine.formats import load_model
-from graphdbg.engine.machine import Machine
 
 
 def node(op, inputs="", outputs="", name=None, **fields):

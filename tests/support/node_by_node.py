@@ -2,9 +2,9 @@
 
 import onnx
 
-from graphdbg.engine.dispatch import Dispatcher
+from graphdbg.engine.execution.dispatch import Dispatcher
+from graphdbg.engine.execution.machine import Machine
 from graphdbg.engine.formats import load_model
-from graphdbg.engine.machine import Machine
 
 from .models import run_onnxruntime
 

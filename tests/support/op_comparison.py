@@ -25,7 +25,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from graphdbg.engine import dtypes, onnx_backend
-from graphdbg.engine.registry import NEWEST_OPSET, find_op
+from graphdbg.engine.ops.registry import NEWEST_OPSET, find_op
 from support.models import run_onnxruntime
 
 OLDEST_OPSET = 7

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from graphdbg.engine.dispatch import Dispatcher
+from graphdbg.engine.execution.dispatch import Dispatcher
+from graphdbg.engine.execution.machine import Machine
 from graphdbg.engine.formats.onnx import model_from_proto
-from graphdbg.engine.machine import Machine
 from support.models import parse
 
 

@@ -9,15 +9,15 @@ import json
 import os
 import re
 import tempfile
-from pathlib import Path
 
 from graphdbg import debugger, engine
-from graphdbg.cli.table import COMMANDS, find_command
+from graphdbg.cli.shell.table import COMMANDS, find_command
 from graphdbg.engine import onnx_backend
 from graphdbg.sample_graphs import samples
 from support.command_line import batch, graphdbg
+from support.paths import FIXTURES
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "released_surface.json"
+FIXTURE = FIXTURES / "released_surface.json"
 SUBCOMMANDS = ("", "samples", "scan", "compare", "profile", "replay")
 # Results that no command's example and no sample's script shows.
 SESSIONS = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....engine.graph import Graph, Node
+from ....engine.ir.graph import Graph, Node
 from ..fixed import is_fixed
 from .pairing import Pairing
 

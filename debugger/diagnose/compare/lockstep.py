@@ -13,15 +13,15 @@ from typing import TypeAlias
 import numpy as np
 
 from ....engine import dtypes
-from ....engine.control import Enter, Outcome, Unwind
-from ....engine.errors import NodeError
-from ....engine.graph import Graph, Node
-from ....engine.machine import Evaluation, Machine
+from ....engine.execution.failures import NodeError
+from ....engine.execution.machine import Evaluation, Machine
+from ....engine.ir.control import Enter, Outcome, Unwind
+from ....engine.ir.graph import Graph, Node
 from ....engine.values import Value, arrays_in
-from ...nonfinite import created_by
-from ...results import Caller, callers_of
-from ...timeline import Timeline, last_evaluation
-from ..distances import Distance, distance
+from ...history.timeline import Timeline, last_evaluation
+from ...results.common import Caller, callers_of
+from ...tensors.distances import Distance, distance
+from ...tensors.nonfinite import created_by
 from .pairing import Pairing, Renames
 from .sides import (
     Follower,

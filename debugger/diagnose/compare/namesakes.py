@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ....engine.graph import Graph
+from ....engine.ir.graph import Graph
 from .lockstep import Measured
 
 _MARGIN = 10

@@ -5,9 +5,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
 from typing import TypeAlias
 
-from ....engine.graph import Graph, Model, Node
+from ....engine.ir.graph import Graph, Model, Node
 from ....engine.values import Value
-from ...expressions.evaluation import as_value
+from ...lookup.expressions.evaluation import as_value
 
 # Where the names mislead: their name for a tensor of ours, or None if they have no such tensor.
 Renames: TypeAlias = Mapping[str, str | None]

@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from ....engine.errors import GraphdbgError, NodeError
-from ....engine.graph import Graph, Node
-from ....engine.machine import Machine
+from ....engine.errors import GraphdbgError
+from ....engine.execution.failures import NodeError
+from ....engine.execution.machine import Machine
+from ....engine.ir.graph import Graph, Node
 from ....engine.values import Value, format_shape
-from ...names import listed
-from ...results import UNLISTED, VOLATILE, Caller, Failure, callers_of
-from ...timeline import Timeline
+from ...history.timeline import Timeline
+from ...lookup.names import listed
+from ...results.common import callers_of
+from ...results.comparison import Compared, ComparedRow, SideFailure
 from .counterparts import find_counterparts
 from .lockstep import Lockstep, Measured, Observer, is_random
 from .namesakes import find_namesakes
@@ -22,50 +23,6 @@ from .tolerance import Tolerance
 SORTS = ("total", "created", "impact")
 IMPACT_CANDIDATES = 20
 HIDDEN_OVERFLOW = "on a CPU, onnxruntime computes float16 in float32, which can hide that"
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    """One matched tensor. The errors are relative L2 distances, the worst of all its passes."""
-
-    tensor: str
-    node: str | None
-    index: int | None
-    op: str | None
-    frames: tuple[Caller, ...]
-    total: float
-    created: float
-    impact: float | None  # Only when sorted by it, and only for the likeliest rows.
-    max_abs: float
-    cosine: float
-    past_tolerance: bool
-    passes: int
-    mismatch: str | None = field(metadata=VOLATILE)  # Of shapes or kinds.
-
-
-@dataclass(frozen=True, slots=True)
-class SideFailure(Failure):
-    side: str  # `ours` or `other`.
-
-
-@dataclass(frozen=True, slots=True)
-class Compared:
-    other: str = field(metadata=VOLATILE)
-    sort: str
-    matched: int
-    past_tolerance: int
-    first: Row | None
-    weights: tuple[str, ...]  # Those that differ where the first divergence is.
-    rows: tuple[Row, ...]
-    outputs: tuple[Row, ...] = field(metadata=UNLISTED)
-    namesakes: tuple[str, ...]  # Left out: the name means something else on the other side.
-    failures: tuple[SideFailure, ...]
-    causes: tuple[str, ...] = field(metadata=VOLATILE)  # What is known of the first divergence.
-    notes: tuple[str, ...] = field(metadata=VOLATILE)
-
-    @property
-    def has_finding(self) -> bool:
-        return self.first is not None or bool(self.failures)
 
 
 def compare(
@@ -167,16 +124,16 @@ def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -
     )
 
 
-def _row(measured: Measured, node: Node | None) -> Row:
+def _row(measured: Measured, node: Node | None) -> ComparedRow:
     total = measured.total
-    return Row(
+    return ComparedRow(
         *(measured.name, node and node.name, node and node.index, node and node.op),
         *(measured.frames, total.relative_l2, measured.created, measured.impact),
         *(total.max_abs, total.cosine, measured.is_past, measured.passes, total.misfit),
     )
 
 
-def _rank(row: Row, sort: str) -> tuple[float, ...]:
+def _rank(row: ComparedRow, sort: str) -> tuple[float, ...]:
     if sort == "impact":
         return -1 if row.impact is None else row.impact, row.created
     return (getattr(row, sort),)

@@ -7,21 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from ....engine import dtypes
-from ....engine.control import Jump, Unwind
-from ....engine.dispatch import Dispatcher
-from ....engine.errors import GraphdbgError, InputError, NodeError, OpError
+from ....engine.errors import GraphdbgError, InputError, OpError
+from ....engine.execution.dispatch import Dispatcher
+from ....engine.execution.failures import NodeError
+from ....engine.execution.frames import Place
+from ....engine.execution.machine import Machine
 from ....engine.formats import load_model
-from ....engine.frames import Place
-from ....engine.graph import Graph, Model, Node
 from ....engine.inputs import bind_inputs
-from ....engine.machine import Machine
-from ....engine.registry import find_op
-from ....engine.tape import Tape
-from ....engine.tensor_files import read_tensors
-from ....engine.values import Value
+from ....engine.ir.control import Jump, Unwind
+from ....engine.ir.graph import Graph, Model, Node
+from ....engine.ops.registry import find_op
+from ....engine.storage.tensor_files import read_tensors
+from ....engine.tracing.tape import Tape
+from ....engine.values import Value, is_numeric
 from ....sample_graphs import find_model
-from ...summaries import is_numeric
-from ...timeline import Pace, last_evaluation
+from ...history.timeline import Pace, last_evaluation
 from .pairing import Pairing, twin_indices
 
 RUNTIME = "onnxruntime"

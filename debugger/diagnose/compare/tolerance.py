@@ -7,9 +7,9 @@ import numpy as np
 
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError
-from ....engine.values import Array, Value, arrays_in, describe
-from ...summaries import is_numeric, summarise
-from ..distances import Distance, distance
+from ....engine.values import Array, Value, arrays_in, describe, is_numeric
+from ...results.summaries import summarise
+from ...tensors.distances import Distance, distance
 
 # By the size of a float in bytes. Narrower ones get a few units in their last place.
 _RTOL = {8: 1e-9, 4: 1e-4}

@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ....engine.edits import Edits
-from ....engine.errors import GraphdbgError, NodeError
-from ....engine.graph import Node
-from ....engine.machine import Machine
+from ....engine.errors import GraphdbgError
+from ....engine.execution.edits import Edits
+from ....engine.execution.failures import NodeError
+from ....engine.execution.machine import Machine
+from ....engine.ir.graph import Node
 from ....engine.values import Value
-from ...results import Caller, callers_of
+from ...history.timeline import last_evaluation
+from ...results.common import Caller, callers_of
 from ...state import State
-from ...timeline import last_evaluation
 from ..compare.pairing import weight_named
 
 

@@ -11,10 +11,10 @@ import onnx
 
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError
-from ....engine.fallbacks.runtime import COMMON_IR_VERSION, is_raw
 from ....engine.formats.onnx.exporter import model_of_nodes
-from ....engine.graph import Model, ValueType
-from ....engine.tensor_files import write_tensors
+from ....engine.formats.onnx.runners.runtime import COMMON_IR_VERSION, is_raw
+from ....engine.ir.graph import Model, ValueType
+from ....engine.storage.tensor_files import write_tensors
 from ....engine.values import Array, Value, arrays_in, format_size
 from .cutting import Cutting
 

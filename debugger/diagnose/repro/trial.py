@@ -5,45 +5,27 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError, OpError
-from ....engine.fallbacks.runtime import INSTALL, explained
-from ....engine.tensor_files import read_tensors
+from ....engine.formats.onnx.runners.runtime import INSTALL, explained
+from ....engine.storage.tensor_files import read_tensors
 from ....engine.values import Array
-from ...nonfinite import KINDS, SPELLING, Kind, holds
-from ...results import VOLATILE, Caller
+from ...results.comparison import Fault, Reproducer
+from ...results.scan import NonfiniteKind
 from ...state import State
+from ...tensors.nonfinite import KINDS, SPELLING, holds
 from ..compare.lockstep import is_random
 from ..compare.ranking import HIDDEN_OVERFLOW
 from ..compare.tolerance import Tolerance
 from .cutting import Cutting, cut_out
 from .files import FILES, SCRIPT, flattened, staged, write_files
 
-Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]
 # What onnxruntime says when it lacks the op or its version, whatever the inputs.
 _UNSUPPORTED = ("NOT_IMPLEMENTED", "is not a registered function/op", "is under development")
 _LOADING = re.compile(r"Load model from .*? failed:")  # It names the scratch folder.
-
-
-@dataclass(frozen=True, slots=True)
-class Reproducer:
-    folder: str = field(metadata=VOLATILE)
-    files: tuple[str, ...]
-    node: str
-    index: int
-    op: str
-    frames: tuple[Caller, ...]
-    node_count: int
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    fault: Fault | None
-    reproduced: bool | None  # None if onnxruntime could not be asked.
-    message: str = field(metadata=VOLATILE)
 
 
 def reproduce(
@@ -73,7 +55,7 @@ def reproduce(
 
 def _verdict(cutting: Cutting, folder: Path) -> tuple[Fault | None, bool | None, str]:
     ours = flattened(cutting.outputs)
-    kinds: list[Kind] = [kind for kind in KINDS if holds(list(ours.values()), kind)]
+    kinds: list[NonfiniteKind] = [kind for kind in KINDS if holds(list(ours.values()), kind)]
     kind = kinds[0] if kinds else None
     fault: Fault | None = "failure" if cutting.error else kind
     if find_spec("onnxruntime") is None:

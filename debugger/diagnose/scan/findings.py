@@ -5,35 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from ....engine import dtypes
-from ....engine.graph import Node
+from ....engine.ir.graph import Node
 from ....engine.values import Value, arrays_in
-from ...nonfinite import Kind
-from ...results import VOLATILE, Caller
+from ...results.scan import Finding
 
 # Ops by their lower-case names. The first read no element; the second are what a mask is for.
 _SIZE_READERS = {"shape", "size", "shape_of", "sequencelength", "sequence_length"}
 _MASK_USERS = ("softmax", "attention", "exp")
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """For a weight, an input or an edit, `node` is the tensor's name and `op` says which it is."""
-
-    kind: Kind
-    node: str
-    index: int | None
-    op: str
-    frames: tuple[Caller, ...]  # These, `count` and `position` are of the first time.
-    tensor: str
-    count: int
-    position: tuple[int, ...]
-    constant: bool
-    text: str = field(default="", metadata=VOLATILE)  # The arithmetic that created it.
-    repeats: int = 1
-    reaches_output: bool = False  # Itself, or as the NaN that it becomes.
-    absorbed_by: str | None = None
-    becomes_nan_at: str | None = None
-    harmless: bool = False  # It does not count against the model.
 
 
 @dataclass(eq=False)

@@ -1,18 +1,14 @@
 """Numbers that are finite, but close to going wrong or already silently so."""
 
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
-
 import numpy as np
 
 from ....engine import dtypes
-from ....engine.graph import Graph, Node
-from ....engine.machine import Evaluation, Machine
+from ....engine.execution.machine import Evaluation, Machine
+from ....engine.ir.graph import Graph, Node
 from ....engine.values import Array
-from ...results import VOLATILE, Caller, callers_of
+from ...results.common import callers_of
+from ...results.scan import Hazard, HazardKind
 from ..fixed import is_fixed
-
-HazardKind: TypeAlias = Literal["near_limit", "epsilon", "wrap", "saturation"]
 
 _HALF_LIMIT = 65504
 _NEAR_LIMIT = np.float16(_HALF_LIMIT / 2).view(np.uint16)
@@ -24,16 +20,6 @@ _GUARDS = {"add", "max", "maximum", "clip", "clamp"}
 _DIVIDERS = {"rsqrt", "reciprocal", "log", "div", "divide"}
 _ROOTS = {"sqrt", "pow"}
 _CARRIERS = _CASTS | {"expand", "reshape", "unsqueeze", "squeeze", "broadcast_in_dim"}
-
-
-@dataclass(frozen=True, slots=True)
-class Hazard:
-    kind: HazardKind
-    node: str
-    index: int
-    op: str
-    frames: tuple[Caller, ...]
-    text: str = field(metadata=VOLATILE)
 
 
 class Hazards:

@@ -9,21 +9,22 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from ....engine import dtypes
-from ....engine.control import Enter
-from ....engine.errors import NodeError
-from ....engine.graph import Node
-from ....engine.machine import Evaluation, Machine
+from ....engine.execution.failures import NodeError
+from ....engine.execution.machine import Evaluation, Machine
+from ....engine.ir.control import Enter
+from ....engine.ir.graph import Node
 from ....engine.values import Array, Value, arrays_in
-from ...nonfinite import (
+from ...history.timeline import Timeline
+from ...results.common import Failure, callers_of
+from ...results.scan import Finding, NonfiniteKind, ScanReport
+from ...tensors.nonfinite import (
     KINDS,
     TESTS,
-    Kind,
     census,
     has_finite_squares,
     holds,
@@ -31,10 +32,8 @@ from ...nonfinite import (
     is_source,
     only_moves,
 )
-from ...results import Failure, callers_of
-from ...timeline import Timeline
-from .findings import Finding, Origin
-from .hazards import Hazard, Hazards
+from .findings import Origin
+from .hazards import Hazards
 
 if TYPE_CHECKING:
     from ..why.creation import Creation
@@ -47,19 +46,7 @@ _CLEAN: Taint = frozenset()
 _NORMS = ("normalization", "_norm")
 
 
-@dataclass(frozen=True, slots=True)
-class Scan:
-    """Findings and warnings are in execution order. `omitted` counts those past the limit."""
-
-    findings: tuple[Finding, ...]
-    warnings: tuple[Hazard, ...]
-    failure: Failure | None
-    omitted: int
-    steps: int
-    has_finding: bool
-
-
-def scan(timeline: Timeline) -> Scan:
+def scan(timeline: Timeline) -> ScanReport:
     machine = timeline.now.restarted()
     scanner, failure = _Scanner(machine), None
     try:
@@ -74,7 +61,7 @@ def scan(timeline: Timeline) -> Scan:
     faults = [finding for finding in findings if not finding.harmless]
     # Harmless findings must not crowd out a fault.
     listed = {*map(id, [*faults, *findings][:MOST_LISTED])}
-    return Scan(
+    return ScanReport(
         tuple(finding for finding in findings if id(finding) in listed),
         tuple(warnings[:MOST_LISTED]),
         failure,
@@ -168,7 +155,7 @@ class _Scanner:
         key = node, "inside", frozenset(caller for caller, _ in machine.callers())
         self._origins.setdefault(key, Origin(first, False, repeats=0, absorber=node)).repeats += 1
 
-    def _overflows_mask(self, kind: Kind, taint: Taint) -> bool:
+    def _overflows_mask(self, kind: NonfiniteKind, taint: Taint) -> bool:
         """The -inf of a mask in an input must not hide an overflow beside it."""
         if kind == "nan" or not all(each.is_mask or each.first.constant for each in taint):
             return False
@@ -210,12 +197,14 @@ class _Scanner:
 
     # Origins.
 
-    def _held(self, name: str, role: str, value: Value, kind: Kind) -> Origin:
+    def _held(self, name: str, role: str, value: Value, kind: NonfiniteKind) -> Origin:
         first = Finding(kind, name, None, role, (), name, *census(value, kind), constant=True)
         origin = self._origins[id(value), kind] = Origin(first, _is_mask(value))
         return origin
 
-    def _created(self, node: Node, outputs: Sequence[Value], kind: Kind, taint: Taint) -> Origin:
+    def _created(
+        self, node: Node, outputs: Sequence[Value], kind: NonfiniteKind, taint: Taint
+    ) -> Origin:
         """A node's repeats under the same enclosing nodes are one origin."""
         machine, is_constant = self._machine, is_source(node)
         callers = frozenset(() if is_constant else (caller for caller, _ in machine.callers()))
@@ -252,7 +241,7 @@ def _is_plus_infinity(array: Array) -> Array:
     return array == np.inf
 
 
-def _kinds_in(value: Value) -> list[Kind]:
+def _kinds_in(value: Value) -> list[NonfiniteKind]:
     return [kind for kind in KINDS if holds(value, kind)]
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....engine import dtypes
-from ....engine.machine import Machine
+from ....engine.execution.machine import Machine
 from ....engine.values import Array, Value
-from ...nonfinite import first_position
+from ...tensors.nonfinite import first_position
 from .node import FOREIGN, Inside
 from .parts import Number, Part, Read, is_same, spell
 

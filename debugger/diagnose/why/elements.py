@@ -8,10 +8,10 @@ import numpy as np
 
 from ....engine import dtypes
 from ....engine.primitives.windows import per_axis, sweeps
-from ....engine.tape import Instruction
-from ....engine.tensor import PRIMITIVES, Tensor
+from ....engine.tracing.tape import Instruction
+from ....engine.tracing.tensor import PRIMITIVES, Tensor
 from ....engine.values import Array
-from ...nonfinite import first_position
+from ...tensors.nonfinite import first_position
 from .parts import Cause, Index, Read, element, is_same, kind_of, severity, size, spell
 
 Rule: TypeAlias = Callable[[Instruction, Index], Cause]

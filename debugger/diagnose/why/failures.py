@@ -5,10 +5,10 @@ from itertools import combinations
 import numpy as np
 
 from ....engine.errors import IndexOutOfRange
-from ....engine.machine import Trace
-from ....engine.tape import Instruction
-from ....engine.tensor import Tensor
-from ...nonfinite import first_position
+from ....engine.execution.machine import Trace
+from ....engine.tracing.tape import Instruction
+from ....engine.tracing.tensor import Tensor
+from ...tensors.nonfinite import first_position
 from .elements import dot_axes
 from .parts import Read, element, size
 

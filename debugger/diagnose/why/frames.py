@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ....engine.control import Enter
-from ....engine.machine import Machine
+from ....engine.execution.machine import Machine
+from ....engine.ir.control import Enter
 from .parts import Number, Part, same_array
-from .past import Past, Step
+from .past import Past, PastStep
 
 
 class Use(NamedTuple):
@@ -22,7 +22,7 @@ class Use(NamedTuple):
         return self.part.number_in(self.machine.read(self.name, self.depth))
 
 
-def cross(step: Step, position: int, part: Part, past: Past) -> Use | str:
+def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | str:
     """Where a control step got one of its results; or, if it made it, what it is."""
     machine, value = step.machine, step.results[position]
     unwinding = machine.frames[-1].unwinding
@@ -41,7 +41,7 @@ def cross(step: Step, position: int, part: Part, past: Past) -> Use | str:
     return _collected(step, from_end, part, past)
 
 
-def _in_reach(step: Step) -> Iterator[tuple[int, str]]:
+def _in_reach(step: PastStep) -> Iterator[tuple[int, str]]:
     """The tensors that the step may hand on, each with its frame's depth; the latest first."""
     depth, body = step.machine.depth, step.machine.frames[-1]
     if step.machine.leaving:
@@ -51,13 +51,13 @@ def _in_reach(step: Step) -> Iterator[tuple[int, str]]:
     yield from ((depth, name) for name in step.node.inputs if name)
 
 
-def _layout(step: Step, side: str, from_end: int, rank: int) -> tuple[int, bool]:
+def _layout(step: PastStep, side: str, from_end: int, rank: int) -> tuple[int, bool]:
     """The axis that a loop runs along, and whether it runs backwards."""
     axes, directions = (step.node.attrs.get(f"scan_{side}_{key}") for key in ("axes", "directions"))
     return axes[from_end] % rank if axes else 0, bool(directions and directions[from_end])
 
 
-def _scanned(step: Step, from_end: int, part: Part, iteration: int) -> Use:
+def _scanned(step: PastStep, from_end: int, part: Part, iteration: int) -> Use:
     machine, name = step.machine, step.node.inputs[from_end]
     shape = machine.read(name, machine.depth).shape
     axis, backwards = _layout(step, "input", from_end, len(shape))
@@ -69,7 +69,7 @@ def _scanned(step: Step, from_end: int, part: Part, iteration: int) -> Use:
     return Use(machine, machine.depth, name, whole)
 
 
-def _collected(step: Step, from_end: int, part: Part, past: Past) -> Use | str:
+def _collected(step: PastStep, from_end: int, part: Part, past: Past) -> Use | str:
     """A result with something from every iteration: a stack, or a sequence."""
     machine = step.machine
     if not machine.leaving:

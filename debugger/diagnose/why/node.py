@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ....engine import dtypes
-from ....engine.machine import Machine
-from ....engine.tape import Instruction
-from ....engine.tensor import Tensor
-from ...nonfinite import is_finite
+from ....engine.execution.machine import Machine
+from ....engine.tracing.tape import Instruction
+from ....engine.tracing.tensor import Tensor
+from ...tensors.nonfinite import is_finite
 from ..fixed import is_fixed
 from .elements import RULES as ELEMENT_RULES
 from .parts import Cause, Part, Read, element, is_same, kind_of, same_array, size

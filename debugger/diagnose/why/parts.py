@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ....engine.tensor import Tensor
+from ....engine.tracing.tensor import Tensor
 from ....engine.values import Array, Value, format_shape
-from ...nonfinite import Kind
+from ...results.scan import NonfiniteKind
 
 Index: TypeAlias = tuple[int, ...]
 Number: TypeAlias = Any  # A Python number or a string; None where there is no such part.
@@ -76,7 +76,7 @@ class Cause(NamedTuple):
     text: str = ""
 
 
-def kind_of(number: Number) -> Kind | None:
+def kind_of(number: Number) -> NonfiniteKind | None:
     if not isinstance(number, float | complex) or cmath.isfinite(number):
         return None
     return "nan" if cmath.isnan(number) else "inf"

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ....engine.control import Enter, Outcome, Unwind
-from ....engine.graph import Node
-from ....engine.machine import Machine
+from ....engine.execution.machine import Machine
+from ....engine.ir.control import Enter, Outcome, Unwind
+from ....engine.ir.graph import Node
 from ....engine.values import Value
-from ...checkpoints import computed_buffers
-from ...timeline import Timeline
+from ...history.checkpoints import computed_buffers
+from ...history.timeline import Timeline
 
 _WINDOW_BYTES = 128 << 20
 _BYTES_PER_NAME = 200
 
 
-class Step(NamedTuple):
+class PastStep(NamedTuple):
     """A machine just before a step, and what the step gave."""
 
     machine: Machine
@@ -22,9 +22,9 @@ class Step(NamedTuple):
     outcome: Outcome
 
     @staticmethod
-    def of(machine: Machine) -> "Step":
+    def of(machine: Machine) -> "PastStep":
         assert machine.node is not None
-        return Step(machine.fork(), machine.node, machine.evaluate().outcome)
+        return PastStep(machine.fork(), machine.node, machine.evaluate().outcome)
 
     @property
     def results(self) -> tuple[Value, ...]:
@@ -44,15 +44,15 @@ class Past:
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._window: dict[int, Step] = {}
+        self._window: dict[int, PastStep] = {}
 
-    def at(self, clock: int) -> Step:
+    def at(self, clock: int) -> PastStep:
         if clock not in self._window:
             self._run_to(clock)
         self._timeline.pace(self._window[clock].machine, "searching back")
         return self._window[clock]
 
-    def before(self, clock: int, earliest: int = 0) -> Iterator[Step]:
+    def before(self, clock: int, earliest: int = 0) -> Iterator[PastStep]:
         """The latest first."""
         return map(self.at, range(clock - 1, earliest - 1, -1))
 
@@ -64,7 +64,7 @@ class Past:
             if held > _WINDOW_BYTES:
                 self._window.clear()
                 held = 0
-            step = self._window[machine.clock] = Step.of(machine)
+            step = self._window[machine.clock] = PastStep.of(machine)
             held += sum(computed_buffers(step.results).values())
             held += _BYTES_PER_NAME * sum(len(frame.values) + 4 for frame in machine.frames)
             machine.step()

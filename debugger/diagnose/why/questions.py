@@ -1,39 +1,31 @@
 """Turns the question of `why` into the start of a trail."""
 
 import ast
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ....engine.control import Enter
 from ....engine.errors import GraphdbgError
-from ....engine.machine import Machine
+from ....engine.execution.machine import Machine
+from ....engine.ir.control import Enter
 from ....engine.values import Array, Value, describe
-from ...expressions.evaluation import evaluate, is_constant, reference_in
-from ...expressions.parsing import Expression, Reference
-from ...names import quoted
-from ...nonfinite import KINDS, SPELLING, TESTS, Kind, first_position, holds, is_finite
-from ...results import VOLATILE
-from ...scope import Scope, parse_port
+from ...history.timeline import Timeline
+from ...lookup.expressions.evaluation import evaluate, is_constant, reference_in
+from ...lookup.expressions.parsing import Expression, Reference
+from ...lookup.names import quoted
+from ...lookup.scope import Scope, parse_port
+from ...results.scan import NonfiniteKind
+from ...results.why import Link, Why
 from ...state import State
-from ...timeline import Timeline
+from ...tensors.nonfinite import KINDS, SPELLING, TESTS, first_position, holds, is_finite
 from .failures import suspects
 from .frames import Use
 from .parts import Part, Read, spell
-from .past import Step
-from .trail import Link, Trail, Write, link_at, stated
+from .past import PastStep
+from .trail import Trail, Write, link_at, stated
 
 MOST_LINKS = 1000
-
-
-@dataclass(frozen=True, slots=True)
-class Why:
-    """At a conflict of sizes the chain has one trail after the other."""
-
-    chain: tuple[Link, ...]
-    question: str = field(metadata=VOLATILE)
-    omitted: int  # Links left out of the middle of a very long chain.
 
 
 def why(state: State, text: str) -> Why:
@@ -77,7 +69,7 @@ def _why_failed(timeline: Timeline) -> list[Link]:
 
 
 def _why_value(
-    expression: Expression, scope: Scope, kinds: tuple[Kind, ...]
+    expression: Expression, scope: Scope, kinds: tuple[NonfiniteKind, ...]
 ) -> tuple[str, list[Link]]:
     evaluate(expression, scope)  # For its errors, which name what is wrong with an index.
     reference, picks = _dissect(expression, scope)
@@ -112,7 +104,9 @@ def _dissect(expression: Expression, scope: Scope) -> tuple[Reference, list[Any]
     return reference, picks[::-1]
 
 
-def _pick(name: str, value: Value, picks: list[Any], kinds: tuple[Kind, ...]) -> tuple[Part, str]:
+def _pick(
+    name: str, value: Value, picks: list[Any], kinds: tuple[NonfiniteKind, ...]
+) -> tuple[Part, str]:
     """The part that is meant, and how it was chosen if there were several."""
     item, array = None, value
     if isinstance(value, list) and value:
@@ -132,7 +126,7 @@ def _pick(name: str, value: Value, picks: list[Any], kinds: tuple[Kind, ...]) ->
 
 
 def _element_among(
-    name: str, array: Array, picks: list[Any], kinds: tuple[Kind, ...]
+    name: str, array: Array, picks: list[Any], kinds: tuple[NonfiniteKind, ...]
 ) -> tuple[tuple[int, ...], str]:
     coordinates = [np.broadcast_to(x, array.shape) for x in np.indices(array.shape, sparse=True)]
     for pick in picks:
@@ -154,7 +148,7 @@ def _from_name(scope: Scope, name: str, part: Part, value: Value, is_counting: b
     trail, number = Trail(scope.timeline, is_counting=is_counting), part.number_in(value)
     symbol = scope.symbol(name)
     if writer := scope.last_write(symbol):
-        step = Step.of(writer)
+        step = PastStep.of(writer)
         return trail.follow(Write(step, step.names.index(name), part, number))
     graph = symbol.graphs[0]
     if constants := [node for node in graph.producers.get(name, ()) if node.is_constant]:
@@ -178,7 +172,7 @@ def _from_position(
         lead = Use(machine, scope.depth, scope.input_name(position), part)
     else:
         timeline = _at_last_step(timeline, scope.depth)
-        lead = Write(Step.of(timeline.now), position, part, part.number_in(value))
+        lead = Write(PastStep.of(timeline.now), position, part, part.number_in(value))
     return Trail(timeline, is_counting=is_counting).follow(lead)
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from ....engine.tape import Instruction
-from ....engine.tensor import PRIMITIVES, Tensor
+from ....engine.tracing.tape import Instruction
+from ....engine.tracing.tensor import PRIMITIVES, Tensor
 from .elements import dot_axes, reduced_axes
 from .parts import Cause, Read, element, size
 

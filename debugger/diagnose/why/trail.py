@@ -2,41 +2,28 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ....engine.control import Enter
-from ....engine.graph import Graph, Node
-from ....engine.machine import Machine
-from ...nonfinite import is_source
-from ...results import VOLATILE, Caller, callers_of
-from ...timeline import Timeline
+from ....engine.execution.machine import Machine
+from ....engine.ir.control import Enter
+from ....engine.ir.graph import Graph, Node
+from ...history.timeline import Timeline
+from ...results.common import callers_of
+from ...results.why import Link
+from ...tensors.nonfinite import is_source
 from .frames import Use, cross
 from .node import Hop, Inside
 from .parts import Number, Part, Read, is_same, kind_of, spell
-from .past import Past, Step
+from .past import Past, PastStep
 
 MOST_LAPS = 1000
 _MOST_OPERANDS = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
-    """For a weight, an input or an edit, `node` is the tensor's name and `op` says which it is."""
-
-    node: str
-    index: int | None
-    op: str
-    frames: tuple[Caller, ...]
-    text: str = field(metadata=VOLATILE)
-    passes_on: bool = False  # It only hands on what it was given.
-    is_last: bool = False  # Its trail ends here.
-
-
 class Write(NamedTuple):
     """A part of one of a step's results, and the number that its reader found there."""
 
-    step: Step
+    step: PastStep
     position: int
     part: Part
     number: Number
@@ -132,7 +119,7 @@ class Trail:
             return self._edited(name, part, number)
         return self.through(machine, name, Read(output, part))
 
-    def _first_lap(self, write: Write) -> Step:
+    def _first_lap(self, write: Write) -> PastStep:
         """A loop that has handed the same number round once is skipped to where it began to."""
         step, position, part, number = write
         key, route, first = (step.node, step.machine.depth, position), _route(step), step
@@ -192,7 +179,7 @@ class Trail:
         return Use(machine, machine.depth, source, end.part) if end and source else None
 
 
-def _route(step: Step) -> tuple[object, ...]:
+def _route(step: PastStep) -> tuple[object, ...]:
     """Equal for the same step in two iterations."""
     callers = [node for node, _ in step.machine.callers()]
     return type(step.outcome), step.names, step.machine.leaving, callers

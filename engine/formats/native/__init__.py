@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...graph import Model
+from ...ir.graph import Model
 from .table import NATIVE_OPS as NATIVE_OPS
 from .table import NativeOp as NativeOp
 from .table import traits_of as traits_of

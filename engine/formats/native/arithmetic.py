@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from ... import dtypes
 from ...errors import OpError
+from ...ir.definition import OpFunction
 from ...ops import activations, linear_algebra, reductions
 from ...primitives import elementwise as each
 from ...primitives.checks import checked_axes
-from ...registry import OpFunction
-from ...tensor import Tensor
+from ...tracing.tensor import Tensor
 from ...values import format_shape
 from .promotion import floating, promoted, require_float, require_real, result_dtype
 

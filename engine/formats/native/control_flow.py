@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ... import dtypes
-from ...control import Call, Control, Enter, Outcome, Unwind
 from ...errors import OpError
-from ...graph import Node
+from ...ir.control import Call, Control, Enter, Outcome, Unwind
+from ...ir.graph import Node
 from ...ops.control_flow import single
 from ...values import Value, describe
 

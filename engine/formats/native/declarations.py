@@ -6,9 +6,9 @@ from typing import Any
 
 from ... import dtypes
 from ...errors import LoadError
-from ...graph import Dim, ValueType
+from ...ir.graph import ValueType
 from ...shapes.constraints import validate
-from ...values import Array
+from ...values import Array, Dim
 from .literals import dtype_named
 from .validation import inside
 from .weights import Trainable

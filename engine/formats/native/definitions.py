@@ -1,8 +1,8 @@
 """Joins each op of the table to the code that runs it."""
 
-from ...control import Call
-from ...graph import Node
-from ...registry import Definition
+from ...ir.control import Call
+from ...ir.definition import Definition
+from ...ir.graph import Node
 from . import arithmetic, layout, networks
 from .control_flow import BLOCKS, Exit, For, If, While
 from .table import NATIVE_OPS

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from ... import dtypes
 from ...errors import IndexOutOfRange, OpError
+from ...ir.definition import OpFunction
 from ...ops import indexing, shape, slicing
 from ...primitives import structure
 from ...primitives.checks import checked_axes, checked_axis
 from ...primitives.elementwise import select
-from ...registry import OpFunction
-from ...tensor import Tensor
+from ...tracing.tensor import Tensor
 from ...values import Array, describe
 from .promotion import promoted
 

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ...custom import custom_names, find_custom
 from ...errors import LoadError, did_you_mean
-from ...files import read_text
-from ...graph import MAX_NESTING, MAX_NODES, Graph, Model, Node
-from ...scheduling import build_graph, require_closed
+from ...execution.custom import custom_names, find_custom
+from ...ir.graph import MAX_NESTING, MAX_NODES, Graph, Model, Node
+from ...ir.scheduling import build_graph, require_closed
 from ...shapes.constraints import validate
+from ...storage.files import read_text
 from . import rules
 from .attributes import Attribute
 from .control_flow import named_values
 from .declarations import Declarations
 from .definitions import definition_of
-from .rules import Scope, counted
+from .rules import Nesting, counted
 from .schema import BODIES
 from .table import NATIVE_OPS, PARAMETER_FIELDS, NativeOp
 from .validation import Checker, inside, parse
@@ -50,7 +50,7 @@ class _Loader:
                 self._checker.check("parameter", parameter)
                 fields = _converted(PARAMETER_FIELDS, parameter)
                 self._add_parameter(parameter["name"], fields, declared)
-        nodes = self._nodes(file["nodes"], declared, Scope({"return": len(file["outputs"])}))
+        nodes = self._nodes(file["nodes"], declared, Nesting({"return": len(file["outputs"])}))
         outputs = self._values(file, "outputs", declared)
         declared.default_input_dtypes()
         graph = _graph(file.get("name") or self._path.stem, declared, nodes, outputs)
@@ -76,7 +76,7 @@ class _Loader:
     def _add_parameter(self, name: str, fields: Fields, declared: Declarations) -> None:
         declared.add_parameter(name, self._weights.parameter(name, fields), fields["trainable"])
 
-    def _nodes(self, listed: Sequence[Any], declared: Declarations, scope: Scope) -> list[Node]:
+    def _nodes(self, listed: Sequence[Any], declared: Declarations, scope: Nesting) -> list[Node]:
         self._node_count += len(listed)
         if self._node_count > MAX_NODES:
             raise LoadError(f"it has more than {MAX_NODES} nodes, which is the limit")
@@ -88,7 +88,7 @@ class _Loader:
                 raise LoadError(f"{_place('node', position, written)}: {error}") from None
         return nodes
 
-    def _node(self, position: int, written: Fields, declared: Declarations, scope: Scope) -> Node:
+    def _node(self, position: int, written: Fields, declared: Declarations, scope: Nesting) -> Node:
         self._checker.check("node_fields", written)
         inputs = tuple([name or "" for name in written.get("inputs") or ()])
         outputs = self._values(written, "outputs", declared)
@@ -112,7 +112,7 @@ class _Loader:
         return node
 
     def _apply(
-        self, op: NativeOp, node: Node, written: Fields, declared: Declarations, scope: Scope
+        self, op: NativeOp, node: Node, written: Fields, declared: Declarations, scope: Nesting
     ) -> None:
         """Checks a node against its op, and gives it its attributes, definition and bodies."""
         if op.name == "constant":
@@ -137,7 +137,7 @@ class _Loader:
                 raise LoadError(f"the field {key} is missing")
         node.inputs += tuple(named_values(node))
 
-    def _source(self, node: Node, declared: Declarations, scope: Scope) -> None:
+    def _source(self, node: Node, declared: Declarations, scope: Nesting) -> None:
         """Leaves the node reading the value, and writing it only under another name."""
         fields = node.attrs
         name = next(filter(None, (*node.inputs, fields["name"], *node.outputs)))
@@ -151,7 +151,7 @@ class _Loader:
         if node.outputs == node.inputs:
             node.outputs = ()
 
-    def _body(self, node: Node, key: str, written: Fields, scope: Scope) -> Graph:
+    def _body(self, node: Node, key: str, written: Fields, scope: Nesting) -> Graph:
         if scope.depth > MAX_NESTING:
             raise LoadError(f"bodies are nested more than {MAX_NESTING} deep, which is the limit")
         self._checker.check("body", written)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ... import dtypes
 from ...errors import OpError
+from ...ir.definition import OpFunction
 from ...ops import convolution, normalization, pooling, random
 from ...ops.activations import log_softmax
 from ...ops.channels import require_rank
@@ -15,8 +16,7 @@ from ...primitives.checks import require_same_dtype
 from ...primitives.elementwise import log, log1p, maximum, select
 from ...primitives.indexing import take, take_along_axis
 from ...primitives.reductions import reduce_sum
-from ...registry import OpFunction
-from ...tensor import Tensor, literal
+from ...tracing.tensor import Tensor, literal
 from ...values import format_shape
 from .layout import from_zero
 from .promotion import promoted, require_float

@@ -6,7 +6,7 @@ import numpy as np
 
 from ... import dtypes
 from ...errors import OpError
-from ...tensor import Tensor
+from ...tracing.tensor import Tensor
 from ...values import describe
 
 _BOOL, _INTEGER, _FLOAT, _COMPLEX = range(4)

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...control import Control
 from ...errors import LoadError
-from ...graph import Graph, Node
+from ...ir.control import Control
+from ...ir.graph import Graph, Node
 from .control_flow import Exit
 from .table import NativeOp
 
@@ -71,13 +71,13 @@ def required_bodies(node: Node) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class Nesting:
     """Where a graph lies: how deep, and how many values each way of leaving it takes."""
 
     exits: Mapping[str, int]
     depth: int = 0
 
-    def within(self, node: Node, body: str) -> "Scope":
+    def within(self, node: Node, body: str) -> "Nesting":
         count, exits = len(node.outputs), self.exits
         if body == "condition":
             exits = {}
@@ -85,7 +85,7 @@ class Scope:
             exits = {**exits, "break": count, "continue": count}
         elif node.op == "block" and node.attrs["kind"] == "function":
             exits = {"return": count}
-        return Scope(exits, self.depth + 1)
+        return Nesting(exits, self.depth + 1)
 
     def check_exit(self, node: Node) -> None:
         if node.op not in self.exits:

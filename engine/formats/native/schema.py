@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...files import write_text
+from ...storage.files import write_text
 from .attributes import DTYPE, NAME, SHAPE, Attribute, Schema, described
 from .table import NATIVE_OPS, PARAMETER_FIELDS
 

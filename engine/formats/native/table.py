@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ...graph import Node
+from ...ir.graph import Node
 from . import attributes as kinds
 from .attributes import Attribute, choice
 from .control_flow import BLOCKS

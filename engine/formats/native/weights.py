@@ -11,9 +11,9 @@ import numpy as np
 
 from ... import dtypes
 from ...errors import GraphdbgError, LoadError, did_you_mean
-from ...graph import ValueType
-from ...memory import LARGEST_RESULT
-from ...tensor_files import read_tensors
+from ...host.memory import LARGEST_RESULT
+from ...ir.graph import ValueType
+from ...storage.tensor_files import read_tensors
 from ...values import Array, Value, describe, format_shape, format_size, freeze
 from .literals import dtype_named, to_array
 from .validation import inside

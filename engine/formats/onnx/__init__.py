@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 
-from ...graph import Model
+from ...ir.graph import Model
 from .importer import Importer
 from .reading import read_binary, read_text_model
 from .weights import WeightStore

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 from ... import dtypes
 from ...errors import GraphdbgError
-from ...graph import Model, Node, ValueType
+from ...ir.graph import Model, Node, ValueType
 from ...values import Value
 from .importer import domain_of, function_key, opsets_of
 from .weights import WeightStore

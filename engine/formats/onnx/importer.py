@@ -9,11 +9,12 @@ from onnx import AttributeProto
 
 from ... import dtypes
 from ... import ops as ops  # Importing them fills the registry.
-from ...control import Call, Control
 from ...errors import LoadError
-from ...graph import MAX_NESTING, MAX_NODES, Graph, Model, Node, ValueType
-from ...registry import Definition, find_op
-from ...scheduling import build_graph, require_closed
+from ...ir.control import Call, Control
+from ...ir.definition import Definition
+from ...ir.graph import MAX_NESTING, MAX_NODES, Graph, Model, Node, ValueType
+from ...ir.scheduling import build_graph, require_closed
+from ...ops.registry import find_op
 from .weights import LazyArrays, WeightStore, text_of
 
 _CALL = Definition(Call())

@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ...errors import LoadError
-from ...files import read_text
+from ...storage.files import read_text
 from .weights import WeightStore
 
 _GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9

@@ -16,9 +16,9 @@ import onnx
 
 from ... import dtypes
 from ...errors import LoadError
-from ...graph import Model
+from ...ir.graph import Model
+from ...storage.files import is_lfs_pointer
 from ...values import Array, format_shape, freeze
-from .. import is_lfs_pointer
 
 # The location of data that stayed in the model's own file. ONNX reserves names that start with #.
 _IN_MODEL_FILE = "#model"

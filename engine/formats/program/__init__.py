@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...graph import Model
+from ...ir.graph import Model
 
 
 def load(path: Path) -> Model:

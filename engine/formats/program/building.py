@@ -2,10 +2,10 @@
 
 from itertools import zip_longest
 
-from ...control import Control
-from ...graph import Graph, Node, ValueType
-from ...registry import Definition, OpFunction
-from ...tensor import PRIMITIVES
+from ...ir.control import Control
+from ...ir.definition import Definition, OpFunction
+from ...ir.graph import Graph, Node, ValueType
+from ...tracing.tensor import PRIMITIVES
 from .instructions import Branch, Declarations, FunctionCall, Return, applying
 from .liveness import check_lifetimes
 from .spelling import type_of

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...control import Control, Enter, Jump, Outcome, Unwind
 from ...errors import OpError
-from ...graph import Node, ValueType
+from ...ir.control import Control, Enter, Jump, Outcome, Unwind
+from ...ir.definition import OpFunction
+from ...ir.graph import Node, ValueType
 from ...primitives.flow import cond_br
-from ...registry import OpFunction
-from ...tensor import Primitive, Tensor
+from ...tracing.tensor import Primitive, Tensor
 from ...values import Value, describe
 from .spelling import spell_type
 from .syntax import UNTYPED

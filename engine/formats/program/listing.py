@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...graph import Node
-from ...tape import Instruction
-from ...tensor import Tensor
+from ...ir.graph import Node
+from ...ir.listing import ListedInstruction, Listing
+from ...tracing.tape import Instruction
+from ...tracing.tensor import Tensor
 from .spelling import (
     spell_function,
     spell_heading,
@@ -19,26 +19,7 @@ from .spelling import (
 from .syntax import VERSION, Function, Program, Statement
 
 if TYPE_CHECKING:
-    from ...machine import Trace
-
-
-@dataclass(frozen=True, slots=True)
-class Line:
-    primitive: str
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
-class Listing:
-    """`lines` has one entry for each instruction of the trace or the function.
-
-    The three parts together load, unless an instruction failed, is opaque, uses a cell, or holds
-    a table of more than `spelling.LONGEST_LITERAL` elements, whose data is shown as `...`.
-    """
-
-    header: tuple[str, ...]
-    lines: tuple[Line, ...]
-    footer: tuple[str, ...]
+    from ...execution.machine import Trace
 
 
 def list_trace(node: Node, trace: Trace) -> Listing:
@@ -52,7 +33,9 @@ def list_trace(node: Node, trace: Trace) -> Listing:
     function = Function("main", {f"in{at}": type_of(value) for at, value in given}, {})
     return Listing(
         header=(f"version {VERSION}", spell_heading(function)),
-        lines=tuple(Line(each.primitive, spell_statement(each)) for each in statements),
+        lines=tuple(
+            ListedInstruction(each.primitive, spell_statement(each)) for each in statements
+        ),
         footer=("}",) if trace.error else (f"  {spell_statement(ending)}", "}"),
     )
 
@@ -62,7 +45,7 @@ def list_function(program: Program, name: str) -> Listing:
     function, *callees = program.reachable_from(name)
     return Listing(
         header=(f"version {VERSION}", *program.weight_lines, spell_heading(function)),
-        lines=tuple(Line(each.primitive, each.text) for each in function.statements),
+        lines=tuple(ListedInstruction(each.primitive, each.text) for each in function.statements),
         footer=("}", *(line for callee in callees for line in ("", *spell_function(callee)))),
     )
 

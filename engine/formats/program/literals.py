@@ -7,8 +7,8 @@ import numpy as np
 
 from ... import dtypes
 from ...errors import did_you_mean
-from ...graph import MAX_NESTING, Dim, ValueType
-from ...values import Array, Value, format_shape, freeze
+from ...ir.graph import MAX_NESTING, ValueType
+from ...values import Array, Dim, Value, format_shape, freeze
 from .syntax import WORD_VALUES
 from .tokens import NUMBER, Tokens
 

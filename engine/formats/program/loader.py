@@ -2,12 +2,12 @@
 
 from pathlib import Path, PureWindowsPath
 
-from ... import custom as custom  # Importing these fills the primitives table.
 from ... import primitives as primitives
 from ...errors import GraphdbgError, LoadError
-from ...files import read_text
-from ...graph import Model
-from ...tensor_files import read_tensors
+from ...execution import custom as custom  # Importing these fills the primitives table.
+from ...ir.graph import Model
+from ...storage.files import read_text
+from ...storage.tensor_files import read_tensors
 from ...values import Value, arrays_in, freeze
 from .building import build_main
 from .parser import Parser

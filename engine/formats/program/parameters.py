@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
-from ...tensor import Primitive
+from ...tracing.tensor import Primitive
 
 _DESCRIPTIONS: dict[Any, str] = {
     bool: "true or false",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ...errors import LoadError
-from ...graph import MAX_NODES, ValueType
+from ...ir.graph import MAX_NODES, ValueType
 from ...values import Value
 from .literals import at_literal, parse_assignment, parse_literal, parse_type
 from .syntax import UNTYPED, VERSION, Function, Program, Statement, is_free_name

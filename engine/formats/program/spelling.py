@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ... import dtypes
-from ...graph import Dim, ValueType
-from ...tensor import PRIMITIVES, Primitive
-from ...values import Array, Value, format_shape
+from ...ir.graph import ValueType
+from ...tracing.tensor import PRIMITIVES, Primitive
+from ...values import Array, Dim, Value, format_shape
 from .parameters import keywords
 from .syntax import UNTYPED, WORD, WORD_VALUES, Function, Statement
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ... import dtypes
 from ...errors import LoadError
-from ...graph import ValueType
+from ...ir.graph import ValueType
 from ...values import Value
 
 VERSION = 1

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from ...errors import did_you_mean
-from ...tensor import PRIMITIVES, Primitive
+from ...tracing.tensor import PRIMITIVES, Primitive
 from ...values import describe
 from .instructions import admits
 from .parameters import describe_annotation, keywords, operand_counts, suits

@@ -1,0 +1,1 @@
+"""Where replies go: a pipe, a terminal or JSON."""

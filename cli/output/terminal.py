@@ -1,0 +1,88 @@
+"""Output to a terminal: colours, a pager and a progress bar."""
+
+import os
+import sys
+from collections.abc import Iterable
+from time import monotonic
+from typing import TextIO
+
+import click
+from rich.console import COLOR_SYSTEMS, Console
+from rich.style import Style
+
+from ...debugger.results.printable import printable
+from ..render.lines import DIM, Line, View, bar, cut, line, plain, wrapped
+from ..shell.config import Config
+from .streams import TextOutput
+
+_PATIENCE = 0.5  # Seconds of work before a progress bar appears.
+_REDRAW_INTERVAL = 0.1
+_BAR_WIDTH = 24
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class TerminalOutput(TextOutput):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.pages = False  # Set while someone sits at the prompt to turn the pages.
+        self._console = Console()
+        self.is_dumb = self._console.is_dumb_terminal
+        self._next_redraw: float | None = None
+        # less must keep the colours. By default it also leaves its last page on the screen.
+        os.environ["LESS"] = f"-R {os.environ.get('LESS', '-FX')}"
+
+    @property
+    def has_colour(self) -> bool:
+        console = self._console
+        return self.config.color and console.color_system is not None and not console.no_color
+
+    @property
+    def view(self) -> View:
+        width, height = self._console.size
+        has_shades = self.has_colour and self._console.color_system in ("256", "truecolor")
+        return View(width, has_shades, self.config.precision, height)
+
+    def _styled(self, lines: Iterable[Line]) -> list[str]:
+        """Through styles alone: rich's own layout takes seconds for a few thousand lines."""
+        if not self.has_colour:
+            return [*map(plain, lines)]
+        system = COLOR_SYSTEMS[self._console.color_system or "standard"]
+        return [
+            "".join(
+                Style.parse(style).render(printable(text), color_system=system)
+                for text, style in spans
+            )
+            for spans in lines
+        ]
+
+    def write(self, lines: Iterable[Line], stream: TextIO | None = None) -> None:
+        self.end_progress()
+        if stream is sys.stderr and not sys.stderr.isatty():
+            super().write(lines, stream)
+            return
+        width, height = self._console.size
+        rows = self._styled(row for spans in lines for row in wrapped(spans, width))
+        may_page = self.pages and self.config.pager and not self.is_dumb
+        if may_page and len(rows) >= height:
+            click.echo_via_pager("\n".join(rows), color=True)
+        else:
+            print("".join(f"{row}\n" for row in rows), end="", file=stream, flush=True)
+
+    def progress(self, activity: str, share: float) -> None:
+        now = monotonic()
+        if self.is_dumb:
+            return
+        if self._next_redraw is None:
+            self._next_redraw = now + _PATIENCE
+        elif now >= self._next_redraw:
+            self._next_redraw = now + _REDRAW_INTERVAL
+            done = bar(share, _BAR_WIDTH)
+            rest = f"{'·' * (_BAR_WIDTH - len(done[0]))} {share:4.0%}  Ctrl-C stops"
+            spans = cut(line(f"{activity} ", done, (rest, DIM)), self._console.width - 1)
+            print(_CLEAR_LINE, *self._styled([spans]), sep="", end="", flush=True)
+
+    def end_progress(self) -> None:
+        """Also wipes out the ^C that the terminal has echoed."""
+        if self._next_redraw is not None:
+            self._next_redraw = None
+            print(_CLEAR_LINE, end="", flush=True)

@@ -1,0 +1,194 @@
+"""Works out from the command table what may be typed next. `matching.py` picks among it."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeAlias
+
+from ...debugger.lookup.expressions.functions import ATTRIBUTES, FUNCTIONS
+from ...debugger.lookup.names import quoted
+from ...engine.errors import GraphdbgError
+from ...sample_graphs import samples
+from ..shell.arguments import before_and_after, words
+from ..shell.shell import Shell
+from ..shell.table import COMMANDS, Command, find_command, first_words, second_words, split_word
+from .matching import Match, Offer, matches, noted
+
+# Ways to read the end of a line, the likeliest first: the word in the making, and what it may be.
+Readings: TypeAlias = Iterator[tuple[str, list[Offer]]]
+
+_CLOSED_QUOTES = r"""(?:`[^`]*`|"[^"]*"|[^`"])*+"""
+# What the placeholders in a command's usage stand for.
+_KINDS = {
+    "EXPR": "expression",
+    "TENSOR": "tensor",
+    "MODULE": "module",
+    "FILE": "file",
+    "INPUT": "file",
+}
+
+
+def complete(shell: Shell, text: str) -> list[Match]:
+    """What may take the place of the last word of a line."""
+    with suppress(GraphdbgError, OSError, ValueError):
+        for word, offers in _line(shell, text.lstrip()):
+            if found := matches(word, offers):
+                return found
+    return []
+
+
+def _last_word(text: str, letters: str = r"\S") -> str:
+    """From an open quote if there is one, else the run of such letters at the end."""
+    after_quotes = re.sub(f"^{_CLOSED_QUOTES}", "", text)
+    return after_quotes or re.findall(f"^{letters}*", text[::-1])[0][::-1]
+
+
+def _line(shell: Shell, text: str) -> Readings:
+    first = split_word(text)[0]
+    if first == text:
+        yield from _command(shell, text)
+        return
+    text = shell.config.aliases.get(first.lower(), first) + text[len(first) :]
+    word = _last_word(text)
+    command, before = find_command(text.removesuffix(word))
+    if second_words(command.name):
+        yield word, [_subjects(command.name)]
+    else:
+        yield from _argument(shell, command, f"{before} ".lstrip(), word)
+
+
+def _argument(shell: Shell, command: Command, before: str, word: str) -> Readings:
+    fixed = Offer(command.words)
+    if word.startswith("-") and any(each.startswith(word) for each in command.words):
+        yield word, [fixed]
+        return
+    kind, given = command.completes, words(before)
+    flags = [each for each in given if each in command.words and each.startswith("-")]
+    value = re.search(rf"{flags[-1]} ([\w|]+)", command.usage) if flags else None
+    if value and (given[-1] == flags[-1] or value[1] == "EXPR"):
+        if "|" in value[1]:
+            yield word, [Offer(value[1].split("|"))]
+        kind = _KINDS.get(value[1])
+    elif given and kind == "file":
+        later = re.search(r" \[(\w+)", command.usage)
+        kind = later and _KINDS.get(later[1])
+    plain = Offer(() if given else _leading_words(command))
+    if kind == "file":
+        takes_model = not given and command.usage.startswith(("MODEL", "OTHER"))
+        models = Offer(samples() if takes_model else (), lambda name: "sample")
+        word = word.rpartition("=")[2] if given else word
+        yield word, [_files(word), models, plain]
+    elif kind and (shell.loaded or kind == "command"):
+        for typed, offers in _READERS[kind](shell, before + word):
+            yield typed, [*offers, plain]
+    else:
+        yield word, [plain]
+
+
+def _leading_words(command: Command) -> list[str]:
+    """The fixed words that are neither flags nor the values of flags."""
+    values = "|".join(re.findall(r"--\w+ ([\w|]+)", command.usage)).split("|")
+    return [each for each in command.words if not each.startswith("-") and each not in values]
+
+
+def _subjects(name: str) -> Offer:
+    return noted({word: COMMANDS[f"{name} {word}"].summary for word in second_words(name)})
+
+
+def _command(shell: Shell, text: str) -> Readings:
+    word = _last_word(text)
+    if word != text:
+        yield word, [_subjects(split_word(text)[0])]
+        return
+    names = {name: COMMANDS[name].summary for name in sorted({*first_words().values()})}
+    yield word, [noted(names), noted(shell.config.aliases)]
+    yield word, [noted(first_words())]
+
+
+def _command_or_op(shell: Shell, text: str) -> Readings:
+    ops = [noted(shell.loaded.vocabulary.ops)] if shell.loaded and " " not in text else []
+    for word, offers in _command(shell, text):
+        yield word, [*offers, *ops]
+
+
+def _as_word(name: str) -> str:
+    return quoted(name) if re.search(r"""[\s`"']|^--|(?i:^if\b)""", name) else name
+
+
+def _module(shell: Shell, text: str) -> Readings:
+    yield _last_word(text), [noted(shell.session.vocabulary.modules, _as_word)]
+
+
+def _location(shell: Shell, text: str) -> Readings:
+    word, names = _last_word(text), shell.session.vocabulary
+    before = text.removesuffix(word)
+    given = words(re.sub(r"--\S+( \d+)?", "", before.lower()))
+    if before_and_after(text, "if")[1] is not None and word.lower() != "if":
+        yield from _expression(shell, text)
+    elif given[1:] == ["in"]:
+        yield from _module(shell, text)
+    elif given:
+        yield word, [Offer(["if", "in"] if len(given) == 1 else ["if"])]
+    else:
+        kinds = names.ops, names.modules, names.nodes, names.source_lines
+        yield word, [noted(kind, _as_word) for kind in kinds]
+
+
+def _tensors(shell: Shell) -> list[Offer]:
+    names = shell.session.vocabulary
+    return [noted(names.ports), Offer(names.tensors, names.type_of, quoted)]
+
+
+def _tensor(shell: Shell, text: str) -> Readings:
+    yield _last_word(text), _tensors(shell)
+
+
+def _expression(shell: Shell, text: str) -> Readings:
+    """A dot may be inside a name or before a method, and a slash inside a name or a division."""
+    word = _last_word(text, r"[\w$%./:]")
+    if word.startswith("`"):
+        yield word, _tensors(shell)
+        return
+    functions = Offer(sorted(FUNCTIONS), lambda name: "function", "{}(".format)
+    values = [*_tensors(shell), functions]
+    follows_operand = text.removesuffix(word).endswith(("`", ")", "]"))
+    if not follows_operand:
+        yield word, values
+    last = _last_word(word, r"[\w$]")
+    if word.removesuffix(last).endswith("."):
+        yield last, [Offer(sorted(ATTRIBUTES)), functions]
+    elif last != word:
+        yield last, values
+
+
+def _id(shell: Shell, text: str) -> Readings:
+    points = [*shell.session.breakpoints(), *(each.point for each in shell.session.watches())]
+    yield _last_word(text), [noted({str(each.id): f"{each.kind} {each.what}" for each in points})]
+
+
+def _files(word: str) -> Offer:
+    folder, start = os.path.split(word.lstrip("`\"'"))
+    names = []
+    with suppress(OSError), os.scandir(os.path.expanduser(folder or ".")) as entries:
+        names = [
+            os.path.join(folder, entry.name) + "/" * entry.is_dir()
+            for entry in entries
+            if start.startswith(".") or not entry.name.startswith(".")
+        ]
+    return Offer(sorted(names), spell=_as_path)
+
+
+def _as_path(path: str) -> str:
+    """A folder's quote stays open, for the rest of the path."""
+    return '"' + path + '"' * (not path.endswith("/")) if " " in path else path
+
+
+_READERS: dict[str, Callable[[Shell, str], Readings]] = {
+    "command": _command_or_op,
+    "location": _location,
+    "expression": _expression,
+    "tensor": _tensor,
+    "module": _module,
+    "id": _id,
+}

@@ -1,0 +1,113 @@
+"""The prompt: history, completion, the status bar and the keys."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.enums import EditingMode
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.styles import Style
+
+from ...debugger.results.printable import printable
+from ..output.streams import PROMPT
+from ..output.terminal import TerminalOutput
+from ..render.lines import cut, line, plain
+from ..render.stops import status
+from ..shell.config import config_path
+from ..shell.shell import Shell, is_command
+from .completion import complete
+from .highlighting import Highlighter
+
+_STYLE = Style.from_dict({"prompt": "bold ansiblue"})
+
+
+class _History(FileHistory):
+    """Without a home to write to, the history lasts for this session."""
+
+    def load_history_strings(self) -> Iterable[str]:
+        with suppress(OSError):
+            return super().load_history_strings()
+        return ()
+
+    def store_string(self, string: str) -> None:
+        with suppress(OSError, UnicodeError):
+            config_path().parent.mkdir(parents=True, exist_ok=True)
+            super().store_string(string)
+
+
+class _Completer(Completer):
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+
+    def get_completions(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> Iterator[Completion]:
+        room = shutil.get_terminal_size().columns * 3 // 5
+        for match in complete(self._shell, document.current_line_before_cursor):
+            name = plain(cut(line(match.name), room, keep_end=True))
+            yield Completion(match.text, -match.replaces, name, printable(match.note))
+
+
+class _Editor:
+    def __init__(self, shell: Shell, output: TerminalOutput) -> None:
+        self._shell, self._output = shell, output
+        self._reader: PromptSession[str] = PromptSession(
+            [("class:prompt", PROMPT)],
+            history=_History(config_path().with_name("history")),
+            auto_suggest=AutoSuggestFromHistory(),
+            completer=_Completer(shell),
+            complete_while_typing=False,
+            lexer=Highlighter(shell.config.aliases),
+            style=_STYLE,
+            enable_suspend=True,
+        )
+
+    def _status(self) -> str:
+        if self._shell.loaded is None:
+            return " no model is open"
+        name = Path(self._shell.options.model or "").name
+        return plain(status(name, self._shell.loaded.position, self._output.view))
+
+    def read(self) -> str:
+        config = self._shell.config
+        self._reader.bottom_toolbar = self._status if config.status_bar else None
+        self._reader.color_depth = None if self._output.has_colour else ColorDepth.MONOCHROME
+        return self._reader.prompt(editing_mode=EditingMode(config.keys.upper()))
+
+
+def _read_plainly() -> str:
+    """For a terminal that cannot move its cursor."""
+    print(PROMPT, end="", flush=True)
+    if typed := sys.stdin.buffer.readline():
+        return typed.decode(errors="replace")
+    raise EOFError
+
+
+def _run_lines(shell: Shell, output: TerminalOutput, typed: str) -> str:
+    """Runs what was typed or pasted, and gives what an empty line should run next."""
+    lines, repeated = [text.strip() for text in typed.split("\n") if is_command(text)], ""
+    is_pasted = len(lines) > 1
+    output.pages, shell.echoes = not is_pasted, is_pasted
+    for text in lines:
+        reply = shell.execute(text)
+        repeated = text if reply.command and reply.command.repeats and not reply.error else ""
+        if shell.has_quit or getattr(reply.result, "reason", None) == "interrupt":
+            break
+    return repeated
+
+
+def run_prompt(shell: Shell) -> None:
+    output, repeated = shell.output, ""
+    assert isinstance(output, TerminalOutput)
+    read = _read_plainly if output.is_dumb else _Editor(shell, output).read
+    with suppress(EOFError):
+        while not shell.has_quit:
+            with suppress(KeyboardInterrupt):
+                repeated = _run_lines(shell, output, read().strip() or repeated)

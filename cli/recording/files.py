@@ -1,0 +1,192 @@
+"""The recording file: a header line, then one line for each command as it ends."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...engine.errors import GraphdbgError
+from ...engine.storage.files import read_text, write_text
+from ...sample_graphs import samples
+from ..shell.launch import Options
+from ..shell.replies import Reply
+from .digests import digest_of
+
+if TYPE_CHECKING:
+    from ..shell.shell import Shell
+
+FORMAT = "graphdbg recording"
+VERSION = 1
+
+_TEXT, _TEXT_OR_NULL = {"type": "string"}, {"type": ["string", "null"]}
+_HASHES = {"type": "object", "additionalProperties": _TEXT}
+_COUNT = {"type": "integer", "minimum": 0}
+_OPTIONS = {
+    "model": _TEXT_OR_NULL,
+    "inputs": {
+        "type": "array",
+        "items": {
+            "type": "object",
+            "properties": dict.fromkeys(("name", "path", "literal"), _TEXT_OR_NULL),
+            "required": ["name", "path", "literal"],
+        },
+    },
+    "dims": {"type": "object", "additionalProperties": _COUNT},
+    "seed": _COUNT,
+    "backend": _TEXT,
+    "provider": _TEXT_OR_NULL,
+    "ops": {"type": "array", "items": _TEXT},
+    "history": _TEXT,
+    "fuse": {"type": "boolean"},
+    "threads": {"type": ["integer", "null"], "minimum": 1, "maximum": 4096},
+}
+_HEADER = {
+    "properties": {
+        "folder": _TEXT,
+        "options": {"type": "object", "properties": _OPTIONS, "required": [*_OPTIONS]},
+        "files": _HASHES,
+    },
+    "required": ["folder", "options", "files"],
+}
+_ENTRY = {
+    "type": "object",
+    "properties": {
+        "command": _TEXT,
+        "digest": {"type": "object"},
+        "interrupted_at": _COUNT,
+        "files": _HASHES,
+    },
+    "required": ["command"],
+}
+
+
+def _relative(path: str | Path, folder: Path) -> str:
+    """Links in the last part stay: a model in a Hugging Face cache is named by its link."""
+    whole = Path(path).expanduser().absolute()
+    return Path(os.path.relpath(whole.parent.resolve() / whole.name, folder.resolve())).as_posix()
+
+
+def _sample_name(path: Path) -> str | None:
+    return next((name for name, file in samples().items() if file == path), None)
+
+
+def file_hashes(paths: Iterable[Path], folder: Path) -> dict[str, str]:
+    hashes = {}
+    for path in paths:
+        with path.open("rb") as file:
+            name = _sample_name(path) or _relative(path, folder)
+            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
+
+
+class Recorder:
+    def __init__(self, shell: Shell, path: Path) -> None:
+        self.path = path.absolute()
+        self._shell = shell
+        earlier = [_entry(text, clock) for text, clock in shell.journal[shell.journal_start :]]
+        write_text(
+            self.path, "".join(json.dumps(each) + "\n" for each in [self._header(), *earlier])
+        )
+
+    def _header(self) -> dict[str, Any]:
+        session, folder = self._shell.loaded, self.path.parent
+        options = asdict(self._shell.options)
+        options["ops"] = [_relative(file, folder) for file in options["ops"]]
+        options["inputs"] = []
+        if session is not None:
+            model = session.files[0]
+            options["model"] = _sample_name(model) or f"./{_relative(model, folder)}"
+            options["inputs"] = [
+                {"name": name, "path": path and _relative(path, folder), "literal": literal}
+                for name, path, literal in session.input_arguments
+            ]
+        where = Path(os.path.relpath(Path.cwd(), folder.resolve())).as_posix()
+        facts = {"folder": where, "options": options, "files": self._hashes()}
+        return {"format": FORMAT, "version": VERSION} | facts
+
+    def _hashes(self) -> dict[str, str]:
+        session = self._shell.loaded
+        return file_hashes(session.files if session else (), self.path.parent)
+
+    def add(self, text: str, reply: Reply, interrupted_at: int | None) -> None:
+        entry = _entry(text, interrupted_at) | {"digest": digest_of(reply)}
+        if reply.command and reply.command.name == "load":
+            entry["files"] = self._hashes()
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(entry, allow_nan=False) + "\n")
+
+
+def _entry(text: str, interrupted_at: int | None) -> dict[str, Any]:
+    return {"command": text} | (
+        {} if interrupted_at is None else {"interrupted_at": interrupted_at}
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    options: Options  # With whole paths.
+    folder: Path  # Where the commands were typed.
+    files: dict[str, str]
+    entries: list[tuple[int, dict[str, Any]]]  # Each with its line number.
+    is_cut_short: bool
+
+
+def read_recording(path: Path) -> Recording:
+    text = read_text(path)
+    lines = [(number, each) for number, each in enumerate(text.split("\n"), 1) if each.strip()]
+    parsed, is_cut_short = [], False
+    for number, each in lines:
+        try:
+            parsed.append((number, json.loads(each)))
+        except (ValueError, RecursionError):
+            # A session that was killed may have left half of its last line.
+            is_cut_short = number == lines[-1][0] and not text.endswith("\n")
+            if parsed and not is_cut_short:
+                raise GraphdbgError(f"{path}:{number}: this line is not JSON") from None
+            break
+    header = parsed[0][1] if parsed else None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise GraphdbgError(
+            f"{path} is not a recording; run a script with `graphdbg MODEL -x FILE`"
+        )
+    if header.get("version") != VERSION:
+        raise GraphdbgError(
+            f"{path} is a recording of version {header.get('version')}, "
+            f"and this graphdbg reads version {VERSION}; upgrade it"
+        )
+    _validate(path, parsed[:1], _HEADER)
+    _validate(path, parsed[1:], _ENTRY)
+    base = path.absolute().parent.resolve()
+    folder = base / header["folder"]
+    options = _whole_paths(header["options"], base)
+    return Recording(
+        options, folder if folder.is_dir() else base, header["files"], parsed[1:], is_cut_short
+    )
+
+
+def _validate(path: Path, lines: list[tuple[int, Any]], schema: dict[str, Any]) -> None:
+    from jsonschema import Draft202012Validator
+
+    validator = Draft202012Validator(schema)
+    for number, content in lines:
+        for error in validator.iter_errors(content):
+            field = "".join(f"{part}: " for part in error.absolute_path)
+            raise GraphdbgError(f"{path}:{number}: {field}{error.message[:200]}")
+
+
+def _whole_paths(stored: dict[str, Any], base: Path) -> Options:
+    from ...engine.inputs import InputArgument
+
+    options = Options(**{name: stored[name] for name in _OPTIONS})
+    model = options.model and str(samples().get(options.model) or base / options.model)
+    inputs = tuple(
+        str(InputArgument(each["name"], each["path"] and base / each["path"], each["literal"]))
+        for each in stored["inputs"]
+    )
+    ops = tuple(os.path.relpath(base / file) for file in options.ops)
+    return replace(options, model=model, inputs=inputs, ops=ops)

@@ -1,0 +1,1 @@
+"""Runs lines: the command table, arguments, settings and scripts."""

@@ -1,0 +1,182 @@
+"""Runs lines, whether they are typed, piped in or read from a script."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...debugger import Session
+from ...debugger.lookup.names import unquoted
+from ...engine.errors import GraphdbgError
+from ...engine.storage.files import read_text, refuse_to_replace
+from .. import commands as commands  # Importing them fills the table.
+from ..output.streams import TextOutput
+from .launch import Options
+from .replies import CheckFailed, Reply
+from .table import find_command, split_word
+
+if TYPE_CHECKING:
+    from ..recording.files import Recorder
+
+MAX_SCRIPT_DEPTH = 16
+
+EXIT_FINDING = 1
+EXIT_BAD_INPUT = 2
+
+
+class ScriptEnded(GraphdbgError):
+    """A bad command has ended a script, and has been reported."""
+
+
+def guarded(action: Callable[[], Any]) -> tuple[Any, GraphdbgError | None]:
+    """The result or the error: nothing that goes wrong in a command ends the session."""
+    try:
+        return action(), None
+    except GraphdbgError as error:
+        return None, error
+    except KeyboardInterrupt:
+        return None, GraphdbgError("interrupted")
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        return None, GraphdbgError(f"{error.filename or 'the system says'}: {error.strerror}")
+    except MemoryError as error:
+        return None, GraphdbgError(f"out of memory: {error}")
+    except Exception as error:
+        if os.environ.get("GRAPHDBG_TRACEBACK"):
+            raise
+        advice = "this is a fault in graphdbg; GRAPHDBG_TRACEBACK=1 shows where"
+        return None, GraphdbgError(f"{type(error).__name__}: {error} ({advice})")
+
+
+class Shell:
+    def __init__(self, options: Options, output: TextOutput) -> None:
+        self.options = options
+        self.output = output
+        self.config = output.config
+        self.loaded: Session | None = None
+        self.recorder: Recorder | None = None
+        self.journal: list[tuple[str, int | None]] = []  # Commands, and where Ctrl-C cut them off.
+        self.journal_start = 0  # How many of them came before the model that is open.
+        self.echoes = False
+        self.has_quit = False
+        self.has_finding = False
+        self.sandbox: Path | None = None  # Where a replay's files go instead.
+        self._script_depth = 0
+
+    @property
+    def session(self) -> Session:
+        if self.loaded is None:
+            raise GraphdbgError("no model is open; `load MODEL` opens one, or a sample such as mlp")
+        return self.loaded
+
+    def open(self, options: Options) -> None:
+        """If it fails, the old session stays."""
+        self.loaded, self.options = options.open(self.output.progress), options
+
+    @property
+    def exit_code(self) -> int:
+        is_failed = self.loaded is not None and self.loaded.position.failed
+        return EXIT_FINDING if self.has_finding or is_failed else 0
+
+    def path_to_read(self, text: str) -> Path:
+        """In a replay, what an earlier command wrote is found where it went."""
+        path = _path(text)
+        written = self._in_sandbox(path)
+        return written if written and written.is_file() else path
+
+    def _in_sandbox(self, path: Path) -> Path | None:
+        return self.sandbox and self.sandbox.joinpath("root", *path.resolve().parts[1:])
+
+    def path_to_write(self, text: str) -> Path:
+        """Every command that writes asks here, so that a replay can keep it from doing harm."""
+        path = _path(text)
+        if harmless := self._in_sandbox(path):
+            harmless.parent.mkdir(parents=True, exist_ok=True)
+            return harmless
+        recording = [self.recorder.path] if self.recorder else []
+        refuse_to_replace(path, [*(self.loaded.files if self.loaded else ()), *recording])
+        return path
+
+    def run(self, typed: str) -> Reply:
+        """Runs one command, and shows nothing."""
+        word, rest = split_word(typed)
+        text = f"{self.config.aliases.get(word.lower(), word)} {rest}".strip()
+        found, error = guarded(lambda: find_command(text))
+        if error:
+            return Reply(typed, error=error)
+        command, argument = found
+        try:
+            result, error = guarded(lambda: command.run(self, argument))
+        finally:
+            self.output.end_progress()
+        reply = Reply(typed, command, result, error)
+        self.has_finding |= isinstance(error, CheckFailed)
+        if command.recorded and not reply.is_bad:
+            self._remember(f"{command.name} {argument}".strip(), reply)
+        return reply
+
+    def _remember(self, text: str, reply: Reply) -> None:
+        is_cut_off = getattr(reply.result, "reason", None) == "interrupt"
+        clock = self.session.position.clock if is_cut_off else None
+        self.journal.append((text, clock))
+        if reply.command and reply.command.name == "load":
+            self.journal_start = len(self.journal)
+        if recorder := self.recorder:
+            _, error = guarded(lambda: recorder.add(text, reply, clock))
+            if error:
+                self.recorder = None
+                self.output.error(f"the recording has stopped: {error}")
+
+    def execute(self, typed: str, origin: str | None = None) -> Reply:
+        """Runs one command and shows what came of it."""
+        if self.echoes:
+            self.output.echo(typed)
+        reply = self.run(typed)
+        if not isinstance(reply.error, ScriptEnded):
+            _, error = guarded(lambda: self.output.reply(reply, origin))
+            if error:
+                self.output.reply(Reply(typed, error=error), origin)
+        return reply
+
+    def execute_first(self, given: str | Path) -> bool:
+        """Runs the argument of -ex or -x. False if a command was bad."""
+        if isinstance(given, str):
+            return not (is_command(given) and self.execute(given).is_bad)
+        _, error = guarded(lambda: self.execute_script(given))
+        if error and not isinstance(error, ScriptEnded):
+            self.output.reply(Reply(f"source {given}", error=error))
+        return error is None
+
+    def execute_all(self, lines: Iterable[str]) -> None:
+        """As at the prompt: a bad command only prints its message."""
+        for text in lines:
+            if is_command(text):
+                self.execute(text.strip())
+            if self.has_quit:
+                return
+
+    def execute_script(self, path: Path) -> None:
+        """Raises ScriptEnded at a bad command."""
+        if self._script_depth >= MAX_SCRIPT_DEPTH:
+            raise GraphdbgError(f"scripts are nested {MAX_SCRIPT_DEPTH} deep, which is the limit")
+        lines = read_text(path).split("\n")
+        self._script_depth += 1
+        try:
+            for number, text in enumerate(lines, 1):
+                if self.has_quit:
+                    return
+                if is_command(text) and self.execute(text.strip(), f"{path}:{number}").is_bad:
+                    raise ScriptEnded(f"{path}:{number}")
+        finally:
+            self._script_depth -= 1
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise GraphdbgError("give a file's name")
+    return Path(os.path.expanduser(unquoted(text)))
+
+
+def is_command(text: str) -> bool:
+    return text.strip()[:1] not in ("", "#")

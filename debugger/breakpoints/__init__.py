@@ -1,0 +1,1 @@
+"""Where the user has asked to stop: breakpoints, catches and watches."""

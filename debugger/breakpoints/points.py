@@ -1,0 +1,66 @@
+"""Breakpoints, catches, watches and displays. They share one series of numbers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ...engine.errors import GraphdbgError
+from ...engine.ir.graph import Node
+from ..lookup.expressions.parsing import Expression, Reference
+from ..lookup.names import Symbol
+from ..results.breakpoints import PointInfo, PointKind
+from ..results.common import NodeInfo
+
+
+@dataclass(slots=True, eq=False)
+class Point:
+    kind: PointKind
+    what: str
+    expression: Expression | None = None  # A breakpoint's condition, or what is watched.
+    # The tensors in a watch or display, as they were meant where it was set.
+    symbols: dict[Reference, Symbol] = field(default_factory=dict)
+    nodes: Sequence[Node] = ()
+    temporary: bool = False
+    enabled: bool = True
+    id: int = 0
+    hits: int = 0
+    ignore: int = 0
+    passed_at: int | None = None  # The clock of the last hit that was ignored.
+
+    def info(self) -> PointInfo:
+        condition = self.expression.text if self.expression and self.nodes else None
+        first = NodeInfo.of(self.nodes[0]) if self.nodes else None
+        state = self.enabled, self.temporary, self.hits, self.ignore
+        return PointInfo(self.id, self.kind, self.what, condition, *state, len(self.nodes), first)
+
+    def count_hit(self) -> bool:
+        """Whether this hit stops the run."""
+        self.hits += 1
+        stops = not self.ignore
+        self.ignore = max(self.ignore - 1, 0)
+        return stops
+
+
+class Breakpoints:
+    def __init__(self) -> None:
+        self._points: dict[int, Point] = {}
+        self._last_id = 0
+
+    def __iter__(self) -> Iterator[Point]:
+        return iter(self._points.values())
+
+    def add(self, point: Point) -> Point:
+        self._last_id = point.id = self._last_id + 1
+        self._points[point.id] = point
+        return point
+
+    def remove(self, point: Point) -> None:
+        self._points.pop(point.id, None)
+
+    def get(self, number: int) -> Point:
+        if number not in self._points:
+            known = ", ".join(map(str, self._points)) or "none"
+            raise GraphdbgError(f"no breakpoint or watch has the number {number} (set: {known})")
+        return self._points[number]
+
+    def enabled(self, kind: PointKind) -> list[Point]:
+        return [point for point in self if point.kind == kind and point.enabled]

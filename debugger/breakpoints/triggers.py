@@ -1,0 +1,68 @@
+"""Decides whether a position is one that the user asked to stop at."""
+
+from dataclasses import dataclass
+
+from ...engine.errors import GraphdbgError
+from ...engine.execution.failures import NodeError
+from ...engine.execution.machine import Machine
+from ...engine.values import Value
+from ..history.timeline import Timeline
+from ..lookup.expressions.evaluation import evaluate, truth
+from ..lookup.names import Names
+from ..lookup.scope import Pending, Scope
+from ..tensors.nonfinite import created_by
+from .points import Breakpoints, Point
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    point: Point
+    broken: str | None = None  # Why its condition cannot be evaluated.
+
+
+class _ConditionScope(Scope):
+    """In a condition, the node's own outputs may go by their names."""
+
+    def lookup(self, name: str, *, verbatim: bool = False) -> Value:
+        if verbatim or not self.is_positional(name):
+            symbol, node = self.symbol(name), self.node
+            is_output = symbol.name in node.outputs and symbol.name not in node.inputs
+            if is_output and node.graph in symbol.graphs:
+                return self.output(node.outputs.index(symbol.name))
+        return super().lookup(name, verbatim=verbatim)
+
+
+class Triggers:
+    """The enabled breakpoints and catches, arranged for one move."""
+
+    def __init__(self, points: Breakpoints, timeline: Timeline, names: Names) -> None:
+        self._timeline, self._names = timeline, names
+        self.catches = points.enabled("catch")
+        self.by_node: dict[int, list[Point]] = {}
+        for point in points.enabled("breakpoint"):
+            for node in point.nodes:
+                self.by_node.setdefault(node.index, []).append(point)
+
+    def hits(self, machine: Machine) -> list[Hit]:
+        """Catches first. Changes no count."""
+        node = machine.node
+        if node is None or machine.leaving:
+            return []
+        hits = self.catch_hits(machine) if self.catches else []
+        for point in self.by_node.get(node.index, ()):
+            try:
+                scope = _ConditionScope(self._timeline, self._names, machine)
+                if point.expression is None or truth(evaluate(point.expression, scope)):
+                    hits.append(Hit(point))
+            except Pending:
+                pass
+            except GraphdbgError as error:
+                hits.append(Hit(point, str(error)))
+        return hits
+
+    def catch_hits(self, machine: Machine) -> list[Hit]:
+        try:
+            kinds = created_by(machine, machine.evaluate())
+        except NodeError:
+            return []
+        return [Hit(point) for kind in kinds for point in self.catches if point.what == kind]

@@ -1,0 +1,120 @@
+"""What the steps taken have cost in time and memory. Each step adds a constant amount of work."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from ...engine import dtypes
+from ...engine.execution.machine import Evaluation, Machine
+from ...engine.ir.graph import Node
+from ...engine.values import format_shape
+from ..results.timing import Stats, TakenStep, Timing
+from .checkpoints import computed_buffers, live_buffers
+
+TRACE_LENGTH = 1000
+_VALUES_COUNTED_PER_STEP = 128  # With more than this live, the peak is not sampled at every step.
+
+_Type = tuple[dtypes.DType, tuple[int, ...]] | None
+
+
+class _LastRun(NamedTuple):
+    result: _Type
+    depth: int
+    allocations: int
+
+
+class _Timers:
+    def __init__(self) -> None:
+        self._sums: dict[str, list[float]] = {}
+
+    def add(self, name: str, seconds: float) -> None:
+        sums = self._sums.get(name) or self._sums.setdefault(name, [0, 0.0, math.inf, 0.0])
+        sums[0] += 1
+        sums[1] += seconds
+        if seconds < sums[2]:
+            sums[2] = seconds
+        if seconds > sums[3]:
+            sums[3] = seconds
+
+    def timings(self) -> tuple[Timing, ...]:
+        whole = sum(sums[1] for sums in self._sums.values()) or 1
+        return tuple(
+            Timing(name, int(count), total, total / count, least, most, total / whole)
+            for name, (count, total, least, most) in sorted(self._sums.items())
+        )
+
+
+class Accounts:
+    """Counts forward moves only: recomputing the past is free."""
+
+    def __init__(self) -> None:
+        self.allocations = self.peak = 0
+        self._live_at_most = self._steps_to_next_count = 0
+        self._last_runs: dict[Node, _LastRun] = {}
+        self._trace: deque[tuple[int, Node, int | None, _Type, float]] = deque(maxlen=TRACE_LENGTH)
+        self.reset()
+
+    def reset(self) -> None:
+        self.steps = self.breakpoint_hits = self.watch_hits = 0
+        self._ops, self._primitives = _Timers(), _Timers()
+
+    def record(self, machine: Machine, evaluation: Evaluation) -> None:
+        """Call just before the step, while the inputs are still live."""
+        node, outcome = machine.node, evaluation.outcome
+        assert node is not None
+        outputs = outcome if isinstance(outcome, tuple) else ()
+        first = outputs[0] if outputs else None
+        result = (first.dtype, first.shape) if isinstance(first, np.ndarray) else None
+        last, depth = self._last_runs.get(node), len(machine.frames)
+        # A loop's next pass costs what the last did, unless its sizes change or it recurses.
+        if last is None or last.result != result or last.depth < depth:
+            allocated = self._record_memory(machine, evaluation, outputs)
+            last = self._last_runs[node] = _LastRun(result, depth, allocated)
+        self.allocations += last.allocations
+        if machine.leaving:
+            return
+        self.steps += 1
+        self._ops.add(node.op, evaluation.seconds)
+        for name, seconds in evaluation.primitive_seconds:
+            self._primitives.add(name, seconds)
+        iteration = machine.frames[-1].iteration
+        self._trace.append((self.steps, node, iteration, result, evaluation.seconds))
+
+    def _record_memory(
+        self, machine: Machine, evaluation: Evaluation, outputs: tuple[object, ...]
+    ) -> int:
+        """Gives the number of new buffers."""
+        # A sequence only holds tensors that were counted when they were made.
+        fresh = computed_buffers([each for each in outputs if not isinstance(each, list)])
+        if fresh:
+            for key in computed_buffers(evaluation.inputs):
+                fresh.pop(key, None)
+        self._live_at_most += sum(fresh.values())
+        # Counting costs a pass over the live values, so wait until the peak may have grown.
+        self._steps_to_next_count -= 1
+        if self._live_at_most > self.peak * 1.02 and self._steps_to_next_count <= 0:
+            live = live_buffers(machine) | fresh
+            self._live_at_most = sum(live.values())
+            self.peak = max(self.peak, self._live_at_most)
+            counted = max(len(live), sum([len(frame.values) for frame in machine.frames]))
+            self._steps_to_next_count = -(-counted // _VALUES_COUNTED_PER_STEP)
+        return len(fresh)
+
+    def stats(self) -> Stats:
+        hits = self.breakpoint_hits, self.watch_hits
+        return Stats(self.steps, *hits, self._ops.timings(), self._primitives.timings())
+
+    def trace(self, count: int) -> tuple[TakenStep, ...]:
+        return tuple(
+            TakenStep(number, node.name, node.index, node.op, iteration, _spelled(result), seconds)
+            for number, node, iteration, result, seconds in list(self._trace)[-count:]
+        )
+
+    def last_result(self, node: Node) -> str | None:
+        return _spelled(self._last_runs[node].result) if node in self._last_runs else None
+
+
+def _spelled(result: _Type) -> str | None:
+    return result and dtypes.name_of(result[0]) + format_shape(result[1])

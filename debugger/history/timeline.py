@@ -1,0 +1,221 @@
+"""The run in time. Going back, and reading a value no longer kept, are one mechanism:
+restore a checkpoint and run forward."""
+
+import math
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import TypeAlias
+
+from ...engine.errors import GraphdbgError
+from ...engine.execution.edits import Edit, Edits
+from ...engine.execution.failures import NodeError
+from ...engine.execution.frames import Place
+from ...engine.execution.machine import Evaluation, Machine
+from ...engine.host.allocation import reuse_freed_buffers
+from ...engine.ir.control import Enter
+from ...engine.ir.graph import Graph, Node
+from .checkpoints import Checkpoints
+
+# Seconds of work between checkpoints, and so about the longest wait for a step back.
+CHECKPOINT_INTERVAL = 0.02
+
+# Told what is being done and what share of it is behind, some tens of times a second.
+Progress: TypeAlias = Callable[[str, float], None]
+# Called after each step of long work.
+Pace: TypeAlias = Callable[[], None]
+# What gives values their names: a node as it completes, or a graph as it is entered.
+Writer: TypeAlias = Node | Graph
+
+
+def writer_of(node: Node, evaluation: Evaluation) -> Writer:
+    outcome = evaluation.outcome
+    return outcome.graph if isinstance(outcome, Enter) else node
+
+
+def last_evaluation(machine: Machine, depth: int, pace: Pace) -> Evaluation:
+    """Runs the bodies of the node at `depth`, up to the step that would complete it."""
+    while machine.depth > depth or isinstance(machine.evaluate().outcome, Enter):
+        machine.step()
+        pace()
+    return machine.evaluate()
+
+
+def share_done(machine: Machine) -> float:
+    root = machine.frames[0]
+    return root.position / max(len(root.graph.nodes), 1)
+
+
+class Timeline:
+    """`now` is the present. Every other machine that it hands out is a copy, free to run."""
+
+    def __init__(self, machine: Machine, budget: int, progress: Progress) -> None:
+        reuse_freed_buffers()
+        self.now = machine
+        self.instruction: int | None = None  # How many of the current node's are done.
+        self.checkpoints = Checkpoints(budget)
+        self.progress = progress
+        self._last_write: dict[Writer, float] = {}
+        self._next_checkpoint = self._next_report = perf_counter() + CHECKPOINT_INTERVAL
+
+    def advance(self, *, may_checkpoint: bool = True) -> Evaluation:
+        machine = self.now
+        node = machine.node
+        assert node is not None
+        evaluation = machine.step()
+        self._last_write[writer_of(node, evaluation)] = machine.clock - 1
+        self.instruction = None
+        if may_checkpoint:
+            self.pace(machine, "running")
+        return evaluation
+
+    def pace(self, machine: Machine, activity: str, share: float | None = None) -> None:
+        """Call after each step along this timeline: it leaves checkpoints and reports progress."""
+        started = perf_counter()
+        if started < self._next_checkpoint:
+            return
+        if machine.clock <= self.now.clock:
+            self.checkpoints.add(machine)
+        self.report(machine, activity, share)
+        # With very many live values, checkpoints must not come to cost more than the run.
+        ended = perf_counter()
+        self._next_checkpoint = ended + max(CHECKPOINT_INTERVAL, 20 * (ended - started))
+
+    def report(self, machine: Machine, activity: str, share: float | None = None) -> None:
+        """Call after each step of any other long work."""
+        if (now := perf_counter()) >= self._next_report:
+            self._next_report = now + CHECKPOINT_INTERVAL
+            self.progress(activity, share_done(machine) if share is None else share)
+
+    def look_ahead(self, node: Node) -> Machine:
+        """A copy that stands before the node's next run."""
+        machine = self.now.fork()
+        try:
+            while machine.node is not node or machine.leaving:
+                if machine.finished:
+                    raise GraphdbgError(f"the run never reaches {node.label}")
+                machine.step()
+                self.report(machine, "looking ahead")
+        except NodeError as error:
+            raise GraphdbgError(
+                f"the run does not reach {node.label}, as {error.node.label} fails: {error.reason}"
+            ) from None
+        return machine
+
+    # The past.
+
+    def restore(self, clock: int) -> Machine:
+        """The machine at the latest checkpoint that is not after `clock`."""
+        kept = self.checkpoints.at_or_before(clock)
+        return kept.fork(self.now.edits) if kept else self.now.restarted()
+
+    def machine_at(self, clock: int) -> Machine:
+        machine = self.restore(clock)
+        first = machine.clock
+        while machine.clock < clock:
+            machine.step()
+            self.pace(machine, "recomputing", (machine.clock - first) / (clock - first))
+        self.checkpoints.add(machine)
+        return machine
+
+    def stretches(self, before: int) -> Iterator[Iterator[Machine]]:
+        """Every position before a clock, as stretches that run forward, the latest first.
+
+        A stretch yields one machine again and again, a step further each time.
+        """
+        end = before
+        while end > 0:
+            machine = self.restore(end - 1)
+            start = machine.clock
+            yield self._walk(machine, end, 1 - end / before)
+            end = start
+
+    def _walk(self, machine: Machine, end: int, share: float) -> Iterator[Machine]:
+        yield machine
+        while machine.clock + 1 < end:
+            machine.step()
+            self.pace(machine, "searching back", share)
+            yield machine
+
+    def find_last(self, matches: Callable[[Machine], bool], before: int) -> Machine | None:
+        for stretch in self.stretches(before):
+            latest = max((machine.clock for machine in stretch if matches(machine)), default=None)
+            if latest is not None:
+                return self.machine_at(latest)
+        return None
+
+    def last_write(self, writers: set[Writer], before: int, depth: int | None) -> Machine | None:
+        """The machine just before the latest step by one of the writers, into a frame's depth."""
+
+        def matches(machine: Machine) -> bool:
+            node = machine.node
+            if node is None or (node not in writers and writers.isdisjoint(node.bodies.values())):
+                return False
+            writer = writer_of(node, machine.evaluate())
+            return writer in writers and depth in (None, machine.depth + (writer is not node))
+
+        clocks = [self._last_write[each] for each in writers if each in self._last_write]
+        if not clocks:
+            return None
+        if max(clocks) < before and matches(latest := self.machine_at(int(max(clocks)))):
+            return latest
+        return self.find_last(matches, before)
+
+    def rewind(self, machine: Machine, instruction: int | None = None) -> None:
+        self.now, self.instruction = machine, instruction
+        self.checkpoints.discard(lambda kept: kept.clock > machine.clock)
+
+    # Edits change the future, so what is known of it goes.
+
+    def add_edit(self, edit: Edit) -> None:
+        self.now.add_edit(edit)
+        self._forget_from(self.now.clock)
+
+    def remove_edits(self, ids: set[int]) -> None:
+        """Returns to the same place, or as near as the run now gets."""
+        old, instruction = self.now, self.instruction
+        remaining = Edits(edit for edit in old.edits if edit.id not in ids)
+        if ids.isdisjoint(old.edits_met):
+            self.now = old.fork(remaining)
+            self._forget_from(old.clock)
+            return
+        self.checkpoints.discard(lambda kept: not ids.isdisjoint(kept.edits_met))
+        kept = self.checkpoints.at_or_before(old.clock)
+        self.rewind(kept.fork(remaining) if kept else old.restarted(remaining))
+        self._forget_from(self.now.clock)
+        try:
+            if self.run_to(old.place):
+                self.instruction = instruction
+        except KeyboardInterrupt:  # The edits stay.
+            self.rewind(old, instruction)
+            self._forget_from(0)
+            raise
+
+    def _forget_from(self, clock: int) -> None:
+        self.checkpoints.discard(lambda kept: kept.clock >= clock)
+        for writer, written in self._last_write.items():
+            if written >= clock:
+                self._last_write[writer] = math.inf
+
+    def run_to(self, place: Place) -> bool:
+        """Runs with no breakpoints. False if the run fails or ends without passing the place."""
+        machine = self.now
+        try:
+            while machine.frames[-1].place != place[-1] or machine.place != place:
+                if machine.finished:
+                    return False
+                self.advance()
+        except NodeError:
+            return False
+        return True
+
+    def unedited(self) -> "Timeline":
+        """A second timeline without the edits, at the same place if it gets there."""
+        other = Timeline(self.now.restarted(Edits()), self.checkpoints.budget // 4, self.progress)
+        if other.run_to(self.now.place):
+            other.instruction = self.instruction
+        return other
+
+
+def is_visible(machine: Machine) -> bool:
+    """Stepping passes over constants and the ends of bodies."""
+    return not machine.leaving and not (machine.node and machine.node.is_constant)

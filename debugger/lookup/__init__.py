@@ -1,0 +1,1 @@
+"""What a user's words mean: names, locations and expressions."""

@@ -1,0 +1,134 @@
+"""Turns an expression's text into a Python syntax tree that holds only what is allowed."""
+
+import ast
+import keyword
+import re
+import warnings
+from dataclasses import dataclass
+
+from ....engine.errors import GraphdbgError
+
+MAX_LENGTH = 100_000
+MAX_DEPTH = 100
+
+_TOKEN = re.compile(
+    r"""(?P<quoted>`(?:[^`]|``)*`)
+      | (?P<string>"(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*')
+      | (?P<special>\$\w+ | %\d{1,9})
+      | (?P<word>\w+)
+      | \S""",
+    re.VERBOSE,
+)
+_ALLOWED = (
+    *(ast.Name, ast.Constant, ast.Tuple, ast.List, ast.Subscript, ast.Slice, ast.Attribute),
+    *(ast.Call, ast.keyword, ast.UnaryOp, ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp),
+    *(ast.expr_context, ast.operator, ast.unaryop, ast.boolop, ast.cmpop),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """A name in an expression. One in backticks is a tensor's, whatever it looks like."""
+
+    name: str
+    verbatim: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Expression:
+    text: str
+    tree: ast.expr
+    stand_ins: dict[str, Reference]  # For the names that Python's grammar lacks.
+
+    def reference(self, tree: ast.Name) -> Reference:
+        return self.stand_ins.get(tree.id) or Reference(tree.id)
+
+    def part(self, tree: ast.expr) -> "Expression":
+        text = re.sub(r"_ref\d+_", lambda match: self._spelled(match[0]), ast.unparse(tree))
+        return Expression(text, tree, self.stand_ins)
+
+    def _spelled(self, stand_in: str) -> str:
+        reference = self.stand_ins.get(stand_in, Reference(stand_in))
+        return f"`{reference.name}`" if reference.verbatim else reference.name
+
+
+def parse(text: str) -> Expression:
+    statement, stand_ins = _parse_statement(text)
+    if isinstance(statement, ast.Assign | ast.AugAssign):
+        raise GraphdbgError(f"{text} is an assignment; compare with ==, or change it with `set`")
+    if not isinstance(statement, ast.Expr):
+        raise GraphdbgError(f"{text} is not an expression{_backtick_hint(text)}")
+    return Expression(text.strip(), _checked(statement.value), stand_ins)
+
+
+def parse_name(name: str) -> Expression:
+    """An expression that is just this tensor."""
+    return Expression(name, ast.Name("_ref0_"), {"_ref0_": Reference(name, verbatim=True)})
+
+
+def parse_assignment(text: str) -> tuple[Expression, Expression]:
+    """The target and the value of `a = b`, or of `a *= b` and its kin."""
+    statement, stand_ins = _parse_statement(text)
+    if isinstance(statement, ast.AugAssign):
+        target, value = statement.target, ast.BinOp(statement.target, statement.op, statement.value)
+    elif isinstance(statement, ast.Assign) and len(statement.targets) == 1:
+        target, value = statement.targets[0], statement.value
+    else:
+        raise GraphdbgError(f"write TARGET = EXPR, such as $out[0, 2] = 0{_backtick_hint(text)}")
+    whole = Expression(text, _checked(value), stand_ins)
+    return whole.part(_checked(target)), whole.part(value)
+
+
+def _parse_statement(text: str) -> tuple[ast.stmt, dict[str, Reference]]:
+    if len(text) > MAX_LENGTH:
+        raise GraphdbgError(f"an expression may have at most {MAX_LENGTH} characters")
+    source, stand_ins = _with_stand_ins(text.strip())
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(source).body
+    except SyntaxError as error:
+        reason = error.msg + _backtick_hint(text)
+        raise GraphdbgError(f"cannot read {text[:200]}: {reason}") from None
+    except (ValueError, RecursionError, MemoryError):
+        raise GraphdbgError(f"cannot read {text[:200]}: it is nested too deeply") from None
+    if len(body) != 1:
+        raise GraphdbgError("give one expression")
+    return body[0], stand_ins
+
+
+def _backtick_hint(text: str) -> str:
+    return "; a name that is not an identifier goes in backticks" * bool(set(text) & set("/:`"))
+
+
+def _with_stand_ins(text: str) -> tuple[str, dict[str, Reference]]:
+    stand_ins: dict[str, Reference] = {}
+    follows_operand = False
+
+    def replace(match: re.Match[str]) -> str:
+        nonlocal follows_operand
+        token, kind = match[0], match.lastgroup
+        is_remainder = token.startswith("%") and follows_operand
+        follows_operand = token in ")]" or (kind is not None and not keyword.iskeyword(token))
+        if kind == "quoted":
+            reference = Reference(token[1:-1].replace("``", "`"), verbatim=True)
+        elif kind == "special" and not is_remainder:
+            reference = Reference(token)
+        else:
+            return token
+        stand_in = f"_ref{len(stand_ins)}_"
+        stand_ins[stand_in] = reference
+        return stand_in
+
+    return _TOKEN.sub(replace, text), stand_ins
+
+
+def _checked(tree: ast.expr) -> ast.expr:
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        for node in level:
+            if not isinstance(node, _ALLOWED):
+                raise GraphdbgError(f"an expression cannot hold a {type(node).__name__}")
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
+            return tree
+    raise GraphdbgError(f"an expression may be nested at most {MAX_DEPTH} deep")

@@ -1,0 +1,158 @@
+"""Finds the nodes that a user means by a location."""
+
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from ...engine.errors import GraphdbgError, did_you_mean
+from ...engine.formats.onnx.origins import module_of, stack_of
+from ...engine.ir.graph import Model, Node
+from .names import listed, unquoted, with_suffix
+
+_INDEX = re.compile(r"@?(\d{1,12})")
+_OP_IN_MODULE = re.compile(r"(\S+)\s+in\s+(.+)", re.IGNORECASE)
+_SOURCE_LINE = re.compile(r"(.+\.(?:py|gir)):(\d{1,12})", re.IGNORECASE)
+
+
+def is_glob(text: str) -> bool:
+    return any(mark in text for mark in "*?[")
+
+
+def _grouped(nodes: Iterable[Node], key: Callable[[Node], str]) -> dict[str, list[Node]]:
+    groups: dict[str, list[Node]] = {}
+    for node in nodes:
+        groups.setdefault(key(node), []).append(node)
+    groups.pop("", None)
+    return groups
+
+
+class Locations:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Node]]:
+        return _grouped(self._model.nodes, lambda node: node.name)
+
+    @cached_property
+    def by_op(self) -> dict[str, list[Node]]:
+        return _grouped(self._model.nodes, lambda node: node.op)
+
+    @cached_property
+    def by_module(self) -> dict[str, list[Node]]:
+        return _grouped(self._model.nodes, module_of)
+
+    def find(self, location: str) -> list[Node]:
+        """At least one node, in the order of their indices."""
+        text = unquoted(location)
+        if not text:
+            raise GraphdbgError("give a location: a node's name, @INDEX, an op type or a glob")
+        readings = (
+            self.by_name.get,
+            self._at_index,
+            self._of_op,
+            self._of_op_in_module,
+            self._at_source_line,
+            self._matching_glob,
+            self._starting_function,
+            self._producing,
+            self._with_name_suffix,
+            self._starting_module,
+        )
+        for reading in readings:
+            if nodes := reading(text):
+                return sorted(nodes, key=lambda node: node.index)
+        hint = did_you_mean(text, [*self.by_op, *self.by_name])
+        hint = hint or f"; the ops here are {listed(sorted(self.by_op))}"
+        raise GraphdbgError(f"no node matches {text}{hint}")
+
+    def _at_index(self, text: str) -> list[Node]:
+        match, nodes = _INDEX.fullmatch(text), self._model.nodes
+        if match and int(match[1]) < len(nodes):
+            return [nodes[int(match[1])]]
+        if match and text.startswith("@"):
+            raise GraphdbgError(f"there is no node {text}: the last is @{len(nodes) - 1}")
+        return []
+
+    def _of_op(self, text: str) -> list[Node]:
+        groups = [nodes for op, nodes in self.by_op.items() if op.lower() == text.lower()]
+        qualified = self.by_op.get(text.rpartition(".")[2], [])
+        plain = [node for nodes in groups for node in nodes]
+        return plain or [node for node in qualified if node.qualified_op == text]
+
+    def _of_op_in_module(self, text: str) -> list[Node]:
+        match = _OP_IN_MODULE.fullmatch(text)
+        if not match:
+            return []
+        op, module = match[1], unquoted(match[2])
+        inside = self._in_module(module)
+        if not inside:
+            hint = did_you_mean(module, self.by_module) or "; `tree` lists the modules"
+            raise GraphdbgError(f"no module matches {module}{hint}")
+        nodes = [node for node in inside if fnmatchcase(node.op.lower(), op.lower())]
+        if not nodes:
+            ops = sorted({node.op for node in inside})
+            hint = did_you_mean(op, ops) or f"; it has {listed(ops)}"
+            raise GraphdbgError(f"{module} has no {op}{hint}")
+        return nodes
+
+    def _in_module(self, module: str) -> list[Node]:
+        """Whole parts of a path match, so `h.1` leaves out `h.10`. A function is a module too."""
+        wanted = "." + module.replace("/", ".").strip(".") + "."
+        groups = [
+            nodes
+            for path, nodes in self.by_module.items()
+            if wanted in f".{path}." or fnmatchcase(f".{path}.", f"*{wanted}*")
+        ]
+        groups = groups or [graph.nodes for graph in self._model.graphs if graph.name == module]
+        return [node for nodes in groups for node in nodes]
+
+    def _at_source_line(self, text: str) -> list[Node]:
+        match = _SOURCE_LINE.fullmatch(text)
+        if not match:
+            return []
+        file, line = "/" + match[1].replace("\\", "/").lstrip("/"), int(match[2])
+        by_line: dict[int, dict[Node, None]] = {}
+        for node in self._model.nodes:
+            lines = [frame.line for frame in stack_of(node) if f"/{frame.file}".endswith(file)]
+            if self._model.format == "program" and "line" in node.metadata:
+                lines.append(int(node.metadata["line"]))
+            for number in lines:
+                by_line.setdefault(number, {})[node] = None
+        if line in by_line:
+            return list(by_line[line])
+        if by_line:
+            nearest = sorted(sorted(by_line, key=lambda number: abs(number - line))[:5])
+            raise GraphdbgError(f"no node comes from {text}; the nearest lines are {nearest}")
+        files = {each.file.rpartition("/")[2] for n in self._model.nodes for each in stack_of(n)}
+        known = f"it names {listed(sorted(files))}" if files else "it holds no stack traces"
+        raise GraphdbgError(f"no node of this model comes from {match[1]}; {known}")
+
+    def _matching_glob(self, text: str) -> list[Node]:
+        if not is_glob(text):
+            return []
+        nodes = self._model.nodes
+        return [node for node in nodes if fnmatchcase(node.name, text)] or [
+            node
+            for node in nodes
+            if any(fnmatchcase(each, text) for each in (node.op, module_of(node), *node.outputs))
+        ]
+
+    def _starting_function(self, text: str) -> list[Node]:
+        return [g.nodes[0] for g in self._model.graphs if g.name == text and g.nodes]
+
+    def _producing(self, text: str) -> list[Node]:
+        return [node for graph in self._model.graphs for node in graph.producers.get(text, ())]
+
+    def _with_name_suffix(self, text: str) -> list[Node]:
+        names = with_suffix(text, self.by_name)
+        if len(names) > 1:
+            raise GraphdbgError(
+                f"{text} is ambiguous: it may be {listed(names)}; *{text} means them all"
+            )
+        return self.by_name[names[0]] if names else []
+
+    def _starting_module(self, text: str) -> list[Node]:
+        working = [node for node in self._in_module(text) if not node.is_constant]
+        return [min(working, key=lambda node: node.index)] if working else []

@@ -1,0 +1,211 @@
+"""What the names in an expression mean at one position."""
+
+import re
+from functools import partial
+
+import numpy as np
+
+from ...engine.errors import GraphdbgError
+from ...engine.execution.failures import NodeError
+from ...engine.execution.machine import Machine
+from ...engine.ir.control import Enter
+from ...engine.ir.graph import Node
+from ...engine.values import Value
+from ..history.timeline import Timeline, Writer, last_evaluation
+from ..results.common import Caller, callers_of
+from .names import Names, Symbol, quoted, unquoted
+
+_PORT = re.compile(r"\$(in|out)(\d{0,6})")
+
+
+class Pending(GraphdbgError):
+    """A value that does not exist at this position, though it may later."""
+
+
+def parse_port(text: str) -> tuple[str, int]:
+    """`$in1` is ("in", 1), and `$out` is ("out", 0)."""
+    match = _PORT.fullmatch(text.lower())
+    if not match:
+        raise GraphdbgError(f"there is no {text}; there are $in0, $in1, $out, $out1 and $iter")
+    return match[1], int(match[2] or 0)
+
+
+class Scope:
+    """The view from one frame of a machine, by default the innermost frame of the present."""
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        names: Names,
+        machine: Machine | None = None,
+        depth: int | None = None,
+    ) -> None:
+        self.timeline = timeline
+        self.names = names
+        self.machine = machine or timeline.now
+        self.depth = self.machine.depth if depth is None else depth
+        self.notes: list[str] = []
+
+    @property
+    def node(self) -> Node:
+        node = self.machine.frames[self.depth].node
+        if node is None:
+            raise Pending("the run has finished, so there is no current node")
+        return node
+
+    @property
+    def has_slots(self) -> bool:
+        """Whether `%3` is an instruction's result inside a node, as opposed to a program's name."""
+        return self.machine.model.format != "program"
+
+    def lookup(self, name: str, *, verbatim: bool = False) -> Value:
+        if verbatim or not self.is_positional(name):
+            return self.tensor(self.symbol(name))
+        if name.startswith("%"):
+            return self.slot(int(name[1:]))
+        if name.lower() == "$iter":
+            return self._iteration()
+        side, position = parse_port(name)
+        return self.input(position) if side == "in" else self.output(position)
+
+    def is_positional(self, name: str) -> bool:
+        if self.has_slots:
+            return name.startswith(("$", "%"))
+        return bool(_PORT.fullmatch(name.lower())) or name.lower() == "$iter"
+
+    def symbol(self, text: str) -> Symbol:
+        if not self.has_slots and text not in self.names.graphs_by_name:
+            text = text.removeprefix("$")  # As a program spells its parameters and weights.
+        frames = self.machine.frames
+        seen = frames if self.depth == self.machine.depth else frames[: self.depth + 1]
+        return self.names.resolve(text, [frame.graph for frame in seen])
+
+    def symbol_of(self, argument: str) -> Symbol:
+        """The tensor that a command's argument names: bare, in backticks, or as $in0 or $out."""
+        text = argument.strip()
+        is_port = text.startswith("$") and self.is_positional(text)
+        if not is_port or text in self.names.graphs_by_name:
+            return self.symbol(unquoted(text))
+        side, position = parse_port(text)
+        return self.symbol(
+            self.input_name(position) if side == "in" else self.output_name(position)
+        )
+
+    def frame_of(self, symbol: Symbol) -> int | None:
+        """The depth of the running frame that the tensor belongs to."""
+        frames = self.machine.frames
+        top = len(frames) - 1 if self.depth == self.machine.depth else self.depth
+        return next((at for at in range(top, -1, -1) if frames[at].graph in symbol.graphs), None)
+
+    # Named tensors.
+
+    def tensor(self, symbol: Symbol) -> Value:
+        name, depth = symbol.name, self.frame_of(symbol)
+        if depth is not None and name in self.machine.frames[depth].values:
+            return self.machine.frames[depth].values[name]
+        for graph in symbol.graphs:
+            if name in graph.constants:
+                return graph.constants[name]
+        past = self.last_write(symbol)
+        if past is not None:
+            return self._written_value(past, name)
+        if depth == 0 and name in self.machine.inputs:  # A program may free its inputs.
+            return self._as_edited(self.machine.inputs[name], name, 0, frozenset())
+        producers = [node for graph in symbol.graphs for node in graph.producers.get(name, ())]
+        if producers and producers[0].is_constant and "value" in producers[0].attrs:
+            is_current = producers[0] is self.machine.node and self.depth == self.machine.depth
+            return self.output(0) if is_current else producers[0].attrs["value"]
+        if self.machine.node in producers:
+            position = self.machine.node.outputs.index(name) if self.machine.node else 0
+            way = f"it is this node's $out{position or ''}"
+        else:
+            way = f"`goto {quoted(name)}` runs to its producer"
+        raise Pending(f"{name} is not computed yet; {way}")
+
+    def last_write(self, symbol: Symbol) -> Machine | None:
+        """The machine just before the step that last gave the tensor a value."""
+        name, machine = symbol.name, self.machine
+        writers: set[Writer] = {graph for graph in symbol.graphs if name in graph.inputs}
+        for graph in symbol.graphs:
+            is_ordered_root = graph is machine.model.graph and graph.in_order
+            reached = machine.frames[0].position if is_ordered_root else len(graph.nodes)
+            writers.update(n for n in graph.producers.get(name, ()) if n.position < reached)
+        return self.timeline.last_write(writers, machine.clock, self.frame_of(symbol))
+
+    def _written_value(self, past: Machine, name: str) -> Value:
+        assert past.node is not None
+        outcome = past.evaluate().outcome
+        if isinstance(outcome, Enter):
+            value = outcome.arguments[outcome.graph.inputs.index(name)]
+        elif isinstance(outcome, tuple):
+            value = outcome[past.node.outputs.index(name)]
+        else:
+            raise Pending(f"{name} has no value: its producer was left early")
+        callers = callers_of(past)
+        if isinstance(outcome, Enter):
+            callers += (Caller(past.node.name, past.node.index, past.node.op, outcome.iteration),)
+        if callers != callers_of(self.machine)[: len(callers)]:
+            self.notes.append(f"{name} is from {callers[-1]}")
+        depth = past.depth + isinstance(outcome, Enter)
+        return self._as_edited(value, name, depth, past.edits_met)
+
+    def _as_edited(self, value: Value, name: str, depth: int, earlier: frozenset[int]) -> Value:
+        """With the edits that were made to it while it was live."""
+        since = self.machine.edits_met - earlier
+        for edit in self.machine.edits:
+            if edit.id in since and (edit.key, edit.depth) == (name, depth):
+                value = edit.apply(value)
+        return value
+
+    # What belongs to the current node.
+
+    def input_name(self, position: int) -> str:
+        node = self.node
+        if position >= len(node.inputs) or not node.inputs[position]:
+            raise Pending(f"{node.label} has no $in{position}")
+        return node.inputs[position]
+
+    def input(self, position: int) -> Value:
+        return self.machine.read(self.input_name(position), self.depth)
+
+    def output_name(self, position: int) -> str:
+        if position >= len(self.node.outputs):
+            raise Pending(f"{self.node.label} has no $out{position or ''}")
+        return self.node.outputs[position]
+
+    def output(self, position: int) -> Value:
+        """Ops are pure, so the result can be worked out before the step is taken."""
+        self.output_name(position)
+        try:
+            outcome = self._final_outcome()
+        except NodeError as error:
+            raise Pending(
+                f"there is no $out, as {error.node.label} fails: {error.reason}"
+            ) from None
+        if not isinstance(outcome, tuple):
+            raise Pending(f"there is no $out, as {self.node.label} is left early")
+        return outcome[position]
+
+    def _final_outcome(self) -> object:
+        # Only a node with bodies takes steps to get there, and those must be on a copy.
+        machine = self.machine.fork() if self.node.bodies else self.machine
+        pace = partial(self.timeline.report, machine, "looking ahead")
+        return last_evaluation(machine, self.depth, pace).outcome
+
+    def slot(self, number: int) -> Value:
+        node = self.node
+        if self.depth != self.machine.depth:
+            raise Pending("slots belong to the innermost frame; go `down`")
+        for position, instruction in enumerate(self.machine.trace().instructions):
+            for result in instruction.results:
+                if result.source == f"%{number}":
+                    if position >= (self.timeline.instruction or 0):
+                        self.notes.append(f"%{number} is worked out ahead of its instruction")
+                    return result.value
+        raise Pending(f"{node.label} has no slot %{number}; `disasm` shows those it has")
+
+    def _iteration(self) -> Value:
+        for frame in reversed(self.machine.frames[: self.depth + 1]):
+            if frame.iteration is not None:
+                return np.array(frame.iteration)
+        raise Pending("there is no $iter outside a loop")

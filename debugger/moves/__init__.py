@@ -1,0 +1,1 @@
+"""Moves through a run, forwards and back."""

@@ -1,0 +1,84 @@
+"""Decides which groups of the fused plan a forward move may run at once."""
+
+from collections.abc import Set
+
+from ...engine.execution.machine import Evaluation
+from ...engine.fusion.plan import Group
+from ...engine.fusion.running import evaluate_group
+from ...engine.ir.graph import Node
+from ...engine.values import Array
+from ..breakpoints.points import Breakpoints, Point
+from ..lookup.expressions.evaluation import references
+from ..results.scan import NonfiniteKind
+from ..state import State
+from ..tensors.nonfinite import KINDS, holds, is_finite
+
+_NOTHING = (-1, None)
+
+
+class _Caught(Exception):
+    pass
+
+
+class Fusing:
+    """Lasts for one move. A group runs node by node if the move could stop anywhere in it."""
+
+    def __init__(self, state: State, points: Breakpoints, targets: Set[Node] | None) -> None:
+        """`targets` are the nodes inside groups at which the move may arrive; None is any."""
+        self._machine = state.now
+        self._groups: dict[Node, Group] = {}
+        self._evaluated: tuple[int, list[Evaluation] | None] = _NOTHING  # With its clock.
+        caught = {point.what for point in points.enabled("catch")}
+        self._kinds: list[NonfiniteKind] = [kind for kind in KINDS if kind in caught]
+        watches = points.enabled("watch")
+        is_free = targets is not None and state.interrupt_at is None
+        if state.fuse and is_free and not any(map(_is_positional, watches)):
+            self._groups = state.plan.starting_at
+        self._avoided = {
+            *(targets or ()),
+            *(node for point in points.enabled("breakpoint") for node in point.nodes),
+            *(node for watch in watches for node in _writers(watch)),
+        }
+
+    def ahead(self) -> list[Evaluation] | None:
+        """The steps of the group that starts here, if it may run at once. No catch fires in it."""
+        machine = self._machine
+        group = machine.node and self._groups.get(machine.node)
+        if group is None or not self._avoided.isdisjoint(group.span):
+            return None
+        if self._evaluated[0] != machine.clock:
+            inspector = self._object_if_caught if self._kinds else None
+            self._evaluated = machine.clock, evaluate_group(machine, group, inspector)
+        return self._evaluated[1]
+
+    def take(self) -> list[Evaluation] | None:
+        """The same, for the steps to be taken: their values are held no longer."""
+        evaluations, self._evaluated = self.ahead(), _NOTHING
+        return evaluations
+
+    def _object_if_caught(self, block: Array) -> None:
+        if not is_finite(block) and any(holds(block, kind) for kind in self._kinds):
+            # Such values spread, and every later group would be computed twice.
+            self._groups = {}
+            raise _Caught
+
+
+def _is_positional(watch: Point) -> bool:
+    """A watch on $out or $in0 may change at any node."""
+    named = references(watch.expression) if watch.expression else ()
+    return any(each not in watch.symbols for each in named)
+
+
+def _writers(watch: Point) -> list[Node]:
+    return [
+        node
+        for symbol in watch.symbols.values()
+        for graph in symbol.graphs
+        for node in graph.producers.get(symbol.name, ())
+    ]
+
+
+def entered_group(state: State, node: Node | None) -> Group | None:
+    """The group that a node is in, unless it stands first there."""
+    group = state.plan.group_of.get(node) if state.fuse and node else None
+    return None if group is None or group.span[0] is node else group

@@ -1,0 +1,57 @@
+"""Puts into words why a move has ended."""
+
+from ...engine.execution.failures import NodeError
+from ...engine.execution.machine import Machine
+from ...engine.formats.program.listing import list_trace
+from ...engine.values import format_shape
+from ..breakpoints.triggers import Hit
+from ..diagnose.why.creation import locate_creation
+from ..results.common import callers_of
+from ..results.scan import NonfiniteKind
+from ..results.stops import Change, Halt
+from ..tensors.nonfinite import SPELLING, TESTS, census
+
+
+def halt_for(hit: Hit, machine: Machine) -> Halt:
+    point = hit.point
+    if point.kind == "catch":
+        kind: NonfiniteKind = "nan" if point.what == "nan" else "inf"
+        return Halt(kind, _describe_creation(machine, kind))
+    title = f"{'temporary ' if point.temporary else ''}breakpoint {point.id}"
+    return Halt(
+        "breakpoint", f"{title}: its condition failed: {hit.broken}" if hit.broken else title
+    )
+
+
+def _describe_creation(machine: Machine, kind: NonfiniteKind) -> str:
+
+    node, found = machine.node, locate_creation(machine, TESTS[kind])
+    assert node is not None and found is not None
+    count, _ = census(machine.evaluate().outcome, kind)
+    where = f", the first at {format_shape(found.position)}" if found.position else ""
+    lines = [
+        f"{node.label} ({node.op}) creates {count} {SPELLING[kind]} "
+        f"in {node.outputs[found.output]}{where}{found.text and f': {found.text}'}"
+    ]
+    if found.instruction is not None:
+        text = list_trace(node, machine.trace()).lines[found.instruction].text
+        lines.append(f"  instruction {found.instruction}: {text.partition(' : ')[0]}")
+    if found.operands:
+        lines.append(f"  where {', '.join(found.operands)}")
+    return "\n".join(lines)
+
+
+_MOST_FRAMES_NAMED = 5
+
+
+def failure_halt(machine: Machine, error: NodeError) -> Halt:
+    callers = callers_of(machine)[::-1]
+    lines = [str(error), *(f"  inside {caller}" for caller in callers[:_MOST_FRAMES_NAMED])]
+    if len(callers) > _MOST_FRAMES_NAMED:
+        lines.append(f"  and {len(callers) - _MOST_FRAMES_NAMED} more frames")
+    return Halt("error", "\n".join(lines))
+
+
+def watch_halt(changes: list[Change]) -> Halt:
+    names = ", ".join(dict.fromkeys(f"watch {each.id}: {each.new.name}" for each in changes))
+    return Halt("watch", names, tuple(changes))

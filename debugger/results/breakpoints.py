@@ -1,0 +1,28 @@
+"""Breakpoints, catches, watches and displays, as they are listed."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from .common import UNLISTED, NodeInfo, Shown
+
+PointKind: TypeAlias = Literal["breakpoint", "catch", "watch", "display"]
+
+
+@dataclass(frozen=True, slots=True)
+class PointInfo:
+    id: int
+    kind: PointKind
+    what: str  # The location, `nan` or `inf`, or the expression.
+    condition: str | None
+    enabled: bool
+    temporary: bool
+    hits: int
+    ignore: int
+    nodes: int
+    first: NodeInfo | None = field(metadata=UNLISTED)
+
+
+@dataclass(frozen=True, slots=True)
+class Watched:
+    point: PointInfo
+    value: Shown

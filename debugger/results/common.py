@@ -1,0 +1,82 @@
+"""The results that several commands share. A field's name is its key in JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ...engine.execution.machine import Machine
+from ...engine.formats.onnx.origins import module_of, source_of
+from ...engine.ir.graph import Node
+from ...engine.ir.origin import Source
+from ...engine.values import Value
+from .summaries import Summary, summarise
+
+# Marks for fields. UNLISTED is for Python and the screen, and stays out of JSON. VOLATILE is a
+# timing, a size in memory or a wording, which a replay does not compare.
+UNLISTED = {"unlisted": True}
+VOLATILE = {"volatile": True}
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A value under the name or expression that gave it. `value` is read-only."""
+
+    name: str
+    value: Value = None
+    note: str | None = None  # Why there is no value, or something to know about it.
+    available: bool = True
+
+    @cached_property
+    def summary(self) -> Summary | None:
+        return summarise(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInfo:
+    node: str
+    index: int
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    module: str
+    source: Source | None = field(metadata=VOLATILE)
+    text: str | None = field(metadata=VOLATILE)  # The instruction, in a program.
+
+    @staticmethod
+    def of(node: Node) -> NodeInfo:
+        origin = module_of(node), source_of(node), node.metadata.get("text")
+        return NodeInfo(node.name, node.index, node.op, node.inputs, node.outputs, *origin)
+
+    @property
+    def label(self) -> str:
+        return self.node or f"@{self.index}"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """An enclosing node. `iteration` counts from 0, and is None outside loops."""
+
+    node: str
+    index: int
+    op: str
+    iteration: int | None
+
+    def __str__(self) -> str:
+        text = f"{self.node or f'@{self.index}'} ({self.op})"
+        return text if self.iteration is None else f"{text}, iteration {self.iteration}"
+
+
+def callers_of(machine: Machine) -> tuple[Caller, ...]:
+    return tuple(Caller(node.name, node.index, node.op, at) for node, at in machine.callers())
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A node that failed in a run of the whole graph."""
+
+    node: str
+    index: int
+    op: str
+    frames: tuple[Caller, ...]
+    message: str = field(metadata=VOLATILE)

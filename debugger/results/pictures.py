@@ -1,0 +1,59 @@
+"""The data behind histograms and heatmaps."""
+
+from dataclasses import dataclass, field
+
+from .common import VOLATILE
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """The range of the ordinary values, and how many others there are."""
+
+    min: float | None
+    max: float | None
+    ordinary: int
+    nan: int
+    inf: int
+    huge: int  # Finite, but so far from the rest that a shared scale would show nothing else.
+    hugest: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Bin:
+    """From `low` up to `high`, which only the last bin includes. They are equal for one value."""
+
+    low: float
+    high: float
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Histogram:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    spread: Spread
+    bins: tuple[Bin, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """The matrices from `first` to `last`, which index the leading axes."""
+
+    first: tuple[int, ...]
+    last: tuple[int, ...]
+    cells: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Heatmap:
+    """What depends on the size of the screen is volatile."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    spread: Spread
+    axes: tuple[int, ...]  # Those that run down and across; a vector has only the second.
+    block: tuple[int, ...] = field(metadata=VOLATILE)  # Matrices, rows and columns in a cell.
+    across: int = field(metadata=VOLATILE)  # Tiles side by side.
+    tiles: tuple[Tile, ...] = field(metadata=VOLATILE)

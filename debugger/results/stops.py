@@ -1,0 +1,85 @@
+"""Where a session stands, and why it stopped there."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from .common import UNLISTED, VOLATILE, Caller, NodeInfo, Shown
+
+Reason: TypeAlias = Literal[
+    "start", "step", "breakpoint", "watch", "nan", "inf", "error", "interrupt", "finished"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A watch's value before and after. `old` is not available if it was pending."""
+
+    id: int
+    old: Shown
+    new: Shown
+
+
+@dataclass(frozen=True, slots=True)
+class InGroup:
+    """A place in the fused plan. Groups count from 1, as `info plan` lists them."""
+
+    number: int
+    ops: tuple[str, ...]
+    done: int  # How many of its nodes are behind.
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Where a move ended, and why. The session stands before `node`; None is the end."""
+
+    reason: Reason
+    node: str | None
+    index: int | None
+    op: str | None
+    instruction: int | None
+    frames: tuple[Caller, ...]
+    message: str = field(metadata=VOLATILE)
+    changes: tuple[Change, ...] = ()
+    displays: tuple[Shown, ...] = ()
+    at: NodeInfo | None = field(default=None, metadata=UNLISTED)
+    # The node's inputs; at the end, the model's outputs.
+    values: tuple[Shown, ...] = field(default=(), metadata=UNLISTED)
+    # Between instructions: the text of the last and what it gave, and the text of the next.
+    last_instruction: Shown | None = field(default=None, metadata=UNLISTED)
+    next_instruction: str | None = field(default=None, metadata=UNLISTED)
+    group: InGroup | None = field(default=None, metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Enough for a status bar, and cheap to get."""
+
+    node: str | None
+    op: str | None
+    instruction: int | None
+    done: int  # Nodes of the main graph that are behind.
+    total: int
+    frames: tuple[str, ...]
+    edits: int
+    failed: bool
+    clock: int  # Steps since the start, as the machine counts them.
+
+
+@dataclass(frozen=True, slots=True)
+class FrameInfo:
+    level: int  # 0 is the innermost.
+    graph: str
+    node: str | None
+    op: str | None
+    iteration: int | None
+    selected: bool
+    at: NodeInfo | None = field(metadata=UNLISTED)
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    """Why a move ends."""
+
+    reason: Reason
+    message: str = ""
+    changes: tuple[Change, ...] = ()

@@ -1,0 +1,94 @@
+"""The graph as rows: nodes, instructions, neighbours and modules."""
+
+from dataclasses import dataclass, field
+
+from .common import UNLISTED, VOLATILE, NodeInfo
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRow:
+    node: str
+    index: int
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    current: bool
+    breakpoint: bool
+    declared: str | None  # The first output's type, as the file has it.
+    actual: str | None = field(metadata=VOLATILE)  # As it was when the node last ran.
+    info: NodeInfo = field(metadata=UNLISTED)
+    folded_before: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class NodeList:
+    graph: str
+    nodes: tuple[NodeRow, ...]
+    total: int  # How many there are, shown or not.
+
+
+@dataclass(frozen=True, slots=True)
+class InstructionInfo:
+    primitive: str
+    text: str = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Disassembly:
+    node: str
+    instructions: tuple[InstructionInfo, ...] = field(metadata=VOLATILE)
+    current: int | None  # The next instruction, if the session stands in these.
+    note: str | None = field(default=None, metadata=VOLATILE)
+    header: tuple[str, ...] = field(default=(), metadata=UNLISTED)
+    footer: tuple[str, ...] = field(default=(), metadata=UNLISTED)
+    labels: dict[int, str] = field(default_factory=dict, metadata=UNLISTED)
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """A tensor, and the nodes at its other end."""
+
+    tensor: str
+    role: str | None  # `input`, `weight`, `literal` or `output`, where the graph ends at it.
+    nodes: tuple[NodeRow, ...]
+    type: str | None = field(metadata=UNLISTED)
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbours:
+    centre: NodeRow | None  # None if a tensor was asked about.
+    links: tuple[Edge, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    nodes: tuple[NodeRow, ...]  # The first MOST_FOUND of each.
+    tensors: tuple[str, ...]
+    node_count: int
+    tensor_count: int
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleRow:
+    """A module, or a run of like ones from `path` to `last`. The counts cover all of a run."""
+
+    path: str
+    last: str
+    name: str  # The path below its parent's.
+    depth: int
+    repeats: int
+    nodes: int
+    parameters: int
+    hidden: int  # Modules directly below it that are past the depth.
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleTree:
+    modules: tuple[ModuleRow, ...]  # Each is followed by those inside it.
+    complete: bool  # False if it was cut off at MOST_ROWS.
+
+
+@dataclass(frozen=True, slots=True)
+class Exported:
+    file: str = field(metadata=VOLATILE)
+    nodes: int

@@ -1,0 +1,75 @@
+"""Where the time goes: `stats`, `trace` and `profile`."""
+
+from dataclasses import dataclass, field
+
+from ...engine.ir.definition import RunsOn
+from .common import VOLATILE
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """Times are in seconds. `op` is an op type or a primitive."""
+
+    op: str
+    count: int
+    total: float = field(metadata=VOLATILE)
+    mean: float = field(metadata=VOLATILE)
+    min: float = field(metadata=VOLATILE)
+    max: float = field(metadata=VOLATILE)
+    share: float = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    steps: int
+    breakpoint_hits: int
+    watch_hits: int
+    ops: tuple[Timing, ...]  # By name, so that equal runs give equal lists.
+    primitives: tuple[Timing, ...] = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class TakenStep:
+    number: int
+    node: str
+    index: int
+    op: str
+    iteration: int | None
+    result: str | None
+    seconds: float = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class ProfileRow:
+    """The seconds that it takes in one run, over the runs. The amounts are one run's too."""
+
+    name: str
+    count: int
+    median: float
+    p95: float
+    min: float
+    max: float
+    share: float
+    written: int  # Bytes.
+    flops: int
+    gflops: float | None  # Per second of the median.
+
+
+@dataclass(frozen=True)
+class Profile:
+    by: str
+    runs: int
+    fused: bool
+    runtime: bool  # Whether it is onnxruntime's own profile of the whole model.
+    kernels: dict[RunsOn, int] = field(metadata=VOLATILE)  # How many nodes each kind ran.
+    provider: str | None = field(metadata=VOLATILE)
+    threads: int = field(metadata=VOLATILE)
+    total: ProfileRow = field(metadata=VOLATILE)
+    rows: tuple[ProfileRow, ...] = field(metadata=VOLATILE)  # The slowest first.
+    failure: str | None = field(metadata=VOLATILE)  # The runs ended at this error.
+    trace: str | None = field(metadata=VOLATILE)
+    events_left_out: int = field(metadata=VOLATILE)
+
+    @property
+    def has_finding(self) -> bool:
+        return self.failure is not None

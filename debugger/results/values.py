@@ -1,0 +1,57 @@
+"""What reading, saving, editing and `diff` give."""
+
+from dataclasses import dataclass, field
+
+from .common import VOLATILE, Shown
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryDump:
+    dtype: str
+    shape: tuple[int, ...]
+    itemsize: int
+    nbytes: int
+    hex: str  # The first elements' bytes, in row-major order.
+    strides: tuple[int, ...] = field(metadata=VOLATILE)
+    contiguous: bool = field(metadata=VOLATILE)
+    buffer_bytes: int = field(metadata=VOLATILE)  # Of the buffer that it is a view of.
+    offset: int = field(metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    file: str = field(metadata=VOLATILE)
+    tensors: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class EditInfo:
+    id: int
+    text: str
+    node: str | None  # Where it belongs; None is the end of the run.
+    index: int | None
+    iterations: tuple[int, ...]
+    applied: bool  # False while the session stands before its position.
+    notes: tuple[str, ...] = field(default=(), metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class ElementChange:
+    position: tuple[int, ...]
+    old: object
+    new: object
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """The measures are None if the two values cannot be laid over each other."""
+
+    equal: bool
+    old: Shown
+    new: Shown
+    changed: int | None = None
+    max_abs: float | None = None
+    relative_l2: float | None = None
+    cosine: float | None = None
+    argmax: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # Before, and now.
+    largest: tuple[ElementChange, ...] = field(default=(), metadata=VOLATILE)

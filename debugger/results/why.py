@@ -1,0 +1,27 @@
+"""What `why` answers."""
+
+from dataclasses import dataclass, field
+
+from .common import VOLATILE, Caller
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """For a weight, an input or an edit, `node` is the tensor's name and `op` says which it is."""
+
+    node: str
+    index: int | None
+    op: str
+    frames: tuple[Caller, ...]
+    text: str = field(metadata=VOLATILE)
+    passes_on: bool = False  # It only hands on what it was given.
+    is_last: bool = False  # Its trail ends here.
+
+
+@dataclass(frozen=True, slots=True)
+class Why:
+    """At a conflict of sizes the chain has one trail after the other."""
+
+    chain: tuple[Link, ...]
+    question: str = field(metadata=VOLATILE)
+    omitted: int  # Links left out of the middle of a very long chain.

@@ -1,0 +1,1 @@
+"""Answers about the graph itself: listings, modules, neighbours and diagrams."""

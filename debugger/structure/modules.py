@@ -1,0 +1,147 @@
+"""The hierarchy of modules, with the nodes and parameters in each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from ...engine.errors import GraphdbgError, did_you_mean
+from ...engine.formats.onnx.origins import module_of
+from ...engine.ir.graph import Graph, Model
+from ..results.structure import ModuleRow, ModuleTree
+
+MOST_ROWS = 5000
+
+_DEEPEST = 32  # The rest of a longer path is one name.
+_SCREEN_ROWS = 21
+_MOST_HOPS = 4
+# The first of several layers also holds the few constants that they share.
+_ALIKE = 0.02
+
+
+@dataclass(eq=False, slots=True)
+class _Module:
+    path: str
+    nodes: int = 0
+    parameters: int = 0
+    children: dict[str, _Module] = field(default_factory=dict)
+
+
+def lineage(path: str) -> list[str]:
+    """`a`, `a.b` and `a.b.c`, for `a.b.c`."""
+    parts = path.split(".", _DEEPEST) if path else []
+    return [".".join(parts[: at + 1]) for at in range(len(parts))]
+
+
+def _reader(graph: Graph, weight: str) -> str:
+    """The first module to read a weight, perhaps through a cast or a transpose outside any."""
+    name = weight
+    for _ in range(_MOST_HOPS):
+        readers = graph.consumers.get(name, ())
+        module = next(filter(None, map(module_of, readers)), "")
+        if module or not readers or not readers[0].outputs:
+            return module
+        if any(
+            each in graph.producers or each in graph.inputs for each in {*readers[0].reads} - {name}
+        ):
+            break
+        name = readers[0].outputs[0]
+    return ""
+
+
+def _modules(model: Model) -> dict[str, _Module]:
+    modules = {"": _Module("")}
+
+    def count(path: str, nodes: int, parameters: int) -> None:
+        paths = ["", *filter(None, lineage(path))]
+        for parent, each in zip([None, *paths], paths):
+            module = modules.setdefault(each, _Module(each))
+            module.nodes += nodes
+            module.parameters += parameters
+            if parent is not None:
+                modules[parent].children[_below(parent, each)] = module
+
+    for node in model.nodes:
+        count(module_of(node), 1, 0)
+    for graph in model.graphs:
+        for weight in graph.weights:
+            owner = weight.rpartition(".")[0]
+            size = math.prod(n for n in graph.types[weight].shape or () if isinstance(n, int))
+            count(owner if owner and owner in modules else _reader(graph, weight), 0, size)
+    return modules
+
+
+def _below(parent: str, path: str) -> str:
+    return path[len(parent) + 1 :] if parent else path
+
+
+def _are_alike(first: _Module, second: _Module) -> bool:
+    return (
+        math.isclose(first.parameters, second.parameters, rel_tol=_ALIKE)
+        and first.children.keys() == second.children.keys()
+        and all(
+            first.children[name].children.keys() == child.children.keys()
+            for name, child in second.children.items()
+        )
+    )
+
+
+def _runs(parents: Sequence[_Module]) -> list[list[list[_Module]]]:
+    """The children of like modules, by name, with numbered names that are alike in one run."""
+    by_name: dict[str, list[_Module]] = {}
+    for parent in parents:
+        for name, child in parent.children.items():
+            by_name.setdefault(name, []).append(child)
+    runs: list[list[list[_Module]]] = []
+    previous = None
+    for name, namesakes in by_name.items():
+        stem = name.rstrip("0123456789")
+        number = int(name[len(stem) :][-9:]) if stem != name else None
+        follows = number is not None and previous == (stem, number - 1)
+        if (
+            follows
+            and (not stem or namesakes[0].children)
+            and _are_alike(runs[-1][-1][0], namesakes[0])
+        ):
+            runs[-1].append(namesakes)
+        else:
+            runs.append([namesakes])
+        previous = stem, number
+    return runs
+
+
+def _rows(run: list[list[_Module]], parent: str, depth: int, deepest: int) -> Iterator[ModuleRow]:
+    members = [module for namesakes in run for module in namesakes]
+    first, below = members[0], _runs(members)
+    nodes, parameters = sum(m.nodes for m in members), sum(m.parameters for m in members)
+    is_container = first.nodes == sum(child.nodes for child in first.children.values())
+    if depth and len(run) == len(below) == 1 and is_container:
+        yield from _rows(below[0], parent, depth, deepest)
+        return
+    names = first.path, run[-1][0].path, _below(parent, first.path)
+    yield ModuleRow(*names, depth, len(run), nodes, parameters, len(below) * (depth == deepest))
+    for child in below if depth < deepest else ():
+        yield from _rows(child, first.path, depth + 1, deepest)
+
+
+def module_tree(model: Model, module: str, depth: int | None) -> ModuleTree:
+    """Without a depth, as deep as fits one screen."""
+    modules, wanted = _modules(model), module.replace("/", ".").strip(".")
+    roots = [modules[wanted]] if wanted in modules else []
+    roots = roots or [each for path, each in modules.items() if path.endswith(f".{wanted}")]
+    if not roots:
+        hint = did_you_mean(wanted, modules) or "; `tree` lists the modules"
+        raise GraphdbgError(f"no module matches {module}{hint}")
+
+    def rows(deepest: int, most: int) -> list[ModuleRow]:
+        every = (row for root in roots for row in _rows([[root]], "", 0, deepest))
+        return [*islice(every, most + 1)]
+
+    if depth is None:
+        depth = 1
+        while depth <= _DEEPEST and len(rows(depth + 1, _SCREEN_ROWS)) <= _SCREEN_ROWS:
+            depth += 1
+    found = rows(depth, MOST_ROWS)
+    return ModuleTree(tuple(found[:MOST_ROWS]), len(found) <= MOST_ROWS)

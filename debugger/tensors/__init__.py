@@ -1,0 +1,1 @@
+"""Measures arrays: NaN and Inf, distances, histograms and heatmaps."""

@@ -1,0 +1,97 @@
+"""Tells when a node creates a NaN or an infinity."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...engine import dtypes
+from ...engine.execution.machine import Evaluation, Machine
+from ...engine.ir.graph import Node
+from ...engine.tracing.tensor import PRIMITIVES
+from ...engine.values import Array, Value, arrays_in
+from ..results.scan import NonfiniteKind
+
+KINDS: tuple[NonfiniteKind, ...] = ("nan", "inf")
+SPELLING = {"nan": "NaN", "inf": "Inf"}
+TESTS = {"nan": np.isnan, "inf": np.isinf}
+
+_SMALL = 1 << 10
+_HALF_INFINITY = 0x7C00
+# Finite in, finite out. The exceptions can add elements up, or bring in a literal.
+_MOVING = {
+    name for name, each in PRIMITIVES.items() if each.kind in ("structure", "sequence", "memory")
+} - {"pad", "scatter", "put_nd", "put_along_axis"}
+
+
+def is_finite(value: Value) -> bool:
+    return all(map(_is_finite, arrays_in(value)))
+
+
+def _is_finite(array: Array) -> bool:
+    if array.dtype not in dtypes.INEXACT:
+        return True
+    if array.dtype == dtypes.FLOAT16:  # NumPy is far quicker on the bits, which sort as magnitudes.
+        return bool((array.view(np.uint16) & 0x7FFF).max(initial=0) < _HALF_INFINITY)
+    # One pass through BLAS. Only squares that overflow need the second look.
+    is_quick = array.size > _SMALL and array.dtype.kind == "f" and array.itemsize > 2
+    return (is_quick and has_finite_squares(array)) or bool(np.isfinite(array).all())
+
+
+@np.errstate(all="ignore")
+def has_finite_squares(array: Array) -> bool:
+    """Whether they add up to a finite number, in the type in which ops would add them."""
+    flat = array.ravel("K").astype(dtypes.accumulator(array.dtype), copy=False)
+    return math.isfinite(abs(flat.dot(flat)))
+
+
+def holds(value: Value, kind: NonfiniteKind) -> bool:
+    arrays = (array for array in arrays_in(value) if array.dtype in dtypes.INEXACT)
+    return any(TESTS[kind](array).any() for array in arrays)
+
+
+def census(value: Value, kind: NonfiniteKind) -> tuple[int, tuple[int, ...]]:
+    """How many a value holds, and the position of the first in its tensor."""
+    marks = [TESTS[kind](array) for array in arrays_in(value) if array.dtype in dtypes.INEXACT]
+    count = sum(int(np.count_nonzero(mark)) for mark in marks)
+    return count, first_position(next(mark for mark in marks if mark.any()))
+
+
+def is_source(node: Node) -> bool:
+    """Whether the node only hands out a value that the model's author wrote."""
+    return node.is_constant or node.op in ("constant", "ConstantOfShape")
+
+
+def only_moves(machine: Machine, node: Node, evaluation: Evaluation) -> bool:
+    """Whether every number that the step gives is one that it was given."""
+    is_edited = node.index in machine.edits.node_indices
+    return not is_edited and all(name in _MOVING for name, _ in evaluation.primitive_seconds)
+
+
+def created_kinds(inputs: Sequence[Value], outputs: Sequence[Value]) -> list[NonfiniteKind]:
+    """A NaN is created if no input holds one; an Inf, if all inputs are finite."""
+    if is_finite(outputs):
+        return []
+    clean = is_finite(inputs)
+    kinds: list[NonfiniteKind] = []
+    if holds(outputs, "nan") and (clean or not holds(inputs, "nan")):
+        kinds.append("nan")
+    if clean and holds(outputs, "inf"):
+        kinds.append("inf")
+    return kinds
+
+
+def created_by(machine: Machine, evaluation: Evaluation) -> list[NonfiniteKind]:
+    """What the machine's next step creates. A node with a body leaves that to the nodes in it."""
+    node, outcome = machine.node, evaluation.outcome
+    if node is None or not isinstance(outcome, tuple) or is_source(node):
+        return []
+    if node.bodies and machine.dispatcher.is_control(node):
+        return []
+    if only_moves(machine, node, evaluation):
+        return []
+    return created_kinds(evaluation.inputs, outcome)
+
+
+def first_position(mark: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(mark), mark.shape)))

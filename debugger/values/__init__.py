@@ -1,0 +1,1 @@
+"""Reads, saves and edits the values of a run."""

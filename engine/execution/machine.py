@@ -1,0 +1,330 @@
+"""Advances a model one step at a time. A step commits whole or not at all."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+from ..errors import OpError
+from ..ir.control import Control, Enter, Jump, Outcome, Unwind
+from ..ir.graph import Node
+from ..tracing.tape import Instruction, RecordingTape, Tape
+from ..tracing.tensor import Tensor
+from ..values import Value
+from .dispatch import Dispatcher
+from .edits import Edit, Edits
+from .failures import NodeError
+from .frames import END, MAX_DEPTH, Frame, Place
+from .signatures import explain_call_error
+
+
+@dataclass(slots=True)
+class Evaluation:
+    """What the next step will do, and what finding out cost."""
+
+    inputs: list[Value]
+    outcome: Outcome
+    seconds: float
+    primitive_seconds: list[tuple[str, float]]
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """The instructions of the current node, from one recorded run of its op function.
+
+    It is only ever read. An edit drops it, and the function runs again.
+    """
+
+    inputs: list[Value]
+    instructions: list[Instruction]
+    outputs: list[Tensor | None]  # Before any edit of `$out`.
+    reads: list[Tensor]  # The tensors whose numbers shaped the instructions.
+    error: NodeError | None
+
+
+class Machine:
+    """State is a function of model, inputs, seed, edits and clock. A fork is a checkpoint.
+
+    The machine stands before a node, or at the end of a body (`leaving`), where the next step
+    belongs to the node that entered it. `clock` counts both kinds of step.
+    """
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        inputs: Mapping[str, Value],
+        seed: int = 0,
+        edits: Edits | None = None,
+    ) -> None:
+        self.dispatcher = dispatcher
+        self.model = dispatcher.model
+        self.inputs = inputs
+        self.seed = seed
+        self.edits = Edits() if edits is None else edits
+        self.frames = [Frame(self.model.graph, dict(inputs), born=0)]
+        self.clock = 0
+        self.edits_met: frozenset[int] = frozenset()  # The edits that shaped this state.
+        self._arrive()
+
+    def fork(self, edits: Edits | None = None) -> Machine:
+        """An independent copy, optionally with other edits for the places still ahead."""
+        twin = copy.copy(self)
+        twin.frames = [frame.copy() for frame in self.frames]
+        twin._evaluation = twin._trace = None
+        if edits is not None:
+            twin.edits = edits
+        return twin
+
+    def restarted(self, edits: Edits | None = None) -> Machine:
+        kept = self.edits if edits is None else edits
+        return Machine(self.dispatcher, self.inputs, self.seed, kept)
+
+    # Where it stands. `node` and `leaving` are set on arrival.
+
+    @property
+    def finished(self) -> bool:
+        return self.node is None
+
+    @property
+    def depth(self) -> int:
+        """The index of the frame that the current node belongs to."""
+        return len(self.frames) - 1 - self.leaving
+
+    @property
+    def place(self) -> Place:
+        return tuple(frame.place for frame in self.frames)
+
+    @property
+    def node_place(self) -> Place:
+        return self.place[: self.depth + 1]
+
+    def callers(self) -> list[tuple[Node, int | None]]:
+        """The enclosing nodes, outermost first, each with the iteration of its body."""
+        pairs = zip(self.frames[: self.depth], self.frames[1:])
+        return [(outer.graph.nodes[outer.position], inner.iteration) for outer, inner in pairs]
+
+    def read(self, name: str, depth: int | None = None) -> Value:
+        """A live value or a weight, as the frame at `depth` sees it. KeyError if it is neither."""
+        for at in range(len(self.frames) - 1 if depth is None else depth, -1, -1):
+            frame = self.frames[at]
+            if name in frame.values:
+                return frame.values[name]
+            if name in frame.graph.constants:
+                return frame.graph.constants[name]
+            if name not in frame.graph.captures:
+                break
+        raise KeyError(name)
+
+    def node_inputs(self) -> list[Value]:
+        assert self.node is not None
+        depth = self.depth
+        return [self.read(name, depth) if name else None for name in self.node.inputs]
+
+    def outputs(self) -> dict[str, Value]:
+        return {name: self.read(name, 0) for name in self.model.graph.outputs}
+
+    # Looking ahead: pure, and remembered until the next step or edit.
+
+    def evaluate(self) -> Evaluation:
+        if self._evaluation is None:
+            self._evaluation = self._evaluate()
+        return self._evaluation
+
+    def assume(self, evaluation: Evaluation) -> None:
+        """Takes the next step's result from a fused group, which has computed it already."""
+        self._evaluation = evaluation
+
+    def trace(self) -> Trace:
+        if self._trace is None:
+            self._trace = self._record()
+        return self._trace
+
+    def _record(self) -> Trace:
+        node = self.node
+        assert node is not None
+        inputs, tape = self.node_inputs(), self._recording_tape()
+        outputs, error = [], None
+        if not self.dispatcher.is_control(node):
+            try:
+                outputs = self._call(node, inputs, tape)
+            except Exception as cause:
+                error = NodeError(node, inputs, cause)
+        return Trace(inputs, tape.instructions, outputs, tape.reads, error)
+
+    def _evaluate(self) -> Evaluation:
+        node = self.node
+        assert node is not None
+        started = perf_counter()
+        edited = node.index in self.edits.node_indices
+        tape = self._recording_tape() if edited else Tape(self._random_key)
+        output_edits = self.edits.at(self.node_place, "output") if edited else []
+        inputs: list[Value] = []
+        try:
+            if self._misfit is not None:
+                raise self._misfit
+            inputs = self.node_inputs()
+            try:
+                outcome = self._outcome(node, inputs, tape)
+            except Exception:
+                if not _replace_all_outputs(output_edits, node):
+                    raise
+                outcome = (None,) * len(node.outputs)
+            if output_edits and isinstance(outcome, tuple):
+                outcome = _edited_outputs(outcome, output_edits)
+        except Exception as cause:
+            raise NodeError(node, inputs, cause) from cause
+        return Evaluation(inputs, outcome, perf_counter() - started, tape.timings)
+
+    def _outcome(self, node: Node, inputs: list[Value], tape: Tape) -> Outcome:
+        run = self.dispatcher.definition(node).run
+        if not isinstance(run, Control):
+            results = self._call(node, inputs, tape)
+            outcome = tuple([None if result is None else result.value for result in results])
+        elif self.leaving:
+            outcome = self._resume(run, node)
+        else:
+            outcome = run.start(node, inputs)
+        if isinstance(outcome, tuple):
+            return outcome if len(outcome) == len(node.outputs) else _fit_outputs(outcome, node)
+        if isinstance(outcome, Enter):
+            self._check_entry(outcome)
+        return outcome
+
+    def _call(self, node: Node, inputs: Sequence[Value], tape: Tape) -> list[Tensor | None]:
+        definition = self.dispatcher.definition(node)
+        function: Any = definition.run
+        attrs = node.attrs
+        if definition.wants_output_count:
+            attrs = {**attrs, "output_count": len(node.outputs)}
+        try:
+            return tape.run(function, inputs, attrs)
+        except (TypeError, AttributeError):
+            explain_call_error(function, inputs, attrs)
+            raise
+
+    def _resume(self, control: Control, node: Node) -> Outcome:
+        body = self.frames[-1]
+        if body.unwinding is None:
+            results = tuple([self.read(name) for name in body.graph.outputs])
+            return control.resume(node, body.state, results, None)
+        if body.unwinding.signal in control.catches:
+            return control.resume(node, body.state, body.unwinding.values, body.unwinding.signal)
+        return body.unwinding
+
+    def _check_entry(self, entry: Enter) -> None:
+        wanted, given = len(entry.graph.inputs), len(entry.arguments)
+        if wanted != given:
+            raise OpError(f"{entry.graph.name} takes {wanted} inputs, but is given {given}")
+        if self.depth + 1 >= MAX_DEPTH:
+            raise OpError(f"calls are nested {MAX_DEPTH} deep, which is the limit")
+
+    def _recording_tape(self) -> RecordingTape:
+        edits = self.edits.at(self.node_place, "slot")
+
+        def edit_slot(slot: int, value: Value) -> Value:
+            for edit in edits:
+                if edit.key == slot:
+                    value = edit.apply(value)
+            return value
+
+        return RecordingTape(self._random_key, edit_slot)
+
+    def _random_key(self) -> int:
+        digest = hashlib.sha256(repr((self.seed, self.place)).encode()).digest()
+        return int.from_bytes(digest[:7], "little")
+
+    # Moving.
+
+    def step(self) -> Evaluation:
+        """Raises NodeError, with nothing changed, if the node fails."""
+        evaluation = self.evaluate()
+        outcome = evaluation.outcome
+        self.clock += 1
+        if self.leaving:
+            self.frames.pop()
+        frame = self.frames[-1]
+        if isinstance(outcome, Enter):
+            values = dict(zip(outcome.graph.inputs, outcome.arguments))
+            body = Frame(outcome.graph, values, self.clock, outcome.state, outcome.iteration)
+            self.frames.append(body)
+        else:
+            self._complete(frame, outcome)
+        self._arrive()
+        return evaluation
+
+    def run(self) -> dict[str, Value]:
+        while self.node is not None:
+            self.step()
+        return self.outputs()
+
+    def _complete(self, frame: Frame, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
+        node, values = frame.graph.nodes[frame.position], frame.values
+        if isinstance(outcome, tuple):
+            values.update(zip(node.outputs, outcome))
+            values.pop("", None)
+            frame.position += 1
+        elif isinstance(outcome, Jump):
+            frame.laps += outcome.position <= frame.position
+            frame.position = outcome.position
+        else:
+            frame.unwinding, frame.position = outcome, len(frame.graph.nodes)
+        for name in node.frees:
+            values.pop(name, None)
+        if isinstance(outcome, Unwind) and len(self.frames) == 1:
+            values.update(zip(frame.graph.outputs, outcome.values))
+
+    def _arrive(self) -> None:
+        self._evaluation: Evaluation | None = None
+        self._trace: Trace | None = None
+        self._misfit: OpError | None = None
+        node = self.frames[-1].node
+        self.leaving = node is None and len(self.frames) > 1
+        self.node = self.frames[-2].node if self.leaving else node
+        if (END if node is None else node.index) in self.edits.node_indices:
+            place = self.place
+            for edit in self.edits:
+                if edit.place == place:
+                    self._meet(edit)
+
+    def add_edit(self, edit: Edit) -> None:
+        """Takes on an edit made at the current place."""
+        self.edits = Edits([*self.edits, edit])
+        self._evaluation = self._trace = None
+        self._meet(edit)
+
+    def _meet(self, edit: Edit) -> None:
+        self.edits_met |= {edit.id}
+        if edit.target != "value":
+            return
+        name = str(edit.key)
+        try:
+            old = None if edit.index is None else self.read(name, edit.depth)
+            self.frames[edit.depth].values[name] = edit.apply(old)
+        except OpError as misfit:
+            self._misfit = misfit
+        except KeyError:
+            pass  # An earlier edit led down a path on which this value is not live.
+
+
+def _fit_outputs(results: tuple[Value, ...], node: Node) -> tuple[Value, ...]:
+    """An op may give optional outputs that its node does not name."""
+    if any(node.outputs[len(results) :]):
+        raise OpError(f"the node has {len(node.outputs)} outputs, but the op gives {len(results)}")
+    return (*results, *[None] * len(node.outputs))[: len(node.outputs)]
+
+
+def _replace_all_outputs(edits: Sequence[Edit], node: Node) -> bool:
+    replaced = {edit.key for edit in edits if edit.index is None}
+    needed = {at for at, name in enumerate(node.outputs) if name and name not in node.frees}
+    return bool(replaced) and needed <= replaced
+
+
+def _edited_outputs(outputs: tuple[Value, ...], edits: Sequence[Edit]) -> tuple[Value, ...]:
+    changed = list(outputs)
+    for edit in edits:
+        changed[int(edit.key)] = edit.apply(changed[int(edit.key)])
+    return tuple(changed)

@@ -1,0 +1,1 @@
+"""The rules that infer the shapes of the nodes of graph files."""

@@ -1,0 +1,105 @@
+"""onnxruntime's own profile of a whole model, optimised as it is in production."""
+
+import json
+import pickle
+import subprocess
+import sys
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ....errors import GraphdbgError
+from ....execution.flops import flops_by_shapes
+from ....host.threads import thread_count
+from ....ir.graph import Model
+from ....values import Value
+from .. import TEXT_SUFFIXES
+from . import runtime
+
+# Each event is some hundreds of bytes of JSON, all read at once.
+MAX_PROFILE_BYTES = 256 << 20
+_KERNEL_SUFFIX = "_kernel_time"
+
+
+@dataclass(frozen=True, slots=True)
+class KernelCall:
+    """Times are in seconds. The call of a Loop or an If spans those of its body."""
+
+    name: str
+    op: str
+    start: float
+    seconds: float
+    written: int
+    flops: int
+
+
+def profile_whole_model(
+    model: Model, inputs: Mapping[str, Value], provider: str, runs: int
+) -> list[list[KernelCall]]:
+    """The calls of each run, in the order in which they began.
+
+    It takes a process of its own: onnxruntime may crash, and does not heed Ctrl-C in a loop.
+    """
+    file = model.files[0]
+    source = model.proto.SerializeToString() if file.suffix.lower() in TEXT_SUFFIXES else str(file)
+    with TemporaryDirectory(prefix="graphdbg-") as folder:
+        job = source, dict(inputs), provider, thread_count(), runs, folder
+        command = [sys.executable, "-P", "-m", __name__]
+        child = subprocess.run(command, input=pickle.dumps(job), capture_output=True)
+        if child.returncode:
+            crash = f"onnxruntime crashed on this model (exit code {child.returncode})"
+            raise GraphdbgError(child.stdout.decode(errors="replace") or crash)
+        path = next(Path(folder).glob("*.json"))
+        if path.stat().st_size > MAX_PROFILE_BYTES:
+            limit = f"{MAX_PROFILE_BYTES >> 20} MB"
+            raise GraphdbgError(f"onnxruntime's profile is larger than {limit}; use fewer --runs")
+        return _by_run(json.loads(path.read_text("utf-8", "replace"), strict=False))
+
+
+def _write_profile(
+    source: str | bytes,
+    feeds: dict[str, Value],
+    provider: str,
+    threads: int,
+    runs: int,
+    folder: str,
+) -> None:
+    onnxruntime = runtime.import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+    options.intra_op_num_threads = threads
+    try:
+        session = onnxruntime.InferenceSession(source, options, [provider], enable_fallback=0)
+        for _ in range(runs):
+            session.run(None, feeds)
+        session.end_profiling()
+    except Exception as error:  # Its errors have no common base.
+        sys.stdout.buffer.write(runtime.explained(error).encode())
+        sys.exit(1)
+
+
+def _by_run(events: list[dict[str, Any]]) -> list[list[KernelCall]]:
+    starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
+    runs: list[list[KernelCall]] = [[] for _ in starts]
+    for event in sorted(events, key=lambda event: (event["ts"], -event["dur"])):
+        if event["cat"] == "Node" and event["name"].endswith(_KERNEL_SUFFIX):
+            runs[bisect_right(starts, event["ts"]) - 1].append(_call(event))
+    return runs
+
+
+def _call(event: dict[str, Any]) -> KernelCall:
+    facts, name = event["args"], event["name"].removesuffix(_KERNEL_SUFFIX)
+    inputs, outputs = (
+        [shape for typed in facts.get(key, ()) for shape in typed.values()]
+        for key in ("input_type_shape", "output_type_shape")
+    )
+    op, written = facts["op_name"], int(facts.get("output_size", 0))
+    times = event["ts"] / 1e6, event["dur"] / 1e6
+    return KernelCall(name, op, *times, written, flops_by_shapes(op, inputs, outputs))
+
+
+if __name__ == "__main__":
+    _write_profile(*pickle.load(sys.stdin.buffer))

@@ -1,0 +1,1 @@
+"""This machine's memory, allocator and threads."""

@@ -1,0 +1,63 @@
+"""How many threads compute, and what they compute with. Both belong to the whole process."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import GraphdbgError
+
+MAX_THREADS = 4096
+
+_chosen_count: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    numpy: str
+    simd: str  # The highest level that NumPy has loops for and this processor supports.
+    blas: str | None
+    blas_version: str | None
+    blas_kernel: str | None  # The processor family whose kernels the BLAS picked.
+    threads: int
+
+
+def set_threads(count: int) -> None:
+    from threadpoolctl import threadpool_limits
+
+    global _chosen_count
+    if not 1 <= count <= MAX_THREADS:
+        raise GraphdbgError(f"the thread count must be from 1 to {MAX_THREADS}, not {count}")
+    threadpool_limits(count)
+    _chosen_count = count
+
+
+def thread_count() -> int:
+    """What `set_threads` chose, or else the BLAS's own count, which follows OMP_NUM_THREADS."""
+    global _chosen_count
+    if _chosen_count is None:
+        _chosen_count = int(_loaded_blas().get("num_threads") or os.cpu_count() or 1)
+    return _chosen_count
+
+
+def describe_runtime() -> Runtime:
+    config: Any = np.show_config("dicts")
+    simd = config.get("SIMD Extensions", {})
+    levels = ["none", *simd.get("baseline", ()), *simd.get("found", ())]
+    built_with, loaded = config["Build Dependencies"]["blas"], _loaded_blas()
+    return Runtime(
+        numpy=np.__version__,
+        simd=levels[-1],
+        blas=loaded.get("internal_api", built_with.get("name")),
+        blas_version=loaded.get("version", built_with.get("version")),
+        blas_kernel=loaded.get("architecture"),
+        threads=thread_count(),
+    )
+
+
+def _loaded_blas() -> dict[str, Any]:
+    """Empty for a BLAS that threadpoolctl does not know, such as Apple's Accelerate."""
+    from threadpoolctl import threadpool_info
+
+    return next((each for each in threadpool_info() if each["user_api"] == "blas"), {})

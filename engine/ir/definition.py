@@ -1,0 +1,31 @@
+"""What a node means: the code that runs it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from .control import Control
+
+# Tensors positional (None where omitted), attributes as keywords; returns a tensor or several.
+OpFunction: TypeAlias = Callable[..., Any]
+
+
+RunsOn: TypeAlias = Literal["instructions", "onnxruntime", "reference", "custom", "nothing"]
+
+
+@dataclass(slots=True)
+class Definition:
+    """What a node does, and whose code that is.
+
+    A function with the keyword `output_count` is told how many outputs its node has.
+    """
+
+    run: OpFunction | Control
+    runs_on: RunsOn = "instructions"
+    traits: tuple[str, ...] = ()
+    wants_output_count: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        code = getattr(self.run, "__code__", None)
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+        self.wants_output_count = "output_count" in names

@@ -1,0 +1,22 @@
+"""Instructions as text, which is what `disasm` shows."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class ListedInstruction:
+    primitive: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """`lines` has one entry for each instruction of the trace or the function.
+
+    The three parts together load, unless an instruction failed, is opaque, uses a cell, or holds
+    a table of more than `spelling.LONGEST_LITERAL` elements, whose data is shown as `...`.
+    """
+
+    header: tuple[str, ...]
+    lines: tuple[ListedInstruction, ...]
+    footer: tuple[str, ...]

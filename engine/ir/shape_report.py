@@ -1,0 +1,40 @@
+"""What inference found."""
+
+from dataclasses import dataclass
+
+from ..dtypes import DType
+from ..values import Dim
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A node that will fail when it is reached, or whose declared shape is wrong."""
+
+    node: str
+    index: int
+    op: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.node or f'@{self.index}'} ({self.op}): {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    """A condition on symbols that a node needs."""
+
+    text: str
+    node: str
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class ShapeReport:
+    """A tensor of a body or function has the sizes that all its iterations and calls share."""
+
+    shapes: dict[str, tuple[Dim, ...] | None]  # None where not even the rank is known.
+    dtypes: dict[str, DType]
+    upper_bounds: dict[str, tuple[Dim, ...]]  # For the tensors with a bounded data-dependent size.
+    problems: tuple[Problem, ...]
+    constraints: tuple[Constraint, ...]
+    unbound: tuple[str, ...]

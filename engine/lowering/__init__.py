@@ -1,0 +1,1 @@
+"""`lower`: writes a graph as an instruction program."""

@@ -1,0 +1,80 @@
+"""Writes a loaded model as a program, for the shapes of its inputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import GraphdbgError
+from ..execution.machine import Machine
+from ..formats.program.liveness import check_lifetimes
+from ..formats.program.spelling import (
+    fits_in_line,
+    quoted,
+    spell_function,
+    spell_literal,
+    spell_name,
+)
+from ..formats.program.syntax import VERSION, Program, is_free_name
+from ..ir.graph import Model
+from ..storage.files import atomic_write
+from ..storage.tensor_files import write_tensors
+from .control_rules import find_rule
+from .walker import OnStep, Translator
+
+
+@dataclass(frozen=True, slots=True)
+class Lowered:
+    files: tuple[Path, ...]  # The program, then its large weights if it has any.
+    instruction_count: int
+
+
+def lower(machine: Machine, path: Path, on_step: OnStep = lambda _: None) -> Lowered:
+    """From the start of the run and without edits, wherever the machine stands.
+
+    A graph is first run once, and `on_step` is called after each step of that run.
+    """
+    model = machine.model
+    if path.suffix.lower() != ".gir":
+        raise GraphdbgError(f"cannot write {path}: the name of a program must end in .gir")
+    _require_foreign(model, path)
+    program = model.program or _translated(machine, on_step)
+    large = {name: value for name, value in program.weights.items() if not fits_in_line(value)}
+    weights_path = path.with_suffix(".weights.npz") if large else None
+    with atomic_write(path) as file:
+        file.writelines(f"{line}\n".encode() for line in _lines(model, program, weights_path))
+        file.flush()  # So that a full disk shows before the weights are replaced.
+        if weights_path:
+            _require_foreign(model, weights_path)
+            write_tensors(weights_path, large)
+    count = sum(len(function.statements) for function in program.functions.values())
+    return Lowered((path, weights_path) if weights_path else (path,), count)
+
+
+def _require_foreign(model: Model, path: Path) -> None:
+    if any(path.exists() and own.exists() and path.samefile(own) for own in model.files):
+        raise GraphdbgError(f"cannot write {path}: it is a file of the loaded model")
+
+
+def _translated(machine: Machine, on_step: OnStep) -> Program:
+    graph = machine.model.graph
+    for name in (*machine.inputs, *graph.outputs):
+        if not is_free_name(name):
+            raise GraphdbgError(f"cannot lower {name}: that name would read as a slot or a literal")
+    program = Translator(machine, find_rule, on_step).program()
+    for function in program.functions.values():
+        check_lifetimes(function)
+    return program
+
+
+def _lines(model: Model, program: Program, weights_path: Path | None) -> Iterator[str]:
+    description = model.description.partition("\n")[0] or f"Lowered from {model.graph.name}"
+    yield "# " + "".join(filter(str.isprintable, description))
+    yield f"version {VERSION}"
+    if weights_path:
+        yield f"weights {quoted(weights_path.name)}"
+    for name, value in program.weights.items():
+        if fits_in_line(value):
+            yield f"weight ${spell_name(name)} = {spell_literal(value)}"
+    for function in program.functions.values():
+        yield ""
+        yield from spell_function(function)

@@ -1,0 +1,1 @@
+"""Symbolic sizes: their arithmetic, and the language in which files write them."""

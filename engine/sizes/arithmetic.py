@@ -1,0 +1,146 @@
+"""The length of an axis: an int, a formula over symbols, or unknown.
+
+All three take `+ - * // %`. Only `formulas` imports sympy, and only a new symbol imports it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from ..values import Dim
+
+LARGEST = 2**63
+
+
+class Unknown:
+    """A size of which nothing is known. `Formula` extends it with what can be known."""
+
+    __slots__ = ()
+
+    is_named = False  # Whether it is written in the model's own symbols alone.
+
+    def combine(self, operation: str, left: Size, right: Size) -> Size:
+        return UNKNOWN
+
+    def is_nonnegative(self, smallest_symbol: int) -> bool:
+        return False
+
+    def upper_bound(self) -> Size:
+        return self
+
+    def unclamped(self) -> tuple[Size, list[tuple[Size, int]]]:
+        """Itself with each `min(size, number)` taken to be `size`, and those pairs."""
+        return self, []
+
+    def substitute(self, sizes: Mapping[str, int]) -> Size:
+        return self
+
+    def symbols(self) -> list[str]:
+        return []
+
+    def __str__(self) -> str:
+        return "?"
+
+    def __add__(self, other: Size) -> Size:
+        return self.combine("+", self, other)
+
+    def __radd__(self, other: Size) -> Size:
+        return self.combine("+", other, self)
+
+    def __sub__(self, other: Size) -> Size:
+        return self + other * -1
+
+    def __rsub__(self, other: Size) -> Size:
+        return other + self * -1
+
+    def __mul__(self, other: Size) -> Size:
+        return self.combine("*", self, other)
+
+    def __rmul__(self, other: Size) -> Size:
+        return self.combine("*", other, self)
+
+    def __floordiv__(self, other: Size) -> Size:
+        return self.combine("//", self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return self.combine("//", other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+
+UNKNOWN = Unknown()
+
+Size: TypeAlias = int | Unknown
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def symbol(name: str) -> Size:
+    from . import formulas
+
+    return formulas.symbol(name)
+
+
+def unnamed(limit: Size = UNKNOWN) -> Size:
+    """A size that only the run will tell, but that is recognised where it meets itself."""
+    from . import formulas
+
+    return formulas.unnamed(limit)
+
+
+def is_named(size: Size) -> bool:
+    return isinstance(size, int) or size.is_named
+
+
+def as_dim(size: Size) -> Dim:
+    if isinstance(size, int):
+        return size
+    return str(size) if size.is_named else None
+
+
+def same(a: Size, b: Size) -> bool:
+    return a is not UNKNOWN and a == b
+
+
+def at_most(a: Size, b: Size, smallest_symbol: int = 1) -> bool:
+    """Whether a <= b is certain. Formulas stay short by taking no named axis to be empty."""
+    gap = b - a
+    return gap >= 0 if isinstance(gap, int) else gap.is_nonnegative(smallest_symbol)
+
+
+def below(a: Size, b: Size) -> bool:
+    """Whether a < b is certain, even for empty axes: faults and branches are decided by it."""
+    return at_most(a + 1, b, smallest_symbol=0)
+
+
+def differ(a: Size, b: Size) -> bool:
+    return a != b and (below(a, b) or below(b, a))
+
+
+def minimum(a: Size, b: Size) -> Size:
+    return a if at_most(a, b) else b if at_most(b, a) else _undecided("min", a, b)
+
+
+def maximum(a: Size, b: Size) -> Size:
+    return b if at_most(a, b) else a if at_most(b, a) else _undecided("max", a, b)
+
+
+def _undecided(operation: str, a: Size, b: Size) -> Size:
+    return next(size for size in (a, b) if isinstance(size, Unknown)).combine(operation, a, b)
+
+
+def ceil_divide(a: Size, b: Size) -> Size:
+    return (a + b - 1) // b
+
+
+def in_lowest_terms(a: Size, b: Size) -> tuple[Size, Size]:
+    """Both less their common factors, if either is a formula."""
+    if UNKNOWN in (a, b) or 0 in (a, b) or (isinstance(a, int) and isinstance(b, int)):
+        return a, b
+    from . import formulas
+
+    return formulas.in_lowest_terms(a, b)

@@ -1,0 +1,1 @@
+"""Reads and writes files: text, and named tensors."""

@@ -1,0 +1,62 @@
+"""Reads users' text files, and writes files whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from ..errors import GraphdbgError
+
+MAX_TEXT_BYTES = 256 << 20
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise GraphdbgError(f"{path}: a text file may hold at most {MAX_TEXT_BYTES >> 20} MB")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise GraphdbgError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise GraphdbgError(
+            f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8"
+        ) from None
+
+
+def refuse_to_replace(path: Path, in_use: Iterable[Path]) -> None:
+    if path.exists() and any(each.exists() and path.samefile(each) for each in in_use):
+        raise GraphdbgError(f"{path} is a file that this session uses; choose another")
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once the block has ended well."""
+    if path.exists() and not path.is_file():
+        raise GraphdbgError(f"cannot write {path}: it is not a regular file")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    except OSError as error:
+        raise GraphdbgError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode("utf-8", errors="backslashreplace"))
+
+
+_LFS_HEADER = b"version https://git-lfs"
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_LFS_HEADER)) == _LFS_HEADER

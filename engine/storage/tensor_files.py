@@ -1,0 +1,138 @@
+"""Reads and writes files of named tensors. Nothing is ever unpickled."""
+
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import GraphdbgError
+from ..values import Value, describe
+from .files import atomic_write
+from .numpy_files import read_value, write_value
+
+_SAFETENSORS_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def read_tensors(path: Path) -> dict[str, Value]:
+    """The tensor of an .npy file, or of a .pb file that gives no name, is named after the file."""
+    reader = _READERS.get(path.suffix.lower())
+    if reader is None:
+        raise GraphdbgError(f"{path}: a tensor file must end in {', '.join(_READERS)}")
+    try:
+        if path.stat().st_size == 0:
+            raise GraphdbgError(f"{path}: the file is empty")
+        return reader(path)
+    except GraphdbgError:
+        raise
+    except Exception as error:  # zipfile, zlib, NumPy and protobuf each have kinds of their own.
+        reason = getattr(error, "strerror", None) or f"not a valid {path.suffix} file: {error}"
+        raise GraphdbgError(f"{path}: {reason}") from None
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Value]) -> None:
+    writer = _WRITERS.get(path.suffix.lower())
+    if writer is None:
+        raise GraphdbgError(f"cannot write {path}: the name must end in {', '.join(_WRITERS)}")
+    try:
+        with atomic_write(path) as file:
+            writer(file, tensors)
+    except ValueError as error:
+        raise GraphdbgError(f"cannot write {path}: {error}") from None
+
+
+def _read_npy(path: Path) -> dict[str, Value]:
+    with path.open("rb") as file:
+        return {path.stem: read_value(file)}
+
+
+def _read_npz(path: Path) -> dict[str, Value]:
+    tensors = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            try:
+                with archive.open(member) as file:
+                    tensors[name] = read_value(file)
+            except ValueError as error:
+                raise GraphdbgError(f"{path}: cannot read {name}: {error}") from None
+    return tensors
+
+
+def _read_safetensors(path: Path) -> dict[str, Value]:
+    # safetensors.numpy cannot give bfloat16 or float8.
+    from safetensors import deserialize
+
+    tensors = {}
+    for name, entry in sorted(deserialize(path.read_bytes())):
+        if entry["dtype"] not in _SAFETENSORS_DTYPES:
+            raise GraphdbgError(f"{path}: {name} has the unsupported dtype {entry['dtype']}")
+        dtype = dtypes.BY_NAME[_SAFETENSORS_DTYPES[entry["dtype"]]]
+        tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
+    return tensors
+
+
+def _read_proto(path: Path) -> dict[str, Value]:
+    """An OptionalProto reads as a sequence of at most one: the two are alike in a file."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    data = path.read_bytes()
+    try:
+        tensor = onnx.TensorProto.FromString(data)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise GraphdbgError(f"{path}: the tensor's data is in another file")
+        return {tensor.name or path.stem: onnx.numpy_helper.to_array(tensor)}
+    except (DecodeError, ValueError, TypeError, KeyError):
+        sequence = onnx.SequenceProto.FromString(data)
+    sequence.DiscardUnknownFields()
+    if sequence.ByteSize() != len(data):
+        raise ValueError("it holds no whole ONNX tensor, sequence or optional")
+    items = onnx.numpy_helper.to_list(sequence) if sequence.elem_type else []
+    return {sequence.name or path.stem: items}
+
+
+def _write_npy(file: BinaryIO, tensors: Mapping[str, Value]) -> None:
+    if len(tensors) != 1:
+        raise ValueError(f"an .npy file holds one tensor, not {len(tensors)}; use .npz")
+    write_value(file, *tensors.values())
+
+
+def _write_npz(file: BinaryIO, tensors: Mapping[str, Value]) -> None:
+    # np.savez takes names as keywords, so it cannot save a tensor called `file`.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, value in tensors.items():
+            if "\0" in name:
+                raise ValueError(f"the name {name!r} holds a NUL; use .safetensors")
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                write_value(member, value)
+
+
+def _write_safetensors(file: BinaryIO, tensors: Mapping[str, Value]) -> None:
+    from safetensors.numpy import save
+
+    for name, value in tensors.items():
+        fits = isinstance(value, np.ndarray) and value.dtype.name in _SAFETENSORS_DTYPES.values()
+        if not fits or name == "__metadata__":
+            raise ValueError(f"safetensors cannot hold {name}, a {describe(value)}; use .npz")
+    file.write(save({name: np.asarray(value, order="C") for name, value in tensors.items()}))
+
+
+_READERS: dict[str, Callable[[Path], dict[str, Value]]] = {
+    ".npz": _read_npz,
+    ".npy": _read_npy,
+    ".safetensors": _read_safetensors,
+    ".pb": _read_proto,
+}
+_WRITERS = {".npz": _write_npz, ".npy": _write_npy, ".safetensors": _write_safetensors}

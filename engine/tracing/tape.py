@@ -1,0 +1,103 @@
+"""The one place where primitives run: plainly for `step`, or recorded for `stepi`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ..values import Value
+from .tensor import ACTIVE_TAPE, Primitive, Tensor
+
+
+class Tape:
+    """Runs one op function, keeping nothing but the time that each primitive took."""
+
+    __slots__ = ("random_key", "timings")
+
+    def __init__(self, random_key: Callable[[], int] = lambda: 0) -> None:
+        self.random_key = random_key
+        self.timings: list[tuple[str, float]] = []
+
+    @np.errstate(all="ignore")
+    def run(
+        self, function: Callable[..., Any], inputs: Sequence[Value], attrs: Mapping[str, Any]
+    ) -> list[Tensor | None]:
+        """Calls an op function. An omitted input and an empty optional are both None."""
+        operands = [
+            None if value is None else Tensor(value, f"$in{position}")
+            for position, value in enumerate(inputs)
+        ]
+        token = ACTIVE_TAPE.set(self)
+        try:
+            results = function(*operands, **attrs)
+        finally:
+            ACTIVE_TAPE.reset(token)
+        return list(results) if isinstance(results, tuple | list) else [results]
+
+    def apply(
+        self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
+    ) -> list[Tensor]:
+        started = perf_counter()
+        result = primitive.kernel(*[operand.value for operand in operands], **params)
+        self.timings.append((primitive.name, perf_counter() - started))
+        if type(result) is tuple:
+            return [Tensor(value) for value in result]
+        # NumPy turns a 0-d result into a scalar.
+        return [Tensor(np.asarray(result) if isinstance(result, np.generic) else result)]
+
+    def note_read(self, tensor: Tensor) -> None:
+        pass
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    """One primitive as it ran. One that failed has no results."""
+
+    primitive: Primitive
+    operands: tuple[Tensor, ...]
+    params: dict[str, Any]
+    results: tuple[Tensor, ...]
+
+
+class RecordingTape(Tape):
+    """Also keeps every instruction, and lets `edit_slot` replace what one gave."""
+
+    __slots__ = ("edit_slot", "instructions", "reads", "slot_count")
+
+    def __init__(
+        self,
+        random_key: Callable[[], int] = lambda: 0,
+        edit_slot: Callable[[int, Value], Value] = lambda slot, value: value,
+    ) -> None:
+        super().__init__(random_key)
+        self.edit_slot = edit_slot
+        self.instructions: list[Instruction] = []
+        self.reads: list[Tensor] = []
+        self.slot_count = 0
+
+    def apply(
+        self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
+    ) -> list[Tensor]:
+        results: list[Tensor] = []
+        try:
+            for result in super().apply(primitive, operands, params):
+                slot = self.slot_count
+                results.append(Tensor(self.edit_slot(slot, result.value), f"%{slot}"))
+                self.slot_count += 1
+        finally:
+            self.instructions.append(
+                Instruction(primitive, tuple(operands), params, tuple(results))
+            )
+        return results
+
+    def note_read(self, tensor: Tensor) -> None:
+        self.reads.append(tensor)
+
+
+def random_key() -> int:
+    """For random ops: a number fixed by the seed, the node's path and the loop iterations."""
+    return ACTIVE_TAPE.get().random_key()

@@ -1,0 +1,172 @@
+"""What an op computes with: a wrapper whose only operations are primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import OpError
+from ..values import Array, Value, describe
+
+if TYPE_CHECKING:
+    from .tape import Tape
+
+ACTIVE_TAPE: ContextVar[Tape] = ContextVar("tape")
+PRIMITIVES: dict[str, Primitive] = {}
+
+Operand: TypeAlias = "Tensor | complex"
+
+
+def _operator(name: str, *, swapped: bool = False, **params: str) -> Callable[..., Tensor]:
+    def apply(*operands: Operand) -> Tensor:
+        return PRIMITIVES[name](*(operands[::-1] if swapped else operands), **params)
+
+    return apply
+
+
+class Tensor:
+    """A value inside an op. `source` is `$in0` or `%3` on a recording tape, None for a literal.
+
+    Only tapes touch `value`. An op that needs numbers on the host (a shape, an axis) calls
+    `read`, `ints` or `item`, so that `lower` and `why` learn what its instructions depend on.
+    """
+
+    __slots__ = ("source", "value")
+    __array_ufunc__ = None
+
+    def __init__(self, value: Value, source: str | None = None) -> None:
+        self.value = value
+        self.source = source
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.value.ndim
+
+    @property
+    def size(self) -> int:
+        return self.value.size
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        return self.value.dtype
+
+    def read(self) -> Value:
+        ACTIVE_TAPE.get().note_read(self)
+        return self.value
+
+    def ints(self) -> list[int]:
+        if self.dtype not in dtypes.INTEGERS:
+            raise OpError(f"expected integers, got {describe(self.value)}")
+        return self.read().ravel().tolist()
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise OpError(f"expected a single value, got {describe(self.value)}")
+        return self.read().item()
+
+    def astype(self, dtype: dtypes.DType) -> Tensor:
+        return self if self.dtype == dtype else PRIMITIVES["convert"](self, dtype=dtype)
+
+    def widened(self) -> Tensor:
+        """In float32 if it is a narrower float, ready for sums and products."""
+        return self.astype(dtypes.accumulator(self.dtype))
+
+    def reshape(self, shape: Sequence[int]) -> Tensor:
+        shape = tuple(shape)
+        return self if shape == self.shape else PRIMITIVES["reshape"](self, shape=shape)
+
+    def transpose(self, permutation: Sequence[int]) -> Tensor:
+        order = tuple(permutation)
+        if order == tuple(range(self.ndim)):
+            return self
+        return PRIMITIVES["transpose"](self, permutation=order)
+
+    __add__ = _operator("add")
+    __radd__ = _operator("add", swapped=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", swapped=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", swapped=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", swapped=True)
+    __neg__ = _operator("negate")
+    __invert__ = _operator("not")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lt__ = _operator("compare", direction="LT")
+    __le__ = _operator("compare", direction="LE")
+    __gt__ = _operator("compare", direction="GT")
+    __ge__ = _operator("compare", direction="GE")
+    equals = _operator("compare", direction="EQ")
+    differs = _operator("compare", direction="NE")
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("an op computes through primitives, not NumPy")
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("use item() to branch on a tensor")
+
+
+def literal(number: complex | str, dtype: dtypes.DType) -> Tensor:
+    """A scalar written into an instruction."""
+    return Tensor(np.array(number, dtype))
+
+
+@dataclass(frozen=True, slots=True)
+class Primitive:
+    """A row of the primitives table. Arrays are positional, parameters are keywords.
+
+    A Python number among the operands takes the dtype of the last tensor.
+    """
+
+    name: str
+    kind: str
+    arity: int | None  # None for any number.
+    kernel: Callable[..., Any]
+    summary: str
+
+    def __call__(self, *operands: Operand, **params: Any) -> Tensor:
+        return self.results(operands, params)[0]
+
+    def results(self, operands: Sequence[Any], params: dict[str, Any]) -> list[Tensor]:
+        """Every result: a kernel that has several returns a tuple."""
+        for operand in operands:
+            if type(operand) is not Tensor:
+                operands = _with_literals(operands)
+                break
+        return ACTIVE_TAPE.get().apply(self, operands, params)
+
+
+def _with_literals(operands: Sequence[Operand]) -> list[Tensor]:
+    dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, Tensor))
+    return [each if isinstance(each, Tensor) else literal(each, dtype) for each in operands]
+
+
+def define_primitive(
+    name: str, kind: str, arity: int | None, kernel: Callable[..., Any], summary: str
+) -> Primitive:
+    PRIMITIVES[name] = Primitive(name, kind, arity, kernel, summary)
+    return PRIMITIVES[name]
+
+
+def primitive(kind: str) -> Callable[[Callable[..., Array | Any]], Primitive]:
+    """Enters a kernel in the table under its own name, with its docstring's first line."""
+
+    def register(kernel: Callable[..., Any]) -> Primitive:
+        code = kernel.__code__
+        is_variadic = code.co_flags & 0x04
+        summary = (kernel.__doc__ or "").partition("\n")[0]
+        arity = None if is_variadic else code.co_argcount
+        return define_primitive(kernel.__name__.rstrip("_"), kind, arity, kernel, summary)
+
+    return register

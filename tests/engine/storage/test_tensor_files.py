@@ -1,0 +1,103 @@
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from safetensors.numpy import load_file
+
+from graphdbg.engine import GraphdbgError, dtypes
+from graphdbg.engine.storage.tensor_files import read_tensors, write_tensors
+
+GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def test_plain_numpy_sees_exactly_the_names_and_the_values(tmp_path):
+    names = ["file", "allow_pickle", "/encoder/Add_output_0", "a:0", "../é"]
+    tensors = dict.fromkeys(names, GRID.T) | {"narrow": GRID.astype(ml_dtypes.bfloat16)}
+    write_tensors(path := tmp_path / "out.npz", tensors)
+    with np.load(path) as loaded:
+        assert loaded.files == list(tensors)
+        for name, value in tensors.items():
+            np.testing.assert_array_equal(loaded[name], value.astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".NPY"])
+@pytest.mark.parametrize("dtype", sorted(set(dtypes.BY_NAME) - {"string"}))
+def test_every_dtype_comes_back(tmp_path, dtype, suffix):
+    value = np.ones((2, 1)).astype(dtypes.BY_NAME[dtype])
+    write_tensors(path := tmp_path / f"t{suffix}", {"t": value})
+    np.testing.assert_array_equal(read_tensors(path)["t"], value, strict=True)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.array(["é", "", "nul\0"], object),
+        np.array("one", object),
+        np.empty((0, 2), object),
+        np.array(np.nan, ml_dtypes.float8_e4m3fn),
+        [GRID, GRID[:1], GRID[0, 0, ...]],
+        [GRID.astype(ml_dtypes.int4)] * 2,
+        [],
+        None,
+        [{"cat": 0.25, "dog": 0.75}, {"cat": 1.0, "dog": 0.0}],
+        {3: "three"},
+    ],
+    ids=range(10),
+)
+def test_strings_sequences_and_maps_come_back(tmp_path, value):
+    write_tensors(path := tmp_path / "t.npz", {"t": value})
+    assert repr(read_tensors(path)) == repr({"t": value})
+    with np.load(path) as loaded:
+        assert loaded.files == ["t"]
+        assert not loaded["t"].dtype.hasobject
+
+
+def test_safetensors_holds_views_scalars_and_narrow_floats(tmp_path):
+    tensors = {"a": GRID.T, "b": np.array(3), "c": GRID.astype(ml_dtypes.bfloat16)}
+    write_tensors(path := tmp_path / "t.safetensors", tensors)
+    assert repr(read_tensors(path)) == repr(tensors)
+    write_tensors(path, {"a": GRID.T})
+    np.testing.assert_array_equal(load_file(path)["a"], GRID.T)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensors", "cause"),
+    [
+        ("t.npy", {"a": GRID, "b": GRID}, "one tensor, not 2"),
+        ("t.safetensors", {"a": [GRID]}, "cannot hold a, a sequence of 1"),
+        ("t.npz", {"a": GRID, "b": [GRID, GRID > 0]}, "mixes dtypes"),
+        ("t.txt", {"a": GRID}, "must end in"),
+    ],
+)
+def test_a_failed_write_leaves_the_old_file(tmp_path, name, tensors, cause):
+    (path := tmp_path / name).write_text("old")
+    with pytest.raises(GraphdbgError, match=cause):
+        write_tensors(path, tensors)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_pickles_are_never_loaded(tmp_path):
+    np.savez(path := tmp_path / "t.npz", t=np.array([{}], object))
+    with pytest.raises(GraphdbgError, match="cannot read t: it holds pickled"):
+        read_tensors(path)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    write_tensors(path := tmp_path / "t.npy", {"t": [GRID]})
+    path.write_bytes(path.read_bytes().replace(b'"graphdbg": 1', b'"graphdbg": 2'))
+    with pytest.raises(GraphdbgError, match="version 2"):
+        read_tensors(path)
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".npy", ".safetensors", ".pb"])
+def test_a_file_cut_short_is_refused(tmp_path, suffix):
+    path = tmp_path / f"t{suffix}"
+    if suffix == ".pb":
+        onnx.save_tensor(onnx.numpy_helper.from_array(GRID, "t"), path)
+    else:
+        write_tensors(path, {"t": GRID})
+    data = path.read_bytes()
+    for length in range(len(data)):
+        path.write_bytes(data[:length])
+        with pytest.raises(GraphdbgError, match=f"t{suffix}: "):
+            read_tensors(path)
