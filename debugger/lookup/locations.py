@@ -6,7 +6,6 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from ...engine.errors import GraphdbgError, did_you_mean
-from ...engine.formats.onnx.origins import module_of, stack_of
 from ...engine.ir.graph import Model, Node
 from .names import listed, unquoted, with_suffix
 
@@ -41,7 +40,7 @@ class Locations:
 
     @cached_property
     def by_module(self) -> dict[str, list[Node]]:
-        return _grouped(self._model.nodes, module_of)
+        return _grouped(self._model.nodes, lambda node: node.origin.module)
 
     def find(self, location: str) -> list[Node]:
         """At least one node, in the order of their indices."""
@@ -115,9 +114,9 @@ class Locations:
         file, line = "/" + match[1].replace("\\", "/").lstrip("/"), int(match[2])
         by_line: dict[int, dict[Node, None]] = {}
         for node in self._model.nodes:
-            lines = [frame.line for frame in stack_of(node) if f"/{frame.file}".endswith(file)]
-            if self._model.format == "program" and "line" in node.metadata:
-                lines.append(int(node.metadata["line"]))
+            lines = [frame.line for frame in node.origin.stack if f"/{frame.file}".endswith(file)]
+            if node.origin.line is not None:
+                lines.append(node.origin.line)
             for number in lines:
                 by_line.setdefault(number, {})[node] = None
         if line in by_line:
@@ -125,7 +124,7 @@ class Locations:
         if by_line:
             nearest = sorted(sorted(by_line, key=lambda number: abs(number - line))[:5])
             raise GraphdbgError(f"no node comes from {text}; the nearest lines are {nearest}")
-        files = {each.file.rpartition("/")[2] for n in self._model.nodes for each in stack_of(n)}
+        files = {each.file.rpartition("/")[2] for n in self._model.nodes for each in n.origin.stack}
         known = f"it names {listed(sorted(files))}" if files else "it holds no stack traces"
         raise GraphdbgError(f"no node of this model comes from {match[1]}; {known}")
 
@@ -136,7 +135,7 @@ class Locations:
         return [node for node in nodes if fnmatchcase(node.name, text)] or [
             node
             for node in nodes
-            if any(fnmatchcase(each, text) for each in (node.op, module_of(node), *node.outputs))
+            if any(fnmatchcase(each, text) for each in (node.op, node.origin.module, *node.outputs))
         ]
 
     def _starting_function(self, text: str) -> list[Node]:

@@ -56,7 +56,7 @@ class Scope:
     @property
     def has_slots(self) -> bool:
         """Whether `%3` is an instruction's result inside a node, as opposed to a program's name."""
-        return self.machine.model.format != "program"
+        return not self.machine.model.format.nodes_are_instructions
 
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
         if verbatim or not self.is_positional(name):

@@ -14,7 +14,6 @@ from ...engine.errors import GraphdbgError
 from ...engine.execution.failures import NodeError
 from ...engine.execution.flops import flops_ahead
 from ...engine.execution.machine import Evaluation, Machine
-from ...engine.formats.onnx.origins import module_of
 from ...engine.fusion.running import evaluate_group
 from ...engine.ir.definition import RunsOn
 from ...engine.ir.graph import Node
@@ -122,10 +121,10 @@ class _Profiler:
         if node not in self.parts:
             if group := self._groups.get(node):
                 name = f"{node.label} +{len(group.nodes) - 1}"
-                part = TimedUnit(name, "+".join(group.ops), module_of(node))
+                part = TimedUnit(name, "+".join(group.ops), node.origin.module)
                 self.parts.update(dict.fromkeys(group.span, part))
             else:
-                self.parts[node] = TimedUnit(node.label, node.op, module_of(node))
+                self.parts[node] = TimedUnit(node.label, node.op, node.origin.module)
         return self.parts[node]
 
 
@@ -141,12 +140,11 @@ def _bytes_written(evaluation: Evaluation) -> int:
 
 def measure_runtime(state: State, runs: int, trace: ChromeTrace | None) -> Timings:
     """The kernels are those of the optimised graph, so not all of them are nodes of the model."""
-    from ...engine.formats.onnx.runners.runtime import resolve_provider
     from ...engine.formats.onnx.runners.runtime_profile import profile_whole_model
 
-    if state.model.format != "onnx":
+    if not state.model.format.runs_on_onnxruntime:
         raise GraphdbgError("onnxruntime runs only ONNX models; leave out --runtime")
-    provider = resolve_provider(state.now.dispatcher.provider)
+    provider = state.model.format.runtime_provider(state.now.dispatcher.provider)
     _, *timed = profile_whole_model(state.model, state.inputs.values, provider, runs + 1)
     parts: dict[tuple[str, str], TimedUnit] = {}
     for run, calls in enumerate(timed):
@@ -186,5 +184,5 @@ def _module_of_kernel(state: State, call: KernelCall) -> str:
     nodes, producers = state.locations.by_name, state.model.graph.producers
     for end in range(len(call.name), 0, -1):
         if named := nodes.get(call.name[:end]) or producers.get(call.name[:end]):
-            return module_of(named[0])
+            return named[0].origin.module
     return ""

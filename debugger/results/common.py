@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ...engine.execution.machine import Machine
-from ...engine.formats.onnx.origins import module_of, source_of
 from ...engine.ir.graph import Node
 from ...engine.ir.origin import Source
 from ...engine.values import Value
@@ -45,8 +44,16 @@ class NodeInfo:
 
     @staticmethod
     def of(node: Node) -> NodeInfo:
-        origin = module_of(node), source_of(node), node.metadata.get("text")
-        return NodeInfo(node.name, node.index, node.op, node.inputs, node.outputs, *origin)
+        return NodeInfo(
+            node=node.name,
+            index=node.index,
+            op=node.op,
+            inputs=node.inputs,
+            outputs=node.outputs,
+            module=node.origin.module,
+            source=node.origin.source,
+            text=node.origin.text,
+        )
 
     @property
     def label(self) -> str:

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 
 from ...engine.errors import GraphdbgError
-from ...engine.formats.onnx.origins import module_of, stack_of
 from ...engine.ir.graph import Graph, Node
 from ...engine.tracing.tensor import PRIMITIVES
 from ...engine.values import arrays_in, describe
@@ -35,10 +34,9 @@ class Facts(Structure):
             Port(name, declared_type(graph, name), describe(value), name in bound.generated)
             for name, value in bound.values.items()
         )
-        imports = model.proto.opset_import if model.proto else ()
         return GraphInfo(
-            *(str(model.files[0]), graph.name, model.format, model.description),
-            opsets={entry.domain or "ai.onnx": entry.version for entry in imports},
+            *(str(model.files[0]), graph.name, model.format.name, model.description),
+            opsets=model.opsets,
             nodes=len(model.nodes),
             bodies=len(model.graphs) - 1,
             parameters=sum(n for each in model.graphs for n, _ in weight_sizes(each).values()),
@@ -62,8 +60,8 @@ class Facts(Structure):
             inputs=tuple(self._port(node, name) for name in node.inputs),
             outputs=tuple(self._port(node, name) for name in node.outputs),
             bodies=tuple(node.bodies),
-            module=module_of(node),
-            stack=tuple(stack_of(node)),
+            module=node.origin.module,
+            stack=node.origin.stack,
         )
 
     def _port(self, node: Node, name: str) -> Port:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from ...engine.errors import GraphdbgError
 from ...engine.execution.machine import Machine
-from ...engine.formats.onnx.origins import module_of
 from ...engine.ir.graph import Node
 from ..lookup.locations import is_glob
 from ..lookup.names import unquoted
@@ -26,7 +25,7 @@ from ..structure.listing import around, rows_of, tensor_type
 from .core import SessionCore, require_count
 
 if TYPE_CHECKING:
-    from ...engine.formats.program.syntax import Program
+    from ...engine.ir.listing import Listing
 
 MOST_FOUND = 1000
 
@@ -56,8 +55,8 @@ class Structure(SessionCore):
         from ...engine.formats.program.listing import list_trace
 
         node, now = self._node(location), self._state.now
-        if now.model.program:
-            return _function_listing(now.model.program, node, now)
+        if listing := now.model.format.listing(now.model, node.graph):
+            return _function_listing(listing, node, now)
         if now.dispatcher.is_control(node):
             bodies = ", ".join(node.bodies)
             way = f"; `step` enters its {bodies}" if bodies else ""
@@ -153,19 +152,14 @@ class Structure(SessionCore):
         def matches(name: str) -> bool:
             return text in name.lower() or (is_glob(text) and fnmatchcase(name.lower(), text))
 
-        nodes = [n for n in state.model.nodes if any(map(matches, (n.name, n.op, module_of(n))))]
+        nodes = [n for n in state.model.nodes if any(map(matches, (n.name, n.op, n.origin.module)))]
         tensors = state.names.graphs_by_name.items()
         named = (name for name, graphs in tensors if name not in graphs[0].literals)
         names = tuple(filter(matches, named))
         return Found(rows_of(state, nodes[:MOST_FOUND]), names[:MOST_FOUND], len(nodes), len(names))
 
 
-def _function_listing(program: Program, node: Node, now: Machine) -> Disassembly:
-    from ...engine.formats.program.listing import list_function
-    from ...engine.formats.program.spelling import spell_name
-
-    listing = list_function(program, node.graph.name)
-    labels = program.functions[node.graph.name].label_positions()
+def _function_listing(listing: Listing, node: Node, now: Machine) -> Disassembly:
     frame = next((frame for frame in reversed(now.frames) if frame.graph is node.graph), None)
     return Disassembly(
         node.name,
@@ -173,5 +167,5 @@ def _function_listing(program: Program, node: Node, now: Machine) -> Disassembly
         frame.position if frame and frame.node else None,
         header=listing.header,
         footer=listing.footer,
-        labels={position: spell_name(label) for label, position in labels.items()},
+        labels=listing.labels,
     )

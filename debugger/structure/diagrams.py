@@ -50,7 +50,7 @@ def diagram(model: Model, nodes: Sequence[Node], current: Node | None) -> Diagra
         return add(graph, Box(key, (name, declared_type(graph, name) or ""), is_tensor=True))
 
     for node in nodes:
-        label = node.label, node.metadata.get("text", node.qualified_op)
+        label = node.label, node.origin.text or node.qualified_op
         key = add(node.graph, Box(_key(node), label, is_current=node is current))
         for name in dict.fromkeys(filter(None, node.inputs)):
             graph = node.graph

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from ...engine.errors import GraphdbgError, did_you_mean
-from ...engine.formats.onnx.origins import module_of
 from ...engine.ir.graph import Graph, Model
 from ..results.structure import ModuleRow, ModuleTree
 
@@ -40,7 +39,7 @@ def _reader(graph: Graph, weight: str) -> str:
     name = weight
     for _ in range(_MOST_HOPS):
         readers = graph.consumers.get(name, ())
-        module = next(filter(None, map(module_of, readers)), "")
+        module = next(filter(None, (reader.origin.module for reader in readers)), "")
         if module or not readers or not readers[0].outputs:
             return module
         if any(
@@ -64,7 +63,7 @@ def _modules(model: Model) -> dict[str, _Module]:
                 modules[parent].children[_below(parent, each)] = module
 
     for node in model.nodes:
-        count(module_of(node), 1, 0)
+        count(node.origin.module, 1, 0)
     for graph in model.graphs:
         for weight in graph.weights:
             owner = weight.rpartition(".")[0]

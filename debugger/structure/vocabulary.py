@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-from ...engine.formats.onnx.origins import stack_of
 from ..state import State
 from .listing import tensor_type
 from .modules import lineage
@@ -32,7 +31,7 @@ class Vocabulary:
 
     @cached_property
     def source_lines(self) -> dict[str, str]:
-        frames = {frame for node in self._state.model.nodes for frame in stack_of(node)}
+        frames = {frame for node in self._state.model.nodes for frame in node.origin.stack}
         return {str(each): each.code for each in sorted(frames, key=lambda f: (f.file, f.line))}
 
     @property

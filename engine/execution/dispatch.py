@@ -1,47 +1,30 @@
-"""Decides who runs each node.
+"""Finds the code that runs each node: a custom op, or else whatever its format chooses."""
 
-A custom op, else ours, else the standard's function body, else onnxruntime, else onnx.reference.
-The onnxruntime backend moves onnxruntime to just after custom ops.
-"""
-
-from __future__ import annotations
-
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import dtypes
-from .. import ops as ops  # Importing them fills the registry.
 from ..errors import GraphdbgError
 from ..ir.control import Control
 from ..ir.definition import Definition
 from ..ir.graph import Model, Node, ValueType
-from ..ops.registry import find_op
 from ..tracing.tensor import Tensor
 from .custom import find_custom
-from .runners import Operands, OwnRunner, Runner, call, chain
-
-if TYPE_CHECKING:
-    from ..formats.onnx.runners.kernels import KernelSessions
+from .runners import Operands, call, chain
 
 BACKENDS = ("numpy", "onnxruntime")
-# onnxruntime would draw other numbers on every rerun.
-_RANDOM_OPS = {"Bernoulli", "Multinomial"}
-_RANDOM_OPS |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 class Dispatcher:
+    """Holds a model with its choice of backend, and remembers each node's definition."""
+
     def __init__(self, model: Model, backend: str = "numpy", provider: str | None = None) -> None:
         if backend not in BACKENDS:
             raise GraphdbgError(f"there is no backend {backend}, only {' and '.join(BACKENDS)}")
-        if backend == "onnxruntime" or provider:
-            if model.format != "onnx":
-                raise GraphdbgError("onnxruntime runs only ONNX models; use the numpy backend")
-            from ..formats.onnx.runners.runtime import resolve_provider
-
-            provider = resolve_provider(provider)
         self.model = model
         self.backend = backend
-        self.provider = provider
+        needs_runtime = backend == "onnxruntime" or provider
+        self.provider = model.format.runtime_provider(provider) if needs_runtime else None
+        self._runners = model.format.runners(model, backend, self.provider)
         self._definitions: list[Definition | None] = [None] * len(model.nodes)
 
     def definition(self, node: Node) -> Definition:
@@ -54,46 +37,10 @@ class Dispatcher:
         return isinstance(self.definition(node).run, Control)
 
     def _choose(self, node: Node) -> Definition:
-        custom = None if self.model.format == "program" else find_custom(node.op, node.domain)
-        if custom:
+        custom = find_custom(node.op, node.domain)
+        if custom and not self.model.format.nodes_are_instructions:
             return _with_declared_floats(custom, node)
-        ours = _own_definition(node)
-        if self.backend == "numpy" or _stays_ours(node, ours):
-            return self._ours_first(node)
-        body, kernel, reference = self._fallbacks(node)
-        return chain(node, [kernel, OwnRunner(node, ours)] if ours else [kernel, body, reference])
-
-    def _ours_first(self, node: Node) -> Definition:
-        ours = _own_definition(node)
-        return ours or chain(node, [] if node.proto is None else self._fallbacks(node))
-
-    def _fallbacks(self, node: Node) -> list[Runner]:
-        # These import onnx, which the other formats do without.
-        from ..formats.onnx.runners.function_body import FunctionBodyRunner
-        from ..formats.onnx.runners.kernels import KernelRunner
-        from ..formats.onnx.runners.reference import ReferenceRunner
-
-        return [
-            FunctionBodyRunner(node, self.model, self._ours_first),
-            KernelRunner(node, self._sessions),
-            ReferenceRunner(node, self.model),
-        ]
-
-    @cached_property
-    def _sessions(self) -> KernelSessions:
-        from ..formats.onnx.runners.kernels import KernelSessions
-
-        return KernelSessions(self.model, self.provider)
-
-
-def _own_definition(node: Node) -> Definition | None:
-    return node.definition or (None if node.domain else find_op(node.op, node.opset))
-
-
-def _stays_ours(node: Node, ours: Definition | None) -> bool:
-    may_train = node.op == "Dropout" and any(node.inputs[2:])
-    is_control = ours is not None and isinstance(ours.run, Control)
-    return is_control or node.is_constant or node.op in _RANDOM_OPS or may_train
+        return self._runners(node) or chain(node, [])
 
 
 def _with_declared_floats(custom: Definition, node: Node) -> Definition:

@@ -84,7 +84,7 @@ def chain(node: Node, runners: Sequence[Runner]) -> Definition:
 
 
 def _refusal(node: Node, reasons: Sequence[str]) -> str:
-    origin = f" of domain {node.domain or 'ai.onnx'}, opset {node.opset}" if node.proto else ""
+    origin = f" of domain {node.domain or 'ai.onnx'}, opset {node.opset}" if node.opset else ""
     domain = f', domain="{node.domain}"' if node.domain else ""
     ways_on = (
         f'To go on, write it in Python under @custom_op("{node.op}"{domain}) and pass '

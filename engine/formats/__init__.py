@@ -1,31 +1,39 @@
-"""Opens a model file. Each format is a package with `load(path) -> Model`."""
+"""Opens a model, by way of the Format that knows its kind of file."""
 
 from importlib import import_module
 from pathlib import Path
 
 from ..errors import GraphdbgError, LoadError
 from ..host.allocation import collector_paused
-from ..ir.graph import Model
+from ..ir.graph import Format, Model
 from ..storage.files import is_lfs_pointer
 
-# Imported on demand, so that each format pays only for its own libraries.
-_PACKAGE_BY_SUFFIX = {".json": "native", ".gir": "program"}
+# By suffix. A string names a package here that has a FORMAT: it is imported on demand, so that
+# each format pays only for its own libraries. Any other suffix is taken for ONNX.
+FORMATS: dict[str, Format | str] = {".json": "native", ".gir": "program"}
+
+
+def format_of(path: Path) -> Format:
+    found = FORMATS.get(path.suffix.lower(), "onnx")
+    return import_module(f"{__name__}.{found}").FORMAT if isinstance(found, str) else found
 
 
 @collector_paused()
-def load_model(path: Path) -> Model:
-    package = _PACKAGE_BY_SUFFIX.get(path.suffix.lower(), "onnx")
+def load_model(source: Path | object) -> Model:
+    """From a file, or from a model in memory."""
+    if not isinstance(source, Path):
+        return import_module(f"{__name__}.onnx").model_from_proto(source)
     try:
-        if path.is_dir():
+        if source.is_dir():
             raise LoadError("it is a folder; name the model file in it")
-        if path.stat().st_size == 0:
+        if source.stat().st_size == 0:
             raise LoadError("the file is empty")
-        if is_lfs_pointer(path):
+        if is_lfs_pointer(source):
             raise LoadError("the file is a Git LFS pointer, not the model; run `git lfs pull`")
-        return import_module(f"{__name__}.{package}").load(path)
+        return format_of(source).load(source)
     except OSError as error:
-        raise LoadError(f"{path}: {error.strerror}") from None
+        raise LoadError(f"{source}: {error.strerror}") from None
     except LoadError as error:
-        raise LoadError(f"{path}: {error}") from None
+        raise LoadError(f"{source}: {error}") from None
     except GraphdbgError as error:  # From `read_text`, which names the file itself.
         raise LoadError(str(error)) from None

@@ -48,14 +48,14 @@ def bind_inputs(
         if name in sources.values
     }
     # ONNX exporters reuse symbols loosely, and the user may have come to watch the failure.
-    notes += sizes.observe(values, strict=model.format == "native")
+    notes += sizes.observe(values, strict=model.format.has_size_formulas)
     missing = [name for name in declared if name not in values and name not in graph.constants]
     decided = sizes.decided()
     shapes = choose_shapes(model, sizes, values)
     values |= {name: generate(model, name, shapes, sizes, seed) for name in missing}
     values = {name: values[name] for name in declared if name in values}
 
-    if model.format == "native":
+    if model.format.has_size_formulas:
         notes += check_inputs(model, values)
     return BoundInputs(
         *(values, tuple(missing), tuple(notes), tuple(sources.files)),

@@ -32,7 +32,7 @@ def choose_shapes(
     defaults |= required
     _fit_cache_to_mask(sizes, defaults)
     sizes.solve(defaults)
-    if model.format == "native":
+    if model.format.has_size_formulas:
         defaults |= choose_dims(model, dict(sizes.known), defaults)
     sizes.known = defaults | sizes.known
 

@@ -47,7 +47,7 @@ def input_types(model: Model) -> dict[str, ValueType]:
         return match[0] if dim is None else f"({dim})"
 
     def spelled_out(dim: Dim) -> Dim:
-        if not isinstance(dim, str) or model.format != "native":
+        if not isinstance(dim, str) or not model.format.has_size_formulas:
             return dim
         for _ in range(language.MAX_DEPTH):
             dim = language.AXIS.sub(axis_dim, dim) if len(dim) <= language.MAX_LENGTH else dim

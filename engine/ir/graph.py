@@ -1,23 +1,25 @@
-"""The one in-memory form that every file format loads into."""
+"""The one in-memory form that every model loads into, and what a file format supplies."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .. import dtypes
-from ..errors import LoadError
+from ..errors import GraphdbgError, LoadError
 from ..values import Dim, Value, format_shape
+from .listing import Listing
+from .origin import NodeOrigin
 
 if TYPE_CHECKING:
-    from ..formats.program.syntax import Program
     from .definition import Definition
 
 MAX_NODES = 2_000_000
 MAX_NESTING = 64
+_UNKNOWN_ORIGIN = NodeOrigin()
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +59,9 @@ class Node:
     domain: str = ""
     opset: int = 0
     bodies: dict[str, Graph] = field(default_factory=dict)
-    metadata: dict[str, str] = field(default_factory=dict)
+    origin: NodeOrigin = _UNKNOWN_ORIGIN
     definition: Definition | None = None  # Set by a loader that knows what the node means.
-    proto: Any = field(default=None, repr=False)  # The NodeProto, for ONNX nodes.
+    parsed: Any = field(default=None, repr=False)  # As read from the file; only for its format.
     frees: tuple[str, ...] = ()  # The values that nothing reads after this node.
     position: int = field(init=False)  # In its graph's execution order.
     graph: Graph = field(init=False, repr=False)
@@ -134,17 +136,55 @@ class Graph:
         yield from self.producers
 
 
+# Gives the code that runs a node, or None if there is none.
+Runners: TypeAlias = "Callable[[Node], Definition | None]"
+
+
+class Format:
+    """All that differs from one kind of model file to another. Nothing else asks which it is.
+
+    A format needs only a name and `load`; the rest has defaults.
+    """
+
+    name = ""  # As `info graph` shows it.
+    noun = "a graph"  # For messages.
+    runs_on_onnxruntime = False  # As a backend, a profiler, or the reader of a reproducer.
+    may_reorder = False  # No node jumps or leaves, so any order that respects the data will do.
+    has_size_formulas = False  # A dimension such as `2 * n` is a formula that inputs must meet.
+    nodes_are_instructions = False  # There is nothing inside a node, and no custom op replaces one.
+
+    def load(self, path: Path) -> Model:
+        """Raises LoadError for a bad file."""
+        raise NotImplementedError
+
+    def runners(self, model: Model, backend: str, provider: str | None) -> Runners:
+        """By default a node runs the definition that its loader gave it."""
+        return lambda node: node.definition
+
+    def runtime_provider(self, provider: str | None) -> str:
+        """The full name of the onnxruntime provider that would run such a model."""
+        raise GraphdbgError("onnxruntime runs only ONNX models; use the numpy backend")
+
+    def shape_walker(self) -> Any:
+        """The ShapeWalker class that infers its shapes. With None, the declared types stand."""
+        return None
+
+    def listing(self, model: Model, graph: Graph) -> Listing | None:
+        """The graph as `disasm` shows it. With None, it shows the instructions inside one node."""
+        return None
+
+
 @dataclass(eq=False)
 class Model:
-    """A loaded file."""
+    """A main graph with its bodies, and what the file says about the whole."""
 
     graph: Graph
-    format: Literal["onnx", "native", "program"]
-    files: tuple[Path, ...] = ()  # The model's own file, then the files its weights are in.
+    format: Format = field(default_factory=Format)
+    files: tuple[Path, ...] = ()  # Its own file, then those of its weights. None, if from memory.
     constraints: tuple[str, ...] = ()  # Declared conditions on symbolic dimensions.
     description: str = ""
-    proto: Any = field(default=None, repr=False)  # The ModelProto, less its large weights' data.
-    program: Program | None = field(default=None, repr=False)  # A program as it is written.
+    opsets: dict[str, int] = field(default_factory=dict)
+    parsed: Any = field(default=None, repr=False)  # As read from the file; only for its format.
     graphs: list[Graph] = field(init=False, repr=False)  # The main graph, then every body, once.
     nodes: list[Node] = field(init=False, repr=False)  # By index.
 
@@ -161,3 +201,7 @@ class Model:
                         self.graphs.append(body)
         if len(self.nodes) > MAX_NODES:
             raise LoadError(f"it has {len(self.nodes)} nodes; the limit is {MAX_NODES}")
+
+    @property
+    def proto(self) -> Any:
+        return self.parsed

@@ -1,6 +1,6 @@
 """Instructions as text, which is what `disasm` shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,3 +20,4 @@ class Listing:
     header: tuple[str, ...]
     lines: tuple[ListedInstruction, ...]
     footer: tuple[str, ...]
+    labels: dict[int, str] = field(default_factory=dict)  # By the line that each stands before.

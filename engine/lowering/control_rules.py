@@ -22,11 +22,11 @@ from .walker import Rule, Surroundings, Translator
 
 
 def find_rule(node: Node, run: object) -> Rule | None:
-    if node.op == "merge" and node.attrs.get("mode") == "phi" and node.proto is None:
+    if node.op == "merge" and node.attrs.get("mode") == "phi" and not node.opset:
         return _phi
     if isinstance(run, Call):
         # A break or a return may cross a plain block, so only a function becomes a function.
-        is_function = isinstance(run, native.Function) or node.proto is not None
+        is_function = isinstance(run, native.Function) or bool(node.opset)
         return partial(_call, run, is_function)
     return _RULES.get(type(run))
 

@@ -37,7 +37,7 @@ def lower(machine: Machine, path: Path, on_step: OnStep = lambda _: None) -> Low
     if path.suffix.lower() != ".gir":
         raise GraphdbgError(f"cannot write {path}: the name of a program must end in .gir")
     _require_foreign(model, path)
-    program = model.program or _translated(machine, on_step)
+    program = model.parsed if isinstance(model.parsed, Program) else _translated(machine, on_step)
     large = {name: value for name, value in program.weights.items() if not fits_in_line(value)}
     weights_path = path.with_suffix(".weights.npz") if large else None
     with atomic_write(path) as file:

@@ -7,6 +7,7 @@ from typing import TypeGuard
 
 import numpy as np
 
+from ..errors import LoadError
 from ..ir.graph import Model, ValueType
 from ..sizes import language
 from ..sizes.arithmetic import UNKNOWN, Size
@@ -55,7 +56,18 @@ def symbolic_axes(model: Model, values: Mapping[str, Value]) -> Iterator[tuple[s
 
 def dimension(model: Model, text: str) -> ast.expr:
     """Exporters write `past + 1` for a mask of any length, so in ONNX that is one symbol."""
-    return language.parse(text) if model.format == "native" else ast.Name(text)
+    return language.parse(text) if model.format.has_size_formulas else ast.Name(text)
+
+
+def evaluate_dim(text: str, sizes: Mapping[str, int]) -> int | None:
+    """None if a size is missing. The size of an axis is looked up as `x.shape[1]`."""
+    if text in sizes:
+        return sizes[text]
+    try:
+        size = language.size_of(language.parse(text), lambda name: sizes.get(name, UNKNOWN))
+    except LoadError:
+        return None  # An ONNX symbol may be any text.
+    return size if isinstance(size, int) else None
 
 
 def input_symbols(model: Model) -> list[str]:

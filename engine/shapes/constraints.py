@@ -26,17 +26,6 @@ def validate(text: str, *, condition: bool | None = None) -> None:
         raise LoadError(f"'{text}' is a condition, not a size")
 
 
-def evaluate_dim(text: str, sizes: Mapping[str, int]) -> int | None:
-    """None if a size is missing. The size of an axis is looked up as `x.shape[1]`."""
-    if text in sizes:
-        return sizes[text]
-    try:
-        size = language.size_of(language.parse(text), lambda name: sizes.get(name, UNKNOWN))
-    except LoadError:
-        return None  # An ONNX symbol may be any text.
-    return size if isinstance(size, int) else None
-
-
 def check_inputs(model: Model, values: Mapping[str, Value]) -> list[str]:
     """Raises InputError if the values break what the model declares. Returns warnings."""
     binding = bind(model, values, {})

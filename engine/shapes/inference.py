@@ -9,8 +9,7 @@ from ..ir.graph import Model, Node, ValueType
 from ..ir.shape_report import Constraint, Problem, ShapeReport
 from ..sizes.arithmetic import as_dim, is_named
 from ..values import Dim, Value
-from .binding import Binding, bind, input_symbols
-from .constraints import evaluate_dim
+from .binding import Binding, bind, evaluate_dim, input_symbols
 from .facts import NOTHING, Fact, fact_of, join
 from .requirements import Requirement
 from .walk import ShapeWalker
@@ -19,7 +18,7 @@ from .walk import ShapeWalker
 def infer(model: Model, inputs: Mapping[str, Value], dims: Mapping[str, int]) -> ShapeReport:
     binding = bind(model, inputs, dims)
     unbound = tuple(name for name in input_symbols(model) if name not in binding.sizes)
-    if model.format == "program":
+    if model.format.shape_walker() is None:
         return _as_declared(model, binding, unbound)
     walker = _walk(model, inputs, binding)
     facts = _facts_by_name(walker)
@@ -68,11 +67,7 @@ def _bound(dim: Dim, binding: Binding) -> Dim:
 
 
 def _walk(model: Model, inputs: Mapping[str, Value], binding: Binding) -> ShapeWalker:
-    if model.format == "onnx":
-        from ..formats.onnx.shapes.walk import OnnxWalker as FormatWalker
-    else:
-        from ..formats.native.shapes.walk import NativeWalker as FormatWalker
-    walker = FormatWalker(model, binding)
+    walker: ShapeWalker = model.format.shape_walker()(model, binding)
     arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
     with np.errstate(all="ignore"):
         walker.run({name: fact_of(value, kinds="biu") for name, value in arrays.items()})

@@ -112,8 +112,7 @@ class Lockstep:
         if (graph, twin) not in self._pairings:
             renames = self._renames.get(graph, {})
             pairing = self._pairings[graph, twin] = Pairing(graph, twin, renames)
-            # In the other formats, a node may jump or leave, so the order is part of the meaning.
-            if twin is not graph and self._other.dispatcher.model.format == "onnx":
+            if twin is not graph and self._other.dispatcher.model.format.may_reorder:
                 pairing.reorder_twin()
         return self._pairings[graph, twin]
 

@@ -118,13 +118,12 @@ def open_other(other: str | Path, ours: Machine) -> Other:
         )
     path = Path(other).expanduser()
     if path.suffix.lower() in _TENSOR_SUFFIXES:
-        expected = Model(Graph(path.name, (), (), [], read_tensors(path)), "native")
+        expected = Model(Graph(path.name, (), (), [], read_tensors(path)))
         return Other(path.name, Dispatcher(expected), {}, is_file=True)
     model = load_model(find_model(path))
     backend, provider = ours.dispatcher.backend, ours.dispatcher.provider
-    dispatcher = (
-        Dispatcher(model, backend, provider) if model.format == "onnx" else Dispatcher(model)
-    )
+    has_backends = model.format.runs_on_onnxruntime
+    dispatcher = Dispatcher(model, backend, provider) if has_backends else Dispatcher(model)
     return Other(path.name, dispatcher, _inputs_for(model, ours, path.name))
 
 

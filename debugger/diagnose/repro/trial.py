@@ -35,8 +35,8 @@ def reproduce(
     end: str | None,
     require_writable: Callable[[Path], object],
 ) -> Reproducer:
-    if state.model.format != "onnx":
-        kind = "a program" if state.model.format == "program" else "a native graph"
+    if not state.model.format.runs_on_onnxruntime:
+        kind = state.model.format.noun
         raise GraphdbgError(
             f"a reproducer is an ONNX model, and this is {kind}; `save` writes a node's inputs"
         )

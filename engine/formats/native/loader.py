@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from ...errors import LoadError, did_you_mean
 from ...execution.custom import custom_names, find_custom
-from ...ir.graph import MAX_NESTING, MAX_NODES, Graph, Model, Node
+from ...ir.graph import MAX_NESTING, MAX_NODES, Format, Graph, Model, Node
 from ...ir.scheduling import build_graph, require_closed
 from ...shapes.constraints import validate
 from ...storage.files import read_text
@@ -24,9 +24,9 @@ from .weights import Weights
 Fields: TypeAlias = dict[str, Any]
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: Path, format: Format) -> Model:
     try:
-        return _Loader(path).model(parse(read_text(path)))
+        return _Loader(path).model(parse(read_text(path)), format)
     except RecursionError:
         raise LoadError(
             f"it is nested too deeply; bodies and lists may each go {MAX_NESTING} deep"
@@ -40,7 +40,7 @@ class _Loader:
         self._weights = Weights(path.parent)
         self._node_count = 0
 
-    def model(self, file: Fields) -> Model:
+    def model(self, file: Fields, format: Format) -> Model:
         self._checker.check("file", file)
         declared = Declarations()
         for name in self._values(file, "inputs", declared):
@@ -60,7 +60,7 @@ class _Loader:
             with inside(f"constraints[{position}]"):
                 validate(constraint, condition=True)
         files = (self._path, *self._weights.files)
-        return Model(graph, "native", files, constraints, file.get("description") or "")
+        return Model(graph, format, files, constraints, file.get("description") or "")
 
     def _values(self, owner: Fields, key: str, declared: Declarations) -> tuple[str, ...]:
         """The names in a list of inputs or outputs. Their types go to `declared`."""
@@ -94,8 +94,6 @@ class _Loader:
         outputs = self._values(written, "outputs", declared)
         attrs = written.get("attrs") or {}
         node = Node(position, written.get("name") or "", written["op"], inputs, outputs, attrs)
-        if written.get("description"):
-            node.metadata["description"] = written["description"]
         op = NATIVE_OPS.get(node.op.lower())
         if op is None:
             node.definition = find_custom(node.op)

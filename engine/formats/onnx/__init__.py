@@ -1,10 +1,12 @@
-"""ONNX files, binary and text."""
+"""ONNX models: binary, as text, or in memory."""
 
 from pathlib import Path
+from typing import Any
 
 import onnx
 
-from ...ir.graph import Model
+from ...errors import LoadError
+from ...ir.graph import Format, Model, Runners
 from .importer import Importer
 from .reading import read_binary, read_text_model
 from .weights import WeightStore
@@ -12,11 +14,41 @@ from .weights import WeightStore
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 
 
-def load(path: Path) -> Model:
-    store = WeightStore(path)
-    is_text = path.suffix.lower() in TEXT_SUFFIXES
-    return Importer(read_text_model(path) if is_text else read_binary(path, store), store).model()
+class OnnxFormat(Format):
+    """`parsed` is the NodeProto, or the ModelProto less the data of its large weights."""
+
+    name, noun = "onnx", "an ONNX model"
+    runs_on_onnxruntime = may_reorder = True
+
+    def load(self, path: Path) -> Model:
+        store = WeightStore(path)
+        is_text = path.suffix.lower() in TEXT_SUFFIXES
+        proto = read_text_model(path) if is_text else read_binary(path, store)
+        return Importer(proto, store).model(self)
+
+    def runners(self, model: Model, backend: str, provider: str | None) -> Runners:
+        from .runners.choice import RunnerChoice
+
+        return RunnerChoice(model, backend, provider).definition
+
+    def runtime_provider(self, provider: str | None) -> str:
+        from .runners.runtime import resolve_provider
+
+        return resolve_provider(provider)
+
+    def shape_walker(self) -> Any:
+        from .shapes.walk import OnnxWalker
+
+        return OnnxWalker
 
 
-def model_from_proto(proto: onnx.ModelProto) -> Model:
-    return Importer(proto, WeightStore(None)).model()
+FORMAT = OnnxFormat()
+
+
+def model_from_proto(proto: object) -> Model:
+    """Takes a copy, so that the caller may go on changing theirs."""
+    if not isinstance(proto, onnx.ModelProto):
+        raise LoadError(f"a model is a path or an onnx.ModelProto, not {type(proto).__name__}")
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    return Importer(copy, WeightStore(None)).model(FORMAT)

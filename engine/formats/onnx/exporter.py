@@ -26,11 +26,11 @@ def model_of_nodes(
 ) -> onnx.ModelProto:
     """Inputs take their types from the values. Between them, `inputs` and `constants` must hold
     all that the nodes read (`Node.reads`) and do not write."""
-    if any(node.proto is None for node in nodes):
+    if not isinstance(model.parsed, onnx.ModelProto):
         raise GraphdbgError("only the nodes of an ONNX model can be written as ONNX")
     declared = nodes[0].graph.types if nodes else {}
     graph = helper.make_graph(
-        [node.proto for node in nodes],
+        [node.parsed for node in nodes],
         model.graph.name or "graph",
         [
             helper.make_value_info(name, type_proto(value, declared.get(name)))
@@ -57,9 +57,11 @@ def model_of_graph(
     `opsets` go before the model's, because a node from a function has that function's.
     """
     proto = onnx.ModelProto(graph=graph, producer_name="graphdbg")
-    proto.ir_version = max(model.proto.ir_version, _FIRST_IR_WITH_CONSTANTS)
-    functions = {function_key(each.domain, each.name, each): each for each in model.proto.functions}
-    versions = {**opsets_of(model.proto.opset_import), **opsets}
+    proto.ir_version = max(model.parsed.ir_version, _FIRST_IR_WITH_CONSTANTS)
+    functions = {
+        function_key(each.domain, each.name, each): each for each in model.parsed.functions
+    }
+    versions = {**opsets_of(model.parsed.opset_import), **opsets}
     used, store = {""} & set(versions), WeightStore.of(model)
     pending = list(_nested(proto.graph.node))
     for node in pending:

@@ -8,13 +8,13 @@ import onnx
 from onnx import AttributeProto
 
 from ... import dtypes
-from ... import ops as ops  # Importing them fills the registry.
 from ...errors import LoadError
 from ...ir.control import Call, Control
 from ...ir.definition import Definition
-from ...ir.graph import MAX_NESTING, MAX_NODES, Graph, Model, Node, ValueType
+from ...ir.graph import MAX_NESTING, MAX_NODES, Format, Graph, Model, Node, ValueType
 from ...ir.scheduling import build_graph, require_closed
 from ...ops.registry import find_op
+from .origins import origin_of
 from .weights import LazyArrays, WeightStore, text_of
 
 _CALL = Definition(Call())
@@ -37,6 +37,10 @@ def function_key(
 ) -> tuple[str, str, str]:
     """What a call and its function have in common."""
     return domain_of(domain), name, proto.overload
+
+
+def functions_by_key(model: onnx.ModelProto) -> dict[tuple[str, str, str], onnx.FunctionProto]:
+    return {function_key(proto.domain, proto.name, proto): proto for proto in model.functions}
 
 
 def value_type(proto: onnx.TypeProto) -> ValueType:
@@ -66,14 +70,12 @@ class Importer:
     def __init__(self, proto: onnx.ModelProto, store: WeightStore) -> None:
         self._proto = proto
         self._store = store
-        self._functions = {
-            function_key(each.domain, each.name, each): each for each in proto.functions
-        }
+        self._functions = functions_by_key(proto)
         self._instances: dict[tuple[Any, ...], Graph] = {}
         self._open_functions: list[tuple[str, str, str]] = []
         self._node_count = 0
 
-    def model(self) -> Model:
+    def model(self, format: Format) -> Model:
         proto = self._proto
         if not proto.HasField("graph"):
             raise LoadError("the file holds no graph: it is cut short, or not an ONNX model")
@@ -83,8 +85,14 @@ class Importer:
             raise LoadError("the graph is empty: it has no nodes and no outputs")
         graph = self._graph(proto.graph, opsets_of(proto.opset_import) or {"": 1}, 0)
         require_closed(graph)
-        description = text_of(proto.doc_string or proto.graph.doc_string)
-        return Model(graph, "onnx", self._store.paths, description=description, proto=proto)
+        return Model(
+            graph,
+            format,
+            self._store.paths,
+            description=text_of(proto.doc_string or proto.graph.doc_string),
+            opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
+            parsed=proto,
+        )
 
     def function_body(
         self,
@@ -138,14 +146,9 @@ class Importer:
     ) -> Node:
         domain = domain_of(proto.domain)
         inputs, outputs = tuple(map(text_of, proto.input)), tuple(map(text_of, proto.output))
-        node = Node(
-            index, text_of(proto.name), text_of(proto.op_type), inputs, outputs, proto=proto
-        )
+        node = Node(index, text_of(proto.name), text_of(proto.op_type), inputs, outputs)
+        node.parsed, node.origin = proto, origin_of(proto)
         node.domain, node.opset = domain, opsets.get(domain, 1)
-        for entry in proto.metadata_props:
-            node.metadata[text_of(entry.key)] = text_of(entry.value)
-        if proto.doc_string:
-            node.metadata["doc_string"] = text_of(proto.doc_string)
         for attribute in proto.attribute:
             name = text_of(attribute.name)
             if attribute.type == AttributeProto.GRAPH:

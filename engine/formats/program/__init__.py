@@ -2,10 +2,24 @@
 
 from pathlib import Path
 
-from ...ir.graph import Model
+from ...ir.graph import Format, Graph, Model
+from ...ir.listing import Listing
+from .listing import list_function
 
 
-def load(path: Path) -> Model:
-    from .loader import read_model  # Only here, since every listing imports this package.
+class ProgramFormat(Format):
+    """A model's `parsed` is the Program as it is written."""
 
-    return read_model(path)
+    name, noun = "program", "a program"
+    nodes_are_instructions = True
+
+    def load(self, path: Path) -> Model:
+        from .loader import read_model  # Only here, since every listing imports this package.
+
+        return read_model(path, self)
+
+    def listing(self, model: Model, graph: Graph) -> Listing:
+        return list_function(model.parsed, graph.name)
+
+
+FORMAT = ProgramFormat()

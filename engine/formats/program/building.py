@@ -5,6 +5,7 @@ from itertools import zip_longest
 from ...ir.control import Control
 from ...ir.definition import Definition, OpFunction
 from ...ir.graph import Graph, Node, ValueType
+from ...ir.origin import NodeOrigin
 from ...tracing.tensor import PRIMITIVES
 from .instructions import Branch, Declarations, FunctionCall, Return, applying
 from .liveness import check_lifetimes
@@ -130,7 +131,7 @@ class _Builder:
             _value_names(statement.operands),
             outputs,
             statement.params,
-            metadata={"text": statement.text, "line": str(statement.line)},
+            origin=NodeOrigin(text=statement.text, line=statement.line),
             definition=Definition(self._meaning(statement, self._results[index])),
             frees=_value_names(statement.released()),
         )

@@ -12,6 +12,7 @@ from .spelling import (
     spell_function,
     spell_heading,
     spell_literal,
+    spell_name,
     spell_statement,
     type_of,
     without_defaults,
@@ -47,6 +48,7 @@ def list_function(program: Program, name: str) -> Listing:
         header=(f"version {VERSION}", *program.weight_lines, spell_heading(function)),
         lines=tuple(ListedInstruction(each.primitive, each.text) for each in function.statements),
         footer=("}", *(line for callee in callees for line in ("", *spell_function(callee)))),
+        labels={at: spell_name(label) for label, at in function.label_positions().items()},
     )
 
 

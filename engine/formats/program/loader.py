@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 from ... import primitives as primitives
 from ...errors import GraphdbgError, LoadError
 from ...execution import custom as custom  # Importing these fills the primitives table.
-from ...ir.graph import Model
+from ...ir.graph import Format, Model
 from ...storage.files import read_text
 from ...storage.tensor_files import read_tensors
 from ...values import Value, arrays_in, freeze
@@ -13,7 +13,7 @@ from .building import build_main
 from .parser import Parser
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: Path, format: Format) -> Model:
     files = [path]
 
     def read_weights(name: str) -> dict[str, Value]:
@@ -30,4 +30,4 @@ def read_model(path: Path) -> Model:
 
     program = Parser(read_text(path), read_weights).program()
     main = build_main(program)
-    return Model(main, "program", tuple(files), description=program.description, program=program)
+    return Model(main, format, tuple(files), description=program.description, parsed=program)

@@ -215,7 +215,7 @@ def test_providers_go_by_short_names_and_an_absent_one_is_refused():
     with pytest.raises(GraphdbgError, match=r"no provider Abacus.*CPUExecutionProvider"):
         Dispatcher(model, "onnxruntime", "Abacus")
     with pytest.raises(GraphdbgError, match="only ONNX models"):
-        Dispatcher(Model(model.graph, "native"), "onnxruntime")
+        Dispatcher(Model(model.graph), "onnxruntime")
 
 
 def test_exported_nodes_bring_their_functions_and_external_tensors(tmp_path):

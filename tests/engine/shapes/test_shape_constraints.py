@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from graphdbg.engine.errors import InputError, LoadError
 from graphdbg.engine.shapes import infer_shapes
-from graphdbg.engine.shapes.constraints import check_inputs, choose_dims, evaluate_dim, validate
+from graphdbg.engine.shapes.binding import evaluate_dim
+from graphdbg.engine.shapes.constraints import check_inputs, choose_dims, validate
 from support.graph_files import constant, graph, load, node
 from support.shape_checks import assert_agrees
 

@@ -42,7 +42,7 @@ class FunctionBodyRunner(Runner):
             if len(self._bodies) == _KEPT_BODIES:
                 self._bodies.clear()
             self._bodies[key] = _InlineBody(self._graph(types), self._define)
-        body, count = self._bodies[key], len(self.node.proto.input)
+        body, count = self._bodies[key], len(self.node.parsed.input)
         captures = self.node.inputs[count:]
         return lambda operands: body.run(operands[:count], dict(zip(captures, operands[count:])))
 
@@ -99,7 +99,7 @@ def _function(
 class _InlineBody:
     def __init__(self, graph: Graph, define: Callable[[Node], Definition]) -> None:
         self._graph = graph
-        self._definitions = {node: define(node) for node in Model(graph, "onnx").nodes}
+        self._definitions = {node: define(node) for node in Model(graph).nodes}
         for node, definition in self._definitions.items():
             if definition.runs_on == "nothing":
                 raise Unsupported(f"Its function body needs {node.qualified_op}")

@@ -21,7 +21,7 @@ def schema_of(node: Node) -> defs.OpSchema | None:
 
 def input_names(node: Node) -> list[str]:
     """`$in0` and so on; a value that a body captures keeps the name by which it is used there."""
-    count = len(node.proto.input)
+    count = len(node.parsed.input)
     return [*(f"$in{position}" for position in range(count)), *node.inputs[count:]]
 
 
@@ -47,14 +47,14 @@ def single_node_model(
 ) -> onnx.ModelProto:
     """Its inputs are those in `types`, and its outputs the ones that the node does not omit."""
     graph = onnx.GraphProto(name="node")
-    inputs = input_names(node)[: len(node.proto.input)]
+    inputs = input_names(node)[: len(node.parsed.input)]
     outputs = [name and f"$out{position}" for position, name in enumerate(node.outputs)]
     graph.node.add(
         op_type=node.op,
         domain=node.domain,
         input=[name if name in types else "" for name in inputs],
         output=outputs,
-        attribute=node.proto.attribute,
+        attribute=node.parsed.attribute,
     )
     graph.input.extend(onnx.helper.make_value_info(*each) for each in types.items())
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)

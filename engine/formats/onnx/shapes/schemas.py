@@ -22,7 +22,7 @@ class Schemas:
     def infer(self, node: Node, inputs: Sequence[Fact | None]) -> list[Fact]:
         key = (
             (node.domain, node.op, node.opset, *map(bool, node.outputs)),
-            *[attribute.SerializeToString() for attribute in node.proto.attribute],
+            *[attribute.SerializeToString() for attribute in node.parsed.attribute],
             *inputs,
         )
         if key not in self._answers:
@@ -49,7 +49,7 @@ def _ask(node: Node, inputs: Sequence[Fact | None]) -> list[Fact]:
     }
     answers = shape_inference.infer_node_outputs(
         defs.get_schema(node.op, node.opset, node.domain),
-        node.proto,
+        node.parsed,
         {name: _type_proto(fact, names) for name, fact in facts.items()},
         {
             name: numpy_helper.from_array(fact.array())

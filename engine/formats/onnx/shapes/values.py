@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from .... import dtypes
-from .... import ops as ops  # Importing them fills the registry.
 from ....ir.graph import Node
 from ....ops.registry import find_op
 from ....shapes.facts import Fact, NotKnown, small_shape

@@ -60,7 +60,7 @@ def test_an_instruction_is_a_node():
     model = load(FACTORIAL)
     node = next(node for node in model.nodes if node.name == "factorial:3")
     assert (node.op, node.inputs, node.outputs) == ("subtract", ("n", "int64(1)"), ("%1",))
-    assert node.metadata == {"text": "%1 = subtract $n, int64(1)", "line": "19"}
+    assert (node.origin.text, node.origin.line) == ("%1 = subtract $n, int64(1)", 19)
     assert model.description.startswith("A recursive program")
     assert (model.graph.inputs, model.graph.outputs) == (("n",), ("by_recursion", "by_loop"))
 
