@@ -105,8 +105,9 @@ def run_chain(file: Path, length: int, breakpoints: int) -> Cost:
 
 def command_times(model: Path, inputs: Path) -> dict[str, float]:
     """Commands as typed, with their output, at `logits`: the largest tensor that GPT-2 computes."""
+    import graphdbg.cli.commands  # noqa: F401
+    from graphdbg.cli.config import Config
     from graphdbg.cli.output.streams import TextOutput
-    from graphdbg.cli.shell.config import Config
     from graphdbg.cli.shell.launch import Options
     from graphdbg.cli.shell.shell import Shell
 

@@ -16,13 +16,14 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
+from graphdbg.cli.config import Config
+from graphdbg.cli.language.table import COMMANDS, GROUPS
 from graphdbg.cli.main import run
 from graphdbg.cli.output.streams import PROMPT, TextOutput
 from graphdbg.cli.render.lines import Line, View
-from graphdbg.cli.shell.config import Config
 from graphdbg.cli.shell.launch import Options
 from graphdbg.cli.shell.shell import Shell
-from graphdbg.cli.shell.table import COMMANDS, GROUPS
+from graphdbg.cli.subcommands import SUBCOMMANDS
 
 DOCS = Path(__file__).parent
 PICTURE_SESSION = ("catch nan", "continue", "why", "goto penalty", "set $in0 = -1e4", "continue")
@@ -44,10 +45,10 @@ def command_reference() -> str:
     ]
     for group in GROUPS:
         lines += ["", f"## {group}", "", "| Command | Does | Example |", "| --- | --- | --- |"]
-        for each in COMMANDS.values():
-            if each.group == group:
-                names = ", ".join(f"`{name}`" for name in (each.synopsis, *each.aliases))
-                cells = names, " ".join(each.help.split()), f"`{each.example}`"
+        for entry in COMMANDS.values():
+            if entry.group == group:
+                names = ", ".join(f"`{name}`" for name in (entry.synopsis, *entry.aliases))
+                cells = names, " ".join(entry.help.split()), f"`{entry.example}`"
                 lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
     return "\n".join(lines) + "\n"
 
@@ -72,7 +73,7 @@ class _Terminal:
         else:
             command, redirected, _ = typed.partition(" > ")
             self._arguments = shlex.split(command)[1:]
-            is_subcommand = self._arguments[0] in ("scan", "compare", "profile", "replay")
+            is_subcommand = self._arguments[0] in SUBCOMMANDS
             shown = self._run([*self._arguments, *["--batch"] * (not is_subcommand)])
             shown = "" if redirected else shown
         return f"{prompt}{typed}\n{shown}"

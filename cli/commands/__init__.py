@@ -1,4 +1,4 @@
-"""The commands, by group. Importing this package fills the table."""
+"""The commands, by group. Importing this package fills the tables of commands and subcommands."""
 
 import pkgutil
 from importlib import import_module

@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...debugger.lookup.names import unquoted
 from ...engine.errors import GraphdbgError
+from ..language.table import command
+from ..language.usage import Parameter, Usage
+from ..language.words import words
 from ..render.comparison import show_comparison, show_reproducer
-from ..shell.arguments import real, required, with_options, words
-from ..shell.table import command
+from ..shell.shell import Shell
+from ..subcommands import also_subcommand
 
 if TYPE_CHECKING:
     from ...debugger.results.comparison import Compared, Reproducer
-    from ..shell.shell import Shell
 
 
-@command(
-    "compare",
-    "Diagnose",
-    show_comparison,
-    usage="OTHER [--rtol R] [--atol A] [--sort total|created|impact] [--mask EXPR]",
-    example="compare onnxruntime",
-    completes="file",
-    words=("onnxruntime", "--rtol", "--atol", "--sort", "--mask", "total", "created", "impact"),
+_COMPARE = Usage(
+    Parameter(
+        "OTHER",
+        like="MODEL",
+        also=["onnxruntime"],
+        missing="what to compare with: a model, `onnxruntime`, or a file of tensors",
+    ),
+    Parameter("[--rtol R]", "The relative tolerance; the default suits the dtype."),
+    Parameter("[--atol A]", "The absolute tolerance.", like="R"),
+    "[--sort total|created|impact]",
+    Parameter("[--mask EXPR]", "Compare only where this is true."),
 )
-def compare(shell: Shell, text: str) -> Compared:
+_REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
+
+
+@also_subcommand(
+    "find where two runs part",
+    "Compare MODEL with OTHER: a model, `onnxruntime`, or a file of expected tensors.\n\n"
+    "Exits 1 if a tensor is past the tolerance.",
+    rank=30,
+)
+@command("compare", "Diagnose", show_comparison, _COMPARE, example="compare onnxruntime")
+def compare(shell: Shell, other: str, **options: Any) -> Compared:
     """Find where this run parts from another.
 
     OTHER is a second model, `onnxruntime`, or an .npz or .safetensors of expected tensors.
@@ -33,34 +48,18 @@ def compare(shell: Shell, text: str) -> Compared:
     A tensor is past tolerance if any element fails `allclose`; the default suits the dtype.
     --mask, such as attention_mask, selects the positions that count. Edits apply to this side.
     """
-    name, options = with_options(text, valued=("rtol", "atol", "sort"), phrases=("mask",))
-    required(name, "what to compare with: a model, `onnxruntime`, or a file of tensors")
-    rtol, atol = (real(options[key]) if key in options else None for key in ("rtol", "atol"))
-    return shell.session.compare(
-        name if name.lower() == "onnxruntime" else shell.path_to_read(name),
-        rtol=rtol,
-        atol=atol,
-        sort=options.get("sort", "total").lower(),
-        mask=options.get("mask"),
-    )
+    is_runtime = other.lower() == "onnxruntime"
+    return shell.session.compare(other if is_runtime else shell.path_to_read(other), **options)
 
 
-@command(
-    "repro",
-    "Diagnose",
-    show_reproducer,
-    usage="DIR [FROM [TO]]",
-    example="repro bug",
-    completes="file",
-)
-def repro(shell: Shell, text: str) -> Reproducer:
+@command("repro", "Diagnose", show_reproducer, _REPRO, example="repro bug")
+def repro(shell: Shell, folder: str, ends: str = "") -> Reproducer:
     """Write the current node, or a range of nodes, as a reproducer.
 
     DIR gets model.onnx, the real inputs, our outputs, and a run.py that needs only onnxruntime
     and numpy. It is run once, to say whether the failure, the NaN or Inf, or a disagreement shows
     there. FROM and TO are locations in one graph; quote one that has spaces.
     """
-    folder, *locations = words(required(text, "a folder to write to"))
-    if len(locations) > 2:
+    if len(locations := words(ends)) > 2:
         raise GraphdbgError("give a folder and at most two locations; quote one that has spaces")
     return shell.session.repro(shell.path_to_write(folder), *map(unquoted, locations))

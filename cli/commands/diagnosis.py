@@ -5,17 +5,22 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...debugger.results.scan import ScanReport
+from ..language.table import command
 from ..render.diagnosis import show_scan, show_why
-from ..shell.arguments import nothing
-from ..shell.table import command
+from ..shell.shell import Shell
+from ..subcommands import also_subcommand
 
 if TYPE_CHECKING:
     from ...debugger.results.why import Why
-    from ..shell.shell import Shell
 
 
-@command("scan", "Diagnose", show_scan, example="scan")
-def scan(shell: Shell, text: str) -> ScanReport:
+@also_subcommand(
+    "find where NaN and Inf are created",
+    "Run MODEL and list where NaN and Inf are created. Exits 1 on a finding.",
+    rank=20,
+)
+@command("scan", "Diagnose", show_scan)
+def scan(shell: Shell) -> ScanReport:
     """Run the whole graph and list where NaN and Inf come from.
 
     Each node that creates one is listed, and each constant, weight or input that holds one, with
@@ -23,14 +28,11 @@ def scan(shell: Shell, text: str) -> ScanReport:
     the limit, epsilons flushed to zero, integer casts that wrap and saturated quantisation. The
     position stays as it is.
     """
-    nothing(text)
     return shell.session.scan()
 
 
-@command(
-    "why", "Diagnose", show_why, usage="[EXPR]", completes="expression", example="why $out[0, 0]"
-)
-def why(shell: Shell, text: str) -> Why:
+@command("why", "Diagnose", show_why, usage="[EXPR]", example="why $out[0, 0]")
+def why(shell: Shell, expression: str = "") -> Why:
     """Follow an element or a size back to its origin.
 
     A NaN or an Inf is followed to the node that created it, and on to where an infinite operand
@@ -39,4 +41,4 @@ def why(shell: Shell, text: str) -> Why:
     first NaN or Inf. With no argument it asks about the index or the sizes that a node failed on,
     or else about $out.
     """
-    return shell.session.why(text)
+    return shell.session.why(expression)

@@ -10,101 +10,86 @@ from typing import TYPE_CHECKING
 from ...debugger.lookup.names import unquoted
 from ...debugger.results.stops import FrameInfo
 from ...debugger.results.structure import Disassembly, Found, Neighbours, NodeList
-from ...engine.shapes import ShapeReport
+from ...engine.ir.shape_report import ShapeReport
+from ..language.table import command
+from ..language.usage import Parameter, Usage
 from ..render.facts import show_lowered, show_shapes
 from ..render.graph import show_consumers, show_disassembly, show_found, show_list, show_producers
 from ..render.stops import show_frame, show_frames
-from ..shell.arguments import integer, nothing, with_options
-from ..shell.table import command
+from ..shell.shell import Shell
 
 if TYPE_CHECKING:
     from ...engine.lowering.writing import Lowered
-    from ..shell.shell import Shell
 
 graph = partial(command, group="Graph")
-at_location = partial(graph, usage="[LOC]", completes="location")
-linked = partial(graph, usage="[LOC|TENSOR]", completes="tensor")
+at_location = partial(graph, usage="[LOC]")
+linked = partial(graph, usage=Parameter("[LOC|TENSOR]", like="TENSOR"))
+_LIST = Usage("[LOC]", Parameter("[--all]", name="unfolded"), "[--count N]")
 
 
-@at_location(
-    "list",
-    show=show_list,
-    usage="[LOC] [--all] [--count N]",
-    aliases=("l",),
-    words=("--all", "--count"),
-    example="list Softmax",
-)
-def list_(shell: Shell, text: str) -> NodeList:
+@graph("list", show=show_list, usage=_LIST, aliases=("l",), example="list Softmax")
+def list_(shell: Shell, location: str = "", *, unfolded: bool = False, count: int = 15) -> NodeList:
     """List the nodes around a location, with declared and actual types.
 
     Constants and nodes that only work out sizes are folded away, unless --all is given.
     """
-    location, options = with_options(text, valued=["count"], switches=["all"])
-    count = integer(options.get("count", ""), 15)
-    return shell.session.list(location, count=count, fold="all" not in options)
+    return shell.session.list(location, count=count, fold=not unfolded)
 
 
 @at_location(
     "disasm", show=show_disassembly, aliases=("dis", "disassemble"), example="disasm Softmax"
 )
-def disasm(shell: Shell, text: str) -> Disassembly:
+def disasm(shell: Shell, location: str = "") -> Disassembly:
     """List a node's instructions, for the inputs that it has in this run.
 
     The text is a program that loads. In a program, this lists the function.
     """
-    return shell.session.disasm(text)
+    return shell.session.disasm(location)
 
 
-@graph(
-    "backtrace",
-    show=show_frames,
-    key="frames",
-    aliases=("bt", "stack", "where"),
-    example="backtrace",
-)
-def backtrace(shell: Shell, text: str) -> tuple[FrameInfo, ...]:
+@graph("backtrace", show=show_frames, key="frames", aliases=("bt", "stack", "where"))
+def backtrace(shell: Shell) -> tuple[FrameInfo, ...]:
     """List the enclosing loops, branches and calls, innermost first."""
-    nothing(text)
     return shell.session.backtrace()
 
 
-@graph("up", show=show_frame, key="frame", usage="[N]", example="up")
-def up(shell: Shell, text: str) -> FrameInfo:
+@graph("up", show=show_frame, key="frame", usage="[N]")
+def up(shell: Shell, count: int = 1) -> FrameInfo:
     """Select an outer frame, for locals, list and expressions."""
-    return shell.session.up(integer(text, 1))
+    return shell.session.up(count)
 
 
-@graph("down", show=show_frame, key="frame", usage="[N]", example="down")
-def down(shell: Shell, text: str) -> FrameInfo:
+@graph("down", show=show_frame, key="frame", usage="[N]")
+def down(shell: Shell, count: int = 1) -> FrameInfo:
     """Select an inner frame."""
-    return shell.session.down(integer(text, 1))
+    return shell.session.down(count)
 
 
-@linked("producers", show=show_producers, example="producers")
-def producers(shell: Shell, text: str) -> Neighbours:
+@linked("producers", show=show_producers)
+def producers(shell: Shell, subject: str = "") -> Neighbours:
     """Show where a tensor, or a node's inputs, come from."""
-    return shell.session.producers(text)
+    return shell.session.producers(subject)
 
 
 @linked("consumers", show=show_consumers, example="consumers $in0")
-def consumers(shell: Shell, text: str) -> Neighbours:
+def consumers(shell: Shell, subject: str = "") -> Neighbours:
     """Show what reads a tensor, or a node's outputs."""
-    return shell.session.consumers(text)
+    return shell.session.consumers(subject)
 
 
-@graph("find", show=show_found, usage="GLOB", completes="location", example="find *max*")
-def find(shell: Shell, text: str) -> Found:
+@graph("find", show=show_found, usage=Parameter("GLOB", like="LOC"), example="find *max*")
+def find(shell: Shell, glob: str) -> Found:
     """Find nodes (by name, op or module) and tensors."""
-    return shell.session.find(text)
+    return shell.session.find(glob)
 
 
-@graph("shapes", show=show_shapes, usage="[GLOB]", completes="tensor", example="shapes")
-def shapes(shell: Shell, text: str) -> ShapeReport:
+@graph("shapes", show=show_shapes, usage=Parameter("[GLOB]", like="TENSOR"))
+def shapes(shell: Shell, glob: str = "") -> ShapeReport:
     """Infer every tensor's shape, and the nodes that will fail, without running.
 
     Given inputs and --dim values bind symbols; generated inputs do not. A glob picks tensors.
     """
-    report, pattern = shell.session.shapes(), unquoted(text)
+    report, pattern = shell.session.shapes(), unquoted(glob)
     chosen = {
         name: shape
         for name, shape in report.shapes.items()
@@ -113,10 +98,10 @@ def shapes(shell: Shell, text: str) -> ShapeReport:
     return replace(report, shapes=chosen)
 
 
-@graph("lower", show=show_lowered, usage="FILE.gir", completes="file", example="lower model.gir")
-def lower(shell: Shell, text: str) -> Lowered:
+@graph("lower", show=show_lowered, usage="FILE.gir", example="lower model.gir")
+def lower(shell: Shell, file: str) -> Lowered:
     """Write the graph as an instruction program for the inputs' shapes.
 
     Large weights go into a file beside it. A node that cannot be lowered is named.
     """
-    return shell.session.lower(shell.path_to_write(text))
+    return shell.session.lower(shell.path_to_write(file))

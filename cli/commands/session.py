@@ -1,10 +1,9 @@
 """Models, scripts, recordings and settings."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...debugger import Stop
 from ...debugger.lookup.names import unquoted
@@ -12,21 +11,21 @@ from ...debugger.results.common import VOLATILE
 from ...debugger.results.facts import GraphInfo
 from ...engine.errors import GraphdbgError
 from ...engine.storage.files import write_text
+from ..config import SETTINGS, config_path, setting_name
+from ..language.table import command, find_command
+from ..language.usage import Parameter, Usage
+from ..language.words import integer, split_word, words
+from ..output.replies import CheckFailed
 from ..render.facts import show_banner
-from ..render.lines import DIM, NAME, Line, View, line, plain, table
+from ..render.lines import Line, View, line, plain, table
 from ..render.stops import show_stop
+from ..render.styles import DIM, NAME
 from ..render.tensors import one_line
-from ..shell.arguments import integer, nothing, required, words
-from ..shell.config import SETTINGS, config_path, setting_name
-from ..shell.replies import CheckFailed
-from ..shell.table import command, find_command, split_word
-
-if TYPE_CHECKING:
-    from ..shell.shell import Shell
+from ..shell.shell import Shell
 
 SCRIPT_HEADER = "# graphdbg script, version 1"
 
-session = partial(command, group="Session", recorded=False)
+housekeeping = partial(command, group="Session", recorded=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,99 +53,79 @@ def _show_done(done: Done | None, view: View) -> list[Line]:
     return [line(done.message)] if done else []
 
 
-@session(
-    "load",
-    show=_show_loaded,
-    recorded=True,
-    usage="MODEL [-i INPUT]... [--dim NAME=N]...",
-    completes="file",
-    words=("-i", "--dim"),
-    example="load mlp",
+_BAD_LOAD = "expected -i INPUT or --dim NAME=N, not {}; quote a path with spaces"
+_LOAD = Usage(
+    Parameter("MODEL", missing="a model's file or a sample's name"),
+    Parameter("[-i INPUT]...", like="FILE", name="inputs"),
+    Parameter("[--dim NAME=N]...", name="dims"),
+    misuse=_BAD_LOAD,
 )
-def load(shell: Shell, text: str) -> Loaded:
+
+
+@housekeeping("load", show=_show_loaded, recorded=True, usage=_LOAD, example="load mlp")
+def load(shell: Shell, model: str, inputs: Sequence[str] = (), dims: Sequence[str] = ()) -> Loaded:
     """Open another model or a sample, in place of this one.
 
     Inputs, breakpoints and edits start afresh. The seed, backend and custom ops stay.
     """
-    model, *rest = map(unquoted, words(required(text, "a model's file or a sample's name")))
-    inputs, dims = [], {}
-    for flag, value in zip(rest[::2], [*rest[1::2], ""]):
-        if flag not in ("-i", "--dim") or not value:
-            raise GraphdbgError(
-                f"expected -i INPUT or --dim NAME=N, not {flag}; quote a path with spaces"
-            )
-        if flag == "-i":
-            inputs.append(_as_found(shell, value))
-        else:
-            name, _, size = value.rpartition("=")
-            dims[name] = integer(size)
-    shell.open(
-        replace(
-            shell.options, model=str(shell.path_to_read(model)), inputs=tuple(inputs), dims=dims
-        )
-    )
+    model, *extra = map(unquoted, words(model))
+    if extra:
+        raise GraphdbgError(_BAD_LOAD.format(extra[0]))
+    pairs = [unquoted(text).rpartition("=") for text in dims]
+    sizes = {name: integer(size) for name, _, size in pairs}
+    found = tuple(_as_found(shell, unquoted(given)) for given in inputs)
+    path = str(shell.path_to_read(model))
+    shell.open(replace(shell.options, model=path, inputs=found, dims=sizes))
     return Loaded(shell.session.info_graph(), shell.session.stop)
 
 
 def _as_found(shell: Shell, given: str) -> str:
-    """`FILE` or `NAME=FILE`, where the file may be one that this replay has written."""
+    """Points `FILE` or `NAME=FILE` into the sandbox, if this replay has written that file."""
     name, equals, file = given.rpartition("=")
     found = shell.path_to_read(file) if shell.sandbox and file else None
     return f"{name}{equals}{found}" if found and found.is_file() else given
 
 
-@session("source", show=_show_done, usage="FILE", completes="file", example="source checks.gdb")
-def source(shell: Shell, text: str) -> None:
+@housekeeping("source", show=_show_done, usage="FILE", example="source checks.gdb")
+def source(shell: Shell, file: str) -> None:
     """Run the commands in a file, one on each line.
 
     Blank lines and lines that start with # are skipped. A bad command ends the script.
     """
-    shell.execute_script(shell.path_to_read(text))
+    shell.execute_script(shell.path_to_read(file))
 
 
-@session(
-    "assert",
-    show=_show_done,
-    recorded=True,
-    usage="EXPR",
-    completes="expression",
-    example="assert not isnan($out).any()",
+@housekeeping(
+    "assert", show=_show_done, recorded=True, usage="EXPR", example="assert not isnan($out).any()"
 )
-def assert_(shell: Shell, text: str) -> Done:
+def assert_(shell: Shell, expression: str) -> Done:
     """Check that every element of a value is true.
 
     If not, later commands still run, and graphdbg exits with 1.
     """
-    if shell.session.check(text):
-        return Done(f"ok: {text}")
+    if shell.session.check(expression):
+        return Done(f"ok: {expression}")
     sides = [
-        f"\n  {each.name}: {plain(one_line(each, View(precision=7)))}"
-        for each in shell.session.sides(text)
+        f"\n  {side.name}: {plain(one_line(side, View(precision=7)))}"
+        for side in shell.session.sides(expression)
     ]
-    raise CheckFailed(f"assertion failed: {text}{''.join(sides)}")
+    raise CheckFailed(f"assertion failed: {expression}{''.join(sides)}")
 
 
-@session(
-    "record",
-    show=_show_done,
-    usage="FILE|stop",
-    words=("stop",),
-    completes="file",
-    example="record session.jsonl",
-)
-def record(shell: Shell, text: str) -> Done:
+@housekeeping("record", show=_show_done, usage="FILE|stop", example="record session.jsonl")
+def record(shell: Shell, file: str) -> Done:
     """Record the session, for `graphdbg replay`.
 
     Each command is written as it ends, with a digest of its result. The commands so far come
     first, so that a replay reaches the same state; their results are not checked.
     """
-    from ..recording.files import Recorder
+    from ..recording.files import RecordingWriter
 
-    if text.lower() == "stop":
+    if file.lower() == "stop":
         was_recording, shell.recorder = shell.recorder, None
         return Done("the recording has ended" if was_recording else "nothing is being recorded")
-    path = shell.path_to_write(text)
-    shell.recorder = Recorder(shell, path)
+    path = shell.path_to_write(file)
+    shell.recorder = RecordingWriter(shell, path)
     return Done(f"recording to {path}")
 
 
@@ -156,20 +135,15 @@ def _show_history(commands: list[str] | Done, view: View) -> list[Line]:
     return table([[(str(n), DIM), text] for n, text in enumerate(commands, 1)], View(), right=[0])
 
 
-@session(
-    "history",
-    show=_show_history,
-    key="history",
-    usage="[FILE]",
-    completes="file",
-    example="history steps.gdb",
+@housekeeping(
+    "history", show=_show_history, key="history", usage="[FILE]", example="history steps.gdb"
 )
-def history(shell: Shell, text: str) -> list[str] | Done:
+def history(shell: Shell, file: str = "") -> list[str] | Done:
     """List the commands that have worked, or write them as a script."""
     commands = [typed for typed, _ in shell.journal]
-    if not text:
+    if not file:
         return commands
-    path = shell.path_to_write(text)
+    path = shell.path_to_write(file)
     write_text(path, "\n".join([SCRIPT_HEADER, *commands, ""]))
     return Done(f"wrote {len(commands)} commands to {path}")
 
@@ -179,14 +153,14 @@ def _show_aliases(aliases: dict[str, str], view: View) -> list[Line]:
     return table(rows, View()) or [line(("no aliases", DIM))]
 
 
-@session(
+@housekeeping(
     "alias",
     show=_show_aliases,
     key="aliases",
     usage="[NAME = COMMAND]",
     example="alias po = print $out",
 )
-def alias(shell: Shell, text: str) -> dict[str, str]:
+def alias(shell: Shell, text: str = "") -> dict[str, str]:
     """Name a command, or list the aliases.
 
     What follows an alias is added to its command. `alias NAME =` removes it, and `config save`
@@ -217,14 +191,13 @@ def _show_settings(config: Settings, view: View) -> list[Line]:
     return [*table(rows, view), line((f"`config save` writes {config.file}", DIM))]
 
 
-@session(
+@housekeeping(
     "config",
     show=_show_settings,
-    usage="[NAME [VALUE] | save]",
-    words=(*SETTINGS, "save"),
+    usage=Parameter("[NAME [VALUE] | save]", also=SETTINGS),
     example="config precision 6",
 )
-def config(shell: Shell, text: str) -> Settings:
+def config(shell: Shell, text: str = "") -> Settings:
     """Show or change the settings, or save them with the aliases."""
     name, value = split_word(text.replace("=", " ", 1))
     if name.lower() == "save":
@@ -232,11 +205,10 @@ def config(shell: Shell, text: str) -> Settings:
     elif value:
         shell.config.set(name, value)
     names = [setting_name(name)] if name.lower() not in ("", "save") else SETTINGS
-    return Settings({each: getattr(shell.config, each) for each in names}, str(config_path()))
+    return Settings({key: getattr(shell.config, key) for key in names}, str(config_path()))
 
 
-@session("quit", show=_show_done, aliases=("q", "exit"), example="quit")
-def quit_(shell: Shell, text: str) -> None:
+@housekeeping("quit", show=_show_done, aliases=("q", "exit"))
+def quit_(shell: Shell) -> None:
     """Leave graphdbg. Ctrl-D does the same."""
-    nothing(text)
     shell.has_quit = True

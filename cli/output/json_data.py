@@ -16,6 +16,7 @@ MOST_ELEMENTS = 1000
 
 
 def array_data(array: Array) -> dict[str, Any]:
+    """A tensor's dtype and shape, and its elements unless there are too many."""
     data: dict[str, Any] = {"dtype": array.dtype.name, "shape": list(array.shape)}
     # An empty tensor can still have very many rows.
     if math.prod(max(size, 1) for size in array.shape) <= MOST_ELEMENTS:
@@ -24,7 +25,10 @@ def array_data(array: Array) -> dict[str, Any]:
 
 
 class JsonData:
-    """`left_out` are the marks of the fields to skip."""
+    """Converts a result when called.
+
+    It skips the fields whose metadata has a mark in `left_out`, and gives tensors to `array`.
+    """
 
     def __init__(
         self,

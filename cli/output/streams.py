@@ -5,15 +5,18 @@ import sys
 from collections.abc import Iterable
 from typing import TextIO
 
-from ..render.lines import BAD, DIM, STRONG, Line, View, line, paragraph, plain
-from ..shell.config import Config
-from ..shell.replies import CheckFailed, Reply
+from ..config import Config
+from ..render.lines import Line, View, line, paragraph, plain
+from ..render.styles import BAD, DIM, STRONG
 from .json_data import JsonData
+from .replies import CheckFailed, Reply
 
 PROMPT = "(graphdbg) "
 
 
 class TextOutput:
+    """Plain text for a pipe or a file. The other outputs build on it."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
 
@@ -22,7 +25,7 @@ class TextOutput:
         return View(precision=self.config.precision)
 
     def reply(self, reply: Reply, origin: str | None = None) -> None:
-        """`origin` is the script and line that the command is from."""
+        """Shows the result or the error. `origin` is the script and line of the command."""
         if reply.error is not None:
             self.error(_error_text(reply, origin), is_finding=isinstance(reply.error, CheckFailed))
         elif reply.command is not None:
@@ -39,17 +42,17 @@ class TextOutput:
         print("".join(f"{plain(spans)}\n" for spans in lines), end="", file=stream, flush=True)
 
     def progress(self, activity: str, share: float) -> None:
-        pass
+        """Is told how much of a long job is done, from 0 to 1. Only a terminal shows it."""
 
     def end_progress(self) -> None:
-        pass
+        """Is told that the job has ended."""
 
 
 class JsonOutput(TextOutput):
     """Standard output has one object for each command, and all else goes to standard error."""
 
     def reply(self, reply: Reply, origin: str | None = None) -> None:
-        data = {"command": reply.typed, "ok": reply.error is None} | reply.keys(JsonData())
+        data = {"command": reply.typed, "ok": reply.error is None} | reply.result_data(JsonData())
         if reply.error is not None:
             data["error"] = _error_text(reply, origin)
         self.emit(data)
@@ -63,13 +66,3 @@ class JsonOutput(TextOutput):
 
 def _error_text(reply: Reply, origin: str | None) -> str:
     return f"{origin}: {reply.error}" if origin else str(reply.error)
-
-
-def choose_output(config: Config, *, as_json: bool) -> TextOutput:
-    if as_json:
-        return JsonOutput(config)
-    if not sys.stdout.isatty():
-        return TextOutput(config)
-    from .terminal import TerminalOutput
-
-    return TerminalOutput(config)

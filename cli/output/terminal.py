@@ -11,8 +11,9 @@ from rich.console import COLOR_SYSTEMS, Console
 from rich.style import Style
 
 from ...debugger.results.printable import printable
-from ..render.lines import DIM, Line, View, bar, cut, line, plain, wrapped
-from ..shell.config import Config
+from ..config import Config
+from ..render.lines import Line, View, bar, cut, line, plain, wrapped
+from ..render.styles import DIM
 from .streams import TextOutput
 
 _PATIENCE = 0.5  # Seconds of work before a progress bar appears.
@@ -43,7 +44,7 @@ class TerminalOutput(TextOutput):
         return View(width, has_shades, self.config.precision, height)
 
     def _styled(self, lines: Iterable[Line]) -> list[str]:
-        """Through styles alone: rich's own layout takes seconds for a few thousand lines."""
+        """The lines with escape codes. rich's own layout would take seconds for a long list."""
         if not self.has_colour:
             return [*map(plain, lines)]
         system = COLOR_SYSTEMS[self._console.color_system or "standard"]
@@ -82,7 +83,7 @@ class TerminalOutput(TextOutput):
             print(_CLEAR_LINE, *self._styled([spans]), sep="", end="", flush=True)
 
     def end_progress(self) -> None:
-        """Also wipes out the ^C that the terminal has echoed."""
+        """Clears the bar's line, and with it any ^C that the terminal has echoed."""
         if self._next_redraw is not None:
             self._next_redraw = None
             print(_CLEAR_LINE, end="", flush=True)

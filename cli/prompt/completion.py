@@ -10,23 +10,16 @@ from ...debugger.lookup.expressions.functions import ATTRIBUTES, FUNCTIONS
 from ...debugger.lookup.names import quoted
 from ...engine.errors import GraphdbgError
 from ...sample_graphs import samples
-from ..shell.arguments import before_and_after, words
+from ..language.table import COMMANDS, find_command, first_words, second_words
+from ..language.usage import Parameter, Usage
+from ..language.words import before_and_after, split_word, words
 from ..shell.shell import Shell
-from ..shell.table import COMMANDS, Command, find_command, first_words, second_words, split_word
 from .matching import Match, Offer, matches, noted
 
 # Ways to read the end of a line, the likeliest first: the word in the making, and what it may be.
 Readings: TypeAlias = Iterator[tuple[str, list[Offer]]]
 
 _CLOSED_QUOTES = r"""(?:`[^`]*`|"[^"]*"|[^`"])*+"""
-# What the placeholders in a command's usage stand for.
-_KINDS = {
-    "EXPR": "expression",
-    "TENSOR": "tensor",
-    "MODULE": "module",
-    "FILE": "file",
-    "INPUT": "file",
-}
 
 
 def complete(shell: Shell, text: str) -> list[Match]:
@@ -39,7 +32,7 @@ def complete(shell: Shell, text: str) -> list[Match]:
 
 
 def _last_word(text: str, letters: str = r"\S") -> str:
-    """From an open quote if there is one, else the run of such letters at the end."""
+    """The word in the making: all from an open quote on, or else the last run of `letters`."""
     after_quotes = re.sub(f"^{_CLOSED_QUOTES}", "", text)
     return after_quotes or re.findall(f"^{letters}*", text[::-1])[0][::-1]
 
@@ -55,41 +48,38 @@ def _line(shell: Shell, text: str) -> Readings:
     if second_words(command.name):
         yield word, [_subjects(command.name)]
     else:
-        yield from _argument(shell, command, f"{before} ".lstrip(), word)
+        yield from _argument(shell, command.usage, f"{before} ".lstrip(), word)
 
 
-def _argument(shell: Shell, command: Command, before: str, word: str) -> Readings:
-    fixed = Offer(command.words)
-    if word.startswith("-") and any(each.startswith(word) for each in command.words):
-        yield word, [fixed]
+def _argument(shell: Shell, usage: Usage, before: str, word: str) -> Readings:
+    """`before` is the text between the command's name and the word in the making."""
+    if word.startswith("-") and any(flag.startswith(word) for flag in usage.options):
+        yield word, [Offer(usage.options)]
         return
-    kind, given = command.completes, words(before)
-    flags = [each for each in given if each in command.words and each.startswith("-")]
-    value = re.search(rf"{flags[-1]} ([\w|]+)", command.usage) if flags else None
-    if value and (given[-1] == flags[-1] or value[1] == "EXPR"):
-        if "|" in value[1]:
-            yield word, [Offer(value[1].split("|"))]
-        kind = _KINDS.get(value[1])
-    elif given and kind == "file":
-        later = re.search(r" \[(\w+)", command.usage)
-        kind = later and _KINDS.get(later[1])
-    plain = Offer(() if given else _leading_words(command))
-    if kind == "file":
-        takes_model = not given and command.usage.startswith(("MODEL", "OTHER"))
-        models = Offer(samples() if takes_model else (), lambda name: "sample")
+    given = words(before)
+    if (parameter := _parameter_after(given, usage)) is None:
+        return
+    source = parameter.kind.completes
+    fixed = Offer(parameter.fixed_words if parameter.flag or not given else ())
+    if source in ("file", "model"):
+        models = Offer(samples() if source == "model" else (), lambda name: "sample")
         word = word.rpartition("=")[2] if given else word
-        yield word, [_files(word), models, plain]
-    elif kind and (shell.loaded or kind == "command"):
-        for typed, offers in _READERS[kind](shell, before + word):
-            yield typed, [*offers, plain]
+        yield word, [_files(word), models, fixed]
+    elif source and (shell.loaded or source == "command"):
+        for typed, offers in _SOURCES[source](shell, before + word):
+            yield typed, [*offers, fixed]
     else:
-        yield word, [plain]
+        yield word, [fixed]
 
 
-def _leading_words(command: Command) -> list[str]:
-    """The fixed words that are neither flags nor the values of flags."""
-    values = "|".join(re.findall(r"--\w+ ([\w|]+)", command.usage)).split("|")
-    return [each for each in command.words if not each.startswith("-") and each not in values]
+def _parameter_after(given: list[str], usage: Usage) -> Parameter | None:
+    """The parameter that the next word would belong to."""
+    option = next((usage.options[word] for word in reversed(given) if word in usage.options), None)
+    if option and option.metavar and (given[-1] == option.flag or option.kind.is_phrase):
+        return option
+    if len(given) < len(usage.arguments):
+        return usage.arguments[len(given)]
+    return next((last for last in usage.arguments[-1:] if last.kind.is_phrase), None)
 
 
 def _subjects(name: str) -> Offer:
@@ -145,7 +135,10 @@ def _tensor(shell: Shell, text: str) -> Readings:
 
 
 def _expression(shell: Shell, text: str) -> Readings:
-    """A dot may be inside a name or before a method, and a slash inside a name or a division."""
+    """Tries the whole word as a name, and then only its part after the last dot or slash.
+
+    A dot may be inside a name or before a method, and a slash inside a name or a division.
+    """
     word = _last_word(text, r"[\w$%./:]")
     if word.startswith("`"):
         yield word, _tensors(shell)
@@ -163,8 +156,9 @@ def _expression(shell: Shell, text: str) -> Readings:
 
 
 def _id(shell: Shell, text: str) -> Readings:
-    points = [*shell.session.breakpoints(), *(each.point for each in shell.session.watches())]
-    yield _last_word(text), [noted({str(each.id): f"{each.kind} {each.what}" for each in points})]
+    points = [*shell.session.breakpoints(), *(watch.point for watch in shell.session.watches())]
+    notes = {str(point.id): f"{point.kind} {point.what}" for point in points}
+    yield _last_word(text), [noted(notes)]
 
 
 def _files(word: str) -> Offer:
@@ -180,11 +174,11 @@ def _files(word: str) -> Offer:
 
 
 def _as_path(path: str) -> str:
-    """A folder's quote stays open, for the rest of the path."""
+    """Quotes a path that has spaces. After a folder the quote stays open, as more will follow."""
     return '"' + path + '"' * (not path.endswith("/")) if " " in path else path
 
 
-_READERS: dict[str, Callable[[Shell, str], Readings]] = {
+_SOURCES: dict[str, Callable[[Shell, str], Readings]] = {
     "command": _command_or_op,
     "location": _location,
     "expression": _expression,

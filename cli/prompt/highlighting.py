@@ -7,7 +7,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.lexers import Lexer
 
-from ..shell.table import first_words
+from ..language.table import first_words
 
 _TOKEN = re.compile(
     r"""(?P<comment>^\s*\#.*)

@@ -23,6 +23,7 @@ class Offer:
 
 
 def noted(notes: Mapping[str, str], spell: Callable[[str], str] = str) -> Offer:
+    """Offers the keys, and shows their values beside them in the menu."""
     return Offer(notes, notes.__getitem__, spell)
 
 

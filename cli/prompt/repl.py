@@ -16,11 +16,11 @@ from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.styles import Style
 
 from ...debugger.results.printable import printable
+from ..config import config_path
 from ..output.streams import PROMPT
 from ..output.terminal import TerminalOutput
 from ..render.lines import cut, line, plain
 from ..render.stops import status
-from ..shell.config import config_path
 from ..shell.shell import Shell, is_command
 from .completion import complete
 from .highlighting import Highlighter
@@ -29,7 +29,7 @@ _STYLE = Style.from_dict({"prompt": "bold ansiblue"})
 
 
 class _History(FileHistory):
-    """Without a home to write to, the history lasts for this session."""
+    """The lines typed so far. If their file cannot be used, they last for this session only."""
 
     def load_history_strings(self) -> Iterable[str]:
         with suppress(OSError):
@@ -83,7 +83,7 @@ class _Editor:
 
 
 def _read_plainly() -> str:
-    """For a terminal that cannot move its cursor."""
+    """Reads a line with no editor, for a terminal that cannot move its cursor."""
     print(PROMPT, end="", flush=True)
     if typed := sys.stdin.buffer.readline():
         return typed.decode(errors="replace")
@@ -98,7 +98,7 @@ def _run_lines(shell: Shell, output: TerminalOutput, typed: str) -> str:
     for text in lines:
         reply = shell.execute(text)
         repeated = text if reply.command and reply.command.repeats and not reply.error else ""
-        if shell.has_quit or getattr(reply.result, "reason", None) == "interrupt":
+        if shell.has_quit or reply.is_interrupted:
             break
     return repeated
 

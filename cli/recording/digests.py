@@ -10,7 +10,7 @@ import numpy as np
 from ...engine import dtypes
 from ...engine.values import Array
 from ..output.json_data import JsonData, array_data
-from ..shell.replies import Reply
+from ..output.replies import Reply
 
 _SAMPLE = 256
 # These follow the last bits of floats, and so mean nothing under a tolerance.
@@ -19,10 +19,11 @@ _BIT_EXACT_KEYS = ("sha256", "hex", "zeros", "changed")
 
 def digest_of(reply: Reply) -> dict[str, Any]:
     """The JSON reply, less timings and wording, and with a hash of each tensor."""
-    return {"ok": reply.error is None} | reply.keys(JsonData(("unlisted", "volatile"), _tensor))
+    convert = JsonData(("unlisted", "volatile"), _tensor_digest)
+    return {"ok": reply.error is None} | reply.result_data(convert)
 
 
-def _tensor(array: Array) -> dict[str, Any]:
+def _tensor_digest(array: Array) -> dict[str, Any]:
     data = array_data(array)
     if "data" not in data and array.size:
         spread = np.linspace(0, array.size - 1, _SAMPLE).astype(dtypes.INT64)
@@ -32,25 +33,25 @@ def _tensor(array: Array) -> dict[str, Any]:
     return data | {"sha256": hashlib.sha256(content).hexdigest()}
 
 
-def differences(recorded: Any, now: Any, rtol: float) -> Iterator[tuple[str, Any, Any]]:
-    """Each place where they part, with both values. Keys that were not recorded may be new."""
-    return _differences(recorded, now, rtol, "", 1)
-
-
-def _differences(
-    recorded: Any, now: Any, rtol: float, place: str, scale: float
+def differences(
+    recorded: Any, now: Any, rtol: float, place: str = "", scale: float = 1
 ) -> Iterator[tuple[str, Any, Any]]:
+    """Each place where two digests differ, with both values.
+
+    A key that was not recorded is passed over, as a later release may have added it. `rtol` is a
+    share of the numbers compared, or of `scale` if that is larger.
+    """
     if isinstance(recorded, dict) and isinstance(now, dict):
         is_exact = not rtol or recorded.get("dtype") in _EXACT_DTYPES
-        scale = _typical(recorded) if "dtype" in recorded else scale
+        scale = _typical_size(recorded) if "dtype" in recorded else scale
         # A hash makes the summary needless. It says least about what changed, so it comes last.
         for key in sorted(recorded, key=_BIT_EXACT_KEYS.__contains__):
             if key not in (("summary",) if is_exact else _BIT_EXACT_KEYS):
                 inner = f"{place}.{key}".lstrip(".")
-                yield from _differences(recorded[key], now.get(key), rtol, inner, scale)
+                yield from differences(recorded[key], now.get(key), rtol, inner, scale)
     elif isinstance(recorded, list) and isinstance(now, list) and len(recorded) == len(now):
         for at, pair in enumerate(zip(recorded, now)):
-            yield from _differences(*pair, rtol, f"{place}[{at}]", scale)
+            yield from differences(*pair, rtol, f"{place}[{at}]", scale)
     elif isinstance(recorded, float) and isinstance(now, float):
         if abs(recorded - now) > rtol * max(abs(recorded), abs(now), scale):
             yield place, recorded, now
@@ -61,8 +62,8 @@ def _differences(
 _EXACT_DTYPES = [dtype.name for dtype in dtypes.ONNX_CODE if dtype not in dtypes.INEXACT]
 
 
-def _typical(tensor: dict[str, Any]) -> float:
-    """An element near zero is judged against its tensor. The median ignores a huge mask value."""
+def _typical_size(tensor: dict[str, Any]) -> float:
+    """The scale that elements near zero are judged by: the median, which ignores a huge mask."""
     sizes, pending = [], [tensor.get("data"), tensor.get("sample")]
     while pending:
         item = pending.pop()

@@ -1,24 +1,20 @@
 """The recording file: a header line, then one line for each command as it ends."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...engine.errors import GraphdbgError
 from ...engine.storage.files import read_text, write_text
 from ...sample_graphs import samples
+from ..output.replies import Reply
 from ..shell.launch import Options
-from ..shell.replies import Reply
+from ..shell.shell import Shell
 from .digests import digest_of
-
-if TYPE_CHECKING:
-    from ..shell.shell import Shell
 
 FORMAT = "graphdbg recording"
 VERSION = 1
@@ -66,7 +62,10 @@ _ENTRY = {
 
 
 def _relative(path: str | Path, folder: Path) -> str:
-    """Links in the last part stay: a model in a Hugging Face cache is named by its link."""
+    """The path as seen from a folder.
+
+    If the file itself is a link, it is not followed: a Hugging Face cache names models by links.
+    """
     whole = Path(path).expanduser().absolute()
     return Path(os.path.relpath(whole.parent.resolve() / whole.name, folder.resolve())).as_posix()
 
@@ -84,14 +83,14 @@ def file_hashes(paths: Iterable[Path], folder: Path) -> dict[str, str]:
     return hashes
 
 
-class Recorder:
+class RecordingWriter:
+    """Starts the file with the commands so far, and appends each later one as it ends."""
+
     def __init__(self, shell: Shell, path: Path) -> None:
         self.path = path.absolute()
         self._shell = shell
         earlier = [_entry(text, clock) for text, clock in shell.journal[shell.journal_start :]]
-        write_text(
-            self.path, "".join(json.dumps(each) + "\n" for each in [self._header(), *earlier])
-        )
+        write_text(self.path, "".join(map(_json_line, [self._header(), *earlier])))
 
     def _header(self) -> dict[str, Any]:
         session, folder = self._shell.loaded, self.path.parent
@@ -118,13 +117,15 @@ class Recorder:
         if reply.command and reply.command.name == "load":
             entry["files"] = self._hashes()
         with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(entry, allow_nan=False) + "\n")
+            file.write(_json_line(entry))
 
 
-def _entry(text: str, interrupted_at: int | None) -> dict[str, Any]:
-    return {"command": text} | (
-        {} if interrupted_at is None else {"interrupted_at": interrupted_at}
-    )
+def _json_line(content: dict[str, Any]) -> str:
+    return json.dumps(content, allow_nan=False) + "\n"
+
+
+def _entry(text: str, clock: int | None) -> dict[str, Any]:
+    return {"command": text} | ({} if clock is None else {"interrupted_at": clock})
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,11 +139,11 @@ class Recording:
 
 def read_recording(path: Path) -> Recording:
     text = read_text(path)
-    lines = [(number, each) for number, each in enumerate(text.split("\n"), 1) if each.strip()]
+    lines = [(number, row) for number, row in enumerate(text.split("\n"), 1) if row.strip()]
     parsed, is_cut_short = [], False
-    for number, each in lines:
+    for number, row in lines:
         try:
-            parsed.append((number, json.loads(each)))
+            parsed.append((number, json.loads(row)))
         except (ValueError, RecursionError):
             # A session that was killed may have left half of its last line.
             is_cut_short = number == lines[-1][0] and not text.endswith("\n")
@@ -180,13 +181,14 @@ def _validate(path: Path, lines: list[tuple[int, Any]], schema: dict[str, Any]) 
 
 
 def _whole_paths(stored: dict[str, Any], base: Path) -> Options:
+    """The stored options, with paths that no longer depend on the recording's folder."""
     from ...engine.inputs import InputArgument
 
     options = Options(**{name: stored[name] for name in _OPTIONS})
     model = options.model and str(samples().get(options.model) or base / options.model)
     inputs = tuple(
-        str(InputArgument(each["name"], each["path"] and base / each["path"], each["literal"]))
-        for each in stored["inputs"]
+        str(InputArgument(given["name"], given["path"] and base / given["path"], given["literal"]))
+        for given in stored["inputs"]
     )
     ops = tuple(os.path.relpath(base / file) for file in options.ops)
     return replace(options, model=model, inputs=inputs, ops=ops)

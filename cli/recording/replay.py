@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
+from ..language.table import find_command
 from ..output.streams import JsonOutput
-from ..render.lines import BAD, DIM, GOOD, WARNING, Line, counted, line
+from ..render.lines import Line, counted, line
+from ..render.styles import BAD, DIM, GOOD, WARNING
 from ..shell.shell import Shell
-from ..shell.table import find_command
 from .digests import differences, digest_of
 from .files import Recording, file_hashes, read_recording
 
@@ -55,7 +56,7 @@ class _Replay:
         self._notes = ["its last line is cut short, and is left out"] * recording.is_cut_short
         self._checked = 0
         # All are looked at first, so that nothing runs of a recording that will be refused.
-        self._commands = [self._command(*each) for each in recording.entries]
+        self._commands = [self._command(number, entry) for number, entry in recording.entries]
 
     def _command(self, number: int, entry: dict[str, Any]) -> str:
         try:
@@ -108,13 +109,12 @@ class _Replay:
             output.emit(data | ({"error": verdict, "difference": difference} if difference else {}))
             return
         lines = [line((verdict, BAD if difference else GOOD))]
-        lines += (
-            [row for place in difference["places"] for row in _both(place)] if difference else []
-        )
+        for place in difference["places"] if difference else ():
+            lines += _both_sides(place)
         output.write(lines + [line((note, WARNING)) for note in self._notes])
 
 
-def _both(place: dict[str, Any]) -> list[Line]:
+def _both_sides(place: dict[str, Any]) -> list[Line]:
     def text(side: str) -> str:
         return json.dumps(place[side], ensure_ascii=False)[:_LONGEST_VALUE]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import textwrap
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -11,13 +10,6 @@ from typing import TYPE_CHECKING
 
 from ...debugger.results.common import Caller
 from .lines import (
-    BAD,
-    DIM,
-    GOOD,
-    NAME,
-    OP,
-    STRONG,
-    WARNING,
     Line,
     Part,
     View,
@@ -26,10 +18,13 @@ from .lines import (
     indented,
     joined,
     line,
+    name_between,
     narrower,
+    prose,
     table,
     width_of,
 )
+from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, WARNING
 
 if TYPE_CHECKING:
     from ...debugger.results.comparison import Compared, ComparedRow, Reproducer, SideFailure
@@ -44,8 +39,8 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
     for failure in result.failures:
         head += _failure(failure, result.other, view)
     if result.first:
-        head += _first(result.first, result.causes, view)
-    notes = [each for note in result.notes for each in _wrapped(note, WARNING, view)]
+        head += _first_divergence(result.first, result.causes, view)
+    notes = [spans for note in result.notes for spans in _brief(note, WARNING, view)]
     return [*head, *_ranking(result, _SCREEN_LINES - len(head) - len(notes), view), *notes]
 
 
@@ -56,16 +51,14 @@ def _headline(result: Compared) -> Line:
     return line(matched, verdict if result.first else fine)
 
 
-def _wrapped(text: str, style: str, view: View, most: int = 2) -> list[Line]:
-    pieces = textwrap.wrap(text, view.width, max_lines=most) if view.width else [text]
-    return [cut(line((piece, style)), view.width) for piece in pieces]
+def _brief(text: str, style: str, view: View, most_lines: int = 2) -> list[Line]:
+    lines = prose(text, view, style, max_lines=most_lines, break_on_hyphens=True)
+    return [cut(spans, view.width) for spans in lines]
 
 
 def _node(lead: Part, place: ComparedRow | SideFailure | Reproducer, view: View) -> list[Line]:
-    front, back = line(lead), line("  ", (place.op or "", OP))
     label = "the outputs" if place.index is None else place.node or f"@{place.index}"
-    room = view.width and max(view.width - width_of(front) - width_of(back), 16)
-    title = line(front, cut(line((label, STRONG)), room, keep_end=True), back)
+    title = name_between(lead, (label, STRONG), line("  ", (place.op or "", OP)), view)
     return [cut(title, view.width), *_inside(place.frames, view)]
 
 
@@ -76,33 +69,33 @@ def _inside(frames: Sequence[Caller], view: View) -> list[Line]:
 
 def _failure(failure: SideFailure, other: str, view: View) -> list[Line]:
     who = "this model" if failure.side == "ours" else other
-    reason = _wrapped(failure.message, "", narrower(view))
+    reason = _brief(failure.message, "", narrower(view))
     return [*_node((f"{who} fails at ", BAD), failure, view), *indented(reason)]
 
 
-def _error(number: float | None) -> str:
+def _figure(number: float | None) -> str:
     return "" if number is None else f"{number:.1e}" if number else "0"
 
 
-def _first(row: ComparedRow, causes: Sequence[str], view: View) -> list[Line]:
+def _first_divergence(row: ComparedRow, causes: Sequence[str], view: View) -> list[Line]:
     inner = narrower(view)
     figures = {"total": row.total, "created": row.created, "max abs": row.max_abs}
-    measures = [line((f"{name} ", DIM), _error(number)) for name, number in figures.items()]
+    measures = [line((f"{name} ", DIM), _figure(number)) for name, number in figures.items()]
     details = [
         cut(line((row.tensor, NAME)), inner.width, keep_end=True),
         cut(joined([*measures, line(("cosine ", DIM), f"{row.cosine:.6f}")]), inner.width),
-        *(_wrapped("; ".join(causes), WARNING, inner) if causes else ()),
+        *(_brief("; ".join(causes), WARNING, inner) if causes else ()),
     ]
     return [*_node(("first divergence at ", BAD), row, view), *indented(details)]
 
 
 def _ranking(result: Compared, room: int, view: View) -> list[Line]:
-    """One table, so that the outputs line up with the top rows."""
+    """The top rows and then the outputs, in about `room` lines. One table keeps them aligned."""
     outputs = sorted(result.outputs, key=lambda row: -row.total)[:_MOST_OUTPUTS]
     count = max(min(_MOST_RANKED, room - len(outputs) - 2), 1)
     top = [row for row in result.rows[:count] if row.total or row.created]
     header = [f"tensor, by {result.sort}", "op", "total", "created", "impact", "max abs"]
-    cells = [_cells(row) for row in (*top, *outputs)]
+    cells = [_row_cells(row) for row in (*top, *outputs)]
     layout = partial(table, header=header, right=[2, 3, 4, 5], names=[0])
     if view.width and max(map(width_of, layout(cells, View())), default=0) > view.width:
         cells = [[name, None, *errors] for name, _, *errors in cells]  # A long name says more.
@@ -116,10 +109,10 @@ def _ranking(result: Compared, room: int, view: View) -> list[Line]:
     return lines
 
 
-def _cells(row: ComparedRow) -> list[Part]:
+def _row_cells(row: ComparedRow) -> list[Part]:
     path = "".join(f"{caller.node or f'@{caller.index}'} › " for caller in row.frames)
-    total = (_error(row.total), BAD if row.past_tolerance else "")
-    errors = map(_error, (row.created, row.impact, row.max_abs))
+    total = (_figure(row.total), BAD if row.past_tolerance else "")
+    errors = map(_figure, (row.created, row.impact, row.max_abs))
     return [line((path, DIM), (row.tensor, NAME)), (row.op or "", OP), total, *errors]
 
 
@@ -137,5 +130,5 @@ def show_reproducer(result: Reproducer, view: View) -> list[Line]:
         line("  to ", (result.folder, NAME), ": ", ", ".join(result.files)),
         line(("  run it with ", DIM), f"python {script}"),
         line(verdict),
-        *indented(_wrapped(result.message, "", narrower(view), most=8)),
+        *indented(_brief(result.message, "", narrower(view), most_lines=8)),
     ]

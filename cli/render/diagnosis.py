@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
@@ -11,24 +10,8 @@ from ...debugger.results.common import Caller
 from ...debugger.results.scan import Finding, ScanReport
 from ...debugger.tensors.nonfinite import SPELLING
 from ...engine.values import format_shape
-from .lines import (
-    BAD,
-    DIM,
-    GOOD,
-    INF,
-    NAN,
-    OP,
-    STRONG,
-    WARNING,
-    Line,
-    Part,
-    View,
-    counted,
-    cut,
-    joined,
-    line,
-    width_of,
-)
+from .lines import Line, Part, View, counted, joined, line, name_between, prose
+from .styles import BAD, DIM, GOOD, INF, NAN, OP, STRONG, WARNING
 
 if TYPE_CHECKING:
     from ...debugger.results.why import Link, Why
@@ -43,18 +26,12 @@ _MOST_LINKS = 8
 def _heading(label: Part, node: str, op: str, frames: Sequence[Caller], view: View) -> Line:
     inside = " › ".join(map(str, frames[-_MOST_FRAMES:]))
     inside = inside and f"  inside {'… › ' * (len(frames) > _MOST_FRAMES)}{inside}"
-    front, back = line(label), line("  ", (op, OP), (inside, DIM))
-    room = view.width and max(view.width - width_of(front) - width_of(back), 24)
-    return line(front, cut(line((node, STRONG)), room, keep_end=True), back)
+    return name_between(label, (node, STRONG), line("  ", (op, OP), (inside, DIM)), view, 24)
 
 
 def _detail(text: str, view: View) -> list[Line]:
-    """Under a heading, wrapped so that it stays there."""
-    rows = (
-        textwrap.wrap(text, max(view.width - 7, 20), break_on_hyphens=False)
-        if view.width
-        else [text]
-    )
+    """The text under a heading, with its later lines indented further."""
+    rows = prose(text, View(view.width and max(view.width - 7, 20)))
     return [line(_INDENT, "  " * bool(at), row) for at, row in enumerate(rows)]
 
 
@@ -63,7 +40,7 @@ def show_scan(scan: ScanReport, view: View) -> list[Line]:
     harmless = [finding for finding in scan.findings if finding.harmless]
     shown = [*faults, *harmless][: view.width and _MOST_FINDINGS]
     warnings = scan.warnings[: view.width and _MOST_WARNINGS]
-    lines = [each for f in scan.findings if f in shown for each in _finding(f, view)]
+    lines = [spans for found in scan.findings if found in shown for spans in _finding(found, view)]
     for warning in warnings:
         place = warning.node, warning.op, warning.frames
         lines += [_heading(("warn ", WARNING), *place, view), *_detail(warning.text, view)]
@@ -124,12 +101,13 @@ def show_why(why: Why, view: View) -> list[Line]:
     lines = [line((why.question, STRONG))]
     for start, end in pairwise([0, *ends]):
         lines += _trail(why.chain[start:end], view.width and _MOST_LINKS // len(ends), view)
-    return lines + [line((f"({why.omitted} more links lie between these)", DIM))] * bool(
-        why.omitted
-    )
+    if why.omitted:
+        lines.append(line((f"({why.omitted} more links lie between these)", DIM)))
+    return lines
 
 
 def _trail(chain: Sequence[Link], room: int | None, view: View) -> list[Line]:
+    """One chain of links. Nodes that only pass a value on are folded, and about `room` shown."""
     blocks: list[list[Line]] = []
     for passes_on, group in groupby(chain, lambda link: link.passes_on):
         links = list(group)
@@ -151,6 +129,5 @@ def _link(link: Link, view: View) -> list[Line]:
 
 
 def _folded(links: Sequence[Link], view: View) -> Line:
-    front = line((f"┆ passed on by {len(links)} nodes, back to ", DIM))
-    room = view.width and view.width - width_of(front)
-    return line(front, cut(line((links[-1].node, DIM)), room, keep_end=True))
+    front = f"┆ passed on by {len(links)} nodes, back to ", DIM
+    return name_between(front, (links[-1].node, DIM), None, view, 0)

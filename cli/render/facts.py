@@ -9,29 +9,10 @@ import numpy as np
 from ...debugger.results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, Port, PrimitiveInfo
 from ...debugger.results.timing import Stats, TakenStep, Timing
 from ...engine import dtypes
-from ...engine.shapes import ShapeReport
+from ...engine.ir.shape_report import ShapeReport
 from ...engine.values import describe, format_shape, format_size
-from .lines import (
-    BAD,
-    DIM,
-    GOOD,
-    NAME,
-    OP,
-    STRONG,
-    TYPE,
-    WARNING,
-    Line,
-    Part,
-    View,
-    bar,
-    counted,
-    duration,
-    indented,
-    joined,
-    line,
-    narrower,
-    table,
-)
+from .lines import Line, Part, View, bar, counted, duration, indented, joined, line, narrower, table
+from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, TYPE, WARNING
 
 if TYPE_CHECKING:
     from ...engine.lowering.writing import Lowered
@@ -78,9 +59,8 @@ def show_graph(graph: GraphInfo, view: View) -> list[Line]:
         "sizes": ", ".join(f"{name} = {size}" for name, size in graph.dims.items()),
         "constraints": "; ".join(graph.constraints),
     }
-    ports = [("input", each) for each in graph.inputs] + [
-        ("output", each) for each in graph.outputs
-    ]
+    ports = [("input", port) for port in graph.inputs]
+    ports += [("output", port) for port in graph.outputs]
     return [_title(graph), *labelled_facts(facts), *indented(_ports(ports, narrower(view)))]
 
 
@@ -127,8 +107,8 @@ def show_ops(uses: Sequence[OpUse], view: View) -> list[Line]:
 
 def show_primitives(primitives: Sequence[PrimitiveInfo], view: View) -> list[Line]:
     rows = [
-        [(each.name, OP), each.kind, "any" if each.arity is None else str(each.arity), each.summary]
-        for each in primitives
+        [(row.name, OP), row.kind, "any" if row.arity is None else str(row.arity), row.summary]
+        for row in primitives
     ]
     return table(rows, view, header=["primitive", "kind", "operands", ""], right=[2])
 
@@ -149,11 +129,11 @@ def show_memory_use(memory: MemoryInfo, view: View) -> list[Line]:
 def _timings(title: str, timings: Sequence[Timing], view: View) -> list[Line]:
     rows = [
         [
-            *((each.op, OP), f"{each.count:,}"),
-            *map(duration, (each.total, each.mean, each.min, each.max)),
-            *(f"{each.share:.0%}", bar(each.share, 8)),
+            *((timing.op, OP), f"{timing.count:,}"),
+            *map(duration, (timing.total, timing.mean, timing.min, timing.max)),
+            *(f"{timing.share:.0%}", bar(timing.share, 8)),
         ]
-        for each in sorted(timings, key=lambda each: -each.total)
+        for timing in sorted(timings, key=lambda timing: -timing.total)
     ]
     header = [title, "count", "total", "mean", "min", "max", "share", ""]
     return [[], *table(rows, view, header=header, right=range(1, 7), names=[0])] if rows else []
@@ -182,7 +162,7 @@ def show_trace(steps: Sequence[TakenStep], view: View) -> list[Line]:
 
 
 def show_shapes(report: ShapeReport, view: View) -> list[Line]:
-    """What matters most comes last, where it stays on the screen."""
+    """The shapes, and then the constraints and problems, which so stay on the screen."""
     rows = [
         [
             (name, NAME),

@@ -3,16 +3,7 @@
 from collections.abc import Sequence
 
 from ...debugger.results.structure import Disassembly, Edge, Found, Neighbours, NodeList, NodeRow
-from ...debugger.session.structure import MOST_FOUND
 from .lines import (
-    BAD,
-    DIM,
-    GOOD,
-    NAME,
-    OP,
-    STRONG,
-    TYPE,
-    WARNING,
     Line,
     Part,
     View,
@@ -26,6 +17,7 @@ from .lines import (
     table,
     width_of,
 )
+from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, TYPE, WARNING
 from .tensors import terse_type
 
 _NARROWEST_FLOW = 20
@@ -51,19 +43,17 @@ def _cells(row: NodeRow, *, terse: bool) -> list[Part]:
 
 
 def node_rows(rows: Sequence[NodeRow], view: View) -> list[Line]:
-    """Tensor names come last, as exporters make them long and say little with them."""
+    """A table of nodes. Tensor names are long and say little, so they get only the room left."""
     cells = [_cells(row, terse=False) for row in rows]
     if not fits(cells, view):
         cells = [_cells(row, terse=True) for row in rows]
-    has_both = any(row.declared and not row.info.text for row in rows) and any(
-        row.actual for row in rows
-    )
+    has_declared = any(row.declared and not row.info.text for row in rows)
     if is_cramped(view):
         cells = [
             [*rest, actual if row.actual else declared]
             for row, (*rest, declared, actual) in zip(rows, cells)
         ]
-    has_header = has_both and not is_cramped(view)
+    has_header = has_declared and any(row.actual for row in rows) and not is_cramped(view)
     header = ["", "node", "op", "declared", "actual"] if has_header else []
     lines = table(cells, view, header=header, names=[1, 3])
     if view.width and view.width - max(map(width_of, lines), default=0) < _NARROWEST_FLOW:
@@ -87,8 +77,9 @@ def show_found(found: Found, view: View) -> list[Line]:
         line(("  tensor ", DIM), (name, NAME)) for name in found.tensors if name not in produced
     ]
     total = f"{counted(found.node_count, 'node')} and {counted(found.tensor_count, 'tensor')} match"
-    is_cut = max(found.node_count, found.tensor_count) > MOST_FOUND
-    return [*lines, line((total + f"; the first {MOST_FOUND:,} are shown" * is_cut, DIM))]
+    shown = max(len(found.nodes), len(found.tensors))
+    is_cut = max(found.node_count, found.tensor_count) > shown
+    return [*lines, line((total + f"; the first {shown:,} are shown" * is_cut, DIM))]
 
 
 def show_disassembly(code: Disassembly, view: View) -> list[Line]:

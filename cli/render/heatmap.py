@@ -10,26 +10,16 @@ import numpy as np
 from ...debugger.results.pictures import Heatmap, Tile
 from ...debugger.tensors.heatmaps import TILE_GAP
 from ...engine.values import format_shape
-from .lines import (
-    DIM,
-    Line,
-    Span,
-    View,
-    counted,
-    cut,
-    fits,
-    indented,
-    joined,
-    line,
-    narrower,
-    width_of,
-)
+from .lines import Line, Span, View, counted, cut, fits, indented, joined, line, narrower, width_of
 from .pictures import set_apart, title
+from .styles import DIM
 from .tensors import number
 
 
 @dataclass(frozen=True, slots=True)
 class Ink:
+    """How a cell is drawn: in a colour, or as a character where there are no colours."""
+
     colour: int | None  # One of the terminal's 256.
     shade: str
 
@@ -59,6 +49,8 @@ def canvas(view: View) -> tuple[int, int]:
 
 
 class _Scale:
+    """Maps a cell's value to its ink. NaN, Inf and huge values have inks of their own."""
+
     def __init__(self, picture: Heatmap) -> None:
         self._least, self._most = picture.spread.min or 0.0, picture.spread.max or 0.0
         self.is_signed = self._least < 0 < self._most
@@ -117,7 +109,7 @@ def _tile(tile: Tile, scale: _Scale, zoom: tuple[int, int], view: View) -> list[
 
 
 def _zoom(picture: Heatmap, view: View) -> tuple[int, int]:
-    """Small tensors get large cells."""
+    """How many times each cell is repeated down and across, so that a small tensor is legible."""
     (rows, columns), cells = canvas(view), picture.tiles[0].cells
     gap = TILE_GAP * (len(picture.tiles) > 1)
     tall = (rows // math.ceil(len(picture.tiles) / picture.across) - gap) // len(cells)
@@ -151,7 +143,7 @@ def _side_by_side(drawn: list[list[Line]], picture: Heatmap, view: View) -> list
     room = (canvas(view)[1] + TILE_GAP) // picture.across - TILE_GAP
     labels = [format_shape(tile.first) + "…" * (tile.last != tile.first) for tile in picture.tiles]
     tiles = [
-        [cut(line((label, DIM)), room, keep_end=True), *each] for label, each in zip(labels, drawn)
+        [cut(line((label, DIM)), room, keep_end=True), *rows] for label, rows in zip(labels, drawn)
     ]
     width = max(width_of(spans) for tile in tiles for spans in tile[:2]) + TILE_GAP
     return [
@@ -187,6 +179,7 @@ def _legend(scale: _Scale, picture: Heatmap, view: View) -> list[Line]:
 
 
 def _reduction(picture: Heatmap) -> Line:
+    """Says which axes are drawn, and how many elements a cell stands for."""
     matrices, *block = picture.block
     ways = zip(picture.axes, ("down", "across")[-len(picture.axes) :])
     notes = [f"axis {axis} {way}" for axis, way in ways if len(picture.shape) > 2]

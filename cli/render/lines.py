@@ -1,28 +1,19 @@
 """Lines of styled text, and columns of them. Text is never markup, whoever wrote it."""
 
 import re
+import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ...debugger.results.printable import printable
+from .styles import DIM
 
 # Text and a rich style. The output escapes control characters.
 Span: TypeAlias = tuple[str, str]
 Line: TypeAlias = list[Span]
 Part: TypeAlias = str | Span | Line | None
-
-NAME = "cyan"
-OP = "bold magenta"
-TYPE = "green"
-DIM = "dim"
-STRONG = "bold"
-GOOD = "bold green"
-WARNING = "yellow"
-BAD = "bold red"
-NAN = "bold red"
-INF = "bold yellow"
 
 _NARROWEST_COLUMN = 12
 _CRAMPED_WIDTH = 60
@@ -38,18 +29,20 @@ class View:
     height: int | None = None
 
 
-def cells(text: str) -> int:
+def text_width(text: str) -> int:
+    """How many cells of the screen it takes."""
     text = printable(text)
-    return len(text) if text.isascii() else sum(map(_cells_of, text))
+    return len(text) if text.isascii() else sum(map(_character_width, text))
 
 
-def _cells_of(character: str) -> int:
+def _character_width(character: str) -> int:
     if unicodedata.category(character) in ("Mn", "Me"):
         return 0
     return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
 
 
 def line(*parts: Part) -> Line:
+    """Joins plain text, styled spans and other lines. None and empty text are left out."""
     spans: Line = []
     for part in parts:
         if isinstance(part, list):
@@ -68,7 +61,7 @@ def joined(parts: Iterable[Part], separator: Part = "  ") -> Line:
 
 
 def paragraph(text: str, style: str = "") -> list[Line]:
-    return [line((each, style)) for each in text.splitlines()]
+    return [line((row, style)) for row in text.splitlines()]
 
 
 def plain(spans: Line) -> str:
@@ -76,22 +69,35 @@ def plain(spans: Line) -> str:
 
 
 def width_of(spans: Line) -> int:
-    return sum(cells(text) for text, _ in spans)
+    return sum(text_width(text) for text, _ in spans)
 
 
 def cut(spans: Line, width: int | None, *, keep_end: bool = False) -> Line:
-    """At most `width` cells. The end of a name is what tells it from the others."""
+    """Shortened to `width` cells, with an ellipsis. `keep_end` suits names, which start alike."""
     if width is None or width_of(spans) <= width:
         return spans
     kept: Line = []
     room, way = width - 1, -1 if keep_end else 1
     for text, style in spans[::way]:
         piece = printable(text)[::way][: max(room, 0)]
-        while cells(piece) > max(room, 0):
+        while text_width(piece) > max(room, 0):
             piece = piece[:-1]
-        room -= cells(text)
+        room -= text_width(text)
         kept.append((piece[::way], style))
     return [*kept, ("…", DIM)][::way]
+
+
+def name_between(front: Part, name: Part, back: Part, view: View, narrowest: int = 16) -> Line:
+    """A heading in which the name gives way, so that what stands around it stays on the screen."""
+    room = view.width and max(view.width - width_of(line(front, back)), narrowest)
+    return line(front, cut(line(name), room, keep_end=True), back)
+
+
+def prose(text: str, view: View, style: str = "", **options: Any) -> list[Line]:
+    """Sentences, filled to the screen's width. `options` are those of `textwrap.wrap`."""
+    options.setdefault("break_on_hyphens", False)
+    rows = textwrap.wrap(text, view.width, **options) if view.width else [text]
+    return [line((row, style)) for row in rows]
 
 
 def wrapped(spans: Line, width: int | None, indent: int = 2) -> list[Line]:
@@ -122,7 +128,10 @@ def table(
     right: Sequence[int] = (),
     names: Sequence[int] = (),
 ) -> list[Line]:
-    """Aligned columns, less the empty ones. To fit, `names` are cut, and then the rows."""
+    """Aligned columns, without the empty ones. `right` and `names` are numbers of columns.
+
+    To fit the screen, the columns in `names` lose their starts, and then the rows their ends.
+    """
     grid = [[line(part) for part in row] for row in rows]
     if not grid:
         return []
@@ -179,5 +188,6 @@ def duration(seconds: float) -> str:
 
 
 def bar(share: float, width: int = 10) -> Span:
+    """A bar that fills this share of `width` cells, to an eighth of a cell."""
     whole, eighths = divmod(round(max(0, min(share, 1)) * width * 8), 8)
     return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip(), "blue"

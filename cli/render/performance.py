@@ -1,6 +1,5 @@
 """`profile`, `info plan` and plain `info`."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,25 +11,21 @@ from ...engine.fusion.memory_plan import Lifetime, MemoryPlan, Slot
 from ...engine.values import format_size
 from .facts import labelled_facts, show_banner
 from .lines import (
-    BAD,
-    DIM,
-    NAME,
-    OP,
-    STRONG,
-    WARNING,
     Line,
     Part,
     View,
     bar,
-    cells,
     counted,
     cut,
     indented,
     line,
     narrower,
+    prose,
     table,
+    text_width,
     width_of,
 )
+from .styles import BAD, DIM, NAME, OP, STRONG, WARNING
 
 _MOST_ROWS = 15
 _MOST_KINDS = 7
@@ -61,11 +56,6 @@ class ShownProfile(Profile):
     in_full: bool = field(metadata=UNLISTED)
 
 
-def _prose(text: str, view: View, style: str = "") -> list[Line]:
-    pieces = textwrap.wrap(text, view.width, break_on_hyphens=False) if view.width else [text]
-    return [line((each, style)) for each in pieces]
-
-
 def _more(count: int, noun: str) -> list[Line]:
     return [line((f"… {counted(count, f'more {noun}')}; --all lists them", DIM))] * (count > 0)
 
@@ -79,18 +69,18 @@ def show_overview(overview: Overview, view: View) -> list[Line]:
         "BLAS": " ".join(filter(None, [runtime.blas or "none", runtime.blas_version, kernel])),
         "threads": str(runtime.threads),
     }
-    subjects = _prose(f"more: info {', '.join(sorted(overview.subjects))}", view, DIM)
+    subjects = prose(f"more: info {', '.join(sorted(overview.subjects))}", view, DIM)
     return [show_banner(overview.graph, view)[0], *labelled_facts(facts), *subjects]
 
 
 def show_profile(profile: ShownProfile, view: View) -> list[Line]:
     shown = profile.rows if profile.in_full or not view.width else profile.rows[:_MOST_ROWS]
-    lines = _prose(f"timed: {_whose_kernels(profile) or 'nothing'}", view, STRONG)
-    lines += _prose(f"ms per run, over {counted(profile.runs, 'run')} after a warm-up", view, DIM)
+    lines = prose(f"timed: {_whose_kernels(profile) or 'nothing'}", view, STRONG)
+    lines += prose(f"ms per run, over {counted(profile.runs, 'run')} after a warm-up", view, DIM)
     *rows, total = _profile_table([*shown, profile.total], profile.by, view)
     lines += [*rows, *_more(len(profile.rows) - len(shown), "row"), total]
     if profile.failure:
-        lines += _prose(profile.failure.partition("\n")[0], view, BAD)
+        lines += prose(profile.failure.partition("\n")[0], view, BAD)
         lines.append(line(("the profile covers the run up to that node", WARNING)))
     if profile.trace:
         lines.append(line(f"wrote {profile.trace}", ("; open it in Perfetto", DIM)))
@@ -124,13 +114,13 @@ def _profile_table(rows: Sequence[ProfileRow], by: str, view: View) -> list[Line
     names = [(by, DIM), *[(row.name, OP if by == "op" else NAME) for row in rows[:-1]]]
     names.append(("total", STRONG))
     room = view.width and max(view.width - max(map(width_of, numbers)) - 2, len("module"))
-    width = max(cells(name) for name, _ in names if not room or cells(name) <= room)
+    width = max(text_width(name) for name, _ in names if not room or text_width(name) <= room)
     lines = []
     for name, spans in zip(names, numbers):
-        if cells(name[0]) > width:
+        if text_width(name[0]) > width:
             lines.append(cut(line(name), view.width, keep_end=by != "op"))
             name = ("", "")
-        lines.append(cut(line(name, " " * (width + 2 - cells(name[0])), spans), view.width))
+        lines.append(cut(line(name, " " * (width + 2 - text_width(name[0])), spans), view.width))
     return lines
 
 
@@ -165,7 +155,7 @@ def show_plan(plan: ShownPlan, view: View) -> list[Line]:
 
 def _plan_title(plan: PlanInfo, view: View) -> list[Line]:
     if plan.backend != "numpy":
-        return _prose(f"no groups: only the numpy backend fuses, not {plan.backend}", view, WARNING)
+        return prose(f"no groups: only the numpy backend fuses, not {plan.backend}", view, WARNING)
     if not plan.groups:
         return [line(("no groups: nothing here can be fused", STRONG))]
     nodes = counted(sum(len(group.nodes) for group in plan.groups), "node")
@@ -204,18 +194,22 @@ def _peaks(plan: PlanInfo, view: View) -> list[Line]:
     rows = [row("unfused", plan.unfused), row("fused", plan.fused)]
     lines = table(rows, view, header=["", "peak", "at", "slots", "written"], right=[1, 3, 4])
     unknown = plan.unfused.unknown and f"{counted(plan.unfused.unknown, 'tensor')} of unknown size"
-    if missing := [each for each in (unknown, plan.bodies and "the values in bodies") if each]:
-        lines += _prose(f"not counted: {' and '.join(missing)}", view, WARNING)
+    if missing := [part for part in (unknown, plan.bodies and "the values in bodies") if part]:
+        lines += prose(f"not counted: {' and '.join(missing)}", view, WARNING)
     return lines
 
 
-def _span(lifetime: Lifetime) -> str:
+def _lifespan(lifetime: Lifetime) -> str:
     return f"@{lifetime.first}..{'end' if lifetime.last is None else f'@{lifetime.last}'}"
 
 
 def _every_slot(slots: Sequence[Slot], view: View) -> list[Line]:
     rows = [
-        [(str(number) * (at == 0), DIM), format_size(slot.size) * (at == 0), *_tenant(lifetime)]
+        [
+            (str(number) * (at == 0), DIM),
+            format_size(slot.size) * (at == 0),
+            *_lifetime_cells(lifetime),
+        ]
         for number, slot in enumerate(slots, 1)
         for at, lifetime in enumerate(slot.lifetimes)
     ]
@@ -226,7 +220,7 @@ def _some_slots(slots: Sequence[Slot], view: View) -> list[Line]:
     rows = [
         [
             *((str(number), DIM), format_size(slot.size), f"{len(slot.lifetimes) - 1:,}"),
-            *_tenant(slot.lifetimes[0]),
+            *_lifetime_cells(slot.lifetimes[0]),
         ]
         for number, slot in enumerate(slots[:_MOST_SLOTS], 1)
     ]
@@ -235,5 +229,5 @@ def _some_slots(slots: Sequence[Slot], view: View) -> list[Line]:
     return lines + _more(len(slots) - len(rows), "slot")
 
 
-def _tenant(lifetime: Lifetime) -> list[Part]:
-    return [_span(lifetime), (lifetime.tensor, NAME)]
+def _lifetime_cells(lifetime: Lifetime) -> list[Part]:
+    return [_lifespan(lifetime), (lifetime.tensor, NAME)]

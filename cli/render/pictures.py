@@ -4,13 +4,6 @@ from ...debugger.results.pictures import Bin, Heatmap, Histogram, Spread
 from ...debugger.results.structure import Exported, ModuleRow, ModuleTree
 from ...engine.values import format_shape
 from .lines import (
-    DIM,
-    INF,
-    NAME,
-    NAN,
-    STRONG,
-    TYPE,
-    WARNING,
     Line,
     Part,
     View,
@@ -24,6 +17,7 @@ from .lines import (
     table,
     width_of,
 )
+from .styles import DIM, INF, NAME, NAN, STRONG, TYPE, WARNING
 from .tensors import number
 
 _LONGEST_BAR = 60
@@ -51,33 +45,36 @@ def set_apart(spread: Spread, view: View) -> dict[str, Line]:
     }
 
 
-def _telling_view(bins: tuple[Bin, ...], view: View) -> View:
-    """With enough digits that no two edges read the same."""
+def _precise_enough(bins: tuple[Bin, ...], view: View) -> View:
+    """A view with enough digits that no two edges of bins read the same."""
     views = (View(precision=digits) for digits in range(view.precision, 18))
     return next((v for v in views if len({number(b.low, v) for b in bins}) == len(bins)), view)
 
 
-def _bin_label(each: Bin, view: View) -> list[Part]:
-    ends = [("…", DIM), number(each.high, view)] if each.high > each.low else [None, None]
-    return [number(each.low, view), *ends, (f"{each.count:,}", STRONG if each.count else DIM)]
+def _bin_label(bucket: Bin, view: View) -> list[Part]:
+    ends = [("…", DIM), number(bucket.high, view)] if bucket.high > bucket.low else [None, None]
+    return [number(bucket.low, view), *ends, (f"{bucket.count:,}", STRONG if bucket.count else DIM)]
 
 
 def show_histogram(histogram: Histogram, view: View) -> list[Line]:
-    bins, exact = histogram.bins, _telling_view(histogram.bins, view)
-    lines = table([_bin_label(each, exact) for each in bins], View(), right=[0, 2, 3])
+    bins, exact = histogram.bins, _precise_enough(histogram.bins, view)
+    lines = table([_bin_label(bucket, exact) for bucket in bins], View(), right=[0, 2, 3])
     spare = (view.width or _PIPED_WIDTH) - max(map(width_of, lines), default=0) - 5
-    room, fullest = min(max(spare, 1), _LONGEST_BAR), max((each.count for each in bins), default=1)
+    room, fullest = (
+        min(max(spare, 1), _LONGEST_BAR),
+        max((bucket.count for bucket in bins), default=1),
+    )
     sliver = 1 / 8 / room  # Even a lone element is seen.
-    for spans, each in zip(lines, bins):
-        if each.count:
-            spans += line("  ", bar(max(each.count / fullest, sliver), room))
+    for spans, bucket in zip(lines, bins):
+        if bucket.count:
+            spans += line("  ", bar(max(bucket.count / fullest, sliver), room))
     if apart := set_apart(histogram.spread, view):
         lines.append(line(("not drawn: ", DIM), joined(apart.values())))
     return [title(histogram), *indented(lines)]
 
 
 def _branches(rows: tuple[ModuleRow, ...]) -> list[str]:
-    """What is drawn before each name. Read from the end, it is known which lines go on."""
+    """The tree's lines before each name. Going from the last row up tells which lines continue."""
     branches, goes_on = [], set()
     for row in reversed(rows):
         trunk = "".join("│ " if depth in goes_on else "  " for depth in range(1, row.depth))

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from ...debugger.results.breakpoints import PointInfo, Watched
-from .lines import DIM, NAME, OP, STRONG, Line, View, joined, line, table
+from .lines import Line, View, joined, line, table
+from .styles import DIM, NAME, OP, STRONG
 from .tensors import one_line
 
 
@@ -37,15 +38,8 @@ def show_watched(watched: Watched, view: View) -> list[Line]:
 
 def show_points(points: Sequence[PointInfo], view: View) -> list[Line]:
     rows = [
-        [
-            str(each.id),
-            _kind(each),
-            _what(each),
-            str(each.nodes or ""),
-            str(each.hits),
-            _state(each),
-        ]
-        for each in points
+        [str(row.id), _kind(row), _what(row), str(row.nodes or ""), str(row.hits), _state(row)]
+        for row in points
     ]
     header = ["id", "kind", "where", "nodes", "hits", ""]
     lines = table(rows, view, header=header, right=[0, 3, 4], names=[2])
@@ -54,11 +48,8 @@ def show_points(points: Sequence[PointInfo], view: View) -> list[Line]:
 
 def show_watches(watches: Sequence[Watched], view: View) -> list[Line]:
     rows = [
-        [
-            *(str(each.point.id), each.point.kind, _what(each.point), str(each.point.hits)),
-            *(_state(each.point), one_line(each.value, view)),
-        ]
-        for each in watches
+        [str(point.id), point.kind, _what(point), str(point.hits), _state(point), value]
+        for point, value in ((watch.point, one_line(watch.value, view)) for watch in watches)
     ]
     header = ["id", "kind", "expression", "hits", "", "value"]
     return table(rows, view, header=header, right=[0, 3], names=[2]) or [line(("no watches", DIM))]

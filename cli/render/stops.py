@@ -5,15 +5,6 @@ from collections.abc import Sequence
 from ...debugger.results.common import NodeInfo, Shown
 from ...debugger.results.stops import FrameInfo, Position, Stop
 from .lines import (
-    BAD,
-    DIM,
-    GOOD,
-    INF,
-    NAME,
-    NAN,
-    OP,
-    STRONG,
-    WARNING,
     Line,
     View,
     counted,
@@ -22,10 +13,12 @@ from .lines import (
     indented,
     joined,
     line,
+    name_between,
     narrower,
     table,
     width_of,
 )
+from .styles import BAD, DIM, GOOD, INF, NAME, NAN, OP, STRONG, WARNING
 from .tensors import one_line, summary_rows
 
 _MOST_VALUES = 8
@@ -48,10 +41,10 @@ def show_stop(stop: Stop, view: View) -> list[Line]:
         values = [["old", one_line(change.old, view)], ["new", one_line(change.new, view)]]
         lines += indented(table([[(label, DIM), value] for label, value in values], inner))
     if stop.at is not None:
-        lines.append(place(stop.at, view))
+        lines.append(_current_node(stop.at, view))
         lines += indented([*_context(stop, stop.at, inner), *_operands(stop, inner)])
     else:
-        lines += indented(_some(stop.values, inner))
+        lines += indented(_first_values(stop.values, inner))
     labels = [("display", DIM)] * len(stop.displays)
     return lines + indented(summary_rows(stop.displays, inner, labels))
 
@@ -66,10 +59,9 @@ def _headline(stop: Stop) -> list[Line]:
     return [line((first, _HEADLINES[stop.reason])), *map(line, rest)]
 
 
-def place(at: NodeInfo, view: View) -> Line:
+def _current_node(at: NodeInfo, view: View) -> Line:
     front, back = line(("→ ", GOOD), (f"@{at.index} ", DIM)), line("  ", (at.text or at.op, OP))
-    room = view.width and max(view.width - width_of(front) - width_of(back), 16)
-    return cut(line(front, cut(line((at.node, STRONG)), room, keep_end=True), back), view.width)
+    return cut(name_between(front, (at.node, STRONG), back, view), view.width)
 
 
 def _context(stop: Stop, at: NodeInfo, view: View) -> list[Line]:
@@ -96,7 +88,7 @@ def _operands(stop: Stop, view: View) -> list[Line]:
     if last is None:
         given = [(at, value) for at, value in enumerate(stop.values) if value.available]
         labels = [(f"$in{at}", DIM) for at, _ in given]
-        return _some([value for _, value in given], view, labels)
+        return _first_values([value for _, value in given], view, labels)
     lines = [
         line(("did  ", DIM), last.name.partition(" : ")[0]),
         line("     ", (f"{last.name.partition(' =')[0]}  ", NAME), one_line(last, view)),
@@ -105,7 +97,7 @@ def _operands(stop: Stop, view: View) -> list[Line]:
     return [cut(spans, view.width) for spans in lines]
 
 
-def _some(
+def _first_values(
     values: Sequence[Shown], view: View, labels: Sequence[tuple[str, str]] = ()
 ) -> list[Line]:
     lines = summary_rows(values[:_MOST_VALUES], view, labels)
@@ -114,7 +106,7 @@ def _some(
 
 
 def status(model: str, position: Position, view: View) -> Line:
-    """The node's name gives way to the rest, and the model's name is the first to go."""
+    """The status bar. If it is too wide, the model's name goes and the node's name is shortened."""
     frames = position.frames if len(position.frames) < 3 else ("…", *position.frames[-2:])
     facts = [
         "failed" if position.failed else None,
@@ -127,11 +119,8 @@ def status(model: str, position: Position, view: View) -> Line:
     room = view.width and max(view.width - width_of(rest) - 2, 12)
     node = cut(line(position.node or "finished"), room, keep_end=True)
     whole = line(f" {model} │ ", node, rest)
-    return (
-        whole
-        if fits([[whole]], narrower(view))
-        else cut(line(" ", node, rest), narrower(view, 1).width)
-    )
+    short = cut(line(" ", node, rest), narrower(view, 1).width)
+    return whole if fits([[whole]], narrower(view)) else short
 
 
 def show_frames(frames: Sequence[FrameInfo], view: View) -> list[Line]:

@@ -15,12 +15,6 @@ from ...debugger.tensors.distributions import sketch
 from ...engine import dtypes
 from ...engine.values import Array, Value, describe
 from .lines import (
-    DIM,
-    INF,
-    NAME,
-    NAN,
-    TYPE,
-    WARNING,
     Line,
     Part,
     Span,
@@ -35,6 +29,7 @@ from .lines import (
     table,
     width_of,
 )
+from .styles import DIM, INF, NAME, NAN, TYPE, WARNING
 
 _INLINE_ELEMENTS = 6
 _WHOLE_GRID_ROWS = 24
@@ -66,6 +61,7 @@ def inline(array: Array, view: View) -> Line:
 
 
 def alarms(summary: Summary) -> Line:
+    """The counts of NaN and Inf, where there are any."""
     nan = (f"{summary.nan:,} NaN", NAN) if summary.nan else None
     return joined([nan, (f"{summary.inf:,} Inf", INF) if summary.inf else None])
 
@@ -125,10 +121,10 @@ def summary_rows(values: Sequence[Shown], view: View, labels: Sequence[Part] = (
         return (terse_type(full[0]), TYPE) if full and is_cramped(view) else full
 
     rows = [
-        [labels[at] if labels else None, (each.name, NAME), kind(each), contents(each, view)]
-        for at, each in enumerate(values)
+        [labels[at] if labels else None, (shown.name, NAME), kind(shown), contents(shown, view)]
+        for at, shown in enumerate(values)
     ]
-    sketched = [[*row, sparkline(each)] for row, each in zip(rows, values)]
+    sketched = [[*row, sparkline(shown)] for row, shown in zip(rows, values)]
     # On a narrow screen, the names need the room more.
     is_roomy = (view.width or _ROOMY_WIDTH) >= _ROOMY_WIDTH
     return table(sketched if is_roomy or fits(sketched, view) else rows, view, names=[1])

@@ -5,22 +5,8 @@ from collections.abc import Sequence
 from ...debugger.results.common import Shown
 from ...debugger.results.values import Difference, EditInfo, MemoryDump, Saved
 from ...engine.values import format_shape, format_size
-from .lines import (
-    DIM,
-    GOOD,
-    NAME,
-    STRONG,
-    TYPE,
-    WARNING,
-    Line,
-    View,
-    counted,
-    indented,
-    joined,
-    line,
-    narrower,
-    table,
-)
+from .lines import Line, View, counted, indented, joined, line, narrower, table
+from .styles import DIM, GOOD, NAME, STRONG, TYPE, WARNING
 from .tensors import number, one_line, summary_rows, type_of
 
 _BYTES_PER_ROW = 16
@@ -98,8 +84,12 @@ def show_difference(change: Difference, view: View) -> list[Line]:
         )
         lines.append(line(("argmax ", DIM), moved))
     rows = [
-        [(format_shape(each.position), DIM), number(each.old, view), number(each.new, view)]
-        for each in change.largest
+        [
+            (format_shape(element.position), DIM),
+            number(element.old, view),
+            number(element.new, view),
+        ]
+        for element in change.largest
     ]
     lines += table(rows, inner, header=["largest", "unedited", "edited"], right=[1, 2])
     count = f"{change.changed:,} of {counted(change.new.value.size, 'element')} differ"

@@ -1,1 +1,1 @@
-"""Runs lines: the command table, arguments, settings and scripts."""
+"""Holds the open session, and runs lines and scripts on it."""

@@ -3,20 +3,17 @@
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ...debugger import Session
 from ...debugger.lookup.names import unquoted
 from ...engine.errors import GraphdbgError
 from ...engine.storage.files import read_text, refuse_to_replace
-from .. import commands as commands  # Importing them fills the table.
+from ..language.table import Command, find_command
+from ..language.words import split_word
+from ..output.replies import CheckFailed, Reply
 from ..output.streams import TextOutput
 from .launch import Options
-from .replies import CheckFailed, Reply
-from .table import find_command, split_word
-
-if TYPE_CHECKING:
-    from ..recording.files import Recorder
 
 MAX_SCRIPT_DEPTH = 16
 
@@ -28,8 +25,16 @@ class ScriptEnded(GraphdbgError):
     """A bad command has ended a script, and has been reported."""
 
 
+class Recorder(Protocol):
+    """Is told of each command that belongs in a recording."""
+
+    path: Path
+
+    def add(self, text: str, reply: Reply, interrupted_at: int | None) -> None: ...
+
+
 def guarded(action: Callable[[], Any]) -> tuple[Any, GraphdbgError | None]:
-    """The result or the error: nothing that goes wrong in a command ends the session."""
+    """Runs an action and gives its result or its error, so that no fault ends the session."""
     try:
         return action(), None
     except GraphdbgError as error:
@@ -50,6 +55,8 @@ def guarded(action: Callable[[], Any]) -> tuple[Any, GraphdbgError | None]:
 
 
 class Shell:
+    """What a command's handler works with: the session, the settings and the output."""
+
     def __init__(self, options: Options, output: TextOutput) -> None:
         self.options = options
         self.output = output
@@ -71,7 +78,7 @@ class Shell:
         return self.loaded
 
     def open(self, options: Options) -> None:
-        """If it fails, the old session stays."""
+        """Opens a model in place of the present one, which stays if the new one does not load."""
         self.loaded, self.options = options.open(self.output.progress), options
 
     @property
@@ -80,7 +87,7 @@ class Shell:
         return EXIT_FINDING if self.has_finding or is_failed else 0
 
     def path_to_read(self, text: str) -> Path:
-        """In a replay, what an earlier command wrote is found where it went."""
+        """The file that a command names. In a replay, that may be a copy in the sandbox."""
         path = _path(text)
         written = self._in_sandbox(path)
         return written if written and written.is_file() else path
@@ -89,7 +96,10 @@ class Shell:
         return self.sandbox and self.sandbox.joinpath("root", *path.resolve().parts[1:])
 
     def path_to_write(self, text: str) -> Path:
-        """Every command that writes asks here, so that a replay can keep it from doing harm."""
+        """Where a command may write the file that it names.
+
+        A file that the session reads is refused, and a replay's files go to its sandbox.
+        """
         path = _path(text)
         if harmless := self._in_sandbox(path):
             harmless.parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +117,7 @@ class Shell:
             return Reply(typed, error=error)
         command, argument = found
         try:
-            result, error = guarded(lambda: command.run(self, argument))
+            result, error = guarded(lambda: self._call(command, argument))
         finally:
             self.output.end_progress()
         reply = Reply(typed, command, result, error)
@@ -116,9 +126,13 @@ class Shell:
             self._remember(f"{command.name} {argument}".strip(), reply)
         return reply
 
+    def _call(self, command: Command, argument: str) -> Any:
+        positional, keywords = command.usage.parse(argument)
+        return command.run(self, *positional, **keywords)
+
     def _remember(self, text: str, reply: Reply) -> None:
-        is_cut_off = getattr(reply.result, "reason", None) == "interrupt"
-        clock = self.session.position.clock if is_cut_off else None
+        """Adds a command to the journal, and to the recording if there is one."""
+        clock = self.session.position.clock if reply.is_interrupted else None
         self.journal.append((text, clock))
         if reply.command and reply.command.name == "load":
             self.journal_start = len(self.journal)
@@ -139,7 +153,7 @@ class Shell:
                 self.output.reply(Reply(typed, error=error), origin)
         return reply
 
-    def execute_first(self, given: str | Path) -> bool:
+    def execute_argument(self, given: str | Path) -> bool:
         """Runs the argument of -ex or -x. False if a command was bad."""
         if isinstance(given, str):
             return not (is_command(given) and self.execute(given).is_bad)
@@ -149,7 +163,7 @@ class Shell:
         return error is None
 
     def execute_all(self, lines: Iterable[str]) -> None:
-        """As at the prompt: a bad command only prints its message."""
+        """Runs lines as the prompt does: a bad command prints its message, and the rest go on."""
         for text in lines:
             if is_command(text):
                 self.execute(text.strip())
@@ -157,7 +171,7 @@ class Shell:
                 return
 
     def execute_script(self, path: Path) -> None:
-        """Raises ScriptEnded at a bad command."""
+        """Runs a file's lines. At a bad command, it reports that and raises ScriptEnded."""
         if self._script_depth >= MAX_SCRIPT_DEPTH:
             raise GraphdbgError(f"scripts are nested {MAX_SCRIPT_DEPTH} deep, which is the limit")
         lines = read_text(path).split("\n")
@@ -179,4 +193,5 @@ def _path(text: str) -> Path:
 
 
 def is_command(text: str) -> bool:
+    """False for a blank line or a comment."""
     return text.strip()[:1] not in ("", "#")

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from graphdbg.cli.shell.table import COMMANDS
+from graphdbg.cli.language.table import COMMANDS
 from graphdbg.sample_graphs import samples
 from support.command_line import GRAPHDBG, batch, graphdbg, spawn
 from support.graphs import CHAIN, X, model_file

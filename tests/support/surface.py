@@ -11,7 +11,7 @@ import re
 import tempfile
 
 from graphdbg import debugger, engine
-from graphdbg.cli.shell.table import COMMANDS, find_command
+from graphdbg.cli.language.table import COMMANDS, find_command
 from graphdbg.engine import onnx_backend
 from graphdbg.sample_graphs import samples
 from support.command_line import batch, graphdbg

@@ -2,13 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import graphdbg.cli.commands  # noqa: F401
+from graphdbg.cli.config import Config
+from graphdbg.cli.language.table import COMMANDS
 from graphdbg.cli.output.streams import TextOutput
 from graphdbg.cli.prompt.completion import complete
 from graphdbg.cli.prompt.matching import MOST_MATCHES
-from graphdbg.cli.shell.config import Config
 from graphdbg.cli.shell.launch import Options
 from graphdbg.cli.shell.shell import Shell
-from graphdbg.cli.shell.table import COMMANDS
 from support.exported_models import HOSTILE_NAMES, chain, transformer
 
 
@@ -72,7 +73,7 @@ def test_each_kind_of_argument(shell, typed, expected):
 
 
 def test_a_tensor_comes_with_its_type(shell):
-    assert [each.note for each in complete(shell, "print val_7")] == ["float32[4, 4]"]
+    assert [match.note for match in complete(shell, "print val_7")] == ["float32[4, 4]"]
 
 
 def test_files_and_samples_need_no_model(tmp_path, monkeypatch):

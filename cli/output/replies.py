@@ -1,11 +1,11 @@
-"""What came of one line."""
+"""The outcome of one line: its command, and the result or the error."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from ...engine.errors import GraphdbgError
-from ..output.json_data import JsonData
-from .table import Command
+from ..language.table import Command
+from .json_data import JsonData
 
 
 class CheckFailed(GraphdbgError):
@@ -21,9 +21,15 @@ class Reply:
 
     @property
     def is_bad(self) -> bool:
+        """Whether the command could not be carried out. A failed `assert` was carried out."""
         return self.error is not None and not isinstance(self.error, CheckFailed)
 
-    def keys(self, convert: JsonData) -> dict[str, Any]:
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether it is a move that Ctrl-C cut short."""
+        return getattr(self.result, "reason", None) == "interrupt"
+
+    def result_data(self, convert: JsonData) -> dict[str, Any]:
         """The result's part of the JSON object."""
         if self.command is None or self.error is not None or self.result is None:
             return {}

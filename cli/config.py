@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
-from ...engine.errors import GraphdbgError, did_you_mean
-from ...engine.storage.files import read_text, write_text
-from .table import first_words
+from ..engine.errors import GraphdbgError, did_you_mean
+from ..engine.storage.files import read_text, write_text
+from .language.table import RELEASED_NAMES
 
 VERSION = 1
 _SWITCHES = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
@@ -49,7 +49,8 @@ class Config:
     def set_alias(self, name: str, expansion: str) -> None:
         if not re.fullmatch(r"[a-zA-Z][\w-]*", name, re.ASCII):
             raise GraphdbgError(f"{name} cannot be an alias: use letters, digits, - and _")
-        if name.lower() in first_words():
+        # An alias may hide a newer command, as it may have been saved before that existed.
+        if name.lower() in RELEASED_NAMES:
             raise GraphdbgError(f"{name} is a command already")
         self.aliases[name.lower()] = expansion
 
@@ -74,10 +75,11 @@ class Config:
         write_text(path, "\n".join([*entries(settings), "", "[alias]", *entries(self.aliases), ""]))
 
 
-SETTINGS = {each.name: each.metadata for each in fields(Config) if each.metadata}
+SETTINGS = {setting.name: setting.metadata for setting in fields(Config) if setting.metadata}
 
 
 def setting_name(typed: str) -> str:
+    """The field of `Config` that is meant, in whatever case and spelling it was typed."""
     name = typed.lower().replace("-", "_").replace("colour", "color")
     if name not in SETTINGS:
         hint = did_you_mean(name, SETTINGS) or f"; there are {', '.join(SETTINGS)}"

@@ -1,0 +1,68 @@
+"""What `help` says about an op, from the tables of the engine and of ONNX."""
+
+import inspect
+import re
+
+from ...engine.execution.custom import custom_function
+from ...engine.formats.program.parameters import keywords
+from ...engine.tracing.tensor import PRIMITIVES, Primitive
+from ..render.help import Help
+
+
+def _primitive_page(found: Primitive) -> Help:
+    parameters = [
+        name if parameter.default is parameter.empty else f"[{name}]"
+        for name, parameter in keywords(found).items()
+        if name != "**"
+    ]
+    facts = {
+        "kind": found.kind,
+        "operands": "any number" if found.arity is None else str(found.arity),
+        "parameters": ", ".join(parameters),
+    }
+    return Help(f"{found.name}: {found.summary}", entries=_known(facts))
+
+
+def op_page(name: str, *, in_program: bool) -> Help | None:
+    """The page of a primitive, or of a native, custom or ONNX op.
+
+    A name such as `gather` is both a primitive and a native op. It means the primitive only in a
+    program.
+    """
+    from ...engine.formats.native import NATIVE_OPS
+
+    twins = {twin: op for op in NATIVE_OPS.values() for twin in op.onnx_twins}
+    op = NATIVE_OPS.get(name)
+    if name in PRIMITIVES and (op is None or in_program):
+        return _primitive_page(PRIMITIVES[name])
+    if op:
+        facts = {
+            "inputs": f"{op.inputs}: {', '.join(op.operands)}",
+            "outputs": str(op.outputs),
+            "attributes": ", ".join(op.attributes),
+            "traits": ", ".join(op.traits),
+        }
+        return Help(f"{op.name}: {op.summary}", entries=_known(facts))
+    if function := custom_function(name):
+        return Help(f"{name}{inspect.signature(function)}: a custom op", function.__doc__ or "")
+
+    from onnx import defs
+
+    if not name.isidentifier() or not defs.has(name):
+        return None
+    schema = defs.get_schema(name)
+    facts = {
+        "inputs": ", ".join(port.name for port in schema.inputs),
+        "outputs": ", ".join(port.name for port in schema.outputs),
+        "attributes": ", ".join(sorted(schema.attributes)),
+        "traits": ", ".join(twins[name].traits) if name in twins else "",
+    }
+    # The first paragraph, with the formula that it leads up to.
+    text = re.split(r"(?<!:)\n\n", (schema.doc or "").strip())[0]
+    return Help(
+        f"{name}: an ONNX op, last changed in opset {schema.since_version}", text, _known(facts)
+    )
+
+
+def _known(facts: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    return tuple((name, text) for name, text in facts.items() if text)

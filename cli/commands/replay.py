@@ -1,0 +1,43 @@
+"""`graphdbg replay`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..output.replies import Reply
+from ..render.stops import show_stop
+from ..shell.launch import Options
+from ..shell.shell import EXIT_BAD_INPUT, EXIT_FINDING, Shell, guarded
+from ..startup import JSON_OPTION, OPS_OPTION, configured_output, read_commands, with_options
+from ..subcommands import subcommand
+
+
+@subcommand("run a recording again and verify it", rank=90)
+@with_options(OPS_OPTION, JSON_OPTION)
+@click.command()
+@click.argument("recording", type=Path)
+@click.option(
+    "--rtol", type=click.FloatRange(0), default=0, help="Let numbers differ by this share."
+)
+@click.option("--interactive", is_flag=True, help="End at the prompt.")
+@click.option(
+    "--allow-write", is_flag=True, help="Let its commands write the files that they name."
+)
+def replay(recording: Path, interactive: bool, as_json: bool, **options: Any) -> int:
+    """Run a recording again. Exits 1 at the first command whose result differs.
+
+    It loads only the custom ops named here, and writes no file unless allowed.
+    """
+    from ..recording.replay import replay_recording
+
+    shell = Shell(Options(), configured_output(as_json))
+    agrees, error = guarded(lambda: replay_recording(shell, recording, **options))
+    if error:
+        shell.output.reply(Reply(f"replay {recording}", error=error))
+        return EXIT_BAD_INPUT
+    if interactive:
+        if shell.loaded:
+            shell.output.write(show_stop(shell.session.stop, shell.output.view))
+        read_commands(shell)
+    return 0 if agrees else EXIT_FINDING

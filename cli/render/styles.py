@@ -1,0 +1,12 @@
+"""The palette: a rich style for each kind of thing that is shown."""
+
+NAME = "cyan"
+OP = "bold magenta"
+TYPE = "green"
+DIM = "dim"
+STRONG = "bold"
+GOOD = "bold green"
+WARNING = "yellow"
+BAD = "bold red"
+NAN = "bold red"
+INF = "bold yellow"

@@ -1,0 +1,143 @@
+"""What every form of the command shares: the usual options, and the start of a shell."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..engine.storage.files import refuse_to_replace
+from .config import Config, config_path
+from .output.replies import Reply
+from .output.streams import JsonOutput, TextOutput
+from .render.facts import show_banner
+from .render.lines import line
+from .render.styles import WARNING
+from .shell.launch import Options
+from .shell.shell import EXIT_BAD_INPUT, Shell, guarded
+
+
+def _dims(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, int]:
+    pairs = [text.rpartition("=") for text in texts]
+    for text, (name, _, size) in zip(texts, pairs):
+        if not name.strip() or not size.strip().isdecimal() or len(size) > 18:
+            raise click.BadParameter(f"{text} is not NAME=N")
+    return {name.strip(): int(size) for name, _, size in pairs}
+
+
+JSON_OPTION = click.Option(
+    ["--json", "as_json"], is_flag=True, help="One JSON object for each command."
+)
+OPS_OPTION = click.Option(
+    ["--ops"], multiple=True, metavar="FILE.py", help="Load custom ops; repeatable."
+)
+SESSION_OPTIONS: list[click.Parameter] = [
+    click.Option(
+        ["-i", "--input", "inputs"],
+        multiple=True,
+        metavar="FILE|NAME=FILE|NAME=LITERAL",
+        help="Inputs; repeatable. Those not given are generated.",
+    ),
+    click.Option(
+        ["--dim", "dims"],
+        multiple=True,
+        metavar="NAME=N",
+        callback=_dims,
+        help="The size of a symbolic dimension; repeatable.",
+    ),
+    click.Option(
+        ["--seed"],
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="The seed of generated inputs and random ops.",
+    ),
+    click.Option(
+        ["--backend"],
+        type=click.Choice(["numpy", "onnxruntime"], case_sensitive=False),
+        default="numpy",
+        help="Whose kernels run the nodes.",
+    ),
+    click.Option(["--provider"], metavar="NAME", help="The onnxruntime execution provider."),
+    OPS_OPTION,
+    click.Option(
+        ["--history"],
+        default=Options().history,
+        show_default=True,
+        metavar="SIZE",
+        help="The memory kept for past values.",
+    ),
+    click.Option(["--fuse"], is_flag=True, help="Run the fused plan."),
+    click.Option(["--threads"], type=click.IntRange(1, 4096), metavar="N", help="Threads to use."),
+    click.Option(["--record"], metavar="FILE", help="Record the session."),
+    JSON_OPTION,
+]
+
+
+def with_options(*options: click.Parameter) -> Callable[[click.Command], click.Command]:
+    """Decorates a click command, to add shared options after its own."""
+
+    def add(parser: click.Command) -> click.Command:
+        parser.params += options
+        return parser
+
+    return add
+
+
+def choose_output(config: Config, *, as_json: bool) -> TextOutput:
+    if as_json:
+        return JsonOutput(config)
+    if not sys.stdout.isatty():
+        return TextOutput(config)
+    from .output.terminal import TerminalOutput
+
+    return TerminalOutput(config)
+
+
+def configured_output(as_json: bool) -> TextOutput:
+    """The output, with the user's settings. A fault in the config file is only a warning."""
+    config = Config()
+    _, error = guarded(lambda: config_path().exists() and config.read(config_path()))
+    output = choose_output(config, as_json=as_json)
+    if error:
+        output.write([line((f"warning: {error}", WARNING))], sys.stderr)
+    return output
+
+
+def start_shell(
+    as_json: bool, record: str | None, scripts: Sequence[str] = (), **given: Any
+) -> Shell:
+    """Takes `model` and the values of SESSION_OPTIONS. Exits if the model does not load."""
+    options, output = Options(**given), configured_output(as_json)
+    shell = Shell(options, output)
+
+    def start() -> None:
+        if options.model is not None:
+            shell.open(options)
+            output.write(show_banner(shell.session.info_graph(), output.view))
+        if record is not None:
+            refuse_to_replace(Path(record), map(Path, scripts))
+            if error := shell.run(f'record "{record}"').error:
+                raise error
+
+    if error := guarded(start)[1]:
+        output.reply(Reply(f"load {options.model}", error=error))
+        raise click.exceptions.Exit(EXIT_BAD_INPUT)
+    return shell
+
+
+def read_commands(shell: Shell) -> None:
+    """Runs what is typed at the prompt, or piped in, until it ends."""
+    if shell.has_quit or sys.stdin is None:
+        return
+    if sys.stdin.isatty() and sys.stdout.isatty() and not isinstance(shell.output, JsonOutput):
+        from .prompt.repl import run_prompt
+
+        shell.echoes = False
+        run_prompt(shell)
+    else:
+        with open(
+            sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False
+        ) as lines:
+            shell.execute_all(lines)
