@@ -20,7 +20,7 @@ _SMALL = 1 << 10
 _HALF_INFINITY = 0x7C00
 # Finite in, finite out. The exceptions can add elements up, or bring in a literal.
 _MOVING = {
-    name for name, each in PRIMITIVES.items() if each.kind in ("structure", "sequence", "memory")
+    name for name, row in PRIMITIVES.items() if row.kind in ("structure", "sequence", "memory")
 } - {"pad", "scatter", "put_nd", "put_along_axis"}
 
 
@@ -57,11 +57,6 @@ def census(value: Value, kind: NonfiniteKind) -> tuple[int, tuple[int, ...]]:
     return count, first_position(next(mark for mark in marks if mark.any()))
 
 
-def is_source(node: Node) -> bool:
-    """Whether the node only hands out a value that the model's author wrote."""
-    return node.is_constant or node.op in ("constant", "ConstantOfShape")
-
-
 def only_moves(machine: Machine, node: Node, evaluation: Evaluation) -> bool:
     """Whether every number that the step gives is one that it was given."""
     is_edited = node.index in machine.edits.node_indices
@@ -84,7 +79,7 @@ def created_kinds(inputs: Sequence[Value], outputs: Sequence[Value]) -> list[Non
 def created_by(machine: Machine, evaluation: Evaluation) -> list[NonfiniteKind]:
     """What the machine's next step creates. A node with a body leaves that to the nodes in it."""
     node, outcome = machine.node, evaluation.outcome
-    if node is None or not isinstance(outcome, tuple) or is_source(node):
+    if node is None or not isinstance(outcome, tuple) or node.traits.stored:
         return []
     if node.bodies and machine.dispatcher.is_control(node):
         return []

@@ -6,15 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..ir.graph import Graph, Node
+from ..ops.registry import own_definition
 from ..shapes import ShapeReport
 from .plan import Group
-
-_STORED = {"Constant", "ConstantOfShape", "constant"}
-# Ops whose results are views of their first input, with its elements in order or not.
-_RELABELLING = {"Identity", "Squeeze", "Unsqueeze", "Dropout"}
-_RELABELLING |= {"squeeze", "unsqueeze", "input", "parameter", "nop"}
-_STRIDING = {"Transpose", "Slice", "Split", "Expand", "transpose", "slice", "split"}
-_RESHAPING = {"Reshape", "Flatten", "reshape"}  # These copy what is not in order.
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,22 +75,22 @@ class _Planner:
         for name in filter(None, node.outputs):
             if len(span) == 1 and self._is_view(node):
                 self._view(node, name)
-            elif node.op not in _STORED:
+            elif not node.traits.stored:
                 self._allocate(node, name)
         if self._live > self._peak:
             self._peak, self._peak_at = self._live, node.index
-        for name in (name for each in span for name in each.frees):
+        for name in (name for member in span for name in member.frees):
             self._free(node, name)
 
     def _is_view(self, node: Node) -> bool:
-        if node.domain or not node.inputs or not self._has_views:
+        if not self._has_views or not node.inputs or own_definition(node) is None:
             return False
         source, types = node.inputs[0], self._shapes.dtypes
-        if node.op in ("Cast", "CastLike"):
+        if node.traits.view == "if_same_dtype":
             return source in types and types[source] == types.get(node.outputs[0])
-        if node.op in _RESHAPING:
+        if node.traits.view == "if_in_order":
             return source not in self._strided or self._only_splits_axes(source, node.outputs[0])
-        return node.op in _RELABELLING or node.op in _STRIDING
+        return node.traits.view is not None
 
     def _only_splits_axes(self, source: str, result: str) -> bool:
         old, new = self._sizes(source), self._sizes(result)
@@ -104,7 +98,7 @@ class _Planner:
 
     def _view(self, node: Node, name: str) -> None:
         source = node.inputs[0]
-        if node.op in _STRIDING or source in self._strided:
+        if node.traits.view == "strided" or source in self._strided:
             self._strided.add(name)
         if buffer := self._buffers.get(source):
             self._buffers[name] = buffer
@@ -139,7 +133,7 @@ class _Planner:
 
     def plan(self) -> MemoryPlan:
         slots = [
-            Slot(slot[0].size, tuple(Lifetime(each.tensor, each.first, each.last) for each in slot))
+            Slot(slot[0].size, tuple(Lifetime(held.tensor, held.first, held.last) for held in slot))
             for slot in sorted(self._slots, key=lambda slot: -slot[0].size)
         ]
         written = sum(slot.size * len(slot.lifetimes) for slot in slots)

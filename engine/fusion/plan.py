@@ -6,32 +6,10 @@ from dataclasses import dataclass
 
 from ..execution.dispatch import Dispatcher
 from ..ir.graph import Graph, Node
-from ..ops.registry import find_op
+from ..ops.registry import own_definition
 
 # A breakpoint takes its whole group apart, so groups stay short.
 MAX_SPAN = 64
-
-_PRODUCTS = {
-    "MatMul",
-    "Gemm",
-    "Conv",
-    "ConvTranspose",
-    "matmul",
-    "batch_matmul",
-    "linear",
-    "conv2d",
-}
-# Ops of graph files say so themselves, by the trait `fusible`.
-_ELEMENTWISE = {
-    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "Clip", "Where"),
-    *("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Reciprocal", "Sqrt", "Erf", "Cast"),
-    *("Exp", "Expm1", "Log", "Log1p", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
-    *("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "IsNaN", "IsInf"),
-    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor", "Not"),
-    *("Relu", "LeakyRelu", "PRelu", "ThresholdedRelu", "Elu", "Selu", "Celu", "Gelu", "Mish"),
-    *("Sigmoid", "HardSigmoid", "Swish", "HardSwish", "Softplus", "Softsign", "Shrink"),
-    *("BatchNormalization", "batch_norm", "batch_norm2d"),
-}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,27 +41,20 @@ class Plan:
 
     def _spans(self, graph: Graph) -> Iterator[tuple[Node, ...]]:
         nodes = graph.nodes
-        joins = [node.is_constant or self._is_elementwise(node) for node in nodes]
+        joins = [node.is_constant or self._fuses(node, "joins") for node in nodes]
         last_reads = _last_reads(graph)
         end = -1
         for start, node in enumerate(nodes):
-            if start > end and not node.is_constant and (joins[start] or self._is_product(node)):
+            if start > end and (self._fuses(node, "joins") or self._fuses(node, "starts")):
                 end = _longest_run(nodes, start, joins, last_reads)
                 if end > start:
                     yield tuple(nodes[start : end + 1])
 
-    def _is_product(self, node: Node) -> bool:
-        return node.op in _PRODUCTS and self._is_ours(node)
-
-    def _is_elementwise(self, node: Node) -> bool:
-        traits = node.definition.traits if node.definition else ()
-        return (node.op in _ELEMENTWISE or "fusible" in traits) and self._is_ours(node)
-
-    def _is_ours(self, node: Node) -> bool:
-        if node.domain or len(node.outputs) != 1:
+    def _fuses(self, node: Node, role: str) -> bool:
+        """Whether the node has this role in a group, and our own definition is what runs it."""
+        if node.traits.fusion != role or len(node.outputs) != 1:
             return False
-        own = node.definition or find_op(node.op, node.opset)
-        return own is not None and own is self._dispatcher.definition(node)
+        return self._dispatcher.definition(node) is own_definition(node)
 
 
 def _last_reads(graph: Graph) -> dict[str, int]:

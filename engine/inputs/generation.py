@@ -20,7 +20,6 @@ from .uses import index_limit, readers
 
 SEQUENCE_ITEMS = 2
 _WORDS = np.array(["alpha", "beta", "gamma", "delta"], dtypes.STRING)
-_RECURRENT = ("GRU", "LSTM", "RNN")
 
 
 def generate(
@@ -84,7 +83,7 @@ def _elements(
         return positions % min(limit, ceiling) if limit and limit > 1 else positions
     if limit is not None:
         return random.integers(min(limit, ceiling), size=shape)
-    if is_lengths(name) or any(node.op in _RECURRENT for node, _ in readers(model, name)):
+    if is_lengths(name) or any(node.traits.recurrent for node, _ in readers(model, name)):
         return min(_sequence_length(model, name, shapes, sizes), ceiling - 1)
     if word in ("sr", "sample_rate", "sampling_rate"):
         return AUDIO_SAMPLES  # One second's worth.
@@ -100,7 +99,7 @@ def _floats(
     shape: tuple[int, ...],
     random: np.random.Generator,
 ) -> Any:
-    is_probability = any(node.op == "bce_loss" for node, _ in readers(model, name))
+    is_probability = any(node.traits.takes_probabilities for node, _ in readers(model, name))
     is_factor = re.search(r"(scales?|speed|temperature|_var|variance)$", name.lower())
     if is_probability or is_factor or dtypes.finite_range(dtype)[0] > 0:
         return random.uniform(0.5, 1, shape)
@@ -114,7 +113,7 @@ def _sequence_length(
 ) -> int:
     """The length of the time axis in the input that `name` gives the lengths of."""
     for node, _ in readers(model, name):
-        if node.op in _RECURRENT and len(shapes.get(node.inputs[0], ())) == 3:
+        if node.traits.recurrent and len(shapes.get(node.inputs[0], ())) == 3:
             return shapes[node.inputs[0]][bool(node.attrs.get("layout"))]
     batches = [other for other, shape in shapes.items() if len(shape) > 1 and other != name]
     if not batches:

@@ -1,15 +1,13 @@
-"""What a node means: the code that runs it."""
+"""What a node means: the code that runs it, and the traits that tools may rely on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from .control import Control
+from .traits import NO_TRAITS, Traits
 
 # Tensors positional (None where omitted), attributes as keywords; returns a tensor or several.
 OpFunction: TypeAlias = Callable[..., Any]
-
-
 RunsOn: TypeAlias = Literal["instructions", "onnxruntime", "reference", "custom", "nothing"]
 
 
@@ -17,12 +15,13 @@ RunsOn: TypeAlias = Literal["instructions", "onnxruntime", "reference", "custom"
 class Definition:
     """What a node does, and whose code that is.
 
-    A function with the keyword `output_count` is told how many outputs its node has.
+    `run` is an `OpFunction`, or a `Control` for a node that has bodies or jumps. A function with
+    the keyword `output_count` is told how many outputs its node has.
     """
 
-    run: OpFunction | Control
+    run: Any
     runs_on: RunsOn = "instructions"
-    traits: tuple[str, ...] = ()
+    traits: Traits = NO_TRAITS
     wants_output_count: bool = field(init=False)
 
     def __post_init__(self) -> None:

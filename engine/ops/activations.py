@@ -28,12 +28,12 @@ from .registry import op
 from .shape import along_axis, flatten
 
 
-@op("Relu")
+@op("Relu", fusion="joins")
 def relu(x: Tensor) -> Tensor:
     return maximum(x, 0)
 
 
-@op("LeakyRelu")
+@op("LeakyRelu", fusion="joins")
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     wide = of_kind("floating-point", x).widened()
     scaled = wide * alpha
@@ -43,82 +43,82 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     )
 
 
-@op("PRelu", 7)
+@op("PRelu", 7, fusion="joins")
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
     return select(x < 0, x * slope, x)
 
 
-@op("ThresholdedRelu")
+@op("ThresholdedRelu", fusion="joins")
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return select(x.widened() <= alpha, 0, x)
 
 
-@op("Shrink")
+@op("Shrink", fusion="joins")
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     wide = x.astype(dtypes.FLOAT64) if x.dtype in dtypes.INTEGERS else x.widened()
     return select(wide < -lambd, wide + bias, select(wide <= lambd, 0, wide - bias)).astype(x.dtype)
 
 
-@op("Elu")
+@op("Elu", fusion="joins")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     wide = x.widened()
     return (relu(wide) + alpha * expm1(minimum(wide, 0))).astype(x.dtype)
 
 
-@op("Selu", 6)
+@op("Selu", 6, fusion="joins")
 def selu(
     x: Tensor, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875
 ) -> Tensor:
     return (gamma * elu(x.widened(), alpha=alpha)).astype(x.dtype)
 
 
-@op("Celu")
+@op("Celu", fusion="joins")
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     wide = x.widened()
     return (relu(wide) + alpha * expm1(minimum(wide, 0) / alpha)).astype(x.dtype)
 
 
-@op("Sigmoid")
+@op("Sigmoid", fusion="joins")
 def sigmoid(x: Tensor) -> Tensor:
     return logistic(x.widened()).astype(x.dtype)
 
 
-@op("HardSigmoid")
+@op("HardSigmoid", fusion="joins")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return clamp(0, of_kind("floating-point", x).widened() * alpha + beta, 1).astype(x.dtype)
 
 
-@op("HardSwish")
+@op("HardSwish", fusion="joins")
 def hard_swish(x: Tensor) -> Tensor:
     wide = x.widened()
     return (wide * hard_sigmoid(wide, alpha=1 / 6)).astype(x.dtype)
 
 
-@op("Swish")
+@op("Swish", fusion="joins")
 def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     wide = x.widened()
     return (wide * logistic(wide if alpha == 1 else wide * alpha)).astype(x.dtype)
 
 
-@op("Softplus")
+@op("Softplus", fusion="joins")
 def softplus(x: Tensor) -> Tensor:
     wide = x.widened()
     return (relu(wide) + log1p(exp(-abs_(wide)))).astype(x.dtype)
 
 
-@op("Softsign")
+@op("Softsign", fusion="joins")
 def softsign(x: Tensor) -> Tensor:
     wide = of_kind("floating-point", x).widened()
     return (wide / (1 + abs_(wide))).astype(x.dtype)
 
 
-@op("Mish")
+@op("Mish", fusion="joins")
 def mish(x: Tensor) -> Tensor:
     wide = x.widened()
     return (wide * tanh(softplus(wide))).astype(x.dtype)
 
 
-@op("Gelu")
+@op("Gelu", fusion="joins")
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     wide = x.widened()
     if checked_choice("approximate", approximate, {"none": False, "tanh": True}):
@@ -150,14 +150,14 @@ def _below_peak(x: Tensor, axes: tuple[int]) -> Tensor:
     return wide - reduce_max(wide, axes=axes, keepdims=True)
 
 
-@op("Softmax", 13)
+@op("Softmax", 13, takes_mask=True)
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axes = (checked_axis(axis, x.ndim),)
     weights = exp(_below_peak(x, axes))
     return (weights / reduce_sum(weights, axes=axes, keepdims=True)).astype(x.dtype)
 
 
-@op("LogSoftmax", 13)
+@op("LogSoftmax", 13, takes_mask=True)
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axes = (checked_axis(axis, x.ndim),)
     shifted = _below_peak(x, axes)

@@ -41,7 +41,7 @@ def _join_heads(y: Tensor, like: Tensor) -> Tensor:
     return y.astype(like.dtype)
 
 
-@op("Attention", 23)
+@op("Attention", 23, takes_mask=True)
 def attention(
     q: Tensor,
     k: Tensor,

@@ -41,12 +41,12 @@ def _to_power_of_two(x: Tensor, saturate: int, round_mode: str) -> Tensor:
     return select(has_value, rounded, math.nan).astype(_E8M0)
 
 
-@op("Cast", 6)
+@op("Cast", 6, fusion="joins", casts=True, moves="first", view="if_same_dtype", recodes="cast")
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return cast_to(x, checked_dtype(to), saturate, round_mode)
 
 
-@op("CastLike")
+@op("CastLike", casts=True, moves="first", view="if_same_dtype")
 def cast_like(x: Tensor, target: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return cast_to(x, target.dtype, saturate, round_mode)
 

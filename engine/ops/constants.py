@@ -35,7 +35,7 @@ def full(shape: Sequence[int], number: complex, dtype: dtypes.DType) -> Tensor:
     return structure.broadcast_in_dim(literal(number, dtype), shape=tuple(shape), dimensions=())
 
 
-@op("Constant")
+@op("Constant", constant=True, stored=True)
 def constant(**attrs: Any) -> Tensor:
     if len(attrs) != 1:
         raise OpError(f"a constant has exactly one value attribute, not {len(attrs)}")
@@ -44,7 +44,7 @@ def constant(**attrs: Any) -> Tensor:
     return structure.constant(value=np.asarray(value, dtype))
 
 
-@op("ConstantOfShape")
+@op("ConstantOfShape", stored=True, fills_shape=True)
 def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
     if value is None:
         return full(shape.ints(), 0, dtypes.FLOAT32)
@@ -53,7 +53,7 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
     return broadcast_to(structure.constant(value=value.reshape(())), shape.ints())
 
 
-@op("Shape")
+@op("Shape", reads_only="shape")
 def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     sizes = structure.shape(x)
     if start == 0 and end is None:
@@ -61,12 +61,12 @@ def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     return slice_axis(sizes, 0, start, x.ndim if end is None else end)
 
 
-@op("Size")
+@op("Size", reads_only="shape")
 def size_of(x: Tensor) -> Tensor:
     return reduce_prod(structure.shape(x), axes=(0,))
 
 
-@op("Range")
+@op("Range", fills_shape=True)
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     require_same_dtype(start, limit, delta)
     first, end, step = start.item(), limit.item(), delta.item()
@@ -81,7 +81,7 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     return (start.reshape(()).astype(working) + offsets).astype(dtype)
 
 
-@op("EyeLike")
+@op("EyeLike", fills_shape=True)
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     if x.ndim != 2:
         raise OpError(f"the input must be a matrix, but it has rank {x.ndim}")

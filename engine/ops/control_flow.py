@@ -168,5 +168,5 @@ class SequenceMap(Control):
 
 op("If")(If())
 op("Loop")(Loop())
-op("Scan", 9)(Scan())
+op("Scan", 9, scans=True)(Scan())
 op("SequenceMap")(SequenceMap())

@@ -34,7 +34,7 @@ def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + per_channel("the bias", bias, y).widened()
 
 
-@op("Conv")
+@op("Conv", fusion="starts", product="conv")
 def conv(
     x: Tensor,
     w: Tensor,
@@ -63,7 +63,7 @@ def conv(
     return _with_bias(y, bias).astype(x.dtype)
 
 
-@op("ConvTranspose")
+@op("ConvTranspose", fusion="starts", product="conv_transpose")
 def conv_transpose(
     x: Tensor,
     w: Tensor,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 from .. import dtypes
 from ..primitives import elementwise as each
@@ -16,33 +17,22 @@ def _only(kind: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda *operands: function(*[of_kind(kind, operand) for operand in operands])
 
 
-_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    "Abs": each.abs_,
-    "Acos": each.acos,
-    "Acosh": each.acosh,
-    "Asin": each.asin,
-    "Asinh": each.asinh,
-    "Atan": each.atan,
-    "Atanh": each.atanh,
-    "BitwiseNot": _only("integer", each.not_),
-    "Ceil": each.ceil,
-    "Cos": each.cos,
-    "Cosh": each.cosh,
-    "Exp": each.exp,
-    "Expm1": each.expm1,
-    "Floor": each.floor,
-    "Log": each.log,
-    "Log1p": each.log1p,
-    "Neg": each.negate,
-    "Not": _only("bool", each.not_),
-    "Round": each.round_nearest_even,
-    "Sign": each.sign,
-    "Sin": each.sin,
-    "Sinh": each.sinh,
-    "Sqrt": each.sqrt,
-    "Tan": each.tan,
-    "Tanh": each.tanh,
-}
+def _unary(name: str, function: Callable[[Tensor], Tensor], **traits: Any) -> None:
+    @op(name, **{"fusion": "joins"} | traits)
+    def unary(x: Tensor) -> Tensor:
+        return function(x)
+
+
+def _binary(name: str, function: Callable[[Tensor, Tensor], Tensor], **traits: Any) -> None:
+    @op(name, 7, **{"fusion": "joins"} | traits)
+    def binary(a: Tensor, b: Tensor) -> Tensor:
+        return function(a, b)
+
+    @op(name, 1, 6)
+    def binary_1(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+        if broadcast and axis is not None:
+            b = b.reshape((*b.shape, *[1] * (a.ndim - checked_axis(axis, a.ndim) - b.ndim)))
+        return function(a, b)
 
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
@@ -58,63 +48,63 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return each.pow_(base.astype(working), exponent.astype(working)).astype(base.dtype)
 
 
-_BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Add": each.add,
-    "Sub": each.subtract,
-    "Mul": each.multiply,
-    "Div": each.divide,
-    "Pow": power,
-    "And": _only("bool", each.and_),
-    "Or": _only("bool", each.or_),
-    "Xor": _only("bool", each.xor),
-    "BitwiseAnd": _only("integer", each.and_),
-    "BitwiseOr": _only("integer", each.or_),
-    "BitwiseXor": _only("integer", each.xor),
-    "Equal": Tensor.equals,
-    "Less": Tensor.__lt__,
-    "LessOrEqual": Tensor.__le__,
-    "Greater": Tensor.__gt__,
-    "GreaterOrEqual": Tensor.__ge__,
-}
+_unary("Abs", each.abs_)
+_unary("Acos", each.acos)
+_unary("Acosh", each.acosh)
+_unary("Asin", each.asin)
+_unary("Asinh", each.asinh)
+_unary("Atan", each.atan)
+_unary("Atanh", each.atanh)
+_unary("BitwiseNot", _only("integer", each.not_), fusion=None)
+_unary("Ceil", each.ceil)
+_unary("Cos", each.cos)
+_unary("Cosh", each.cosh)
+_unary("Exp", each.exp, takes_mask=True)
+_unary("Expm1", each.expm1)
+_unary("Floor", each.floor)
+_unary("Log", each.log, infinite_at_zero=0, takes_logarithm=True)
+_unary("Log1p", each.log1p)
+_unary("Neg", each.negate)
+_unary("Not", _only("bool", each.not_))
+_unary("Round", each.round_nearest_even)
+_unary("Sign", each.sign)
+_unary("Sin", each.sin)
+_unary("Sinh", each.sinh)
+_unary("Sqrt", each.sqrt, takes_root=True)
+_unary("Tan", each.tan)
+_unary("Tanh", each.tanh)
+
+_binary("Add", each.add, guards="adding")
+_binary("Sub", each.subtract)
+_binary("Mul", each.multiply)
+_binary("Div", each.divide, infinite_at_zero=1)
+_binary("Pow", power, takes_root=True)
+_binary("And", _only("bool", each.and_))
+_binary("Or", _only("bool", each.or_))
+_binary("Xor", _only("bool", each.xor))
+_binary("BitwiseAnd", _only("integer", each.and_), fusion=None)
+_binary("BitwiseOr", _only("integer", each.or_), fusion=None)
+_binary("BitwiseXor", _only("integer", each.xor), fusion=None)
+_binary("Equal", Tensor.equals)
+_binary("Less", Tensor.__lt__)
+_binary("LessOrEqual", Tensor.__le__)
+_binary("Greater", Tensor.__gt__)
+_binary("GreaterOrEqual", Tensor.__ge__)
 
 
-def _register_unary(name: str, function: Callable[[Tensor], Tensor]) -> None:
-    @op(name)
-    def unary(x: Tensor) -> Tensor:
-        return function(x)
-
-
-def _register_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
-    @op(name, 7)
-    def binary(a: Tensor, b: Tensor) -> Tensor:
-        return function(a, b)
-
-    @op(name, 1, 6)
-    def binary_1(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
-        if broadcast and axis is not None:
-            b = b.reshape((*b.shape, *[1] * (a.ndim - checked_axis(axis, a.ndim) - b.ndim)))
-        return function(a, b)
-
-
-for _name, _function in _UNARY.items():
-    _register_unary(_name, _function)
-for _name, _function in _BINARY.items():
-    _register_binary(_name, _function)
-
-
-@op("Erf")
+@op("Erf", fusion="joins")
 def erf(x: Tensor) -> Tensor:
     if x.dtype in dtypes.INTEGERS:  # Allowed before opset 13.
         return each.erf(x.astype(dtypes.FLOAT64)).astype(x.dtype)
     return each.erf(x)
 
 
-@op("Reciprocal")
+@op("Reciprocal", fusion="joins", infinite_at_zero=0)
 def reciprocal(x: Tensor) -> Tensor:
     return 1 / of_kind("floating-point", x)
 
 
-@op("Mod")
+@op("Mod", fusion="joins")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     """The remainder has the sign of b or, with `fmod`, of a."""
     rest = each.remainder(a, b)
@@ -131,12 +121,12 @@ def bit_shift(x: Tensor, places: Tensor, *, direction: str) -> Tensor:
     return checked_choice("direction", direction, shifts)(x, places)
 
 
-@op("Max")
+@op("Max", fusion="joins", guards="clamping")
 def maximum(first: Tensor, *others: Tensor) -> Tensor:
     return reduce(each.maximum, others, first)
 
 
-@op("Min")
+@op("Min", fusion="joins")
 def minimum(first: Tensor, *others: Tensor) -> Tensor:
     return reduce(each.minimum, others, first)
 
@@ -146,17 +136,17 @@ def _wide_sum(*terms: Tensor) -> Tensor:
     return reduce(each.add, [term.widened() for term in terms])
 
 
-@op("Sum")
+@op("Sum", fusion="joins")
 def sum_(first: Tensor, *others: Tensor) -> Tensor:
     return _wide_sum(first, *others).astype(first.dtype)
 
 
-@op("Mean")
+@op("Mean", fusion="joins")
 def mean(first: Tensor, *others: Tensor) -> Tensor:
     return (_wide_sum(first, *others) / (1 + len(others))).astype(first.dtype)
 
 
-@op("Clip", 11)
+@op("Clip", 11, fusion="joins", guards="clamping")
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     """An omitted bound is the dtype's last finite value, so no infinity gets through."""
     lowest, highest = dtypes.finite_range(x.dtype)
@@ -173,17 +163,17 @@ def _clip_1(x: Tensor, *, min: float | None = None, max: float | None = None) ->
     return each.clamp(lowest if min is None else min, x, highest if max is None else max)
 
 
-@op("Where")
+@op("Where", fusion="joins")
 def where(condition: Tensor, on_true: Tensor, on_false: Tensor) -> Tensor:
     return each.select(condition, on_true, on_false)
 
 
-@op("IsNaN")
+@op("IsNaN", fusion="joins")
 def is_nan(x: Tensor) -> Tensor:
     return x.differs(x)
 
 
-@op("IsInf")
+@op("IsInf", fusion="joins")
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     x = of_kind(
         "floating-point", x

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from .. import dtypes
 from ..errors import OpError
+from ..ir.traits import Index
 from ..primitives.checks import checked_axis, checked_choice, require_same_dtype
 from ..primitives.elementwise import select
 from ..primitives.indexing import nonzero, put_along_axis, put_nd, take, take_along_axis, take_nd
@@ -26,23 +27,23 @@ _COMBINATIONS = {
 }
 
 
-@op("Gather")
+@op("Gather", moves="first", indices=(Index(1),))
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return take(x, indices, axis=checked_axis(axis, x.ndim))
 
 
-@op("GatherElements")
+@op("GatherElements", indices=(Index(1),))
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return take_along_axis(x, indices, axis=checked_axis(axis, x.ndim))
 
 
-@op("GatherND")
+@op("GatherND", indices=(Index(1, axis=None),))
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return take_nd(x, indices, batch_dims=batch_dims)
 
 
-@op("Scatter")
-@op("ScatterElements")
+@op("Scatter", indices=(Index(1),))
+@op("ScatterElements", indices=(Index(1),))
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
@@ -54,7 +55,7 @@ def scatter_elements(
     return _scatter(put, x, updates, reduction)
 
 
-@op("ScatterND")
+@op("ScatterND", indices=(Index(1, axis=None),))
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     def put(target: Tensor, values: Tensor, combine: str) -> Tensor:
         return put_nd(target, indices, values, combine=combine)

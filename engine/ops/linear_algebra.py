@@ -11,7 +11,7 @@ from .registry import op
 from .shape import broadcast_to, require_broadcasts_to
 
 
-@op("MatMul")
+@op("MatMul", fusion="starts", product="matmul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if not (a.ndim and b.ndim):
         raise OpError("a matrix product takes no scalars")
@@ -31,7 +31,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return product.astype(dtype)
 
 
-@op("Gemm", 7, 28)
+@op("Gemm", 7, 28, fusion="starts", product="gemm")
 def _gemm_7(a: Tensor, b: Tensor, c: Tensor | None = None, **attrs: Any) -> Tensor:
     if a.ndim != 2:
         raise OpError(f"A must be a matrix, but it has rank {a.ndim}")

@@ -1,5 +1,6 @@
 """Classification losses."""
 
+from ..ir.traits import Index
 from ..primitives.checks import checked_choice
 from ..primitives.elementwise import exp, log1p, select
 from ..primitives.indexing import take, take_along_axis
@@ -11,7 +12,7 @@ from .registry import op
 from .shape import unsqueeze
 
 
-@op("NegativeLogLikelihoodLoss", 12)
+@op("NegativeLogLikelihoodLoss", 12, indices=(Index(1, axis=1),))
 def negative_log_likelihood_loss(
     x: Tensor,
     target: Tensor,
@@ -54,7 +55,7 @@ def _log_probabilities(scores: Tensor) -> Tensor:
     return shifted - log1p(reduce_sum(exp(shifted) - at_peak, axes=(1,), keepdims=True) + ties)
 
 
-@op("SoftmaxCrossEntropyLoss", 12)
+@op("SoftmaxCrossEntropyLoss", 12, indices=(Index(1, axis=1),))
 def softmax_cross_entropy_loss(
     scores: Tensor,
     labels: Tensor,

@@ -42,7 +42,7 @@ def _channel_parameters(x: Tensor, *parameters: Tensor) -> list[Tensor]:
     return [per_channel(name, values, x).astype(x.dtype) for name, values in named]
 
 
-@op("BatchNormalization", since=14)
+@op("BatchNormalization", since=14, fusion="joins", normalises=True)
 def batch_normalization(
     x: Tensor,
     scale: Tensor,
@@ -111,7 +111,7 @@ def _batch_normalization_1(
     return _batch_normalization_7(*operands, output_count=1 if is_test else output_count, **attrs)
 
 
-@op("InstanceNormalization", since=6)
+@op("InstanceNormalization", since=6, normalises=True)
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
@@ -130,7 +130,7 @@ def _grouped(x: Tensor, groups: int) -> Tensor:
     return x.reshape((x.shape[0], groups, math.prod(x.shape[1:]) // groups))
 
 
-@op("GroupNormalization", since=21)
+@op("GroupNormalization", since=21, normalises=True)
 def group_normalization(
     x: Tensor,
     scale: Tensor,
@@ -161,7 +161,9 @@ def _fitted(name: str, values: Tensor, x: Tensor) -> Tensor:
     return values.astype(x.dtype)
 
 
-@op("LayerNormalization", until=16)  # onnxruntime's optimiser writes it into older models.
+@op(
+    "LayerNormalization", until=16, normalises=True
+)  # onnxruntime's optimiser writes it into older models.
 def layer_normalization(
     x: Tensor,
     scale: Tensor,
@@ -195,7 +197,7 @@ def _layer_normalization_17(
     return layer_normalization(x, scale, bias, axis=axis, epsilon=epsilon, stash_type=stash_type)
 
 
-@op("RMSNormalization", since=23)
+@op("RMSNormalization", since=23, normalises=True)
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
@@ -205,7 +207,7 @@ def rms_normalization(
     return (normalized * _fitted("the scale", scale, wide)).astype(scale.dtype)
 
 
-@op("MeanVarianceNormalization", since=9)
+@op("MeanVarianceNormalization", since=9, normalises=True)
 def mean_variance_normalization(
     x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:
@@ -213,7 +215,7 @@ def mean_variance_normalization(
     return (centred / (sqrt(variance) + epsilon)).astype(x.dtype)
 
 
-@op("LpNormalization")
+@op("LpNormalization", normalises=True)
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     if p not in (1, 2):
         raise OpError(f"p is {p}, not 1 or 2")

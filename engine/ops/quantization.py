@@ -60,7 +60,7 @@ def _steps(x: Tensor, zero_point: Tensor | None, dtype: dtypes.DType) -> Tensor:
     return x.astype(dtype) - zero_point.astype(dtype)
 
 
-@op("QuantizeLinear", 10)
+@op("QuantizeLinear", 10, recodes="quantise", scale_at=1)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -83,7 +83,7 @@ def quantize_linear(
     return _quantized(steps.widened(), zero_point, dtype, saturate)
 
 
-@op("DequantizeLinear", 10)
+@op("DequantizeLinear", 10, recodes="dequantise")
 def dequantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -100,7 +100,7 @@ def dequantize_linear(
     return y.astype(checked_dtype(output_dtype) if output_dtype else scale.dtype)
 
 
-@op("DynamicQuantizeLinear", 11)
+@op("DynamicQuantizeLinear", 11, fits_range=True)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     every_axis = tuple(range(x.ndim))
     low = minimum(reduce_min(x, axes=every_axis), 0)
@@ -125,7 +125,7 @@ def _matrix_steps(name: str, matrix: Tensor, zero_point: Tensor | None, axis: in
     return _steps(matrix, zero_point, exact)
 
 
-@op("MatMulInteger", 10)
+@op("MatMulInteger", 10, product="matmul")
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
 ) -> Tensor:
@@ -138,7 +138,7 @@ def _convolution_steps(name: str, x: Tensor, zero_point: Tensor | None, axis: in
     return _steps(x, zero_point, dtypes.INT32)
 
 
-@op("ConvInteger", 10)
+@op("ConvInteger", 10, product="conv")
 def conv_integer(
     x: Tensor,
     w: Tensor,
@@ -161,7 +161,7 @@ def _requantized(
     return _quantized(sums.astype(factor.dtype) * factor, zero_point.reshape(()), zero_point.dtype)
 
 
-@op("QLinearMatMul", 10)
+@op("QLinearMatMul", 10, product="matmul", scale_at=6)
 def qlinear_matmul(
     a: Tensor,
     a_scale: Tensor,
@@ -178,7 +178,7 @@ def qlinear_matmul(
     return _requantized(sums, row_scales, column_scales, y_scale, y_zero_point)
 
 
-@op("QLinearConv", 10)
+@op("QLinearConv", 10, scale_at=6)
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,

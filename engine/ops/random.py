@@ -30,7 +30,7 @@ def _floating_dtype(onnx_code: int) -> dtypes.DType:
     return dtype
 
 
-@op("RandomNormal")
+@op("RandomNormal", random=True)
 def normal(
     *,
     shape: Sequence[int],
@@ -42,7 +42,7 @@ def normal(
     return (_draw(random_normal, shape, seed) * scale + mean).astype(_floating_dtype(dtype))
 
 
-@op("RandomUniform")
+@op("RandomUniform", random=True)
 def uniform(
     *,
     shape: Sequence[int],
@@ -54,23 +54,23 @@ def uniform(
     return (_draw(random_uniform, shape, seed) * (high - low) + low).astype(_floating_dtype(dtype))
 
 
-@op("RandomNormalLike")
+@op("RandomNormalLike", random=True)
 def normal_like(x: Tensor, *, dtype: int | None = None, **attrs: float) -> Tensor:
     return normal(shape=x.shape, dtype=dtype or dtypes.ONNX_CODE[x.dtype], **attrs)
 
 
-@op("RandomUniformLike")
+@op("RandomUniformLike", random=True)
 def uniform_like(x: Tensor, *, dtype: int | None = None, **attrs: float) -> Tensor:
     return uniform(shape=x.shape, dtype=dtype or dtypes.ONNX_CODE[x.dtype], **attrs)
 
 
-@op("Bernoulli")
+@op("Bernoulli", random=True)
 def bernoulli(chance: Tensor, *, dtype: int | None = None, seed: float | None = None) -> Tensor:
     hits = _draw(random_uniform, chance.shape, seed) < chance.astype(dtypes.FLOAT64)
     return hits.astype(chance.dtype if dtype is None else checked_dtype(dtype))
 
 
-@op("Multinomial")
+@op("Multinomial", random=True)
 def multinomial(
     logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
 ) -> Tensor:
@@ -83,7 +83,7 @@ def multinomial(
     return reduce_sum(passed.astype(checked_dtype(dtype)), axes=(2,))
 
 
-@op("Dropout", 12)
+@op("Dropout", 12, random_if_given=2, view="plain")
 def dropout(
     x: Tensor,
     ratio: Tensor | None = None,

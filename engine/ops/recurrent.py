@@ -249,7 +249,7 @@ def _shortest(lengths: Tensor, steps: int, batch: int) -> int:
     return min(numbers, default=steps)
 
 
-@op("RNN", 7)
+@op("RNN", 7, recurrent=True)
 def rnn(
     x: Tensor,
     w: Tensor,
@@ -263,7 +263,7 @@ def rnn(
     return _layer(cell, x, (w, r, b), sequence_lens, {"initial_h": initial_h}, **attrs)
 
 
-@op("GRU", 7)
+@op("GRU", 7, recurrent=True)
 def gru(
     x: Tensor,
     w: Tensor,
@@ -279,7 +279,7 @@ def gru(
     return _layer(cell, x, (w, r, b), sequence_lens, {"initial_h": initial_h}, **attrs)
 
 
-@op("LSTM", 7)
+@op("LSTM", 7, recurrent=True)
 def lstm(
     x: Tensor,
     w: Tensor,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .. import dtypes
 from ..errors import OpError
@@ -20,11 +20,13 @@ Axes: TypeAlias = tuple[int, ...]
 Reduction: TypeAlias = Callable[[Tensor, Axes, bool], Tensor]
 
 
-def _reduction(name: str, axes_input_since: int = 18) -> Callable[[Reduction], Reduction]:
+def _reduction(
+    name: str, axes_input_since: int = 18, **traits: Any
+) -> Callable[[Reduction], Reduction]:
     """Registers both forms of a Reduce op: with `axes` as an attribute, and later as an input."""
 
     def register(function: Reduction) -> Reduction:
-        @op(name, 1, axes_input_since - 1)
+        @op(name, 1, axes_input_since - 1, **traits)
         def by_attribute(x: Tensor, *, axes: Sequence[int] = (), keepdims: int = 1) -> Tensor:
             chosen = {checked_axis(axis, x.ndim) for axis in axes} or range(x.ndim)
             return function(x, tuple(sorted(chosen)), bool(keepdims))
@@ -99,7 +101,7 @@ def reduce_log_sum(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     return log(reduce_sum(_floating(x), axes, keepdims)).astype(x.dtype)
 
 
-@_reduction("ReduceLogSumExp")
+@_reduction("ReduceLogSumExp", takes_mask=True)
 def reduce_log_sum_exp(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     wide = _floating(x)
     lowest, highest = dtypes.finite_range(wide.dtype)

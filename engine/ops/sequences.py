@@ -28,7 +28,7 @@ def construct(first: Tensor, *others: Tensor) -> Tensor:
     return sequence_construct(first, *others)
 
 
-@op("SequenceLength")
+@op("SequenceLength", reads_only="length")
 def length(sequence: Tensor) -> Tensor:
     return sequence_length(sequence)
 

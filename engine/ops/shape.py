@@ -41,12 +41,12 @@ def as_scalar(role: str, x: Tensor) -> Tensor:
     return x.reshape(())
 
 
-@op("Identity")
+@op("Identity", moves="first", view="plain", recodes="same")
 def identity(x: Tensor | None = None) -> Tensor | None:
     return x
 
 
-@op("Reshape", 5)
+@op("Reshape", 5, moves="first", passes_all_on=True, view="if_in_order", reshapes=True)
 def _reshape_5(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     if shape.ndim != 1:
         raise OpError(f"the shape must be a vector, but it has rank {shape.ndim}")
@@ -76,14 +76,14 @@ def reshape(x: Tensor, *, shape: Sequence[int], allowzero: int = 0) -> Tensor:
     return x.reshape(sizes)
 
 
-@op("Flatten")
+@op("Flatten", moves="first", view="if_in_order")
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     if axis != x.ndim:
         axis = checked_axis(axis, x.ndim)
     return x.reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@op("Squeeze", 13)
+@op("Squeeze", 13, moves="first", passes_all_on=True, view="plain")
 def _squeeze_13(x: Tensor, axes: Tensor | None = None) -> Tensor:
     return squeeze(x, axes=() if axes is None else axes.ints())
 
@@ -103,7 +103,7 @@ def squeeze(x: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
     return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
-@op("Unsqueeze", 13)
+@op("Unsqueeze", 13, moves="first", passes_all_on=True, view="plain")
 def _unsqueeze_13(x: Tensor, axes: Tensor) -> Tensor:
     return unsqueeze(x, axes=axes.ints())
 
@@ -116,17 +116,17 @@ def unsqueeze(x: Tensor, *, axes: Sequence[int]) -> Tensor:
     return x.reshape(shape)
 
 
-@op("Transpose")
+@op("Transpose", moves="first", view="strided")
 def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     return x.transpose(range(x.ndim)[::-1] if perm is None else perm)
 
 
-@op("Expand", 8)
+@op("Expand", 8, fills_shape=True, moves="first", passes_all_on=True, view="strided")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
     return broadcast_to(x, broadcast_shape(x.shape, shape.ints()))
 
 
-@op("Tile", 6)
+@op("Tile", 6, fills_shape=True, moves="first")
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
     counts = repeats.ints()
     if len(counts) != x.ndim or min(counts, default=0) < 0:

@@ -24,7 +24,7 @@ def slice_axis(x: Tensor, axis: int, start: int, stop: int, step: int = 1) -> Te
     return slice_axes(x, starts=(start,), ends=(stop,), axes=(axis,), steps=(step,))
 
 
-@op("Slice", 10)
+@op("Slice", 10, moves="first", view="strided", slices=True)
 def _slice_10(
     x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
@@ -77,7 +77,7 @@ def _forward_bounds(start: int, end: int, step: int, size: int) -> tuple[int, in
     return start, min(max(stop, start), size)
 
 
-@op("Concat", 4)
+@op("Concat", 4, moves="all")
 def concat(*parts: Tensor, axis: int) -> Tensor:
     if not all(part.size for part in parts):
         # As in onnxruntime, a part that adds nothing need not fit: an empty cache often does not.
@@ -104,7 +104,7 @@ def split_sizes(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     return [slice_axis(x, axis, end - size, end) for size, end in zip(sizes, accumulate(sizes))]
 
 
-@op("Split", 2, 12)
+@op("Split", 2, 12, moves="first", view="strided")
 def _split_2(
     x: Tensor, *, output_count: int, axis: int = 0, split: Sequence[int] = ()
 ) -> list[Tensor]:

@@ -49,7 +49,7 @@ def dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Array:
     return result
 
 
-@primitive("host")
+@primitive("host", reads_only="shape")
 def shape_of(x: Array, *, axis: int) -> Array:
     """The length of one axis, as an int64 scalar"""
     return np.array(x.shape[checked_axis(axis, x.ndim)], dtypes.INT64)

@@ -45,27 +45,27 @@ def _through_float32(function: Callable[..., Array], *operands: Array) -> Array:
     return cast(np.asarray(result), operands[0].dtype)
 
 
-def _unary(name: str, function: Callable[[Array], Any], summary: str) -> Primitive:
-    return define_primitive(name, "elementwise", 1, function, summary)
+def _unary(name: str, function: Callable[[Array], Any], summary: str, **traits: Any) -> Primitive:
+    return define_primitive(name, "elementwise", 1, function, summary, **traits)
 
 
-def _floating(name: str, function: Callable[[Array], Any], summary: str) -> Primitive:
+def _floating(name: str, function: Callable[..., Any], summary: str, **traits: Any) -> Primitive:
     def kernel(x: Array) -> Array:
         if x.dtype not in dtypes.INEXACT:
             raise OpError(f"{name} needs floating-point values, not {describe(x)}")
         return _through_float32(function, x) if x.dtype in dtypes.NARROW_FLOATS else function(x)
 
-    return _unary(name, kernel, summary)
+    return _unary(name, kernel, summary, **traits)
 
 
-def _binary(name: str, function: Callable[[Array, Array], Any], summary: str) -> Primitive:
+def _binary(name: str, function: Callable[..., Any], summary: str, **traits: Any) -> Primitive:
     def kernel(x: Array, y: Array) -> Array:
         _check_pair(x, y)
         if x.dtype in dtypes.NARROW_FLOATS:
             return _through_float32(function, x, y)
         return np.asarray(function(x, y), x.dtype)
 
-    return define_primitive(name, "elementwise", 2, kernel, summary)
+    return define_primitive(name, "elementwise", 2, kernel, summary, **traits)
 
 
 def _require_nonzero(divisor: Array) -> None:
@@ -108,13 +108,13 @@ def _maximum(x: Array, y: Array) -> Array:
     return x.clip(y, np.inf) if not y.ndim and x.dtype in _HARDWARE_FLOATS else np.maximum(x, y)
 
 
-add = _binary("add", np.add, "x + y")
+add = _binary("add", np.add, "x + y", guards="adding")
 subtract = _binary("subtract", np.subtract, "x - y")
 multiply = _binary("multiply", np.multiply, "x * y")
-divide = _binary("divide", _divide, "x / y; integers truncate towards zero")
+divide = _binary("divide", _divide, "x / y; integers truncate towards zero", infinite_at_zero=1)
 remainder = _binary("remainder", _remainder, "The remainder of x / y, with the sign of x")
-pow_ = _binary("pow", _power, "x to the power y")
-maximum = _binary("maximum", _maximum, "The larger of x and y; NaN wins")
+pow_ = _binary("pow", _power, "x to the power y", takes_root=True)
+maximum = _binary("maximum", _maximum, "The larger of x and y; NaN wins", guards="clamping")
 minimum = _binary("minimum", np.minimum, "The smaller of x and y; NaN wins")
 and_ = _binary("and", np.bitwise_and, "Logical or bitwise and")
 or_ = _binary("or", np.bitwise_or, "Logical or bitwise or")
@@ -130,9 +130,9 @@ conj = _unary("conj", lambda x: x.conj(), "The complex conjugate")
 abs_ = _unary("abs", np.abs, "The magnitude")
 sign = _unary("sign", np.sign, "-1, 0 or 1; NaN stays NaN")
 
-exp = _floating("exp", np.exp, "e to the power x")
+exp = _floating("exp", np.exp, "e to the power x", takes_mask=True)
 expm1 = _floating("expm1", np.expm1, "exp(x) - 1, accurate near zero")
-log = _floating("log", np.log, "The natural logarithm")
+log = _floating("log", np.log, "The natural logarithm", infinite_at_zero=0, takes_logarithm=True)
 log1p = _floating("log1p", np.log1p, "log(1 + x), accurate near zero")
 sin = _floating("sin", np.sin, "The sine")
 cos = _floating("cos", np.cos, "The cosine")
@@ -146,8 +146,8 @@ tanh = _floating("tanh", np.tanh, "The hyperbolic tangent")
 asinh = _floating("asinh", np.arcsinh, "The inverse hyperbolic sine")
 acosh = _floating("acosh", np.arccosh, "The inverse hyperbolic cosine")
 atanh = _floating("atanh", np.arctanh, "The inverse hyperbolic tangent")
-sqrt = _floating("sqrt", np.sqrt, "The square root")
-rsqrt = _floating("rsqrt", lambda x: np.reciprocal(np.sqrt(x)), "1 / sqrt(x)")
+sqrt = _floating("sqrt", np.sqrt, "The square root", takes_root=True)
+rsqrt = _floating("rsqrt", lambda x: np.reciprocal(np.sqrt(x)), "1 / sqrt(x)", infinite_at_zero=0)
 logistic = _floating("logistic", special.logistic, "1 / (1 + exp(-x)), without overflow")
 erf = _floating("erf", special.erf, "The error function")
 floor = _floating("floor", np.floor, "Rounds down")
@@ -172,7 +172,7 @@ def select(condition: Array, on_true: Array, on_false: Array) -> Array:
     return np.where(condition, on_true, on_false)
 
 
-@primitive("elementwise")
+@primitive("elementwise", guards="clamping")
 def clamp(low: Array, x: Array, high: Array) -> Array:
     """min(max(x, low), high)"""
     require_same_dtype(low, x, high)
@@ -182,7 +182,7 @@ def clamp(low: Array, x: Array, high: Array) -> Array:
     return np.minimum(np.maximum(x, low), high)
 
 
-@primitive("elementwise")
+@primitive("elementwise", casts=True)
 def convert(x: Array, *, dtype: dtypes.DType) -> Array:
     """Changes the dtype; floats truncate to integers"""
     ensure_fits(x.shape, dtype)

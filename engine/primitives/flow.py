@@ -19,7 +19,7 @@ def load(cell: Value) -> Value:
     return cell
 
 
-@primitive("memory")
+@primitive("memory", overwrites_input=True)
 def store(value: Value, cell: Value) -> Value:
     """Makes a value the content of a cell"""
     return value

@@ -7,6 +7,7 @@ import numpy as np
 from .. import dtypes
 from ..errors import LoadError, OpError
 from ..host.memory import ensure_fits
+from ..ir.traits import Index
 from ..tracing.tensor import primitive
 from ..values import Array, describe, format_shape
 from .checks import checked_axes, checked_axis
@@ -16,7 +17,7 @@ from .indexing import combined_at
 _FAR = 2**62  # Outside every tensor, and still safe to add an offset to.
 
 
-@primitive("structure")
+@primitive("structure", moves="first", indices=(Index(1),))
 def gather(
     operand: Array,
     indices: Array,
@@ -47,7 +48,7 @@ def gather(
     return np.moveaxis(gathered, range(starts.ndim - 1, gathered.ndim), places)
 
 
-@primitive("structure")
+@primitive("structure", indices=(Index(1),))
 def scatter(
     operand: Array,
     indices: Array,

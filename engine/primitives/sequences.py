@@ -26,7 +26,7 @@ def sequence_construct(*items: Array) -> list[Array]:
     return list(items)
 
 
-@primitive("sequence")
+@primitive("sequence", reads_only="length")
 def sequence_length(sequence: Value) -> Array:
     """The number of tensors, as an int64 scalar"""
     return np.array(len(checked_sequence(sequence)), dtypes.INT64)

@@ -22,7 +22,7 @@ def _require_one_per_axis(x: Array, **lists: Sequence[int]) -> None:
             )
 
 
-@primitive("structure")
+@primitive("structure", reshapes=True, moves="first", passes_all_on=True, view="if_in_order")
 def reshape(x: Array, *, shape: Sequence[int]) -> Array:
     """The same elements in another shape"""
     if min(shape, default=0) < 0 or math.prod(shape) != x.size:
@@ -33,14 +33,14 @@ def reshape(x: Array, *, shape: Sequence[int]) -> Array:
     return x.reshape(shape)
 
 
-@primitive("structure")
+@primitive("structure", moves="first", view="strided")
 def transpose(x: Array, *, permutation: Sequence[int]) -> Array:
     """Reorders the axes"""
     _require_one_per_axis(x, permutation=permutation)
     return x.transpose(checked_axes(permutation, x.ndim))
 
 
-@primitive("structure")
+@primitive("structure", passes_all_on=True)
 def broadcast_in_dim(x: Array, *, shape: Sequence[int], dimensions: Sequence[int]) -> Array:
     """Repeats x to fill a shape; its axis i becomes axis dimensions[i]"""
     _require_one_per_axis(x, dimensions=dimensions)
@@ -60,7 +60,7 @@ def broadcast_in_dim(x: Array, *, shape: Sequence[int], dimensions: Sequence[int
     return np.broadcast_to(in_order.reshape(aligned), shape)
 
 
-@primitive("structure")
+@primitive("structure", moves="first", view="strided")
 def slice_(
     x: Array, *, start: Sequence[int], limit: Sequence[int], strides: Sequence[int] | None = None
 ) -> Array:
@@ -150,7 +150,7 @@ def triu(x: Array, *, diagonal: int = 0) -> Array:
     return np.where(_triangle(x, diagonal - 1), np.zeros((), x.dtype), x)
 
 
-@primitive("host")
+@primitive("host", stored=True)
 def constant(*, value: Array) -> Array:
     """A fixed tensor"""
     return value
@@ -163,7 +163,7 @@ def iota(*, length: int, dtype: dtypes.DType) -> Array:
     return np.arange(length).astype(dtype, copy=False)
 
 
-@primitive("host")
+@primitive("host", reads_only="shape")
 def shape(x: Array) -> Array:
     """The length of every axis, as an int64 vector"""
     return np.array(x.shape, dtypes.INT64)

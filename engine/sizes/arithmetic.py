@@ -1,6 +1,6 @@
 """The length of an axis: an int, a formula over symbols, or unknown.
 
-All three take `+ - * // %`. Only `formulas` imports sympy, and only a new symbol imports it.
+All three take `+ - * // %`. A formula starts from a symbol, which `symbols` makes.
 """
 
 from __future__ import annotations
@@ -22,6 +22,9 @@ class Unknown:
 
     def combine(self, operation: str, left: Size, right: Size) -> Size:
         return UNKNOWN
+
+    def cancel(self, top: Size, bottom: Size) -> tuple[Size, Size]:
+        return top, bottom
 
     def is_nonnegative(self, smallest_symbol: int) -> bool:
         return False
@@ -79,19 +82,6 @@ Size: TypeAlias = int | Unknown
 Shape: TypeAlias = tuple[Size, ...]
 
 
-def symbol(name: str) -> Size:
-    from . import formulas
-
-    return formulas.symbol(name)
-
-
-def unnamed(limit: Size = UNKNOWN) -> Size:
-    """A size that only the run will tell, but that is recognised where it meets itself."""
-    from . import formulas
-
-    return formulas.unnamed(limit)
-
-
 def is_named(size: Size) -> bool:
     return isinstance(size, int) or size.is_named
 
@@ -139,8 +129,5 @@ def ceil_divide(a: Size, b: Size) -> Size:
 
 def in_lowest_terms(a: Size, b: Size) -> tuple[Size, Size]:
     """Both less their common factors, if either is a formula."""
-    if UNKNOWN in (a, b) or 0 in (a, b) or (isinstance(a, int) and isinstance(b, int)):
-        return a, b
-    from . import formulas
-
-    return formulas.in_lowest_terms(a, b)
+    formula = next((size for size in (a, b) if isinstance(size, Unknown)), UNKNOWN)
+    return (a, b) if UNKNOWN in (a, b) or 0 in (a, b) else formula.cancel(a, b)

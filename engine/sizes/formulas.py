@@ -40,6 +40,9 @@ class Formula(Unknown):
     def combine(self, operation: str, left: Size, right: Size) -> Size:
         return UNKNOWN if UNKNOWN in (left, right) else _combine(operation, left, right)
 
+    def cancel(self, top: Size, bottom: Size) -> tuple[Size, Size]:
+        return _cancel(top, bottom)
+
     def is_nonnegative(self, smallest_symbol: int) -> bool:
         return _is_nonnegative(self.expr, smallest_symbol)
 
@@ -111,7 +114,7 @@ def _combine(operation: str, left: Size, right: Size) -> Size:
 
 
 @_cached
-def in_lowest_terms(a: Size, b: Size) -> tuple[Size, Size]:
+def _cancel(a: Size, b: Size) -> tuple[Size, Size]:
     top, bottom = sympy.fraction(sympy.together(sympy.cancel(_expr(a) / _expr(b))))
     return _size(top.expand()), _size(bottom.expand())
 
@@ -120,7 +123,7 @@ def _divide(top: Size, bottom: Size) -> Size:
     if top == 0 or bottom == 0:
         return UNKNOWN if bottom == 0 else 0
     if not isinstance(bottom, int):
-        top, bottom = in_lowest_terms(top, bottom)
+        top, bottom = _cancel(top, bottom)
     if UNKNOWN in (top, bottom):
         return UNKNOWN
     if not isinstance(bottom, int):

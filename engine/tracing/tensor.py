@@ -5,18 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
+from ..ir.traits import Traits
 from ..values import Array, Value, describe
 
-if TYPE_CHECKING:
-    from .tape import Tape
 
-ACTIVE_TAPE: ContextVar[Tape] = ContextVar("tape")
+class ActiveTape(Protocol):
+    """What tensors and primitives ask of the tape that runs their op."""
+
+    random_key: Callable[[], int]
+
+    def apply(self, primitive: Primitive, operands: Any, params: Any) -> list[Tensor]: ...
+    def note_read(self, tensor: Tensor) -> None: ...
+
+
+ACTIVE_TAPE: ContextVar[ActiveTape] = ContextVar("tape")
 PRIMITIVES: dict[str, Primitive] = {}
 
 Operand: TypeAlias = "Tensor | complex"
@@ -134,6 +142,7 @@ class Primitive:
     arity: int | None  # None for any number.
     kernel: Callable[..., Any]
     summary: str
+    traits: Traits
 
     def __call__(self, *operands: Operand, **params: Any) -> Tensor:
         return self.results(operands, params)[0]
@@ -153,13 +162,13 @@ def _with_literals(operands: Sequence[Operand]) -> list[Tensor]:
 
 
 def define_primitive(
-    name: str, kind: str, arity: int | None, kernel: Callable[..., Any], summary: str
+    name: str, kind: str, arity: int | None, kernel: Callable[..., Any], summary: str, **traits: Any
 ) -> Primitive:
-    PRIMITIVES[name] = Primitive(name, kind, arity, kernel, summary)
+    PRIMITIVES[name] = Primitive(name, kind, arity, kernel, summary, Traits(**traits))
     return PRIMITIVES[name]
 
 
-def primitive(kind: str) -> Callable[[Callable[..., Array | Any]], Primitive]:
+def primitive(kind: str, **traits: Any) -> Callable[[Callable[..., Array | Any]], Primitive]:
     """Enters a kernel in the table under its own name, with its docstring's first line."""
 
     def register(kernel: Callable[..., Any]) -> Primitive:
@@ -167,6 +176,6 @@ def primitive(kind: str) -> Callable[[Callable[..., Array | Any]], Primitive]:
         is_variadic = code.co_flags & 0x04
         summary = (kernel.__doc__ or "").partition("\n")[0]
         arity = None if is_variadic else code.co_argcount
-        return define_primitive(kernel.__name__.rstrip("_"), kind, arity, kernel, summary)
+        return define_primitive(kernel.__name__.rstrip("_"), kind, arity, kernel, summary, **traits)
 
     return register

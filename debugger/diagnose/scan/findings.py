@@ -9,10 +9,6 @@ from ....engine.ir.graph import Node
 from ....engine.values import Value, arrays_in
 from ...results.scan import Finding
 
-# Ops by their lower-case names. The first read no element; the second are what a mask is for.
-_SIZE_READERS = {"shape", "size", "shape_of", "sequencelength", "sequence_length"}
-_MASK_USERS = ("softmax", "attention", "exp")
-
 
 @dataclass(eq=False)
 class Origin:
@@ -28,7 +24,7 @@ class Origin:
 
     def absorb(self, node: Node, outputs: Value) -> None:
         """A node that computes with it ranks above one that only tests it."""
-        if not self.is_absorber_final and node.op.lower() not in _SIZE_READERS:
+        if not self.is_absorber_final and not node.traits.reads_only:
             self.absorber = node
             self.is_absorber_final = any(x.dtype in dtypes.INEXACT for x in arrays_in(outputs))
 
@@ -48,8 +44,8 @@ class Origin:
     def _is_harmless(self) -> bool:
         first = self.first
         if not first.constant:
-            user = self.absorber.op.lower() if self.absorber else ""
-            return self.is_mask and not self.in_output and user.endswith(_MASK_USERS)
+            is_used_as_mask = self.absorber is not None and self.absorber.traits.takes_mask
+            return self.is_mask and not self.in_output and is_used_as_mask
         if self.in_output:
             return self.is_mask and first.op != "input"
         # Other inputs will reach the part of a damaged weight that these missed.

@@ -4,7 +4,7 @@ import numpy as np
 
 from ....engine import dtypes
 from ....engine.execution.machine import Evaluation, Machine
-from ....engine.ir.graph import Graph, Node
+from ....engine.ir.graph import Node
 from ....engine.values import Array
 from ...results.common import callers_of
 from ...results.scan import Hazard, HazardKind
@@ -13,13 +13,6 @@ from ..fixed import is_fixed
 _HALF_LIMIT = 65504
 _NEAR_LIMIT = np.float16(_HALF_LIMIT / 2).view(np.uint16)
 _MASK_BELOW = -65000  # The lowest float16 plus an attention score.
-
-# Ops by their lower-case names, which covers ONNX, graph files and programs.
-_CASTS = {"cast", "castlike", "convert"}
-_GUARDS = {"add", "max", "maximum", "clip", "clamp"}
-_DIVIDERS = {"rsqrt", "reciprocal", "log", "div", "divide"}
-_ROOTS = {"sqrt", "pow"}
-_CARRIERS = _CASTS | {"expand", "reshape", "unsqueeze", "squeeze", "broadcast_in_dim"}
 
 
 class Hazards:
@@ -39,7 +32,7 @@ class Hazards:
             found["epsilon"] = _epsilon_attribute(node) or _zero_guard(machine, node, evaluation)
         elif [name for name, _ in evaluation.primitive_seconds[-2:]] == ["clamp", "convert"]:
             found["saturation"] = _saturation(machine, node, result)
-        elif result.dtype in dtypes.INTEGERS and node.op.lower() in _CASTS:
+        elif result.dtype in dtypes.INTEGERS and node.traits.casts:
             found["wrap"] = _wrapping(evaluation.inputs[0], result)
         for kind, text in found.items():
             if text:
@@ -68,26 +61,28 @@ def _epsilon_attribute(node: Node) -> str | None:
 
 def _zero_guard(machine: Machine, node: Node, evaluation: Evaluation) -> str | None:
     """A constant zero where an epsilon should keep a divisor or a root's operand off zero."""
-    if node.op.lower() not in _GUARDS:
+    if not node.traits.guards:
         return None
     graphs = [frame.graph for frame in machine.frames]
     for name, value in zip(node.inputs, evaluation.inputs):
         is_zero = value is not None and value.size == 1 and not value.any()
         if is_zero and is_fixed(name, graphs):
             # Clamping at zero is the right way to guard a root.
-            needy = _DIVIDERS | _ROOTS if node.op.lower() == "add" else _DIVIDERS
-            user = _user_among(needy, node.graph, node.outputs[0])
+            user = _unguarded_user(node, counts_roots=node.traits.guards == "adding")
             return user and f"the epsilon {name} is 0 in float16, so {user} is not guarded"
     return None
 
 
-def _user_among(ops: set[str], graph: Graph, name: str, reach: int = 3) -> str | None:
-    for user in graph.consumers.get(name, ()):
-        op = user.op.lower()
-        if op in ops and user.inputs[op.startswith("div")] == name:
+def _unguarded_user(node: Node, *, counts_roots: bool, reach: int = 3) -> str | None:
+    """The label of a node that needs this one's result off zero, past at most `reach` others."""
+    name = node.outputs[0]
+    for user in node.graph.consumers.get(name, ()):
+        traits = user.traits
+        position = 0 if counts_roots and traits.takes_root else traits.infinite_at_zero
+        if position is not None and name in user.inputs[position : position + 1]:
             return user.label
-        carries = reach and op in _CARRIERS
-        if carries and (found := _user_among(ops, graph, user.outputs[0], reach - 1)):
+        carries = reach and (traits.casts or traits.passes_all_on)
+        if carries and (found := _unguarded_user(user, counts_roots=counts_roots, reach=reach - 1)):
             return found
     return None
 
@@ -110,8 +105,7 @@ def _wrapping(source: Array, result: Array) -> str | None:
 
 def _saturation(machine: Machine, node: Node, result: Array) -> str | None:
     is_quantised = result.dtype in dtypes.INTEGERS or result.itemsize == 1
-    # Dynamic quantisation takes its range from the values.
-    if not is_quantised or node.op == "DynamicQuantizeLinear":
+    if not is_quantised or node.traits.fits_range:
         return None
     lowest, highest = dtypes.finite_range(result.dtype)
     levels = result.astype(dtypes.native(result.dtype), copy=False)

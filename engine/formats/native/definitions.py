@@ -1,11 +1,14 @@
-"""Joins each op of the table to the code that runs it."""
+"""Joins each op of the table to the code that runs it, and to its traits."""
 
+from ... import ops as ops  # Importing them fills the registry.
 from ...ir.control import Call
 from ...ir.definition import Definition
 from ...ir.graph import Node
+from ...ir.traits import NO_TRAITS, Traits
+from ...ops.registry import find_traits
 from . import arithmetic, layout, networks
 from .control_flow import BLOCKS, Exit, For, If, While
-from .table import NATIVE_OPS
+from .table import NATIVE_OPS, NativeOp
 
 _RUNS = {
     **arithmetic.FUNCTIONS,
@@ -17,7 +20,16 @@ _RUNS = {
     "for": For(),
     "fused": Call(),
 }
-_BY_OP = {name: Definition(run, traits=NATIVE_OPS[name].traits) for name, run in _RUNS.items()}
+
+
+def _traits(op: NativeOp) -> Traits:
+    """Those of its ONNX twin, less the ones that describe ONNX's operands, and then its own."""
+    twin = find_traits(op.onnx_twins[0]) if op.onnx_twins else NO_TRAITS
+    shared = twin._replace(labels=op.traits, product=None, recodes=None, slices=False)
+    return shared._replace(**op.own_traits)
+
+
+_BY_OP = {name: Definition(run, traits=_traits(NATIVE_OPS[name])) for name, run in _RUNS.items()}
 _BY_BLOCK_KIND = {kind: Definition(control) for kind, control in BLOCKS.items()}
 
 

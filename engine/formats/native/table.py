@@ -1,7 +1,8 @@
 """What each op of a graph file takes and gives. The loader, the schema and `help` read this."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 from ...ir.graph import Node
 from . import attributes as kinds
@@ -35,10 +36,11 @@ class NativeOp:
     operands: tuple[str, ...]  # `[bias]` is optional, `tensors...` repeats.
     inputs: Arity
     outputs: Arity
-    traits: tuple[str, ...]
-    attributes: Mapping[str, Attribute] = field(default_factory=dict)
-    bodies: tuple[str, ...] = ()
-    onnx_twins: tuple[str, ...] = ()
+    traits: tuple[str, ...]  # In words, for `help` and `info node`.
+    own_traits: Mapping[str, Any]  # The fields of `Traits` in which it differs from its ONNX twin.
+    attributes: Mapping[str, Attribute]
+    bodies: tuple[str, ...]
+    onnx_twins: tuple[str, ...]
 
 
 NATIVE_OPS: dict[str, NativeOp] = {}
@@ -59,15 +61,30 @@ def _add(
     outputs: Arity = _ONE,
     bodies: str = "",
     /,
-    **attributes: Attribute,
+    **keywords: Any,
 ) -> None:
-    """`names` is the op's own, then those of the ONNX ops that do the same job."""
+    """Enters an op in the table.
+
+    `names` is the op's own, then those of the ONNX ops that do the same job. A keyword is either
+    an attribute of the op, or a field of `Traits` in which it differs from its ONNX twin.
+    """
+    attributes = {key: kind for key, kind in keywords.items() if isinstance(kind, Attribute)}
+    own = {key: trait for key, trait in keywords.items() if key not in attributes}
     name, *twins = names.split()
     words = tuple(operands.split())
     least = sum(not word.startswith("[") for word in words)
     inputs = Arity(least, None if "..." in operands else len(words))
     NATIVE_OPS[name] = NativeOp(
-        name, summary, words, inputs, outputs, traits, attributes, (*bodies.split(),), (*twins,)
+        name,
+        summary,
+        words,
+        inputs,
+        outputs,
+        traits,
+        own,
+        attributes,
+        (*bodies.split(),),
+        (*twins,),
     )
 
 
@@ -82,8 +99,8 @@ PARAMETER_FIELDS = _TYPE | {
     "trainable": kinds.FLAG(),
 }
 
-_add("input", "[x]", (), "An input of the graph", name=kinds.NAME(), **_TYPE)
-_add("parameter", "[x]", (), "A weight", name=kinds.NAME(), **PARAMETER_FIELDS)
+_add("input", "[x]", (), "An input of the graph", name=kinds.NAME(), **_TYPE, view="plain")
+_add("parameter", "[x]", (), "A weight", name=kinds.NAME(), **PARAMETER_FIELDS, view="plain")
 _add("constant Constant", "", (), "A fixed value", value=kinds.ANYTHING, **_TYPE)
 _add("nop Identity", "[values...]", (), "Passes its inputs on", _ANY)
 
@@ -111,7 +128,7 @@ _add("maximum Max", "a b", _ELEMENTWISE, "The larger of a and b")
 _add("minimum Min", "a b", _ELEMENTWISE, "The smaller of a and b")
 
 _add("eq Equal", "a b", _COMPARISON, "a == b")
-_add("ne", "a b", _COMPARISON, "a != b")
+_add("ne", "a b", _COMPARISON, "a != b", fusion="joins")
 _add("lt Less", "a b", _COMPARISON, "a < b")
 _add("le LessOrEqual", "a b", _COMPARISON, "a <= b")
 _add("gt Greater", "a b", _COMPARISON, "a > b")
@@ -124,10 +141,11 @@ _add("max ReduceMax", "x", _REDUCTION, "The largest element over dims, or of all
 _add("min ReduceMin", "x", _REDUCTION, "The smallest element over dims, or of all", **_OVER)
 
 _add("matmul MatMul", "a b", _RESHAPING, "a @ b")
-_add("batch_matmul", "a b", _RESHAPING, "a @ b, for batches of matrices")
+_add("batch_matmul", "a b", _RESHAPING, "a @ b, for batches of matrices", fusion="starts")
 _add("linear Gemm", "x weight [bias]", _RESHAPING, "x @ weight.T + bias")
 
 _DIM = kinds.INTEGER(0)
+_PICKING = {"dim": _DIM, "moves": "first"}
 _add("reshape Reshape", "x", _RESHAPING, "The same elements in a new shape", shape=kinds.NEW_SHAPE)
 _add("transpose Transpose", "x", _RESHAPING, "Swaps two axes, or reorders all", dims=kinds.AXES())
 _add("squeeze Squeeze", "x", _RESHAPING, "Drops axes of size 1", dims=kinds.AXES())
@@ -144,7 +162,7 @@ _add(
     size=kinds.COUNT(),
     dim=_DIM,
 )
-_add("gather GatherElements", "x index", _RESHAPING, "Picks elements along dim", dim=_DIM)
+_add("gather GatherElements", "x index", _RESHAPING, "Picks elements along dim", **_PICKING)
 _add("scatter ScatterElements", "x index src", ("differentiable",), "Writes src into x", dim=_DIM)
 
 _add(
@@ -167,7 +185,8 @@ _add("max_pool2d MaxPool", "x", _REDUCTION, "The largest element of each window"
 _add("avg_pool2d AveragePool", "x", _REDUCTION, "The mean of each window", **_WINDOW)
 _EPS, _STATISTICS = kinds.MAGNITUDE(1e-5), "x [mean] [var] [weight] [bias]"
 _add("batch_norm BatchNormalization", _STATISTICS, _NORMALISING, "Normalises channels", eps=_EPS)
-_add("batch_norm2d", _STATISTICS, _NORMALISING, "Normalises the channels of images", eps=_EPS)
+_IMAGES = "Normalises the channels of images"
+_add("batch_norm2d", _STATISTICS, _NORMALISING, _IMAGES, eps=_EPS, fusion="joins")
 _add(
     "layer_norm LayerNormalization",
     "x [weight] [bias]",
@@ -183,6 +202,7 @@ _add(
     "Zeroes each element with probability p, and scales the rest",
     p=kinds.PROBABILITY(0.5),
     training=kinds.FLAG(True),
+    view=None,
 )
 
 _MEAN = choice("none", "mean", "sum")("mean")
@@ -195,7 +215,14 @@ _add(
     ignore_index=kinds.INTEGER(-100),
 )
 _add("mse_loss", "x target", _REDUCTION, "The squared error", reduction=_MEAN)
-_add("bce_loss", "x target", _REDUCTION, "The binary cross-entropy", reduction=_MEAN)
+_add(
+    "bce_loss",
+    "x target",
+    _REDUCTION,
+    "The binary cross-entropy",
+    reduction=_MEAN,
+    takes_probabilities=True,
+)
 
 _LIMIT, _WHEN = kinds.COUNT(10_000), kinds.NAME()
 _add("if If", "condition", (), "Runs one of two bodies", _ANY, "then else")
@@ -250,5 +277,5 @@ _ONNX_TRAITS = {twin: op.traits for op in NATIVE_OPS.values() for twin in op.onn
 def traits_of(node: Node) -> tuple[str, ...]:
     """The traits of a native node, or of an ONNX node whose op has a native twin."""
     if node.definition is not None:
-        return node.definition.traits
+        return node.definition.traits.labels
     return () if node.domain else _ONNX_TRAITS.get(node.op, ())

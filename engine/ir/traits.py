@@ -1,0 +1,58 @@
+"""What tools may assume about an op, so that none of them has to know its name."""
+
+from typing import Literal, NamedTuple
+
+
+class Index(NamedTuple):
+    """The input at `position` holds indices into the input at `table`."""
+
+    position: int
+    table: int = 0
+    axis: int | None = 0  # Unless `axis` or `dim` is an attribute. None: a column for each axis.
+
+
+class Traits(NamedTuple):
+    """Declared where an op is defined. They hold whoever runs the node, and default to "no"."""
+
+    labels: tuple[str, ...] = ()  # The words that `info node` shows. No tool reads them.
+
+    # Where its result comes from.
+    constant: bool = False  # It is the same at every step, like a weight.
+    stored: bool = False  # The file holds its values; nothing is computed.
+    random: bool = False
+    random_if_given: int | None = None  # It may be random when the input at this position is there.
+    reads_only: Literal["shape", "length"] | None = None  # It looks at no element.
+    fills_shape: bool = False  # It makes data of the sizes that it is given.
+    overwrites_input: bool = False  # It names an input only to write to it.
+
+    # How it moves elements about.
+    moves: Literal["first", "all"] | None = None  # It gives only values of these inputs.
+    passes_all_on: bool = False  # Every element of its first input is in its result.
+    view: Literal["plain", "strided", "if_in_order", "if_same_dtype"] | None = None  # Of input 0.
+    reshapes: bool = False  # To the sizes in its second input, or in the attribute `shape`.
+    slices: bool = False  # By `starts`, `ends` and `axes`, as inputs or attributes.
+    scans: bool = False  # Its body gets one slice of the last inputs in each iteration.
+    indices: tuple[Index, ...] = ()
+
+    # How it changes the dtype.
+    casts: bool = False  # Numbers that do not fit wrap around.
+    recodes: Literal["same", "cast", "quantise", "dequantise"] | None = None  # One input, as it is.
+    scale_at: int | None = None  # Its result is quantised by this input and the zero point next.
+    fits_range: bool = False  # It quantises to the range of its values, so it cannot saturate.
+
+    # What it computes.
+    fusion: Literal["joins", "starts"] | None = None  # Only an elementwise op joins a fused group.
+    product: Literal["matmul", "gemm", "conv", "conv_transpose"] | None = None  # As ONNX has them.
+    normalises: bool = False  # It divides by a sum of squares.
+    recurrent: bool = False  # It runs along the time axis of its first input.
+    takes_probabilities: bool = False
+    takes_mask: bool = False  # A -inf in its input is meant, and counts for nothing.
+
+    # What it does near zero.
+    guards: Literal["adding", "clamping"] | None = None  # How it can keep a value off zero.
+    infinite_at_zero: int | None = None  # A zero in the input at this position gives an infinity.
+    takes_root: bool = False
+    takes_logarithm: bool = False
+
+
+NO_TRAITS = Traits()
