@@ -17,8 +17,11 @@ _MASK, _MILD_MASK = -1e9, -9e3
 
 @dataclass(frozen=True, slots=True)
 class Distance:
-    """A NaN or Inf that the other side lacks is infinitely far, as is a value that cannot be
-    laid over the reference; `misfit` then says why."""
+    """How far a value is from its reference.
+
+    A NaN or Inf that the other side lacks is infinitely far. So is a value of another shape or
+    structure, and `misfit` then says why.
+    """
 
     relative_l2: float = 0.0  # The plain L2 distance, if the reference is all zero.
     max_abs: float = 0.0
@@ -50,7 +53,10 @@ def gaps_between(value: Array, reference: Array) -> Array:
 def distance(
     value: Value, reference: Value, rtol: float = 0.0, where: Array | None = None
 ) -> Distance:
-    """`where` selects elements of a tensor. A sequence or map counts as all of its elements."""
+    """Measures a value against a reference.
+
+    `where` selects elements of a tensor. A sequence or map counts as all of its elements.
+    """
     try:
         pairs = list(_array_pairs(value, reference))
     except _Misfit as misfit:
@@ -59,7 +65,7 @@ def distance(
         return Distance()
     sums = _Sums(rtol)
     for pair in pairs:
-        ours, theirs = (each.ravel() if where is None else each[where] for each in pair)
+        ours, theirs = (side.ravel() if where is None else side[where] for side in pair)
         for start in range(0, ours.size, _PIECE):
             sums.add(ours[start : start + _PIECE], theirs[start : start + _PIECE])
     return sums.distance()
@@ -73,7 +79,7 @@ def _array_pairs(value: Value, reference: Value) -> Iterator[tuple[Array, Array]
             for pair in zip(value, reference):
                 yield from _array_pairs(*pair)
         case dict(), dict() if value.keys() == reference.keys():
-            items = ([each[key] for key in value] for each in (value, reference))
+            items = ([side[key] for key in value] for side in (value, reference))
             yield from _array_pairs(*map(np.array, items))
         case np.ndarray(), np.ndarray() if _are_alike(value, reference):
             if _is_text(value):

@@ -23,7 +23,7 @@ _GAP = 30
 
 
 def as_real(array: Array) -> Array:
-    """As float32 or float64. A complex number becomes its magnitude."""
+    """Converts an array to float32 or float64. A complex number becomes its magnitude."""
     if array.dtype in dtypes.COMPLEX:
         return np.where(np.isnan(array), np.nan, np.abs(array))
     is_narrow = array.dtype == dtypes.FLOAT32 or array.dtype.itemsize < 4
@@ -38,7 +38,7 @@ def drawable(shown: Shown) -> Array:
 
 
 def sample(array: Array) -> Array:
-    """A bounded number of elements, at steps that fall in with no axis' length."""
+    """At most a fixed number of elements, picked at irregular steps so as to favour no column."""
     if array.size <= _SAMPLE_SIZE:
         return array.ravel()
     shares = np.arange(_SAMPLE_SIZE) * _GOLDEN_RATIO % 1
@@ -46,7 +46,7 @@ def sample(array: Array) -> Array:
 
 
 def _without_huge(finite: Array) -> Array:
-    """Peels off the few largest magnitudes, as far down as a wide gap lies below them."""
+    """Drops the few largest magnitudes, such as mask values, if a wide gap lies below them."""
     kept = rest = finite
     for _ in range(_MOST_MASKS):
         peak = _peak(rest)
@@ -63,7 +63,7 @@ def _peak(values: Array) -> float:
 
 
 def separate(values: Array) -> tuple[Array, Spread]:
-    """The ordinary values, flat, and the account of them all."""
+    """Gives the values that are finite and not huge, as a vector, and a summary of them all."""
     is_finite = np.isfinite(values)
     finite = values.ravel() if is_finite.all() else values[is_finite]
     nan = int(np.count_nonzero(np.isnan(values)))

@@ -44,7 +44,10 @@ def heatmap(shown: Shown, rows: int, columns: int) -> Heatmap:
 
 
 def _layout(shape: tuple[int, ...], rows: int, columns: int) -> tuple[tuple[int, ...], int]:
-    """The block and the tiles across that show the most matrices, and then the most of each."""
+    """Chooses the block of elements for a cell, and how many matrices stand side by side.
+
+    It shows as many matrices as it can, and then as much of each as it can.
+    """
     count, height, width = shape
     best, layout = (1, 0), ((count, math.ceil(height / rows), math.ceil(width / columns)), 1)
     for across, down in product(range(1, min(count, _MOST_TILES) + 1), repeat=2):
@@ -63,7 +66,7 @@ def _layout(shape: tuple[int, ...], rows: int, columns: int) -> tuple[tuple[int,
 
 @np.errstate(over="ignore")
 def _shrunk(stack: Array, block: tuple[int, ...], spread: Spread, middle: float) -> Array:
-    """Each block's most telling value: what is rare, else what is furthest from the middle."""
+    """One value for each block: a NaN, Inf or huge one, else the furthest from the middle."""
 
     def by_block(function: np.ufunc, array: Array) -> Array:
         for axis, step in enumerate(block):

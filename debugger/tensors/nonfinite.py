@@ -40,7 +40,7 @@ def _is_finite(array: Array) -> bool:
 
 @np.errstate(all="ignore")
 def has_finite_squares(array: Array) -> bool:
-    """Whether they add up to a finite number, in the type in which ops would add them."""
+    """Whether the sum of the squares is finite, in the dtype in which ops would add them."""
     flat = array.ravel("K").astype(dtypes.accumulator(array.dtype), copy=False)
     return math.isfinite(abs(flat.dot(flat)))
 
@@ -51,7 +51,7 @@ def holds(value: Value, kind: NonfiniteKind) -> bool:
 
 
 def census(value: Value, kind: NonfiniteKind) -> tuple[int, tuple[int, ...]]:
-    """How many a value holds, and the position of the first in its tensor."""
+    """How many NaNs or infinities a value holds, and the position of the first in its tensor."""
     marks = [TESTS[kind](array) for array in arrays_in(value) if array.dtype in dtypes.INEXACT]
     count = sum(int(np.count_nonzero(mark)) for mark in marks)
     return count, first_position(next(mark for mark in marks if mark.any()))

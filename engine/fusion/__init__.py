@@ -1,1 +1,1 @@
-"""The fused plan: an accelerator beside the user's graph, which gives the same bits."""
+"""Runs groups of neighbouring nodes in one go. It is faster, and gives the same bits."""

@@ -63,7 +63,10 @@ class Deferred:
 
 
 class BlockTape(Tape):
-    """Right for any op: whatever cannot be put off runs at once, after what it needs."""
+    """A tape that puts off elementwise instructions.
+
+    Any other runs at once, after those pending.
+    """
 
     __slots__ = ("_pending", "_product", "_shape", "deferred")
 
@@ -117,18 +120,18 @@ class BlockTape(Tape):
         return not self._pending.keys().isdisjoint(operands)
 
     def _settle(self) -> None:
-        """Runs what is pending as the unfused run would."""
+        """Runs the pending instructions on whole tensors, as an unfused run would."""
         for tensor in list(self._pending):
             instruction = self._pending.pop(tensor)
-            tensor.value = instruction.run([each.value for each in instruction.operands])
+            tensor.value = instruction.run([operand.value for operand in instruction.operands])
             instruction.operands = ()
 
     def _shape_in_blocks(
         self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
     ) -> Shape | None:
-        """The result's shape, if blocks pay and give the bits and the layout of the whole."""
-        for each in operands:
-            if each.value.size > SMALL:
+        """The result's shape, or None if blocks would be no faster, or change its bits or layout."""
+        for operand in operands:
+            if operand.value.size > SMALL:
                 break
         else:
             return None
@@ -139,15 +142,15 @@ class BlockTape(Tape):
             return None
         if params.get("dtype", dtypes.BOOL).kind not in _REAL_KINDS:
             return None
-        for each in operands:
-            is_in_order = each in self._pending or each.value.flags.c_contiguous
-            if not (is_in_order and each.size and each.dtype.kind in _REAL_KINDS):
+        for operand in operands:
+            is_in_order = operand in self._pending or operand.value.flags.c_contiguous
+            if not (is_in_order and operand.size and operand.dtype.kind in _REAL_KINDS):
                 return None
-        return np.broadcast(*[each.value for each in operands]).shape
+        return np.broadcast(*[operand.value for operand in operands]).shape
 
 
 def _with_out(primitive: Primitive, operands: Sequence[Tensor]) -> Callable[..., Array] | None:
-    """The very NumPy call that the kernel makes for these operands, where that is just one."""
+    """The NumPy function that the kernel would call, if it calls just one, to be given `out=`."""
     x, y = operands[0].value, operands[-1].value
     if x.dtype != y.dtype or x.dtype not in _HARDWARE_FLOATS:
         return None
@@ -157,7 +160,10 @@ def _with_out(primitive: Primitive, operands: Sequence[Tensor]) -> Callable[...,
 
 
 def _run_in_blocks(pending: dict[Tensor, Deferred], result: Tensor, own: Tensor | None) -> Array:
-    """`own` is an operand whose buffer may be overwritten, and then holds the result."""
+    """Runs the pending instructions block by block, and gives the value of `result`.
+
+    `own` is an operand whose buffer may be overwritten, and then holds that value.
+    """
     target = np.empty(result.shape, result.dtype) if own is None else own.value
     steps, needed = [], set()
     for tensor, instruction in reversed(pending.items()):
@@ -166,12 +172,12 @@ def _run_in_blocks(pending: dict[Tensor, Deferred], result: Tensor, own: Tensor 
         needed.update(instruction.operands)
     sources = needed.difference(pending)
     for index in _blocks(target.shape):
-        block = {each: _cut(each.value, index, target.ndim) for each in sources}
+        block = {source: _cut(source.value, index, target.ndim) for source in sources}
         goal = target[index]
         for tensor, instruction, used_up in steps:
-            operands, spare = [block[each] for each in instruction.operands], None
-            for each in used_up:
-                spare = block.pop(each)
+            operands, spare = [block[operand] for operand in instruction.operands], None
+            for operand in used_up:
+                spare = block.pop(operand)
             block[tensor] = instruction.run(operands, goal if tensor is result else spare)
         if block[result] is not goal:
             goal[...] = block[result]
@@ -179,7 +185,7 @@ def _run_in_blocks(pending: dict[Tensor, Deferred], result: Tensor, own: Tensor 
 
 
 def _blocks(shape: Shape) -> list[Index]:
-    """Even, contiguous pieces of at most BLOCK elements."""
+    """Cuts a shape into contiguous pieces of about equal size, and at most BLOCK elements."""
     cuts: list[list[slice]] = []
     for axis, length in enumerate(shape):
         row = math.prod(shape[axis + 1 :])

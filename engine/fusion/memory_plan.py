@@ -49,7 +49,11 @@ class _Buffer:
 def plan_memory(
     graph: Graph, shapes: ShapeReport, groups: Mapping[Node, Group], *, has_views: bool
 ) -> MemoryPlan:
-    """`groups` are by their nodes. onnxruntime's kernels give no views."""
+    """Follows a run's allocations, without running it.
+
+    `groups` has the fused group of each node that is in one. `has_views` is false on onnxruntime,
+    whose kernels always copy.
+    """
     planner = _Planner(shapes, has_views)
     for node in graph.nodes:
         span = groups[node].span if node in groups else (node,)
@@ -70,7 +74,7 @@ class _Planner:
         self._peak_at: int | None = None
 
     def run(self, span: Sequence[Node]) -> None:
-        """A group is one step: it holds its inputs to the end, and writes its last result only."""
+        """Takes one node or one fused group, which holds all its inputs and writes only its result."""
         node = span[-1]
         for name in filter(None, node.outputs):
             if len(span) == 1 and self._is_view(node):

@@ -58,7 +58,7 @@ class Plan:
 
 
 def _last_reads(graph: Graph) -> dict[str, int]:
-    """Positions by value. The graph's outputs, and values that nothing reads, are left out."""
+    """The position of each value's last reader. Outputs and unread values are left out."""
     return {
         name: node.position
         for node in graph.nodes
@@ -70,7 +70,7 @@ def _last_reads(graph: Graph) -> dict[str, int]:
 def _longest_run(
     nodes: list[Node], start: int, joins: list[bool], last_reads: dict[str, int]
 ) -> int:
-    """The last position up to which every result is used up on the way."""
+    """Where the longest group from `start` ends: only its last result may be read after it."""
     limit = min(start + MAX_SPAN, len(nodes))
     end = start
     needed_until = last_reads.get(nodes[start].outputs[0], math.inf)

@@ -1,4 +1,4 @@
-"""Computes a group at once, and words the result as the steps of its nodes."""
+"""Computes a group at once, and presents the result as one step for each of its nodes."""
 
 from collections.abc import Sequence
 from time import perf_counter
@@ -15,10 +15,11 @@ from .plan import Group
 def evaluate_group(
     machine: Machine, group: Group, inspector: Inspector | None = None
 ) -> list[Evaluation] | None:
-    """One evaluation for each node of the span, before which the machine stands. It is pure.
+    """Evaluates the group that the machine stands before, and leaves the machine as it is.
 
-    Inner results are stand-ins, so take all the steps before anyone looks at the machine.
-    None if there is an edit, a failure or an objection: single steps will tell where.
+    Gives an evaluation for each node of the span. Inner results are stand-ins, so take all the
+    steps before anyone looks at the machine. Gives None if a node is edited or fails, or the
+    inspector objects: the caller then takes single steps to find where.
     """
     edited = machine.edits.node_indices
     if edited and any(node.index in edited for node in group.span):
@@ -60,7 +61,7 @@ class _GroupRun:
         self._tensors[name], self._values[name] = result, value
         evaluation = Evaluation(inputs, (value,), perf_counter() - started, tape.timings)
         self.evaluations.append(evaluation)
-        self._deferred += [(evaluation, each) for each in tape.deferred]
+        self._deferred += [(evaluation, instruction) for instruction in tape.deferred]
         tape.timings, tape.deferred = [], []
         if self._inspector and not node.is_constant:
             tape.inspect(result, self._inspector)
@@ -77,7 +78,7 @@ class _GroupRun:
         return inputs, operands
 
     def _share_time(self, seconds: float) -> None:
-        """The blocks' time goes to the nodes, in proportion to their instructions'."""
+        """Shares the time spent on blocks among the nodes, by the time of their instructions."""
         whole = sum(instruction.seconds for _, instruction in self._deferred) or 1
         for evaluation, instruction in self._deferred:
             evaluation.seconds += seconds * instruction.seconds / whole

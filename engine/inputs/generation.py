@@ -25,7 +25,7 @@ _WORDS = np.array(["alpha", "beta", "gamma", "delta"], dtypes.STRING)
 def generate(
     model: Model, name: str, shapes: Mapping[str, tuple[int, ...]], sizes: Sizes, seed: int
 ) -> Value:
-    """Seeded by name, so that giving one input leaves the others as they were."""
+    """Makes up one input. Its name seeds it, so that giving another input does not change it."""
     declared, shape = sizes.declared[name], shapes[name]
     if declared.kind == "map":
         return _features(model, name)
@@ -61,7 +61,7 @@ def _elements(
     sizes: Sizes,
     random: np.random.Generator,
 ) -> Any:
-    """Anything that broadcasts to the input's shape."""
+    """Chooses the input's values, as a number or an array that broadcasts to its shape."""
     word, shape = name.lower(), shapes[name]
     if dtype == dtypes.STRING:
         return _WORDS[random.integers(len(_WORDS), size=shape)]

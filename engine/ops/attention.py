@@ -21,7 +21,7 @@ from .slicing import concat, pad, slice_axis
 
 
 def _split_heads(name: str, x: Tensor, attribute: str, heads: int | None) -> Tensor:
-    """As [batch, head, position, feature]."""
+    """Brings x into the layout [batch, head, position, feature]."""
     if x.ndim == 4:
         return x
     if x.ndim != 3:
@@ -104,7 +104,10 @@ def _check_heads(queries: Tensor, keys: Tensor, values: Tensor) -> None:
 
 
 def _grouped_product(left: Tensor, shared: Tensor) -> Tensor:
-    """The heads that share a key or value head are stacked, so that it need not be repeated."""
+    """Multiplies each head of `left` with the key or value head that its group shares.
+
+    The heads of a group are stacked, so that the shared one need not be repeated.
+    """
     batch, heads, rows, inner = left.shape
     groups = shared.shape[1]
     stacked = left.reshape((batch, groups, heads // groups * rows, inner))
@@ -114,7 +117,10 @@ def _grouped_product(left: Tensor, shared: Tensor) -> Tensor:
 def _visible_keys(
     scores: Tensor, cached: int, lengths: Tensor | None, behind: int, ahead: int
 ) -> list[Tensor]:
-    """Conditions on positions. A query sees so many keys behind and ahead, or all if negative."""
+    """The conditions that a key's position must meet for a query to see it.
+
+    A query sees `behind` keys before it and `ahead` keys after it, or all if that is negative.
+    """
     if lengths is None and max(behind, ahead) < 0:
         return []
     batch, _, queries, keys = scores.shape
@@ -148,7 +154,7 @@ def _bias(scores: Tensor, mask: Tensor | None, visible: list[Tensor]) -> Tensor 
 
 
 def _extended(mask: Tensor, scores: Tensor) -> Tensor:
-    """A mask that is too short hides the remaining keys."""
+    """Pads a mask that has too few keys, so that it hides the remaining ones."""
     hidden = literal(False, dtypes.BOOL)
     if mask.dtype != dtypes.BOOL:
         mask, hidden = mask.astype(scores.dtype), literal(-math.inf, scores.dtype)
@@ -190,7 +196,7 @@ def rotary_embedding(
 
 
 def _per_position(name: str, cache: Tensor, ids: Tensor | None, shape: tuple[int, ...]) -> Tensor:
-    """Gives [batch, 1, position, pair]."""
+    """The cosines or sines for each token, laid out as [batch, 1, position, pair]."""
     if cache.shape[-1:] != shape[-1:]:
         raise OpError(
             f"{name} has shape {format_shape(cache.shape)}, but {shape[-1]} pairs are rotated"

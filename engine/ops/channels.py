@@ -33,7 +33,7 @@ def per_channel(name: str, values: Tensor, x: Tensor) -> Tensor:
 
 
 def pad_pairs(pads: Sequence[int] | None, rank: int) -> Padding:
-    """ONNX lists all the beginnings, then all the ends."""
+    """Regroups ONNX's pads (all the beginnings, then all the ends) into a pair for each axis."""
     pads = pads or (0, 0) * rank
     if len(pads) != 2 * rank:
         raise OpError(f"pads {list(pads)} has {len(pads)} entries; {rank} axes need {2 * rank}")

@@ -140,7 +140,7 @@ class Scan(Control):
 
 
 class SequenceMap(Control):
-    """Its state is the iteration, the node's inputs and the results so far."""
+    """Runs the body on each item. The state is the iteration, the inputs and the results so far."""
 
     def start(self, node: Node, inputs: Sequence[Value]) -> Outcome:
         length = len(checked_sequence(inputs[0]))
@@ -160,7 +160,7 @@ class SequenceMap(Control):
     ) -> Outcome:
         body = _body(node, "body")
         if iteration < len(inputs[0]):
-            items = [each[iteration] if isinstance(each, list) else each for each in inputs]
+            items = [value[iteration] if isinstance(value, list) else value for value in inputs]
             return Enter(body, items, (iteration, inputs, collected), iteration)
         rows = collected.rows() if collected else []
         return tuple([row[column] for row in rows] for column in range(len(body.outputs)))

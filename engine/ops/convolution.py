@@ -90,7 +90,7 @@ def conv_transpose(
     y = convolution(
         x.widened(),
         _mirrored_filters(w.widened(), x.shape[1], group),
-        padding=tuple(_transposed_padding(*each, auto_pad) for each in zip(axes, extras, lengths)),
+        padding=tuple(_transposed_padding(*axis, auto_pad) for axis in zip(axes, extras, lengths)),
         lhs_dilation=tuple(axis.stride for axis in axes),
         rhs_dilation=tuple(axis.dilation for axis in axes),
         feature_group_count=group,
@@ -99,7 +99,7 @@ def conv_transpose(
 
 
 def _mirrored_filters(w: Tensor, channels: int, groups: int) -> Tensor:
-    """From [in, out / groups, *kernel] to [out, in / groups, *kernel], with the kernel reversed."""
+    """Turns filters [in, out / groups, *kernel] into [out, in / groups, *kernel], reversed."""
     inputs, outputs, *kernel = w.shape
     if inputs != channels:
         raise OpError(
@@ -117,7 +117,7 @@ def _mirrored_filters(w: Tensor, channels: int, groups: int) -> Tensor:
 def _transposed_padding(
     axis: Sweep, extra: int, length: int | None, auto_pad: str
 ) -> tuple[int, int]:
-    """ONNX's pads cut the full result; the convolution wants what is added to the input."""
+    """Turns ONNX's pads, which cut the full result, into padding for the convolution's input."""
     limit = max(axis.stride, axis.dilation)
     if not 0 <= extra < limit:
         raise OpError(f"output_padding {extra} must be less than the stride or dilation, {limit}")

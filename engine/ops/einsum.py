@@ -57,7 +57,9 @@ def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[_Term], list
         terms.append(_Term(operand, labels))
     counts = Counter(label for term in terms for label in term.labels)
     if not arrow:
-        right = "..." + "".join(sorted(each for each in counts if counts[each] == 1 == len(each)))
+        right = "..." + "".join(
+            sorted(label for label in counts if counts[label] == 1 == len(label))
+        )
     output = _labels(right, sum(label.startswith("...") for label in counts))
     for label in output:
         if label not in counts or output.count(label) > 1:
@@ -88,7 +90,7 @@ def _label_sizes(terms: Sequence[_Term]) -> dict[str, int]:
 
 
 def _without_stretched_axes(term: _Term, sizes: dict[str, int]) -> _Term:
-    """An axis of size 1 broadcasts, which is the same as not having it."""
+    """Drops the axes of size 1 that would broadcast, which gives the same result."""
     tensor, labels = term
     stretched = [axis for axis, label in enumerate(labels) if tensor.shape[axis] != sizes[label]]
     if not stretched:

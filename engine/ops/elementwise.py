@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from .. import dtypes
-from ..primitives import elementwise as each
+from ..primitives import elementwise
 from ..primitives.checks import checked_axis, checked_choice, of_kind, require_same_dtype
 from ..tracing.tensor import Tensor
 from .registry import op
@@ -36,55 +36,55 @@ def _binary(name: str, function: Callable[[Tensor, Tensor], Tensor], **traits: A
 
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
-    """The result has the base's dtype, whatever the exponent's."""
+    """Raises `base` to `exponent`. The result has the base's dtype, whatever the exponent's."""
     if base.dtype == exponent.dtype:
-        return each.pow_(base, exponent)
+        return elementwise.pow_(base, exponent)
     if base.dtype in dtypes.INTEGERS:
         working = dtypes.INT64 if exponent.dtype in dtypes.INTEGERS else dtypes.FLOAT64
     else:
         working = (
             dtypes.FLOAT64 if dtypes.FLOAT64 in (base.dtype, exponent.dtype) else dtypes.FLOAT32
         )
-    return each.pow_(base.astype(working), exponent.astype(working)).astype(base.dtype)
+    return elementwise.pow_(base.astype(working), exponent.astype(working)).astype(base.dtype)
 
 
-_unary("Abs", each.abs_)
-_unary("Acos", each.acos)
-_unary("Acosh", each.acosh)
-_unary("Asin", each.asin)
-_unary("Asinh", each.asinh)
-_unary("Atan", each.atan)
-_unary("Atanh", each.atanh)
-_unary("BitwiseNot", _only("integer", each.not_), fusion=None)
-_unary("Ceil", each.ceil)
-_unary("Cos", each.cos)
-_unary("Cosh", each.cosh)
-_unary("Exp", each.exp, takes_mask=True)
-_unary("Expm1", each.expm1)
-_unary("Floor", each.floor)
-_unary("Log", each.log, infinite_at_zero=0, takes_logarithm=True)
-_unary("Log1p", each.log1p)
-_unary("Neg", each.negate)
-_unary("Not", _only("bool", each.not_))
-_unary("Round", each.round_nearest_even)
-_unary("Sign", each.sign)
-_unary("Sin", each.sin)
-_unary("Sinh", each.sinh)
-_unary("Sqrt", each.sqrt, takes_root=True)
-_unary("Tan", each.tan)
-_unary("Tanh", each.tanh)
+_unary("Abs", elementwise.abs_)
+_unary("Acos", elementwise.acos)
+_unary("Acosh", elementwise.acosh)
+_unary("Asin", elementwise.asin)
+_unary("Asinh", elementwise.asinh)
+_unary("Atan", elementwise.atan)
+_unary("Atanh", elementwise.atanh)
+_unary("BitwiseNot", _only("integer", elementwise.not_), fusion=None)
+_unary("Ceil", elementwise.ceil)
+_unary("Cos", elementwise.cos)
+_unary("Cosh", elementwise.cosh)
+_unary("Exp", elementwise.exp, takes_mask=True)
+_unary("Expm1", elementwise.expm1)
+_unary("Floor", elementwise.floor)
+_unary("Log", elementwise.log, infinite_at_zero=0, takes_logarithm=True)
+_unary("Log1p", elementwise.log1p)
+_unary("Neg", elementwise.negate)
+_unary("Not", _only("bool", elementwise.not_))
+_unary("Round", elementwise.round_nearest_even)
+_unary("Sign", elementwise.sign)
+_unary("Sin", elementwise.sin)
+_unary("Sinh", elementwise.sinh)
+_unary("Sqrt", elementwise.sqrt, takes_root=True)
+_unary("Tan", elementwise.tan)
+_unary("Tanh", elementwise.tanh)
 
-_binary("Add", each.add, guards="adding")
-_binary("Sub", each.subtract)
-_binary("Mul", each.multiply)
-_binary("Div", each.divide, infinite_at_zero=1)
+_binary("Add", elementwise.add, guards="adding")
+_binary("Sub", elementwise.subtract)
+_binary("Mul", elementwise.multiply)
+_binary("Div", elementwise.divide, infinite_at_zero=1)
 _binary("Pow", power, takes_root=True)
-_binary("And", _only("bool", each.and_))
-_binary("Or", _only("bool", each.or_))
-_binary("Xor", _only("bool", each.xor))
-_binary("BitwiseAnd", _only("integer", each.and_), fusion=None)
-_binary("BitwiseOr", _only("integer", each.or_), fusion=None)
-_binary("BitwiseXor", _only("integer", each.xor), fusion=None)
+_binary("And", _only("bool", elementwise.and_))
+_binary("Or", _only("bool", elementwise.or_))
+_binary("Xor", _only("bool", elementwise.xor))
+_binary("BitwiseAnd", _only("integer", elementwise.and_), fusion=None)
+_binary("BitwiseOr", _only("integer", elementwise.or_), fusion=None)
+_binary("BitwiseXor", _only("integer", elementwise.xor), fusion=None)
 _binary("Equal", Tensor.equals)
 _binary("Less", Tensor.__lt__)
 _binary("LessOrEqual", Tensor.__le__)
@@ -95,8 +95,8 @@ _binary("GreaterOrEqual", Tensor.__ge__)
 @op("Erf", fusion="joins")
 def erf(x: Tensor) -> Tensor:
     if x.dtype in dtypes.INTEGERS:  # Allowed before opset 13.
-        return each.erf(x.astype(dtypes.FLOAT64)).astype(x.dtype)
-    return each.erf(x)
+        return elementwise.erf(x.astype(dtypes.FLOAT64)).astype(x.dtype)
+    return elementwise.erf(x)
 
 
 @op("Reciprocal", fusion="joins", infinite_at_zero=0)
@@ -107,33 +107,35 @@ def reciprocal(x: Tensor) -> Tensor:
 @op("Mod", fusion="joins")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     """The remainder has the sign of b or, with `fmod`, of a."""
-    rest = each.remainder(a, b)
+    rest = elementwise.remainder(a, b)
     if fmod or a.dtype.kind == "u":
         return rest
-    floored = each.select((rest < 0) ^ (b < 0), rest + b, rest)
+    floored = elementwise.select((rest < 0) ^ (b < 0), rest + b, rest)
     # A float's zero has a sign too.
-    return each.select(rest.equals(0), each.sign(b) * 0 if a.dtype in dtypes.FLOATS else 0, floored)
+    return elementwise.select(
+        rest.equals(0), elementwise.sign(b) * 0 if a.dtype in dtypes.FLOATS else 0, floored
+    )
 
 
 @op("BitShift")
 def bit_shift(x: Tensor, places: Tensor, *, direction: str) -> Tensor:
-    shifts = {"LEFT": each.shift_left, "RIGHT": each.shift_right}
+    shifts = {"LEFT": elementwise.shift_left, "RIGHT": elementwise.shift_right}
     return checked_choice("direction", direction, shifts)(x, places)
 
 
 @op("Max", fusion="joins", guards="clamping")
 def maximum(first: Tensor, *others: Tensor) -> Tensor:
-    return reduce(each.maximum, others, first)
+    return reduce(elementwise.maximum, others, first)
 
 
 @op("Min", fusion="joins")
 def minimum(first: Tensor, *others: Tensor) -> Tensor:
-    return reduce(each.minimum, others, first)
+    return reduce(elementwise.minimum, others, first)
 
 
 def _wide_sum(*terms: Tensor) -> Tensor:
     require_same_dtype(*terms)
-    return reduce(each.add, [term.widened() for term in terms])
+    return reduce(elementwise.add, [term.widened() for term in terms])
 
 
 @op("Sum", fusion="joins")
@@ -150,7 +152,7 @@ def mean(first: Tensor, *others: Tensor) -> Tensor:
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     """An omitted bound is the dtype's last finite value, so no infinity gets through."""
     lowest, highest = dtypes.finite_range(x.dtype)
-    return each.clamp(
+    return elementwise.clamp(
         lowest if low is None else as_scalar("min", low),
         x,
         highest if high is None else as_scalar("max", high),
@@ -160,12 +162,12 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 @op("Clip", 1, 10)
 def _clip_1(x: Tensor, *, min: float | None = None, max: float | None = None) -> Tensor:
     lowest, highest = dtypes.finite_range(x.dtype)
-    return each.clamp(lowest if min is None else min, x, highest if max is None else max)
+    return elementwise.clamp(lowest if min is None else min, x, highest if max is None else max)
 
 
 @op("Where", fusion="joins")
 def where(condition: Tensor, on_true: Tensor, on_false: Tensor) -> Tensor:
-    return each.select(condition, on_true, on_false)
+    return elementwise.select(condition, on_true, on_false)
 
 
 @op("IsNaN", fusion="joins")
@@ -179,7 +181,7 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
         "floating-point", x
     ).widened()  # Most float8 types have no infinity to compare with.
     if detect_negative and detect_positive:
-        return each.abs_(x).equals(math.inf)
+        return elementwise.abs_(x).equals(math.inf)
     if detect_negative or detect_positive:
         return x.equals(math.inf if detect_positive else -math.inf)
     return x > math.inf

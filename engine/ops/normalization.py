@@ -24,14 +24,14 @@ def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the distances from it and the variance, which is thus never negative."""
+    """The mean, x less the mean, and the variance. Taken in two passes, it is never negative."""
     mean = _mean(x, axes)
     centred = x - mean
     return mean, centred, _mean(centred * centred, axes)
 
 
 def _stashed(x: Tensor, stash_type: int) -> Tensor:
-    """In the type that statistics are taken in, which is never narrower than float32."""
+    """Converts x to the dtype that statistics are taken in, which is at least float32."""
     if dtypes.BY_ONNX_CODE.get(stash_type) not in dtypes.FLOATS:
         raise OpError(f"stash_type {stash_type} is no floating-point type")
     return x.astype(dtypes.FLOAT64) if stash_type == 11 else x.widened()
@@ -71,7 +71,7 @@ def batch_normalization(
         batch_mean,
         inverse,
     )
-    return y, *[each.reshape(mean.shape).astype(mean.dtype) for each in statistics]
+    return y, *[statistic.reshape(mean.shape).astype(mean.dtype) for statistic in statistics]
 
 
 @op("BatchNormalization", since=7, until=13)
@@ -93,11 +93,11 @@ def _batch_normalization_7(
     if not spatial:  # Every element of a sample is a channel of its own.
         require_rank("the input", x, 2)
         samples = x.reshape((x.shape[0], math.prod(x.shape[1:])))
-        operands = (samples, *[each.reshape((each.size,)) for each in operands[1:]])
+        operands = (samples, *[operand.reshape((operand.size,)) for operand in operands[1:]])
     y, *statistics = batch_normalization(
         *operands, epsilon=epsilon, momentum=momentum, training_mode=output_count > 1
     )
-    return y.reshape(x.shape), *[each.reshape(mean.shape) for each in statistics]
+    return y.reshape(x.shape), *[statistic.reshape(mean.shape) for statistic in statistics]
 
 
 @op("BatchNormalization", until=6)

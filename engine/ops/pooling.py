@@ -26,9 +26,10 @@ def _rounded(axes: Sequence[Sweep], ceil_mode: int) -> list[Sweep]:
 
 
 def _with_overhang(number: int, axis: Sweep, ceil_mode: int) -> Sweep:
-    """In ceil mode a last window may overhang the padding, if it starts before the input ends.
+    """Adds the padding that a window needs to overhang the end of an axis.
 
-    onnxruntime rounds towards zero otherwise, so there a first window may overhang too.
+    In ceil mode the last window may overhang, if it starts before the input ends. Otherwise
+    onnxruntime rounds towards zero, so that a first window may overhang too.
     """
     if max(axis.low, axis.high) >= axis.span:
         raise OpError(
@@ -85,7 +86,10 @@ def _winners(x: Tensor, axes: Sequence[Sweep], column_major: int) -> Tensor:
 
 
 def _window_offsets(axes: Sequence[Sweep], column_major: int) -> Array:
-    """A table [position, tap]. A tap on padding repeats the window's nearest element."""
+    """The flat offset of each element of each window, as a table [position, tap].
+
+    A tap that falls on padding repeats the window's nearest element.
+    """
     sizes = [axis.size for axis in axes]
     ensure_fits([axis.positions * axis.taps for axis in axes], dtypes.INT64)
     table = np.zeros((1, 1), dtypes.INT64)

@@ -41,7 +41,7 @@ def _spread(name: str, values: Tensor, x: Tensor, axis: int, block_size: int = 0
 def _quantized(
     steps: Tensor, zero_point: Tensor | None, dtype: dtypes.DType, saturate: int = 1
 ) -> Tensor:
-    """From a real number of steps to the nearest value that `dtype` has."""
+    """Rounds x / scale, adds the zero point, and converts to the nearest value of `dtype`."""
     if dtype in dtypes.INTEGERS:
         steps = round_nearest_even(steps)
     if zero_point is not None:
@@ -111,7 +111,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _per_line(name: str, values: Tensor, matrix: Tensor, axis: int) -> Tensor:
-    """A parameter for each row (axis -2) or column (axis -1) of a matrix or a stack of them."""
+    """Lays out a scale or zero point given for each row (axis -2) or column (axis -1)."""
     if values.ndim <= 1:
         return _spread(name, values, matrix, axis)
     require_broadcasts_to(name, values, matrix.shape)

@@ -122,7 +122,7 @@ def _lstm_cell(
         sums = _equal_parts(projected + _project(hidden, layer.recurrence), 4)
 
         def gate(which: int, seen: Tensor) -> Tensor:
-            """ONNX orders them input, output, forget."""
+            """The value of a gate. `which` counts in ONNX's order: input, output, forget."""
             return layer.activate(0, sums[which] + peeps[which] * seen if peeps else sums[which])
 
         admit = gate(0, cell)
@@ -136,7 +136,7 @@ def _lstm_cell(
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[Activation]:
-    """Alphas and betas go, in order, to those functions that take one."""
+    """The named functions. Alphas and betas go, in order, to those that take one."""
     left = {"alpha": list(alphas), "beta": list(betas)}
     result = []
     for name in names:
@@ -160,17 +160,24 @@ def _layer(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> list[Tensor]:
-    """Gives the hidden state of every step, then the final states."""
+    """Runs a layer in its directions.
+
+    Gives the hidden state of every step, then the last states.
+    """
     backwards = checked_choice("direction", direction, _DIRECTIONS)
-    count, each = len(backwards), len(cell.activations)
+    count, per_direction = len(backwards), len(cell.activations)
     chosen = _activations(
         activations or cell.activations * count, activation_alpha, activation_beta
     )
-    if len(chosen) < each * count:
-        raise OpError(f"a {direction} layer needs {each * count} activations, not {len(chosen)}")
+    if len(chosen) < per_direction * count:
+        raise OpError(
+            f"a {direction} layer needs {per_direction * count} activations, not {len(chosen)}"
+        )
     if x.ndim != 3:
         raise OpError(f"the input {format_shape(x.shape)} has rank {x.ndim}, not 3")
-    require_same_dtype(x, *[each for each in (*weights, *initial.values()) if each is not None])
+    require_same_dtype(
+        x, *[tensor for tensor in (*weights, *initial.values()) if tensor is not None]
+    )
     swap = (1, 0, 2) if layout else (0, 1, 2)  # Between the node's layout and time first.
     inputs = x.transpose(swap).widened()
     w, r, b = _checked_weights(*weights, inputs, count, cell.gates, hidden_size)
@@ -180,7 +187,7 @@ def _layer(
     histories, finals = [], []
     for number, reverse in enumerate(backwards):
         input_bias, recurrence_bias = _equal_parts(_row(b, number), 2)
-        own = chosen[number * each :]
+        own = chosen[number * per_direction :]
         half = _Direction(number, _row(r, number), input_bias, recurrence_bias, own, clip)
         bias, step = cell.prepare(half)
         projected = _project(inputs, _row(w, number)) + bias
@@ -219,7 +226,10 @@ def _initial_state(
 def _unroll(
     step: Step, projected: Tensor, state: State, lengths: Tensor | None, reverse: bool
 ) -> tuple[Tensor, State]:
-    """Past its length, a sample keeps its state and shows zeros."""
+    """Runs the cell on every time step.
+
+    Past its length, a sample keeps its state and gives zeros.
+    """
     steps, batch, _ = projected.shape
     shortest = steps if lengths is None else _shortest(lengths, steps, batch)
     history = []

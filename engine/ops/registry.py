@@ -55,7 +55,7 @@ def find_op(name: str, opset: int) -> Definition | None:
 
 
 def _schema_version(name: str, opset: int) -> int:
-    """Past the opsets that we know, our definition holds only if the op has not changed."""
+    """The opset in which the op last changed, which tells whether our definition still holds."""
     from onnx import defs
 
     return defs.get_schema(name, opset).since_version if defs.has(name, opset) else opset

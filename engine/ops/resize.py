@@ -138,7 +138,7 @@ def _extrapolated(y: Tensor, located: Sequence[tuple[_Axis, Array]], value: floa
 
 
 def _numbers(name: str, given: Tensor | None, count: int) -> list[Any]:
-    """An empty tensor stands for an omitted one."""
+    """The `count` numbers of an optional input. There are none if it is omitted or empty."""
     if given is None or not given.size:
         return []
     if given.size != count:
@@ -178,7 +178,7 @@ def _plan(
 
 
 def _fitted(old: list[int], lengths: list[int], policy: str) -> tuple[list[float], list[int]]:
-    """The scales and lengths that the wanted lengths lead to."""
+    """The scales and lengths to use, given the wanted lengths and the aspect ratio policy."""
     if any(length < 0 or (length == 0) != (size == 0) for size, length in zip(old, lengths)):
         raise OpError(f"cannot resize {format_shape(old)} to {format_shape(lengths)}")
     factors = [length / size if size else 1 for size, length in zip(old, lengths)]

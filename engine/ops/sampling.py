@@ -90,7 +90,7 @@ def _taps(at: Tensor, radius: int) -> tuple[Tensor, Tensor | None]:
 
 
 def _reflected(sources: Tensor, size: int, align_corners: int) -> Tensor:
-    """Mirrors at the centres of the outermost pixels, or else at their edges."""
+    """Mirrors coordinates into the image, at the outermost pixels' centres or else their edges."""
     edge = 0 if align_corners else 0.5
     period = max(2 * (size - 1 + 2 * edge), 1)
     phase = remainder(abs_(sources + edge), period)

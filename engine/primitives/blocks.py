@@ -11,7 +11,7 @@ _BLOCK_ELEMENTS = 1 << 16
 
 
 def in_blocks(kernel: Callable[[Array, Array], None], x: Array, dtype: dtypes.DType) -> Array:
-    """The kernel gets a vector of elements, and the vector to fill with their results."""
+    """Calls `kernel` on each block of x, with a vector of elements and a vector for the results."""
     result = np.empty_like(x, dtype)
     # Both in the result's memory order, so that a transposed operand is not copied.
     order = sorted(range(x.ndim), key=lambda axis: -result.strides[axis])

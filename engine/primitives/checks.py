@@ -30,7 +30,7 @@ def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
 
 
 def checked_choice(name: str, given: Key, choices: Mapping[Key, Choice]) -> Choice:
-    """What an attribute with a fixed set of values stands for."""
+    """Looks up the value of an attribute in `choices`. The error lists the allowed ones."""
     if given not in choices:
         raise OpError(f"{name} is {given}, not one of {', '.join(map(str, choices))}")
     return choices[given]
@@ -56,7 +56,10 @@ def require_same_dtype(*operands: Array | Tensor) -> None:
 
 
 def of_kind(kind: str, x: Tensor) -> Tensor:
-    """For an op whose primitives would take other dtypes too, and give nonsense."""
+    """Gives x if its dtype is of this kind.
+
+    For ops whose primitives accept more than they should.
+    """
     if x.dtype not in _KINDS[kind]:
         raise OpError(f"the op needs {kind} values, not {describe(x.value)}")
     return x
@@ -78,7 +81,10 @@ def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
 
 
 def checked_indices(indices: Array, sizes: int | Sequence[int], axis: int) -> Array:
-    """Indices made non-negative. Several sizes belong to the indices' last axis, from `axis` on."""
+    """Checks that indices are in range, and makes negative ones count from the start.
+
+    If `sizes` has several, the indices' last axis has a column for each, starting at `axis`.
+    """
     if indices.dtype.kind not in "iu":
         raise OpError(f"indices must be integers, not {describe(indices)}")
     if indices.ndim == 0 and isinstance(sizes, int) and 0 <= indices.item() < sizes:

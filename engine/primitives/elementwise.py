@@ -40,7 +40,7 @@ def _check_shapes(*operands: Array) -> None:
 
 
 def _through_float32(function: Callable[..., Array], *operands: Array) -> Array:
-    """NumPy computes with narrow floats in the same way, but one element at a time."""
+    """Computes on narrow floats in float32, as NumPy does, but converting whole arrays at once."""
     result = function(*[cast(operand, dtypes.FLOAT32) for operand in operands])
     return cast(np.asarray(result), operands[0].dtype)
 

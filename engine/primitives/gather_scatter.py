@@ -82,7 +82,7 @@ def scatter(
 
 
 def _size(size: int | str, operands: dict[str, Array]) -> int:
-    """A number, or an expression such as `operand.shape[1] - 1`."""
+    """Works out a slice size, which is a number or an expression like `operand.shape[1] - 1`."""
     if not isinstance(size, str):
         return size
     from ..sizes import language
@@ -151,7 +151,10 @@ def _starts(
 
 
 def _coordinates(starts: Array, window: dict[int, int]) -> tuple[Array, ...]:
-    """Of every element of every window, in `operand[None]`: the extra axis lets rank 0 work."""
+    """The coordinates of every element of every window.
+
+    They index `operand[None]`, whose extra axis lets an operand of rank 0 work too.
+    """
     shape = (*starts.shape[:-1], *window.values())
     ensure_fits(shape, dtypes.INT64)
     offsets = dict(zip(window, np.indices(tuple(window.values()), sparse=True)))

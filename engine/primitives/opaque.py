@@ -20,11 +20,11 @@ def run_opaque(
     op: str,
     runtime: str,
 ) -> list[Tensor]:
-    """One `opaque` instruction. The kernel gets None for each omitted input."""
+    """Runs `kernel` as one `opaque` instruction. It gets None for each omitted input."""
 
     def with_omitted(*given: Value, **params: str) -> tuple[Value, ...]:
         values = iter(given)
-        return tuple(kernel([None if each is None else next(values) for each in inputs]))
+        return tuple(kernel([None if operand is None else next(values) for operand in inputs]))
 
-    operands = [each for each in inputs if each is not None]
+    operands = [operand for operand in inputs if operand is not None]
     return replace(opaque, kernel=with_omitted).results(operands, {"op": op, "runtime": runtime})

@@ -17,7 +17,7 @@ _FEWEST_ROWS = 64
 
 
 def _are_short_rows(x: Array, axes: tuple[int, ...], longest: int) -> bool:
-    """NumPy's reductions have a cost for each row, which short rows do not repay."""
+    """Whether x is reduced along many short rows, on which NumPy's reductions are slow."""
     return axes == (x.ndim - 1,) and x.shape[-1] <= min(longest, x.size // _FEWEST_ROWS)
 
 

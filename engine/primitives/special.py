@@ -16,7 +16,7 @@ from .blocks import in_blocks
 
 
 class _Grid(NamedTuple):
-    """Points `1 / density` apart, each with so many terms of its Taylor series."""
+    """The layout of a table: points `1 / density` apart, with so many Taylor terms at each."""
 
     limit: int  # From here on erf rounds to 1.
     density: int
@@ -65,7 +65,7 @@ def _erf_into(x: Array, result: Array) -> None:
 
 @cache
 def _erf_series(dtype: dtypes.DType) -> list[Array]:
-    """For each power of the offset, highest first, its factor at every point."""
+    """The Taylor coefficients of erf at every point of the table, highest power first."""
     limit, density, terms = _ERF_GRIDS[dtype]
     points = np.arange(-limit * density, limit * density + 1) / density
     values = np.fromiter(map(math.erf, points.tolist()), float)
@@ -73,4 +73,4 @@ def _erf_series(dtype: dtypes.DType) -> list[Array]:
     series = [values, 2 / math.sqrt(math.pi) * np.exp(-points * points)]
     for n in range(2, terms):  # From erf'' = -2 x erf'.
         series.append(-2 * (points * series[-1] + (n - 2) / (n - 1) * series[-2]) / n)
-    return [each.astype(dtype) for each in reversed(series)]
+    return [coefficients.astype(dtype) for coefficients in reversed(series)]

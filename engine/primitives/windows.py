@@ -49,7 +49,7 @@ class Sweep(NamedTuple):
 
 
 def _inside(start: int, step: int, count: int, size: int) -> tuple[slice, slice]:
-    """Which terms of a progression lie in [0, size), and their values."""
+    """Of `count` numbers from `start`, `step` apart: which lie in [0, size), and their values."""
     first = max(-(start // step), 0)
     end = max(min(-((start - size) // step), count), first)
     return slice(first, end), slice(start + first * step, start + end * step, step)

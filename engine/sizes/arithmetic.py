@@ -33,7 +33,7 @@ class Unknown:
         return self
 
     def unclamped(self) -> tuple[Size, list[tuple[Size, int]]]:
-        """Itself with each `min(size, number)` taken to be `size`, and those pairs."""
+        """The size with each `min(size, number)` replaced by `size`, and the pairs it replaced."""
         return self, []
 
     def substitute(self, sizes: Mapping[str, int]) -> Size:
@@ -97,13 +97,13 @@ def same(a: Size, b: Size) -> bool:
 
 
 def at_most(a: Size, b: Size, smallest_symbol: int = 1) -> bool:
-    """Whether a <= b is certain. Formulas stay short by taking no named axis to be empty."""
+    """Whether a <= b is certain. By default no symbol is taken to be 0, to keep formulas short."""
     gap = b - a
     return gap >= 0 if isinstance(gap, int) else gap.is_nonnegative(smallest_symbol)
 
 
 def below(a: Size, b: Size) -> bool:
-    """Whether a < b is certain, even for empty axes: faults and branches are decided by it."""
+    """Whether a < b is certain even if symbols are 0, as it must be to report a fault."""
     return at_most(a + 1, b, smallest_symbol=0)
 
 
@@ -128,6 +128,6 @@ def ceil_divide(a: Size, b: Size) -> Size:
 
 
 def in_lowest_terms(a: Size, b: Size) -> tuple[Size, Size]:
-    """Both less their common factors, if either is a formula."""
+    """Divides both sizes by their common factors, if either is a formula."""
     formula = next((size for size in (a, b) if isinstance(size, Unknown)), UNKNOWN)
     return (a, b) if UNKNOWN in (a, b) or 0 in (a, b) else formula.cancel(a, b)

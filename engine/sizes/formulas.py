@@ -50,9 +50,11 @@ class Formula(Unknown):
         return _upper_bound(self.expr)
 
     def unclamped(self) -> tuple[Size, list[tuple[Size, int]]]:
-        clamps = [each for each in sympy.ordered(self.expr.atoms(_Min)) if each.args[0].is_Integer]
-        free = self.expr.xreplace({each: each.args[1] for each in clamps})
-        return _size(free.expand()), [(_size(each.args[1]), int(each.args[0])) for each in clamps]
+        clamps = [term for term in sympy.ordered(self.expr.atoms(_Min)) if term.args[0].is_Integer]
+        free = self.expr.xreplace({clamp: clamp.args[1] for clamp in clamps})
+        return _size(free.expand()), [
+            (_size(clamp.args[1]), int(clamp.args[0])) for clamp in clamps
+        ]
 
     def substitute(self, sizes: Mapping[str, int]) -> Size:
         try:
@@ -61,7 +63,7 @@ class Formula(Unknown):
             return UNKNOWN
 
     def symbols(self) -> list[str]:
-        return sorted(each.name for each in self.expr.free_symbols)
+        return sorted(free.name for free in self.expr.free_symbols)
 
     def __str__(self) -> str:
         if not self.is_named:
@@ -132,7 +134,10 @@ def _divide(top: Size, bottom: Size) -> Size:
 
 
 def _floor(top: Expr, divisor: int) -> Expr:
-    """What divides evenly moves out, so that equal sizes are written alike."""
+    """`top // divisor`.
+
+    Terms that divide evenly move out, so that equal sizes are written alike.
+    """
     constant, terms = top.as_coeff_Add()
     whole, constant = divmod(constant, divisor)
     uneven: dict[Expr, int] = {}
@@ -154,7 +159,10 @@ def _floor(top: Expr, divisor: int) -> Expr:
 
 @_cached
 def _is_nonnegative(expr: Expr, smallest: int) -> bool:
-    """Puts a bound in the place of one function at a time, then looks at the signs of the terms."""
+    """Whether `expr >= 0` can be proved, when no symbol is below `smallest`.
+
+    It replaces one function at a time by a bound of it, then looks at the signs of the terms.
+    """
     terms = expr.as_coefficients_dict()
     for term, factor in terms.items():
         bounds, one_suffices = _bounds(term, below=factor > 0)
@@ -177,7 +185,7 @@ def _is_nonnegative(expr: Expr, smallest: int) -> bool:
 
 
 def _bounds(term: Expr, *, below: bool) -> tuple[list[Expr], bool]:
-    """What bounds a term from one side, and whether each of those does so by itself."""
+    """A term's lower or upper bounds, and whether any one holds (else only the worst does)."""
     if term.func in (_Min, _Max):
         return list(term.args), (term.func == _Max) == bool(below)
     if term.func == _Floor and term.args[1].is_Integer:
@@ -228,7 +236,7 @@ def _substitute(expr: Expr, sizes: Mapping[str, int]) -> Any:
 
 @_cached
 def _text(expr: Expr) -> str:
-    """In the language of declared dimensions. A name that is no identifier is in backticks."""
+    """Writes a formula as files declare dimensions, with backticks around unusual names."""
     if expr.is_Symbol:
         return expr.name if expr.name.isidentifier() else f"`{expr.name}`"
     if expr.is_Add:

@@ -42,7 +42,7 @@ def axis_name(tensor: str, axis: int) -> str:
 
 
 def split_axis_name(name: str) -> tuple[str, int]:
-    """The tensor is empty if the name is a symbol's."""
+    """The tensor and the axis in the name of an axis' size. For a plain symbol, ("", 0)."""
     found = AXIS.fullmatch(name)
     return (found[1], int(found[2])) if found else ("", 0)
 
@@ -89,7 +89,7 @@ def _checked(tree: ast.expr, depth: int = 0) -> ast.expr:
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
             return ast.BinOp(_checked(left, depth + 1), op, _checked(right, depth + 1))
         case ast.Call(ast.Name(name), [_, _, *_] as operands, []) if name in _FUNCTIONS:
-            return ast.Call(tree.func, [_checked(each, depth + 1) for each in operands], [])
+            return ast.Call(tree.func, [_checked(operand, depth + 1) for operand in operands], [])
     raise LoadError(f"{ast.unparse(tree)} is not allowed: {_GRAMMAR}")
 
 
@@ -122,7 +122,7 @@ def names(tree: ast.expr) -> list[str]:
 
 
 def evaluate(tree: ast.expr, lookup: Lookup) -> Size:
-    """Raises ZeroDivisionError as Python does."""
+    """The size that an expression stands for. Raises ZeroDivisionError as Python does."""
     match tree:
         case ast.Name(name):
             return lookup(name)
@@ -131,7 +131,7 @@ def evaluate(tree: ast.expr, lookup: Lookup) -> Size:
         case ast.BinOp(left, op, right):
             return _ARITHMETIC[type(op)](evaluate(left, lookup), evaluate(right, lookup))
         case ast.Call(ast.Name(name), arguments) if name in _FUNCTIONS:
-            return reduce(_FUNCTIONS[name], [evaluate(each, lookup) for each in arguments])
+            return reduce(_FUNCTIONS[name], [evaluate(argument, lookup) for argument in arguments])
     return UNKNOWN
 
 
@@ -143,7 +143,7 @@ def size_of(tree: ast.expr, lookup: Lookup) -> Size:
 
 
 def is_broken(condition: ast.expr, lookup: Lookup) -> bool:
-    """False also while a size that would decide it is missing."""
+    """Whether a condition is certainly false. It is not while a size in it is unknown."""
     try:
         sides = [evaluate(side, lookup) for side in operands(condition)]
     except ZeroDivisionError:

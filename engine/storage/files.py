@@ -26,7 +26,7 @@ def read_text(path: Path) -> str:
 
 
 def refuse_to_replace(path: Path, in_use: Iterable[Path]) -> None:
-    if path.exists() and any(each.exists() and path.samefile(each) for each in in_use):
+    if path.exists() and any(used.exists() and path.samefile(used) for used in in_use):
         raise GraphdbgError(f"{path} is a file that this session uses; choose another")
 
 

@@ -35,7 +35,7 @@ def write_value(file: IO[bytes], value: Value) -> None:
 
 
 def read_value(file: IO[bytes]) -> Value:
-    """Raises ValueError, KeyError or TypeError for a damaged record."""
+    """Reads one record. Raises ValueError, KeyError or TypeError if it is damaged."""
     try:
         stored = np.lib.format.read_array(file, allow_pickle=False)
     except ValueError as error:

@@ -26,7 +26,10 @@ _SAFETENSORS_DTYPES = {
 
 
 def read_tensors(path: Path) -> dict[str, Value]:
-    """The tensor of an .npy file, or of a .pb file that gives no name, is named after the file."""
+    """Reads the tensors of a file, by name.
+
+    That of an .npy file, or of a .pb file that gives no name, is named after the file.
+    """
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
         raise GraphdbgError(f"{path}: a tensor file must end in {', '.join(_READERS)}")
@@ -84,7 +87,7 @@ def _read_safetensors(path: Path) -> dict[str, Value]:
 
 
 def _read_proto(path: Path) -> dict[str, Value]:
-    """An OptionalProto reads as a sequence of at most one: the two are alike in a file."""
+    """Reads an ONNX .pb file. An optional reads as a sequence, since a file holds both alike."""
     import onnx
     from google.protobuf.message import DecodeError
 

@@ -64,7 +64,7 @@ class Instruction:
 
 
 class RecordingTape(Tape):
-    """Also keeps every instruction, and lets `edit_slot` replace what one gave."""
+    """A tape that also keeps every instruction, and lets `edit_slot` replace what one gave."""
 
     __slots__ = ("edit_slot", "instructions", "reads", "slot_count")
 

@@ -85,7 +85,7 @@ class Tensor:
         return self if self.dtype == dtype else PRIMITIVES["convert"](self, dtype=dtype)
 
     def widened(self) -> Tensor:
-        """In float32 if it is a narrower float, ready for sums and products."""
+        """The tensor in float32 if it is a narrower float, ready for sums and products."""
         return self.astype(dtypes.accumulator(self.dtype))
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
@@ -148,7 +148,7 @@ class Primitive:
         return self.results(operands, params)[0]
 
     def results(self, operands: Sequence[Any], params: dict[str, Any]) -> list[Tensor]:
-        """Every result: a kernel that has several returns a tuple."""
+        """Runs the primitive and gives all of its results, where a call gives only the first."""
         for operand in operands:
             if type(operand) is not Tensor:
                 operands = _with_literals(operands)
@@ -158,7 +158,7 @@ class Primitive:
 
 def _with_literals(operands: Sequence[Operand]) -> list[Tensor]:
     dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, Tensor))
-    return [each if isinstance(each, Tensor) else literal(each, dtype) for each in operands]
+    return [x if isinstance(x, Tensor) else literal(x, dtype) for x in operands]
 
 
 def define_primitive(
