@@ -13,6 +13,7 @@ import numpy as np
 from .. import dtypes
 from ..errors import GraphdbgError, OpError, did_you_mean
 from ..ir.definition import Definition
+from ..ops.registry import find_traits
 from ..storage.files import read_text
 from ..tracing.tensor import Tensor, primitive
 from ..values import Array, Value, read_only
@@ -61,7 +62,7 @@ def find_custom(name: str, domain: str = "") -> Definition | None:
         params |= {_ALIASES.get(key, key): value for key, value in attrs.items()}
         return extension.results([each for each in inputs if each is not None], params)
 
-    return Definition(run, "custom")
+    return Definition(run, "custom", find_traits(name))
 
 
 def load_ops_file(path: Path) -> None:

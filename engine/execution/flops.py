@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from ..ir.traits import Traits
+from ..ops.registry import find_traits
 from ..tracing.tape import Instruction
 from ..values import arrays_in
 from .machine import Machine
@@ -13,27 +15,32 @@ Shape = Sequence[int]
 
 
 def flops_ahead(machine: Machine) -> int:
-    """Those of the machine's next step."""
+    """The floating-point operations of the machine's next step."""
     node, evaluation = machine.node, machine.evaluate()
     assert node is not None
     if any(name in _COUNTED for name, _ in evaluation.primitive_seconds):
         return sum(map(_of_instruction, machine.trace().instructions))
     if not isinstance(evaluation.outcome, tuple):
         return 0
-    inputs = [each.shape for each in arrays_in(evaluation.inputs)]
-    return flops_by_shapes(node.op, inputs, [each.shape for each in arrays_in(evaluation.outcome)])
+    inputs = [x.shape for x in arrays_in(evaluation.inputs)]
+    return _of_product(node.traits, inputs, [y.shape for y in arrays_in(evaluation.outcome)])
 
 
 def flops_by_shapes(op: str, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-    """For a kernel that has no instructions. onnxruntime names its own `FusedConv` and so on."""
-    match op.removeprefix("Fused"), inputs, outputs:
-        case "MatMul" | "MatMulInteger" | "QLinearMatMul", [[*_, terms], *_], [result]:
+    """The floating-point operations of a kernel in onnxruntime's profile."""
+    return _of_product(find_traits(op), inputs, outputs)
+
+
+def _of_product(traits: Traits, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+    """For an op that has no instructions to count."""
+    match traits.product, inputs, outputs:
+        case "matmul", [[*_, terms], *_], [result]:
             return 2 * math.prod(result) * terms
-        case "Gemm", [a, *_], [[*_, columns]]:
+        case "gemm", [a, *_], [[*_, columns]]:
             return 2 * math.prod(a) * columns
-        case "Conv" | "ConvInteger", [_, [_, *terms], *_], [result]:
+        case "conv", [_, [_, *terms], *_], [result]:
             return 2 * math.prod(result) * math.prod(terms)
-        case "ConvTranspose", [x, [_, *terms], *_], _:
+        case "conv_transpose", [x, [_, *terms], *_], _:
             return 2 * math.prod(x) * math.prod(terms)
     return 0
 

@@ -129,7 +129,7 @@ class BlockTape(Tape):
     def _shape_in_blocks(
         self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
     ) -> Shape | None:
-        """The result's shape, or None if blocks would be no faster, or change its bits or layout."""
+        """The result's shape, or None if blocks are no faster or change its bits or layout."""
         for operand in operands:
             if operand.value.size > SMALL:
                 break

@@ -74,7 +74,7 @@ class _Planner:
         self._peak_at: int | None = None
 
     def run(self, span: Sequence[Node]) -> None:
-        """Takes one node or one fused group, which holds all its inputs and writes only its result."""
+        """Takes a node, or a fused group: that holds all its inputs and writes only its result."""
         node = span[-1]
         for name in filter(None, node.outputs):
             if len(span) == 1 and self._is_view(node):

@@ -111,9 +111,9 @@ def _size_that_weights_need(model: Model, name: str, axis: int) -> int | None:
         if len(weights) < 2:
             continue
         groups = node.attrs.get("group", 1)
-        if node.op == "Conv" and axis == 1 and weights[1] and isinstance(groups, int):
+        if node.traits.product == "conv" and axis == 1 and weights[1] and isinstance(groups, int):
             return weights[1] * groups
-        if node.op == "MatMul" and axis == rank - 1:
+        if node.traits.product == "matmul" and axis == rank - 1 and not node.attrs.get("transB"):
             return weights[-2]
     return None
 

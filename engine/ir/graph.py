@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from .. import dtypes
 from ..errors import GraphdbgError, LoadError
 from ..values import Dim, Value, format_shape
+from .definition import Definition
 from .listing import Listing
 from .origin import NodeOrigin
-
-if TYPE_CHECKING:
-    from .definition import Definition
+from .traits import NO_TRAITS, Traits
 
 MAX_NODES = 2_000_000
 MAX_NESTING = 64
@@ -61,6 +60,7 @@ class Node:
     bodies: dict[str, Graph] = field(default_factory=dict)
     origin: NodeOrigin = _UNKNOWN_ORIGIN
     definition: Definition | None = None  # Set by a loader that knows what the node means.
+    op_traits: Traits = field(default=NO_TRAITS, repr=False)  # For a node with no definition.
     parsed: Any = field(default=None, repr=False)  # As read from the file; only for its format.
     frees: tuple[str, ...] = ()  # The values that nothing reads after this node.
     position: int = field(init=False)  # In its graph's execution order.
@@ -75,8 +75,13 @@ class Node:
         return f"{self.domain}.{self.op}" if self.domain else self.op
 
     @property
+    def traits(self) -> Traits:
+        """What tools may assume about its op, whoever runs it."""
+        return self.definition.traits if self.definition else self.op_traits
+
+    @property
     def is_constant(self) -> bool:
-        return self.op == "Constant" or (self.op == "constant" and self.graph.in_order)
+        return self.traits.constant
 
     @property
     def reads(self) -> tuple[str, ...]:

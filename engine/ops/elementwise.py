@@ -17,14 +17,14 @@ def _only(kind: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda *operands: function(*[of_kind(kind, operand) for operand in operands])
 
 
-def _unary(name: str, function: Callable[[Tensor], Tensor], **traits: Any) -> None:
-    @op(name, **{"fusion": "joins"} | traits)
+def _unary(name: str, function: Callable, fusion: Any = "joins", **traits: Any) -> None:
+    @op(name, fusion=fusion, **traits)
     def unary(x: Tensor) -> Tensor:
         return function(x)
 
 
-def _binary(name: str, function: Callable[[Tensor, Tensor], Tensor], **traits: Any) -> None:
-    @op(name, 7, **{"fusion": "joins"} | traits)
+def _binary(name: str, function: Callable, fusion: Any = "joins", **traits: Any) -> None:
+    @op(name, 7, fusion=fusion, **traits)
     def binary(a: Tensor, b: Tensor) -> Tensor:
         return function(a, b)
 

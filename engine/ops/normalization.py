@@ -161,9 +161,8 @@ def _fitted(name: str, values: Tensor, x: Tensor) -> Tensor:
     return values.astype(x.dtype)
 
 
-@op(
-    "LayerNormalization", until=16, normalises=True
-)  # onnxruntime's optimiser writes it into older models.
+# onnxruntime's optimiser writes it into older models.
+@op("LayerNormalization", until=16, normalises=True)
 def layer_normalization(
     x: Tensor,
     scale: Tensor,

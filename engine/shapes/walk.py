@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 from ..errors import OpError
 from ..ir.graph import Graph, Model, Node, ValueType
 from ..sizes import language
-from ..sizes.arithmetic import LARGEST, UNKNOWN, Shape, Size, Unknown, symbol
+from ..sizes.arithmetic import LARGEST, UNKNOWN, Shape, Size, Unknown
+from ..sizes.symbols import symbol
 from ..values import format_shape
 from .binding import Binding, dimension, input_symbols, is_symbolic
 from .facts import MAX_ELEMENTS, MAX_RANK, NOTHING, Fact, NotKnown, fact_of, join, join_all

@@ -19,7 +19,7 @@ class Tape:
     __slots__ = ("random_key", "timings")
 
     def __init__(self, random_key: Callable[[], int] = lambda: 0) -> None:
-        self.random_key = random_key
+        self.random_key: Callable[[], int] = random_key
         self.timings: list[tuple[str, float]] = []
 
     @np.errstate(all="ignore")

@@ -1,6 +1,5 @@
 """Joins each op of the table to the code that runs it, and to its traits."""
 
-from ... import ops as ops  # Importing them fills the registry.
 from ...ir.control import Call
 from ...ir.definition import Definition
 from ...ir.graph import Node

@@ -13,7 +13,7 @@ from ...ir.control import Call, Control
 from ...ir.definition import Definition
 from ...ir.graph import MAX_NESTING, MAX_NODES, Format, Graph, Model, Node, ValueType
 from ...ir.scheduling import build_graph, require_closed
-from ...ops.registry import find_op
+from ...ops.registry import find_traits, own_definition
 from .origins import origin_of
 from .weights import LazyArrays, WeightStore, text_of
 
@@ -149,6 +149,7 @@ class Importer:
         node = Node(index, text_of(proto.name), text_of(proto.op_type), inputs, outputs)
         node.parsed, node.origin = proto, origin_of(proto)
         node.domain, node.opset = domain, opsets.get(domain, 1)
+        node.op_traits = find_traits(node.op)
         for attribute in proto.attribute:
             name = text_of(attribute.name)
             if attribute.type == AttributeProto.GRAPH:
@@ -212,7 +213,7 @@ class Importer:
 
 
 def _enters_bodies(node: Node) -> bool:
-    ours = None if node.domain else find_op(node.op, node.opset)
+    ours = own_definition(node)
     return ours is not None and isinstance(ours.run, Control)
 
 

@@ -2,8 +2,7 @@
 
 from itertools import zip_longest
 
-from ...ir.control import Control
-from ...ir.definition import Definition, OpFunction
+from ...ir.definition import Definition
 from ...ir.graph import Graph, Node, ValueType
 from ...ir.origin import NodeOrigin
 from ...tracing.tensor import PRIMITIVES
@@ -132,21 +131,22 @@ class _Builder:
             outputs,
             statement.params,
             origin=NodeOrigin(text=statement.text, line=statement.line),
-            definition=Definition(self._meaning(statement, self._results[index])),
+            definition=self._definition(statement, self._results[index]),
             frees=_value_names(statement.released()),
         )
 
-    def _meaning(self, statement: Statement, results: Declarations) -> OpFunction | Control:
+    def _definition(self, statement: Statement, results: Declarations) -> Definition:
         match statement.primitive:
             case "br" | "cond_br":
-                return Branch(tuple(self._labels[label] for label in statement.targets))
+                return Definition(Branch(tuple(self._labels[label] for label in statement.targets)))
             case "call":
                 callee = self._program.functions[statement.targets[0]]
-                return FunctionCall(callee.parameters, results)
+                return Definition(FunctionCall(callee.parameters, results))
             case "return":
-                return Return(self._function.outputs)
+                return Definition(Return(self._function.outputs))
             case "alloca":  # Its type is that of what will be stored.
                 results = dict.fromkeys(results, UNTYPED)
             case "store":
                 results = _result_types(self._cells[statement.operands[1]])
-        return applying(PRIMITIVES[statement.primitive], results)
+        primitive = PRIMITIVES[statement.primitive]
+        return Definition(applying(primitive, results), traits=primitive.traits)

@@ -11,14 +11,10 @@ from ....execution.runners import OwnRunner, Runner, chain
 from ....ir.control import Control
 from ....ir.definition import Definition
 from ....ir.graph import Model, Node
-from ....ops.registry import find_op
+from ....ops.registry import own_definition
 
 if TYPE_CHECKING:
     from .kernels import KernelSessions
-
-# onnxruntime would draw other numbers on every rerun.
-_RANDOM_OPS = {"Bernoulli", "Multinomial"}
-_RANDOM_OPS |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 class RunnerChoice:
@@ -26,14 +22,14 @@ class RunnerChoice:
         self._model, self._backend, self._provider = model, backend, provider
 
     def definition(self, node: Node) -> Definition:
-        ours = _own_definition(node)
+        ours = own_definition(node)
         if self._backend == "numpy" or _stays_ours(node, ours):
             return self._ours_first(node)
         body, kernel, reference = self._fallbacks(node)
         return chain(node, [kernel, OwnRunner(node, ours)] if ours else [kernel, body, reference])
 
     def _ours_first(self, node: Node) -> Definition:
-        return _own_definition(node) or chain(node, self._fallbacks(node))
+        return own_definition(node) or chain(node, self._fallbacks(node))
 
     def _fallbacks(self, node: Node) -> list[Runner]:
         # Most models need none of these, and they are slow to import.
@@ -54,11 +50,9 @@ class RunnerChoice:
         return KernelSessions(self._model, self._provider)
 
 
-def _own_definition(node: Node) -> Definition | None:
-    return node.definition or (None if node.domain else find_op(node.op, node.opset))
-
-
 def _stays_ours(node: Node, ours: Definition | None) -> bool:
-    may_train = node.op == "Dropout" and any(node.inputs[2:])
+    """Even on the onnxruntime backend, which would draw other random numbers on every rerun."""
+    switch = node.traits.random_if_given
+    may_be_random = node.traits.random or (switch is not None and any(node.inputs[switch:]))
     is_control = ours is not None and isinstance(ours.run, Control)
-    return is_control or node.is_constant or node.op in _RANDOM_OPS or may_train
+    return is_control or node.is_constant or may_be_random

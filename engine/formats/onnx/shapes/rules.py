@@ -25,8 +25,8 @@ from ....sizes.arithmetic import (
     ceil_divide,
     maximum,
     minimum,
-    unnamed,
 )
+from ....sizes.symbols import unnamed
 from ....values import format_shape
 
 Operand: TypeAlias = Fact | Sequence[Any] | None

@@ -13,7 +13,8 @@ from ....shapes.binding import Binding
 from ....shapes.facts import NOTHING, Fact, NotKnown, fact_of
 from ....shapes.requirements import require_equal
 from ....shapes.walk import Results, Scope, ShapeWalker, settle
-from ....sizes.arithmetic import UNKNOWN, Size, is_named, maximum, unnamed
+from ....sizes.arithmetic import UNKNOWN, Size, is_named, maximum
+from ....sizes.symbols import unnamed
 from . import network_rules as network_rules  # Importing them fills the table.
 from .rules import ONNX_RULES
 from .schemas import Schemas
