@@ -65,5 +65,5 @@ def finite_range(dtype: DType) -> tuple[Any, Any]:
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
-    """The identities of max and of min."""
+    """The lowest and highest value, infinities included: where a running max or min starts."""
     return (-np.inf, np.inf) if dtype in INEXACT else finite_range(dtype)

@@ -1,7 +1,5 @@
 """The errors that reach a user. Each message is complete without a traceback."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 

@@ -1,4 +1,4 @@
-"""What flows along an edge, and how to speak of it."""
+"""The values that nodes pass to one another, and helpers to describe and compare them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -26,7 +26,10 @@ def format_size(size: float) -> str:
 
 
 def describe(value: Value, *, with_small_data: bool = False) -> str:
-    """`float32[2, 3]`; optionally with the data of short integer vectors, which are often sizes."""
+    """A value's type as text, such as `float32[2, 3]`.
+
+    `with_small_data` adds the elements of a short integer vector, which are often sizes.
+    """
     if value is None:
         return "none"
     if not isinstance(value, np.ndarray):
@@ -56,7 +59,7 @@ def buffer_of(array: Array) -> Array:
 
 
 def freeze(array: Array) -> Array:
-    """Mark a weight, constant or input. History does not pay for read-only buffers."""
+    """Makes a weight, constant or input read-only, so that the history does not count it."""
     buffer_of(array).flags.writeable = False
     array.flags.writeable = False
     return array
@@ -78,7 +81,7 @@ def is_numeric(value: Value) -> bool:
 
 
 def same_values(first: Value, second: Value) -> bool:
-    """Equal in type and content, where NaN equals NaN."""
+    """Whether two values are equal in type and content, where NaN equals NaN."""
     if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(same_values, first, second))
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):

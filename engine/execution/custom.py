@@ -60,7 +60,7 @@ def find_custom(name: str, domain: str = "") -> Definition | None:
         if omitted := tuple(at for at, operand in enumerate(inputs) if operand is None):
             params["omitted"] = omitted
         params |= {_ALIASES.get(key, key): value for key, value in attrs.items()}
-        return extension.results([each for each in inputs if each is not None], params)
+        return extension.results([x for x in inputs if x is not None], params)
 
     return Definition(run, "custom", find_traits(name))
 
@@ -113,11 +113,11 @@ def _qualified(name: str, domain: str) -> str:
 
 
 def _owned(result: Any, name: str) -> Array:
-    """A copy, since the function may write to its result again on the next call."""
+    """Checks and copies a custom op's result, which the function may overwrite on its next call."""
     array = np.array(result, order="C")
     if array.dtype.kind == "U":
         return array.astype(dtypes.STRING)
-    has_objects = array.dtype.hasobject and not all(isinstance(each, str) for each in array.flat)
+    has_objects = array.dtype.hasobject and not all(isinstance(item, str) for item in array.flat)
     if has_objects or array.dtype not in dtypes.ONNX_CODE:
         what = f"an array of {array.dtype}" if array.ndim else type(result).__name__
         raise OpError(f"the custom op {name} must return numbers or strings, not {what}")
@@ -125,7 +125,7 @@ def _owned(result: Any, name: str) -> Array:
 
 
 def _located(error: BaseException, filename: str) -> str:
-    """The error, after the last line of the user's file that it passed through."""
+    """The error's message, led by the last line of the user's file that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     lines, reason = [frame.lineno for frame in frames if frame.filename == filename], str(error)
     if isinstance(error, SyntaxError) and error.filename == filename:

@@ -44,7 +44,7 @@ class Dispatcher:
 
 
 def _with_declared_floats(custom: Definition, node: Node) -> Definition:
-    """NumPy code slips into float64 easily. A result gets the float type that the file declares."""
+    """Casts a custom op's float results to the declared types: NumPy slips into float64 easily."""
 
     def declared(result: Tensor | None, name: str) -> Tensor | None:
         dtype = node.graph.types.get(name, ValueType()).dtype
@@ -53,6 +53,6 @@ def _with_declared_floats(custom: Definition, node: Node) -> Definition:
         return result.astype(dtype)
 
     def run(*operands: Tensor | None, **attrs: Any) -> Operands:
-        return [declared(*each) for each in zip(call(custom, node, operands), node.outputs)]
+        return [declared(*pair) for pair in zip(call(custom, node, operands), node.outputs)]
 
     return Definition(run, "custom")

@@ -1,7 +1,5 @@
 """Changes to values, each tied to the place in the run where it was made."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -32,7 +32,7 @@ def flops_by_shapes(op: str, inputs: Sequence[Shape], outputs: Sequence[Shape]) 
 
 
 def _of_product(traits: Traits, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-    """For an op that has no instructions to count."""
+    """Counts from the shapes alone, for an op that has no instructions to count."""
     match traits.product, inputs, outputs:
         case "matmul", [[*_, terms], *_], [result]:
             return 2 * math.prod(result) * terms

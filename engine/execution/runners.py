@@ -60,7 +60,10 @@ def call(definition: Definition, node: Node, operands: Operands) -> Operands:
 
 
 def chain(node: Node, runners: Sequence[Runner]) -> Definition:
-    """Its `runs_on` names the first runner that may take the node, and later the one that did."""
+    """A definition that runs the node on the first of the runners that accepts its inputs.
+
+    Its `runs_on` names the first runner that may take the node, and after a run the one that did.
+    """
 
     def run(*operands: Tensor | None, **attrs: Any) -> Operands:
         values = [None if operand is None else operand.value for operand in operands]

@@ -14,8 +14,8 @@ def explain_call_error(
     """Raises OpError if inputs or attributes are missing or surplus. Only run after a failure."""
     parameters = inspect.signature(function).parameters.values()
     kinds = {parameter.kind for parameter in parameters}
-    operands = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    keywords = {each.name: each for each in parameters if each.kind == each.KEYWORD_ONLY}
+    operands = [param for param in parameters if param.kind <= param.POSITIONAL_OR_KEYWORD]
+    keywords = {param.name: param for param in parameters if param.kind == param.KEYWORD_ONLY}
 
     if len(inputs) > len(operands) and inspect.Parameter.VAR_POSITIONAL not in kinds:
         raise OpError(f"the op takes at most {len(operands)} inputs, not {len(inputs)}")

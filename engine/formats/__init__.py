@@ -20,7 +20,7 @@ def format_of(path: Path) -> Format:
 
 @collector_paused()
 def load_model(source: Path | object) -> Model:
-    """From a file, or from a model in memory."""
+    """Loads a model from a file, or from a model in memory."""
     if not isinstance(source, Path):
         return import_module(f"{__name__}.onnx").model_from_proto(source)
     try:

@@ -33,7 +33,10 @@ def bind_inputs(
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
 ) -> BoundInputs:
-    """A string is `FILE`, `NAME=FILE` or `NAME=LITERAL`. A later value replaces an earlier one."""
+    """Gives a value to every input: the user's, or a generated one.
+
+    A given string is `FILE`, `NAME=FILE` or `NAME=LITERAL`. A later value replaces an earlier one.
+    """
     graph = model.graph
     declared = input_types(model)
     sizes = Sizes(declared, dims or {})

@@ -33,7 +33,7 @@ class InputArgument(NamedTuple):
 
 
 def parse_input(model: Model, text: str) -> InputArgument:
-    """Names may hold `=`, so the model's own names decide where the argument is split."""
+    """Takes an `-i` argument apart. Names may hold `=`, so the model's names decide where."""
     names = [name for name in model.graph.inputs if text.startswith(f"{name}=")]
     if not names:
         if "=" in text and not os.path.exists(os.path.expanduser(text)):
@@ -166,8 +166,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _unknown_input(model: Model, name: str) -> InputError:
     graph = model.graph
-    required = [each for each in graph.inputs if each not in graph.constants]
-    inputs = _listed([f"{each} ({graph.types.get(each, ValueType())})" for each in required])
+    required = [key for key in graph.inputs if key not in graph.constants]
+    inputs = _listed([f"{key} ({graph.types.get(key, ValueType())})" for key in required])
     hint = did_you_mean(str(name), graph.inputs)
     return InputError(f"the model has no input {name}: it takes {inputs}{hint}")
 

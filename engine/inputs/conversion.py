@@ -76,7 +76,7 @@ def _as_array(given: Any, wanted: dtypes.DType | None) -> Array:
 
 
 def _with_non_finite_numbers(given: Any) -> Any:
-    """Strict JSON, ours included, writes them as strings."""
+    """Turns strings such as "nan" into numbers. Strict JSON, ours included, writes them so."""
     if isinstance(given, list | tuple):
         return [_with_non_finite_numbers(item) for item in given]
     return float(given) if isinstance(given, str) and given.lower() in _NON_FINITE else given

@@ -50,12 +50,12 @@ def choose_shapes(
     shapes = {name: value.shape for name, value in given.items() if isinstance(value, np.ndarray)}
     for name, declared in sizes.declared.items():
         dims = (1,) if declared.shape is None else declared.shape
-        shapes.setdefault(name, tuple(size_of(name, *each) for each in enumerate(dims)))
+        shapes.setdefault(name, tuple(size_of(name, *pair) for pair in enumerate(dims)))
     return shapes
 
 
 def past_symbol(sizes: Sizes) -> str | None:
-    """The length of a decoder's key-value cache."""
+    """The symbol for the length of a decoder's key-value cache, if the model has one."""
     dims = [dim for declared in sizes.declared.values() for dim in declared.shape or ()]
     symbols = [symbol for dim in dims for symbol in symbols_in(dim) if symbol == dim]
     return next((symbol for symbol in symbols if "past" in symbol.lower()), None)
@@ -64,7 +64,7 @@ def past_symbol(sizes: Sizes) -> str | None:
 def _size_beside(
     given: Mapping[str, Value], declared: Mapping[str, ValueType], name: str, axis: int
 ) -> int | None:
-    """A nameless size is taken from a given input that is declared alike, as ids and mask are."""
+    """An unnamed axis' size, from a given input that is declared alike, as ids and mask are."""
     for other, value in given.items():
         if isinstance(value, np.ndarray) and declared[other].shape == declared[name].shape:
             return value.shape[axis]
@@ -119,9 +119,9 @@ def _size_that_weights_need(model: Model, name: str, axis: int) -> int | None:
 
 
 def _fit_cache_to_mask(sizes: Sizes, defaults: dict[str, int]) -> None:
-    """A decoder's mask covers the cached tokens and the new ones, whatever its size is called."""
+    """Sizes a decoder's cache and mask so that the mask covers the cached and the new tokens."""
     past = past_symbol(sizes)
-    last_dims = {name: each.shape[-1] for name, each in sizes.declared.items() if each.shape}
+    last_dims = {name: kind.shape[-1] for name, kind in sizes.declared.items() if kind.shape}
     if past is None:
         return
     if "use_cache_branch" in sizes.declared:

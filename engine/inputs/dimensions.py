@@ -17,7 +17,10 @@ _HYPHENATED_NAME = re.compile(r"\w\w+(-[A-Za-z]\w+)+")
 
 
 def _parsed(dim: str) -> ast.expr:
-    """In ONNX any text may be a symbol, so text that is no expression is one."""
+    """Parses a dimension.
+
+    In ONNX any text may be a symbol, so text that is no expression is one.
+    """
     try:
         tree = language.parse(dim)
     except LoadError:
@@ -38,7 +41,7 @@ def evaluate(dim: str, sizes: Mapping[str, int]) -> int:
 
 
 def input_types(model: Model) -> dict[str, ValueType]:
-    """As declared, with each `x.shape[1]` of a native graph replaced by that axis' dimension."""
+    """The inputs' declared types, with each `x.shape[1]` replaced by the dimension of that axis."""
     types = model.graph.types
 
     def axis_dim(match: re.Match[str]) -> str:
@@ -55,8 +58,8 @@ def input_types(model: Model) -> dict[str, ValueType]:
 
     declared = {name: types.get(name, ValueType()) for name in model.graph.inputs}
     return {
-        name: replace(each, shape=each.shape and tuple(map(spelled_out, each.shape)))
-        for name, each in declared.items()
+        name: replace(kind, shape=kind.shape and tuple(map(spelled_out, kind.shape)))
+        for name, kind in declared.items()
     }
 
 
@@ -75,7 +78,7 @@ class Sizes:
 
     def __init__(self, declared: Mapping[str, ValueType], chosen: Mapping[str, int]) -> None:
         self.declared = declared
-        dims = [dim for each in declared.values() for dim in each.shape or () if is_symbolic(dim)]
+        dims = [dim for kind in declared.values() for dim in kind.shape or () if is_symbolic(dim)]
         self._dims = dims
         self._symbols = dict.fromkeys(symbol for dim in dims for symbol in symbols_in(dim))
         for symbol, size in chosen.items():
@@ -113,7 +116,7 @@ class Sizes:
             for symbol in free:
                 guess = _solution(dim, size, symbol, {**defaults, **self.known})
                 if guess is not None:
-                    self.known |= {each: defaults[each] for each in free} | {symbol: guess}
+                    self.known |= {other: defaults[other] for other in free} | {symbol: guess}
                     break
 
     def of(self, dim: str) -> int:

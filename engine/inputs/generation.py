@@ -1,7 +1,5 @@
 """Makes up a value for an input that was not given, going by its name and by what reads it."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Mapping

@@ -30,7 +30,10 @@ class Constraint:
 
 @dataclass(frozen=True, slots=True)
 class ShapeReport:
-    """A tensor of a body or function has the sizes that all its iterations and calls share."""
+    """The shapes, problems and constraints that inference found.
+
+    A tensor of a body or function has the sizes that all its iterations and calls share.
+    """
 
     shapes: dict[str, tuple[Dim, ...] | None]  # None where not even the rank is known.
     dtypes: dict[str, DType]

@@ -31,7 +31,7 @@ class Cell:
         self._stored: list[Placeholder] = []
 
     def put(self, value: Tensor | None) -> None:
-        """Stores without a word on what `load` will give."""
+        """Stores a value in the cell, without noting what a later `load` will give."""
         self._emitter.emit("store", [value, self._slot])
 
     def store(self, value: Tensor | None) -> None:
@@ -53,7 +53,7 @@ def choose(
     if_true: Callable[[], Results],
     if_false: Callable[[], Results],
 ) -> Results:
-    """Of a condition that shapes and constants decide, only the side taken is written."""
+    """Writes a branch. If shapes and constants decide the condition, it writes only that side."""
     holds, body = truth(condition), emitter.body
     if holds.fixed:
         return if_true() if holds.item() else if_false()
@@ -137,7 +137,10 @@ class Rows:
             self._cell.put(stacked)
 
     def stacked(self, count: int | None) -> Tensor:
-        """`count` is the number of iterations, if shapes and constants decide it."""
+        """The stacked rows.
+
+        `count` is the number of iterations, if shapes and constants decide it.
+        """
         if count is None:
             return self._cell.get(self._rows)
         example = self._rows.value.repeat(count, 0) if count > 0 else self._if_none

@@ -63,7 +63,7 @@ def _conditional(walker: Translator, scope: Surroundings, node: Node, inputs: Va
 
 
 def _phi(walker: Translator, scope: Surroundings, node: Node, inputs: Values) -> Results:
-    first, *others = [known(each) for each in inputs if each is not None] or [known(None)]
+    first, *others = [known(value) for value in inputs if value is not None] or [known(None)]
     present = first.at(first.source, optional=False)
     if first.optional and others:
         rest = partial(_phi, walker, scope, node, others)

@@ -1,7 +1,5 @@
 """A tape that writes each primitive into a program, as it runs it on example values."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -54,7 +52,7 @@ class Body:
         self.add(Statement("br", targets=(label,)))
 
     def start_block(self, label: str) -> bool:
-        """False, with no block started, if nothing leads there."""
+        """Starts a block at a label. False, with no block started, if no jump leads there."""
         self._label = label if label in self._targeted else None
         return self._label is not None
 
@@ -108,9 +106,9 @@ class Emitter(Tape):
         **fields: Any,
     ) -> list[Placeholder]:
         """Writes an instruction without running it. Gives the results in their new slots."""
-        names = tuple(self.operand(known(each)) for each in operands)
+        names = tuple(self.operand(known(x)) for x in operands)
         placed = [result.at(self.body.new_slot()) for result in results]
-        slots, types = tuple(map(self.operand, placed)), tuple(each.declared for each in placed)
+        slots, types = tuple(map(self.operand, placed)), tuple(y.declared for y in placed)
         self.body.add(Statement(primitive, names, slots, types=types, **fields))
         return placed
 
@@ -122,7 +120,7 @@ class Emitter(Tape):
         return self.operand(known(self.weight("constant", symbol.value)))
 
     def weight(self, name: str, value: Value) -> Tensor:
-        """The value with the strides that it has now, since the bits of a sum depend on them."""
+        """Stores a weight with the strides that it has now: the bits of a sum depend on them."""
         if not isinstance(value, np.ndarray) or value.flags.c_contiguous:
             return self._store(name, value, value)
         distinct = value[tuple(slice(None if stride else 1) for stride in value.strides)]

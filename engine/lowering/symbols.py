@@ -70,14 +70,17 @@ class Placeholder(Tensor):
 
 
 def known(tensor: Tensor | None) -> Placeholder:
-    """What is not a symbol yet is a literal."""
+    """A tensor as a placeholder. One that is not a placeholder yet becomes a literal."""
     if isinstance(tensor, Placeholder):
         return tensor
     return Placeholder(None if tensor is None else tensor.value, None, fixed=True)
 
 
 def layout(value: Value) -> Any:
-    """Equal for two values if the same instructions suit both."""
+    """A value's dtypes and shapes.
+
+    If two values agree in these, the same instructions suit both.
+    """
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape
     return [layout(item) for item in value] if isinstance(value, list) else type(value)

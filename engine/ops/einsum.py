@@ -57,9 +57,8 @@ def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[_Term], list
         terms.append(_Term(operand, labels))
     counts = Counter(label for term in terms for label in term.labels)
     if not arrow:
-        right = "..." + "".join(
-            sorted(label for label in counts if counts[label] == 1 == len(label))
-        )
+        once = [label for label in counts if counts[label] == 1 == len(label)]
+        right = "..." + "".join(sorted(once))
     output = _labels(right, sum(label.startswith("...") for label in counts))
     for label in output:
         if label not in counts or output.count(label) > 1:

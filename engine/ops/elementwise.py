@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from .. import dtypes
-from ..primitives import elementwise
+from ..primitives import elementwise as prim
 from ..primitives.checks import checked_axis, checked_choice, of_kind, require_same_dtype
 from ..tracing.tensor import Tensor
 from .registry import op
@@ -38,53 +38,53 @@ def _binary(name: str, function: Callable, fusion: Any = "joins", **traits: Any)
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     """Raises `base` to `exponent`. The result has the base's dtype, whatever the exponent's."""
     if base.dtype == exponent.dtype:
-        return elementwise.pow_(base, exponent)
+        return prim.pow_(base, exponent)
     if base.dtype in dtypes.INTEGERS:
         working = dtypes.INT64 if exponent.dtype in dtypes.INTEGERS else dtypes.FLOAT64
     else:
         working = (
             dtypes.FLOAT64 if dtypes.FLOAT64 in (base.dtype, exponent.dtype) else dtypes.FLOAT32
         )
-    return elementwise.pow_(base.astype(working), exponent.astype(working)).astype(base.dtype)
+    return prim.pow_(base.astype(working), exponent.astype(working)).astype(base.dtype)
 
 
-_unary("Abs", elementwise.abs_)
-_unary("Acos", elementwise.acos)
-_unary("Acosh", elementwise.acosh)
-_unary("Asin", elementwise.asin)
-_unary("Asinh", elementwise.asinh)
-_unary("Atan", elementwise.atan)
-_unary("Atanh", elementwise.atanh)
-_unary("BitwiseNot", _only("integer", elementwise.not_), fusion=None)
-_unary("Ceil", elementwise.ceil)
-_unary("Cos", elementwise.cos)
-_unary("Cosh", elementwise.cosh)
-_unary("Exp", elementwise.exp, takes_mask=True)
-_unary("Expm1", elementwise.expm1)
-_unary("Floor", elementwise.floor)
-_unary("Log", elementwise.log, infinite_at_zero=0, takes_logarithm=True)
-_unary("Log1p", elementwise.log1p)
-_unary("Neg", elementwise.negate)
-_unary("Not", _only("bool", elementwise.not_))
-_unary("Round", elementwise.round_nearest_even)
-_unary("Sign", elementwise.sign)
-_unary("Sin", elementwise.sin)
-_unary("Sinh", elementwise.sinh)
-_unary("Sqrt", elementwise.sqrt, takes_root=True)
-_unary("Tan", elementwise.tan)
-_unary("Tanh", elementwise.tanh)
+_unary("Abs", prim.abs_)
+_unary("Acos", prim.acos)
+_unary("Acosh", prim.acosh)
+_unary("Asin", prim.asin)
+_unary("Asinh", prim.asinh)
+_unary("Atan", prim.atan)
+_unary("Atanh", prim.atanh)
+_unary("BitwiseNot", _only("integer", prim.not_), fusion=None)
+_unary("Ceil", prim.ceil)
+_unary("Cos", prim.cos)
+_unary("Cosh", prim.cosh)
+_unary("Exp", prim.exp, takes_mask=True)
+_unary("Expm1", prim.expm1)
+_unary("Floor", prim.floor)
+_unary("Log", prim.log, infinite_at_zero=0, takes_logarithm=True)
+_unary("Log1p", prim.log1p)
+_unary("Neg", prim.negate)
+_unary("Not", _only("bool", prim.not_))
+_unary("Round", prim.round_nearest_even)
+_unary("Sign", prim.sign)
+_unary("Sin", prim.sin)
+_unary("Sinh", prim.sinh)
+_unary("Sqrt", prim.sqrt, takes_root=True)
+_unary("Tan", prim.tan)
+_unary("Tanh", prim.tanh)
 
-_binary("Add", elementwise.add, guards="adding")
-_binary("Sub", elementwise.subtract)
-_binary("Mul", elementwise.multiply)
-_binary("Div", elementwise.divide, infinite_at_zero=1)
+_binary("Add", prim.add, guards="adding")
+_binary("Sub", prim.subtract)
+_binary("Mul", prim.multiply)
+_binary("Div", prim.divide, infinite_at_zero=1)
 _binary("Pow", power, takes_root=True)
-_binary("And", _only("bool", elementwise.and_))
-_binary("Or", _only("bool", elementwise.or_))
-_binary("Xor", _only("bool", elementwise.xor))
-_binary("BitwiseAnd", _only("integer", elementwise.and_), fusion=None)
-_binary("BitwiseOr", _only("integer", elementwise.or_), fusion=None)
-_binary("BitwiseXor", _only("integer", elementwise.xor), fusion=None)
+_binary("And", _only("bool", prim.and_))
+_binary("Or", _only("bool", prim.or_))
+_binary("Xor", _only("bool", prim.xor))
+_binary("BitwiseAnd", _only("integer", prim.and_), fusion=None)
+_binary("BitwiseOr", _only("integer", prim.or_), fusion=None)
+_binary("BitwiseXor", _only("integer", prim.xor), fusion=None)
 _binary("Equal", Tensor.equals)
 _binary("Less", Tensor.__lt__)
 _binary("LessOrEqual", Tensor.__le__)
@@ -95,8 +95,8 @@ _binary("GreaterOrEqual", Tensor.__ge__)
 @op("Erf", fusion="joins")
 def erf(x: Tensor) -> Tensor:
     if x.dtype in dtypes.INTEGERS:  # Allowed before opset 13.
-        return elementwise.erf(x.astype(dtypes.FLOAT64)).astype(x.dtype)
-    return elementwise.erf(x)
+        return prim.erf(x.astype(dtypes.FLOAT64)).astype(x.dtype)
+    return prim.erf(x)
 
 
 @op("Reciprocal", fusion="joins", infinite_at_zero=0)
@@ -107,35 +107,33 @@ def reciprocal(x: Tensor) -> Tensor:
 @op("Mod", fusion="joins")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     """The remainder has the sign of b or, with `fmod`, of a."""
-    rest = elementwise.remainder(a, b)
+    rest = prim.remainder(a, b)
     if fmod or a.dtype.kind == "u":
         return rest
-    floored = elementwise.select((rest < 0) ^ (b < 0), rest + b, rest)
+    floored = prim.select((rest < 0) ^ (b < 0), rest + b, rest)
     # A float's zero has a sign too.
-    return elementwise.select(
-        rest.equals(0), elementwise.sign(b) * 0 if a.dtype in dtypes.FLOATS else 0, floored
-    )
+    return prim.select(rest.equals(0), prim.sign(b) * 0 if a.dtype in dtypes.FLOATS else 0, floored)
 
 
 @op("BitShift")
 def bit_shift(x: Tensor, places: Tensor, *, direction: str) -> Tensor:
-    shifts = {"LEFT": elementwise.shift_left, "RIGHT": elementwise.shift_right}
+    shifts = {"LEFT": prim.shift_left, "RIGHT": prim.shift_right}
     return checked_choice("direction", direction, shifts)(x, places)
 
 
 @op("Max", fusion="joins", guards="clamping")
 def maximum(first: Tensor, *others: Tensor) -> Tensor:
-    return reduce(elementwise.maximum, others, first)
+    return reduce(prim.maximum, others, first)
 
 
 @op("Min", fusion="joins")
 def minimum(first: Tensor, *others: Tensor) -> Tensor:
-    return reduce(elementwise.minimum, others, first)
+    return reduce(prim.minimum, others, first)
 
 
 def _wide_sum(*terms: Tensor) -> Tensor:
     require_same_dtype(*terms)
-    return reduce(elementwise.add, [term.widened() for term in terms])
+    return reduce(prim.add, [term.widened() for term in terms])
 
 
 @op("Sum", fusion="joins")
@@ -152,7 +150,7 @@ def mean(first: Tensor, *others: Tensor) -> Tensor:
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     """An omitted bound is the dtype's last finite value, so no infinity gets through."""
     lowest, highest = dtypes.finite_range(x.dtype)
-    return elementwise.clamp(
+    return prim.clamp(
         lowest if low is None else as_scalar("min", low),
         x,
         highest if high is None else as_scalar("max", high),
@@ -162,12 +160,12 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 @op("Clip", 1, 10)
 def _clip_1(x: Tensor, *, min: float | None = None, max: float | None = None) -> Tensor:
     lowest, highest = dtypes.finite_range(x.dtype)
-    return elementwise.clamp(lowest if min is None else min, x, highest if max is None else max)
+    return prim.clamp(lowest if min is None else min, x, highest if max is None else max)
 
 
 @op("Where", fusion="joins")
 def where(condition: Tensor, on_true: Tensor, on_false: Tensor) -> Tensor:
-    return elementwise.select(condition, on_true, on_false)
+    return prim.select(condition, on_true, on_false)
 
 
 @op("IsNaN", fusion="joins")
@@ -181,7 +179,7 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
         "floating-point", x
     ).widened()  # Most float8 types have no infinity to compare with.
     if detect_negative and detect_positive:
-        return elementwise.abs_(x).equals(math.inf)
+        return prim.abs_(x).equals(math.inf)
     if detect_negative or detect_positive:
         return x.equals(math.inf if detect_positive else -math.inf)
     return x > math.inf

@@ -165,19 +165,15 @@ def _layer(
     Gives the hidden state of every step, then the last states.
     """
     backwards = checked_choice("direction", direction, _DIRECTIONS)
-    count, per_direction = len(backwards), len(cell.activations)
+    count, per_cell = len(backwards), len(cell.activations)
     chosen = _activations(
         activations or cell.activations * count, activation_alpha, activation_beta
     )
-    if len(chosen) < per_direction * count:
-        raise OpError(
-            f"a {direction} layer needs {per_direction * count} activations, not {len(chosen)}"
-        )
+    if len(chosen) < (needed := per_cell * count):
+        raise OpError(f"a {direction} layer needs {needed} activations, not {len(chosen)}")
     if x.ndim != 3:
         raise OpError(f"the input {format_shape(x.shape)} has rank {x.ndim}, not 3")
-    require_same_dtype(
-        x, *[tensor for tensor in (*weights, *initial.values()) if tensor is not None]
-    )
+    require_same_dtype(x, *[part for part in (*weights, *initial.values()) if part is not None])
     swap = (1, 0, 2) if layout else (0, 1, 2)  # Between the node's layout and time first.
     inputs = x.transpose(swap).widened()
     w, r, b = _checked_weights(*weights, inputs, count, cell.gates, hidden_size)
@@ -187,7 +183,7 @@ def _layer(
     histories, finals = [], []
     for number, reverse in enumerate(backwards):
         input_bias, recurrence_bias = _equal_parts(_row(b, number), 2)
-        own = chosen[number * per_direction :]
+        own = chosen[number * per_cell :]
         half = _Direction(number, _row(r, number), input_bias, recurrence_bias, own, clip)
         bias, step = cell.prepare(half)
         projected = _project(inputs, _row(w, number)) + bias

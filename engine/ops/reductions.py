@@ -20,9 +20,7 @@ Axes: TypeAlias = tuple[int, ...]
 Reduction: TypeAlias = Callable[[Tensor, Axes, bool], Tensor]
 
 
-def _reduction(
-    name: str, axes_input_since: int = 18, **traits: Any
-) -> Callable[[Reduction], Reduction]:
+def _reduction(name: str, axes_input_since: int = 18, **traits: Any) -> Callable[..., Reduction]:
     """Registers both forms of a Reduce op: with `axes` as an attribute, and later as an input."""
 
     def register(function: Reduction) -> Reduction:

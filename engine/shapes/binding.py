@@ -40,12 +40,12 @@ class Binding:
 
 
 def is_symbolic(dim: Dim) -> TypeGuard[str]:
-    """Exporters have several ways to write a size that has no name."""
+    """Whether a dimension is a symbol or formula, and not one of the ways to write "unknown"."""
     return isinstance(dim, str) and dim not in ("?", "-1", "None", "*")
 
 
 def symbolic_axes(model: Model, values: Mapping[str, Value]) -> Iterator[tuple[str, int, str]]:
-    """Where it was declared and the real size, for each given axis that is declared as text."""
+    """For each given axis that is declared as text: where it is, its real size, and that text."""
     for name in model.graph.inputs:
         value, declared = values.get(name), model.graph.types.get(name)
         if isinstance(value, np.ndarray) and declared and len(declared.shape or ()) == value.ndim:
@@ -55,12 +55,15 @@ def symbolic_axes(model: Model, values: Mapping[str, Value]) -> Iterator[tuple[s
 
 
 def dimension(model: Model, text: str) -> ast.expr:
-    """Exporters write `past + 1` for a mask of any length, so in ONNX that is one symbol."""
+    """Parses a declared dimension. In ONNX the whole text is one symbol.
+
+    Exporters write `past + 1` there for a mask of any length.
+    """
     return language.parse(text) if model.format.has_size_formulas else ast.Name(text)
 
 
 def evaluate_dim(text: str, sizes: Mapping[str, int]) -> int | None:
-    """None if a size is missing. The size of an axis is looked up as `x.shape[1]`."""
+    """The size of a dimension, or None if a symbol's is missing. `sizes` may hold `x.shape[1]`."""
     if text in sizes:
         return sizes[text]
     try:
@@ -80,7 +83,7 @@ def input_symbols(model: Model) -> list[str]:
 
 
 def bind(model: Model, values: Mapping[str, Value], dims: Mapping[str, int]) -> Binding:
-    """A symbol takes its size from the first input that has it, or else from `dims`."""
+    """Gives each symbol its size: from the first input that has it, or else from `dims`."""
     binding = Binding()
     for name, value in values.items():
         if isinstance(value, np.ndarray):
@@ -96,11 +99,11 @@ def bind(model: Model, values: Mapping[str, Value], dims: Mapping[str, int]) -> 
 
 
 def _solve(tree: ast.expr, size: int, source: str, binding: Binding) -> None:
-    """Finds n where an axis is declared as `2 * n + 1`: one new symbol, in a straight line."""
+    """Binds n for an axis that is declared as `2 * n + 1`: linear, in one symbol not yet bound."""
     parts = (tree, *language.parts(tree))
     free = [part.id for part in parts if isinstance(part, ast.Name)]
     free = [name for name in free if name not in binding.sizes]
-    bends = any(isinstance(each, ast.Call | ast.FloorDiv | ast.Mod) for each in ast.walk(tree))
+    bends = any(isinstance(node, ast.Call | ast.FloorDiv | ast.Mod) for node in ast.walk(tree))
     if len(free) != 1 or bends:
         return
     start, following = (

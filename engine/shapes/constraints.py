@@ -119,13 +119,16 @@ class _Search:
         return {k: size for group in self._groups() for k, size in self._solve(*group).items()}
 
     def _groups(self) -> list[tuple[list[str], list[str]]]:
-        """Symbols and their conditions. The simplest conditions' symbols come first."""
+        """Groups the symbols that conditions tie together.
+
+        Those of the simplest conditions lead.
+        """
         groups: list[tuple[list[str], list[str]]] = []
         for text in sorted(self._conditions, key=lambda text: len(self._free(text))):
             if free := self._free(text):
                 tied = [group for group in groups if set(free) & set(group[0])]
                 symbols = dict.fromkeys([*(name for group in tied for name in group[0]), *free])
-                conditions = [*(each for group in tied for each in group[1]), text]
+                conditions = [*(earlier for group in tied for earlier in group[1]), text]
                 groups = [group for group in groups if group not in tied]
                 groups.append((list(symbols), conditions))
         return groups

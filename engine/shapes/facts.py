@@ -1,7 +1,5 @@
 """What is known of a value before the run."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,10 +41,10 @@ class Fact:
 
     @property
     def is_concrete(self) -> bool:
-        return self.data is not None and all(isinstance(each, int | float) for each in self.data)
+        return self.data is not None and all(isinstance(item, int | float) for item in self.data)
 
     def elements(self) -> tuple[Any, ...]:
-        """As many as the tensor has, of which any may be unknown."""
+        """All the elements of a small tensor, of which any may be unknown."""
         if self.data is not None:
             return self.data
         return (UNKNOWN,) * math.prod(small_shape(self.shape))
@@ -73,7 +71,7 @@ NOTHING = Fact()
 
 
 def small_shape(shape: Shape | None) -> tuple[int, ...]:
-    """The shape as numbers, if it is one whose elements are followed."""
+    """The shape as numbers. Raises NotKnown unless it is small enough to follow the elements."""
     numbers = tuple(size for size in shape or () if isinstance(size, int))
     if numbers != shape or math.prod(numbers) > MAX_ELEMENTS:
         raise NotKnown
@@ -81,7 +79,7 @@ def small_shape(shape: Shape | None) -> tuple[int, ...]:
 
 
 def fact_of(value: Value, kinds: str = "biuf") -> Fact:
-    """The elements of a small array are kept if its dtype is of one of NumPy's `kinds`."""
+    """All that a real value shows. A small array keeps its elements if it is of one of `kinds`."""
     if not isinstance(value, np.ndarray):
         return NOTHING
     followed = value.size <= MAX_ELEMENTS and value.dtype.kind in kinds
@@ -89,7 +87,7 @@ def fact_of(value: Value, kinds: str = "biuf") -> Fact:
 
 
 def join(a: Fact, b: Fact) -> Fact:
-    """What holds for a value that is either."""
+    """What is known of a value that may be either a or b."""
     if a is b:
         return a
     shape = None

@@ -37,11 +37,11 @@ def infer(model: Model, inputs: Mapping[str, Value], dims: Mapping[str, int]) ->
 def recorded_conditions(model: Model, dims: Mapping[str, int]) -> list[str]:
     """What the nodes need of the symbols that `dims` leaves unbound."""
     found = (finding.content for finding in _walk(model, {}, bind(model, {}, dims)).findings)
-    return list(dict.fromkeys(each.condition() for each in found if isinstance(each, Requirement)))
+    return list(dict.fromkeys(need.condition() for need in found if isinstance(need, Requirement)))
 
 
 def _as_declared(model: Model, binding: Binding, unbound: tuple[str, ...]) -> ShapeReport:
-    """A program states its types. Only `main`'s symbols are those of the inputs."""
+    """Reports the declared types, as for a program. Only the main graph's symbols are bound."""
     types: dict[str, ValueType] = {}
     for graph in model.graphs:
         for name in (name for name in graph.names() if name not in graph.literals):
@@ -75,7 +75,10 @@ def _walk(model: Model, inputs: Mapping[str, Value], binding: Binding) -> ShapeW
 
 
 def _facts_by_name(walker: ShapeWalker) -> dict[str, Fact]:
-    """The main graph's names win. Bodies that use one name share what holds for them all."""
+    """One fact for each name.
+
+    The main graph's wins; bodies that share a name have theirs joined.
+    """
     main, *bodies = walker.model.graphs
     facts = {name: walker.seen[main].get(name, NOTHING) for name in main.names()}
     inner: dict[str, list[Fact]] = {}
@@ -100,7 +103,7 @@ def _upper_bounds(fact: Fact) -> tuple[Dim, ...] | None:
 
 
 def _constraints(walker: ShapeWalker) -> tuple[Constraint, ...]:
-    """Each once, with the first node that needs it."""
+    """The conditions on symbols, each once, with the first node that needs it."""
     found: dict[str, Constraint] = {}
     for finding in walker.findings:
         if isinstance(finding.content, Requirement):

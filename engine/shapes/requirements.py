@@ -35,7 +35,7 @@ class Requirement:
         return f"{self.left} is 1 or {self.right}" if is_choice else self.condition()
 
     def condition(self) -> str:
-        """As a graph file would declare it."""
+        """The requirement as text, as a graph file would declare it."""
         a, b = self.left, self.right
         match self.relation:
             case "equal":
@@ -82,7 +82,7 @@ def _record(relation: Relation, a: Size, b: Size) -> None:
 
 
 def require_equal(a: Size, b: Size, why: Why) -> Size:
-    """Returns whichever says more."""
+    """Requires that a == b. Returns the one of which more is known."""
     if same(a, b):
         return a
     if differ(a, b):
@@ -101,7 +101,7 @@ def require_at_most(a: Size, b: Size, why: Why) -> None:
 
 
 def require_divisible(a: Size, b: Size, why: Why) -> Size:
-    """Returns the quotient."""
+    """Requires that b divides a. Returns the quotient."""
     if b == 0 or differ(remainder := a % b, 0):
         raise OpError(why())
     if remainder != 0:
@@ -110,7 +110,7 @@ def require_divisible(a: Size, b: Size, why: Why) -> Size:
 
 
 def require_broadcastable(a: Size, b: Size, why: Why) -> Size:
-    """Returns the size of the result."""
+    """Requires that two sizes broadcast. Returns the size of the result."""
     if same(a, b) or b == 1:
         return a
     if a == 1:
@@ -127,7 +127,7 @@ def require_broadcastable(a: Size, b: Size, why: Why) -> Size:
 
 
 def _equal_within_limits(a: Size, b: Size) -> Size | None:
-    """The first n rows of a table of 512 meet n others: that asks for n <= 512, and gives n."""
+    """Handles `min(n, 512) == n`, as from slicing a table: it requires n <= 512, and returns n."""
     for clamped, other in ((a, b), (b, a)):
         if isinstance(clamped, Unknown) and isinstance(other, Unknown):
             size, limits = clamped.unclamped()

@@ -63,7 +63,7 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def require_expandable(shape: Shape, target: Shape, role: str) -> None:
-    """Broadcasting that may only stretch `shape`."""
+    """Requires that `shape` broadcasts to `target`, without `target` having to stretch."""
     require_shape(broadcast(shape, target), target, f"the result with {role}")
 
 
@@ -114,7 +114,7 @@ def transpose(shape: Shape, order: Sequence[int] | None) -> Shape:
 
 
 def drop_ones(shape: Shape, axes: Sequence[int]) -> Shape:
-    """Without those of `axes` that have size 1. The rank is unknown if one of them may."""
+    """Drops those of `axes` that have size 1. Raises NotKnown if one of them may or may not."""
     if not all(shape[axis] in (0, 1) or at_most(2, shape[axis]) for axis in axes):
         raise NotKnown
     return tuple(size for axis, size in enumerate(shape) if size != 1 or axis not in axes)
@@ -175,7 +175,7 @@ def split(shape: Shape, axis: int, lengths: Sequence[Size], count: int) -> list[
 
 
 def require_within(index: Shape, shape: Shape, role: str, free_axis: int | None = None) -> None:
-    """An index of a gather or scatter has the rank of a tensor, and no longer axes."""
+    """Requires that an index has the rank of the tensor, and no longer axes but `free_axis`."""
 
     def why() -> str:
         return f"the index {format_shape(index)} does not fit in {role} {format_shape(shape)}"

@@ -1,7 +1,5 @@
 """Carries facts through a graph, node by node. A format's subclass says what each node does."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -48,7 +46,7 @@ class ShapeWalker:
     # What a format defines.
 
     def infer(self, node: Node, inputs: list[Any], scope: Scope) -> Results:
-        """Raises OpError if the node is certain to fail. An omitted input is None."""
+        """Infers a node's results. Raises OpError if it must fail. An omitted input is None."""
         raise NotImplementedError
 
     def reconcile(self, node: Node, name: str, inferred: Fact, scope: Scope) -> Fact:
@@ -123,7 +121,7 @@ class ShapeWalker:
         return [scope.get(name, NOTHING) for name in graph.outputs] if ends else None
 
     def _visit(self, node: Node, scope: Scope) -> bool:
-        """Returns whether the next node may run."""
+        """Infers one node and notes what it finds. Returns whether the next node may run."""
         doubtful = any(scope.get(name, NOTHING).doubtful for name in node.inputs)
         recorded: list[Requirement] = []
         token = RECORDED.set(recorded)
@@ -142,7 +140,7 @@ class ShapeWalker:
         finally:
             RECORDED.reset(token)
         if not doubtful:
-            self.findings += [Remark(node, each) for each in recorded]
+            self.findings += [Remark(node, need) for need in recorded]
         return results is not None
 
     def _results(self, node: Node, scope: Scope) -> Results:
@@ -174,13 +172,13 @@ class ShapeWalker:
         try:
             yield faults
         finally:
-            faults += [each for each in self.findings[start:] if isinstance(each.content, str)]
+            faults += [note for note in self.findings[start:] if isinstance(note.content, str)]
             del self.findings[start:]
 
     def branch(
         self, node: Node, condition: Fact, bodies: Sequence[Graph | None], scope: Scope
     ) -> Results:
-        """One of two bodies runs. A fault is certain if its body is taken, or if both have one."""
+        """Infers an if. A fault is certain if its body is the one taken, or if both have one."""
 
         def walk(body: Graph | None) -> Results:
             return [] if body is None else self.enter(node, body, (), scope)
@@ -218,9 +216,10 @@ def _says_the_same(a: Fact, b: Fact) -> bool:
 
 
 class RuleTable(dict[str, Rule]):
-    """By op. A rule takes facts by position, and by name the attributes that it needs.
+    """The shape rules of a format, by op.
 
-    It may also ask for `op`, `opset`, `output_count` and `attrs`.
+    A rule takes facts by position, and by name the attributes that it needs. It may also ask for
+    `op`, `opset`, `output_count` and `attrs`.
     """
 
     def add(self, ops: str) -> Callable[[Rule], Rule]:
@@ -231,7 +230,7 @@ class RuleTable(dict[str, Rule]):
         return register
 
     def shapes(self, node: Node, inputs: Sequence[Fact | None]) -> Sequence[Shape | None] | None:
-        """A rule gives one for each output, or one for all, or None if it only checks."""
+        """Applies the node's rule: a shape for each output, or None if the rule only checks."""
         rule, count = self[node.op], len(node.outputs)
         known = {"op": node.op, "opset": node.opset, "output_count": count, "attrs": node.attrs}
         known = node.attrs | known
@@ -248,7 +247,7 @@ def _parameters(rule: Rule) -> tuple[str, ...]:
 
 
 def _constant(graph: Graph, name: str) -> Fact:
-    """Large weights are not read."""
+    """What is known of a weight. Only a small one is read for its elements."""
     declared = graph.types[name]
     shape = tuple(size if isinstance(size, int) else UNKNOWN for size in declared.shape or ())
     count = math.prod(shape)

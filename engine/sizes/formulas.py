@@ -4,8 +4,6 @@
 take milliseconds for each use.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -52,9 +50,8 @@ class Formula(Unknown):
     def unclamped(self) -> tuple[Size, list[tuple[Size, int]]]:
         clamps = [term for term in sympy.ordered(self.expr.atoms(_Min)) if term.args[0].is_Integer]
         free = self.expr.xreplace({clamp: clamp.args[1] for clamp in clamps})
-        return _size(free.expand()), [
-            (_size(clamp.args[1]), int(clamp.args[0])) for clamp in clamps
-        ]
+        limits = [(_size(clamp.args[1]), int(clamp.args[0])) for clamp in clamps]
+        return _size(free.expand()), limits
 
     def substitute(self, sizes: Mapping[str, int]) -> Size:
         try:

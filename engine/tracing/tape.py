@@ -1,7 +1,5 @@
 """The one place where primitives run: plainly for `step`, or recorded for `stepi`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -19,7 +17,7 @@ class Tape:
     __slots__ = ("random_key", "timings")
 
     def __init__(self, random_key: Callable[[], int] = lambda: 0) -> None:
-        self.random_key: Callable[[], int] = random_key
+        self.random_key = random_key
         self.timings: list[tuple[str, float]] = []
 
     @np.errstate(all="ignore")

@@ -6,7 +6,7 @@ from ... import dtypes
 from ...errors import OpError
 from ...ir.definition import OpFunction
 from ...ops import activations, linear_algebra, reductions
-from ...primitives import elementwise as each
+from ...primitives import elementwise as prim
 from ...primitives.checks import checked_axes
 from ...tracing.tensor import Tensor
 from ...values import format_shape
@@ -26,7 +26,10 @@ def _ordering(function: OpFunction) -> OpFunction:
 
 
 def _scaling(function: OpFunction) -> OpFunction:
-    """A scalar factor is not rounded to float16, where 1e5 would overflow and 1e-8 vanish."""
+    """Wraps a product so that a scalar factor is not first rounded to float16.
+
+    There 1e5 would overflow, and 1e-8 vanish.
+    """
 
     def run(a: Tensor, b: Tensor) -> Tensor:
         dtype = result_dtype(a, b)
@@ -38,7 +41,7 @@ def _scaling(function: OpFunction) -> OpFunction:
 
 
 def _sigmoid(x: Tensor) -> Tensor:
-    return 1 / (1 + each.exp(-x)) if x.dtype in dtypes.COMPLEX else activations.sigmoid(floating(x))
+    return 1 / (1 + prim.exp(-x)) if x.dtype in dtypes.COMPLEX else activations.sigmoid(floating(x))
 
 
 def _along_dim(function: OpFunction) -> OpFunction:
@@ -100,26 +103,26 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 FUNCTIONS: dict[str, OpFunction] = {
     "neg": lambda x: -x,
-    "abs": lambda x: each.abs_(x),
-    "exp": _unary(each.exp, floating),
-    "log": _unary(each.log, floating),
-    "sqrt": _unary(each.sqrt, floating),
-    "sin": _unary(each.sin, floating),
-    "cos": _unary(each.cos, floating),
-    "tanh": _unary(each.tanh, floating),
+    "abs": lambda x: prim.abs_(x),
+    "exp": _unary(prim.exp, floating),
+    "log": _unary(prim.log, floating),
+    "sqrt": _unary(prim.sqrt, floating),
+    "sin": _unary(prim.sin, floating),
+    "cos": _unary(prim.cos, floating),
+    "tanh": _unary(prim.tanh, floating),
     "sigmoid": _sigmoid,
     "relu": _unary(activations.relu, require_real),
     "gelu": _unary(activations.gelu, require_float),
     "silu": _unary(activations.swish, require_float),
     "softmax": _along_dim(activations.softmax),
     "log_softmax": _along_dim(activations.log_softmax),
-    "add": _binary(each.add),
-    "sub": _binary(each.subtract),
-    "mul": _scaling(each.multiply),
+    "add": _binary(prim.add),
+    "sub": _binary(prim.subtract),
+    "mul": _scaling(prim.multiply),
     "div": _scaling(lambda a, b: floating(a) / floating(b)),
-    "pow": _binary(each.pow_),
-    "maximum": _ordering(each.maximum),
-    "minimum": _ordering(each.minimum),
+    "pow": _binary(prim.pow_),
+    "maximum": _ordering(prim.maximum),
+    "minimum": _ordering(prim.minimum),
     "eq": _binary(Tensor.equals),
     "ne": _binary(Tensor.differs),
     "lt": _ordering(Tensor.__lt__),

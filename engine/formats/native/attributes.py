@@ -15,7 +15,11 @@ _LARGEST = 2**63 - 1
 
 @dataclass(frozen=True, slots=True)
 class Attribute:
-    """Required, until it is given a default. A null in a file stands for an omitted attribute."""
+    """A kind of attribute.
+
+    It is required, unless it is called to give it a default. A null in a file stands for an omitted
+    attribute.
+    """
 
     schema: Schema
     convert: Callable[[Any], Any] = lambda written: written
@@ -41,7 +45,7 @@ def _integer(description: str, types: str = "", least: int = -_LARGEST - 1, **ru
 
 
 def _whole(written: Any) -> Any:
-    """JSON Schema takes 2.0 for an integer."""
+    """Turns 2.0, which JSON Schema takes for an integer, into 2."""
     return int(written) if isinstance(written, float) else written
 
 
@@ -65,7 +69,7 @@ def _pair(item: str, least: int, types: str = "") -> Attribute:
 
 
 def choice(*words: str) -> Attribute:
-    """One of some words, in any letter case."""
+    """An attribute that is one of these words, in any letter case."""
     description = f"{', '.join(words[:-1])} or {words[-1]}"
 
     def convert(written: str) -> str:

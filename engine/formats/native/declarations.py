@@ -37,7 +37,7 @@ class Declarations:
             raise LoadError(f"{name} is declared twice")
 
     def add_type(self, name: str, fields: Mapping[str, Any]) -> None:
-        """A value may be given its type in several places, if they agree."""
+        """Notes a value's declared type. It may be declared in several places, if they agree."""
         dtype, shape = fields.get("dtype"), fields.get("shape")
         if dtype is None and shape is None:
             return

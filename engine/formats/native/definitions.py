@@ -22,7 +22,7 @@ _RUNS = {
 
 
 def _traits(op: NativeOp) -> Traits:
-    """Those of its ONNX twin, less the ones that describe ONNX's operands, and then its own."""
+    """The traits of the op's ONNX twin, less those that describe ONNX's operands, plus its own."""
     twin = find_traits(op.onnx_twins[0]) if op.onnx_twins else NO_TRAITS
     shared = twin._replace(labels=op.traits, product=None, recodes=None, slices=False)
     return shared._replace(**op.own_traits)

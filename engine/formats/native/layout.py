@@ -93,7 +93,10 @@ def _split(
 
 @contextmanager
 def from_zero(index: Tensor, x: Tensor, axis: int) -> Iterator[Tensor]:
-    """The index, with negative ones out of range: the primitives would count them from the end."""
+    """Gives the index in a form in which negative ones fail, as they do in PyTorch.
+
+    The primitives would count them from the end.
+    """
     if index.dtype not in dtypes.INTEGERS:
         raise OpError(f"indices must be integers, not {describe(index.value)}")
     axis, wide = checked_axis(axis, x.ndim), index.astype(dtypes.INT64)

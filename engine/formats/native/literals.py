@@ -38,7 +38,7 @@ def dtype_named(name: str) -> dtypes.DType:
 
 
 def to_array(data: Any, dtype: dtypes.DType | None, shape: tuple[int, ...] | None) -> Array:
-    """`data` is nested like `shape`, or flat, or one value for every element."""
+    """Makes an array of `data`, which is nested like `shape`, or flat, or one value for all."""
     items, nesting = _flatten(data)
     array = _vector(items, _inferred_dtype(items) if dtype is None else dtype)
     if shape is None or shape == nesting:

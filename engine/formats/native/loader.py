@@ -136,7 +136,10 @@ class _Loader:
         node.inputs += tuple(named_values(node))
 
     def _source(self, node: Node, declared: Declarations, scope: Nesting) -> None:
-        """Leaves the node reading the value, and writing it only under another name."""
+        """Declares an `input` or `parameter` node's value.
+
+        The node then only reads it, and writes it again only if it gives it another name.
+        """
         fields = node.attrs
         name = next(filter(None, (*node.inputs, fields["name"], *node.outputs)))
         if node.op == "input":
@@ -194,11 +197,11 @@ def _graph(name: str, declared: Declarations, nodes: list[Node], outputs: Sequen
 
 
 def _tensor_unpacked(attrs: Fields) -> Fields:
-    """A constant's value may be an object with data, dtype and shape, as a parameter is."""
+    """Unpacks a constant's value that is written as an object with data, dtype and shape."""
     tensor = attrs.get("value")
     if len(attrs) > 1 or not isinstance(tensor, dict) or "data" not in tensor:
         return attrs
-    return {"value" if key == "data" else key: each for key, each in tensor.items()}
+    return {"value" if key == "data" else key: field for key, field in tensor.items()}
 
 
 def _converted(attributes: Mapping[str, Attribute], written: Fields) -> Fields:
@@ -213,7 +216,7 @@ def _converted(attributes: Mapping[str, Attribute], written: Fields) -> Fields:
 
 
 def _place(noun: str, position: int, written: Any) -> str:
-    """`node fc (linear)`, or `nodes[3]` if that is all that can be told."""
+    """Names a part of the file for an error: `node fc (linear)`, or failing that `nodes[3]`."""
     fields = written if isinstance(written, dict) else {}
     name, op = (fields[key] if isinstance(fields.get(key), str) else "" for key in ("name", "op"))
     return (f"{noun} {name}" if name else f"{noun}s[{position}]") + (f" ({op})" if op else "")

@@ -18,7 +18,10 @@ def promoted(*operands: Tensor) -> list[Tensor]:
 
 
 def result_dtype(*operands: Tensor) -> dtypes.DType:
-    """A scalar counts only if it is of a higher kind than the tensors with axes."""
+    """The dtype of a result.
+
+    A scalar counts only if it is of a higher kind than the other tensors.
+    """
     if len({operand.dtype for operand in operands}) == 1:
         return operands[0].dtype
     shaped = [operand.dtype for operand in operands if operand.ndim]

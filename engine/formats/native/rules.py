@@ -31,7 +31,10 @@ def check_arity(op: NativeOp, node: Node) -> None:
 
 
 def check_agreement(node: Node, written: Collection[str]) -> None:
-    """`written` are the attributes that the file gives."""
+    """Checks that a node's attributes suit its inputs and outputs.
+
+    `written` names the attributes that the file gives.
+    """
     attrs, inputs, outputs = node.attrs, len(node.inputs), len(node.outputs)
     if node.op == "split" and attrs["sections"] is not None:
         sections = attrs["sections"]
@@ -107,7 +110,7 @@ def always_exits(nodes: Sequence[Node]) -> bool:
 
 
 def check_order(graph: Graph, listed: Sequence[Node]) -> None:
-    """Nodes that wait for their inputs must not cross a node that can leave the graph."""
+    """Refuses an order in which a node would have to move past a break, continue or return."""
     moved = next((node for node, ran in zip(listed, graph.nodes) if node is not ran), None)
     if moved is not None and (signals := _signals(graph)):
         raise LoadError(
@@ -117,7 +120,7 @@ def check_order(graph: Graph, listed: Sequence[Node]) -> None:
 
 
 def _signals(graph: Graph) -> set[str]:
-    """The exits that leave `graph`."""
+    """The kinds of exit (break, continue, return) that can leave `graph`."""
     found = {node.op for node in graph.nodes if is_exit(node)}
     for node in graph.nodes:
         if node.definition is not None and isinstance(node.definition.run, Control):

@@ -37,13 +37,13 @@ def _or_null(schema: Schema) -> Schema:
 
 def _properties(attributes: Mapping[str, Attribute]) -> Schema:
     return {
-        key: each.schema if each.required else _or_null(each.schema)
-        for key, each in attributes.items()
+        key: kind.schema if kind.required else _or_null(kind.schema)
+        for key, kind in attributes.items()
     }
 
 
 def _attributes(attributes: Mapping[str, Attribute]) -> Schema:
-    required = " ".join(key for key, each in attributes.items() if each.required)
+    required = " ".join(key for key, kind in attributes.items() if kind.required)
     return _object(required, _properties(attributes))
 
 

@@ -26,9 +26,10 @@ class Arity:
 
 @dataclass(frozen=True, slots=True)
 class NativeOp:
-    """A loaded node has every one of `attributes`, converted, or else its default.
+    """One op of graph files, as the loader, the schema and `help` see it.
 
-    The sources differ: a constant keeps only `value`, as an array, and the others keep none.
+    A loaded node has every one of `attributes`, converted, or else its default. The exceptions:
+    `constant` keeps only `value`, as an array, and `input` and `parameter` keep none.
     """
 
     name: str
@@ -74,18 +75,8 @@ def _add(
     words = tuple(operands.split())
     least = sum(not word.startswith("[") for word in words)
     inputs = Arity(least, None if "..." in operands else len(words))
-    NATIVE_OPS[name] = NativeOp(
-        name,
-        summary,
-        words,
-        inputs,
-        outputs,
-        traits,
-        own,
-        attributes,
-        (*bodies.split(),),
-        (*twins,),
-    )
+    rest = own, attributes, tuple(bodies.split()), tuple(twins)
+    NATIVE_OPS[name] = NativeOp(name, summary, words, inputs, outputs, traits, *rest)
 
 
 _TYPE = {"dtype": kinds.DTYPE(), "shape": kinds.SHAPE()}
@@ -215,14 +206,8 @@ _add(
     ignore_index=kinds.INTEGER(-100),
 )
 _add("mse_loss", "x target", _REDUCTION, "The squared error", reduction=_MEAN)
-_add(
-    "bce_loss",
-    "x target",
-    _REDUCTION,
-    "The binary cross-entropy",
-    reduction=_MEAN,
-    takes_probabilities=True,
-)
+_BINARY_ENTROPY = "The binary cross-entropy"
+_add("bce_loss", "x target", _REDUCTION, _BINARY_ENTROPY, reduction=_MEAN, takes_probabilities=True)
 
 _LIMIT, _WHEN = kinds.COUNT(10_000), kinds.NAME()
 _add("if If", "condition", (), "Runs one of two bodies", _ANY, "then else")

@@ -68,7 +68,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 class Checker:
-    """jsonschema is slow, so a part that has the outline of one already passed is passed too."""
+    """Checks parts of a file against the schema.
+
+    jsonschema is slow, so a part is not checked if one with the same outline has passed.
+    """
 
     def __init__(self) -> None:
         self._passed: set[Hashable] = set()
@@ -84,14 +87,14 @@ class Checker:
             return
         # A misspelt key also makes a required one missing; the misspelling is the better news.
         errors = _PartValidator(schema).iter_errors(written)
-        error = min(errors, key=lambda each: each.validator != "additionalProperties", default=None)
+        error = min(errors, key=lambda bad: bad.validator != "additionalProperties", default=None)
         if error is not None:
             raise LoadError(_explain(error, noun))
         self._passed.add(outline)
 
 
 def _outline(written: Any) -> Hashable:
-    """All that the schema can tell apart: keys, types, short lengths and ranges of numbers."""
+    """Reduces a part to what the schema can tell apart: keys, types, lengths and number ranges."""
     if isinstance(written, str):
         return "name" if written else ""
     if isinstance(written, list):

@@ -46,7 +46,7 @@ FORMAT = OnnxFormat()
 
 
 def model_from_proto(proto: object) -> Model:
-    """Takes a copy, so that the caller may go on changing theirs."""
+    """Loads a copy of a model in memory, so that the caller may go on changing theirs."""
     if not isinstance(proto, onnx.ModelProto):
         raise LoadError(f"a model is a path or an onnx.ModelProto, not {type(proto).__name__}")
     copy = onnx.ModelProto()

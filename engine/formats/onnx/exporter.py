@@ -24,8 +24,11 @@ def model_of_nodes(
     outputs: Sequence[str],
     constants: Mapping[str, Value],
 ) -> onnx.ModelProto:
-    """Inputs take their types from the values. Between them, `inputs` and `constants` must hold
-    all that the nodes read (`Node.reads`) and do not write."""
+    """An ONNX model that runs just these nodes. Its inputs take their types from the values.
+
+    Between them, `inputs` and `constants` must hold all that the nodes read (`Node.reads`) and do
+    not write.
+    """
     if not isinstance(model.parsed, onnx.ModelProto):
         raise GraphdbgError("only the nodes of an ONNX model can be written as ONNX")
     declared = nodes[0].graph.types if nodes else {}
@@ -52,14 +55,14 @@ def model_of_nodes(
 def model_of_graph(
     model: Model, graph: onnx.GraphProto, opsets: Mapping[str, int]
 ) -> onnx.ModelProto:
-    """Adds the functions and opsets that the graph needs, and inlines its external tensors.
+    """Wraps a graph in a model, with the functions, opsets and external tensors that it needs.
 
-    `opsets` go before the model's, because a node from a function has that function's.
+    `opsets` override the model's, because a node from a function has that function's.
     """
     proto = onnx.ModelProto(graph=graph, producer_name="graphdbg")
     proto.ir_version = max(model.parsed.ir_version, _FIRST_IR_WITH_CONSTANTS)
     functions = {
-        function_key(each.domain, each.name, each): each for each in model.parsed.functions
+        function_key(local.domain, local.name, local): local for local in model.parsed.functions
     }
     versions = {**opsets_of(model.parsed.opset_import), **opsets}
     used, store = {""} & set(versions), WeightStore.of(model)

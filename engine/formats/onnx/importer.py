@@ -35,7 +35,7 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 def function_key(
     domain: str, name: str, proto: onnx.NodeProto | onnx.FunctionProto
 ) -> tuple[str, str, str]:
-    """What a call and its function have in common."""
+    """The key by which a call finds its function: domain, name and overload."""
     return domain_of(domain), name, proto.overload
 
 
@@ -102,7 +102,7 @@ class Importer:
         depth: int = 0,
     ) -> Graph:
         """The function as a graph, with the call's attributes put in for its references."""
-        given = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
+        given = {attr.name: attr for attr in (*function.attribute_proto, *call.attribute)}
         body = onnx.GraphProto(name=text_of(function.name), node=function.node)
         body.input.extend(onnx.ValueInfoProto(name=text_of(name)) for name in function.input)
         body.output.extend(onnx.ValueInfoProto(name=text_of(name)) for name in function.output)
@@ -171,7 +171,7 @@ class Importer:
     def _instance(
         self, key: tuple[str, str, str], call: onnx.NodeProto, opsets: Mapping[str, int], depth: int
     ) -> Graph:
-        """Calls with equal attributes share one graph."""
+        """The graph of a called function. Calls with equal attributes share one."""
         if key in self._open_functions:
             raise LoadError(f"the function {key[1]} calls itself: a cycle, which ONNX forbids")
         signature = (*key, *(attribute.SerializeToString() for attribute in call.attribute))

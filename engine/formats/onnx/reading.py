@@ -42,13 +42,13 @@ def read_text_model(path: Path) -> onnx.ModelProto:
 
 
 def _shortened(message: str) -> str:
-    """The parser quotes the whole line between the position and the reason."""
+    """Cuts a parser's message down. It quotes the whole line of the file, which may be huge."""
     lines = [" ".join(line.split()) for line in message.splitlines() if line.strip()]
     return " ".join(line if len(line) < 200 else f"{line[:200]}..." for line in lines[:5])
 
 
 def read_binary(path: Path, store: WeightStore) -> onnx.ModelProto:
-    """Leaves the data of large weights in the file, and tells `store` where it is."""
+    """Parses a binary model. Large weights stay in the file, and `store` is told where they are."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         for offset, magic, what in _OTHER_FORMATS:
             if data[offset : offset + len(magic)] == magic and data[0] != 0x08:

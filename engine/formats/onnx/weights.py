@@ -48,7 +48,7 @@ class LazyArrays(Mapping[str, Array]):
 
 
 class _DataFile:
-    """If it is kept open, the weights stay the same when the file is replaced."""
+    """A file that weights are read from. While it is open, replacing it does not change them."""
 
     def __init__(self, path: Path, *, kept_open: bool, mapped: bool) -> None:
         self.path = path
@@ -86,7 +86,7 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 
 
 def _most_open_files() -> int:
-    """Some models have a file for each tensor. A mapped file takes two descriptors."""
+    """How many data files to keep open. Some models have one per tensor; each takes two handles."""
     return os.sysconf("SC_OPEN_MAX") // 8 if hasattr(os, "sysconf") else 256
 
 
@@ -113,7 +113,7 @@ class WeightStore:
             tensor.external_data.add(key=key, value=str(value))
 
     def reader(self, tensor: onnx.TensorProto, label: str) -> Callable[[], Array]:
-        """Checks now that the tensor can be read later."""
+        """A function that reads the tensor. Whether it can be read is checked right away."""
         dtype, shape = _element_type(tensor.data_type, label), tuple(tensor.dims)
         try:
             np.broadcast_to(np.empty((), dtype), shape)
@@ -188,7 +188,7 @@ def _locate(model_path: Path, location: str, label: str) -> Path:
 
 
 def text_of(field: str | bytes) -> str:
-    """protobuf hands out bytes for a string that is not UTF-8."""
+    """A protobuf string as text. protobuf hands out bytes for one that is not UTF-8."""
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
@@ -199,7 +199,7 @@ def _element_type(code: int, label: str) -> dtypes.DType:
 
 
 def stored_size(dtype: dtypes.DType, shape: Sequence[int]) -> int:
-    """In bytes. ONNX packs the types that are narrower than one."""
+    """The bytes that a tensor takes in a file. ONNX packs the types that are narrower than one."""
     return (math.prod(shape) * _PACKED_BITS.get(dtype.name, dtype.itemsize * 8) + 7) // 8
 
 

@@ -41,7 +41,7 @@ def _shared_weights(program: Program) -> dict[str, list[str]]:
     through the frames, and each reader of that weight holds it itself.
     """
     functions = program.functions.values()
-    hidden = {name for each in functions for name in (*each.parameters, *each.outputs)}
+    hidden = {name for owner in functions for name in (*owner.parameters, *owner.outputs)}
     callers: dict[str, list[str]] = {name: [] for name in program.functions}
     pending: list[tuple[str, str]] = []
     for function in functions:
@@ -58,14 +58,12 @@ def _shared_weights(program: Program) -> dict[str, list[str]]:
 
 def _named(function: Function) -> list[str]:
     """The parameters and weights that it reads."""
-    operands = (operand for each in function.statements for operand in each.operands)
+    operands = (operand for statement in function.statements for operand in statement.operands)
     return list(dict.fromkeys(operand[1:] for operand in operands if operand[0] == "$"))
 
 
 def _numbered_outputs(function: Function) -> dict[str, ValueType]:
-    returned = next(
-        (each.operands for each in function.statements if each.primitive == "return"), ()
-    )
+    returned = next((statement.operands for statement in function.statements_of("return")), ())
     return {f"out{position}": UNTYPED for position in range(len(returned))}
 
 
@@ -88,7 +86,7 @@ class _Builder:
 
     def graph(self, shared: list[str], *, is_main: bool) -> Graph:
         function, program = self._function, self._program
-        nodes = [self._node(index, each) for index, each in enumerate(function.statements)]
+        nodes = [self._node(*numbered) for numbered in enumerate(function.statements)]
         captures = () if is_main else tuple(shared)
         foreign = {*function.parameters, *captures}
         constants = {
@@ -96,7 +94,7 @@ class _Builder:
             for name in (*_named(function), *shared)
             if name not in foreign
         }
-        operands = (operand for each in function.statements for operand in each.operands)
+        operands = (operand for statement in function.statements for operand in statement.operands)
         literals = {text: program.literals[text] for text in operands if text in program.literals}
         constants |= literals
         types = self._slot_types() | function.outputs | function.parameters
@@ -109,7 +107,7 @@ class _Builder:
         )
 
     def _slot_types(self) -> dict[str, ValueType]:
-        """Of the slots on whose type all writers agree."""
+        """The declared type of each slot on which all the instructions that write it agree."""
         types: dict[str, ValueType] = {}
         for results in self._results:
             for slot, declared in results.items():

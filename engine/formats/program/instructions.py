@@ -20,7 +20,7 @@ Declarations = Mapping[str, ValueType]
 
 
 def admits(declared: ValueType, value: Value) -> bool:
-    """A symbol matches any size, as `?` does."""
+    """Whether a value has the declared type. A symbol matches any size, as `?` does."""
     if (declared.dtype is None and declared == UNTYPED) or (value is None and declared.optional):
         return True
     if declared.kind == "map":
@@ -62,7 +62,7 @@ def applying(primitive: Primitive, results: Declarations) -> OpFunction:
 
 @dataclass(frozen=True)
 class Branch(Control):
-    """`br` has one position; `cond_br` has those for true and for false."""
+    """Jumps. `br` has one position; `cond_br` has those for true and for false."""
 
     positions: tuple[int, ...]
 

@@ -35,18 +35,19 @@ def list_trace(node: Node, trace: Trace) -> Listing:
     return Listing(
         header=(f"version {VERSION}", spell_heading(function)),
         lines=tuple(
-            ListedInstruction(each.primitive, spell_statement(each)) for each in statements
+            ListedInstruction(statement.primitive, spell_statement(statement))
+            for statement in statements
         ),
         footer=("}",) if trace.error else (f"  {spell_statement(ending)}", "}"),
     )
 
 
 def list_function(program: Program, name: str) -> Listing:
-    """The weights come before it, and the functions that it calls after it."""
+    """Lists a function, with the weights before it and the functions that it calls after it."""
     function, *callees = program.reachable_from(name)
     return Listing(
         header=(f"version {VERSION}", *program.weight_lines, spell_heading(function)),
-        lines=tuple(ListedInstruction(each.primitive, each.text) for each in function.statements),
+        lines=tuple(ListedInstruction(line.primitive, line.text) for line in function.statements),
         footer=("}", *(line for callee in callees for line in ("", *spell_function(callee)))),
         labels={at: spell_name(label) for label, at in function.label_positions().items()},
     )
@@ -71,6 +72,6 @@ def _statement(instruction: Instruction) -> Statement:
 def _mark_last_uses(statements: list[Statement]) -> None:
     used_later: set[str] = set()
     for statement in reversed(statements):
-        variables = dict.fromkeys(each for each in statement.operands if each[0] in "$%")
-        statement.frees = tuple(each for each in variables if each not in used_later)
+        variables = dict.fromkeys(name for name in statement.operands if name[0] in "$%")
+        statement.frees = tuple(name for name in variables if name not in used_later)
         used_later.update(variables)

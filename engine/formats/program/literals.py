@@ -92,7 +92,7 @@ def _array(data: Any, dtype: dtypes.DType, shape: list[int] | None) -> Array:
 
 
 def _store(element: Array, item: Any) -> bool:
-    """False if the element cannot hold the item, rounding apart."""
+    """Writes an item into an element. False if that would do more than round it."""
     dtype = element.dtype
     if not isinstance(item, str if dtype == dtypes.STRING else int | float | complex):
         return False
@@ -116,7 +116,7 @@ def _store(element: Array, item: Any) -> bool:
 
 
 def parse_param(tokens: Tokens, room: int = MAX_NESTING) -> Any:
-    """Lists become tuples. `room` is how much deeper they may nest."""
+    """Reads a parameter's value. Lists become tuples, and may nest `room` levels deeper."""
     if room < 0:
         raise tokens.fault("the brackets are nested too deep")
     token = tokens.peek()

@@ -87,7 +87,7 @@ def _scan(function: Function, block: _Block) -> None:
 
 
 def _follow_back(variable: str, readers: list[_Block], entry: _Block) -> int:
-    """Returns the number of blocks that the variable is live in."""
+    """Follows a variable back from its readers to its writes. Gives the number of blocks passed."""
     seen = set(readers)
     pending = [(block, block.needs[variable]) for block in reversed(readers)]
     while pending:
@@ -118,7 +118,7 @@ def _bad_read(reader: Statement, variable: str, freer: Statement | None) -> Load
 def _mark_last_uses(block: _Block) -> None:
     live = block.live_out
     for statement in reversed(block.statements):
-        slots = dict.fromkeys(each for each in statement.operands if each.startswith("%"))
+        slots = dict.fromkeys(name for name in statement.operands if name.startswith("%"))
         if statement.primitive != "return":
             own = slots | dict.fromkeys(statement.results)
             statement.frees = tuple(slot for slot in own if slot not in live)

@@ -23,19 +23,19 @@ _DESCRIPTIONS: dict[Any, str] = {
 
 @cache
 def keywords(primitive: Primitive) -> dict[str, inspect.Parameter]:
-    """By name. A kernel that takes any keyword has the entry `**`."""
+    """A primitive's keyword parameters, by name. One that takes any keyword has the entry `**`."""
     if not inspect.isfunction(primitive.kernel):
         return {}
     parameters = inspect.signature(primitive.kernel, eval_str=True).parameters.values()
     return {
-        each.name if each.kind == each.KEYWORD_ONLY else "**": each
-        for each in parameters
-        if each.kind >= each.KEYWORD_ONLY
+        param.name if param.kind == param.KEYWORD_ONLY else "**": param
+        for param in parameters
+        if param.kind >= param.KEYWORD_ONLY
     }
 
 
 def operand_counts(primitive: Primitive) -> tuple[int, int | None]:
-    """The fewest and the most."""
+    """The fewest and the most operands that a primitive takes. None for any number."""
     if not inspect.isfunction(primitive.kernel):
         return primitive.arity or 0, primitive.arity
     kernel = primitive.kernel
@@ -43,7 +43,7 @@ def operand_counts(primitive: Primitive) -> tuple[int, int | None]:
 
 
 def suits(value: Any, annotation: Any) -> bool:
-    """An annotation that is not understood leaves the check to the kernel."""
+    """Whether a value fits a kernel's annotation. One that is not understood admits anything."""
     kind, parts = _taken_apart(annotation)
     if kind is Union:
         return any(suits(value, part) for part in parts)

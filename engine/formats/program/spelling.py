@@ -95,7 +95,7 @@ def _spell_data(array: Array) -> str:
 
 
 def _spell_float(scalar: Array) -> str:
-    """The shortest digits, unless reading them through float64 would round twice."""
+    """A float in the fewest digits that read back the same, even by way of float64."""
     exact = float(scalar)
     if math.isnan(exact):
         return "-nan" if math.copysign(1, exact) < 0 else "nan"
@@ -138,7 +138,7 @@ def is_spellable(value: Any) -> bool:
 
 
 def _placeholder(value: object) -> str:
-    """Stands for what no text can hold. The parser refuses it."""
+    """Text for a value that a program cannot hold. The parser refuses it."""
     return f"<{type(value).__name__}>"
 
 
@@ -154,9 +154,9 @@ def _assignments(params: Mapping[str, Any]) -> list[str]:
 def _defaults(primitive: str) -> dict[str, str]:
     parameters = keywords(PRIMITIVES[primitive]).values()
     return {
-        each.name: spell_param(each.default)
-        for each in parameters
-        if each.default is not each.empty
+        param.name: spell_param(param.default)
+        for param in parameters
+        if param.default is not param.empty
     }
 
 
@@ -200,7 +200,7 @@ def _declarations(sigil: str, named: Mapping[str, ValueType]) -> str:
 
 
 def spell_function(function: Function) -> Iterator[str]:
-    """An instruction that came from a file keeps its text."""
+    """The lines of a function. An instruction that came from a file keeps its text."""
     yield spell_heading(function)
     for statement in function.statements:
         if statement.label:

@@ -1,7 +1,5 @@
 """A program as its text has it: what the parser gives, and what is written out."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +19,7 @@ _SLOT_OR_LITERAL = re.compile(rf"(?is)%\d+|(none|{'|'.join(dtypes.BY_NAME)})[(\[
 
 
 def is_free_name(name: str) -> bool:
-    """Slots and literals are values named by their text, so nothing else may be called so."""
+    """Whether a parameter or weight may have this name: it must not look like a slot or literal."""
     return bool(name) and not _SLOT_OR_LITERAL.fullmatch(name)
 
 
@@ -42,9 +40,9 @@ class Statement:
     remark: str = ""  # A comment to write above it.
 
     def released(self) -> tuple[str, ...]:
-        """What is gone afterwards. To free a slot that is read and written is to replace it."""
+        """The names that are gone after the instruction. A slot that it reads and writes stays."""
         replaced = set(self.results).intersection(self.operands)
-        return tuple([each for each in self.frees if each not in replaced])
+        return tuple([name for name in self.frees if name not in replaced])
 
     def fault(self, problem: str) -> LoadError:
         return fault(self.line, self.text, problem)
@@ -61,17 +59,20 @@ class Function:
         """Whether it is a slot or a parameter, as opposed to a weight or a literal."""
         return operand[0] == "%" or (operand[0] == "$" and operand[1:] in self.parameters)
 
+    def statements_of(self, primitive: str) -> list[Statement]:
+        return [statement for statement in self.statements if statement.primitive == primitive]
+
     def cells(self) -> dict[str, Statement]:
         """The `alloca` of each slot that is a cell."""
-        allocas = (each for each in reversed(self.statements) if each.primitive == "alloca")
+        allocas = reversed(self.statements_of("alloca"))
         return {slot: alloca for alloca in allocas for slot in alloca.results}
 
     def callees(self) -> list[str]:
-        calls = (each for each in self.statements if each.primitive == "call")
+        calls = self.statements_of("call")
         return list(dict.fromkeys(call.targets[0] for call in calls))
 
     def label_positions(self) -> dict[str, int]:
-        return {each.label: at for at, each in enumerate(self.statements) if each.label}
+        return {line.label: at for at, line in enumerate(self.statements) if line.label}
 
 
 @dataclass(slots=True)
@@ -83,7 +84,7 @@ class Program:
     description: str = ""
 
     def reachable_from(self, name: str) -> list[Function]:
-        """That function, then each that its calls lead to."""
+        """The named function, then every function that its calls lead to."""
         found, seen = [self.functions[name]], {name}
         for function in found:
             unseen = [callee for callee in function.callees() if callee not in seen]

@@ -19,13 +19,13 @@ def _counted(count: int, noun: str) -> str:
 
 
 class Validator:
-    """For one function. What depends on the path taken is left to `liveness`."""
+    """Checks one function. What depends on the path taken is left to `liveness`."""
 
     def __init__(self, program: Program, function: Function) -> None:
         self._program = program
         self._function = function
         self._labels = function.label_positions()
-        self._slots = {slot for each in function.statements for slot in each.results}
+        self._slots = {slot for statement in function.statements for slot in statement.results}
         self._cells = function.cells()
 
     def check(self) -> None:
@@ -81,7 +81,7 @@ class Validator:
                 raise statement.fault(f"it frees {freed}, which is not a slot or a parameter")
 
     def _missing_slot(self, slot: str) -> str:
-        highest = max((int(each[1:]) for each in self._slots), default=-1)
+        highest = max((int(name[1:]) for name in self._slots), default=-1)
         if int(slot[1:]) < highest:
             return f"{slot} is read before it is written: no instruction writes it"
         extent = f"slots up to %{highest}" if self._slots else "no slot"

@@ -45,7 +45,7 @@ class Foreign(Format):
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     monkeypatch.setitem(FORMATS, ".foreign", Foreign())
-    (tmp_path / "model.foreign").touch()
+    (tmp_path / "model.foreign").write_text("foreign")
     return tmp_path / "model.foreign"
 
 

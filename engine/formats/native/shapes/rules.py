@@ -37,10 +37,10 @@ def dtype_of(op: str, operands: Sequence[Fact]) -> dtypes.DType | None:
 
 
 def _promoted(operands: Sequence[Fact]) -> dtypes.DType | None:
-    """Which dtype wins depends on which operands are scalars."""
-    if any(each.dtype is None or each.shape is None for each in operands):
+    """The result's dtype. It depends on which operands are scalars, so None if that is unknown."""
+    if any(fact.dtype is None or fact.shape is None for fact in operands):
         return None
-    return result_dtype(*[Tensor(np.empty((0,) * each.rank, each.dtype)) for each in operands])
+    return result_dtype(*[Tensor(np.empty((0,) * fact.rank, fact.dtype)) for fact in operands])
 
 
 def _shape(optional: Fact | None) -> Shape | None:
@@ -48,7 +48,7 @@ def _shape(optional: Fact | None) -> Shape | None:
 
 
 def _axes(dims: Sequence[int], x: Fact) -> Sequence[int]:
-    """A scalar may be asked for axis 0 or -1."""
+    """Checks axes against the rank of x. A scalar accepts axis 0 or -1, and has no axes to give."""
     return checked_axes(dims, max(x.rank, 1))[: x.rank]
 
 
@@ -121,7 +121,7 @@ def _split(
         return rules.split(x.dims, dim, sections, count)
     if size is None:
         lengths = [ceil_divide(length - piece, count) for piece in range(count)]
-        return [rules.with_size(x.dims, dim, each) for each in lengths]
+        return [rules.with_size(x.dims, dim, length) for length in lengths]
 
     def why() -> str:
         return f"axis {dim} of size {length} does not make {count} pieces of {size}"
@@ -148,7 +148,7 @@ def _scatter(x: Fact, index: Fact, src: Fact, *, dim: int) -> Shape:
 
 @rule("merge")
 def _merge(*values: Fact, mode: str, axis: int) -> Shape:
-    """Not `phi`, which is control flow."""
+    """The shape of a `merge` in any mode but `phi`, which the walker handles as control flow."""
     if mode == "select":
         return _elementwise(*values)
     if mode == "concat":

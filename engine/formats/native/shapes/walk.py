@@ -40,7 +40,7 @@ class NativeWalker(ShapeWalker):
             return self.CONTROL[node.op](self, node, inputs, scope)
         mode = node.attrs.get("mode")
         if mode == "phi":
-            return either([[each] for each in inputs if each not in (None, _NONE)]) or []
+            return either([[fact] for fact in inputs if fact not in (None, _NONE)]) or []
         shapes = NATIVE_RULES.shapes(node, inputs) or ()
         dtype = dtype_of(node.op, inputs[1:] if mode == "select" else inputs)
         return [Fact(dtype, shape) for shape in shapes]
@@ -56,7 +56,7 @@ class NativeWalker(ShapeWalker):
         return super().enter(node, body, checked, outer)
 
     def _as_declared(self, node: Node, graph: Graph, name: str, fact: Fact, scope: Scope) -> Fact:
-        """A declaration fills gaps. One that contradicts inference is a problem, and is ignored."""
+        """Fills gaps in a fact from the declared type. A contradiction is reported, and ignored."""
         if name not in graph.types or fact.container is not None:
             return fact
         declared = self.declared(graph.types[name], scope)
@@ -70,7 +70,7 @@ class NativeWalker(ShapeWalker):
         return Fact(declared.dtype if fact.dtype is None else fact.dtype, shape, fact.data)
 
     def _pass_on(self, node: Node, inputs: list[Fact], scope: Scope) -> Results:
-        return [each or _NONE for each in inputs]
+        return [fact or _NONE for fact in inputs]
 
     def _constant(self, node: Node, inputs: list[Fact], scope: Scope) -> Results:
         value = node.attrs["value"]
@@ -82,7 +82,7 @@ class NativeWalker(ShapeWalker):
     def _exit(self, node: Node, inputs: list[Fact], scope: Scope) -> Results:
         taken = node.attrs["condition"] is None or inputs[-1].truth()
         if taken is not False:
-            self._exits[node.op].append([each or _NONE for each in own_inputs(node, inputs)])
+            self._exits[node.op].append([fact or _NONE for fact in own_inputs(node, inputs)])
         return None if taken else []
 
     def _catching(
@@ -98,7 +98,7 @@ class NativeWalker(ShapeWalker):
             self._exits |= outer
 
     def _loop(self, node: Node, inputs: list[Fact], scope: Scope) -> Results:
-        initial = [each or _NONE for each in own_inputs(node, inputs)]
+        initial = [fact or _NONE for fact in own_inputs(node, inputs)]
         index = [Fact(dtypes.INT64, ())] if node.op == "for" else []
         if index and _never_runs(node, scope):
             return initial
@@ -128,7 +128,10 @@ class NativeWalker(ShapeWalker):
         return self.enter(node, node.bodies["body"], inputs, scope)
 
     def _conditional(self, node: Node, inputs: list[Fact], scope: Scope) -> Results:
-        """Outputs that may be none have the shapes that they have if they are not."""
+        """Infers a conditional block.
+
+        An output has the shape that it has when the body does run.
+        """
         *arguments, condition = inputs
         skipped = [_NONE] * len(node.outputs)
         if (taken := condition.truth()) is not None:

@@ -51,7 +51,10 @@ class RunnerChoice:
 
 
 def _stays_ours(node: Node, ours: Definition | None) -> bool:
-    """Even on the onnxruntime backend, which would draw other random numbers on every rerun."""
+    """Whether we run the node even on the onnxruntime backend.
+
+    Random ops are among those, since onnxruntime would draw other numbers on every rerun.
+    """
     switch = node.traits.random_if_given
     may_be_random = node.traits.random or (switch is not None and any(node.inputs[switch:]))
     is_control = ours is not None and isinstance(ours.run, Control)

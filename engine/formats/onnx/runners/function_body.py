@@ -59,7 +59,7 @@ class FunctionBodyRunner(Runner):
 
 
 def _require_operands(node: Node, caller: onnx.NodeProto) -> None:
-    """Otherwise some node deep in the body would be the one to complain."""
+    """Checks the node's inputs first, so that the error is not about some node deep in the body."""
     schema: Any = schema_of(node)
     for position, formal in enumerate(schema.inputs[: schema.min_input]):
         is_given = any(caller.input[position : position + 1])
@@ -81,7 +81,7 @@ def _function(
 ) -> onnx.FunctionProto:
     schema: Any = schema_of(node)
     versions = _body_versions(schema)
-    version = max((each for each in versions if each <= node.opset), default=versions[0])
+    version = max((since for since in versions if since <= node.opset), default=versions[0])
     if version in schema.function_opset_versions:
         data = schema.get_function_with_opset_version(version)
     else:
@@ -127,17 +127,18 @@ class _InlineBody:
     def _drive(
         self, control: Control, node: Node, operands: Operands, scope: ChainMap[str, Tensor | None]
     ) -> Operands:
-        """A control deals in plain values. Those it only passes on get their slots back."""
+        """Runs a node with bodies to its end, inside the function body.
+
+        A control works on plain values, so those that it only passes on are given their slots back.
+        """
         sources: dict[int, Tensor] = {}
 
         def unwrapped(tensors: Operands) -> tuple[Value, ...]:
-            sources.update((id(each.value), each) for each in tensors if each is not None)
-            return tuple(None if each is None else each.read() for each in tensors)
+            sources.update((id(x.value), x) for x in tensors if x is not None)
+            return tuple(None if x is None else x.read() for x in tensors)
 
         def wrapped(values: Sequence[Value]) -> Operands:
-            return [
-                None if each is None else sources.get(id(each), Tensor(each)) for each in values
-            ]
+            return [None if x is None else sources.get(id(x), Tensor(x)) for x in values]
 
         outcome = control.start(node, unwrapped(operands))
         while isinstance(outcome, Enter):

@@ -44,7 +44,7 @@ class ReferenceRunner(Runner):
                 results = evaluator.run(None, copy.deepcopy(feeds_of(node, values)))
             except Exception as error:
                 raise OpError(f"onnx.reference: {error.__cause__ or error}") from error
-            return [_as_value(*each) for each in zip(results, result_dtypes)]
+            return [_as_value(*pair) for pair in zip(results, result_dtypes)]
 
         return lambda operands: by_position(
             node, run_opaque(kernel, operands, node.qualified_op, "reference")
@@ -54,13 +54,16 @@ class ReferenceRunner(Runner):
         key = signature(types)
         if key not in self._loaded:
             proto = single_node_model(self._model, self.node, types)
-            result_dtypes = [value_type(each).dtype for each in inferred_outputs(proto)]
+            result_dtypes = [value_type(output).dtype for output in inferred_outputs(proto)]
             self._loaded[key] = self._evaluator(proto), result_dtypes
         return self._loaded[key]
 
     @staticmethod
     def _evaluator(proto: onnx.ModelProto) -> Any:
-        """Given a bare node, it would ignore the opset."""
+        """The reference evaluator of a whole model.
+
+        Given a bare node, it would ignore the opset.
+        """
         from onnx.reference import ReferenceEvaluator
 
         try:
@@ -72,7 +75,10 @@ class ReferenceRunner(Runner):
 
 
 def _as_value(result: Any, dtype: dtypes.DType | None) -> Value:
-    """It is loose with types: scalars for 0-d arrays, float64 for float32, NumPy's strings."""
+    """Converts a result of the reference evaluator to our types.
+
+    It gives scalars for 0-d arrays, float64 for float32, and NumPy's own strings.
+    """
     if isinstance(result, list):
         return [_as_value(item, dtype) for item in result]
     if result is None or isinstance(result, dict):

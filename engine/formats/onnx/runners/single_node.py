@@ -20,13 +20,16 @@ def schema_of(node: Node) -> defs.OpSchema | None:
 
 
 def input_names(node: Node) -> list[str]:
-    """`$in0` and so on; a value that a body captures keeps the name by which it is used there."""
+    """The inputs' names in the model: `$in0` and so on.
+
+    A value that a body captures keeps the name by which it is used there.
+    """
     count = len(node.parsed.input)
     return [*(f"$in{position}" for position in range(count)), *node.inputs[count:]]
 
 
 def feeds_of(node: Node, values: Sequence[Value]) -> dict[str, Value]:
-    """An empty optional counts as omitted."""
+    """The values to feed to the model, by name. An empty optional counts as omitted."""
     return {name: value for name, value in zip(input_names(node), values) if value is not None}
 
 
@@ -39,13 +42,13 @@ def types_of(
 
 
 def signature(types: Mapping[str, onnx.TypeProto]) -> tuple[tuple[str, bytes], ...]:
-    return tuple((name, each.SerializeToString()) for name, each in types.items())
+    return tuple((name, proto.SerializeToString()) for name, proto in types.items())
 
 
 def single_node_model(
     model: Model, node: Node, types: Mapping[str, onnx.TypeProto]
 ) -> onnx.ModelProto:
-    """Its inputs are those in `types`, and its outputs the ones that the node does not omit."""
+    """A model of the node, with the inputs in `types` and the outputs that it does not omit."""
     graph = onnx.GraphProto(name="node")
     inputs = input_names(node)[: len(node.parsed.input)]
     outputs = [name and f"$out{position}" for position, name in enumerate(node.outputs)]
@@ -56,7 +59,7 @@ def single_node_model(
         output=outputs,
         attribute=node.parsed.attribute,
     )
-    graph.input.extend(onnx.helper.make_value_info(*each) for each in types.items())
+    graph.input.extend(onnx.helper.make_value_info(*pair) for pair in types.items())
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
     return model_of_graph(model, graph, {node.domain: node.opset})
 

@@ -54,12 +54,12 @@ def _conv_transpose(
 @rule("BatchNormalization InstanceNormalization")
 def _normalise_channels(x: Fact, *parameters: Fact, spatial: int = 1) -> None:
     if spatial and x.rank > 1:
-        rules.require_per_channel(x.dims, *[each.shape for each in parameters])
+        rules.require_per_channel(x.dims, *[fact.shape for fact in parameters])
 
 
 @rule("LayerNormalization RMSNormalization")
 def _normalise_layer(x: Fact, *parameters: Fact | None) -> None:
-    rules.broadcast(x.dims, *[each.shape for each in parameters if each and each.shape])
+    rules.broadcast(x.dims, *[fact.shape for fact in parameters if fact and fact.shape])
 
 
 @rule("PRelu")

@@ -172,11 +172,11 @@ def _split(
     if lengths := sizes_in(split):
         return rules.split(x.dims, axis, lengths, count)
     if num_outputs:
-        each = ceil_divide(size, count)
+        share = ceil_divide(size, count)
     else:
-        each = require_divisible(size, count, lambda: f"{size} does not split into {count} parts")
-    last = size - each * (count - 1) if num_outputs else each
-    return [rules.with_size(x.dims, axis, length) for length in [*[each] * (count - 1), last]]
+        share = require_divisible(size, count, lambda: f"{size} does not split into {count} parts")
+    last = size - share * (count - 1) if num_outputs else share
+    return [rules.with_size(x.dims, axis, length) for length in [*[share] * (count - 1), last]]
 
 
 @rule("Slice")
@@ -252,7 +252,7 @@ def _range(start: Fact, limit: Fact, delta: Fact) -> Shape:
 
 
 def _float_range_length(*bounds: Fact) -> Size:
-    """Unknown where it hangs on whether the division is in the tensor's precision or in float64."""
+    """The length of a Range of floats, or unknown if float64 and its own dtype disagree on it."""
     if not all(bound.is_concrete for bound in bounds):
         return UNKNOWN
     first, last, step = (bound.array().ravel()[0] for bound in bounds)

@@ -14,7 +14,7 @@ from ..importer import value_type
 
 
 class Schemas:
-    """Remembers its answers: a model repeats few combinations of op, attributes and types."""
+    """Calls onnx's inference, and remembers the answers, since a model repeats the same nodes."""
 
     def __init__(self) -> None:
         self._answers: dict[tuple[Any, ...], list[Fact]] = {}
@@ -34,7 +34,7 @@ class Schemas:
         return self._answers[key]
 
     def types(self, node: Node, inputs: Sequence[Fact | None]) -> list[Fact]:
-        """For a node whose shapes a rule gives."""
+        """Infers only the outputs' dtypes, for a node whose shapes one of our rules gives."""
         return self.infer(node, [fact and Fact(fact.dtype) for fact in inputs])
 
 
@@ -68,7 +68,7 @@ def _ask(node: Node, inputs: Sequence[Fact | None]) -> list[Fact]:
 
 
 def _type_proto(fact: Fact, names: dict[Any, str]) -> onnx.TypeProto:
-    """onnx wants a dtype, so float32 stands in for an unknown one."""
+    """A fact as an ONNX type. That needs a dtype, so float32 stands in for an unknown one."""
     kind = fact.container or ValueType(fact.dtype)
     code = dtypes.ONNX_CODE[dtypes.FLOAT32 if kind.dtype is None else kind.dtype]
     dims = [size if isinstance(size, int) else names.get(size) for size in fact.shape or ()]

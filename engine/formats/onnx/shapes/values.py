@@ -37,7 +37,7 @@ def _less(a: Size, b: Size) -> Size:
 
 
 def _on_sizes(operation: Callable[[Any, Any], Size]) -> Callable[[Size, Size], Size]:
-    """Rounding down and towards zero agree only for these signs."""
+    """Limits Div or Mod to the signs for which Python's rounding down agrees with ONNX's."""
     return lambda a, b: operation(a, b) if at_most(0, a) and at_most(1, b) else UNKNOWN
 
 
@@ -145,7 +145,7 @@ def _symbolic_elements(node: Node, inputs: Sequence[Fact], output: Fact) -> Any:
 
 
 def _run(node: Node, arrays: Sequence[Array | None]) -> list[Array]:
-    """By the op's one definition, to which an array of formulas is an array of strings."""
+    """Runs the op's own definition on known elements. It moves formulas as it would strings."""
     definition: Any = find_op(node.op, node.opset)
     counted = {"output_count": len(node.outputs)} if definition.wants_output_count else {}
     results = Tape().run(definition.run, arrays, node.attrs | counted)

@@ -57,10 +57,10 @@ class OnnxWalker(ShapeWalker):
         if shapes is None:
             return None
         types = self._schemas.types(node, inputs)
-        return [Fact(each.dtype, shape) for each, shape in zip(types, shapes)]
+        return [Fact(fact.dtype, shape) for fact, shape in zip(types, shapes)]
 
     def reconcile(self, node: Node, name: str, inferred: Fact, scope: Scope) -> Fact:
-        """Declarations only fill gaps, and none does once one has turned out stale."""
+        """Fills gaps in a fact from the declared type, until a declaration turns out stale."""
         declared = node.graph.types.get(name)
         if declared is not None and inferred.container is None:
             inferred = self._filled(inferred, self.declared(declared, {}))
