@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -98,4 +98,4 @@ class RecordingTape(Tape):
 
 def random_key() -> int:
     """For random ops: a number fixed by the seed, the node's path and the loop iterations."""
-    return ACTIVE_TAPE.get().random_key()
+    return cast(Tape, ACTIVE_TAPE.get()).random_key()

@@ -18,8 +18,6 @@ from ..values import Array, Value, describe
 class ActiveTape(Protocol):
     """What tensors and primitives ask of the tape that runs their op."""
 
-    random_key: Any  # Called without arguments, it gives an int.
-
     def apply(self, primitive: Primitive, operands: Any, params: Any) -> list[Tensor]: ...
     def note_read(self, tensor: Tensor) -> None: ...
 
