@@ -4,7 +4,7 @@ from functools import partial
 
 from ...debugger.results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, PrimitiveInfo
 from ...debugger.results.timing import Stats, TakenStep
-from ...debugger.session.facts import primitive_table
+from ...debugger.structure.facts import primitive_table
 from ...engine.errors import GraphdbgError
 from ..language.table import command
 from ..render import facts as render

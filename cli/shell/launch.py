@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ...debugger import Session
 from ...debugger.history.timeline import Progress
-from ...debugger.session.core import DEFAULT_HISTORY
+from ...debugger.target import DEFAULT_HISTORY
 
 
 @dataclass(frozen=True, slots=True)

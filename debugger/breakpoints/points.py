@@ -10,6 +10,8 @@ from ..lookup.names import Symbol
 from ..results.breakpoints import PointInfo, PointKind
 from ..results.common import NodeInfo
 
+STOPPING: tuple[PointKind, ...] = ("breakpoint", "catch", "watch")
+
 
 @dataclass(slots=True, eq=False)
 class Point:
@@ -29,8 +31,18 @@ class Point:
     def info(self) -> PointInfo:
         condition = self.expression.text if self.expression and self.nodes else None
         first = NodeInfo.of(self.nodes[0]) if self.nodes else None
-        state = self.enabled, self.temporary, self.hits, self.ignore
-        return PointInfo(self.id, self.kind, self.what, condition, *state, len(self.nodes), first)
+        return PointInfo(
+            id=self.id,
+            kind=self.kind,
+            what=self.what,
+            condition=condition,
+            enabled=self.enabled,
+            temporary=self.temporary,
+            hits=self.hits,
+            ignore=self.ignore,
+            nodes=len(self.nodes),
+            first=first,
+        )
 
     def count_hit(self) -> bool:
         """Whether this hit stops the run."""
@@ -61,6 +73,21 @@ class Breakpoints:
             known = ", ".join(map(str, self._points)) or "none"
             raise GraphdbgError(f"no breakpoint or watch has the number {number} (set: {known})")
         return self._points[number]
+
+    def chosen(self, ids: Sequence[int], *kinds: PointKind) -> list[Point]:
+        """Those with these numbers or, given none, all of these kinds."""
+        return [*map(self.get, ids)] or [point for point in self if point.kind in kinds]
+
+    def switch(self, ids: Sequence[int], *, enabled: bool) -> tuple[PointInfo, ...]:
+        points = self.chosen(ids, *STOPPING)
+        for point in points:
+            point.enabled = enabled
+        return tuple(point.info() for point in points)
+
+    def delete(self, points: list[Point]) -> tuple[PointInfo, ...]:
+        for point in points:
+            self.remove(point)
+        return tuple(point.info() for point in points)
 
     def enabled(self, kind: PointKind) -> list[Point]:
         return [point for point in self if point.kind == kind and point.enabled]

@@ -73,8 +73,8 @@ class Watcher:
             for watch in watches
             if watch.expression
             and any(
-                each not in watch.symbols and not is_constant(each)
-                for each in references(watch.expression)
+                reference not in watch.symbols and not is_constant(reference)
+                for reference in references(watch.expression)
             )
         }
 
@@ -105,7 +105,9 @@ class Watcher:
         else:
             root = self.machine.frames[0]
             graph, values = root.graph, root.values if self.machine.finished else {}
-        written = {each for each in self._symbols if each.name in values and graph in each.graphs}
+        written = {
+            symbol for symbol in self._symbols if symbol.name in values and graph in symbol.graphs
+        }
         self._latest.update((symbol, values[symbol.name]) for symbol in written)
         return written
 

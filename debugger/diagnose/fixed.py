@@ -14,7 +14,7 @@ def is_fixed(name: str, graphs: list[Graph], reach: int = _FURTHEST) -> bool:
         reach > 0
         and name not in graph.inputs
         and all(
-            not node.bodies and all(is_fixed(each, graphs, reach - 1) for each in node.reads)
+            not node.bodies and all(is_fixed(operand, graphs, reach - 1) for operand in node.reads)
             for node in graph.producers[name]
         )
     )

@@ -87,7 +87,7 @@ class Accounts:
     ) -> int:
         """Gives the number of new buffers."""
         # A sequence only holds tensors that were counted when they were made.
-        fresh = computed_buffers([each for each in outputs if not isinstance(each, list)])
+        fresh = computed_buffers([value for value in outputs if not isinstance(value, list)])
         if fresh:
             for key in computed_buffers(evaluation.inputs):
                 fresh.pop(key, None)

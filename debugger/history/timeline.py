@@ -3,6 +3,8 @@ restore a checkpoint and run forward."""
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
 from time import perf_counter
 from typing import TypeAlias
 
@@ -11,18 +13,18 @@ from ...engine.execution.edits import Edit, Edits
 from ...engine.execution.failures import NodeError
 from ...engine.execution.frames import Place
 from ...engine.execution.machine import Evaluation, Machine
+from ...engine.execution.walk import Observer, positions, walk
 from ...engine.host.allocation import reuse_freed_buffers
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Graph, Node
 from .checkpoints import Checkpoints
+from .pause import Pause
 
 # Seconds of work between checkpoints, and so about the longest wait for a step back.
 CHECKPOINT_INTERVAL = 0.02
 
 # Told what is being done and what share of it is behind, some tens of times a second.
 Progress: TypeAlias = Callable[[str, float], None]
-# Called after each step of long work.
-Pace: TypeAlias = Callable[[], None]
 # What gives values their names: a node as it completes, or a graph as it is entered.
 Writer: TypeAlias = Node | Graph
 
@@ -32,30 +34,42 @@ def writer_of(node: Node, evaluation: Evaluation) -> Writer:
     return outcome.graph if isinstance(outcome, Enter) else node
 
 
-def last_evaluation(machine: Machine, depth: int, pace: Pace) -> Evaluation:
-    """Runs the bodies of the node at `depth`, up to the step that would complete it."""
-    while machine.depth > depth or isinstance(machine.evaluate().outcome, Enter):
-        machine.step()
-        pace()
-    return machine.evaluate()
-
-
 def share_done(machine: Machine) -> float:
     root = machine.frames[0]
     return root.position / max(len(root.graph.nodes), 1)
 
 
+@dataclass(slots=True)
+class Reporter(Observer):
+    """Goes with every long walk: it reports progress, and heeds a pause."""
+
+    timeline: "Timeline"
+    activity: str
+    share: Callable[[Machine], float] = share_done
+    leaves_checkpoints: bool = False  # Only for a machine that is on this timeline.
+
+    def after(self, machine: Machine) -> None:
+        timeline = self.timeline
+        timeline.pause.check()
+        if self.leaves_checkpoints:
+            timeline.checkpoint_if_due(machine)
+        if (now := perf_counter()) >= timeline.next_report:
+            timeline.next_report = now + CHECKPOINT_INTERVAL
+            timeline.progress(self.activity, self.share(machine))
+
+
 class Timeline:
     """`now` is the present. Every other machine that it hands out is a copy, free to run."""
 
-    def __init__(self, machine: Machine, budget: int, progress: Progress) -> None:
+    def __init__(self, machine: Machine, budget: int, progress: Progress, pause: Pause) -> None:
         reuse_freed_buffers()
         self.now = machine
         self.instruction: int | None = None  # How many of the current node's are done.
         self.checkpoints = Checkpoints(budget)
-        self.progress = progress
+        self.progress, self.pause = progress, pause
+        self._running = Reporter(self, "running", leaves_checkpoints=True)
         self._last_write: dict[Writer, float] = {}
-        self._next_checkpoint = self._next_report = perf_counter() + CHECKPOINT_INTERVAL
+        self._next_checkpoint = self.next_report = perf_counter() + CHECKPOINT_INTERVAL
 
     def advance(self, *, may_checkpoint: bool = True) -> Evaluation:
         machine = self.now
@@ -65,36 +79,25 @@ class Timeline:
         self._last_write[writer_of(node, evaluation)] = machine.clock - 1
         self.instruction = None
         if may_checkpoint:
-            self.pace(machine, "running")
+            self._running.after(machine)
         return evaluation
 
-    def pace(self, machine: Machine, activity: str, share: float | None = None) -> None:
-        """Call after each step along this timeline: it leaves checkpoints and reports progress."""
+    def checkpoint_if_due(self, machine: Machine) -> None:
         started = perf_counter()
         if started < self._next_checkpoint:
             return
         if machine.clock <= self.now.clock:
             self.checkpoints.add(machine)
-        self.report(machine, activity, share)
         # With very many live values, checkpoints must not come to cost more than the run.
         ended = perf_counter()
         self._next_checkpoint = ended + max(CHECKPOINT_INTERVAL, 20 * (ended - started))
 
-    def report(self, machine: Machine, activity: str, share: float | None = None) -> None:
-        """Call after each step of any other long work."""
-        if (now := perf_counter()) >= self._next_report:
-            self._next_report = now + CHECKPOINT_INTERVAL
-            self.progress(activity, share_done(machine) if share is None else share)
-
     def look_ahead(self, node: Node) -> Machine:
         """A copy that stands before the node's next run."""
-        machine = self.now.fork()
+        machine, reporter = self.now.fork(), Reporter(self, "looking ahead")
         try:
-            while machine.node is not node or machine.leaving:
-                if machine.finished:
-                    raise GraphdbgError(f"the run never reaches {node.label}")
-                machine.step()
-                self.report(machine, "looking ahead")
+            if not walk(machine, reporter, until=lambda at: at.node is node and not at.leaving):
+                raise GraphdbgError(f"the run never reaches {node.label}")
         except NodeError as error:
             raise GraphdbgError(
                 f"the run does not reach {node.label}, as {error.node.label} fails: {error.reason}"
@@ -111,9 +114,9 @@ class Timeline:
     def machine_at(self, clock: int) -> Machine:
         machine = self.restore(clock)
         first = machine.clock
-        while machine.clock < clock:
-            machine.step()
-            self.pace(machine, "recomputing", (machine.clock - first) / (clock - first))
+        reporter = Reporter(self, "recomputing", lambda at: (at.clock - first) / (clock - first))
+        reporter.leaves_checkpoints = True
+        walk(machine, reporter, until=lambda at: at.clock >= clock)
         self.checkpoints.add(machine)
         return machine
 
@@ -126,15 +129,9 @@ class Timeline:
         while end > 0:
             machine = self.restore(end - 1)
             start = machine.clock
-            yield self._walk(machine, end, 1 - end / before)
+            reporter = Reporter(self, "searching back", lambda _, done=1 - end / before: done, True)
+            yield islice(positions(machine, reporter), end - start)
             end = start
-
-    def _walk(self, machine: Machine, end: int, share: float) -> Iterator[Machine]:
-        yield machine
-        while machine.clock + 1 < end:
-            machine.step()
-            self.pace(machine, "searching back", share)
-            yield machine
 
     def find_last(self, matches: Callable[[Machine], bool], before: int) -> Machine | None:
         for stretch in self.stretches(before):
@@ -153,7 +150,7 @@ class Timeline:
             writer = writer_of(node, machine.evaluate())
             return writer in writers and depth in (None, machine.depth + (writer is not node))
 
-        clocks = [self._last_write[each] for each in writers if each in self._last_write]
+        clocks = [self._last_write[writer] for writer in writers if writer in self._last_write]
         if not clocks:
             return None
         if max(clocks) < before and matches(latest := self.machine_at(int(max(clocks)))):
@@ -210,7 +207,8 @@ class Timeline:
 
     def unedited(self) -> "Timeline":
         """A second timeline without the edits, at the same place if it gets there."""
-        other = Timeline(self.now.restarted(Edits()), self.checkpoints.budget // 4, self.progress)
+        machine = self.now.restarted(Edits())
+        other = Timeline(machine, self.checkpoints.budget // 4, self.progress, self.pause)
         if other.run_to(self.now.place):
             other.instruction = self.instruction
         return other

@@ -124,7 +124,9 @@ class Locations:
         if by_line:
             nearest = sorted(sorted(by_line, key=lambda number: abs(number - line))[:5])
             raise GraphdbgError(f"no node comes from {text}; the nearest lines are {nearest}")
-        files = {each.file.rpartition("/")[2] for n in self._model.nodes for each in n.origin.stack}
+        files = {
+            frame.file.rpartition("/")[2] for n in self._model.nodes for frame in n.origin.stack
+        }
         known = f"it names {listed(sorted(files))}" if files else "it holds no stack traces"
         raise GraphdbgError(f"no node of this model comes from {match[1]}; {known}")
 
@@ -135,7 +137,7 @@ class Locations:
         return [node for node in nodes if fnmatchcase(node.name, text)] or [
             node
             for node in nodes
-            if any(fnmatchcase(each, text) for each in (node.op, node.origin.module, *node.outputs))
+            if any(fnmatchcase(name, text) for name in (node.op, node.origin.module, *node.outputs))
         ]
 
     def _starting_function(self, text: str) -> list[Node]:

@@ -1,17 +1,17 @@
 """What the names in an expression mean at one position."""
 
 import re
-from functools import partial
 
 import numpy as np
 
 from ...engine.errors import GraphdbgError
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
+from ...engine.execution.walk import last_evaluation
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Node
 from ...engine.values import Value
-from ..history.timeline import Timeline, Writer, last_evaluation
+from ..history.timeline import Reporter, Timeline, Writer
 from ..results.common import Caller, callers_of
 from .names import Names, Symbol, quoted, unquoted
 
@@ -52,6 +52,10 @@ class Scope:
         if node is None:
             raise Pending("the run has finished, so there is no current node")
         return node
+
+    @property
+    def frames_up(self) -> int:
+        return self.machine.depth - self.depth
 
     @property
     def has_slots(self) -> bool:
@@ -189,8 +193,8 @@ class Scope:
     def _final_outcome(self) -> object:
         # Only a node with bodies takes steps to get there, and those must be on a copy.
         machine = self.machine.fork() if self.node.bodies else self.machine
-        pace = partial(self.timeline.report, machine, "looking ahead")
-        return last_evaluation(machine, self.depth, pace).outcome
+        reporter = Reporter(self.timeline, "looking ahead")
+        return last_evaluation(machine, self.depth, reporter).outcome
 
     def slot(self, number: int) -> Value:
         node = self.node

@@ -10,7 +10,7 @@ from ...engine.values import Array
 from ..breakpoints.points import Breakpoints, Point
 from ..lookup.expressions.evaluation import references
 from ..results.scan import NonfiniteKind
-from ..state import State
+from ..run import Run
 from ..tensors.nonfinite import KINDS, holds, is_finite
 
 _NOTHING = (-1, None)
@@ -23,17 +23,17 @@ class _Caught(Exception):
 class Fusing:
     """Lasts for one move. A group runs node by node if the move could stop anywhere in it."""
 
-    def __init__(self, state: State, points: Breakpoints, targets: Set[Node] | None) -> None:
+    def __init__(self, run: Run, points: Breakpoints, targets: Set[Node] | None) -> None:
         """`targets` are the nodes inside groups at which the move may arrive; None is any."""
-        self._machine = state.now
+        self._machine = run.now
         self._groups: dict[Node, Group] = {}
         self._evaluated: tuple[int, list[Evaluation] | None] = _NOTHING  # With its clock.
         caught = {point.what for point in points.enabled("catch")}
         self._kinds: list[NonfiniteKind] = [kind for kind in KINDS if kind in caught]
         watches = points.enabled("watch")
-        is_free = targets is not None and state.interrupt_at is None
-        if state.fuse and is_free and not any(map(_is_positional, watches)):
-            self._groups = state.plan.starting_at
+        is_free = targets is not None and run.interrupt_at is None
+        if run.target.options.fuse and is_free and not any(map(_is_positional, watches)):
+            self._groups = run.target.plan.starting_at
         self._avoided = {
             *(targets or ()),
             *(node for point in points.enabled("breakpoint") for node in point.nodes),
@@ -66,7 +66,7 @@ class Fusing:
 def _is_positional(watch: Point) -> bool:
     """A watch on $out or $in0 may change at any node."""
     named = references(watch.expression) if watch.expression else ()
-    return any(each not in watch.symbols for each in named)
+    return any(reference not in watch.symbols for reference in named)
 
 
 def _writers(watch: Point) -> list[Node]:
@@ -78,7 +78,7 @@ def _writers(watch: Point) -> list[Node]:
     ]
 
 
-def entered_group(state: State, node: Node | None) -> Group | None:
+def entered_group(run: Run, node: Node | None) -> Group | None:
     """The group that a node is in, unless it stands first there."""
-    group = state.plan.group_of.get(node) if state.fuse and node else None
+    group = run.target.plan.group_of.get(node) if run.target.options.fuse and node else None
     return None if group is None or group.span[0] is node else group

@@ -53,5 +53,5 @@ def failure_halt(machine: Machine, error: NodeError) -> Halt:
 
 
 def watch_halt(changes: list[Change]) -> Halt:
-    names = ", ".join(dict.fromkeys(f"watch {each.id}: {each.new.name}" for each in changes))
+    names = ", ".join(dict.fromkeys(f"watch {change.id}: {change.new.name}" for change in changes))
     return Halt("watch", names, tuple(changes))

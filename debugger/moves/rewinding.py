@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...engine.execution.machine import Machine
+from ..breakpoints.points import Breakpoints, Point
 from ..breakpoints.triggers import Hit, Triggers
 from ..breakpoints.watching import Watcher
 from ..history.timeline import is_visible
 from ..lookup.scope import Scope
 from ..results.stops import Change, Halt
-from ..state import State
+from ..run import Run
 from .halts import halt_for, watch_halt
 from .stepping import Arrived, instruction_count
 
@@ -24,41 +25,46 @@ class _Candidate:
     changes: tuple[Change, ...] = ()
 
 
-def run_backward(state: State, counts: Arrived | None, count: int = 1) -> Halt:
+def run_backward(run: Run, points: Breakpoints, counts: Arrived | None, count: int = 1) -> Halt:
     """Goes to the `count`th earlier position that counts, or to a nearer stop, or the start."""
-    timeline = state.timeline
-    triggers = Triggers(state.points, timeline, state.names)
+    timeline = run.timeline
+    triggers = Triggers(points, timeline, run.target.names)
     # From between its instructions, a node's own beginning is an earlier position.
-    before = state.now.clock + (timeline.instruction is not None)
+    before = run.now.clock + (timeline.instruction is not None)
     for stretch in timeline.stretches(before):
-        candidates = _candidates(state, stretch, triggers, counts, count)
-        stop = next((each for each in candidates if each.hit or each.changes), None)
+        candidates = _candidates(run, points.enabled("watch"), stretch, triggers, counts, count)
+        stop = next((found for found in candidates if found.hit or found.changes), None)
         if stop or len(candidates) == count:
-            return _arrive(state, stop or candidates[0])
+            return _arrive(run, points, stop or candidates[0])
         count -= len(candidates)
-    return _reach_start(state)
+    return _reach_start(run)
 
 
-def _reach_start(state: State) -> Halt:
-    state.timeline.rewind(state.now.restarted())
+def _reach_start(run: Run) -> Halt:
+    run.timeline.rewind(run.now.restarted())
     return Halt("start", "reached the start")
 
 
 def _candidates(
-    state: State, stretch: Iterator[Machine], triggers: Triggers, counts: Arrived | None, most: int
+    run: Run,
+    watches: list[Point],
+    stretch: Iterator[Machine],
+    triggers: Triggers,
+    counts: Arrived | None,
+    most: int,
 ) -> deque[_Candidate]:
     """The last `most` candidates in the stretch, none of them before its last stop."""
     found: deque[_Candidate] = deque(maxlen=most)
-    watches, watcher = state.points.enabled("watch"), None
+    watcher = None
     for machine in stretch:
         hits, changes = triggers.hits(machine), ()
-        if watches and machine.node is not None and machine.clock < state.now.clock:
+        if watches and machine.node is not None and machine.clock < run.now.clock:
             # As in gdb, the stop is before the step that changes the value: look one ahead.
             watcher = watcher or Watcher(
-                watches, Scope(state.timeline, state.names, machine.fork())
+                watches, Scope(run.timeline, run.target.names, machine.fork())
             )
             seen = watcher.after_step(machine.node, watcher.machine.step())
-            changes = tuple(Change(each.id, each.new, each.old) for _, each in seen)
+            changes = tuple(Change(change.id, change.new, change.old) for _, change in seen)
         if hits or changes:
             found.clear()
         if hits or changes or (counts and counts(machine)):
@@ -66,8 +72,8 @@ def _candidates(
     return found
 
 
-def _arrive(state: State, candidate: _Candidate) -> Halt:
-    timeline = state.timeline
+def _arrive(run: Run, points: Breakpoints, candidate: _Candidate) -> Halt:
+    timeline = run.timeline
     machine = timeline.machine_at(candidate.clock)
     if machine.leaving:
         machine = timeline.find_last(is_visible, machine.clock) or machine
@@ -75,18 +81,18 @@ def _arrive(state: State, candidate: _Candidate) -> Halt:
     if candidate.hit is None:
         return watch_halt(list(candidate.changes)) if candidate.changes else Halt("step")
     if candidate.hit.point.temporary:
-        state.points.remove(candidate.hit.point)
+        points.remove(candidate.hit.point)
     halt = halt_for(candidate.hit, machine)
     return Halt(halt.reason, halt.message, candidate.changes)
 
 
-def reverse_instructions(state: State, count: int) -> Halt:
-    timeline = state.timeline
-    machine, instruction = state.now, (timeline.instruction or 0) - count
+def reverse_instructions(run: Run, count: int) -> Halt:
+    timeline = run.timeline
+    machine, instruction = run.now, (timeline.instruction or 0) - count
     while instruction < 0:
         machine = timeline.find_last(is_visible, machine.clock)
         if machine is None:
-            return _reach_start(state)
+            return _reach_start(run)
         instruction += instruction_count(machine)
     timeline.rewind(machine, instruction or None)
     return Halt("step")

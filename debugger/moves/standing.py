@@ -1,47 +1,83 @@
 """Describes the present position to the user."""
 
 from ...engine.execution.machine import Machine
+from ...engine.formats.program.listing import list_trace
 from ...engine.ir.graph import Node
 from ...engine.values import read_only
+from ..breakpoints.points import Breakpoints
 from ..breakpoints.watching import value_or_reason
 from ..lookup.scope import Scope
 from ..results.common import NodeInfo, Shown, callers_of
-from ..results.stops import InGroup, Stop
-from ..state import State
+from ..results.stops import FrameInfo, InGroup, Position, Stop
+from ..run import Run
 
 
-def describe_stop(state: State) -> Stop:
-    machine, halt, done = state.now, state.halt, state.timeline.instruction
-    scope = Scope(state.timeline, state.names)
-    displays = tuple(value_or_reason(point, scope, {}) for point in state.points.enabled("display"))
-    node = machine.node
-    if node is None:
-        outputs = tuple(Shown(name, read_only(value)) for name, value in machine.outputs().items())
-        place = None, None, None, None, ()
-        return Stop(halt.reason, *place, halt.message, halt.changes, displays, values=outputs)
+def describe_stop(run: Run, points: Breakpoints) -> Stop:
+    machine, halt, done = run.now, run.halt, run.timeline.instruction
+    node, scope = machine.node, run.scope()
+    named = zip(node.inputs, machine.node_inputs()) if node else machine.outputs().items()
+    last, following = _around_instruction(machine, done) if node and done else (None, None)
     return Stop(
-        *(halt.reason, node.name, node.index, node.op, done, callers_of(machine)),
-        *(halt.message, halt.changes, displays, NodeInfo.of(node)),
-        tuple(
-            Shown(name, read_only(value), available=bool(name))
-            for name, value in zip(node.inputs, machine.node_inputs())
-        ),
-        *(_around_instruction(machine, done) if done else (None, None)),
-        group=_place_in_group(state, node) if state.fuse else None,
+        reason=halt.reason,
+        node=node and node.name,
+        index=node and node.index,
+        op=node and node.op,
+        instruction=node and done,
+        frames=callers_of(machine),
+        message=halt.message,
+        changes=halt.changes,
+        displays=tuple(value_or_reason(point, scope, {}) for point in points.enabled("display")),
+        at=node and NodeInfo.of(node),
+        values=tuple(Shown(name, read_only(value), available=bool(name)) for name, value in named),
+        last_instruction=last,
+        next_instruction=following,
+        group=_place_in_group(run, node) if node and run.target.options.fuse else None,
     )
 
 
-def _place_in_group(state: State, node: Node) -> InGroup | None:
-    group = state.plan.group_of.get(node)
+def describe_position(run: Run) -> Position:
+    machine = run.now
+    node, root = machine.node, machine.frames[0]
+    return Position(
+        node=node and node.label,
+        op=node and node.op,
+        instruction=run.timeline.instruction,
+        done=root.position,
+        total=len(root.graph.nodes),
+        frames=tuple(
+            caller.label + ("" if iteration is None else f"[{iteration}]")
+            for caller, iteration in machine.callers()
+        ),
+        edits=len(machine.edits),
+        failed=run.halt.reason == "error",
+        clock=machine.clock,
+    )
+
+
+def backtrace(scope: Scope) -> tuple[FrameInfo, ...]:
+    return tuple(
+        FrameInfo(
+            level=level,
+            graph=frame.graph.name,
+            node=frame.node and frame.node.name,
+            op=frame.node and frame.node.op,
+            iteration=frame.iteration,
+            selected=level == scope.frames_up,
+            at=frame.node and NodeInfo.of(frame.node),
+        )
+        for level, frame in enumerate(scope.machine.frames[scope.machine.depth :: -1])
+    )
+
+
+def _place_in_group(run: Run, node: Node) -> InGroup | None:
+    group = run.target.plan.group_of.get(node)
     if group is None:
         return None
-    done = sum(each.position < node.position for each in group.nodes)
+    done = sum(member.position < node.position for member in group.nodes)
     return InGroup(group.number, group.ops, done)
 
 
 def _around_instruction(machine: Machine, done: int) -> tuple[Shown, str | None]:
-    from ...engine.formats.program.listing import list_trace
-
     assert machine.node is not None
     trace = machine.trace()
     lines = list_trace(machine.node, trace).lines

@@ -9,11 +9,9 @@ from ...engine.ir.graph import Node
 from ..breakpoints.points import Breakpoints
 from ..breakpoints.triggers import Hit, Triggers
 from ..breakpoints.watching import Watcher
-from ..history.pause import Interrupt, deferred_interrupt
 from ..history.timeline import is_visible
-from ..lookup.scope import Scope
 from ..results.stops import Change, Halt
-from ..state import State
+from ..run import Run
 from .fusing import Fusing, entered_group
 from .halts import failure_halt, halt_for, watch_halt
 
@@ -36,71 +34,64 @@ def at_most_deep(depth: int) -> Arrived:
     return lambda machine: machine.depth <= depth and is_visible(machine)
 
 
-def stepping_over(state: State) -> Arrived:
+def stepping_over(run: Run) -> Arrived:
     """Where `next` stops: in no deeper body, and in no fused group that it is not in already."""
-    is_level, own = at_most_deep(state.now.depth), entered_group(state, state.now.node)
-    return lambda machine: is_level(machine) and entered_group(state, machine.node) in (None, own)
+    is_level, own = at_most_deep(run.now.depth), entered_group(run, run.now.node)
+    return lambda machine: is_level(machine) and entered_group(run, machine.node) in (None, own)
 
 
-def after_stepping_over(state: State, count: int) -> Arrived:
+def after_stepping_over(run: Run, count: int) -> Arrived:
     """Arrives where `count` of `next` end. One that leaves a body sets the level for the rest."""
-    is_level = stepping_over(state)
+    is_level = stepping_over(run)
 
     def counts(machine: Machine) -> bool:
         nonlocal is_level
         if not is_level(machine):
             return False
-        is_level = stepping_over(state)
+        is_level = stepping_over(run)
         return True
 
     return after(count, counts)
 
 
 def run_forward(
-    state: State,
-    arrived: Arrived | None,
-    *,
-    targets: Set[Node] | None = None,
-    heed_points: bool = True,
+    run: Run, points: Breakpoints, arrived: Arrived | None, targets: Set[Node] | None = None
 ) -> Halt:
     """Takes at least one step, unless the present position has a stop that is not yet reported.
 
     Fused groups run at once only given `targets`: all the nodes in them where it may arrive.
     """
-    with deferred_interrupt() as interrupt:
+    with run.timeline.pause.deferred():
         try:
-            return _Run(state, interrupt, heed_points, targets).until(arrived)
+            return _Move(run, points, targets).until(arrived)
         except NodeError as error:
-            return failure_halt(state.now, error)
+            return failure_halt(run.now, error)
         except KeyboardInterrupt:
             return Halt("interrupt")
 
 
-class _Run:
-    def __init__(
-        self, state: State, interrupt: Interrupt, heed_points: bool, targets: Set[Node] | None
-    ) -> None:
-        self._state, self._interrupt = state, interrupt
-        points = state.points if heed_points else Breakpoints()
-        self._triggers = Triggers(points, state.timeline, state.names)
-        self._fusing = Fusing(state, points, targets)
+class _Move:
+    def __init__(self, run: Run, points: Breakpoints, targets: Set[Node] | None) -> None:
+        self._run, self._points, self._pause = run, points, run.timeline.pause
+        self._triggers = Triggers(points, run.timeline, run.target.names)
+        self._fusing = Fusing(run, points, targets)
         watches = points.enabled("watch")
-        self._watcher = Watcher(watches, Scope(state.timeline, state.names)) if watches else None
+        self._watcher = Watcher(watches, run.scope()) if watches else None
 
     def until(self, arrived: Arrived | None) -> Halt:
-        machine, triggers = self._state.now, self._triggers
+        machine, triggers = self._run.now, self._triggers
         if not machine.finished and (halt := self._stop_for(self._unreported(arrived is None))):
             return halt
         changes: list[Change] = []
-        stop_at = self._state.interrupt_at
+        stop_at = self._run.interrupt_at
         while machine.node is not None:
-            if machine.clock == stop_at or (self._interrupt.requested and self._may_pause(changes)):
+            if machine.clock == stop_at or (self._pause.requested and self._may_pause(changes)):
                 return Halt("interrupt")
             self._step(changes)
             if triggers.catches or (machine.node and machine.node.index in triggers.by_node):
-                self._interrupt.abortable = self._may_pause(changes)
+                self._pause.abortable = self._may_pause(changes)
                 hits = [] if self._fusing.ahead() else triggers.hits(machine)
-                self._interrupt.abortable = False
+                self._pause.abortable = False
                 if hits and (halt := self._stop_for(hits)):
                     return Halt(halt.reason, halt.message, tuple(changes))
             if changes and is_visible(machine):
@@ -111,57 +102,57 @@ class _Run:
 
     def _may_pause(self, changes: list[Change]) -> bool:
         """Ctrl-C waits for a watch to be reported, and for a node, unless the body has none."""
-        machine = self._state.now
+        machine = self._run.now
         return not changes and not (machine.leaving and machine.frames[-1].graph.nodes)
 
     def _unreported(self, is_continuing: bool) -> list[Hit]:
         """A run from the start has yet to meet its first node; a new catch, the present one."""
-        state = self._state
-        if state.halt.reason == "start" and is_continuing:
-            return self._triggers.hits(state.now)
-        is_new = state.halt.reason not in ("nan", "inf") and state.timeline.instruction is None
-        hits = self._triggers.catch_hits(state.now) if is_new and self._triggers.catches else []
-        return [hit for hit in hits if hit.point.passed_at != state.now.clock]
+        run = self._run
+        if run.halt.reason == "start" and is_continuing:
+            return self._triggers.hits(run.now)
+        is_new = run.halt.reason not in ("nan", "inf") and run.timeline.instruction is None
+        hits = self._triggers.catch_hits(run.now) if is_new and self._triggers.catches else []
+        return [hit for hit in hits if hit.point.passed_at != run.now.clock]
 
     def _step(self, changes: list[Change]) -> None:
-        state, interrupt = self._state, self._interrupt
-        machine = state.now
-        interrupt.abortable = self._may_pause(changes)
+        run, pause = self._run, self._pause
+        machine = run.now
+        pause.abortable = self._may_pause(changes)
         try:
             fused = self._fusing.take()
             evaluation = fused[-1] if fused else machine.evaluate()
         finally:
-            interrupt.abortable = False
+            pause.abortable = False
         if fused:
             self._reach_last_node(fused)
         node = machine.node
         assert node is not None
-        state.accounts.record(machine, evaluation)
-        state.timeline.advance()
+        run.accounts.record(machine, evaluation)
+        run.timeline.advance()
         if self._watcher:
             for watch, change in self._watcher.after_step(node, evaluation):
-                state.accounts.watch_hits += 1
+                run.accounts.watch_hits += 1
                 if watch.count_hit():
                     changes.append(change)
 
     def _reach_last_node(self, fused: list[Evaluation]) -> None:
-        state, machine = self._state, self._state.now
+        run, machine = self._run, self._run.now
         for evaluation in fused[:-1]:
             machine.assume(evaluation)
-            state.accounts.record(machine, evaluation)
-            state.timeline.advance(may_checkpoint=False)  # The values here are stand-ins.
+            run.accounts.record(machine, evaluation)
+            run.timeline.advance(may_checkpoint=False)  # The values here are stand-ins.
         machine.assume(fused[-1])
 
     def _stop_for(self, hits: list[Hit]) -> Halt | None:
-        state = self._state
-        state.accounts.breakpoint_hits += len(hits)
+        run = self._run
+        run.accounts.breakpoint_hits += len(hits)
         stopping = [hit for hit in hits if hit.point.count_hit() or hit.broken]
         for hit in hits:
             if hit not in stopping:
-                hit.point.passed_at = state.now.clock
+                hit.point.passed_at = run.now.clock
             elif hit.point.temporary and not hit.broken:
-                state.points.remove(hit.point)
-        return halt_for(stopping[0], state.now) if stopping else None
+                self._points.remove(hit.point)
+        return halt_for(stopping[0], run.now) if stopping else None
 
 
 def instruction_count(machine: Machine) -> int:
@@ -173,8 +164,8 @@ def instruction_count(machine: Machine) -> int:
     return done + 1 if trace.error else max(len(trace.instructions), 1)
 
 
-def step_instructions(state: State, count: int) -> Halt:
-    timeline = state.timeline
+def step_instructions(run: Run, points: Breakpoints, count: int) -> Halt:
+    timeline = run.timeline
     remaining = count + (timeline.instruction or 0)  # Counted from the current node's beginning.
 
     def ends_here(machine: Machine) -> bool:
@@ -188,11 +179,11 @@ def step_instructions(state: State, count: int) -> Halt:
     def arrived(machine: Machine) -> bool:
         return is_visible(machine) and (not remaining or ends_here(machine))
 
-    if state.now.finished:
+    if run.now.finished:
         return Halt("finished")
-    if ends_here(state.now):
+    if ends_here(run.now):
         return Halt("step")
-    halt = run_forward(state, arrived)
+    halt = run_forward(run, points, arrived)
     if halt.reason == "error":
-        timeline.instruction = instruction_count(state.now) - 1 or None
+        timeline.instruction = instruction_count(run.now) - 1 or None
     return halt

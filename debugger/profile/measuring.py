@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...engine.errors import GraphdbgError
-from ...engine.execution.failures import NodeError
 from ...engine.execution.flops import flops_ahead
 from ...engine.execution.machine import Evaluation, Machine
+from ...engine.execution.walk import Observer, walk, walk_to_end
+from ...engine.fusion.plan import Group
 from ...engine.fusion.running import evaluate_group
 from ...engine.ir.definition import RunsOn
 from ...engine.ir.graph import Node
 from ...engine.values import arrays_in
-from ..state import State
+from ..history.timeline import Reporter
+from ..run import Run
 from .chrome_trace import ChromeTrace, Event
 
 if TYPE_CHECKING:
@@ -45,87 +47,84 @@ class Timings:
     failure: str | None = None
 
 
-def measure_steps(state: State, runs: int, trace: ChromeTrace | None) -> Timings:
+def measure_steps(run: Run, runs: int, trace: ChromeTrace | None) -> Timings:
     """A node with a body is charged only its own work, so that the shares add up."""
-    profiler = _Profiler(state, runs)
-    failure = profiler.warm_up()
-    for run in range(runs):
-        profiler.time(run, trace)
-    definition = state.now.dispatcher.definition
-    kernels = Counter[RunsOn](definition(node).runs_on for node in profiler.parts)
-    parts = [part for part in dict.fromkeys(profiler.parts.values()) if part.count]
-    return Timings(parts, dict(kernels.most_common()), failure)
+    counter, machine = (
+        _Counter(run.target.plan.group_of if run.target.options.fuse else {}),
+        run.now.restarted(),
+    )
+    error = walk_to_end(machine, counter, Reporter(run.timeline, "warming up"))
+    steps = machine.clock
+    for lap in range(runs):
+        timer = _Timer(counter, lap, trace)
+        progress = Reporter(run.timeline, "profiling")
+        progress.share = lambda at, lap=lap: (lap + at.clock / steps) / runs
+        walk(run.now.restarted(), timer, progress, until=lambda at: at.clock >= steps)
+        timer.end_events(0, perf_counter())
+    definition = run.now.dispatcher.definition
+    kernels = Counter[RunsOn](definition(node).runs_on for node in counter.parts)
+    parts = [part for part in dict.fromkeys(counter.parts.values()) if part.count]
+    return Timings(parts, dict(kernels.most_common()), error and str(error))
 
 
-class _Profiler:
-    def __init__(self, state: State, runs: int) -> None:
-        self._state, self._runs = state, runs
-        self._groups = state.plan.group_of if state.fuse else {}
-        self._steps = 0  # That a run takes before it ends or fails.
+class _Counter(Observer):
+    """Counts, in the run that warms up, what every run will do."""
+
+    def __init__(self, groups: Mapping[Node, Group]) -> None:
+        self.groups = groups
         self.parts: dict[Node, TimedUnit] = {}
 
-    def warm_up(self) -> str | None:
-        """Takes single steps, and counts what every run will do. Gives the failure, if any."""
-        machine = self._state.now.restarted()
-        while machine.node is not None:
-            try:
-                self._count(machine, machine.node, machine.evaluate())
-            except NodeError as error:
-                return str(error)
-            machine.step()
-            self._steps += 1
-            self._state.timeline.report(machine, "warming up")
-        return None
-
-    def _count(self, machine: Machine, node: Node, evaluation: Evaluation) -> None:
+    def before(self, machine: Machine, node: Node) -> None:
+        evaluation = machine.evaluate()
         if machine.leaving:
             return
-        span = self._groups[node].span if node in self._groups else (node,)
-        part = self._part(node)
+        span = self.groups[node].span if node in self.groups else (node,)
+        part = self.parts.get(node) or self._new_part(node)
         part.count += node is span[0]
         part.flops += flops_ahead(machine)
         part.written += _bytes_written(evaluation) if node is span[-1] else 0
 
-    def time(self, run: int, trace: ChromeTrace | None) -> None:
-        machine = self._state.now.restarted()
+    def _new_part(self, node: Node) -> TimedUnit:
+        group = self.groups.get(node)
+        name = f"{node.label} +{len(group.nodes) - 1}" if group else node.label
+        part = TimedUnit(name, "+".join(group.ops) if group else node.op, node.origin.module)
+        self.parts.update(dict.fromkeys(group.span if group else [node], part))
+        return part
+
+
+class _Timer(Observer):
+    """Times the steps of one run. A fused group is computed at its first node, and timed as one."""
+
+    def __init__(self, counter: _Counter, lap: int, trace: ChromeTrace | None) -> None:
+        self._parts, self._groups = counter.parts, counter.groups
+        self._lap, self._trace = lap, trace
+        self._fused: list[Evaluation] = []  # The group's steps that remain, the next one last.
         # One event for each frame: the run, then the nodes whose bodies are running.
-        around = [Event(f"run {run + 1}", "run", perf_counter(), perf_counter())]
+        self._open = [Event(f"run {lap + 1}", "run", perf_counter(), perf_counter())]
         if trace:
-            trace.add(around[0])
-        while machine.node is not None and machine.clock < self._steps:
-            part, is_new = self._part(machine.node), not machine.leaving
-            started = perf_counter()
-            self._advance(machine, machine.node)
-            ended = perf_counter()
-            part.seconds[run] += ended - started
-            if trace and is_new:
-                around.append(trace.add(Event(part.name, part.op, started, ended)))
-            while len(around) > len(machine.frames):
-                around.pop().end = ended
-            share = (run + machine.clock / self._steps) / self._runs
-            self._state.timeline.report(machine, "profiling", share)
-        ended = perf_counter()
-        for event in around:
-            event.end = ended
+            trace.add(self._open[0])
 
-    def _advance(self, machine: Machine, node: Node) -> None:
-        group = self._groups.get(node)
-        fused = group and group.span[0] is node and evaluate_group(machine, group)
-        if not fused:
-            machine.step()
-        for evaluation in fused or ():
-            machine.assume(evaluation)
-            machine.step()
+    def before(self, machine: Machine, node: Node) -> None:
+        if not self._fused:
+            self._part, self._is_new = self._parts[node], not machine.leaving
+            self._started = perf_counter()
+            if (group := self._groups.get(node)) and group.span[0] is node:
+                self._fused = (evaluate_group(machine, group) or [])[::-1]
+        if self._fused:
+            machine.assume(self._fused.pop())
 
-    def _part(self, node: Node) -> TimedUnit:
-        if node not in self.parts:
-            if group := self._groups.get(node):
-                name = f"{node.label} +{len(group.nodes) - 1}"
-                part = TimedUnit(name, "+".join(group.ops), node.origin.module)
-                self.parts.update(dict.fromkeys(group.span, part))
-            else:
-                self.parts[node] = TimedUnit(node.label, node.op, node.origin.module)
-        return self.parts[node]
+    def after(self, machine: Machine) -> None:
+        if self._fused:
+            return
+        part, ended = self._part, perf_counter()
+        part.seconds[self._lap] += ended - self._started
+        if self._trace and self._is_new:
+            self._open.append(self._trace.add(Event(part.name, part.op, self._started, ended)))
+        self.end_events(len(machine.frames), ended)
+
+    def end_events(self, depth: int, ended: float) -> None:
+        while len(self._open) > depth:
+            self._open.pop().end = ended
 
 
 def _bytes_written(evaluation: Evaluation) -> int:
@@ -134,54 +133,52 @@ def _bytes_written(evaluation: Evaluation) -> int:
     return sum(
         array.nbytes
         for array in arrays_in(evaluation.outcome)
-        if array.flags.writeable and not any(np.may_share_memory(array, each) for each in inputs)
+        if array.flags.writeable and not any(np.may_share_memory(array, read) for read in inputs)
     )
 
 
-def measure_runtime(state: State, runs: int, trace: ChromeTrace | None) -> Timings:
+def measure_runtime(run: Run, runs: int, trace: ChromeTrace | None) -> Timings:
     """The kernels are those of the optimised graph, so not all of them are nodes of the model."""
     from ...engine.formats.onnx.runners.runtime_profile import profile_whole_model
 
-    if not state.model.format.runs_on_onnxruntime:
+    if not run.model.format.runs_on_onnxruntime:
         raise GraphdbgError("onnxruntime runs only ONNX models; leave out --runtime")
-    provider = state.model.format.runtime_provider(state.now.dispatcher.provider)
-    _, *timed = profile_whole_model(state.model, state.inputs.values, provider, runs + 1)
+    provider = run.model.format.runtime_provider(run.now.dispatcher.provider)
+    _, *timed = profile_whole_model(run.model, run.inputs.values, provider, runs + 1)
     parts: dict[tuple[str, str], TimedUnit] = {}
-    for run, calls in enumerate(timed):
-        _charge(state, parts, run, calls)
+    for lap, calls in enumerate(timed):
+        _charge(run, parts, lap, calls)
         if trace and calls:
             end = max(call.start + call.seconds for call in calls)
-            trace.add(Event(f"run {run + 1}", "run", calls[0].start, end))
+            trace.add(Event(f"run {lap + 1}", "run", calls[0].start, end))
             for call in calls:
                 trace.add(Event(call.name, call.op, call.start, call.start + call.seconds))
     return Timings(list(parts.values()), {"onnxruntime": len(parts)})
 
 
 def _charge(
-    state: State, parts: dict[tuple[str, str], TimedUnit], run: int, calls: Iterable[KernelCall]
+    run: Run, parts: dict[tuple[str, str], TimedUnit], lap: int, calls: Iterable[KernelCall]
 ) -> None:
     around: list[tuple[float, TimedUnit]] = []  # The calls that are under way, with their ends.
     for call in calls:
         if (call.name, call.op) not in parts:
-            parts[call.name, call.op] = TimedUnit(
-                call.name, call.op, _module_of_kernel(state, call)
-            )
+            parts[call.name, call.op] = TimedUnit(call.name, call.op, _module_of_kernel(run, call))
         part = parts[call.name, call.op]
-        if run == 0:
+        if lap == 0:
             part.count += 1
             part.written += call.written
             part.flops += call.flops
-        part.seconds[run] += call.seconds
+        part.seconds[lap] += call.seconds
         while around and around[-1][0] <= call.start + call.seconds / 2:
             around.pop()
         if around:
-            around[-1][1].seconds[run] -= call.seconds
+            around[-1][1].seconds[lap] -= call.seconds
         around.append((call.start + call.seconds, part))
 
 
-def _module_of_kernel(state: State, call: KernelCall) -> str:
+def _module_of_kernel(run: Run, call: KernelCall) -> str:
     """The optimiser names its kernels after a node or a tensor, and adds to the end."""
-    nodes, producers = state.locations.by_name, state.model.graph.producers
+    nodes, producers = run.target.locations.by_name, run.model.graph.producers
     for end in range(len(call.name), 0, -1):
         if named := nodes.get(call.name[:end]) or producers.get(call.name[:end]):
             return named[0].origin.module

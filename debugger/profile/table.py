@@ -26,7 +26,7 @@ def tabulate(
     names = ["total", *(name for name, _ in members)]
     shared = [parts, *members.values()]
     seconds = np.array(
-        [[sum(part.seconds[run] for part in each) for run in range(runs)] for each in shared], float
+        [[sum(part.seconds[run] for part in row) for run in range(runs)] for row in shared], float
     )
     times = np.percentile(seconds.clip(0), [50, 95, 0, 100], axis=1).T
     shares = np.append(1, times[1:, 0] / (times[1:, 0].sum() or 1))
@@ -38,7 +38,13 @@ def _row(name: str, parts: Sequence[TimedUnit], times: list[float], share: float
     median, p95, least, most = times
     flops = sum(part.flops for part in parts)
     return ProfileRow(
-        *(name, sum(part.count for part in parts), median, p95, least, most, share),
+        name=name,
+        count=sum(part.count for part in parts),
+        median=median,
+        p95=p95,
+        min=least,
+        max=most,
+        share=share,
         written=sum(part.written for part in parts),
         flops=flops,
         gflops=flops / median / 1e9 if flops and median else None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypedDict
 
 from ...engine.execution.machine import Machine
 from ...engine.ir.graph import Node
@@ -76,6 +77,21 @@ class Caller:
 
 def callers_of(machine: Machine) -> tuple[Caller, ...]:
     return tuple(Caller(node.name, node.index, node.op, at) for node, at in machine.callers())
+
+
+class NodePlace(TypedDict):
+    """The fields by which a result names a node in a run."""
+
+    node: str
+    index: int
+    op: str
+    frames: tuple[Caller, ...]
+
+
+def place_of(machine: Machine) -> NodePlace:
+    node = machine.node
+    assert node is not None
+    return NodePlace(node=node.label, index=node.index, op=node.op, frames=callers_of(machine))
 
 
 @dataclass(frozen=True, slots=True)

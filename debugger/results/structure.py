@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from .common import UNLISTED, VOLATILE, NodeInfo
 
+MOST_FOUND = 1000
+
 
 @dataclass(frozen=True, slots=True)
 class NodeRow:

@@ -4,8 +4,13 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ...engine.errors import GraphdbgError
 from ...engine.ir.graph import Graph, Model, Node
+from ...engine.storage.files import write_text
 from ..results.printable import printable
+from ..results.structure import Exported
+from ..run import Run
+from ..target import FilePath
 from .listing import declared_type
 
 _LONGEST_LABEL = 200
@@ -58,7 +63,7 @@ def diagram(model: Model, nodes: Sequence[Node], current: Node | None) -> Diagra
                 continue
             while name in graph.captures and graph in outer:
                 graph = outer[graph]
-            writers = [each for each in graph.producers.get(name, ()) if each in chosen]
+            writers = [writer for writer in graph.producers.get(name, ()) if writer in chosen]
             arrows = [Arrow(_key(writer), key, name) for writer in writers]
             drawn.arrows += arrows or [Arrow(tensor(graph, name), key)]
         for name in filter(None, node.outputs):
@@ -140,3 +145,14 @@ WRITERS: dict[str, Callable[[Diagram], Iterator[str]]] = {
     ".gv": dot,
     ".mmd": mermaid,
 }
+
+
+def export(run: Run, file: FilePath, module: str) -> Exported:
+    path = run.writable(file)
+    writer = WRITERS.get(path.suffix.lower())
+    if writer is None:
+        raise GraphdbgError(f"{path}: the name must end in .dot or .gv, or in .mmd for Mermaid")
+    nodes = run.target.locations.find(f"* in {module}") if module else run.model.nodes
+    lines = writer(diagram(run.model, nodes, run.now.node))
+    write_text(path, "".join(f"{text}\n" for text in lines))
+    return Exported(str(path), len(nodes))

@@ -43,7 +43,8 @@ def _reader(graph: Graph, weight: str) -> str:
         if module or not readers or not readers[0].outputs:
             return module
         if any(
-            each in graph.producers or each in graph.inputs for each in {*readers[0].reads} - {name}
+            other in graph.producers or other in graph.inputs
+            for other in {*readers[0].reads} - {name}
         ):
             break
         name = readers[0].outputs[0]
@@ -55,12 +56,12 @@ def _modules(model: Model) -> dict[str, _Module]:
 
     def count(path: str, nodes: int, parameters: int) -> None:
         paths = ["", *filter(None, lineage(path))]
-        for parent, each in zip([None, *paths], paths):
-            module = modules.setdefault(each, _Module(each))
+        for parent, outer in zip([None, *paths], paths):
+            module = modules.setdefault(outer, _Module(outer))
             module.nodes += nodes
             module.parameters += parameters
             if parent is not None:
-                modules[parent].children[_below(parent, each)] = module
+                modules[parent].children[_below(parent, outer)] = module
 
     for node in model.nodes:
         count(node.origin.module, 1, 0)
@@ -129,7 +130,7 @@ def module_tree(model: Model, module: str, depth: int | None) -> ModuleTree:
     """Without a depth, as deep as fits one screen."""
     modules, wanted = _modules(model), module.replace("/", ".").strip(".")
     roots = [modules[wanted]] if wanted in modules else []
-    roots = roots or [each for path, each in modules.items() if path.endswith(f".{wanted}")]
+    roots = roots or [outer for path, outer in modules.items() if path.endswith(f".{wanted}")]
     if not roots:
         hint = did_you_mean(wanted, modules) or "; `tree` lists the modules"
         raise GraphdbgError(f"no module matches {module}{hint}")

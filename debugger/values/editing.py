@@ -24,11 +24,11 @@ from ..moves.halts import failure_halt
 from ..moves.stepping import instruction_count
 from ..results.stops import Halt
 from ..results.values import EditInfo
-from ..state import State
+from ..run import Run
 
 
 @dataclass(slots=True)
-class _Target:
+class _Destination:
     kind: Literal["value", "output", "slot"]
     key: str | int
     name: str
@@ -41,9 +41,8 @@ class _Target:
     notes: list[str] = field(default_factory=list)
 
 
-def assign(state: State, text: str) -> EditInfo:
+def assign(run: Run, scope: Scope, text: str) -> EditInfo:
     left, right = parse_assignment(text)
-    scope = state.scope()
     subscripts, tree = [], left.tree
     while isinstance(tree, ast.Subscript):
         subscripts.insert(0, evaluate(left.part(tree.slice), scope))
@@ -53,37 +52,37 @@ def assign(state: State, text: str) -> EditInfo:
     if subscripts:
         index, data = _part(target, subscripts, given)
     else:
-        index, data = None, _whole(target, given, state, is_cast=_is_cast(right))
+        index, data = None, _whole(target, given, run, is_cast=_is_cast(right))
 
-    number = len(state.edit_texts) + 1
+    number = len(run.edit_texts) + 1
     edit = Edit(number, target.place, target.kind, target.key, data, index, target.depth)
     if not target.is_live:
         edit = Edit(number, edit.place, "value", edit.key, edit.apply(target.old), None, edit.depth)
-    state.edit_texts[number] = text.strip()
-    state.timeline.add_edit(edit)
-    _after_change(state)
-    return describe_edit(state, edit, tuple(target.notes))
+    run.edit_texts[number] = text.strip()
+    run.timeline.add_edit(edit)
+    _after_change(run)
+    return describe_edit(run, edit, tuple(target.notes))
 
 
-def undo(state: State, ids: Sequence[int]) -> tuple[EditInfo, ...]:
-    known = {edit.id: edit for edit in state.now.edits}
+def undo(run: Run, ids: Sequence[int]) -> tuple[EditInfo, ...]:
+    known = {edit.id: edit for edit in run.now.edits}
     if not known:
         raise GraphdbgError("there are no edits")
     for number in ids:
         if number not in known:
             raise GraphdbgError(f"there is no edit {number}; `edits` lists them")
-    chosen, place, notes = dict.fromkeys(ids or [max(known)]), state.now.place, ()
-    state.timeline.remove_edits({*chosen})
-    if state.now.place != place:
-        notes = (f"without it, the run {_stand_near(state, place)}",)
-    _after_change(state)
-    return tuple(describe_edit(state, known[number], notes) for number in chosen)
+    chosen, place, notes = dict.fromkeys(ids or [max(known)]), run.now.place, ()
+    run.timeline.remove_edits({*chosen})
+    if run.now.place != place:
+        notes = (f"without it, the run {_stand_near(run, place)}",)
+    _after_change(run)
+    return tuple(describe_edit(run, known[number], notes) for number in chosen)
 
 
-def _stand_near(state: State, place: Place) -> str:
+def _stand_near(run: Run, place: Place) -> str:
     """The run has ended or failed without passing the place. Says what it does instead."""
-    timeline, now = state.timeline, state.now
-    state.frames_up, steps = 0, set(place)
+    timeline, now = run.timeline, run.now
+    steps = set(place)
 
     def encloses(machine: Machine) -> bool:
         return machine.frames[-1].place in steps and machine.place == place[: len(machine.frames)]
@@ -91,20 +90,20 @@ def _stand_near(state: State, place: Place) -> str:
     outer = timeline.find_last(encloses, now.clock)
     if outer and outer.node and now.place[: len(outer.frames)] != outer.place:
         timeline.rewind(outer)
-        state.halt = Halt("step")
+        run.halt = Halt("step")
         return f"takes another way through {outer.node.label}, and now stands before it"
-    state.halt = Halt("error" if now.node else "finished")
+    run.halt = Halt("error" if now.node else "finished")
     return f"fails at {now.node.label}" if now.node else "ends sooner"
 
 
-def _after_change(state: State) -> None:
+def _after_change(run: Run) -> None:
     """An edit may shorten the node's instructions, or mend its failure."""
-    timeline = state.timeline
+    timeline = run.timeline
     if timeline.instruction:
-        timeline.instruction = min(timeline.instruction, instruction_count(state.now) - 1) or None
-    if state.halt.reason == "error":
-        error = _error(state)
-        state.halt = failure_halt(state.now, error) if error else Halt("step")
+        timeline.instruction = min(timeline.instruction, instruction_count(run.now) - 1) or None
+    if run.halt.reason == "error":
+        error = _error(run)
+        run.halt = failure_halt(run.now, error) if error else Halt("step")
 
 
 def _is_cast(expression: Expression) -> bool:
@@ -114,25 +113,30 @@ def _is_cast(expression: Expression) -> bool:
     return False
 
 
-def _error(state: State) -> NodeError | None:
+def _error(run: Run) -> NodeError | None:
     try:
-        if not state.now.finished:
-            state.now.evaluate()
+        if not run.now.finished:
+            run.now.evaluate()
     except NodeError as error:
         return error
     return None
 
 
-def describe_edit(state: State, edit: Edit, notes: tuple[str, ...] = ()) -> EditInfo:
-    nodes = [None if index == END else state.model.nodes[index] for index, _ in edit.place]
+def describe_edit(run: Run, edit: Edit, notes: tuple[str, ...] = ()) -> EditInfo:
+    nodes = [None if index == END else run.model.nodes[index] for index, _ in edit.place]
     node = nodes[-1]
-    passes = tuple(count for _, count in edit.place[1:])
-    where = (node.name, node.index) if node else (None, None)
-    applied = edit.id in state.now.edits_met
-    return EditInfo(edit.id, state.edit_texts[edit.id], *where, passes, applied, notes)
+    return EditInfo(
+        id=edit.id,
+        text=run.edit_texts[edit.id],
+        node=node and node.name,
+        index=node and node.index,
+        iterations=tuple(count for _, count in edit.place[1:]),
+        applied=edit.id in run.now.edits_met,
+        notes=notes,
+    )
 
 
-def _find_target(expression: Expression, scope: Scope) -> _Target:
+def _find_target(expression: Expression, scope: Scope) -> _Destination:
     reference = reference_in(expression, expression.tree)
     if reference is None or reference.name.lower() == "$iter":
         raise GraphdbgError(f"cannot set {expression.text}; set a tensor, $in0, $out or a slot")
@@ -145,7 +149,7 @@ def _find_target(expression: Expression, scope: Scope) -> _Target:
     return _named(scope.input_name(position), scope) if side == "in" else _output(position, scope)
 
 
-def _named(text: str, scope: Scope) -> _Target:
+def _named(text: str, scope: Scope) -> _Destination:
     machine, symbol = scope.machine, scope.symbol(text)
     name, depth = symbol.name, scope.frame_of(symbol)
     offer = f"`goto {quoted(name)}` stands where they have not"
@@ -156,7 +160,7 @@ def _named(text: str, scope: Scope) -> _Target:
     if not is_live and frame.node and name in frame.node.outputs and depth == scope.depth:
         return _output(frame.node.outputs.index(name), scope)
     declared = frame.graph.types.get(name, ValueType())
-    target = _Target("value", name, name, machine.place, scope.tensor(symbol), declared, depth)
+    target = _Destination("value", name, name, machine.place, scope.tensor(symbol), declared, depth)
     target.is_live = is_live
     if not is_live and name not in frame.graph.inputs and scope.last_write(symbol) is None:
         raise Pending(f"{name} is not computed yet; `goto {quoted(name)}` runs to its producer")
@@ -167,13 +171,13 @@ def _named(text: str, scope: Scope) -> _Target:
     return target
 
 
-def _output(position: int, scope: Scope) -> _Target:
+def _output(position: int, scope: Scope) -> _Destination:
     node, machine = scope.node, scope.machine
     if scope.depth != machine.depth:
         raise GraphdbgError("$out can only be set in the innermost frame; go `down`")
     name = scope.output_name(position)
     declared = node.graph.types.get(name, ValueType())
-    target = _Target("output", position, name, machine.node_place, None, declared)
+    target = _Destination("output", position, name, machine.node_place, None, declared)
     try:
         target.old = scope.output(position)
     except Pending:
@@ -181,16 +185,16 @@ def _output(position: int, scope: Scope) -> _Target:
     return target
 
 
-def _slot(number: int, scope: Scope) -> _Target:
+def _slot(number: int, scope: Scope) -> _Destination:
     old, machine = scope.slot(number), scope.machine
-    target = _Target("slot", number, f"%{number}", machine.node_place, old, ValueType())
+    target = _Destination("slot", number, f"%{number}", machine.node_place, old, ValueType())
     done = machine.trace().instructions[: scope.timeline.instruction or 0]
-    if any(operand.source == target.name for each in done for operand in each.operands):
+    if any(operand.source == target.name for ran in done for operand in ran.operands):
         target.notes.append(f"the instructions that had read %{number} are run again")
     return target
 
 
-def _converted(target: _Target, given: Any, dtype: dtypes.DType) -> Array:
+def _converted(target: _Destination, given: Any, dtype: dtypes.DType) -> Array:
     data = as_value(given)
     if not isinstance(data, np.ndarray):
         raise GraphdbgError(f"cannot put {describe(data)} into {target.name}")
@@ -201,12 +205,12 @@ def _converted(target: _Target, given: Any, dtype: dtypes.DType) -> Array:
         raise GraphdbgError(f"{target.name} is {dtypes.name_of(dtype)}, and {reason}") from None
 
 
-def _own_dtype(given: Any, state: State) -> dtypes.DType:
+def _own_dtype(given: Any, run: Run) -> dtypes.DType:
     """Plain numbers have none. They follow $in0 where they can, as most ops' results do."""
     own = getattr(as_value(given), "dtype", dtypes.FLOAT32)
     if isinstance(given, np.ndarray | np.generic) or own.kind not in "if":
         return own
-    for first in state.now.node_inputs()[:1]:
+    for first in run.now.node_inputs()[:1]:
         if isinstance(first, np.ndarray) and (
             first.dtype in dtypes.INEXACT or (own.kind == "i" and first.dtype.kind in "iu")
         ):
@@ -214,11 +218,11 @@ def _own_dtype(given: Any, state: State) -> dtypes.DType:
     return dtypes.FLOAT32 if own.kind == "f" else own
 
 
-def _part(target: _Target, subscripts: list[Any], given: Any) -> tuple[Any, Array]:
+def _part(target: _Destination, subscripts: list[Any], given: Any) -> tuple[Any, Array]:
     old = target.old
     if not isinstance(old, np.ndarray):
-        state = describe(old) if target.exists else "not there, as its node fails"
-        raise GraphdbgError(f"{target.name} is {state}; set it as a whole")
+        what = describe(old) if target.exists else "not there, as its node fails"
+        raise GraphdbgError(f"{target.name} is {what}; set it as a whole")
     data = _converted(target, given, old.dtype)
     try:
         index = subscripts[0] if len(subscripts) == 1 else _combined(old.shape, subscripts)
@@ -237,7 +241,7 @@ def _combined(shape: tuple[int, ...], subscripts: list[Any]) -> tuple[Any, ...]:
     """One index for `x[0][1]`."""
     coordinates = np.broadcast_arrays(*np.indices(shape, sparse=True))
     for subscript in subscripts:
-        coordinates = [each[subscript] for each in coordinates]
+        coordinates = [axis[subscript] for axis in coordinates]
     return tuple(coordinates)
 
 
@@ -246,15 +250,13 @@ def _fills(shape: tuple[int, ...], hole: tuple[int, ...]) -> bool:
     return all(size in (1, room) for size, room in zip(reversed(shape), reversed(padded)))
 
 
-def _whole(target: _Target, given: Any, state: State, *, is_cast: bool) -> Value:
+def _whole(target: _Destination, given: Any, run: Run, *, is_cast: bool) -> Value:
     """Keeps the dtype unless it is cast. Another shape is taken only where it can be meant."""
     old, declared = target.old, target.declared
     if target.exists and not isinstance(old, np.ndarray):
         return as_value(given)
     dtype = old.dtype if target.exists else declared.dtype
-    data = _converted(
-        target, given, _own_dtype(given, state) if is_cast or dtype is None else dtype
-    )
+    data = _converted(target, given, _own_dtype(given, run) if is_cast or dtype is None else dtype)
     shape: Any = old.shape if target.exists else declared.shape
     if shape is None or not all(isinstance(size, int) for size in shape) or data.shape == shape:
         return data
@@ -262,7 +264,7 @@ def _whole(target: _Target, given: Any, state: State, *, is_cast: bool) -> Value
         return freeze(np.array(np.broadcast_to(data, shape), order="C"))
     fixed = zip(declared.shape or (), data.shape)
     is_declared_otherwise = any(isinstance(size, int) and size != new for size, new in fixed)
-    if (data.ndim != len(shape) or is_declared_otherwise) and not _error(state):
+    if (data.ndim != len(shape) or is_declared_otherwise) and not _error(run):
         raise GraphdbgError(
             f"cannot put {describe(data)} into {target.name}, "
             f"which has the shape {format_shape(shape)}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -46,6 +46,12 @@ class Trace:
     error: NodeError | None
 
 
+def key_at(seed: int, place: Place) -> int:
+    """What seeds a random op. It depends on no earlier draw, so a rerun draws the same numbers."""
+    digest = hashlib.sha256(repr((seed, place)).encode()).digest()
+    return int.from_bytes(digest[:7], "little")
+
+
 class Machine:
     """State is a function of model, inputs, seed, edits and clock. A fork is a checkpoint.
 
@@ -59,11 +65,13 @@ class Machine:
         inputs: Mapping[str, Value],
         seed: int = 0,
         edits: Edits | None = None,
+        random_key: Callable[[Machine], int] = lambda machine: key_at(machine.seed, machine.place),
     ) -> None:
         self.dispatcher = dispatcher
         self.model = dispatcher.model
         self.inputs = inputs
         self.seed = seed
+        self._key_of = random_key
         self.edits = Edits() if edits is None else edits
         self.frames = [Frame(self.model.graph, dict(inputs), born=0)]
         self.clock = 0
@@ -81,7 +89,7 @@ class Machine:
 
     def restarted(self, edits: Edits | None = None) -> Machine:
         kept = self.edits if edits is None else edits
-        return Machine(self.dispatcher, self.inputs, self.seed, kept)
+        return Machine(self.dispatcher, self.inputs, self.seed, kept, self._key_of)
 
     # Where it stands. `node` and `leaving` are set on arrival.
 
@@ -234,8 +242,7 @@ class Machine:
         return RecordingTape(self._random_key, edit_slot)
 
     def _random_key(self) -> int:
-        digest = hashlib.sha256(repr((self.seed, self.place)).encode()).digest()
-        return int.from_bytes(digest[:7], "little")
+        return self._key_of(self)
 
     # Moving.
 
@@ -255,6 +262,13 @@ class Machine:
             self._complete(frame, outcome)
         self._arrive()
         return evaluation
+
+    def complete(self, depth: int, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
+        """Ends the node at `depth` with this outcome in place of its own, as one step."""
+        del self.frames[depth + 1 :]
+        self.clock += 1
+        self._complete(self.frames[depth], outcome)
+        self._arrive()
 
     def run(self) -> dict[str, Value]:
         while self.node is not None:

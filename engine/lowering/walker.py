@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 from ..errors import GraphdbgError, OpError
 from ..execution.failures import NodeError
-from ..execution.machine import Machine
+from ..execution.machine import Machine, key_at
+from ..execution.walk import Observer, walk_to_end
 from ..formats.program.spelling import spell_function, spell_name, type_of
 from ..formats.program.syntax import Function, Program
 from ..ir.control import Control
@@ -23,7 +24,6 @@ from .symbols import Placeholder, either, known, layout
 Trail: TypeAlias = tuple[Node, ...]
 # Lowers a node that is more than a run of instructions.
 Rule: TypeAlias = Callable[["Translator", "Surroundings", Node, Values], Results]
-OnStep: TypeAlias = Callable[[Machine], None]
 
 
 class Refusal(GraphdbgError):
@@ -31,27 +31,26 @@ class Refusal(GraphdbgError):
         super().__init__(f"cannot lower {node.label} ({node.qualified_op}): {reason}")
 
 
-class _Rehearsal(Machine):
+class _Rehearsal(Observer):
     """The run without edits. It finds a node that fails, and what only a real run can tell."""
 
-    def __init__(self, machine: Machine, on_step: OnStep) -> None:
-        super().__init__(machine.dispatcher, machine.inputs, machine.seed)
+    def __init__(self, like: Machine, progress: Observer) -> None:
         self.random_keys: dict[Trail, int] = {}
         self.results_of_bodies: dict[Trail, tuple[Value, ...]] = {}
-        try:
-            while not self.finished:
-                if self.leaving and isinstance(outcome := self.evaluate().outcome, tuple):
-                    self.results_of_bodies.setdefault(self._trail(), outcome)
-                self.step()
-                on_step(self)
-        except NodeError as error:
-            raise Refusal(error.node, f"it fails: {error.reason}") from None
+        machine = Machine(like.dispatcher, like.inputs, like.seed, random_key=self._first_key)
+        if error := walk_to_end(machine, self, progress):
+            raise Refusal(error.node, f"it fails: {error.reason}")
 
-    def _trail(self) -> Trail:
-        return tuple(frame.graph.nodes[frame.position] for frame in self.frames[: self.depth + 1])
+    def before(self, machine: Machine, node: Node) -> None:
+        if machine.leaving and isinstance(outcome := machine.evaluate().outcome, tuple):
+            self.results_of_bodies.setdefault(_trail_of(machine), outcome)
 
-    def _random_key(self) -> int:
-        return self.random_keys.setdefault(self._trail(), super()._random_key())
+    def _first_key(self, machine: Machine) -> int:
+        return self.random_keys.setdefault(_trail_of(machine), key_at(machine.seed, machine.place))
+
+
+def _trail_of(machine: Machine) -> Trail:
+    return tuple(frame.graph.nodes[frame.position] for frame in machine.frames[: machine.depth + 1])
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +64,11 @@ class Surroundings:
 
 class Translator:
     def __init__(
-        self, machine: Machine, find_rule: Callable[[Node, object], Rule | None], on_step: OnStep
+        self, machine: Machine, find_rule: Callable[[Node, object], Rule | None], progress: Observer
     ) -> None:
         self._machine = machine
         self._find_rule = find_rule
-        self._rehearsal = _Rehearsal(machine, on_step)
+        self._rehearsal = _Rehearsal(machine, progress)
         self._trail: Trail = ()
         self._in_loop = False
         self._names_by_text: dict[str, str] = {}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..errors import GraphdbgError
 from ..execution.machine import Machine
+from ..execution.walk import Observer
 from ..formats.program.liveness import check_lifetimes
 from ..formats.program.spelling import (
     fits_in_line,
@@ -19,7 +20,7 @@ from ..ir.graph import Model
 from ..storage.files import atomic_write
 from ..storage.tensor_files import write_tensors
 from .control_rules import find_rule
-from .walker import OnStep, Translator
+from .walker import Translator
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,16 +29,20 @@ class Lowered:
     instruction_count: int
 
 
-def lower(machine: Machine, path: Path, on_step: OnStep = lambda _: None) -> Lowered:
+def lower(machine: Machine, path: Path, progress: Observer | None = None) -> Lowered:
     """From the start of the run and without edits, wherever the machine stands.
 
-    A graph is first run once, and `on_step` is called after each step of that run.
+    A graph is first run once, and `progress` observes that run.
     """
     model = machine.model
     if path.suffix.lower() != ".gir":
         raise GraphdbgError(f"cannot write {path}: the name of a program must end in .gir")
     _require_foreign(model, path)
-    program = model.parsed if isinstance(model.parsed, Program) else _translated(machine, on_step)
+    program = (
+        model.parsed
+        if isinstance(model.parsed, Program)
+        else _translated(machine, progress or Observer())
+    )
     large = {name: value for name, value in program.weights.items() if not fits_in_line(value)}
     weights_path = path.with_suffix(".weights.npz") if large else None
     with atomic_write(path) as file:
@@ -55,12 +60,12 @@ def _require_foreign(model: Model, path: Path) -> None:
         raise GraphdbgError(f"cannot write {path}: it is a file of the loaded model")
 
 
-def _translated(machine: Machine, on_step: OnStep) -> Program:
+def _translated(machine: Machine, progress: Observer) -> Program:
     graph = machine.model.graph
     for name in (*machine.inputs, *graph.outputs):
         if not is_free_name(name):
             raise GraphdbgError(f"cannot lower {name}: that name would read as a slot or a literal")
-    program = Translator(machine, find_rule, on_step).program()
+    program = Translator(machine, find_rule, progress).program()
     for function in program.functions.values():
         check_lifetimes(function)
     return program

@@ -15,23 +15,16 @@ import numpy as np
 from ....engine import dtypes
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Evaluation, Machine
+from ....engine.execution.walk import last_evaluation, walk_to_end
 from ....engine.ir.control import Enter, Outcome, Unwind
 from ....engine.ir.graph import Graph, Node
 from ....engine.values import Value, arrays_in
-from ...history.timeline import Timeline, last_evaluation
+from ...history.timeline import Reporter, Timeline, share_done
 from ...results.common import Caller, callers_of
 from ...tensors.distances import Distance, distance
 from ...tensors.nonfinite import created_by
 from .pairing import Pairing, Renames
-from .sides import (
-    Follower,
-    Level,
-    Other,
-    Produced,
-    Steered,
-    converted,
-    run_out,
-)
+from .sides import Follower, Level, Other, Produced, converted
 from .tolerance import Tolerance
 
 # A tensor, after the indices of the nodes that enclose it. Iterations share a key.
@@ -72,7 +65,7 @@ class Measured:
 
 
 # Told of a measured tensor, our region's value on their inputs, and their value.
-Observer: TypeAlias = Callable[["Lockstep", Measured, Value, Value], None]
+OnMeasured: TypeAlias = Callable[["Lockstep", Measured, Value, Value], None]
 
 
 def is_random(node: Node) -> bool:
@@ -86,26 +79,25 @@ class Lockstep:
         other: Other,
         tolerance: Tolerance,
         renames: Mapping[Graph, Renames],
-        observer: Observer | None = None,
+        on_measured: OnMeasured | None = None,
     ) -> None:
-        self._timeline, self._other, self._tolerance = timeline, other, tolerance
-        self._renames, self._observer = renames, observer
+        self._other, self._tolerance = other, tolerance
+        self._renames, self._on_measured = renames, on_measured
         self._pairings: dict[tuple[Graph, Graph], Pairing] = {}
         self._levels: list[Level] = []
         self.root = self._pairing(timeline.now.model.graph, other.dispatcher.model.graph)
-        self.ours, self._shadow = Steered(timeline.now), Steered(timeline.now)
-        self.theirs = Follower(other, self.ours, self.pace)
+        self.ours, self._shadow = timeline.now.restarted(), timeline.now.restarted()
+        self._progress = Reporter(timeline, "comparing", lambda _: share_done(self.ours))
+        self._follower = Follower(other, self.ours, self._progress)
+        self.theirs = self._follower.machine
         self.measured: dict[Key, Measured] = {}
         self.errors: list[NodeError | None] = []  # Ours, and theirs.
         self.overflow: Node | None = None  # The first node to overflow float16 on our side.
 
-    def pace(self) -> None:
-        self._timeline.report(self.ours, "comparing")
-
     def run(self) -> "Lockstep":
         with suppress(NodeError):  # A machine stays before its failed node, and fails again below.
             self._walk(self.root)
-        self.errors = [run_out(machine, self.pace) for machine in (self.ours, self.theirs)]
+        self.errors = [walk_to_end(side, self._progress) for side in (self.ours, self.theirs)]
         return self
 
     def _pairing(self, graph: Graph, twin: Graph) -> Pairing:
@@ -123,13 +115,13 @@ class Lockstep:
         frame, last = self.ours.frames[level.depth], None
         while (node := frame.node) is not None:
             twin = pairing.controls.get(node)
-            if twin is not None and self.theirs.reach(twin, level):
+            if twin is not None and self._follower.reach(twin, level):
                 self._walk_bodies(node, twin)
             self._pass_node(node, level)
             last = node
         if not level.depth:
             self._measure_remaining_outputs(level, last if frame.unwinding else None)
-        self.theirs.reach(None, level)
+        self._follower.reach(None, level)
         self._levels.pop()
 
     def _walk_bodies(self, node: Node, twin: Node) -> None:
@@ -146,7 +138,7 @@ class Lockstep:
             self._walk(pairing)
 
     def _pass_node(self, node: Node, level: Level) -> None:
-        evaluation = last_evaluation(self.ours, level.depth, self.pace)
+        evaluation = last_evaluation(self.ours, level.depth, self._progress)
         outcome, shadowed = evaluation.outcome, self._shadow_outcome(level)
         assert not isinstance(outcome, Enter)
         if isinstance(outcome, tuple):
@@ -159,14 +151,14 @@ class Lockstep:
             self._shadow.complete(
                 level.depth, shadowed if isinstance(shadowed, Unwind) else outcome
             )
-        self.pace()
+        self._progress.after(self.ours)
 
     def _complete_measuring(
         self, node: Node, level: Level, inputs: list[Value], ours: list[Value], redone: list[Value]
     ) -> None:
         found = []
         for at, name in enumerate(node.outputs):
-            theirs = self.theirs.take(name, level) if name in level.pairing.names else None
+            theirs = self._follower.take(name, level) if name in level.pairing.names else None
             if theirs is None:
                 continue
             if self._other.is_file and is_random(node) and _same_type(ours[at], theirs.value):
@@ -181,7 +173,7 @@ class Lockstep:
 
     def _shadow_outcome(self, level: Level) -> Outcome | None:
         try:
-            return last_evaluation(self._shadow, level.depth, self.pace).outcome
+            return last_evaluation(self._shadow, level.depth, self._progress).outcome
         except NodeError:
             return None
 
@@ -189,7 +181,7 @@ class Lockstep:
         self, node: Node, evaluation: Evaluation, outcome: tuple[Value, ...]
     ) -> None:
         self._tolerance.meet(outcome)
-        is_half = any(each.dtype == dtypes.FLOAT16 for each in arrays_in(outcome))
+        is_half = any(array.dtype == dtypes.FLOAT16 for array in arrays_in(outcome))
         if is_half and self.overflow is None and "inf" in created_by(self.ours, evaluation):
             self.overflow = node
 
@@ -204,8 +196,8 @@ class Lockstep:
         if not _same_type(ours.value, theirs.value):
             # Integers of two widths are compared as the numbers that they stand for.
             again = Produced(redone, ours.node, ours.inputs)
-            real = [each.dequantised() for each in (ours, again, theirs)]
-            if all(each is not None for each in real):
+            real = [side.dequantised() for side in (ours, again, theirs)]
+            if all(side is not None for side in real):
                 values, replacement = real, None
         value, recreated, expected = values
         created, is_created_past = tolerance.judge(recreated, expected, ours.inputs)
@@ -213,9 +205,14 @@ class Lockstep:
             value, expected, ours.inputs, inherited=not is_created_past
         )
         measured = Measured(
-            *(name, ours.node, callers_of(self.ours)),
-            tuple(level.pairing for level in self._levels),
-            *(total, created.relative_l2, is_past, is_created_past),
+            name=name,
+            node=ours.node,
+            frames=callers_of(self.ours),
+            pairings=tuple(level.pairing for level in self._levels),
+            total=total,
+            created=created.relative_l2,
+            is_past=is_past,
+            is_created_past=is_created_past,
             is_replaced=replacement is not None,
             is_masked=tolerance.selection(ours.value) is not None,
             clock=self.ours.clock,
@@ -228,7 +225,7 @@ class Lockstep:
         for name, value in self.ours.outputs().items():
             is_offered = name in twin.outputs or name in twin.constants
             if is_offered and ((), name) not in self.measured:
-                theirs, redone = self.theirs.take(name, level), self._shadow.read(name, 0)
+                theirs, redone = self._follower.take(name, level), self._shadow.read(name, 0)
                 if theirs is not None:
                     measured, _ = self._measure(name, Produced(value, returning), redone, theirs)
                     self._keep([(measured, redone, theirs.value)])
@@ -238,8 +235,8 @@ class Lockstep:
             kept = self.measured.setdefault(measured.key, measured)
             if kept is not measured:
                 kept.fold(measured)
-            if self._observer:
-                self._observer(self, measured, redone, theirs)
+            if self._on_measured:
+                self._on_measured(self, measured, redone, theirs)
 
     def impact(self, measured: Measured, redone: Value, theirs: Value) -> float | None:
         """How far the outputs move when the tensor just measured gets its created error alone.
@@ -271,7 +268,7 @@ class Lockstep:
         """None if the rest of the run fails."""
         fork = machine.fork()
         fork.frames[depth].values.update(values)
-        return None if run_out(fork, self.pace) else list(fork.outputs().values())
+        return None if walk_to_end(fork, self._progress) else list(fork.outputs().values())
 
 
 def _entry(machine: Machine, node: Node) -> tuple[str, int | None] | None:

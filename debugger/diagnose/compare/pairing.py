@@ -52,12 +52,12 @@ class Pairing:
         due: dict[Node, float] = {their: our.position for our, their in self.controls.items()}
         for node in reversed(twin.nodes):
             ours = [
-                self.graph.producers[each][0]
+                self.graph.producers[our_name][0]
                 for name in node.outputs
-                for each in self.our_names(name)
+                for our_name in self.our_names(name)
             ]
-            readers = [each for name in node.outputs for each in twin.consumers.get(name, ())]
-            needs = [each.position for each in ours] + [due[each] for each in readers]
+            readers = [reader for name in node.outputs for reader in twin.consumers.get(name, ())]
+            needs = [reader.position for reader in ours] + [due[reader] for reader in readers]
             due[node] = min([due.get(node, math.inf), *needs])
         twin.nodes.sort(key=due.__getitem__)
         last_user = {name: node for node in twin.nodes for name in (*node.outputs, *node.reads)}
@@ -113,7 +113,7 @@ def twin_indices(ours: Model, theirs: Model) -> dict[int, int]:
 
 def weight_named(name: str, graphs: list[Graph]) -> Value:
     """The weight or constant that the last of these nested graphs sees, or None."""
-    graph = next((each for each in reversed(graphs) if each.defines(name)), None)
+    graph = next((graph for graph in reversed(graphs) if graph.defines(name)), None)
     if graph is None:
         return None
     for node in graph.producers.get(name, ()):

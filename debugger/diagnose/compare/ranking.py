@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 from ....engine.errors import GraphdbgError
 from ....engine.execution.failures import NodeError
@@ -14,7 +13,7 @@ from ...lookup.names import listed
 from ...results.common import callers_of
 from ...results.comparison import Compared, ComparedRow, SideFailure
 from .counterparts import find_counterparts
-from .lockstep import Lockstep, Measured, Observer, is_random
+from .lockstep import Lockstep, Measured, OnMeasured, is_random
 from .namesakes import find_namesakes
 from .pairing import weight_named
 from .sides import RUNTIME, Other, open_other
@@ -27,7 +26,7 @@ HIDDEN_OVERFLOW = "on a CPU, onnxruntime computes float16 in float32, which can 
 
 def compare(
     timeline: Timeline,
-    against: str | Path,
+    against: object,
     rtol: float | None,
     atol: float | None,
     sort: str,
@@ -38,8 +37,8 @@ def compare(
     other = open_other(against, timeline.now)
     renames: dict[Graph, dict[str, str | None]] = defaultdict(dict)
 
-    def run(observer: Observer | None = None) -> Lockstep:
-        return Lockstep(timeline, other, Tolerance(rtol, atol, mask), renames, observer).run()
+    def run(on_measured: OnMeasured | None = None) -> Lockstep:
+        return Lockstep(timeline, other, Tolerance(rtol, atol, mask), renames, on_measured).run()
 
     done = run()
     if namesakes := find_namesakes(done.measured.values()):
@@ -49,7 +48,7 @@ def compare(
     measured = list(done.measured.values())
     if not measured and not any(done.errors):
         raise GraphdbgError(_nothing_matched(done, other))
-    if mask is not None and measured and not any(each.is_masked for each in measured):
+    if mask is not None and measured and not any(tensor.is_masked for tensor in measured):
         raise GraphdbgError(f"the mask's shape {format_shape(mask.shape)} fits no matched tensor")
     if sort == "impact":
         _add_impacts(measured, run)
@@ -63,8 +62,8 @@ def compare(
 
 
 def _first(done: Lockstep) -> Measured | None:
-    past = (each for each in done.measured.values() if each.is_past)
-    return min(past, key=lambda each: each.clock, default=None)
+    past = (tensor for tensor in done.measured.values() if tensor.is_past)
+    return min(past, key=lambda tensor: tensor.clock, default=None)
 
 
 def _source(wrong: Measured, finer: Lockstep) -> Measured:
@@ -73,10 +72,10 @@ def _source(wrong: Measured, finer: Lockstep) -> Measured:
     while True:
         names = wrong.node.inputs if wrong.node else ()
         operands = filter(None, (finer.measured.get((callers, name)) for name in names))
-        earlier = [each for each in operands if each.is_past and each.clock < wrong.clock]
+        earlier = [tensor for tensor in operands if tensor.is_past and tensor.clock < wrong.clock]
         if not earlier:
             return wrong
-        wrong = min(earlier, key=lambda each: each.clock)
+        wrong = min(earlier, key=lambda tensor: tensor.clock)
 
 
 def _nothing_matched(done: Lockstep, other: Other) -> str:
@@ -88,12 +87,12 @@ def _nothing_matched(done: Lockstep, other: Other) -> str:
     )
 
 
-def _add_impacts(measured: Sequence[Measured], run: Callable[[Observer], Lockstep]) -> None:
+def _add_impacts(measured: Sequence[Measured], run: Callable[[OnMeasured], Lockstep]) -> None:
     """Each costs a run from its tensor to the end, or two against a file."""
-    for each in measured:
-        each.impact = None if each.created else 0.0
-    ranked = sorted(measured, key=lambda each: -each.created)[:IMPACT_CANDIDATES]
-    candidates = {each.key: each for each in ranked if each.created}
+    for tensor in measured:
+        tensor.impact = None if tensor.created else 0.0
+    ranked = sorted(measured, key=lambda tensor: -tensor.created)[:IMPACT_CANDIDATES]
+    candidates = {tensor.key: tensor for tensor in ranked if tensor.created}
 
     def observe(lockstep: Lockstep, current: Measured, redone: Value, theirs: Value) -> None:
         # In a loop, the pass that creates the most.
@@ -106,15 +105,20 @@ def _add_impacts(measured: Sequence[Measured], run: Callable[[Observer], Lockste
 
 def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -> Compared:
     measured, first = done.measured, _first(done)
-    past = sum(each.is_past for each in measured.values())
-    rows = {key: _row(each, each.node) for key, each in measured.items()}
+    past = sum(tensor.is_past for tensor in measured.values())
+    rows = {key: _row(tensor, tensor.node) for key, tensor in measured.items()}
     weights = _differing_weights(first) if first else {}
     if first and (user := next(filter(None, weights.values()), None)):
         rows[first.key] = _row(first, user)
     sides = zip(("ours", "other"), (done.ours, done.theirs), done.errors)
     outputs = (rows.get(((), name)) for name in dict.fromkeys(done.root.graph.outputs))
     return Compared(
-        *(other.name, sort, len(rows), past, first and rows[first.key], tuple(weights)),
+        other=other.name,
+        sort=sort,
+        matched=len(rows),
+        past_tolerance=past,
+        first=first and rows[first.key],
+        weights=tuple(weights),
         rows=tuple(sorted(rows.values(), key=lambda row: _rank(row, sort), reverse=True)),
         outputs=tuple(filter(None, outputs)),
         namesakes=tuple(namesakes),
@@ -127,9 +131,19 @@ def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -
 def _row(measured: Measured, node: Node | None) -> ComparedRow:
     total = measured.total
     return ComparedRow(
-        *(measured.name, node and node.name, node and node.index, node and node.op),
-        *(measured.frames, total.relative_l2, measured.created, measured.impact),
-        *(total.max_abs, total.cosine, measured.is_past, measured.passes, total.misfit),
+        tensor=measured.name,
+        node=node and node.name,
+        index=node and node.index,
+        op=node and node.op,
+        frames=measured.frames,
+        total=total.relative_l2,
+        created=measured.created,
+        impact=measured.impact,
+        max_abs=total.max_abs,
+        cosine=total.cosine,
+        past_tolerance=measured.is_past,
+        passes=measured.passes,
+        mismatch=total.misfit,
     )
 
 
@@ -156,8 +170,8 @@ def _differing_weights(first: Measured) -> dict[str, Node | None]:
     found: dict[str, Node | None] = {}
     for node, depth in readers:
         for name in node.inputs:
-            ours = weight_named(name, [each.graph for each in pairings[:depth]])
-            theirs = weight_named(name, [each.twin for each in pairings[:depth]])
+            ours = weight_named(name, [level.graph for level in pairings[:depth]])
+            theirs = weight_named(name, [level.twin for level in pairings[:depth]])
             if ours is not None and theirs is not None and Tolerance().judge(ours, theirs)[1]:
                 found.setdefault(name, node if depth == len(pairings) else None)
     return found
@@ -174,8 +188,8 @@ def _causes(first: Measured, done: Lockstep, weights: Sequence[str]) -> Iterator
         yield f"the weight {weights[0]} differs"
     elif weights:
         yield f"the weights {listed(weights)} differ"
-    earlier = [each for each in done.measured.values() if each.clock < first.clock]
-    source = max(earlier, key=lambda each: each.created, default=None)
+    earlier = [tensor for tensor in done.measured.values() if tensor.clock < first.clock]
+    source = max(earlier, key=lambda tensor: tensor.created, default=None)
     if not first.is_created_past and source and source.created and source.node:
         yield f"the error is inherited; before it, {source.node.label} creates the most"
     elif first.node and len(region := first.pairings[-1].region(first.node)) > 1:
@@ -196,13 +210,13 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
             yield f"the file lacks the random numbers of {listed(unknown)}"
     if other.name == RUNTIME and (ops := _ops_without_kernels(done, other)):
         yield f"not run by onnxruntime, so not checked: {listed(ops)}"
-    if masked := sum(each.is_masked for each in measured):
+    if masked := sum(tensor.is_masked for tensor in measured):
         yield f"the mask fits {masked} of the tensors"
-    if sort == "impact" and any(each.impact is None for each in measured):
+    if sort == "impact" and any(tensor.impact is None for tensor in measured):
         yield f"impact is measured for the {IMPACT_CANDIDATES} tensors that create the most"
 
 
 def _ops_without_kernels(done: Lockstep, other: Other) -> list[str]:
-    nodes = {each.node for each in done.measured.values() if each.node}
+    nodes = {tensor.node for tensor in done.measured.values() if tensor.node}
     plain = [node for node in nodes if not (node.bodies or node.is_constant)]
     return sorted({n.op for n in plain if other.dispatcher.definition(n).runs_on != RUNTIME})

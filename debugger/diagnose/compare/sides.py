@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -9,48 +10,22 @@ import numpy as np
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError, InputError, OpError
 from ....engine.execution.dispatch import Dispatcher
-from ....engine.execution.failures import NodeError
-from ....engine.execution.frames import Place
-from ....engine.execution.machine import Machine
+from ....engine.execution.machine import Machine, key_at
+from ....engine.execution.walk import Observer, last_evaluation
 from ....engine.formats import load_model
 from ....engine.inputs import bind_inputs
-from ....engine.ir.control import Jump, Unwind
 from ....engine.ir.graph import Graph, Model, Node
 from ....engine.ops.registry import find_op
 from ....engine.storage.tensor_files import read_tensors
 from ....engine.tracing.tape import Tape
 from ....engine.values import Value, is_numeric
 from ....sample_graphs import find_model
-from ...history.timeline import Pace, last_evaluation
 from .pairing import Pairing, twin_indices
 
 RUNTIME = "onnxruntime"
 _TENSOR_SUFFIXES = (".npz", ".npy", ".safetensors")
 # The input that has the scale of the op's result. The zero point follows it.
 _SCALE_INPUT = {"QuantizeLinear": 1, "QLinearMatMul": 6, "QLinearConv": 6}
-
-
-def run_out(machine: Machine, pace: Pace) -> NodeError | None:
-    try:
-        while not machine.finished:
-            machine.step()
-            pace()
-    except NodeError as error:
-        return error
-    return None
-
-
-class Steered(Machine):
-    """A run like the session's, whose nodes can be given other results."""
-
-    def __init__(self, like: Machine) -> None:
-        super().__init__(like.dispatcher, like.inputs, like.seed, like.edits)
-
-    def complete(self, depth: int, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
-        del self.frames[depth + 1 :]
-        self.clock += 1
-        self._complete(self.frames[depth], outcome)
-        self._arrive()
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,76 +84,81 @@ class Other:
     is_file: bool = False
 
 
-def open_other(other: str | Path, ours: Machine) -> Other:
+def open_other(other: object, ours: Machine) -> Other:
+    """From the word `onnxruntime`, a path, or a model in memory."""
     if isinstance(other, str) and other.lower() == RUNTIME:
         is_there = ours.dispatcher.backend == RUNTIME
         backend = "numpy" if is_there else RUNTIME
         return Other(
             backend, Dispatcher(ours.model, backend, ours.dispatcher.provider), ours.inputs
         )
-    path = Path(other).expanduser()
-    if path.suffix.lower() in _TENSOR_SUFFIXES:
+    path = Path(other).expanduser() if isinstance(other, str | PathLike) else None
+    if path and path.suffix.lower() in _TENSOR_SUFFIXES:
         expected = Model(Graph(path.name, (), (), [], read_tensors(path)))
         return Other(path.name, Dispatcher(expected), {}, is_file=True)
-    model = load_model(find_model(path))
+    model = load_model(find_model(path) if path else other)
+    name = path.name if path else "the model in memory"
     backend, provider = ours.dispatcher.backend, ours.dispatcher.provider
     has_backends = model.format.runs_on_onnxruntime
     dispatcher = Dispatcher(model, backend, provider) if has_backends else Dispatcher(model)
-    return Other(path.name, dispatcher, _inputs_for(model, ours, path.name))
+    return Other(name, dispatcher, _inputs_for(model, ours, name))
 
 
 def _inputs_for(model: Model, ours: Machine, name: str) -> dict[str, Value]:
     wanted = model.graph.inputs
-    given = {each: ours.inputs[each] for each in wanted if each in ours.inputs}
-    for each in wanted:
-        if each not in given and each not in model.graph.constants:
-            if each not in ours.model.graph.constants:
+    given = {needed: ours.inputs[needed] for needed in wanted if needed in ours.inputs}
+    for needed in wanted:
+        if needed not in given and needed not in model.graph.constants:
+            if needed not in ours.model.graph.constants:
                 known = ", ".join(ours.inputs) or "none"
-                raise GraphdbgError(f"{name} needs the input {each}; this model's are {known}")
-            given[each] = ours.model.graph.constants[each]
+                raise GraphdbgError(f"{name} needs the input {needed}; this model's are {known}")
+            given[needed] = ours.model.graph.constants[needed]
     try:
         return bind_inputs(model, [given]).values
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 
 
-class Follower(Machine):
+class Follower:
     """The other side's run, which goes only as far as ours needs it to."""
 
-    def __init__(self, other: Other, ours: Machine, pace: Pace) -> None:
-        super().__init__(other.dispatcher, other.inputs, ours.seed)
-        self._our_index = twin_indices(ours.model, self.model)
-        self._pace = pace
+    def __init__(self, other: Other, ours: Machine, progress: Observer) -> None:
+        our_index = twin_indices(ours.model, other.dispatcher.model)
 
-    @property
-    def place(self) -> Place:
-        """In our model's terms, so that its random ops draw the same numbers as ours."""
-        return tuple((self._our_index.get(index, index), lap) for index, lap in super().place)
+        def our_key(machine: Machine) -> int:
+            """By its place in our model, a random op draws the same numbers as ours."""
+            place = tuple((our_index.get(index, index), lap) for index, lap in machine.place)
+            return key_at(ours.seed, place)
+
+        self.machine = Machine(other.dispatcher, other.inputs, ours.seed, random_key=our_key)
+        self._progress = progress
 
     def take(self, name: str, level: Level) -> Produced | None:
         """None if this run leaves the graph without computing it. The name is ours."""
-        frame, their_name = self.frames[level.depth], level.pairing.names.get(name, name)
+        frame, their_name = self.machine.frames[level.depth], level.pairing.names.get(name, name)
         is_computed = their_name in frame.graph.producers or not frame.graph.in_order
         while is_computed and name not in level.held and frame.node is not None:
             self._pass_node(level)
         try:
-            return level.held.pop(name, None) or Produced(self.read(their_name, level.depth))
+            return level.held.pop(name, None) or Produced(
+                self.machine.read(their_name, level.depth)
+            )
         except KeyError:
             return None
 
     def reach(self, node: Node | None, level: Level) -> bool:
         """Runs up to a node, or with None to the end of the graph. False if it is behind."""
-        frame = self.frames[level.depth]
+        frame = self.machine.frames[level.depth]
         while frame.node is not None and (node is None or frame.position < node.position):
             self._pass_node(level)
         return frame.node is node
 
     def _pass_node(self, level: Level) -> None:
-        node = self.frames[level.depth].node
+        node = self.machine.frames[level.depth].node
         assert node is not None
-        evaluation = last_evaluation(self, level.depth, self._pace)
-        self.step()
-        self._pace()
+        evaluation = last_evaluation(self.machine, level.depth, self._progress)
+        self.machine.step()
+        self._progress.after(self.machine)
         if isinstance(evaluation.outcome, tuple) and node.graph.in_order:
             for name, value in zip(node.outputs, evaluation.outcome):
                 for ours in level.pairing.our_names(name):

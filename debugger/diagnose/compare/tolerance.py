@@ -82,8 +82,10 @@ class Tolerance:
 def _is_cancellation(excess: float, rtol: float, operands: Sequence[Value]) -> bool:
     if excess > _CANCELLATION * rtol:
         return False
-    floats = [summarise(each) for each in arrays_in(operands) if each.dtype in dtypes.INEXACT]
-    peak = max((max(each.max or 0, -(each.min or 0)) for each in floats if each), default=0)
+    floats = [summarise(array) for array in arrays_in(operands) if array.dtype in dtypes.INEXACT]
+    peak = max(
+        (max(summary.max or 0, -(summary.min or 0)) for summary in floats if summary), default=0
+    )
     return excess <= _CANCELLATION * rtol * peak
 
 

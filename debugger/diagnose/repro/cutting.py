@@ -7,11 +7,13 @@ from ....engine.errors import GraphdbgError
 from ....engine.execution.edits import Edits
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
+from ....engine.execution.walk import last_evaluation
 from ....engine.ir.graph import Node
 from ....engine.values import Value
-from ...history.timeline import last_evaluation
+from ...history.timeline import Reporter
+from ...lookup.scope import Scope
 from ...results.common import Caller, callers_of
-from ...state import State
+from ...run import Run
 from ..compare.pairing import weight_named
 
 
@@ -25,10 +27,10 @@ class Cutting:
     error: NodeError | None
 
 
-def cut_out(state: State, start: str | None, end: str | None) -> Cutting:
+def cut_out(run: Run, scope: Scope, start: str | None, end: str | None) -> Cutting:
     """By default the current node. Edits shape the inputs, but not what the nodes make of them."""
-    nodes = _chosen_nodes(state, start, end)
-    machine = _standing_before(state, nodes[0]).fork(Edits())
+    nodes = _chosen_nodes(run, scope, start, end)
+    machine = _standing_before(run, nodes[0]).fork(Edits())
     depth, frames = machine.depth, callers_of(machine)
     graphs = [frame.graph for frame in machine.frames]
     written = {name: None for node in nodes for name in node.outputs if name}
@@ -46,9 +48,7 @@ def cut_out(state: State, start: str | None, end: str | None) -> Cutting:
     error = None
     try:
         for node in nodes:
-            outcome = last_evaluation(
-                machine, depth, lambda: state.timeline.report(machine, "running")
-            ).outcome
+            outcome = last_evaluation(machine, depth, Reporter(run.timeline, "running")).outcome
             assert isinstance(outcome, tuple)
             outputs.update(pair for pair in zip(node.outputs, outcome) if pair[0] in outputs)
             machine.step()
@@ -58,12 +58,12 @@ def cut_out(state: State, start: str | None, end: str | None) -> Cutting:
     return Cutting(nodes, frames, inputs, weights, outputs, error)
 
 
-def _chosen_nodes(state: State, start: str | None, end: str | None) -> list[Node]:
+def _chosen_nodes(run: Run, scope: Scope, start: str | None, end: str | None) -> list[Node]:
     if start is None:
-        if state.now.finished:
+        if run.now.finished:
             raise GraphdbgError("the run has finished; name a node, as in `repro DIR NODE`")
-        return [state.scope().node]
-    starts, ends = state.locations.find(start), state.locations.find(end or start)
+        return [scope.node]
+    starts, ends = run.target.locations.find(start), run.target.locations.find(end or start)
     graph = starts[0].graph
     lasts = [node.position for node in ends if node.graph is graph]
     if not lasts:
@@ -74,14 +74,14 @@ def _chosen_nodes(state: State, start: str | None, end: str | None) -> list[Node
     return graph.nodes[first : max(lasts) + 1]
 
 
-def _standing_before(state: State, node: Node) -> Machine:
+def _standing_before(run: Run, node: Node) -> Machine:
     """On the present pass over its graph if there is one, else the latest, else the next."""
-    timeline, now = state.timeline, state.now
+    timeline, now = run.timeline, run.now
 
     def is_there(machine: Machine) -> bool:
         return machine.node is node and not machine.leaving
 
-    frame = next((each for each in now.frames if each.graph is node.graph), None)
+    frame = next((frame for frame in now.frames if frame.graph is node.graph), None)
     is_ahead = is_there(now) or (frame is not None and frame.position < node.position)
     if not is_ahead and (past := timeline.find_last(is_there, now.clock)):
         return past

@@ -28,7 +28,7 @@ def staged(folder: Path) -> Iterator[Path]:
     """A scratch folder, whose files move into `folder` only once the block has ended well."""
     try:
         _require_free(folder)
-        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        nearest = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
         with TemporaryDirectory(prefix=".repro-", dir=nearest) as draft:
             yield Path(draft)
             folder.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,9 +12,10 @@ from ....engine.errors import GraphdbgError, OpError
 from ....engine.formats.onnx.runners.runtime import INSTALL, explained
 from ....engine.storage.tensor_files import read_tensors
 from ....engine.values import Array
+from ...lookup.scope import Scope
 from ...results.comparison import Fault, Reproducer
 from ...results.scan import NonfiniteKind
-from ...state import State
+from ...run import Run
 from ...tensors.nonfinite import KINDS, SPELLING, holds
 from ..compare.lockstep import is_random
 from ..compare.ranking import HIDDEN_OVERFLOW
@@ -29,27 +29,37 @@ _LOADING = re.compile(r"Load model from .*? failed:")  # It names the scratch fo
 
 
 def reproduce(
-    state: State,
+    run: Run,
+    scope: Scope,
     folder: Path,
     start: str | None,
     end: str | None,
-    require_writable: Callable[[Path], object],
 ) -> Reproducer:
-    if not state.model.format.runs_on_onnxruntime:
-        kind = state.model.format.noun
+    if not run.model.format.runs_on_onnxruntime:
+        kind = run.model.format.noun
         raise GraphdbgError(
             f"a reproducer is an ONNX model, and this is {kind}; `save` writes a node's inputs"
         )
     for name in FILES:
-        require_writable(folder / name)
-    cutting = cut_out(state, start, end)
+        run.writable(folder / name)
+    cutting = cut_out(run, scope, start, end)
     with staged(folder) as draft:
-        write_files(draft, state.model, cutting)
-        verdict = _verdict(cutting, draft)
+        write_files(draft, run.model, cutting)
+        fault, reproduced, message = _verdict(cutting, draft)
     first = cutting.nodes[0]
     return Reproducer(
-        *(str(folder), FILES, first.name, first.index, first.op, cutting.frames),
-        *(len(cutting.nodes), tuple(cutting.inputs), tuple(cutting.outputs), *verdict),
+        folder=str(folder),
+        files=FILES,
+        node=first.name,
+        index=first.index,
+        op=first.op,
+        frames=cutting.frames,
+        node_count=len(cutting.nodes),
+        inputs=tuple(cutting.inputs),
+        outputs=tuple(cutting.outputs),
+        fault=fault,
+        reproduced=reproduced,
+        message=message,
     )
 
 

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from ....engine import dtypes
-from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Evaluation, Machine
+from ....engine.execution.walk import Observer, walk_to_end
 from ....engine.ir.control import Enter
 from ....engine.ir.graph import Node
 from ....engine.values import Array, Value, arrays_in
-from ...history.timeline import Timeline
-from ...results.common import Failure, callers_of
+from ...history.timeline import Reporter, Timeline
+from ...results.common import Failure, place_of
 from ...results.scan import Finding, NonfiniteKind, ScanReport
 from ...tensors.nonfinite import (
     KINDS,
@@ -49,14 +49,8 @@ _NORMS = ("normalization", "_norm")
 def scan(timeline: Timeline) -> ScanReport:
     machine = timeline.now.restarted()
     scanner, failure = _Scanner(machine), None
-    try:
-        while (node := machine.node) is not None:
-            scanner.inspect(node)
-            machine.step()
-            timeline.report(machine, "scanning")
-    except NodeError as error:
-        node = error.node
-        failure = Failure(node.label, node.index, node.op, callers_of(machine), error.reason)
+    if error := walk_to_end(machine, scanner, Reporter(timeline, "scanning")):
+        failure = Failure(**place_of(machine), message=error.reason)
     findings, warnings = scanner.findings(), list(scanner.hazards.found.values())
     faults = [finding for finding in findings if not finding.harmless]
     # Harmless findings must not crowd out a fault.
@@ -71,7 +65,7 @@ def scan(timeline: Timeline) -> ScanReport:
     )
 
 
-class _Scanner:
+class _Scanner(Observer):
     def __init__(self, machine: Machine) -> None:
         self.hazards = Hazards()
         self._machine = machine
@@ -96,9 +90,7 @@ class _Scanner:
             origin.in_output = True
         return [origin.finding() for origin in self._origins.values()]
 
-    def inspect(self, node: Node) -> None:
-        """Call before each step."""
-        machine = self._machine
+    def before(self, machine: Machine, node: Node) -> None:
         if not machine.leaving:
             self._meet(node.inputs)
         evaluation = machine.evaluate()
@@ -145,19 +137,24 @@ class _Scanner:
         machine = self._machine
         if not isinstance(x, np.ndarray) or x.dtype not in dtypes.FLOATS or has_finite_squares(x):
             return
-        results = (each.value for step in machine.trace().instructions for each in step.results)
-        if (overflown := next((each for each in results if holds(each, "inf")), None)) is None:
+        results = (slot.value for step in machine.trace().instructions for slot in step.results)
+        if (overflown := next((value for value in results if holds(value, "inf")), None)) is None:
             return
         first = Finding(
-            *("inf", node.label, node.index, node.op, callers_of(machine), node.outputs[0]),
-            *(census(overflown, "inf")[0], (), False, "its statistics overflow"),
+            kind="inf",
+            **place_of(machine),
+            tensor=node.outputs[0],
+            count=census(overflown, "inf")[0],
+            position=(),
+            constant=False,
+            text="its statistics overflow",
         )
         key = node, "inside", frozenset(caller for caller, _ in machine.callers())
         self._origins.setdefault(key, Origin(first, False, repeats=0, absorber=node)).repeats += 1
 
     def _overflows_mask(self, kind: NonfiniteKind, taint: Taint) -> bool:
         """The -inf of a mask in an input must not hide an overflow beside it."""
-        if kind == "nan" or not all(each.is_mask or each.first.constant for each in taint):
+        if kind == "nan" or not all(origin.is_mask or origin.first.constant for origin in taint):
             return False
         found = _locate(self._machine, _is_plus_infinity)
         return found is not None and found.given is None and not found.is_foreign
@@ -218,14 +215,18 @@ class _Scanner:
         assert found is not None
         is_constant |= found.is_literal and kind == "inf"
         first = Finding(
-            *(kind, node.label, node.index, node.op, callers_of(machine)),
-            *(node.outputs[found.output], census(outputs, kind)[0], found.position, is_constant),
+            kind=kind,
+            **place_of(machine),
+            tensor=node.outputs[found.output],
+            count=census(outputs, kind)[0],
+            position=found.position,
+            constant=is_constant,
             text="" if is_constant else found.text,
         )
         origin = self._origins[node, kind, callers] = Origin(first, is_mask)
         if kind == "nan" and (found.given is not None or found.is_foreign):
             # Beside another infinity, a mask is not to blame for a +inf.
-            others = [each for each in taint if not each.is_mask and found.given == np.inf]
+            others = [origin for origin in taint if not origin.is_mask and found.given == np.inf]
             for infinity in others or taint:
                 infinity.nans[origin] = None
         return origin

@@ -49,14 +49,19 @@ def locate_creation(machine: Machine, test: Callable[[Array], Array]) -> Creatio
     culprit = creating[0]
     reads = [*culprit.cause.reads, *inside.inputs_behind(culprit.cause.reads)]
     operands = {
-        f"{each.part.of(each.tensor.source)} = {spell(each.number)}": None
-        for each in reads
-        if each.tensor.source
+        f"{used.part.of(used.tensor.source)} = {spell(used.number)}": None
+        for used in reads
+        if used.tensor.source
     }
     primitive = inside.trace.instructions[culprit.instruction].primitive.name
     text = "" if primitive in FOREIGN else ", after ".join(hop.cause.text for hop in creating)
     return Creation(
-        *(output, part.index, culprit.instruction, text, tuple(operands), given),
+        output,
+        part.index,
+        instruction=culprit.instruction,
+        text=text,
+        operands=tuple(operands),
+        given=given,
         is_foreign=primitive in FOREIGN,
     )
 

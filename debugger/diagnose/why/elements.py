@@ -42,7 +42,7 @@ def _result(instruction: Instruction, index: Index) -> Any:
 # Element by element.
 
 
-@_rule(" ".join(name for name, each in PRIMITIVES.items() if each.kind == "elementwise"))
+@_rule(" ".join(name for name, primitive in PRIMITIVES.items() if primitive.kind == "elementwise"))
 def _arithmetic(instruction: Instruction, index: Index) -> Cause:
     name = instruction.params.get("direction", instruction.primitive.name)
     reads = [_aligned(operand, index) for operand in instruction.operands]
@@ -234,12 +234,14 @@ def _dot(instruction: Instruction, index: Index) -> Cause:
     leading = index[: len(batch) + len(rows)], index[: len(batch)] + index[len(batch + rows) :]
     orders = [[axis for group in groups for axis in group] for groups in axes]
     sides = list(zip(instruction.operands, orders, leading))
-    factors = [each.value.transpose(order)[(*at, ...)] for each, order, at in sides]
+    factors = [factor.value.transpose(order)[(*at, ...)] for factor, order, at in sides]
     conjugated = instruction.params.get("conjugate", (False, False))
-    left, right = (each.conj() if flag else each for each, flag in zip(factors, conjugated))
+    left, right = (factor.conj() if flag else factor for factor, flag in zip(factors, conjugated))
 
     def reads_at(term: Index) -> list[Read]:
-        return [element(each, np.array(at + term)[np.argsort(order)]) for each, order, at in sides]
+        return [
+            element(factor, np.array(at + term)[np.argsort(order)]) for factor, order, at in sides
+        ]
 
     return _sum_of_products(_result(instruction, index), left, right, reads_at)
 

@@ -16,13 +16,15 @@ from .parts import Read, element, size
 def suspects(trace: Trace) -> list[Read]:
     """Empty if the failure is of another kind."""
     assert trace.error is not None
-    failed = next((each for each in trace.instructions[-1:] if not each.results), None)
+    failed = next((last for last in trace.instructions[-1:] if not last.results), None)
     node, inputs = trace.error.node, trace.inputs
     if node.op.lower() == "reshape" and inputs:
         attribute = Tensor(np.array(node.attrs.get("shape", ())))
         shape = Tensor(inputs[1], "$in1") if len(inputs) > 1 else attribute
         return _misfits(Tensor(inputs[0], "$in0"), shape)
-    if failed is None or not all(isinstance(each.value, np.ndarray) for each in failed.operands):
+    if failed is None or not all(
+        isinstance(operand.value, np.ndarray) for operand in failed.operands
+    ):
         return []
     if isinstance(trace.error.cause, IndexOutOfRange):
         return [element(failed.operands[1], trace.error.cause.position)]
@@ -46,12 +48,12 @@ def _paired_sizes(failed: Instruction) -> list[tuple[Read, Read]]:
         )
         axes = zip(summed + batch, other_summed + other_batch)
         return [(size(operands[0], left), size(operands[1], right)) for left, right in axes]
-    if name == "convolution" and min(each.ndim for each in operands) > 1:
+    if name == "convolution" and min(operand.ndim for operand in operands) > 1:
         return [(size(operands[0], 1), size(operands[1], 1))]
     if name == "concatenate":
         first, joined = operands[0], failed.params["axis"]
         axes = [axis for axis in range(first.ndim) if joined not in (axis, axis - first.ndim)]
-        others = [each for each in operands if each.ndim == first.ndim]
+        others = [operand for operand in operands if operand.ndim == first.ndim]
         return [(size(first, axis), size(other, axis)) for other in others for axis in axes]
     if failed.primitive.kind != "elementwise":
         return []
@@ -65,7 +67,10 @@ def _paired_sizes(failed: Instruction) -> list[tuple[Read, Read]]:
 
 def _misfits(data: Tensor, shape: Tensor) -> list[Read]:
     """A size of the data and one of the wanted shape, each of which the other side lacks."""
-    if not all(isinstance(each.value, np.ndarray) for each in (data, shape)) or shape.ndim != 1:
+    if (
+        not all(isinstance(operand.value, np.ndarray) for operand in (data, shape))
+        or shape.ndim != 1
+    ):
         return []
     sizes = [size(data, axis) for axis in range(data.ndim)]
     wanted = [element(shape, [at]) for at in range(shape.size)]

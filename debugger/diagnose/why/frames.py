@@ -28,7 +28,9 @@ def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | str:
     unwinding = machine.frames[-1].unwinding
     for at, given in enumerate(unwinding.values if unwinding else ()):
         if found := same_array(part, value, given):
-            leaver = next(each for each in past.before(machine.clock) if not each.machine.leaving)
+            leaver = next(
+                earlier for earlier in past.before(machine.clock) if not earlier.machine.leaving
+            )
             return Use(leaver.machine, leaver.machine.depth, leaver.node.inputs[at], found)
     for depth, name in _in_reach(step):
         if found := same_array(part, value, machine.read(name, depth)):

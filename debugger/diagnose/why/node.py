@@ -89,8 +89,10 @@ class Inside:
             return self._foreign(instruction, read)
         if name in HANDING_ON:
             operands = instruction.operands
-            parts = [same_array(part, read.tensor.value, each.value) for each in operands]
-            return Cause([Read(each, found) for each, found in zip(operands, parts) if found][:1])
+            parts = [same_array(part, read.tensor.value, operand.value) for operand in operands]
+            return Cause(
+                [Read(operand, found) for operand, found in zip(operands, parts) if found][:1]
+            )
         if part.axis is None:
             with np.errstate(all="ignore"):
                 return ELEMENT_RULES[name](instruction, part.index)
@@ -118,14 +120,14 @@ class Inside:
 
     def _set_by_parameter(self, read: Read) -> Cause:
         """The op worked the size out on the host, from numbers that it read or from sizes."""
-        host = [each for each in self.trace.reads if isinstance(each.value, np.ndarray)]
+        host = [tensor for tensor in self.trace.reads if isinstance(tensor.value, np.ndarray)]
         numbers = [element(x, at) for x in host if x.size <= 64 for at in np.ndindex(x.shape)]
-        if equal := [each for each in numbers if each.number == read.number]:
+        if equal := [found for found in numbers if found.number == read.number]:
             return Cause(equal)
         inputs = [Tensor(value, f"$in{at}") for at, value in enumerate(self.trace.inputs)]
-        arrays = [each for each in inputs if isinstance(each.value, np.ndarray)]
-        sizes = [size(each, axis) for each in arrays for axis in range(each.ndim)]
-        if equal := [each for each in sizes if each.number == read.number > 1]:
+        arrays = [operand for operand in inputs if isinstance(operand.value, np.ndarray)]
+        sizes = [size(operand, axis) for operand in arrays for axis in range(operand.ndim)]
+        if equal := [found for found in sizes if found.number == read.number > 1]:
             return Cause(equal)
         if numbers:
             return Cause(numbers, "worked out from its inputs")
@@ -142,8 +144,8 @@ class Inside:
         if not cause.text:
             return reads[0]
         if kind_of(number):
-            same = [each for each in reads if is_same(each.number, number)]
-            return next((each for each in (*same, *reads) if kind_of(each.number)), None)
+            same = [used for used in reads if is_same(used.number, number)]
+            return next((used for used in (*same, *reads) if kind_of(used.number)), None)
         primitive = instruction.primitive
         is_simple = primitive.kind == "elementwise" or reads[0].tensor.dtype in dtypes.INTEGERS
         if not is_counting or not is_simple:
@@ -163,9 +165,9 @@ class Inside:
         graphs = [frame.graph for frame in self._machine.frames]
         names = enumerate(self.node.inputs)
         fixed = {None, *(f"$in{at}" for at, name in names if is_fixed(name, graphs))}
-        for each in self.trace.instructions:
-            if each.primitive.name != "iota" and all(x.source in fixed for x in each.operands):
-                fixed.update(result.source for result in each.results)
+        for ran in self.trace.instructions:
+            if ran.primitive.name != "iota" and all(x.source in fixed for x in ran.operands):
+                fixed.update(result.source for result in ran.results)
         return fixed
 
     def sliced(self, part: Part) -> Hop | None:

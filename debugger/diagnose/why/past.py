@@ -1,14 +1,16 @@
 """The steps of the run, for a reader that goes through them backwards."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from ....engine.execution.machine import Machine
+from ....engine.execution.walk import positions
 from ....engine.ir.control import Enter, Outcome, Unwind
 from ....engine.ir.graph import Node
 from ....engine.values import Value
 from ...history.checkpoints import computed_buffers
-from ...history.timeline import Timeline
+from ...history.timeline import Reporter, Timeline
 
 _WINDOW_BYTES = 128 << 20
 _BYTES_PER_NAME = 200
@@ -44,12 +46,13 @@ class Past:
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
+        self._reporter = Reporter(timeline, "searching back", leaves_checkpoints=True)
         self._window: dict[int, PastStep] = {}
 
     def at(self, clock: int) -> PastStep:
         if clock not in self._window:
             self._run_to(clock)
-        self._timeline.pace(self._window[clock].machine, "searching back")
+        self._reporter.after(self._window[clock].machine)
         return self._window[clock]
 
     def before(self, clock: int, earliest: int = 0) -> Iterator[PastStep]:
@@ -57,15 +60,12 @@ class Past:
         return map(self.at, range(clock - 1, earliest - 1, -1))
 
     def _run_to(self, clock: int) -> None:
-        timeline, held = self._timeline, 0
-        machine = timeline.restore(clock)
+        start, held = self._timeline.restore(clock), 0
         self._window.clear()
-        while machine.clock <= clock:
+        for machine in islice(positions(start, self._reporter), clock + 1 - start.clock):
             if held > _WINDOW_BYTES:
                 self._window.clear()
                 held = 0
             step = self._window[machine.clock] = PastStep.of(machine)
             held += sum(computed_buffers(step.results).values())
             held += _BYTES_PER_NAME * sum(len(frame.values) + 4 for frame in machine.frames)
-            machine.step()
-            timeline.pace(machine, "searching back")

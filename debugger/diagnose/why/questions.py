@@ -17,7 +17,7 @@ from ...lookup.names import quoted
 from ...lookup.scope import Scope, parse_port
 from ...results.scan import NonfiniteKind
 from ...results.why import Link, Why
-from ...state import State
+from ...run import Run
 from ...tensors.nonfinite import KINDS, SPELLING, TESTS, first_position, holds, is_finite
 from .failures import suspects
 from .frames import Use
@@ -28,24 +28,23 @@ from .trail import Trail, Write, link_at, stated
 MOST_LINKS = 1000
 
 
-def why(state: State, text: str) -> Why:
-    scope = state.scope()
-    is_failed = state.halt.reason == "error" and not state.frames_up
+def why(run: Run, scope: Scope, text: str) -> Why:
+    is_failed = run.halt.reason == "error" and not scope.frames_up
     if not text.strip() and is_failed:
-        question, links = state.halt.message.partition("\n")[0], _why_failed(state.timeline)
+        question, links = run.halt.message.partition("\n")[0], _why_failed(run.timeline)
     else:
-        expression = state.parse(text.strip() or _evident_question(state, scope))
-        kinds = KINDS[::-1] if state.halt.reason == "inf" and not text.strip() else KINDS
+        expression = run.target.parse(text.strip() or _evident_question(run, scope))
+        kinds = KINDS[::-1] if run.halt.reason == "inf" and not text.strip() else KINDS
         question, links = _why_value(expression, scope, kinds)
     omitted = max(len(links) - MOST_LINKS, 0)
     del links[MOST_LINKS // 2 : MOST_LINKS // 2 + omitted]
     return Why(tuple(links), question, omitted)
 
 
-def _evident_question(state: State, scope: Scope) -> str:
+def _evident_question(run: Run, scope: Scope) -> str:
     """The first output that is not finite: of the current node, or at the end of the model."""
-    if state.now.finished:
-        values = {quoted(name): value for name, value in state.now.outputs().items()}
+    if run.now.finished:
+        values = {quoted(name): value for name, value in run.now.outputs().items()}
     else:
         names = enumerate(scope.node.outputs)
         values = {f"$out{at or ''}": scope.output(at) for at, name in names if name}
@@ -110,7 +109,7 @@ def _pick(
     """The part that is meant, and how it was chosen if there were several."""
     item, array = None, value
     if isinstance(value, list) and value:
-        marked = (at for kind in kinds for at, each in enumerate(value) if holds(each, kind))
+        marked = (at for kind in kinds for at, item in enumerate(value) if holds(item, kind))
         is_given = bool(picks) and isinstance(picks[0], int | np.integer | np.ndarray)
         item = int(picks.pop(0)) % len(value) if is_given else next(marked, 0)
         array = value[item]
@@ -130,7 +129,7 @@ def _element_among(
 ) -> tuple[tuple[int, ...], str]:
     coordinates = [np.broadcast_to(x, array.shape) for x in np.indices(array.shape, sparse=True)]
     for pick in picks:
-        array, *coordinates = (np.asarray(each[pick]) for each in (array, *coordinates))
+        array, *coordinates = (np.asarray(grid[pick]) for grid in (array, *coordinates))
     if not array.size:
         raise GraphdbgError(
             f"that is {describe(array)}, with no element; ask about {name}.shape[N]"
@@ -138,7 +137,7 @@ def _element_among(
     kind = next((kind for kind in kinds if holds(array, kind)), None)
     at = first_position(TESTS[kind](array)) if kind else (0,) * array.ndim
     remark = f"the first {SPELLING[kind]}" if kind else "the first element; none is NaN or Inf"
-    return tuple(int(each[at]) for each in coordinates), f" ({remark})" * (array.size > 1)
+    return tuple(int(grid[at]) for grid in coordinates), f" ({remark})" * (array.size > 1)
 
 
 # Where its trail starts.
@@ -163,8 +162,8 @@ def _from_position(
 ) -> list[Link]:
     machine, timeline = scope.machine, scope.timeline
     if name.startswith("%"):
-        slots = (x for each in machine.trace().instructions for x in each.results)
-        slot = next(each for each in slots if each.source == f"%{int(name[1:])}")
+        slots = (x for ran in machine.trace().instructions for x in ran.results)
+        slot = next(result for result in slots if result.source == f"%{int(name[1:])}")
         trail = Trail(timeline, is_counting=is_counting)
         return trail.follow(trail.through(machine, name, Read(slot, part)))
     side, position = parse_port(name)
@@ -184,7 +183,9 @@ def _at_last_step(timeline: Timeline, depth: int) -> Timeline:
 
     if is_there(timeline.now):
         return timeline
-    ahead = Timeline(timeline.now.fork(), timeline.checkpoints.budget // 4, timeline.progress)
+    ahead = Timeline(
+        timeline.now.fork(), timeline.checkpoints.budget // 4, timeline.progress, timeline.pause
+    )
     ahead.checkpoints.add(ahead.now)
     while not is_there(ahead.now):
         ahead.advance()

@@ -75,10 +75,12 @@ _axes_of(
 )
 
 
-@_rule(" ".join(name for name, each in PRIMITIVES.items() if each.kind == "elementwise"))
+@_rule(" ".join(name for name, primitive in PRIMITIVES.items() if primitive.kind == "elementwise"))
 def _broadcast(instruction: Instruction, axis: int, host: Sequence[Tensor]) -> Cause | None:
     from_end = instruction.results[0].ndim - axis
-    reads = [size(each, -from_end) for each in instruction.operands if each.ndim >= from_end]
+    reads = [
+        size(operand, -from_end) for operand in instruction.operands if operand.ndim >= from_end
+    ]
     reads = [read for read in reads if read.number == _length(instruction, axis)]
     return Cause(reads) if reads else None
 
@@ -103,7 +105,9 @@ def _reduced(instruction: Instruction, axis: int, host: Sequence[Tensor]) -> Cau
 @_rule("reshape")
 def _reshaped(instruction: Instruction, axis: int, host: Sequence[Tensor]) -> Cause | None:
     [operand], shape = instruction.operands, instruction.results[0].shape
-    if listed := _listed(instruction, axis, [each for each in host if each.size == len(shape)]):
+    if listed := _listed(
+        instruction, axis, [operand for operand in host if operand.size == len(shape)]
+    ):
         return listed
     # In row-major order, an axis spans the products of the sizes before it and up to it.
     low, high = math.prod(shape[:axis]), math.prod(shape[: axis + 1])

@@ -163,13 +163,13 @@ class Trail:
         if is_source(inside.node) and not source:
             text = f"{subject}: a constant"
         elif telling:
-            operands = inside.inputs_behind([each for hop in telling for each in hop.cause.reads])
+            operands = inside.inputs_behind([used for hop in telling for used in hop.cause.reads])
             text = f"{subject}: {', after '.join(hop.cause.text for hop in telling)}"
             text += _named("; from ", inside, operands)
         elif end and source and name == end.tensor.source:
             text = f"{subject}, of {source}"
         elif end and source:
-            choosers = [each for hop in hops if _is_choice(hop) for each in hop.cause.reads[1:]]
+            choosers = [used for hop in hops if _is_choice(hop) for used in hop.cause.reads[1:]]
             text = f"{subject}, from {end.part.of(source)}"
             text += _named(", chosen by ", inside, inside.inputs_behind(choosers))
         else:

@@ -28,7 +28,7 @@ CHAIN_GROUP = ["scale", "shift", "relu", "again"]
 def _small_blocks_and_many_checkpoints(monkeypatch):
     monkeypatch.setattr(blocks, "SMALL", 2)
     monkeypatch.setattr(blocks, "BLOCK", 3)
-    monkeypatch.setattr(timeline.Timeline, "pace", lambda self, m, *_: _checkpoint(self, m))
+    monkeypatch.setattr(timeline.Timeline, "checkpoint_if_due", _checkpoint)
 
 
 def _checkpoint(line, machine):

@@ -181,8 +181,8 @@ def test_a_counted_move_is_one_run_that_ends_where_single_ones_do(move, count, m
     for _ in range(count):
         getattr(singly, move)()
     # Between two runs Ctrl-C would be an error, and each run sorts the breakpoints anew.
-    guard = Mock(wraps=stepping.deferred_interrupt)
-    monkeypatch.setattr(stepping, "deferred_interrupt", guard)
+    guard = Mock(wraps=stepping.Triggers)
+    monkeypatch.setattr(stepping, "Triggers", guard)
     getattr(at_once, move)(count)
     assert (at_once.position, guard.call_count) == (singly.position, 1)
 

@@ -325,7 +325,7 @@ def test_an_interrupted_way_back_changes_nothing(command, patience, monkeypatch)
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(timeline.Timeline, "pace", pace)
+        patch.setattr(timeline.Reporter, "after", pace)
         command(session)
     assert session.position == before
     assert (session.evaluate("start") == -1).all()

@@ -1,0 +1,45 @@
+"""Makes breakpoints, catches and watches from what the user typed, and checks them."""
+
+from ...engine.errors import GraphdbgError
+from ..lookup.scope import Scope
+from ..results.breakpoints import PointInfo, PointKind, Watched
+from ..target import Target
+from ..tensors.nonfinite import KINDS
+from .points import Breakpoints, Point
+from .watching import PENDING, bind_symbols, value_or_reason
+
+
+def breakpoint_at(target: Target, scope: Scope, location: str | None, when: str | None) -> Point:
+    nodes = target.locations.find(location) if location else [scope.node]
+    condition = None if when is None else target.parse(when)
+    if condition:
+        bind_symbols(condition, scope)
+    return Point("breakpoint", location or nodes[0].label, condition, nodes=nodes)
+
+
+def catch(points: Breakpoints, kind: str) -> PointInfo:
+    what = kind.strip().lower()
+    if what not in KINDS:
+        raise GraphdbgError(f"catch takes nan or inf, not {kind or 'nothing'}")
+    same = next((point for point in points.enabled("catch") if point.what == what), None)
+    return (same or points.add(Point("catch", what))).info()
+
+
+def follow(
+    target: Target, points: Breakpoints, scope: Scope, kind: PointKind, text: str
+) -> Watched:
+    """Adds a watch or a display."""
+    expression = target.parse(text)
+    point = Point(kind, expression.text, expression, bind_symbols(expression, scope))
+    value = value_or_reason(point, scope, {})
+    # What fails on this node's $in0 may well work on a later node's.
+    if not value.available and value.note != PENDING and "$" not in text:
+        raise GraphdbgError(value.note)
+    return Watched(points.add(point).info(), value)
+
+
+def unwatch(points: Breakpoints, ids: tuple[int, ...]) -> tuple[PointInfo, ...]:
+    chosen = points.chosen(ids, "watch", "display")
+    if other := next((point for point in chosen if point.kind in ("breakpoint", "catch")), None):
+        raise GraphdbgError(f"{other.id} is a {other.kind}; use `delete {other.id}`")
+    return points.delete(chosen)

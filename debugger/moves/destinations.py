@@ -1,0 +1,63 @@
+"""The moves that head for a place: `finish`, `until`, `goto` and `restart`."""
+
+from ...engine.errors import GraphdbgError
+from ...engine.execution.machine import Machine
+from ...engine.ir.control import Enter
+from ...engine.ir.graph import Node
+from ..breakpoints.points import Breakpoints
+from ..lookup.names import Symbol
+from ..lookup.scope import Scope
+from ..results.stops import Halt
+from ..run import Run
+from .stepping import Arrived, at_most_deep, run_forward
+
+
+def restart(run: Run) -> Halt:
+    run.timeline.rewind(run.now.restarted())
+    return Halt("start")
+
+
+def finish(run: Run, points: Breakpoints, scope: Scope) -> Halt:
+    if run.timeline.instruction is not None and not scope.frames_up:
+        return run_forward(run, points, at_most_deep(scope.depth))
+    return run_forward(run, points, at_most_deep(scope.depth - 1), set())
+
+
+def until(run: Run, points: Breakpoints, location: str) -> Halt:
+    nodes = set(run.target.locations.find(location))
+    if run.halt.reason == "start" and nodes == {run.now.node}:  # It has yet to be met.
+        return Halt("step")
+    return run_forward(run, points, _at_one_of(nodes), nodes)
+
+
+def goto(run: Run, scope: Scope, tensor: str) -> Halt:
+    symbol = scope.symbol_of(tensor)
+    producers = {node for graph in symbol.graphs for node in graph.producers.get(symbol.name, ())}
+    if not producers and run.model.graph in symbol.graphs:
+        return restart(run)
+    if (past := _before_write(scope, symbol)) is not None:
+        run.timeline.rewind(past)
+        return Halt("step")
+    targets = producers or {graph.nodes[0] for graph in symbol.graphs if graph.nodes}
+    if run.now.node in targets and not run.now.leaving:
+        run.timeline.instruction = None
+        return Halt("step")
+    never = f"this run never computed {symbol.name}"
+    if run.now.finished:
+        raise GraphdbgError(never)
+    halt = run_forward(run, Breakpoints(), _at_one_of(targets), targets)
+    return Halt("finished", never) if run.now.finished else halt
+
+
+def _before_write(scope: Scope, symbol: Symbol) -> Machine | None:
+    past = scope.last_write(symbol)
+    if past is not None and isinstance(past.evaluate().outcome, Enter):
+        past.step()
+    elif past is not None and past.leaving:
+        place = past.node_place
+        return scope.timeline.find_last(lambda machine: machine.place == place, past.clock)
+    return past
+
+
+def _at_one_of(nodes: set[Node]) -> Arrived:
+    return lambda machine: machine.node in nodes and not machine.leaving

@@ -1,0 +1,50 @@
+"""One run of a target: its inputs, its timeline with the edits, and why it last stopped."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..engine.execution.machine import Machine
+from ..engine.inputs import bind_inputs
+from ..engine.storage.files import refuse_to_replace
+from .history.accounting import Accounts
+from .history.pause import Pause
+from .history.timeline import Progress, Timeline
+from .lookup.scope import Scope
+from .results.stops import Halt
+from .target import FilePath, Target
+
+
+class Run:
+    """Commands are functions over this. A target may have any number, each with its own inputs."""
+
+    def __init__(
+        self,
+        target: Target,
+        inputs: Sequence[str | Path | Mapping[str, Any]] = (),
+        progress: Progress | None = None,
+    ) -> None:
+        self.target, self.model, options = target, target.model, target.options
+        self.inputs = bind_inputs(self.model, inputs, options.dims, options.seed)
+        self.files = tuple(path.absolute() for path in (*self.model.files, *self.inputs.files))
+        machine = Machine(target.dispatcher, self.inputs.values, options.seed)
+        progress = progress or (lambda activity, share: None)
+        self.timeline = Timeline(machine, target.history_budget, progress, Pause())
+        self.accounts = Accounts()
+        self.halt = Halt("start")  # Why the last move ended.
+        self.interrupt_at: int | None = None  # The clock at which the next move is to pause.
+        self.edit_texts: dict[int, str] = {}  # Every edit ever made, by id.
+
+    @property
+    def now(self) -> Machine:
+        return self.timeline.now
+
+    def scope(self, frames_up: int = 0) -> Scope:
+        """The view from a frame of the present, by default the innermost."""
+        return Scope(self.timeline, self.target.names, depth=self.now.depth - frames_up)
+
+    def writable(self, file: FilePath) -> Path:
+        """Nothing that graphdbg writes may take the place of the model or its inputs."""
+        path = Path(file).expanduser()
+        refuse_to_replace(path, self.files)
+        return path

@@ -1,0 +1,484 @@
+"""The facade: one method for each command, over a target, its run and the breakpoints.
+
+No logic lives here. A method checks its arguments and calls into the package that does the work.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ..engine.errors import GraphdbgError
+from ..engine.host.threads import describe_runtime
+from ..engine.inputs import parse_input
+from ..engine.shapes import ShapeReport, infer_shapes
+from ..engine.values import Value
+from .breakpoints import setting
+from .breakpoints.points import STOPPING, Breakpoints
+from .breakpoints.watching import value_or_reason
+from .diagnose.scan.scanner import scan
+from .history.timeline import Progress, Reporter, is_visible
+from .lookup.names import unquoted
+from .lookup.scope import Scope
+from .moves import destinations, rewinding, standing, stepping
+from .profile import report
+from .results.breakpoints import PointInfo, Watched
+from .results.common import Shown
+from .results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, PlanInfo, PrimitiveInfo, Setup
+from .results.pictures import Heatmap, Histogram
+from .results.scan import ScanReport
+from .results.stops import FrameInfo, Halt, Position, Stop
+from .results.structure import Disassembly, Exported, Found, ModuleTree, Neighbours, NodeList
+from .results.timing import Profile, Stats, TakenStep
+from .results.values import Difference, EditInfo, MemoryDump, Saved
+from .run import Run
+from .structure import diagrams, facts
+from .structure.browsing import Browser
+from .structure.disassembly import disassemble
+from .structure.modules import module_tree
+from .structure.vocabulary import Vocabulary
+from .target import DEFAULT_HISTORY, FilePath, Options, Target
+from .tensors.distributions import histogram
+from .tensors.heatmaps import heatmap
+from .values import editing, reading
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from ..engine.lowering.writing import Lowered
+    from .results.comparison import Compared, Reproducer
+    from .results.why import Why
+
+DEFAULT_BINS = 16
+
+InputSource: TypeAlias = FilePath | Mapping[str, Any]
+
+
+class Session:
+    """Does all that the commands do. It never prints, and returns frozen results.
+
+    Bad usage or input raises GraphdbgError. A node that fails is no error, but a Stop.
+    """
+
+    def __init__(
+        self,
+        model: FilePath | ModelProto,
+        inputs: InputSource | Sequence[InputSource] = (),
+        *,
+        dims: Mapping[str, int] | None = None,
+        seed: int = 0,
+        backend: str = "numpy",
+        provider: str | None = None,
+        ops: FilePath | Iterable[FilePath] = (),
+        history: str | int = DEFAULT_HISTORY,
+        fuse: bool = False,
+        threads: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Opens a file, a bundled sample or a model in memory, and stands before its first node.
+
+        `inputs` is a mapping of names to arrays, an argument as `-i` takes it, or a list of
+        those. The other arguments are the command line's options.
+        """
+        files = tuple(map(Path, [ops] if isinstance(ops, str | PathLike) else ops))
+        options = Options(dict(dims or {}), seed, backend, provider, files, history, fuse, threads)
+        sources = [inputs] if isinstance(inputs, str | PathLike | Mapping) else inputs
+        given = [Path(source) if isinstance(source, PathLike) else source for source in sources]
+        self._target = Target(model, options)
+        self._run = run = Run(self._target, given, progress)
+        self._points = Breakpoints()
+        self._frames_up = 0  # The frame that `up` and `down` have selected.
+        self._working = run.timeline.pause.working
+        self.options, self.files = options, run.files
+        self.input_files = tuple(path.absolute() for path in run.inputs.files)
+        self.input_arguments = [parse_input(run.model, s) for s in given if isinstance(s, str)]
+        self.vocabulary = Vocabulary(run, self._scope)
+
+    def _scope(self) -> Scope:
+        return self._run.scope(self._frames_up)
+
+    def _browser(self) -> Browser:
+        return Browser(self._run, self._points, self._scope())
+
+    # Moves. Each returns where it ended.
+
+    def _move(self, move: Callable[..., Halt], *arguments: Any) -> Stop:
+        run = self._run
+        with self._working():
+            run.halt = move(run, *arguments)
+        run.interrupt_at, self._frames_up = None, 0
+        if not run.now.finished:
+            run.timeline.checkpoints.add(run.now)
+        return self.stop
+
+    @property
+    def stop(self) -> Stop:
+        """Where the last move ended, and why."""
+        return standing.describe_stop(self._run, self._points)
+
+    @property
+    def position(self) -> Position:
+        """Where the session stands, in brief. It computes nothing."""
+        return standing.describe_position(self._run)
+
+    def step(self, count: int = 1) -> Stop:
+        """Runs a node, or enters its body."""
+        arrived = stepping.after(_at_least_one(count), is_visible)
+        return self._move(stepping.run_forward, self._points, arrived)
+
+    def next(self, count: int = 1) -> Stop:
+        """Runs a node with all of its body, or a fused group."""
+        arrived = stepping.after_stepping_over(self._run, _at_least_one(count))
+        return self._move(stepping.run_forward, self._points, arrived, set())
+
+    def stepi(self, count: int = 1) -> Stop:
+        """Runs one instruction of the current node."""
+        return self._move(stepping.step_instructions, self._points, _at_least_one(count))
+
+    def finish(self) -> Stop:
+        """Leaves the node that `stepi` went into, or else the selected frame."""
+        return self._move(destinations.finish, self._points, self._scope())
+
+    def continue_(self) -> Stop:
+        """Runs to the next stop."""
+        return self._move(stepping.run_forward, self._points, None, set())
+
+    def until(self, location: str) -> Stop:
+        """Runs to a location, or to an earlier stop."""
+        return self._move(destinations.until, self._points, location)
+
+    def restart(self) -> Stop:
+        """Returns to the start. Breakpoints, watches and edits stay."""
+        return self._move(destinations.restart)
+
+    def run(self) -> Stop:
+        """Restarts, then continues."""
+        self._run.halt = destinations.restart(self._run)
+        return self.continue_()
+
+    def reverse_step(self, count: int = 1) -> Stop:
+        """Goes back by one node, into the end of a body if there is one."""
+        return self._move(rewinding.run_backward, self._points, is_visible, _at_least_one(count))
+
+    def reverse_next(self, count: int = 1) -> Stop:
+        """Goes back by one node, over its body."""
+        counts = stepping.stepping_over(self._run)
+        return self._move(rewinding.run_backward, self._points, counts, _at_least_one(count))
+
+    def reverse_stepi(self, count: int = 1) -> Stop:
+        """Goes back by one instruction."""
+        return self._move(rewinding.reverse_instructions, _at_least_one(count))
+
+    def reverse_continue(self) -> Stop:
+        """Goes back to the previous breakpoint, watch change or catch, or to the start."""
+        return self._move(rewinding.run_backward, self._points, None)
+
+    def goto(self, tensor: str) -> Stop:
+        """Stands before the node that last gave a tensor its value, or else the next that will.
+
+        For an input or a weight, that is the first node of its graph. No breakpoint fires.
+        """
+        return self._move(destinations.goto, self._scope(), tensor)
+
+    def pause(self) -> bool:
+        """Does what Ctrl-C does, from another thread. False if nothing was running.
+
+        A move forward ends with the reason `interrupt`; other work raises KeyboardInterrupt.
+        """
+        return self._run.timeline.pause.request()
+
+    def interrupt_at(self, clock: int) -> None:
+        """Makes the next move end as Ctrl-C once did, at that `position.clock`."""
+        self._run.interrupt_at = clock
+
+    # Breakpoints, catches and watches.
+
+    def break_(
+        self, location: str | None = None, condition: str | None = None, *, temporary: bool = False
+    ) -> PointInfo:
+        """Stops before each node at a location, by default the current node."""
+        point = setting.breakpoint_at(self._target, self._scope(), location, condition)
+        point.temporary = temporary
+        return self._points.add(point).info()
+
+    def catch(self, kind: str) -> PointInfo:
+        """Stops before a node that creates a `nan` or an `inf`."""
+        return setting.catch(self._points, kind)
+
+    def watch(self, expression: str) -> Watched:
+        """Stops after the value changes, or is first computed."""
+        return setting.follow(self._target, self._points, self._scope(), "watch", expression)
+
+    def display(self, expression: str) -> Watched:
+        """Shows the value at every stop."""
+        return setting.follow(self._target, self._points, self._scope(), "display", expression)
+
+    def ignore(self, id: int, count: int) -> PointInfo:
+        """Passes the next `count` hits without stopping."""
+        if count < 0:
+            raise GraphdbgError(f"the count cannot be negative: {count}")
+        point = self._points.get(id)
+        point.ignore = count
+        return point.info()
+
+    def enable(self, *ids: int) -> tuple[PointInfo, ...]:
+        """Turns points back on; with no number, every breakpoint, catch and watch."""
+        return self._points.switch(ids, enabled=True)
+
+    def disable(self, *ids: int) -> tuple[PointInfo, ...]:
+        """Turns points off but keeps them; with no number, every breakpoint, catch and watch."""
+        return self._points.switch(ids, enabled=False)
+
+    def delete(self, *ids: int) -> tuple[PointInfo, ...]:
+        """With no number, deletes every breakpoint, catch and watch."""
+        return self._points.delete(self._points.chosen(ids, *STOPPING))
+
+    def unwatch(self, *ids: int) -> tuple[PointInfo, ...]:
+        """With no number, deletes every watch and display."""
+        return setting.unwatch(self._points, ids)
+
+    def breakpoints(self) -> tuple[PointInfo, ...]:
+        """The breakpoints and catches, with their hits."""
+        return tuple(point.info() for point in self._points.chosen((), "breakpoint", "catch"))
+
+    def watches(self) -> tuple[Watched, ...]:
+        """The watches and displays, with their present values."""
+        points, scope = self._points.chosen((), "watch", "display"), self._scope()
+        return tuple(Watched(point.info(), value_or_reason(point, scope, {})) for point in points)
+
+    # Values and edits.
+
+    def print(self, expression: str) -> Shown:
+        """An expression's value with its summary. Any earlier tensor is recomputed as needed."""
+        with self._working():
+            return reading.shown(self._target.parse(expression), self._scope())
+
+    def evaluate(self, expression: str) -> Value:
+        """An expression's value alone, as a read-only array."""
+        return self.print(expression).value
+
+    def check(self, expression: str) -> bool:
+        """What `assert` tests: whether every element of the value is true."""
+        value = self.evaluate(expression)
+        return bool(value.astype(bool).all() if isinstance(value, np.ndarray) else value)
+
+    def sides(self, comparison: str) -> tuple[Shown, ...]:
+        """The values that a comparison compares, less the plain numbers."""
+        return reading.sides(self._target.parse(comparison), self._scope())
+
+    def outputs(self) -> dict[str, Value]:
+        """The model's outputs by name, once they are computed."""
+        return reading.outputs(self._run)
+
+    def locals(self) -> tuple[Shown, ...]:
+        """The live values of the selected frame, and the slots of the instructions done."""
+        return reading.live_values(self._scope())
+
+    def memory(self, expression: str) -> MemoryDump:
+        """How a value lies in memory: its strides, its buffer and its first bytes."""
+        return reading.memory_dump(self.evaluate(expression))
+
+    def hist(self, expression: str, *, bins: int = DEFAULT_BINS) -> Histogram:
+        """Counts a value's elements in equal bins. NaN, Inf and huge values are counted apart."""
+        return histogram(self.print(expression), bins)
+
+    def heatmap(self, expression: str, *, rows: int = 32, columns: int = 64) -> Heatmap:
+        """Shrinks a value to at most this many cells. Leading axes become tiles."""
+        return heatmap(self.print(expression), rows, columns)
+
+    def save(self, file: FilePath, tensors: str | Sequence[str] = ()) -> Saved:
+        """Writes tensors, by default the model's outputs, keyed by name."""
+        names = [tensors] if isinstance(tensors, str) and tensors else tensors
+        return reading.save(self._run, self._scope(), file, names)
+
+    def set(self, assignment: str) -> EditInfo:
+        """Makes an edit, such as `$out[0, 2] = 0`, that belongs to the present position."""
+        return editing.assign(self._run, self._scope(), assignment)
+
+    def edits(self) -> tuple[EditInfo, ...]:
+        """The edits in force, in the order made."""
+        return tuple(editing.describe_edit(self._run, edit) for edit in self._run.now.edits)
+
+    def undo(self, *ids: int) -> tuple[EditInfo, ...]:
+        """Removes edits, by default the last, and recomputes the present without them."""
+        place, undone = self._run.now.place, editing.undo(self._run, ids)
+        if self._run.now.place != place:
+            self._frames_up = 0
+        return undone
+
+    def diff(self, expression: str) -> Difference:
+        """Compares a value with the one that the unedited run has at this position."""
+        with self._working():
+            return reading.diff(self._run, self._scope(), self._target.parse(expression))
+
+    # The graph and the frames.
+
+    def list(self, location: str | None = None, *, count: int = 15, fold: bool = True) -> NodeList:
+        """The nodes around a location. `fold` hides constants and shape plumbing."""
+        return self._browser().around(location, _at_least_one(count), fold=fold)
+
+    def disasm(self, location: str | None = None) -> Disassembly:
+        """A node's instructions for its inputs in this run; in a program, its function."""
+        return disassemble(self._run.timeline, self._browser().node(location))
+
+    def producers(self, target: str | None = None) -> Neighbours:
+        """What gives a tensor, or each input of a node."""
+        return self._browser().neighbours(target, upstream=True)
+
+    def consumers(self, target: str | None = None) -> Neighbours:
+        """What reads a tensor, or each output of a node."""
+        return self._browser().neighbours(target, upstream=False)
+
+    def find(self, pattern: str) -> Found:
+        """The nodes (by name, op or module) and tensors that match a glob or hold a word."""
+        return self._browser().find(pattern)
+
+    def tree(self, module: str = "", *, depth: int | None = None) -> ModuleTree:
+        """The modules with their node and parameter counts; by default, a screenful."""
+        if depth is not None and depth < 0:
+            raise GraphdbgError(f"the depth must be at least 0, not {depth}")
+        return module_tree(self._target.model, unquoted(module), depth)
+
+    def export(self, file: FilePath, module: str = "") -> Exported:
+        """Writes the graph, or one module, as DOT (.dot, .gv) or as Mermaid (.mmd)."""
+        return diagrams.export(self._run, file, module)
+
+    def backtrace(self) -> tuple[FrameInfo, ...]:
+        """The frames, innermost first."""
+        return standing.backtrace(self._scope())
+
+    def up(self, count: int = 1) -> FrameInfo:
+        """Selects an outer frame, for `locals`, `list` and expressions."""
+        if self._frames_up == self._run.now.depth:
+            raise GraphdbgError("this is the outermost frame")
+        self._frames_up = min(self._frames_up + _at_least_one(count), self._run.now.depth)
+        return self.backtrace()[self._frames_up]
+
+    def down(self, count: int = 1) -> FrameInfo:
+        """Selects an inner frame again."""
+        if not self._frames_up:
+            raise GraphdbgError("this is the innermost frame")
+        self._frames_up = max(self._frames_up - _at_least_one(count), 0)
+        return self.backtrace()[self._frames_up]
+
+    def shapes(self) -> ShapeReport:
+        """Infers every tensor's shape. The sizes of generated inputs stay symbols."""
+        bound = self._run.inputs
+        given = {name: value for name, value in bound.values.items() if name not in bound.generated}
+        return infer_shapes(self._target.model, given, bound.decided)
+
+    # Facts and figures.
+
+    def info_graph(self) -> GraphInfo:
+        """The file, its sizes, its inputs and outputs, and how the session runs it."""
+        return facts.info_graph(self._run)
+
+    def info_node(self, location: str | None = None) -> NodeDetails:
+        """A node's attributes, types, module and source; by default the current node's."""
+        return facts.info_node(self._run, self._browser().node(location))
+
+    def info_ops(self) -> tuple[OpUse, ...]:
+        """How often each op appears, and who runs it."""
+        return facts.info_ops(self._run)
+
+    def info_primitives(self) -> tuple[PrimitiveInfo, ...]:
+        """The instructions that all ops are made of."""
+        return facts.primitive_table()
+
+    def info_memory(self) -> MemoryInfo:
+        """The bytes held by weights, inputs, live values and history."""
+        return facts.info_memory(self._run)
+
+    def info_plan(self) -> PlanInfo:
+        """The groups that `fuse` runs at once, and the memory that a run needs for these inputs."""
+        return report.info_plan(self._run)
+
+    def info_setup(self) -> Setup:
+        """The backend, and the SIMD level, BLAS and thread count in use."""
+        dispatcher = self._target.dispatcher
+        return Setup(dispatcher.backend, dispatcher.provider, self.options.fuse, describe_runtime())
+
+    def stats(self, *, reset: bool = False) -> Stats:
+        """Counts and times of the steps taken forward."""
+        if reset:
+            self._run.accounts.reset()
+        return self._run.accounts.stats()
+
+    def trace(self, count: int = 20) -> tuple[TakenStep, ...]:
+        """The last steps taken, oldest first."""
+        return self._run.accounts.trace(_at_least_one(count))
+
+    # Work on the whole run, which leaves the position as it is. What is slow to import waits.
+
+    def scan(self) -> ScanReport:
+        """Runs the whole graph, with the edits, and lists where NaN and Inf come from."""
+        with self._working():
+            return scan(self._run.timeline)
+
+    def why(self, expression: str = "") -> Why:
+        """Follows an element or a size back to its origin; by default, the evident one."""
+        from .diagnose.why.questions import why
+
+        with self._working():
+            return why(self._run, self._scope(), expression)
+
+    def compare(
+        self,
+        other: FilePath | ModelProto,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        sort: str = "total",
+        mask: str | None = None,
+    ) -> Compared:
+        """Runs from the start beside a second model, "onnxruntime", or a file of tensors.
+
+        `sort` is "total", "created" or "impact". `mask` is an expression.
+        """
+        from .diagnose.compare.ranking import compare
+
+        chosen = None if mask is None else self.evaluate(mask)
+        with self._working():
+            return compare(self._run.timeline, other, rtol, atol, sort, chosen)
+
+    def repro(
+        self, folder: FilePath, start: str | None = None, end: str | None = None
+    ) -> Reproducer:
+        """Writes the current node, or a range of locations, as a model that stands alone."""
+        from .diagnose.repro.trial import reproduce
+
+        with self._working():
+            return reproduce(self._run, self._scope(), Path(folder).expanduser(), start, end)
+
+    def profile(
+        self,
+        runs: int = report.DEFAULT_RUNS,
+        by: str = "op",
+        trace: FilePath | None = None,
+        *,
+        runtime: bool = False,
+    ) -> Profile:
+        """Times runs from the start, after one to warm up, by `op`, `node` or `module`.
+
+        `trace` is a file for Perfetto. With `runtime`, onnxruntime profiles the whole model itself.
+        """
+        with self._working():
+            return report.profile(self._run, runs, by, trace, runtime)
+
+    def lower(self, file: FilePath) -> Lowered:
+        """Writes the graph as a program for the inputs' shapes."""
+        from ..engine.lowering.writing import lower
+
+        run = self._run
+        with self._working():
+            return lower(run.now, run.writable(file), Reporter(run.timeline, "lowering"))
+
+
+def _at_least_one(count: int) -> int:
+    if count < 1:
+        raise GraphdbgError(f"the count must be at least 1, not {count}")
+    return count

@@ -1,0 +1,77 @@
+"""A model that is open for debugging, and the options that it was opened with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+from ..engine.errors import GraphdbgError
+from ..engine.execution.custom import load_ops_file
+from ..engine.execution.dispatch import Dispatcher
+from ..engine.formats import load_model
+from ..engine.fusion.plan import Plan
+from ..engine.host.threads import set_threads
+from ..sample_graphs import find_model
+from .history.checkpoints import parse_size
+from .lookup.expressions.parsing import Expression, parse, parse_name
+from .lookup.locations import Locations
+from .lookup.names import Names, with_suffix
+
+DEFAULT_HISTORY = "512MB"
+
+FilePath: TypeAlias = str | PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The command line's options as one value, which can be pickled and sent to a worker."""
+
+    dims: Mapping[str, int] = field(default_factory=dict)
+    seed: int = 0
+    backend: str = "numpy"
+    provider: str | None = None
+    ops: tuple[Path, ...] = ()
+    history: str | int = DEFAULT_HISTORY
+    fuse: bool = False
+    threads: int | None = None
+
+
+class Target:
+    """What all runs of a model share: its graph, its runners, and the indexes of its names."""
+
+    def __init__(self, source: object, options: Options) -> None:
+        """`source` is a path, the name of a sample, or a model in memory."""
+        self.options = options
+        self.history_budget = parse_size(options.history)
+        if options.threads is not None:
+            set_threads(options.threads)
+        for file in options.ops:
+            load_ops_file(file)
+        is_path = isinstance(source, str | PathLike)
+        self.model = load_model(find_model(source) if is_path else source)
+        self.names, self.locations = Names(self.model), Locations(self.model)
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        return Dispatcher(self.model, self.options.backend, self.options.provider)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The fused plan. It is run only with the option `fuse`."""
+        return Plan(self.dispatcher)
+
+    def parse(self, text: str) -> Expression:
+        """A tensor's name needs no backticks when it is all that was typed."""
+        name = text.strip()
+        if not name:
+            raise GraphdbgError("give an expression, such as $in0 or a tensor's name")
+        if name in self.names.graphs_by_name and not name.isdecimal() and name[0] not in "$%":
+            return parse_name(name)
+        try:
+            return parse(name)
+        except GraphdbgError:
+            if with_suffix(name, self.names.graphs_by_name):
+                return parse_name(name)
+            raise

@@ -1,0 +1,101 @@
+"""Reads values: to show, to save, or to compare with the unedited run."""
+
+import ast
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...engine import dtypes
+from ...engine.errors import GraphdbgError
+from ...engine.storage.tensor_files import write_tensors
+from ...engine.values import Value, buffer_of, describe, read_only
+from ..lookup.expressions.evaluation import evaluate_value, reference_in, references
+from ..lookup.expressions.parsing import Expression
+from ..lookup.names import unquoted
+from ..lookup.scope import Pending, Scope
+from ..results.common import Shown
+from ..results.values import Difference, MemoryDump, Saved
+from ..run import Run
+from ..target import FilePath
+from ..tensors.differences import difference
+
+_DUMPED_BYTES = 256
+
+
+def shown(expression: Expression, scope: Scope) -> Shown:
+    """Under the tensor's whole name, if the expression is only a name."""
+    value, name = evaluate_value(expression, scope), expression.text
+    reference = reference_in(expression, expression.tree)
+    if reference and isinstance(value, np.ndarray) and value.ndim:
+        is_positional = not reference.verbatim and scope.is_positional(reference.name)
+        name = name if is_positional else scope.symbol(reference.name).name
+    notes, scope.notes = dict.fromkeys(scope.notes), []
+    return Shown(name, read_only(value), "; ".join(notes) or None)
+
+
+def sides(comparison: Expression, scope: Scope) -> tuple[Shown, ...]:
+    tree = comparison.tree
+    parts = map(
+        comparison.part, [tree.left, *tree.comparators] if isinstance(tree, ast.Compare) else []
+    )
+    return tuple(shown(part, scope) for part in parts if any(references(part)))
+
+
+def outputs(run: Run) -> dict[str, Value]:
+    scope, names = run.scope(run.now.depth), run.model.graph.outputs
+    return {name: read_only(scope.lookup(name, verbatim=True)) for name in names}
+
+
+def live_values(scope: Scope) -> tuple[Shown, ...]:
+    values, done = dict(scope.machine.frames[scope.depth].values), scope.timeline.instruction
+    if done and not scope.frames_up:
+        for instruction in scope.machine.trace().instructions[:done]:
+            values.update((str(slot.source), slot.value) for slot in instruction.results)
+    return tuple(Shown(name, read_only(value)) for name, value in values.items())
+
+
+def memory_dump(array: Value) -> MemoryDump:
+    if not isinstance(array, np.ndarray) or array.dtype == dtypes.STRING:
+        raise GraphdbgError(f"{describe(array)} has no bytes to show")
+    buffer = buffer_of(array)
+    return MemoryDump(
+        dtype=array.dtype.name,
+        shape=array.shape,
+        itemsize=array.itemsize,
+        nbytes=array.nbytes,
+        hex=array.flat[: _DUMPED_BYTES // array.itemsize].tobytes().hex(),
+        strides=array.strides,
+        contiguous=array.flags.c_contiguous,
+        buffer_bytes=buffer.nbytes,
+        offset=array.ctypes.data - buffer.ctypes.data,
+    )
+
+
+def save(run: Run, scope: Scope, file: FilePath, tensors: Sequence[str]) -> Saved:
+    path, values = run.writable(file), {} if tensors else outputs(run)
+    for text in tensors:
+        is_port = text.lower().startswith(("$in", "$out")) and text[1:].isalnum()
+        is_name = unquoted(text) in scope.names.graphs_by_name
+        found = shown(
+            run.target.parse(f"`{text}`" if is_name and text.isdecimal() else text), scope
+        )
+        values[scope.symbol_of(text).name if is_port or is_name else found.name] = found.value
+    write_tensors(path, values)
+    return Saved(str(path), tuple(values))
+
+
+def diff(run: Run, scope: Scope, expression: Expression) -> Difference:
+    new = shown(expression, scope)
+    if not run.now.edits_met:
+        return difference(new, new)
+    unedited = run.timeline.unedited()
+    is_level = unedited.now.place == run.now.place
+    try:
+        if not is_level and "$" in expression.text:
+            raise Pending("it does not reach this position")
+        old = shown(
+            expression, Scope(unedited, scope.names, depth=scope.depth if is_level else None)
+        )
+    except GraphdbgError as error:
+        old = Shown(new.name, note=f"in the unedited run, {error}", available=False)
+    return difference(old, new)
