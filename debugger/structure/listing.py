@@ -7,9 +7,6 @@ from ...engine.values import describe
 from ..run import Run
 
 _PLUMBING: WeakKeyDictionary[Graph, frozenset[int]] = WeakKeyDictionary()
-_SIZE_OPS = ("Shape", "Size")
-# These make data of a size, and so end a chain of plumbing.
-_DATA_FROM_SIZES = ("ConstantOfShape", "Range", "Expand", "Tile", "EyeLike")
 
 
 def plumbing(graph: Graph) -> frozenset[int]:
@@ -20,10 +17,10 @@ def plumbing(graph: Graph) -> frozenset[int]:
         positions = set()
         for node in graph.nodes if graph.in_order else ():
             reads = node.reads
-            from_sizes = not sizes.isdisjoint(reads) and node.op not in _DATA_FROM_SIZES
+            from_sizes = not sizes.isdisjoint(reads) and not node.traits.fills_shape
             if node.is_constant:
                 constants.update(node.outputs)
-            elif node.op in _SIZE_OPS or (
+            elif node.traits.reads_only == "shape" or (
                 from_sizes and all(_is_size(name, sizes, constants, graph) for name in reads)
             ):
                 sizes.update(node.outputs)

@@ -57,10 +57,6 @@ def census(value: Value, kind: NonfiniteKind) -> tuple[int, tuple[int, ...]]:
     return count, first_position(next(mark for mark in marks if mark.any()))
 
 
-def is_source(node: Node) -> bool:
-    return node.traits.stored
-
-
 def only_moves(machine: Machine, node: Node, evaluation: Evaluation) -> bool:
     """Whether every number that the step gives is one that it was given."""
     is_edited = node.index in machine.edits.node_indices

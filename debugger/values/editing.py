@@ -164,8 +164,7 @@ def _named(text: str, scope: Scope) -> _Destination:
     target.is_live = is_live
     if not is_live and name not in frame.graph.inputs and scope.last_write(symbol) is None:
         raise Pending(f"{name} is not computed yet; `goto {quoted(name)}` runs to its producer")
-    # A `store` names its cell, but does not read it.
-    consumers = [node for node in frame.graph.consumers.get(name, ()) if node.op != "store"]
+    consumers = [n for n in frame.graph.consumers.get(name, ()) if not n.traits.overwrites_input]
     if done := [node.label for node in consumers if node.position < frame.position]:
         target.notes.append(f"these already ran with the old {name}: {listed(done)}; {offer}")
     return target

@@ -24,7 +24,7 @@ from .signatures import explain_call_error
 
 @dataclass(slots=True)
 class Evaluation:
-    """What the next step will do, and what finding out cost."""
+    """The outcome of the next step, and the time that it took to compute."""
 
     inputs: list[Value]
     outcome: Outcome
@@ -36,7 +36,7 @@ class Evaluation:
 class Trace:
     """The instructions of the current node, from one recorded run of its op function.
 
-    It is only ever read. An edit drops it, and the function runs again.
+    It is never executed, only read. An edit drops it, and the op function runs again.
     """
 
     inputs: list[Value]
@@ -53,10 +53,11 @@ def key_at(seed: int, place: Place) -> int:
 
 
 class Machine:
-    """State is a function of model, inputs, seed, edits and clock. A fork is a checkpoint.
+    """Runs a model one step at a time.
 
-    The machine stands before a node, or at the end of a body (`leaving`), where the next step
-    belongs to the node that entered it. `clock` counts both kinds of step.
+    Its state depends only on model, inputs, seed, edits and clock, so a fork serves as a
+    checkpoint. It stands before a node, or at the end of a body (`leaving`), where the next step
+    belongs to the node that entered the body. `clock` counts both kinds of step.
     """
 
     def __init__(
@@ -247,7 +248,7 @@ class Machine:
     # Moving.
 
     def step(self) -> Evaluation:
-        """Raises NodeError, with nothing changed, if the node fails."""
+        """Takes one step. Raises NodeError, with nothing changed, if the node fails."""
         evaluation = self.evaluate()
         outcome = evaluation.outcome
         self.clock += 1
@@ -325,7 +326,7 @@ class Machine:
 
 
 def _fit_outputs(results: tuple[Value, ...], node: Node) -> tuple[Value, ...]:
-    """An op may give optional outputs that its node does not name."""
+    """Gives one result for each output of the node: an op may give optional ones besides."""
     if any(node.outputs[len(results) :]):
         raise OpError(f"the node has {len(node.outputs)} outputs, but the op gives {len(results)}")
     return (*results, *[None] * len(node.outputs))[: len(node.outputs)]

@@ -32,7 +32,7 @@ class Refusal(GraphdbgError):
 
 
 class _Rehearsal(Observer):
-    """The run without edits. It finds a node that fails, and what only a real run can tell."""
+    """Runs the graph once without edits, to find a failing node and what only a real run tells."""
 
     def __init__(self, like: Machine, progress: Observer) -> None:
         self.random_keys: dict[Trail, int] = {}
@@ -55,7 +55,7 @@ def _trail_of(machine: Machine) -> Trail:
 
 @dataclass(frozen=True, slots=True)
 class Surroundings:
-    """What a graph sees of its surroundings."""
+    """The outer values and loops that a body sees while it is lowered."""
 
     read: Callable[[str], Tensor | None]
     exits: Mapping[str, Callable[[Values], None]] = field(default_factory=dict)  # By signal.
@@ -120,7 +120,7 @@ class Translator:
 
         def leave(results: Values) -> None:
             # A graph may list one output twice.
-            returned.append([known(each) for each in dict(zip(outputs, results)).values()])
+            returned.append([known(y) for y in dict(zip(outputs, results)).values()])
             self.emitter.emit("return", returned[-1])
 
         results = self._graph(replace(outer, exits={"return": leave}), graph, dict(values))
@@ -129,11 +129,11 @@ class Translator:
         if not returned:
             raise OpError("it never returns")
         merged = [either(choices) for choices in zip(*returned)]
-        function.outputs = dict(zip(dict.fromkeys(outputs), [each.declared for each in merged]))
+        function.outputs = dict(zip(dict.fromkeys(outputs), [y.declared for y in merged]))
         return merged
 
     def _register(self, function: Function) -> str:
-        """Calls that gave the same instructions share one function."""
+        """Adds a function to the program, and gives its name. Equal functions are stored once."""
         functions, text = self.emitter.program.functions, "\n".join(spell_function(function))
         if text not in self._names_by_text:
             while function.name in functions:
@@ -174,7 +174,7 @@ class Translator:
                 return self._with_real_examples(rule(self, scope, node, inputs))
             if isinstance(run, Control):
                 raise OpError("programs have no form for its kind of control flow")
-            if any(known(each).optional for each in inputs):
+            if any(known(x).optional for x in inputs):
                 raise OpError("the input data decides whether one of its operands is none")
             if definition.wants_output_count:
                 attrs = {**attrs, "output_count": len(node.outputs)}
@@ -186,7 +186,7 @@ class Translator:
         return results if isinstance(results, tuple | list) else [results]
 
     def _with_real_examples(self, results: Results) -> Results:
-        """Later nodes succeed on what the body really gave, but may not on a made-up example."""
+        """Swaps made-up examples for what the body really gave, on which later nodes succeed."""
         real = self._rehearsal.results_of_bodies.get(self._trail, ())
         for symbol, value in zip(map(known, results or ()), real):
             if not symbol.fixed and layout(symbol.value) == layout(value):

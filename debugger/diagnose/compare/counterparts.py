@@ -6,7 +6,7 @@ from ....engine.ir.graph import Graph, Node
 from ..fixed import is_fixed
 from .pairing import Pairing
 
-_ROUND_TRIPS = {("Cast", "Cast"), ("QuantizeLinear", "DequantizeLinear")}
+_ROUND_TRIPS = {("cast", "cast"), ("quantise", "dequantise")}
 
 
 def find_counterparts(pairing: Pairing, matched: str) -> dict[str, str]:
@@ -63,4 +63,4 @@ def _origin(graph: Graph, name: str) -> str | None:
 def _ends_round_trip(node: Node) -> bool:
     """What a trip through a narrower type loses, it loses on the way there."""
     start = _producer(node.graph, node.inputs[0]) if node.inputs else None
-    return start is not None and (start.op, node.op) in _ROUND_TRIPS
+    return start is not None and (start.traits.recodes, node.traits.recodes) in _ROUND_TRIPS

@@ -68,10 +68,6 @@ class Measured:
 OnMeasured: TypeAlias = Callable[["Lockstep", Measured, Value, Value], None]
 
 
-def is_random(node: Node) -> bool:
-    return node.op.startswith("Random") or node.op in ("Bernoulli", "Multinomial")
-
-
 class Lockstep:
     def __init__(
         self,
@@ -161,7 +157,7 @@ class Lockstep:
             theirs = self._follower.take(name, level) if name in level.pairing.names else None
             if theirs is None:
                 continue
-            if self._other.is_file and is_random(node) and _same_type(ours[at], theirs.value):
+            if self._other.is_file and node.traits.random and _same_type(ours[at], theirs.value):
                 ours[at] = redone[at] = theirs.value  # No seed could give the file's numbers.
             produced = Produced(ours[at], node, inputs)
             measured, replacement = self._measure(name, produced, redone[at], theirs)

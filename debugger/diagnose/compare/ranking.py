@@ -13,7 +13,7 @@ from ...lookup.names import listed
 from ...results.common import callers_of
 from ...results.comparison import Compared, ComparedRow, SideFailure
 from .counterparts import find_counterparts
-from .lockstep import Lockstep, Measured, OnMeasured, is_random
+from .lockstep import Lockstep, Measured, OnMeasured
 from .namesakes import find_namesakes
 from .pairing import weight_named
 from .sides import RUNTIME, Other, open_other
@@ -205,7 +205,7 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
     if done.ours.edits_met:
         yield "the edits apply to this side only"
     if other.is_file:
-        drawn = [node for node in model.nodes if is_random(node)]
+        drawn = [node for node in model.nodes if node.traits.random]
         if unknown := [node.label for node in drawn if node.outputs[0] not in done.root.names]:
             yield f"the file lacks the random numbers of {listed(unknown)}"
     if other.name == RUNTIME and (ops := _ops_without_kernels(done, other)):

@@ -15,7 +15,7 @@ from ....engine.execution.walk import Observer, last_evaluation
 from ....engine.formats import load_model
 from ....engine.inputs import bind_inputs
 from ....engine.ir.graph import Graph, Model, Node
-from ....engine.ops.registry import find_op
+from ....engine.ops.quantization import dequantize_linear
 from ....engine.storage.tensor_files import read_tensors
 from ....engine.tracing.tape import Tape
 from ....engine.values import Value, is_numeric
@@ -24,8 +24,6 @@ from .pairing import Pairing, twin_indices
 
 RUNTIME = "onnxruntime"
 _TENSOR_SUFFIXES = (".npz", ".npy", ".safetensors")
-# The input that has the scale of the op's result. The zero point follows it.
-_SCALE_INPUT = {"QuantizeLinear": 1, "QLinearMatMul": 6, "QLinearConv": 6}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,14 +37,12 @@ class Produced:
     def dequantised(self) -> Value:
         """The real numbers that a quantised result stands for, or None."""
         node = self.node
-        if node is None or node.op not in _SCALE_INPUT or not is_numeric(self.value):
+        if node is None or node.traits.scale_at is None or not is_numeric(self.value):
             return None
-        definition = find_op("DequantizeLinear", node.opset)
-        assert definition is not None and callable(definition.run)
-        operands = [self.value, *self.inputs[_SCALE_INPUT[node.op] :][:2]]
+        operands = [self.value, *self.inputs[node.traits.scale_at :][:2]]
         attrs = {key: node.attrs[key] for key in ("axis", "block_size") if key in node.attrs}
         try:
-            (real,) = Tape().run(definition.run, operands, attrs)
+            (real,) = Tape().run(dequantize_linear, operands, attrs)
         except OpError:  # The shadow's value may have another shape.
             return None
         return None if real is None else real.value

@@ -17,7 +17,6 @@ from ...results.comparison import Fault, Reproducer
 from ...results.scan import NonfiniteKind
 from ...run import Run
 from ...tensors.nonfinite import KINDS, SPELLING, holds
-from ..compare.lockstep import is_random
 from ..compare.ranking import HIDDEN_OVERFLOW
 from ..compare.tolerance import Tolerance
 from .cutting import Cutting, cut_out
@@ -96,7 +95,7 @@ def _operands(cutting: Cutting) -> list[Array]:
 def _agreement(
     cutting: Cutting, ours: dict[str, Array], theirs: dict[str, Array]
 ) -> tuple[Fault | None, bool, str]:
-    if any(map(is_random, cutting.nodes)):
+    if any(node.traits.random for node in cutting.nodes):
         return None, False, "both run it; random numbers cannot be compared"
     tolerance, operands = Tolerance(), _operands(cutting)
     tolerance.meet(operands)

@@ -29,7 +29,6 @@ from ...tensors.nonfinite import (
     has_finite_squares,
     holds,
     is_finite,
-    is_source,
     only_moves,
 )
 from .findings import Origin
@@ -42,8 +41,6 @@ MOST_LISTED = 200
 
 Taint: TypeAlias = frozenset[Origin]
 _CLEAN: Taint = frozenset()
-
-_NORMS = ("normalization", "_norm")
 
 
 def scan(timeline: Timeline) -> ScanReport:
@@ -118,7 +115,7 @@ class _Scanner(Observer):
             return
         kinds = [] if is_finite(outputs) else _kinds_in(outputs)
         if not kinds and not taint:
-            if node.op.lower().endswith(_NORMS):
+            if node.traits.normalises:
                 self._inspect_statistics(node, evaluation.inputs[0])
             return
         held = {origin.first.kind for origin in taint}
@@ -203,7 +200,7 @@ class _Scanner(Observer):
         self, node: Node, outputs: Sequence[Value], kind: NonfiniteKind, taint: Taint
     ) -> Origin:
         """A node's repeats under the same enclosing nodes are one origin."""
-        machine, is_constant = self._machine, is_source(node)
+        machine, is_constant = self._machine, node.traits.stored
         callers = frozenset(() if is_constant else (caller for caller, _ in machine.callers()))
         is_mask = _is_mask(outputs) if is_constant else _is_log_of_mask(node, machine)
         if origin := self._origins.get((node, kind, callers)):
@@ -255,4 +252,4 @@ def _is_mask(value: Value) -> bool:
 
 
 def _is_log_of_mask(node: Node, machine: Machine) -> bool:
-    return node.op.lower() == "log" and _has_only(machine.evaluate().inputs[0], 0, 1)
+    return node.traits.takes_logarithm and _has_only(machine.evaluate().inputs[0], 0, 1)

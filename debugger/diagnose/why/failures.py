@@ -18,7 +18,7 @@ def suspects(trace: Trace) -> list[Read]:
     assert trace.error is not None
     failed = next((last for last in trace.instructions[-1:] if not last.results), None)
     node, inputs = trace.error.node, trace.inputs
-    if node.op.lower() == "reshape" and inputs:
+    if node.traits.reshapes and inputs:
         attribute = Tensor(np.array(node.attrs.get("shape", ())))
         shape = Tensor(inputs[1], "$in1") if len(inputs) > 1 else attribute
         return _misfits(Tensor(inputs[0], "$in0"), shape)

@@ -37,7 +37,7 @@ def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | str:
             return Use(machine, depth, name, found)
     from_end = position - len(step.results)
     if isinstance(step.outcome, Enter):
-        if step.node.op != "Scan":
+        if not step.node.traits.scans:
             return "the loop's own count"
         return _scanned(step, from_end, part, step.outcome.iteration or 0)
     return _collected(step, from_end, part, past)

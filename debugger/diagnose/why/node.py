@@ -172,11 +172,8 @@ class Inside:
 
     def sliced(self, part: Part) -> Hop | None:
         """ONNX's Slice clamps its bounds on the host, where no instruction shows it."""
-        if (
-            self.node.op != "Slice"
-            or part.axis is None
-            or (output := self.trace.outputs[0]) is None
-        ):
+        output = self.trace.outputs[0] if self.node.traits.slices else None
+        if output is None or part.axis is None:
             return None
         given = [Tensor(value, f"$in{at}") for at, value in enumerate(self.trace.inputs)]
         lists = dict(zip(("starts", "ends", "axes"), given[1:]))

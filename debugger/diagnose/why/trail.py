@@ -10,7 +10,6 @@ from ....engine.ir.graph import Graph, Node
 from ...history.timeline import Timeline
 from ...results.common import callers_of
 from ...results.why import Link
-from ...tensors.nonfinite import is_source
 from .frames import Use, cross
 from .node import Hop, Inside
 from .parts import Number, Part, Read, is_same, kind_of, spell
@@ -160,7 +159,7 @@ class Trail:
         end = hops[-1].following if hops else read
         source = end and inside.input_name(end.tensor)
         subject, telling = stated(name, read.part, read.number), _telling(hops, read)
-        if is_source(inside.node) and not source:
+        if inside.node.traits.stored and not source:
             text = f"{subject}: a constant"
         elif telling:
             operands = inside.inputs_behind([used for hop in telling for used in hop.cause.reads])
