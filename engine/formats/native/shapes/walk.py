@@ -11,8 +11,8 @@ from ....shapes.binding import Binding
 from ....shapes.facts import NOTHING, Fact, fact_of, join
 from ....shapes.walk import Results, Scope, ShapeWalker, either, settle
 from ....sizes.arithmetic import UNKNOWN
-from .. import NATIVE_OPS
 from ..control_flow import own_inputs
+from ..table import NATIVE_OPS
 from .rules import NATIVE_RULES, dtype_of
 
 _NONE = Fact(container=ValueType(optional=True))
