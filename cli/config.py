@@ -1,9 +1,9 @@
 """One user's settings and aliases. They change how things look, never what is computed."""
 
-import json
 import os
 import re
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from ..engine.storage.files import read_text, write_text
 from .language.table import RELEASED_NAMES
 
 VERSION = 1
+MAX_FILE_BYTES = 1 << 20
 _SWITCHES = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
@@ -36,7 +37,12 @@ class Config:
     keys: str = _setting("emacs", "editing keys: emacs or vi", ("emacs", "vi"))
     aliases: dict[str, str] = field(default_factory=dict)
 
-    def set(self, name: str, text: str) -> None:
+    def __post_init__(self) -> None:
+        # The names that `save` has to write.
+        self._changed_settings: set[str] = set()
+        self._changed_aliases: set[str] = set()
+
+    def set_value(self, name: str, text: str) -> None:
         name, word = setting_name(name), text.strip().strip("\"'").lower()
         kind, about = type(getattr(self, name)), SETTINGS[name]["about"]
         value = _SWITCHES.get(word) if kind is bool else int(word) if word.isdecimal() else word
@@ -45,6 +51,7 @@ class Config:
                 f"{name} cannot be {text}: it is {'on or off' if kind is bool else about}"
             )
         setattr(self, name, value)
+        self._changed_settings.add(name)
 
     def set_alias(self, name: str, expansion: str) -> None:
         if not re.fullmatch(r"[a-zA-Z][\w-]*", name, re.ASCII):
@@ -53,26 +60,76 @@ class Config:
         if name.lower() in RELEASED_NAMES:
             raise GraphdbgError(f"{name} is a command already")
         self.aliases[name.lower()] = expansion
+        self._changed_aliases.add(name.lower())
 
-    def read(self, path: Path) -> None:
-        try:
-            content = tomllib.loads(read_text(path))
-            if content.pop("version", VERSION) != VERSION:
-                raise GraphdbgError(f"this graphdbg reads version {VERSION} of the file")
-            for name, expansion in dict(content.pop("alias", {})).items():
-                self.set_alias(name, str(expansion))
-            for name, value in content.items():
-                self.set(name, str(value))
-        except (ValueError, TypeError, RecursionError, GraphdbgError) as error:
-            raise GraphdbgError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+    def remove_alias(self, name: str) -> None:
+        self.aliases.pop(name.lower(), None)
+        self._changed_aliases.add(name.lower())
 
-    def write(self, path: Path) -> None:
-        def entries(values: dict[str, Any]) -> list[str]:
-            return [f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in values.items()]
+    def read(self, path: Path) -> list[str]:
+        """Takes every good entry of the file, and gives a message for each bad one."""
+        content, faults = _parsed(path, tomllib.loads), []
+        entries = [(self.set_alias, *entry) for entry in content.pop("alias", {}).items()]
+        entries += [(self.set_value, *entry) for entry in content.items() if entry[0] != "version"]
+        for take, name, value in entries:
+            try:
+                take(name, str(value))
+            except (ValueError, GraphdbgError) as error:
+                faults.append(f"{path}: {error}")
+        self._changed_settings.clear()
+        self._changed_aliases.clear()
+        return faults
 
-        settings = {"version": VERSION} | {name: getattr(self, name) for name in SETTINGS}
+    def save(self, path: Path) -> None:
+        """Writes this session's changes into the file, and leaves the rest of it as it is.
+
+        So comments, mistyped entries and what another session has saved meanwhile all stay.
+        """
+        import tomlkit
+
+        if path.exists():
+            try:
+                document = _parsed(path, tomlkit.parse)
+            except GraphdbgError as error:
+                raise GraphdbgError(f"{error}; nothing is saved until that is mended") from None
+        else:
+            defaults = {name: getattr(self, name) for name in SETTINGS}
+            document = tomlkit.parse(tomlkit.dumps({"version": VERSION} | defaults))
+        for name in sorted(self._changed_settings):
+            _put(document, name, getattr(self, name), _usual_spelling)
+        for name in sorted(self._changed_aliases):
+            _put(document.setdefault("alias", {}), name, self.aliases.get(name), str.lower)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, "\n".join([*entries(settings), "", "[alias]", *entries(self.aliases), ""]))
+        write_text(path.resolve(), tomlkit.dumps(document))  # It may be a link, which must stay.
+        self._changed_settings.clear()
+        self._changed_aliases.clear()
+
+
+def _parsed(path: Path, parse: Callable[[str], Any]) -> Any:
+    """The file's content, if it is TOML of the right version and layout."""
+    text = read_text(path, MAX_FILE_BYTES)
+    try:
+        content = parse(text)
+    except Exception as error:  # tomlkit's errors have no common base with tomllib's.
+        raise GraphdbgError(f"{path}: {error}") from None
+    if content.get("version", VERSION) != VERSION:
+        raise GraphdbgError(f"{path}: this graphdbg reads version {VERSION} of the file")
+    if not isinstance(content.get("alias", {}), dict):
+        raise GraphdbgError(f"{path}: the aliases go under a line [alias]")
+    return content
+
+
+def _put(table: Any, name: str, value: Any, usual_spelling: Callable[[str], str]) -> None:
+    """Sets an entry under each spelling that it has in the table. None removes it."""
+    for key in [key for key in table if usual_spelling(key) == name] or [name]:
+        if value is None:
+            table.pop(key, None)
+        else:
+            table[key] = value
+
+
+def _usual_spelling(setting: str) -> str:
+    return setting.lower().replace("-", "_").replace("colour", "color")
 
 
 SETTINGS = {setting.name: setting.metadata for setting in fields(Config) if setting.metadata}
@@ -80,7 +137,7 @@ SETTINGS = {setting.name: setting.metadata for setting in fields(Config) if sett
 
 def setting_name(typed: str) -> str:
     """The field of `Config` that is meant, in whatever case and spelling it was typed."""
-    name = typed.lower().replace("-", "_").replace("colour", "color")
+    name = _usual_spelling(typed)
     if name not in SETTINGS:
         hint = did_you_mean(name, SETTINGS) or f"; there are {', '.join(SETTINGS)}"
         raise GraphdbgError(f"there is no setting {typed}{hint}")

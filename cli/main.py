@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,14 @@ from .render.lines import line
 from .render.stops import show_stop
 from .render.styles import DIM
 from .shell.shell import EXIT_BAD_INPUT
-from .startup import SESSION_OPTIONS, choose_output, read_commands, start_shell, with_options
+from .startup import (
+    SESSION_OPTIONS,
+    GdbOption,
+    choose_output,
+    read_commands,
+    start_shell,
+    with_options,
+)
 from .subcommands import SUBCOMMANDS, list_subcommands
 
 _EPILOG = f"""\b
@@ -42,13 +50,16 @@ class _InOrder(click.Command):
         return super().parse_args(ctx, args)
 
 
-@click.version_option(package_name="graphdbg")
+_run_first = partial(click.option, cls=GdbOption, multiple=True, help="Run this first; repeatable.")
+
+
+@click.version_option(None, "--version", "-version", cls=GdbOption, package_name="graphdbg")
 @with_options(*SESSION_OPTIONS)
 @click.command(cls=_InOrder, epilog=_EPILOG)
 @click.argument("model", required=False)
-@click.option("-ex", "lines", multiple=True, metavar="COMMAND", help="Run this first; repeatable.")
-@click.option("-x", "scripts", multiple=True, metavar="SCRIPT", help="Run this first; repeatable.")
-@click.option("--batch", is_flag=True, help="Exit after -ex and -x.")
+@_run_first("-ex", "--ex", "-eval-command", "--eval-command", "lines", metavar="COMMAND")
+@_run_first("-x", "--x", "-command", "--command", "scripts", metavar="SCRIPT")
+@click.option("--batch", "-batch", cls=GdbOption, is_flag=True, help="Exit after -ex and -x.")
 @click.option("--echo", is_flag=True, help="Show each command that was not typed at the prompt.")
 def debug(lines: object, batch: bool, echo: bool, **options: Any) -> int:
     """gdb and rr for tensor graphs.
@@ -59,7 +70,8 @@ def debug(lines: object, batch: bool, echo: bool, **options: Any) -> int:
     output, first = shell.output, click.get_current_context().meta["first"]
     has_prompt = not batch and sys.stdin is not None and sys.stdin.isatty()
     if has_prompt:
-        output.write([line(("Type `help` for the commands. Tab completes.", DIM))])
+        if not options["quiet"]:
+            output.write([line(("Type `help` for the commands. Tab completes.", DIM))])
         if shell.loaded and not first:
             output.write(show_stop(shell.session.stop, output.view))
     shell.echoes = echo
@@ -80,7 +92,9 @@ def run(arguments: Sequence[str]) -> int:
         chosen, name = SUBCOMMANDS[word].parser, f"graphdbg {word}"
         rest.remove(word)
     try:
-        with chosen.make_context(name, rest, help_option_names=["-h", "--help"]) as context:
+        with chosen.make_context(
+            name, rest, help_option_names=["-h", "-help", "--help"]
+        ) as context:
             return chosen.invoke(context)
     except click.exceptions.Exit as end:
         return end.exit_code

@@ -3,7 +3,9 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 
+EXIT_NO_OUTPUT = 2
 EXIT_INTERRUPTED = 130
 
 
@@ -18,11 +20,21 @@ def main() -> None:
     except KeyboardInterrupt:
         code = EXIT_INTERRUPTED
     except BrokenPipeError:
-        # The reader has had enough. Python would complain when it flushes the stream at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()  # The reader has had enough.
         code = 0
+    except OSError as error:
+        with suppress(OSError):
+            print(f"error: cannot write the output: {error.strerror}", file=sys.stderr, flush=True)
+        _discard_output()
+        code = EXIT_NO_OUTPUT
     gc.freeze()  # The collector need not take a large graph apart at exit.
     sys.exit(code)
+
+
+def _discard_output() -> None:
+    """Otherwise Python tries the unwritten text again at exit, and complains."""
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _import_and_run() -> int:

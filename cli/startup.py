@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,20 @@ from ..engine.storage.files import refuse_to_replace
 from .config import Config, config_path
 from .output.replies import Reply
 from .output.streams import JsonOutput, TextOutput
-from .render.facts import show_banner
-from .render.lines import line
-from .render.styles import WARNING
+from .render.facts import show_banner, show_notes
 from .shell.launch import Options
 from .shell.shell import EXIT_BAD_INPUT, Shell, guarded
+
+_MOST_WARNINGS = 10
+
+
+class GdbOption(click.Option):
+    """An option that also goes by gdb's spellings. The help shows only the first one."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        shown = copy(self)
+        shown.opts = self.opts[:1]
+        return click.Option.get_help_record(shown, ctx)
 
 
 def _dims(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, int]:
@@ -72,6 +82,16 @@ SESSION_OPTIONS: list[click.Parameter] = [
     click.Option(["--threads"], type=click.IntRange(1, 4096), metavar="N", help="Threads to use."),
     click.Option(["--record"], metavar="FILE", help="Record the session."),
     JSON_OPTION,
+    GdbOption(
+        ["-q", "--quiet", "-quiet", "--silent", "-silent", "quiet"],
+        is_flag=True,
+        help="Show no banner.",
+    ),
+    GdbOption(
+        ["-nx", "--nx", "-n", "-nh", "--nh", "skips_config"],
+        is_flag=True,
+        help="Do not read config.toml.",
+    ),
 ]
 
 
@@ -95,27 +115,33 @@ def choose_output(config: Config, *, as_json: bool) -> TextOutput:
     return TerminalOutput(config)
 
 
-def configured_output(as_json: bool) -> TextOutput:
+def configured_output(as_json: bool, skips_config: bool = False) -> TextOutput:
     """The output, with the user's settings. A fault in the config file is only a warning."""
-    config = Config()
-    _, error = guarded(lambda: config_path().exists() and config.read(config_path()))
+    config, path = Config(), config_path()
+    faults, error = guarded(lambda: config.read(path) if not skips_config and path.exists() else [])
     output = choose_output(config, as_json=as_json)
-    if error:
-        output.write([line((f"warning: {error}", WARNING))], sys.stderr)
+    for fault in [error] if error else faults[:_MOST_WARNINGS]:
+        output.warn(str(fault))
     return output
 
 
 def start_shell(
-    as_json: bool, record: str | None, scripts: Sequence[str] = (), **given: Any
+    as_json: bool,
+    record: str | None,
+    quiet: bool = False,
+    skips_config: bool = False,
+    scripts: Sequence[str] = (),
+    **given: Any,
 ) -> Shell:
     """Takes `model` and the values of SESSION_OPTIONS. Exits if the model does not load."""
-    options, output = Options(**given), configured_output(as_json)
+    options, output = Options(**given), configured_output(as_json, skips_config)
     shell = Shell(options, output)
 
     def start() -> None:
         if options.model is not None:
             shell.open(options)
-            output.write(show_banner(shell.session.info_graph(), output.view))
+            show = show_notes if quiet else show_banner
+            output.write(show(shell.session.info_graph(), output.view))
         if record is not None:
             refuse_to_replace(Path(record), map(Path, scripts))
             if error := shell.run(f'record "{record}"').error:
@@ -139,5 +165,5 @@ def read_commands(shell: Shell) -> None:
     else:
         with open(
             sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False
-        ) as lines:
-            shell.execute_all(lines)
+        ) as stream:
+            shell.execute_piped(stream)

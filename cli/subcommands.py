@@ -43,8 +43,9 @@ def also_subcommand(summary: str, help: str, rank: int = 50) -> Callable[[Comman
 
         def run(**values: Any) -> int:
             typed = [text for p in own for text in _as_typed(p, values.pop(_key(p)))]
-            reply = start_shell(**values).execute(" ".join([command.name, *typed]))
-            if reply.is_bad:
+            shell = start_shell(**values)
+            reply = shell.execute(" ".join([command.name, *typed]), aliases=False)
+            if reply.is_bad or shell.has_lost_data:
                 return EXIT_BAD_INPUT
             return EXIT_FINDING if getattr(reply.result, "has_finding", False) else 0
 

@@ -19,7 +19,7 @@ _PROFILE = Usage(
 )
 
 
-@command("info", "Graph", render.show_overview)
+@command("info", "Graph", render.show_overview, aliases=("i",))
 def info(shell: Shell) -> Overview:
     """Show the model, the backend, and the SIMD level, BLAS and thread count in use."""
     session = shell.session

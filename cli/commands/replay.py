@@ -40,4 +40,6 @@ def replay(recording: Path, interactive: bool, as_json: bool, **options: Any) ->
         if shell.loaded:
             shell.output.write(show_stop(shell.session.stop, shell.output.view))
         read_commands(shell)
+    if shell.has_lost_data:
+        return EXIT_BAD_INPUT
     return 0 if agrees else EXIT_FINDING

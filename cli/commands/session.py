@@ -166,17 +166,16 @@ def alias(shell: Shell, text: str = "") -> dict[str, str]:
     What follows an alias is added to its command. `alias NAME =` removes it, and `config save`
     keeps the aliases for later sessions.
     """
-    aliases = shell.config.aliases
     name, expansion = split_word(
         text.replace("=", " = ", 1) if "=" in split_word(text)[0] else text
     )
     if expansion == "=":
-        aliases.pop(name.lower(), None)
+        shell.config.remove_alias(name)
     elif expansion:
         expansion = expansion.removeprefix("=").strip()
         find_command(expansion)
         shell.config.set_alias(name, expansion)
-    return dict(aliases)
+    return dict(shell.config.aliases)
 
 
 def _show_settings(config: Settings, view: View) -> list[Line]:
@@ -201,9 +200,9 @@ def config(shell: Shell, text: str = "") -> Settings:
     """Show or change the settings, or save them with the aliases."""
     name, value = split_word(text.replace("=", " ", 1))
     if name.lower() == "save":
-        shell.config.write(config_path())
+        shell.config.save(config_path())
     elif value:
-        shell.config.set(name, value)
+        shell.config.set_value(name, value)
     names = [setting_name(name)] if name.lower() not in ("", "save") else SETTINGS
     return Settings({key: getattr(shell.config, key) for key in names}, str(config_path()))
 

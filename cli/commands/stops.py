@@ -5,7 +5,7 @@ from functools import partial
 from ...debugger.results.breakpoints import PointInfo, Watched
 from ...engine.errors import GraphdbgError
 from ..language.table import command
-from ..language.words import before_and_after, ids
+from ..language.words import before_and_after, ids, integer
 from ..render.points import show_deleted, show_point, show_points, show_watched, show_watches
 from ..shell.shell import Shell
 
@@ -13,6 +13,14 @@ stop = partial(command, group="Stop")
 breaking = partial(stop, show=show_point, key="breakpoint", usage="LOC [if EXPR]")
 following = partial(stop, show=show_watched, key="watch", usage="EXPR")
 changing = partial(stop, usage="[ID...]", key="points")
+
+
+def _point_ids(shell: Shell, text: str) -> list[int]:
+    def existing() -> list[int]:
+        watches = [watch.point for watch in shell.session.watches()]
+        return [point.id for point in (*shell.session.breakpoints(), *watches)]
+
+    return ids(text, existing)
 
 
 @breaking("break", aliases=("b",), example="break Softmax if $in0.max() > 10")
@@ -59,7 +67,7 @@ def catch(shell: Shell, kind: str) -> PointInfo:
 @stop("ignore", show=show_point, key="breakpoint", usage="ID N", example="ignore 1 5")
 def ignore(shell: Shell, text: str) -> PointInfo:
     """Pass the next N hits without stopping."""
-    numbers = ids(text)
+    numbers = [integer(word) for word in text.replace(",", " ").split()]
     if len(numbers) != 2:
         raise GraphdbgError("give a breakpoint's number and a count: ignore ID N")
     return shell.session.ignore(*numbers)
@@ -68,26 +76,30 @@ def ignore(shell: Shell, text: str) -> PointInfo:
 @changing("enable", show=show_points, example="enable 1")
 def enable(shell: Shell, numbers: str = "") -> tuple[PointInfo, ...]:
     """Turn breakpoints, catches or watches on; by default all."""
-    return shell.session.enable(*ids(numbers))
+    return shell.session.enable(*_point_ids(shell, numbers))
 
 
 @changing("disable", show=show_points, example="disable 1")
 def disable(shell: Shell, numbers: str = "") -> tuple[PointInfo, ...]:
     """Turn breakpoints, catches or watches off; by default all."""
-    return shell.session.disable(*ids(numbers))
+    return shell.session.disable(*_point_ids(shell, numbers))
 
 
 @changing("delete", show=show_deleted, aliases=("d",), example="delete 1")
 def delete(shell: Shell, numbers: str = "") -> tuple[PointInfo, ...]:
-    """Delete breakpoints, catches or watches; by default all."""
-    return shell.session.delete(*ids(numbers))
+    """Delete breakpoints, catches or watches; by default all.
+
+    Here and in enable, disable, unwatch and undo, an ID may be a range, such as 1-3.
+    """
+    return shell.session.delete(*_point_ids(shell, numbers))
 
 
 @changing("unwatch", show=show_deleted, aliases=("undisplay",))
 def unwatch(shell: Shell, text: str = "") -> tuple[PointInfo, ...]:
     """Delete watches or displays; by default all."""
-    named = [watch.point.id for watch in shell.session.watches() if watch.point.what == text]
-    return shell.session.unwatch(*(named or ids(text)))
+    points = [watch.point for watch in shell.session.watches()]
+    named = [point.id for point in points if point.what == text]
+    return shell.session.unwatch(*(named or ids(text, lambda: [point.id for point in points])))
 
 
 @stop("breakpoints", show=show_points, key="breakpoints", aliases=("info breakpoints",))

@@ -78,7 +78,7 @@ def edits(shell: Shell) -> tuple[EditInfo, ...]:
 @values("undo", show=render.show_undone, key="edits", usage=_EDIT_IDS)
 def undo(shell: Shell, numbers: str = "") -> tuple[EditInfo, ...]:
     """Remove edits, by default the last."""
-    return shell.session.undo(*ids(numbers))
+    return shell.session.undo(*ids(numbers, lambda: [edit.id for edit in shell.session.edits()]))
 
 
 @of_expression("diff", show=render.show_difference, key="diff", example="diff $out")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from ...engine.errors import GraphdbgError, did_you_mean
 from ..render.lines import Line, View
 from .usage import Parameter, Usage
-from .words import split_word
+from .words import split_name, split_word
 
 GROUPS = ("Move", "Move back", "Stop", "Values", "Graph", "Diagnose", "Time", "Session")
 
@@ -97,7 +97,7 @@ def second_words(first: str) -> list[str]:
 
 def find_command(text: str) -> tuple[Command, str]:
     """The command that a line starts with, by name, alias or prefix, and the rest of the line."""
-    word, rest = split_word(text)
+    word, rest = split_name(text)
     name = _expanded(word, first_words(), "command")
     if rest and second_words(name):
         word, rest = split_word(rest)

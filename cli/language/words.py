@@ -1,11 +1,21 @@
 """Splits a line into words, and reads numbers from them."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator
 
 from ...engine.errors import GraphdbgError
 
 # Spaces inside backticks, quotes or square brackets do not end a word.
 _WORD = re.compile(r"""(?:`[^`]*`|"[^"]*"|'[^']*'|\[[^\[\]]*\]|\S)+""")
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers. A huge text is never copied whole."""
+    number, counted_to = 1, 0
+    for match in re.finditer(r"\S.*", text):
+        number += text.count("\n", counted_to, match.start())
+        counted_to = match.end()
+        yield number, match[0]
 
 
 def words(text: str) -> list[str]:
@@ -17,6 +27,11 @@ def split_word(text: str) -> tuple[str, str]:
     """The text up to the first space, and the rest."""
     first, rest, *_ = (*text.split(maxsplit=1), "", "")
     return first, rest.strip()
+
+
+def split_name(text: str) -> tuple[str, str]:
+    """A command's name and the rest of the line. A slash ends the name too, as in `p/x`."""
+    return split_word(re.sub(r"^\s*([\w-]+)/", r"\1 /", text))
 
 
 def integer(text: str) -> int:
@@ -35,8 +50,20 @@ def non_negative(text: str) -> float:
     return number
 
 
-def ids(text: str) -> list[int]:
-    return [integer(word) for word in text.replace(",", " ").split()]
+def ids(text: str, existing: Callable[[], Iterable[int]]) -> list[int]:
+    """Numbers, and ranges such as 2-5, which stand for those of `existing()` that lie in them."""
+    chosen: list[int] = []
+    for word in text.replace(",", " ").split():
+        if not (ends := re.fullmatch(r"(\d+)-(\d+)", word)):
+            chosen.append(integer(word))
+            continue
+        low, high = map(integer, ends.groups())
+        if low > high:
+            raise GraphdbgError(f"the range {word} is inverted; write {high}-{low}")
+        if not (inside := sorted(number for number in existing() if low <= number <= high)):
+            raise GraphdbgError(f"nothing has a number from {low} to {high}")
+        chosen += [number for number in inside if number not in chosen]
+    return chosen
 
 
 def before_and_after(text: str, keyword: str) -> tuple[str, str | None]:

@@ -7,11 +7,25 @@ from typing import TextIO
 
 from ..config import Config
 from ..render.lines import Line, View, line, paragraph, plain
-from ..render.styles import BAD, DIM, STRONG
+from ..render.styles import BAD, DIM, STRONG, WARNING
 from .json_data import JsonData
 from .replies import CheckFailed, Reply
 
 PROMPT = "(graphdbg) "
+
+
+class OutputError(OSError):
+    """Standard output or standard error cannot be written, as on a full disk. It ends graphdbg."""
+
+
+def send(text: str, stream: TextIO | None = None) -> None:
+    """Writes at once, by default to standard output."""
+    try:
+        print(text, end="", file=stream, flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(*error.args) from None
 
 
 class TextOutput:
@@ -35,11 +49,14 @@ class TextOutput:
         first, *rest = paragraph(message) or [[]]
         self.write([line(None if is_finding else ("error: ", BAD), first), *rest], sys.stderr)
 
+    def warn(self, message: str) -> None:
+        self.write([line((f"warning: {message}", WARNING))], sys.stderr)
+
     def echo(self, typed: str) -> None:
         self.write([line((PROMPT, DIM), (typed, STRONG))])
 
     def write(self, lines: Iterable[Line], stream: TextIO | None = None) -> None:
-        print("".join(f"{plain(spans)}\n" for spans in lines), end="", file=stream, flush=True)
+        send("".join(f"{plain(spans)}\n" for spans in lines), stream)
 
     def progress(self, activity: str, share: float) -> None:
         """Is told how much of a long job is done, from 0 to 1. Only a terminal shows it."""
@@ -58,7 +75,7 @@ class JsonOutput(TextOutput):
         self.emit(data)
 
     def emit(self, data: object) -> None:
-        print(json.dumps(data, allow_nan=False), flush=True)
+        send(json.dumps(data, allow_nan=False) + "\n")
 
     def write(self, lines: Iterable[Line], stream: TextIO | None = None) -> None:
         super().write(lines, sys.stderr)

@@ -1,6 +1,8 @@
 """Output to a terminal: colours, a pager and a progress bar."""
 
 import os
+import signal
+import subprocess
 import sys
 from collections.abc import Iterable
 from time import monotonic
@@ -14,12 +16,30 @@ from ...debugger.results.printable import printable
 from ..config import Config
 from ..render.lines import Line, View, bar, cut, line, plain, wrapped
 from ..render.styles import DIM
-from .streams import TextOutput
+from .streams import TextOutput, send
 
 _PATIENCE = 0.5  # Seconds of work before a progress bar appears.
 _REDRAW_INTERVAL = 0.1
 _BAR_WIDTH = 24
 _CLEAR_LINE = "\r\x1b[K"
+_CANNOT_RUN = (2, 126, 127)  # A shell's codes for bad syntax, no permission and no such program.
+
+
+def _page(text: str) -> bool:
+    """Shows the text in the pager. False if that could not be started."""
+    pager = os.environ.get("PAGER", "").strip()
+    if not pager or os.name != "posix":
+        click.echo_via_pager(text.removesuffix("\n"), color=True)
+        return True
+    # PAGER is a shell command, as for git and man. Ctrl-C is the pager's: we and the shell wait on.
+    before = signal.signal(signal.SIGINT, lambda number, frame: None)
+    try:
+        done = subprocess.run(
+            f"trap : INT; {pager}", shell=True, input=text, errors="backslashreplace", check=False
+        )
+    finally:
+        signal.signal(signal.SIGINT, before)
+    return done.returncode not in _CANNOT_RUN
 
 
 class TerminalOutput(TextOutput):
@@ -64,10 +84,9 @@ class TerminalOutput(TextOutput):
         width, height = self._console.size
         rows = self._styled(row for spans in lines for row in wrapped(spans, width))
         may_page = self.pages and self.config.pager and not self.is_dumb
-        if may_page and len(rows) >= height:
-            click.echo_via_pager("\n".join(rows), color=True)
-        else:
-            print("".join(f"{row}\n" for row in rows), end="", file=stream, flush=True)
+        text = "".join(f"{row}\n" for row in rows)
+        if not (may_page and len(rows) >= height and _page(text)):
+            send(text, stream)
 
     def progress(self, activity: str, share: float) -> None:
         now = monotonic()
@@ -80,10 +99,10 @@ class TerminalOutput(TextOutput):
             done = bar(share, _BAR_WIDTH)
             rest = f"{'·' * (_BAR_WIDTH - len(done[0]))} {share:4.0%}  Ctrl-C stops"
             spans = cut(line(f"{activity} ", done, (rest, DIM)), self._console.width - 1)
-            print(_CLEAR_LINE, *self._styled([spans]), sep="", end="", flush=True)
+            send(_CLEAR_LINE + self._styled([spans])[0])
 
     def end_progress(self) -> None:
         """Clears the bar's line, and with it any ^C that the terminal has echoed."""
         if self._next_redraw is not None:
             self._next_redraw = None
-            print(_CLEAR_LINE, end="", flush=True)
+            send(_CLEAR_LINE)

@@ -12,7 +12,7 @@ from ...engine.errors import GraphdbgError
 from ...sample_graphs import samples
 from ..language.table import COMMANDS, find_command, first_words, second_words
 from ..language.usage import Parameter, Usage
-from ..language.words import before_and_after, split_word, words
+from ..language.words import before_and_after, split_name, split_word, words
 from ..shell.shell import Shell
 from .matching import Match, Offer, matches, noted
 
@@ -38,7 +38,7 @@ def _last_word(text: str, letters: str = r"\S") -> str:
 
 
 def _line(shell: Shell, text: str) -> Readings:
-    first = split_word(text)[0]
+    first = split_name(text)[0]
     if first == text:
         yield from _command(shell, text)
         return

@@ -11,7 +11,7 @@ from ..language.table import first_words
 
 _TOKEN = re.compile(
     r"""(?P<comment>^\s*\#.*)
-      | (?P<command>^\s*\S+)
+      | (?P<command>^\s*[^\s/]+)
       | (?P<name>`[^`]*`?|[$%@]\w+)
       | (?P<string>"[^"]*"?|'[^']*'?)
       | (?P<keyword>(?<=\s)(?:--[a-z][\w-]*|(?:if|in|and|or|not)(?=\s)))

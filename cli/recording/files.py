@@ -11,6 +11,7 @@ from typing import Any
 from ...engine.errors import GraphdbgError
 from ...engine.storage.files import read_text, write_text
 from ...sample_graphs import samples
+from ..language.words import numbered_lines
 from ..output.replies import Reply
 from ..shell.launch import Options
 from ..shell.shell import Shell
@@ -116,8 +117,11 @@ class RecordingWriter:
         entry = _entry(text, interrupted_at) | {"digest": digest_of(reply)}
         if reply.command and reply.command.name == "load":
             entry["files"] = self._hashes()
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(_json_line(entry))
+        try:
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write(_json_line(entry))
+        except OSError as error:
+            raise GraphdbgError(error.strerror) from None
 
 
 def _json_line(content: dict[str, Any]) -> str:
@@ -139,14 +143,13 @@ class Recording:
 
 def read_recording(path: Path) -> Recording:
     text = read_text(path)
-    lines = [(number, row) for number, row in enumerate(text.split("\n"), 1) if row.strip()]
     parsed, is_cut_short = [], False
-    for number, row in lines:
+    for number, row in numbered_lines(text):
         try:
             parsed.append((number, json.loads(row)))
         except (ValueError, RecursionError):
             # A session that was killed may have left half of its last line.
-            is_cut_short = number == lines[-1][0] and not text.endswith("\n")
+            is_cut_short = number > text.count("\n")
             if parsed and not is_cut_short:
                 raise GraphdbgError(f"{path}:{number}: this line is not JSON") from None
             break

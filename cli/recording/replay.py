@@ -82,7 +82,7 @@ class _Replay:
         for text, (number, entry) in zip(self._commands, self._recording.entries):
             if "interrupted_at" in entry:
                 shell.session.interrupt_at(entry["interrupted_at"])
-            reply = shell.run(text)
+            reply = shell.run(text, aliases=False)
             if isinstance(shell.output, JsonOutput):
                 shell.output.reply(reply)
             if "files" in entry and not reply.error:

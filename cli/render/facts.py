@@ -35,7 +35,11 @@ def show_banner(graph: GraphInfo, view: View) -> list[Line]:
         more = f"{len(names) - _MOST_IN_BANNER} more" if len(names) > _MOST_IN_BANNER else None
         lead = f"inputs generated from seed {graph.seed} (give your own with -i): "
         lines.append(line((lead, WARNING), joined([*names[:_MOST_IN_BANNER], more], ", ")))
-    return lines + [line((note, WARNING)) for note in graph.notes]
+    return lines + show_notes(graph, view)
+
+
+def show_notes(graph: GraphInfo, view: View) -> list[Line]:
+    return [line((note, WARNING)) for note in graph.notes]
 
 
 def _ports(labelled: Sequence[tuple[str, Port]], view: View) -> list[Line]:

@@ -3,19 +3,21 @@
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TextIO
 
 from ...debugger import Session
 from ...debugger.lookup.names import unquoted
 from ...engine.errors import GraphdbgError
 from ...engine.storage.files import read_text, refuse_to_replace
 from ..language.table import Command, find_command
-from ..language.words import split_word
+from ..language.words import numbered_lines, split_name
 from ..output.replies import CheckFailed, Reply
-from ..output.streams import TextOutput
+from ..output.streams import OutputError, TextOutput
 from .launch import Options
 
 MAX_SCRIPT_DEPTH = 16
+MAX_LINE_LENGTH = 10_000_000
+_LONG_LINE = f"a line may have at most {MAX_LINE_LENGTH:,} characters"
 
 EXIT_FINDING = 1
 EXIT_BAD_INPUT = 2
@@ -41,7 +43,7 @@ def guarded(action: Callable[[], Any]) -> tuple[Any, GraphdbgError | None]:
         return None, error
     except KeyboardInterrupt:
         return None, GraphdbgError("interrupted")
-    except BrokenPipeError:
+    except (BrokenPipeError, OutputError):
         raise
     except OSError as error:
         return None, GraphdbgError(f"{error.filename or 'the system says'}: {error.strerror}")
@@ -68,6 +70,7 @@ class Shell:
         self.echoes = False
         self.has_quit = False
         self.has_finding = False
+        self.has_lost_data = False  # A recording has broken off, or piped input has.
         self.sandbox: Path | None = None  # Where a replay's files go instead.
         self._script_depth = 0
 
@@ -83,6 +86,8 @@ class Shell:
 
     @property
     def exit_code(self) -> int:
+        if self.has_lost_data:
+            return EXIT_BAD_INPUT
         is_failed = self.loaded is not None and self.loaded.position.failed
         return EXIT_FINDING if self.has_finding or is_failed else 0
 
@@ -108,10 +113,11 @@ class Shell:
         refuse_to_replace(path, [*(self.loaded.files if self.loaded else ()), *recording])
         return path
 
-    def run(self, typed: str) -> Reply:
-        """Runs one command, and shows nothing."""
-        word, rest = split_word(typed)
-        text = f"{self.config.aliases.get(word.lower(), word)} {rest}".strip()
+    def run(self, typed: str, *, aliases: bool = True) -> Reply:
+        """Runs one command, and shows nothing. `aliases` is whether the user's own apply."""
+        if len(typed) > MAX_LINE_LENGTH:
+            return Reply(typed[:80], error=GraphdbgError(_LONG_LINE))
+        text = self.expand_alias(typed) if aliases else typed
         found, error = guarded(lambda: find_command(text))
         if error:
             return Reply(typed, error=error)
@@ -126,6 +132,10 @@ class Shell:
             self._remember(f"{command.name} {argument}".strip(), reply)
         return reply
 
+    def expand_alias(self, typed: str) -> str:
+        word, rest = split_name(typed)
+        return f"{self.config.aliases.get(word.lower(), word)} {rest}".strip()
+
     def _call(self, command: Command, argument: str) -> Any:
         positional, keywords = command.usage.parse(argument)
         return command.run(self, *positional, **keywords)
@@ -139,14 +149,14 @@ class Shell:
         if recorder := self.recorder:
             _, error = guarded(lambda: recorder.add(text, reply, clock))
             if error:
-                self.recorder = None
-                self.output.error(f"the recording has stopped: {error}")
+                self.recorder, self.has_lost_data = None, True
+                self.output.error(f"the recording to {recorder.path} has stopped: {error}")
 
-    def execute(self, typed: str, origin: str | None = None) -> Reply:
+    def execute(self, typed: str, origin: str | None = None, *, aliases: bool = True) -> Reply:
         """Runs one command and shows what came of it."""
         if self.echoes:
             self.output.echo(typed)
-        reply = self.run(typed)
+        reply = self.run(typed, aliases=aliases)
         if not isinstance(reply.error, ScriptEnded):
             _, error = guarded(lambda: self.output.reply(reply, origin))
             if error:
@@ -170,14 +180,25 @@ class Shell:
             if self.has_quit:
                 return
 
+    def execute_piped(self, stream: TextIO) -> None:
+        """Runs lines as they come, up to one that is too long: that one may never end."""
+        while not self.has_quit and (text := stream.readline(MAX_LINE_LENGTH + 2)):
+            if len(text.rstrip("\n")) > MAX_LINE_LENGTH:
+                self.output.reply(
+                    Reply(text[:80], error=GraphdbgError(_LONG_LINE)), "standard input"
+                )
+                self.has_lost_data = True
+                return
+            self.execute_all([text])
+
     def execute_script(self, path: Path) -> None:
         """Runs a file's lines. At a bad command, it reports that and raises ScriptEnded."""
         if self._script_depth >= MAX_SCRIPT_DEPTH:
             raise GraphdbgError(f"scripts are nested {MAX_SCRIPT_DEPTH} deep, which is the limit")
-        lines = read_text(path).split("\n")
+        lines = numbered_lines(read_text(path))
         self._script_depth += 1
         try:
-            for number, text in enumerate(lines, 1):
+            for number, text in lines:
                 if self.has_quit:
                     return
                 if is_command(text) and self.execute(text.strip(), f"{path}:{number}").is_bad:

@@ -115,6 +115,18 @@ def test_only_long_output_is_paged_and_it_keeps_its_colours(start, tmp_path):
     assert not paged.exists()
 
 
+def test_the_pager_may_be_a_pipeline(start, tmp_path):
+    paged = tmp_path / "paged"
+    start("mlp", PAGER=f"tr a-z A-Z | grep REVERSE > {paged}").enter("help")
+    assert "REVERSE-CONTINUE" in paged.read_text()
+
+
+def test_a_pager_that_does_not_exist_loses_no_output(start):
+    terminal = start("mlp", PAGER="no-such-pager -R")
+    terminal.enter("help")
+    assert "help locations" in terminal.text
+
+
 @pytest.mark.skipif(not shutil.which("less"), reason="less is not installed")
 def test_less_shows_the_first_page_and_gives_the_prompt_back(start):
     terminal = start("mlp")
