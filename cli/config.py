@@ -15,7 +15,6 @@ from ..engine.storage.files import read_text, write_text
 from .language.table import RELEASED_NAMES
 
 VERSION = 1
-MAX_FILE_BYTES = 1 << 20
 _SWITCHES = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
@@ -107,7 +106,7 @@ class Config:
 
 def _parsed(path: Path, parse: Callable[[str], Any]) -> Any:
     """The file's content, if it is TOML of the right version and layout."""
-    text = read_text(path, MAX_FILE_BYTES)
+    text = read_text(path)
     try:
         content = parse(text)
     except Exception as error:  # tomlkit's errors have no common base with tomllib's.

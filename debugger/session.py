@@ -29,6 +29,7 @@ from .profile import report
 from .results.breakpoints import PointInfo, Watched
 from .results.common import Shown
 from .results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, PlanInfo, PrimitiveInfo, Setup
+from .results.formats import Formatted
 from .results.pictures import Heatmap, Histogram
 from .results.scan import ScanReport
 from .results.stops import FrameInfo, Halt, Position, Stop
@@ -143,12 +144,16 @@ class Session:
         """Leaves the node that `stepi` went into, or else the selected frame."""
         return self._move(destinations.finish, self._points, self._scope())
 
-    def continue_(self) -> Stop:
-        """Runs to the next stop."""
-        return self._move(stepping.run_forward, self._points, None, set())
+    def continue_(self, count: int | None = None) -> Stop:
+        """Runs to the next stop. `count` makes what stopped it last wait for its `count`th hit."""
+        if count is not None and count < 0:
+            raise GraphdbgError(f"the count cannot be negative: {count}")
+        return self._move(destinations.continue_, self._points, count)
 
-    def until(self, location: str) -> Stop:
-        """Runs to a location, or to an earlier stop."""
+    def until(self, location: str | None = None) -> Stop:
+        """Runs to a location, or to an earlier stop; by default to a later node, past a loop."""
+        if not location:
+            return self._move(destinations.until_further, self._points)
         return self._move(destinations.until, self._points, location)
 
     def restart(self) -> Stop:
@@ -209,13 +214,24 @@ class Session:
         """Stops before a node that creates a `nan` or an `inf`."""
         return setting.catch(self._points, kind)
 
-    def watch(self, expression: str) -> Watched:
-        """Stops after the value changes, or is first computed."""
-        return setting.follow(self._target, self._points, self._scope(), "watch", expression)
+    def watch(self, expression: str, condition: str | None = None) -> Watched:
+        """Stops after the value changes, or is first computed, if the condition then holds."""
+        scope = self._scope()
+        return setting.follow(self._target, self._points, scope, "watch", expression, condition)
 
     def display(self, expression: str) -> Watched:
         """Shows the value at every stop."""
         return setting.follow(self._target, self._points, self._scope(), "display", expression)
+
+    def condition(self, id: int, expression: str | None = None) -> PointInfo:
+        """Sets the condition of a breakpoint, catch or watch; with none, removes it."""
+        point = self._points.get(id)
+        setting.set_condition(self._target, self._scope(), point, expression)
+        return point.info()
+
+    def clear(self, location: str | None = None) -> tuple[PointInfo, ...]:
+        """Deletes the breakpoints at a location, by default the selected frame's node."""
+        return setting.clear(self._target, self._points, self._scope(), location)
 
     def ignore(self, id: int, count: int) -> PointInfo:
         """Passes the next `count` hits without stopping."""
@@ -252,10 +268,14 @@ class Session:
 
     # Values and edits.
 
-    def print(self, expression: str) -> Shown:
-        """An expression's value with its summary. Any earlier tensor is recomputed as needed."""
+    def print(self, expression: str, format: str | None = None) -> Shown:
+        """An expression's value with its summary. Any earlier tensor is recomputed as needed.
+
+        With one of gdb's formats, such as "x", the result's `formatted` has the elements as text.
+        """
         with self._working():
-            return reading.shown(self._target.parse(expression), self._scope())
+            shown = reading.shown(self._target.parse(expression), self._scope())
+        return shown if format is None else Formatted.of(shown, format)
 
     def evaluate(self, expression: str) -> Value:
         """An expression's value alone, as a read-only array."""
@@ -350,6 +370,14 @@ class Session:
     def backtrace(self) -> tuple[FrameInfo, ...]:
         """The frames, innermost first."""
         return standing.backtrace(self._scope())
+
+    def frame(self, level: int | None = None) -> FrameInfo:
+        """Selects the frame that `backtrace` numbers so; with no number, gives the selected one."""
+        outermost = self._run.now.depth
+        if level is not None and not 0 <= level <= outermost:
+            raise GraphdbgError(f"there is no frame {level}; the outermost is {outermost}")
+        self._frames_up = self._frames_up if level is None else level
+        return self.backtrace()[self._frames_up]
 
     def up(self, count: int = 1) -> FrameInfo:
         """Selects an outer frame, for `locals`, `list` and expressions."""

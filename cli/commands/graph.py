@@ -53,6 +53,12 @@ def backtrace(shell: Shell) -> tuple[FrameInfo, ...]:
     return shell.session.backtrace()
 
 
+@graph("frame", show=show_frame, key="frame", usage="[N]", aliases=("f",), example="frame 0")
+def frame(shell: Shell, level: int | None = None) -> FrameInfo:
+    """Show the selected frame, or select the one that backtrace numbers N."""
+    return shell.session.frame(level)
+
+
 @graph("up", show=show_frame, key="frame", usage="[N]")
 def up(shell: Shell, count: int = 1) -> FrameInfo:
     """Select an outer frame, for locals, list and expressions."""

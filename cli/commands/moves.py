@@ -45,18 +45,24 @@ def finish(shell: Shell) -> Stop:
     return shell.session.finish()
 
 
-@forward("continue", aliases=("c",))
-def continue_(shell: Shell) -> Stop:
+@forward("continue", usage="[N]", aliases=("c",))
+def continue_(shell: Shell, count: int | None = None) -> Stop:
     """Run to the next breakpoint, catch, watch change or failure.
 
-    Ctrl-C stops the run and keeps the session.
+    With N, the breakpoint, catch or watch that caused this stop next stops at its Nth hit. Ctrl-C
+    stops the run and keeps the session.
     """
-    return shell.session.continue_()
+    if count is not None and shell.session.stop.reason not in ("breakpoint", "watch", "nan", "inf"):
+        shell.output.warn("no breakpoint caused this stop, so the count is ignored")
+    return shell.session.continue_(count)
 
 
-@forward("until", usage="LOC", aliases=("u",), example="until Softmax")
-def until(shell: Shell, location: str) -> Stop:
-    """Run to a location, or to an earlier stop."""
+@forward("until", usage="[LOC]", aliases=("u",), example="until Softmax")
+def until(shell: Shell, location: str = "") -> Stop:
+    """Run to a location, or to an earlier stop.
+
+    With none it is like next, but at the end of a loop's body it runs the rest of the loop.
+    """
     return shell.session.until(location)
 
 

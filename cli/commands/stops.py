@@ -5,7 +5,8 @@ from functools import partial
 from ...debugger.results.breakpoints import PointInfo, Watched
 from ...engine.errors import GraphdbgError
 from ..language.table import command
-from ..language.words import before_and_after, ids, integer
+from ..language.usage import Parameter, Usage
+from ..language.words import ids, integer, split_condition
 from ..render.points import show_deleted, show_point, show_points, show_watched, show_watches
 from ..shell.shell import Shell
 
@@ -30,22 +31,23 @@ def break_(shell: Shell, text: str) -> PointInfo:
     `help locations` lists the forms; with none, it is the current node. A condition sees the
     node's $in0 and $out. One that cannot be evaluated stops the run and says why.
     """
-    return shell.session.break_(*before_and_after(text, "if"))
+    return shell.session.break_(*split_condition(text))
 
 
 @breaking("tbreak", aliases=("tb",), example="tbreak @3")
 def tbreak(shell: Shell, text: str) -> PointInfo:
     """Like break, but deleted once it has stopped the run."""
-    return shell.session.break_(*before_and_after(text, "if"), temporary=True)
+    return shell.session.break_(*split_condition(text), temporary=True)
 
 
-@following("watch", aliases=("w",), example="watch probs.max()")
-def watch(shell: Shell, expression: str) -> Watched:
+@following("watch", usage="EXPR [if EXPR]", aliases=("w",), example="watch probs.max()")
+def watch(shell: Shell, text: str) -> Watched:
     """Stop when a value changes, and show the old and the new.
 
     A value that is not computed yet is pending, and its first value is a change. NaN equals NaN.
+    With a condition, it stops only at the changes after which that is true.
     """
-    return shell.session.watch(expression)
+    return shell.session.watch(*split_condition(text))
 
 
 @following("display", example="display $out.shape")
@@ -62,6 +64,21 @@ def catch(shell: Shell, kind: str) -> PointInfo:
     holds one and its inputs are all finite. `stepi` then goes inside.
     """
     return shell.session.catch(kind)
+
+
+_CONDITION = Usage(Parameter("ID", missing="a breakpoint's number"), "[EXPR]")
+
+
+@stop(
+    "condition",
+    show=show_point,
+    key="breakpoint",
+    usage=_CONDITION,
+    example="condition 1 x.size > 1",
+)
+def condition(shell: Shell, number: str, expression: str | None = None) -> PointInfo:
+    """Set the condition of a breakpoint, catch or watch, or remove it."""
+    return shell.session.condition(integer(number), expression)
 
 
 @stop("ignore", show=show_point, key="breakpoint", usage="ID N", example="ignore 1 5")
@@ -92,6 +109,15 @@ def delete(shell: Shell, numbers: str = "") -> tuple[PointInfo, ...]:
     Here and in enable, disable, unwatch and undo, an ID may be a range, such as 1-3.
     """
     return shell.session.delete(*_point_ids(shell, numbers))
+
+
+@changing("clear", show=show_deleted, usage="[LOC]", example="clear *")
+def clear(shell: Shell, location: str = "") -> tuple[PointInfo, ...]:
+    """Delete the breakpoints at a location, by default the current node.
+
+    One that covers other nodes too is deleted whole.
+    """
+    return shell.session.clear(location)
 
 
 @changing("unwatch", show=show_deleted, aliases=("undisplay",))

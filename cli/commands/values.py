@@ -1,5 +1,6 @@
 """Reading, saving and changing values."""
 
+import re
 from functools import partial
 
 from ...debugger.results.common import Shown
@@ -13,19 +14,32 @@ from ..shell.shell import Shell
 
 values = partial(command, group="Values")
 of_expression = partial(values, usage="EXPR")
+_PRINT = Parameter("[/FORMAT] EXPR", like="EXPR")
 _SAVE = Usage(Parameter("FILE.npz", missing="a file's name, such as out.npz"), "[TENSOR...]")
 _EDIT_IDS = Parameter("[ID...]", like="TEXT")  # Tab would offer those of breakpoints.
 
 
 @of_expression(
-    "print", show=show_value, key="value", aliases=("p", "inspect"), example="print $in0[0, :4]"
+    "print",
+    show=show_value,
+    usage=_PRINT,
+    key="value",
+    aliases=("p", "inspect"),
+    example="print $in0[0, :4]",
 )
-def print_(shell: Shell, expression: str) -> Shown:
+def print_(shell: Shell, expression: str = "") -> Shown:
     """Show a value: its type, statistics and elements.
 
     The statistics cover the finite elements. Any earlier tensor can be printed: one that is no
     longer kept is recomputed. `help expressions` has the syntax.
+
+    `p/x` shows the bits of each element in hexadecimal, `/z` with leading zeros, `/o` in octal,
+    `/t` in binary, and `/d` and `/u` as a signed and an unsigned integer. `/f` reads an integer's
+    bits as a float, and `/c` shows a character.
     """
+    # `/x` alone may be a tensor's name.
+    if formatted := re.fullmatch(r"/([a-zA-Z])(?:\s+|(?=[$`]))(.+)", expression):
+        return shell.session.print(formatted[2], formatted[1])
     return shell.session.print(expression)
 
 

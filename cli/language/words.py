@@ -66,9 +66,14 @@ def ids(text: str, existing: Callable[[], Iterable[int]]) -> list[int]:
     return chosen
 
 
-def before_and_after(text: str, keyword: str) -> tuple[str, str | None]:
-    """Splits at the first free-standing keyword, such as `if`."""
+def split_condition(text: str) -> tuple[str, str | None]:
+    """What stands before and after `if`. The `if` of `a if c else b` belongs to an expression."""
+    unmatched = []
     for match in _WORD.finditer(text):
-        if match[0].lower() == keyword or match[0].lower().startswith(f"{keyword}("):
-            return text[: match.start()].strip(), text[match.start() + len(keyword) :].strip()
-    return text, None
+        if re.match(r"(?i)if($|\()", match[0]):
+            unmatched.append(match.start())
+        elif unmatched and re.match(r"else\b", match[0]):
+            unmatched.pop()
+    if not unmatched:
+        return text, None
+    return text[: unmatched[0]].strip(), text[unmatched[0] + len("if") :].strip()

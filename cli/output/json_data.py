@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...debugger.results.common import Shown
+from ...debugger.results.formats import Formatted
 from ...engine import dtypes
 from ...engine.values import Array
 
@@ -69,6 +70,9 @@ class JsonData:
         data: dict[str, Any] = {"name": shown.name, "available": shown.available}
         if shown.note and "volatile" not in self._left_out:
             data["note"] = shown.note
+        if isinstance(shown, Formatted):
+            texts = array_data(shown.formatted) if shown.value.size <= MOST_ELEMENTS else {}
+            data |= {"format": shown.format, "formatted": texts.get("data")}
         if isinstance(shown.value, np.ndarray):
             return data | self._array(shown.value) | {"summary": self(shown.summary)}
         if not shown.available:

@@ -12,7 +12,7 @@ from ...engine.errors import GraphdbgError
 from ...sample_graphs import samples
 from ..language.table import COMMANDS, find_command, first_words, second_words
 from ..language.usage import Parameter, Usage
-from ..language.words import before_and_after, split_name, split_word, words
+from ..language.words import split_condition, split_name, split_word, words
 from ..shell.shell import Shell
 from .matching import Match, Offer, matches, noted
 
@@ -114,7 +114,7 @@ def _location(shell: Shell, text: str) -> Readings:
     word, names = _last_word(text), shell.session.vocabulary
     before = text.removesuffix(word)
     given = words(re.sub(r"--\S+( \d+)?", "", before.lower()))
-    if before_and_after(text, "if")[1] is not None and word.lower() != "if":
+    if split_condition(text)[1] is not None and word.lower() != "if":
         yield from _expression(shell, text)
     elif given[1:] == ["in"]:
         yield from _module(shell, text)

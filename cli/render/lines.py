@@ -3,7 +3,7 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -27,6 +27,7 @@ class View:
     colour: bool = False  # Whether there are 256 colours to draw with.
     precision: int = 4
     height: int | None = None
+    spell: Callable[[Any], str] | None = None  # Writes a tensor's element, for `print/x`.
 
 
 def text_width(text: str) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...debugger.results.common import Shown
+from ...debugger.results.formats import Formatted
 from ...debugger.results.summaries import Summary
 from ...debugger.tensors.distributions import sketch
 from ...engine import dtypes
@@ -43,6 +44,8 @@ _ROOMY_WIDTH = 110
 
 
 def number(value: Any, view: View) -> Span:
+    if view.spell:
+        return view.spell(value), ""
     if isinstance(value, np.generic):
         value = np.asarray(value).astype(dtypes.native(value.dtype)).item()
     if isinstance(value, str):
@@ -150,18 +153,18 @@ def statistics(summary: Summary, view: View) -> list[Line]:
 
 
 def show_value(shown: Shown, view: View) -> list[Line]:
-    value = shown.value
+    value, spell = shown.value, shown.spell if isinstance(shown, Formatted) else None
     title = joined([(shown.name, NAME), type_of(shown)])
     notes = [line("  ", (shown.note, WARNING))] if shown.note else []
     if isinstance(value, np.ndarray) and not value.ndim:
-        exact = replace(view, precision=max(view.precision, _digits(value.dtype)))
+        exact = replace(view, precision=max(view.precision, _digits(value.dtype)), spell=spell)
         dtype = (dtypes.name_of(value.dtype), TYPE)
         return [line((shown.name, NAME), " = ", inline(value, exact), "  ", dtype), *notes]
     inner = narrower(view)
     facts = statistics(shown.summary, inner) if shown.summary and value.size else []
     sketched = [title, sparkline(shown, 2 * _SPARKLINE_WIDTH)]
     title = joined(sketched) if fits([sketched], view) else title
-    return [title, *notes, *indented([*facts, *_body(value, inner)])]
+    return [title, *notes, *indented([*facts, *_body(value, replace(inner, spell=spell))])]
 
 
 def _digits(dtype: dtypes.DType) -> int:

@@ -17,9 +17,11 @@ STOPPING: tuple[PointKind, ...] = ("breakpoint", "catch", "watch")
 class Point:
     kind: PointKind
     what: str
-    expression: Expression | None = None  # A breakpoint's condition, or what is watched.
+    expression: Expression | None = None  # What is watched or displayed.
     # The tensors in a watch or display, as they were meant where it was set.
     symbols: dict[Reference, Symbol] = field(default_factory=dict)
+    condition: Expression | None = None
+    condition_symbols: dict[Reference, Symbol] = field(default_factory=dict)
     nodes: Sequence[Node] = ()
     temporary: bool = False
     enabled: bool = True
@@ -29,13 +31,12 @@ class Point:
     passed_at: int | None = None  # The clock of the last hit that was ignored.
 
     def info(self) -> PointInfo:
-        condition = self.expression.text if self.expression and self.nodes else None
         first = NodeInfo.of(self.nodes[0]) if self.nodes else None
         return PointInfo(
             id=self.id,
             kind=self.kind,
             what=self.what,
-            condition=condition,
+            condition=self.condition and self.condition.text,
             enabled=self.enabled,
             temporary=self.temporary,
             hits=self.hits,

@@ -1,5 +1,6 @@
 """Decides whether a position is one that the user asked to stop at."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...engine.errors import GraphdbgError
@@ -49,10 +50,14 @@ class Triggers:
         if node is None or machine.leaving:
             return []
         hits = self.catch_hits(machine) if self.catches else []
-        for point in self.by_node.get(node.index, ()):
+        return hits + self._meeting_conditions(self.by_node.get(node.index, ()), machine)
+
+    def _meeting_conditions(self, points: Iterable[Point], machine: Machine) -> list[Hit]:
+        hits = []
+        for point in points:
             try:
                 scope = _ConditionScope(self._timeline, self._names, machine)
-                if point.expression is None or truth(evaluate(point.expression, scope)):
+                if point.condition is None or truth(evaluate(point.condition, scope)):
                     hits.append(Hit(point))
             except Pending:
                 pass
@@ -65,4 +70,5 @@ class Triggers:
             kinds = created_by(machine, machine.evaluate())
         except NodeError:
             return []
-        return [Hit(point) for kind in kinds for point in self.catches if point.what == kind]
+        caught = (point for kind in kinds for point in self.catches if point.what == kind)
+        return self._meeting_conditions(caught, machine)

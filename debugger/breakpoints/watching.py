@@ -1,6 +1,7 @@
 """Notices when a watched expression changes as a machine runs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...engine.errors import GraphdbgError
 from ...engine.execution.machine import Evaluation
@@ -8,7 +9,7 @@ from ...engine.ir.control import Enter
 from ...engine.ir.graph import Node
 from ...engine.values import Value, read_only, same_values
 from ..history.timeline import is_visible
-from ..lookup.expressions.evaluation import evaluate_value, is_constant, references
+from ..lookup.expressions.evaluation import evaluate_value, is_constant, references, truth
 from ..lookup.expressions.parsing import Expression, Reference
 from ..lookup.names import Symbol
 from ..lookup.scope import Pending, Scope, parse_port
@@ -34,8 +35,10 @@ def bind_symbols(expression: Expression, scope: Scope) -> dict[Reference, Symbol
 class _Bound:
     """A scope in which a point's names keep the meaning that they had where it was set."""
 
-    def __init__(self, point: Point, scope: Scope, latest: dict[Symbol, Value]) -> None:
-        self._symbols, self._scope, self._latest = point.symbols, scope, latest
+    def __init__(
+        self, symbols: dict[Reference, Symbol], scope: Scope, latest: dict[Symbol, Value]
+    ) -> None:
+        self._symbols, self._scope, self._latest = symbols, scope, latest
 
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
         symbol = self._symbols.get(Reference(name, verbatim))
@@ -49,7 +52,7 @@ class _Bound:
 def value_or_reason(point: Point, scope: Scope, latest: dict[Symbol, Value]) -> Shown:
     assert point.expression is not None
     try:
-        value = evaluate_value(point.expression, _Bound(point, scope, latest))
+        value = evaluate_value(point.expression, _Bound(point.symbols, scope, latest))
     except GraphdbgError as error:
         reason = PENDING if isinstance(error, Pending) else str(error)
         return Shown(point.what, note=reason, available=False)
@@ -93,8 +96,22 @@ class Watcher:
                 old, new = self._values[watch], value_or_reason(watch, self._scope, self._latest)
                 if new.note != PENDING and _differs(old, new):
                     self._values[watch] = new
-                    changes.append((watch, Change(watch.id, old, new)))
+                    if change := self._if_wanted(watch, Change(watch.id, old, new)):
+                        changes.append((watch, change))
         return changes
+
+    def _if_wanted(self, watch: Point, change: Change) -> Change | None:
+        """The change, unless the watch has a condition that is false or pending after it."""
+        if watch.condition is None:
+            return change
+        # A copy, since only the watched tensors are kept up to date.
+        names = _Bound(watch.condition_symbols, self._scope, dict(self._latest))
+        try:
+            return change if truth(evaluate_value(watch.condition, names)) else None
+        except Pending:
+            return None
+        except GraphdbgError as error:
+            return replace(change, broken=str(error))
 
     def _note_writes(self, node: Node, evaluation: Evaluation) -> set[Symbol]:
         outcome = evaluation.outcome

@@ -1,4 +1,4 @@
-"""The moves that head for a place: `finish`, `until`, `goto` and `restart`."""
+"""The moves that head for a place: `continue`, `finish`, `until`, `goto` and `restart`."""
 
 from ...engine.errors import GraphdbgError
 from ...engine.execution.machine import Machine
@@ -9,7 +9,7 @@ from ..lookup.names import Symbol
 from ..lookup.scope import Scope
 from ..results.stops import Halt
 from ..run import Run
-from .stepping import Arrived, at_most_deep, run_forward
+from .stepping import Arrived, at_most_deep, run_forward, stepping_over
 
 
 def restart(run: Run) -> Halt:
@@ -21,6 +21,28 @@ def finish(run: Run, points: Breakpoints, scope: Scope) -> Halt:
     if run.timeline.instruction is not None and not scope.frames_up:
         return run_forward(run, points, at_most_deep(scope.depth))
     return run_forward(run, points, at_most_deep(scope.depth - 1), set())
+
+
+def continue_(run: Run, points: Breakpoints, count: int | None) -> Halt:
+    """With a count, the points that caused the present stop first pass `count - 1` hits."""
+    causes = {*run.halt.points, *(change.id for change in run.halt.changes)}
+    for point in points:
+        if count is not None and point.id in causes:
+            point.ignore = max(count - 1, 0)
+    return run_forward(run, points, None, set())
+
+
+def until_further(run: Run, points: Breakpoints) -> Halt:
+    """Like `next`, but a loop's way back, or a jump back, is followed to the loop's end."""
+    start, depth, is_level = run.now.node, run.now.depth, stepping_over(run)
+
+    def is_further(machine: Machine) -> bool:
+        node = machine.node
+        assert node is not None and start is not None
+        is_behind = node.graph is start.graph and node.position <= start.position
+        return is_level(machine) and (machine.depth < depth or not is_behind)
+
+    return run_forward(run, points, is_further, set())
 
 
 def until(run: Run, points: Breakpoints, location: str) -> Halt:

@@ -13,14 +13,18 @@ from ..tensors.nonfinite import SPELLING, TESTS, census
 
 
 def halt_for(hit: Hit, machine: Machine) -> Halt:
-    point = hit.point
+    point, ids = hit.point, (hit.point.id,)
     if point.kind == "catch":
         kind: NonfiniteKind = "nan" if point.what == "nan" else "inf"
-        return Halt(kind, _describe_creation(machine, kind))
+        title, *details = _describe_creation(machine, kind).split("\n")
+        message = "\n".join([_with_fault(title, hit.broken), *details])
+        return Halt(kind, message, points=ids)
     title = f"{'temporary ' if point.temporary else ''}breakpoint {point.id}"
-    return Halt(
-        "breakpoint", f"{title}: its condition failed: {hit.broken}" if hit.broken else title
-    )
+    return Halt("breakpoint", _with_fault(title, hit.broken), points=ids)
+
+
+def _with_fault(title: str, broken: str | None) -> str:
+    return f"{title}: its condition failed: {broken}" if broken else title
 
 
 def _describe_creation(machine: Machine, kind: NonfiniteKind) -> str:
@@ -53,5 +57,6 @@ def failure_halt(machine: Machine, error: NodeError) -> Halt:
 
 
 def watch_halt(changes: list[Change]) -> Halt:
-    names = ", ".join(dict.fromkeys(f"watch {change.id}: {change.new.name}" for change in changes))
+    titles = (_with_fault(f"watch {one.id}: {one.new.name}", one.broken) for one in changes)
+    names = ", ".join(dict.fromkeys(titles))
     return Halt("watch", names, tuple(changes))

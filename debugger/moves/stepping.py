@@ -1,6 +1,7 @@
 """Moves forward. Every way of stepping is one loop with a different test for arrival."""
 
 from collections.abc import Callable, Set
+from dataclasses import replace
 from typing import TypeAlias
 
 from ...engine.execution.failures import NodeError
@@ -93,7 +94,7 @@ class _Move:
                 hits = [] if self._fusing.ahead() else triggers.hits(machine)
                 self._pause.abortable = False
                 if hits and (halt := self._stop_for(hits)):
-                    return Halt(halt.reason, halt.message, tuple(changes))
+                    return replace(halt, changes=tuple(changes))
             if changes and is_visible(machine):
                 return watch_halt(changes)
             if arrived and not machine.finished and arrived(machine):
@@ -152,7 +153,8 @@ class _Move:
                 hit.point.passed_at = run.now.clock
             elif hit.point.temporary and not hit.broken:
                 self._points.remove(hit.point)
-        return halt_for(stopping[0], run.now) if stopping else None
+        ids = tuple(hit.point.id for hit in stopping)
+        return replace(halt_for(stopping[0], run.now), points=ids) if stopping else None
 
 
 def instruction_count(machine: Machine) -> int:

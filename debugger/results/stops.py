@@ -17,6 +17,7 @@ class Change:
     id: int
     old: Shown
     new: Shown
+    broken: str | None = field(default=None, metadata=UNLISTED)  # Why its condition failed.
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,3 +84,4 @@ class Halt:
     reason: Reason
     message: str = ""
     changes: tuple[Change, ...] = ()
+    points: tuple[int, ...] = ()  # The breakpoints and catches that stopped it.

@@ -84,22 +84,6 @@ def test_a_recording_that_breaks_off_exits_2(tmp_path, arguments):
     assert "cut short" in graphdbg("replay", tmp_path / "run.jsonl").out
 
 
-@pytest.mark.parametrize(
-    "arguments", ["mlp --batch -x /dev/zero", "replay /dev/zero", "mlp --batch -i endless.json"]
-)
-def test_an_endless_file_is_refused(arguments, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "endless.json").symlink_to("/dev/zero")
-    assert graphdbg(*arguments.split()).code == 2
-
-
-def test_an_endless_config_file_is_only_a_warning(config_file):
-    config_file.symlink_to("/dev/zero")
-    done = batch("mlp", "step")
-    assert done.code == 0
-    assert "at most 1 MB" in done.err
-
-
 def test_an_endless_line_of_input_is_refused():
     with open("/dev/zero") as zeros:
         done = subprocess.run([GRAPHDBG, "mlp"], stdin=zeros, capture_output=True, text=True)

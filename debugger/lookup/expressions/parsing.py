@@ -15,10 +15,12 @@ _TOKEN = re.compile(
     r"""(?P<quoted>`(?:[^`]|``)*`)
       | (?P<string>"(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*')
       | (?P<special>\$\w+ | %\d{1,9})
-      | (?P<word>\w+)
+      | (?P<number>\d[\d_]*\.[\d_]*(?:[eE][-+]?\d+)?[jJ]?(?!\w))
+      | (?P<word>\w+(?:\.\w+)*)
       | \S""",
     re.VERBOSE,
 )
+_KEYWORD_AND_NUMBER = re.compile(r"(not|and|or|if|else)\.\d\w*|\d+\.(and|or|if|else)")
 _ALLOWED = (
     *(ast.Name, ast.Constant, ast.Tuple, ast.List, ast.Subscript, ast.Slice, ast.Attribute),
     *(ast.Call, ast.keyword, ast.UnaryOp, ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp),
@@ -97,7 +99,9 @@ def _parse_statement(text: str) -> tuple[ast.stmt, dict[str, Reference]]:
 
 
 def _backtick_hint(text: str) -> str:
-    return "; a name that is not an identifier goes in backticks" * bool(set(text) & set("/:`"))
+    return "; a name that is not an identifier goes in backticks" * bool(
+        re.search(r"[/:`]|[a-z_]\.\d", text)
+    )
 
 
 def _with_stand_ins(text: str) -> tuple[str, dict[str, Reference]]:
@@ -109,17 +113,34 @@ def _with_stand_ins(text: str) -> tuple[str, dict[str, Reference]]:
         token, kind = match[0], match.lastgroup
         is_remainder = token.startswith("%") and follows_operand
         follows_operand = token in ")]" or (kind is not None and not keyword.iskeyword(token))
+        rest = ""
         if kind == "quoted":
             reference = Reference(token[1:-1].replace("``", "`"), verbatim=True)
         elif kind == "special" and not is_remainder:
             reference = Reference(token)
+        elif kind == "word" and (start := _unreadable_start(token)):
+            reference, rest = Reference(start), token.removeprefix(start)
         else:
             return token
         stand_in = f"_ref{len(stand_ins)}_"
         stand_ins[stand_in] = reference
-        return stand_in
+        return stand_in + rest
 
     return _TOKEN.sub(replace, text), stand_ins
+
+
+def _unreadable_start(dotted: str) -> str:
+    """A dotted name up to its last part that Python would refuse: `present.0` of `present.0.key`.
+
+    What follows is read as attributes, which may yet be more of the name, or `.shape` or a method.
+    """
+    parts = dotted.split(".")
+    # `not.5` and `1.if` are a keyword and a number.
+    if len(parts) == 1 or (len(parts) == 2 and _KEYWORD_AND_NUMBER.fullmatch(dotted)):
+        return ""
+    while parts and parts[-1].isidentifier() and not keyword.iskeyword(parts[-1]):
+        parts.pop()
+    return ".".join(parts)
 
 
 def _checked(tree: ast.expr) -> ast.expr:
