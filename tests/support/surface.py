@@ -86,8 +86,10 @@ def _parameters(name, function):
     yield name
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
         place = position if parameter.kind <= parameter.VAR_POSITIONAL else "keyword"
-        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-        yield f"{name} {place} {parameter.name}{default}"
+        # Two facts: gaining a default breaks no caller, but losing or changing one does.
+        yield f"{name} {place} {parameter.name}"
+        if parameter.default is not parameter.empty:
+            yield f"{name} {place} {parameter.name}={parameter.default!r}"
 
 
 def python_names():
