@@ -33,6 +33,14 @@ class Runner:
         """Raises Unsupported if it cannot take these inputs."""
         raise NotImplementedError
 
+    def explain_obstacle(self, values: Sequence[Value]) -> str:
+        """The obstacle as the user should read it, now that the inputs are known."""
+        return self.obstacle or ""
+
+    def failure_of_stand_in(self, refusal: str, error: Exception) -> Exception:
+        """What to report when this was the first choice and declined, and a later runner fails."""
+        return error
+
     @cached_property
     def obstacle(self) -> str | None:
         try:
@@ -71,13 +79,19 @@ def chain(node: Node, runners: Sequence[Runner]) -> Definition:
         for runner in runners:
             try:
                 if runner.obstacle is not None:
-                    raise Unsupported(runner.obstacle)
+                    raise Unsupported(runner.explain_obstacle(values))
                 prepared = runner.prepare(values)
             except Unsupported as reason:
                 reasons.append(str(reason))
                 continue
             definition.runs_on = runner.runs_on
-            return prepared(operands)
+            if not reasons:
+                return prepared(operands)
+            definition.first_refusal = reasons[0]
+            try:
+                return prepared(operands)
+            except Exception as error:
+                raise runners[0].failure_of_stand_in(reasons[0], error) from None
         definition.runs_on = "nothing"
         raise OpError(_refusal(node, reasons))
 

@@ -1,1 +1,1 @@
-"""This machine's memory, allocator and threads."""
+"""This machine's memory, allocator, threads and processes."""

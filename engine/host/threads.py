@@ -60,4 +60,4 @@ def _loaded_blas() -> dict[str, Any]:
     """Empty for a BLAS that threadpoolctl does not know, such as Apple's Accelerate."""
     from threadpoolctl import threadpool_info
 
-    return next((each for each in threadpool_info() if each["user_api"] == "blas"), {})
+    return next((library for library in threadpool_info() if library["user_api"] == "blas"), {})

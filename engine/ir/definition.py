@@ -22,6 +22,7 @@ class Definition:
     run: Any
     runs_on: RunsOn = "instructions"
     traits: Traits = NO_TRAITS
+    first_refusal: str = ""  # Why the first choice of runner declined, if another has run it.
     wants_output_count: bool = field(init=False)
 
     def __post_init__(self) -> None:

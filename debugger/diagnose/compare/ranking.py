@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from ....engine.errors import GraphdbgError
+from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.ir.graph import Graph, Node
@@ -21,6 +22,7 @@ from .tolerance import Tolerance
 
 SORTS = ("total", "created", "impact")
 IMPACT_CANDIDATES = 20
+_MOST_REASONS = 3
 HIDDEN_OVERFLOW = "on a CPU, onnxruntime computes float16 in float32, which can hide that"
 
 
@@ -208,15 +210,23 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
         drawn = [node for node in model.nodes if node.traits.random]
         if unknown := [node.label for node in drawn if node.outputs[0] not in done.root.names]:
             yield f"the file lacks the random numbers of {listed(unknown)}"
-    if other.name == RUNTIME and (ops := _ops_without_kernels(done, other)):
-        yield f"not run by onnxruntime, so not checked: {listed(ops)}"
+    if other.dispatcher.model is model:  # So one side is onnxruntime.
+        on_runtime = other.dispatcher if other.name == RUNTIME else done.ours.dispatcher
+        yield from _unchecked(done, on_runtime)
     if masked := sum(tensor.is_masked for tensor in measured):
         yield f"the mask fits {masked} of the tensors"
     if sort == "impact" and any(tensor.impact is None for tensor in measured):
         yield f"impact is measured for the {IMPACT_CANDIDATES} tensors that create the most"
 
 
-def _ops_without_kernels(done: Lockstep, other: Other) -> list[str]:
-    nodes = {tensor.node for tensor in done.measured.values() if tensor.node}
-    plain = [node for node in nodes if not (node.bodies or node.is_constant)]
-    return sorted({n.op for n in plain if other.dispatcher.definition(n).runs_on != RUNTIME})
+def _unchecked(done: Lockstep, on_runtime: Dispatcher) -> Iterator[str]:
+    """The ops that graphdbg ran on both sides, and why onnxruntime did not run them."""
+    reasons: dict[str, str] = {}
+    for node in filter(None, (tensor.node for tensor in done.measured.values())):
+        definition = on_runtime.definition(node)
+        if definition.runs_on != RUNTIME and not (node.bodies or node.is_constant):
+            reasons.setdefault(node.op, definition.first_refusal)
+    if reasons:
+        yield f"not run by onnxruntime, so not checked: {listed(sorted(reasons))}"
+    explained = [f"{op}: {reason}" for op, reason in sorted(reasons.items()) if reason]
+    yield from explained[:_MOST_REASONS]

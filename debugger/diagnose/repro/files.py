@@ -1,7 +1,7 @@
 """Writes a reproducer's files, in the forms that onnxruntime and plain NumPy take."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,30 +19,33 @@ from ....engine.values import Array, Value, arrays_in, format_size
 from .cutting import Cutting
 
 MODEL, INPUTS, OUTPUTS, SCRIPT = FILES = ("model.onnx", "inputs.npz", "outputs.npz", "run.py")
-_PRODUCER = "graphdbg repro"
+PRODUCER = "graphdbg repro"
 _MOST_WEIGHT_BYTES = 2000 << 20  # protobuf ends at 2 GB.
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
+def staged(folder: Path, names: Sequence[str] = FILES) -> Iterator[Path]:
     """A scratch folder, whose files move into `folder` only once the block has ended well."""
     try:
-        _require_free(folder)
+        require_free(folder, names)
         nearest = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
         with TemporaryDirectory(prefix=".repro-", dir=nearest) as draft:
             yield Path(draft)
             folder.mkdir(parents=True, exist_ok=True)
-            for name in FILES:
-                Path(draft, name).replace(folder / name)
+            for name in names:
+                if Path(draft, name).exists():
+                    Path(draft, name).replace(folder / name)
+                else:  # It would be left over from an earlier reproducer.
+                    (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise GraphdbgError(f"cannot write {folder}: {error.strerror}") from None
 
 
-def _require_free(folder: Path) -> None:
+def require_free(folder: Path, names: Sequence[str]) -> None:
     """Only an earlier reproducer may be replaced."""
     if folder.exists() and not folder.is_dir():
         raise GraphdbgError(f"{folder} is a file; name a folder")
-    taken = [folder / name for name in FILES if (folder / name).exists()]
+    taken = [folder / name for name in names if (folder / name).exists()]
     if taken and not (all(path.is_file() for path in taken) and _is_reproducer(folder / MODEL)):
         raise GraphdbgError(f"{taken[0]} exists and is no reproducer's; choose another folder")
 
@@ -51,12 +54,12 @@ def _is_reproducer(model: Path) -> bool:
     if not model.is_file():
         return False
     with model.open("rb") as file:
-        return _PRODUCER.encode() in file.read(32)  # The producer's name is the second field.
+        return PRODUCER.encode() in file.read(32)  # The producer's name is the second field.
 
 
 def write_files(folder: Path, model: Model, cutting: Cutting) -> None:
     # NumPy cannot hand bfloat16 and its kin to onnxruntime, so those go inside the model.
-    inside = {name: value for name, value in cutting.inputs.items() if _is_foreign(value)}
+    inside = {name: value for name, value in cutting.inputs.items() if is_foreign(value)}
     inside |= cutting.weights
     size = sum(array.nbytes for array in arrays_in(list(inside.values())))
     if size > _MOST_WEIGHT_BYTES:
@@ -72,9 +75,9 @@ def write_files(folder: Path, model: Model, cutting: Cutting) -> None:
     }
     fed = {n: value for n, value in cutting.inputs.items() if n not in inside and n not in omitted}
     proto = model_of_nodes(model, cutting.nodes, fed, list(cutting.outputs), inside)
-    proto.producer_name, proto.ir_version = _PRODUCER, min(proto.ir_version, COMMON_IR_VERSION)
+    proto.producer_name, proto.ir_version = PRODUCER, min(proto.ir_version, COMMON_IR_VERSION)
     _tidy_nodes(proto.graph, omitted)
-    _widen_outputs(proto.graph)
+    widen_outputs(proto.graph)
     if cutting.error:
         _drop_sizes(proto.graph)
     (folder / MODEL).write_bytes(proto.SerializeToString())
@@ -94,7 +97,8 @@ def flattened(values: Mapping[str, Value]) -> dict[str, Array]:
     return arrays
 
 
-def _is_foreign(value: Value) -> bool:
+def is_foreign(value: Value) -> bool:
+    """Whether it is a tensor that plain NumPy cannot hand to onnxruntime."""
     return isinstance(value, np.ndarray) and is_raw(value.dtype)
 
 
@@ -114,7 +118,7 @@ def _drop_sizes(graph: onnx.GraphProto) -> None:
             dim.Clear()
 
 
-def _widen_outputs(graph: onnx.GraphProto) -> None:
+def widen_outputs(graph: onnx.GraphProto) -> None:
     """An output that onnxruntime could not hand to NumPy is cast to float32."""
     for output in graph.output:
         dtype = dtypes.BY_ONNX_CODE.get(output.type.tensor_type.elem_type)

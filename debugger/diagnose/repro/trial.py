@@ -1,15 +1,12 @@
 """Writes a reproducer, and tries it on onnxruntime."""
 
-import re
-import signal
-import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError, OpError
-from ....engine.formats.onnx.runners.runtime import INSTALL, explained
+from ....engine.formats.onnx.runners.runtime import INSTALL, child, explained
+from ....engine.host.child import run_script
 from ....engine.storage.tensor_files import read_tensors
 from ....engine.values import Array
 from ...lookup.scope import Scope
@@ -24,7 +21,6 @@ from .files import FILES, SCRIPT, flattened, staged, write_files
 
 # What onnxruntime says when it lacks the op or its version, whatever the inputs.
 _UNSUPPORTED = ("NOT_IMPLEMENTED", "is not a registered function/op", "is under development")
-_LOADING = re.compile(r"Load model from .*? failed:")  # It names the scratch folder.
 
 
 def reproduce(
@@ -110,15 +106,8 @@ def _agreement(
 
 
 def _run_script(folder: Path) -> dict[str, Array] | str:
-    """Its results, or why there are none. In a process of its own, as a kernel may crash."""
-    results = folder / "results.npz"
-    command = [sys.executable, folder.absolute() / SCRIPT, results]
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode < 0:
-        return f"it crashed ({signal.strsignal(-done.returncode)})"
-    if done.returncode:
-        reason = done.stderr.rpartition("onnxruntime fails: ")[2]
-        return _LOADING.sub("", reason) or f"exit code {done.returncode}"
+    """Its results, or why there are none."""
+    results = folder.absolute() / "results.npz"
+    if failure := run_script(child, folder / SCRIPT, str(results)):
+        return failure.removeprefix("onnxruntime fails: ")
     return {name.removeprefix("output "): value for name, value in read_tensors(results).items()}

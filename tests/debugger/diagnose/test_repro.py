@@ -9,6 +9,7 @@ import pytest
 
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.debugger.diagnose.repro import trial
+from graphdbg.engine.host.child import Child
 from support.model_pairs import open_text
 from support.models import minilm_inputs, minilm_path, parse, run_onnxruntime, save
 
@@ -164,7 +165,7 @@ def test_an_interruption_leaves_nothing(tmp_path, monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(subprocess, "run", interrupt)
+    monkeypatch.setattr(Child, "call", interrupt)
     with pytest.raises(KeyboardInterrupt):
         open_text(tmp_path, CHAIN, X).repro(tmp_path / "bug")
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]

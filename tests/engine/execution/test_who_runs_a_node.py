@@ -13,7 +13,7 @@ from graphdbg.engine.execution.failures import NodeError
 from graphdbg.engine.formats import load_model
 from graphdbg.engine.formats.onnx import model_from_proto
 from graphdbg.engine.formats.onnx.exporter import model_of_nodes
-from graphdbg.engine.formats.onnx.runners import runtime
+from graphdbg.engine.formats.onnx.runners import kernels
 from graphdbg.engine.ir.graph import Model
 from graphdbg.engine.ops import registry
 from support.models import minilm_inputs, minilm_path, parse, relative_l2, run_onnxruntime, save
@@ -87,9 +87,9 @@ def test_a_contrib_ops_weights_are_constants_of_its_session_until_they_are_repla
     inputs = {"x": random.random((1, 64), np.float32)}
     check_against_onnxruntime(proto, inputs, ["onnxruntime"])
 
-    sessions, create = [], runtime.KernelSession
+    sessions, create = [], kernels.KernelSession
     monkeypatch.setattr(
-        runtime, "KernelSession", lambda *a: sessions.append(list(a[2])) or create(*a)
+        kernels, "KernelSession", lambda *a: sessions.append(list(a[2])) or create(*a)
     )
     machine = machine_for(model_from_proto(proto), inputs)
     first = machine.run()["y"]

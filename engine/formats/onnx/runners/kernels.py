@@ -1,6 +1,7 @@
 """Runs single nodes on onnxruntime's kernels."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ....ir.graph import Model, Node
 from ....primitives.opaque import run_opaque
 from ....values import Array, Value
 from . import runtime
+from .kernel_process import KernelSession
 from .single_node import (
     by_position,
     feeds_of,
@@ -25,6 +27,8 @@ from .single_node import (
 
 # Float types that only some kernels take, as onnxruntime spells them.
 _RARE_FLOATS = {dtypes.FLOAT64: "tensor(double)", dtypes.BFLOAT16: "tensor(bfloat16)"}
+_NO_KERNEL = "Could not find an implementation"
+_FATAL_DIVISION = "dividing these integers could crash onnxruntime, so it is not asked"
 
 
 class KernelSessions:
@@ -33,12 +37,12 @@ class KernelSessions:
     def __init__(self, model: Model, provider: str | None) -> None:
         self.model = model
         self.provider = provider or runtime.CPU
-        self._shared: dict[bytes, runtime.KernelSession | str] = {}
+        self._shared: dict[bytes, KernelSession | str] = {}
 
     def open(
         self, node: Node, types: Mapping[str, onnx.TypeProto], weights: Mapping[str, Array]
-    ) -> runtime.KernelSession | str:
-        """A session, or why there can be none."""
+    ) -> KernelSession | str:
+        """A session, or onnxruntime's reason for refusing the node."""
         proto = single_node_model(self.model, node, types)
         if weights:
             return self._create(node, proto, weights)
@@ -49,19 +53,24 @@ class KernelSessions:
 
     def _create(
         self, node: Node, proto: onnx.ModelProto, weights: Mapping[str, Array]
-    ) -> runtime.KernelSession | str:
-        try:
-            return runtime.KernelSession(proto, self.provider, weights)
-        except OpError:
+    ) -> KernelSession | str:
+        session = self._try(proto, weights)
+        if isinstance(session, str):
             _stamp_oldest_versions(proto, node)
+            return self._try(proto, weights)
+        return session
+
+    def _try(self, proto: onnx.ModelProto, weights: Mapping[str, Array]) -> KernelSession | str:
         try:
-            return runtime.KernelSession(proto, self.provider, weights)
+            return KernelSession(proto, self.provider, weights)
+        except runtime.RuntimeCrash:
+            raise
         except OpError as error:
             return str(error)
 
 
 def _stamp_oldest_versions(proto: onnx.ModelProto, node: Node) -> None:
-    """A file may be newer than onnxruntime, though this op has not changed since."""
+    """Lowers the versions, for a file that is newer than onnxruntime though this op is not."""
     proto.ir_version = min(proto.ir_version, runtime.COMMON_IR_VERSION)
     if node.bodies:
         return
@@ -75,13 +84,15 @@ def _stamp_oldest_versions(proto: onnx.ModelProto, node: Node) -> None:
 
 
 class KernelRunner(Runner):
+    """Runs one node on onnxruntime, with a session for each set of input types that it meets."""
+
     runs_on = "onnxruntime"
 
     def __init__(self, node: Node, sessions: KernelSessions) -> None:
         super().__init__(node)
         self._sessions = sessions
         self._schema: Any = schema_of(node)
-        self._opened: dict[Any, runtime.KernelSession | str] = {}
+        self._opened: dict[Any, KernelSession | str] = {}
 
     def check(self) -> None:
         try:
@@ -101,24 +112,37 @@ class KernelRunner(Runner):
         if not kernels and not (schema and schema.all_function_opset_versions):
             raise Unsupported("onnxruntime has no kernel for it")
         taken = {
-            name for each in kernels for names in each.type_constraints.values() for name in names
+            name
+            for kernel in kernels
+            for names in kernel.type_constraints.values()
+            for name in names
         }
         for declared in filter(None, map(node.graph.types.get, node.inputs[:1])):
             name = _RARE_FLOATS.get(declared.dtype) if declared.kind == "tensor" else None
             if name and taken and name not in taken:
                 raise Unsupported(f"onnxruntime has no kernel for it on {declared.dtype}")
 
+    def explain_obstacle(self, values: Sequence[Value]) -> str:
+        """`check` only predicts a refusal. This asks for it, to have onnxruntime's own words."""
+        with suppress(GraphdbgError):
+            runtime.import_onnxruntime()
+            if isinstance(refusal := self._session_for(values), str):
+                return refusal
+        return super().explain_obstacle(values)
+
+    def failure_of_stand_in(self, refusal: str, error: Exception) -> Exception:
+        """The user asked for onnxruntime, so another's error must not pass for its own."""
+        finds_no_fault = refusal == _FATAL_DIVISION or _NO_KERNEL in refusal
+        if not (finds_no_fault and isinstance(error, GraphdbgError | ValueError)):
+            return OpError(refusal)
+        # It keeps its class, which tells `why` what to follow.
+        error.args = (f"{refusal.rstrip('.')}. In its place, graphdbg fails: {error}",)
+        return error
+
     def prepare(self, values: Sequence[Value]) -> Prepared:
         node = self.node
         _refuse_fatal_division(node, values)
-        types, weights = types_of(node, values, sized=False), self._weights_among(values)
-        if node.op == "Resize" and "$in3" in types:
-            # Told the input's rank, onnxruntime takes sizes that are no constant for empty.
-            types["$in0"].tensor_type.ClearField("shape")
-        key = signature(types), tuple(weights)
-        if key not in self._opened:
-            self._opened[key] = self._sessions.open(node, types, weights)
-        session = self._opened[key]
+        session = self._session_for(values)
         if isinstance(session, str):
             raise Unsupported(session)
 
@@ -128,6 +152,17 @@ class KernelRunner(Runner):
         return lambda operands: by_position(
             node, run_opaque(kernel, operands, node.qualified_op, "onnxruntime")
         )
+
+    def _session_for(self, values: Sequence[Value]) -> KernelSession | str:
+        node = self.node
+        types, weights = types_of(node, values, sized=False), self._weights_among(values)
+        if node.op == "Resize" and "$in3" in types:
+            # Told the input's rank, onnxruntime takes sizes that are no constant for empty.
+            types["$in0"].tensor_type.ClearField("shape")
+        key = signature(types), tuple(weights)
+        if key not in self._opened:
+            self._opened[key] = self._sessions.open(node, types, weights)
+        return self._opened[key]
 
     def _weights_among(self, values: Sequence[Value]) -> dict[str, Array]:
         """The unedited weights of a contrib op, whose kernel may need or pack them in advance."""
@@ -147,12 +182,12 @@ class KernelRunner(Runner):
 
 
 def _refuse_fatal_division(node: Node, values: Sequence[Value]) -> None:
-    """The processor traps on these, which would end the process."""
+    """Some processors trap on these and others do not, so graphdbg gives the one answer."""
     if node.op not in ("Div", "Mod") or len(values) != 2:
         return
     dividend, divisor = values
-    if not all(isinstance(each, np.ndarray) and each.dtype.kind in "iu" for each in values):
+    if not all(isinstance(value, np.ndarray) and value.dtype.kind in "iu" for value in values):
         return
     lowest = np.iinfo(dividend.dtype).min
     if (divisor == 0).any() or ((divisor == -1).any() and (dividend == lowest).any()):
-        raise Unsupported("onnxruntime cannot divide these integers")
+        raise Unsupported(_FATAL_DIVISION)

@@ -1,33 +1,57 @@
-"""The one module that imports onnxruntime: its providers, its kernels and its sessions."""
+"""The one module that imports onnxruntime: its providers, its kernels and its sessions.
+
+onnxruntime may crash or hang on a faulty model, so a user's model is opened and run only in a
+child process, through `call_in_child`.
+"""
 
 import ctypes
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
 
 from .... import dtypes
 from ....errors import GraphdbgError, OpError
+from ....host.child import Child, ChildEnded
+from ....ir.graph import Model
 from ....values import Array, Value
+from .. import TEXT_SUFFIXES
 from ..weights import from_stored, stored_size
+
+Result = TypeVar("Result")
 
 # Every onnxruntime that we support reads this IR version.
 COMMON_IR_VERSION = 10
 CPU = "CPUExecutionProvider"
 INSTALL = "pip install 'graphdbg[onnxruntime]'"
-_ONLY_FATAL = 4
-# Shape inference reads small constants, and can do so only inside the model.
-_LARGE_CONSTANT = 1024
+ONLY_FATAL = 4  # A level of its log.
 # The types that onnxruntime cannot exchange as NumPy arrays, as it spells them.
-_RAW_OUTPUT = re.compile(r"bfloat16|float[468]e|int[24]\b")
+_RAW_TYPE = re.compile(r"bfloat16|float[468]e|int[24]\b")
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code .*? Status Message: "
+    r"|Load model from .*? failed:"
     r"|\S+\.(?:cc|h|cpp):\d+ (?:[^(\n]*onnxruntime::.*?\)(?: const)?(?: \[with .*?\])?|\w+) "
 )
+
+# One child serves every model, since starting one takes longer than most calls.
+child = Child()
+
+
+class RuntimeCrash(OpError):
+    """onnxruntime took its process down. That fails a node: no other runner is tried."""
+
+
+def call_in_child(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls a function that uses onnxruntime, with no time limit. Ctrl-C gets out of it."""
+    try:
+        return child.call(function, *arguments)
+    except ChildEnded as end:
+        raise RuntimeCrash(f"onnxruntime {end}") from None
 
 
 @cache
@@ -39,23 +63,26 @@ def import_onnxruntime() -> Any:
     except ImportError:
         raise GraphdbgError(f"onnxruntime is not installed: {INSTALL}") from None
     onnxruntime.disable_telemetry_events()
-    onnxruntime.set_default_logger_severity(_ONLY_FATAL)
+    onnxruntime.set_default_logger_severity(ONLY_FATAL)
     return onnxruntime
 
 
 def resolve_provider(name: str | None) -> str:
     """The full name of a working provider, from `cuda` or `CUDAExecutionProvider`."""
+    child.start()  # It starts up while this process imports onnxruntime.
     available = import_onnxruntime().get_available_providers()
     wanted = (name or CPU).lower().removesuffix("executionprovider") + "executionprovider"
-    provider = next((each for each in available if each.lower() == wanted), None)
+    provider = next((known for known in available if known.lower() == wanted), None)
     if provider is None:
         raise GraphdbgError(f"onnxruntime has no provider {name} here, only {', '.join(available)}")
-    if provider != CPU:
-        probe = (
-            '<ir_version: 8, opset_import: ["": 13]> probe (float x) => (float y) { y = Neg(x) }'
-        )
-        KernelSession(onnx.parser.parse_model(probe), provider, {})
+    if provider != CPU:  # It is listed even if its libraries are missing.
+        call_in_child(_try_provider, provider)
     return provider
+
+
+def _try_provider(provider: str) -> None:
+    probe = '<ir_version: 8, opset_import: ["": 13]> probe (float x) => (float y) { y = Neg(x) }'
+    open_session(onnx.parser.parse_model(probe).SerializeToString(), None, provider)
 
 
 @cache
@@ -74,80 +101,54 @@ def known_schemas() -> set[tuple[str, str, int]]:
     return {(schema.domain, schema.name, schema.since_version) for schema in schemas}
 
 
-class KernelSession:
-    """A model on onnxruntime's unoptimised kernels. Every failure is an OpError."""
-
-    def __init__(
-        self, proto: onnx.ModelProto, provider: str, constants: Mapping[str, Array]
-    ) -> None:
-        """`constants` turns inputs of `proto` into weights, which kernels may pack once."""
-        runtime, options = import_onnxruntime(), _options()
-        model, self._shared = _with_constants(proto, constants)
-        try:
-            if self._shared:
-                options.add_external_initializers(list(self._shared), list(self._shared.values()))
-            # Its fallback to the CPU would print to standard output.
-            self._session = runtime.InferenceSession(
-                model.SerializeToString(), options, providers=[provider], enable_fallback=0
-            )
-        except Exception as error:  # Its errors have no common base.
-            raise OpError(explained(error)) from None
-        if provider not in self._session.get_providers():
-            raise OpError(f"onnxruntime cannot start {provider}; are its libraries installed?")
-        self._inputs = [each.name for each in self._session.get_inputs()]
-        outputs = self._session.get_outputs()
-        self._gives_raw = any(_RAW_OUTPUT.search(each.type) for each in outputs)
-        types = [each.type for each in (*self._session.get_inputs(), *outputs)]
-        for kind in types:
-            has_raw = _RAW_OUTPUT.search(kind)
-            if (self._gives_raw or has_raw) and not re.fullmatch(r"tensor\((?!string)\w+\)", kind):
-                raise OpError(f"onnxruntime cannot exchange {' and '.join(types)} with NumPy")
-
-    def run(self, feeds: Mapping[str, Value]) -> list[Value]:
-        given = {name: feeds[name] for name in self._inputs}
-        try:
-            wrapped = {
-                name: _ort_value(value)
-                for name, value in given.items()
-                if self._gives_raw or (isinstance(value, np.ndarray) and is_raw(value.dtype))
-            }
-            if self._gives_raw:
-                return list(map(_array, self._session.run_with_ort_values(None, wrapped)))
-            return self._session.run(None, given | wrapped)
-        except Exception as error:
-            raise OpError(explained(error)) from None
+def binary_file(model: Model) -> Path | None:
+    """The file that a runtime can load as it is. A model from text or from memory has none."""
+    is_binary = model.files and model.files[0].suffix.lower() not in TEXT_SUFFIXES
+    return model.files[0] if is_binary else None
 
 
-def _options() -> Any:
-    """Hundreds of sessions may be open, so none keeps threads or spare memory."""
-    runtime = import_onnxruntime()
-    options = runtime.SessionOptions()
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _ONLY_FATAL
-    options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return options
+def open_session(source: str | bytes, options: Any, provider: str, **keywords: Any) -> Any:
+    """An InferenceSession on a path or a serialised model, or an OpError in onnxruntime's words."""
+    try:
+        # Its fallback to the CPU would hide the failure of a provider.
+        session = import_onnxruntime().InferenceSession(
+            source, options, [provider], enable_fallback=0, **keywords
+        )
+    except Exception as error:  # Its errors have no common base.
+        raise OpError(explained(error)) from None
+    if provider not in session.get_providers():
+        raise OpError(f"onnxruntime cannot start {provider}; are its libraries installed?")
+    return session
 
 
-def _with_constants(
-    proto: onnx.ModelProto, constants: Mapping[str, Array]
-) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """A copy that has them as initializers, and the large ones, whose data stays outside it."""
-    model, shared = onnx.ModelProto(), {}
-    model.CopyFrom(proto)
-    del model.graph.input[:]
-    model.graph.input.extend(each for each in proto.graph.input if each.name not in constants)
-    for name, array in constants.items():
-        if array.nbytes < _LARGE_CONSTANT or array.dtype == dtypes.STRING:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-            continue
-        code, external = dtypes.ONNX_CODE[array.dtype], onnx.TensorProto.EXTERNAL
-        tensor = model.graph.initializer.add(name=name, data_type=code, data_location=external)
-        tensor.dims.extend(array.shape)
-        tensor.external_data.add(key="location", value="memory")
-        shared[name] = _ort_value(array)
-    return model, shared
+def require_exchangeable(session: Any) -> None:
+    """Types that NumPy lacks travel as bytes, which works only among tensors of numbers."""
+    gives_raw = _gives_raw(session)
+    types = [port.type for port in (*session.get_inputs(), *session.get_outputs())]
+    for kind in types:
+        is_plain_tensor = re.fullmatch(r"tensor\((?!string)\w+\)", kind)
+        if (gives_raw or _RAW_TYPE.search(kind)) and not is_plain_tensor:
+            raise OpError(f"onnxruntime cannot exchange {' and '.join(types)} with NumPy")
+
+
+def run_session(session: Any, feeds: Mapping[str, Value]) -> list[Value]:
+    """The outputs in order, whatever their dtypes, or an OpError in onnxruntime's words."""
+    gives_raw = _gives_raw(session)
+    try:
+        wrapped = {
+            name: ort_value(value)
+            for name, value in feeds.items()
+            if gives_raw or (isinstance(value, np.ndarray) and is_raw(value.dtype))
+        }
+        if gives_raw:
+            return list(map(_array, session.run_with_ort_values(None, wrapped)))
+        return session.run(None, {**feeds, **wrapped})
+    except Exception as error:
+        raise OpError(explained(error)) from None
+
+
+def _gives_raw(session: Any) -> bool:
+    return any(_RAW_TYPE.search(port.type) for port in session.get_outputs())
 
 
 def is_raw(dtype: dtypes.DType) -> bool:
@@ -155,7 +156,8 @@ def is_raw(dtype: dtypes.DType) -> bool:
     return dtype != dtypes.FLOAT16 and dtypes.native(dtype) != dtype
 
 
-def _ort_value(array: Array) -> Any:
+def ort_value(array: Array) -> Any:
+    """The array as onnxruntime's own kind of value, which shares its memory where it can."""
     data = np.require(array, requirements=["C", "A"])
     if stored_size(array.dtype, array.shape) < array.nbytes:
         # The packed bytes go at the start of a buffer that has the tensor's shape.

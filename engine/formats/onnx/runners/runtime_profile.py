@@ -1,9 +1,6 @@
 """onnxruntime's own profile of a whole model, optimised as it is in production."""
 
 import json
-import pickle
-import subprocess
-import sys
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +13,6 @@ from ....execution.flops import flops_by_shapes
 from ....host.threads import thread_count
 from ....ir.graph import Model
 from ....values import Value
-from .. import TEXT_SUFFIXES
 from . import runtime
 
 # Each event is some hundreds of bytes of JSON, all read at once.
@@ -39,19 +35,12 @@ class KernelCall:
 def profile_whole_model(
     model: Model, inputs: Mapping[str, Value], provider: str, runs: int
 ) -> list[list[KernelCall]]:
-    """The calls of each run, in the order in which they began.
-
-    It takes a process of its own: onnxruntime may crash, and does not heed Ctrl-C in a loop.
-    """
-    file = model.files[0]
-    source = model.proto.SerializeToString() if file.suffix.lower() in TEXT_SUFFIXES else str(file)
+    """The calls of each run, in the order in which they began."""
+    file = runtime.binary_file(model)
+    source = str(file.absolute()) if file else model.parsed.SerializeToString()
     with TemporaryDirectory(prefix="graphdbg-") as folder:
         job = source, dict(inputs), provider, thread_count(), runs, folder
-        command = [sys.executable, "-P", "-m", __name__]
-        child = subprocess.run(command, input=pickle.dumps(job), capture_output=True)
-        if child.returncode:
-            crash = f"onnxruntime crashed on this model (exit code {child.returncode})"
-            raise GraphdbgError(child.stdout.decode(errors="replace") or crash)
+        runtime.call_in_child(_write_profile, *job)
         path = next(Path(folder).glob("*.json"))
         if path.stat().st_size > MAX_PROFILE_BYTES:
             limit = f"{MAX_PROFILE_BYTES >> 20} MB"
@@ -71,14 +60,10 @@ def _write_profile(
     options = onnxruntime.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
     options.intra_op_num_threads = threads
-    try:
-        session = onnxruntime.InferenceSession(source, options, [provider], enable_fallback=0)
-        for _ in range(runs):
-            session.run(None, feeds)
-        session.end_profiling()
-    except Exception as error:  # Its errors have no common base.
-        sys.stdout.buffer.write(runtime.explained(error).encode())
-        sys.exit(1)
+    session = runtime.open_session(source, options, provider)
+    for _ in range(runs):
+        runtime.run_session(session, feeds)
+    session.end_profiling()
 
 
 def _by_run(events: list[dict[str, Any]]) -> list[list[KernelCall]]:
@@ -99,7 +84,3 @@ def _call(event: dict[str, Any]) -> KernelCall:
     op, written = facts["op_name"], int(facts.get("output_size", 0))
     times = event["ts"] / 1e6, event["dur"] / 1e6
     return KernelCall(name, op, *times, written, flops_by_shapes(op, inputs, outputs))
-
-
-if __name__ == "__main__":
-    _write_profile(*pickle.load(sys.stdin.buffer))
