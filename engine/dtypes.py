@@ -43,6 +43,11 @@ NARROW_FLOATS = frozenset(dtype for dtype in FLOATS if dtype.itemsize < 4)
 SUB_BYTE_INTEGERS = frozenset(dtype for dtype in INTEGERS if dtype.kind not in "iu")
 
 
+def zeros(shape: tuple[int, ...], dtype: DType) -> np.ndarray[Any, Any]:
+    """As NumPy's, except that the zero of strings is the empty one."""
+    return np.full(shape, "", dtype) if dtype == STRING else np.zeros(shape, dtype)
+
+
 def accumulator(dtype: DType) -> DType:
     """The type in which sums and products of `dtype` are taken."""
     return FLOAT32 if dtype in NARROW_FLOATS else dtype

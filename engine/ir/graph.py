@@ -29,6 +29,7 @@ class ValueType:
     shape: tuple[Dim, ...] | None = None
     kind: Literal["tensor", "sequence", "map"] = "tensor"
     optional: bool = False
+    map_values: dtypes.DType | None = field(default=None, compare=False)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -105,6 +106,10 @@ class Graph:
     types: dict[str, ValueType] = field(default_factory=dict)  # Has every constant's type.
     captures: tuple[str, ...] = ()  # Names that belong to an enclosing graph.
     in_order: bool = True  # False for a program's function, which may jump.
+    # For an input that has a default, the type that a value given in its place must have.
+    override_types: dict[str, ValueType] = field(default_factory=dict, kw_only=True)
+    # Works out the types of outputs that the file leaves open. It may be slow.
+    infer_outputs: Callable[[], Mapping[str, ValueType]] = field(default=dict, kw_only=True)
     literals: frozenset[str] = frozenset()  # The constants that a program writes as operands.
 
     def __post_init__(self) -> None:

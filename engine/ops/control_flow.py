@@ -24,7 +24,7 @@ def single(value: Value, role: str) -> Any:
 def stack_iterations(collected: Collected | None, body: Graph, names: Sequence[str]) -> list[Array]:
     """One array for each of the body's outputs `names`, with the iterations on axis 0."""
     if collected is None:
-        return [_no_iterations(body.types.get(name, ValueType())) for name in names]
+        return [_no_iterations(body, name) for name in names]
     columns = list(zip(*collected.rows()))
     for name, column in zip(names, columns):
         for iteration, value in enumerate(column):
@@ -36,9 +36,15 @@ def stack_iterations(collected: Collected | None, body: Graph, names: Sequence[s
     return [np.stack(column) for column in columns]
 
 
-def _no_iterations(declared: ValueType) -> Array:
-    shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
-    return np.empty((0, *shape), dtypes.FLOAT32 if declared.dtype is None else declared.dtype)
+def _no_iterations(body: Graph, name: str) -> Array:
+    """An empty stack of the body's output. As in onnxruntime, a size that is not fixed is 0."""
+    row = body.types.get(name, ValueType())
+    if row.dtype is None or row.shape is None or not all(isinstance(n, int) for n in row.shape):
+        inferred = body.infer_outputs().get(name, row)
+        dtype = row.dtype if inferred.dtype is None else inferred.dtype
+        row = ValueType(dtype, row.shape if inferred.shape is None else inferred.shape)
+    shape = [size if isinstance(size, int) else 0 for size in row.shape or ()]
+    return np.empty((0, *shape), dtypes.FLOAT32 if row.dtype is None else row.dtype)
 
 
 def _body(node: Node, name: str, fewest_outputs: int = 0) -> Graph:

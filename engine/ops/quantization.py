@@ -60,7 +60,7 @@ def _steps(x: Tensor, zero_point: Tensor | None, dtype: dtypes.DType) -> Tensor:
     return x.astype(dtype) - zero_point.astype(dtype)
 
 
-@op("QuantizeLinear", 10, recodes="quantise", scale_at=1)
+@op("QuantizeLinear", 23, recodes="quantise", scale_at=1)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -72,15 +72,26 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
+    """Divides in the dtype of the scale, unless `precision` names another."""
     dtype = checked_dtype(output_dtype) if output_dtype else _UINT8
     if zero_point is not None:
         if output_dtype and dtype != zero_point.dtype:
             raise OpError(f"output_dtype is {dtype}, but the zero point is {zero_point.dtype}")
         dtype = zero_point.dtype
         zero_point = _spread("the zero point", zero_point, x, axis, block_size)
-    working = checked_dtype(precision) if precision else dtypes.FLOAT32
+    is_half = scale.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16)
+    working = checked_dtype(precision) if precision else scale.dtype if is_half else dtypes.FLOAT32
     steps = x.astype(working) / _spread("the scale", scale.astype(working), x, axis, block_size)
     return _quantized(steps.widened(), zero_point, dtype, saturate)
+
+
+@op("QuantizeLinear", 10, 22)
+def _quantize_linear_10(
+    x: Tensor, scale: Tensor, zero_point: Tensor | None = None, **attrs: Any
+) -> Tensor:
+    """The precision is not specified yet, and onnxruntime divides in float32."""
+    attrs.setdefault("precision", dtypes.ONNX_CODE[dtypes.FLOAT32])
+    return quantize_linear(x, scale, zero_point, **attrs)
 
 
 @op("DequantizeLinear", 10, recodes="dequantise")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from ..errors import OpError
-from ..primitives.checks import checked_choice, require_same_dtype
+from ..primitives.checks import checked_choice, require_few_parts, require_same_dtype
 from ..primitives.contraction import dot_general
 from ..primitives.elementwise import clamp, select, tanh
 from ..tracing.tensor import Tensor
@@ -227,6 +227,7 @@ def _unroll(
     Past its length, a sample keeps its state and gives zeros.
     """
     steps, batch, _ = projected.shape
+    require_few_parts(steps, "time steps")
     shortest = steps if lengths is None else _shortest(lengths, steps, batch)
     history = []
     for time in reversed(range(steps)) if reverse else range(steps):

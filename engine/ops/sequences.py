@@ -3,7 +3,7 @@
 from .. import dtypes
 from ..errors import OpError
 from ..ir.graph import ValueType
-from ..primitives.checks import checked_axis
+from ..primitives.checks import checked_axis, require_few_parts
 from ..primitives.sequences import (
     sequence_at,
     sequence_construct,
@@ -58,6 +58,7 @@ def split_to_sequence(
     size, chunk = x.shape[axis], 1 if split is None else split.item()
     if chunk < 1:
         raise OpError(f"cannot split axis {axis} of size {size} into parts of {chunk}")
+    require_few_parts(-(-size // chunk), "parts")
     parts = split_sizes(x, [min(chunk, size - start) for start in range(0, size, chunk)], axis)
     if split is None and not keepdims:
         parts = [squeeze(part, axes=(axis,)) for part in parts]

@@ -10,7 +10,13 @@ from .. import dtypes
 from ..errors import OpError
 from ..host.memory import ensure_fits
 from ..primitives import structure
-from ..primitives.checks import checked_axes, checked_axis, checked_choice, require_same_dtype
+from ..primitives.checks import (
+    checked_axes,
+    checked_axis,
+    checked_choice,
+    require_few_parts,
+    require_same_dtype,
+)
 from ..primitives.indexing import take
 from ..tracing.tensor import Tensor, literal
 from ..values import Array
@@ -97,6 +103,7 @@ def split_sizes(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     length = x.shape[checked_axis(axis, x.ndim)]
     if min(sizes, default=0) < 0:
         raise OpError(f"the split {list(sizes)} has a negative size")
+    require_few_parts(len(sizes), "parts")
     if sum(sizes) != length:
         raise OpError(
             f"the split {list(sizes)} adds up to {sum(sizes)}, but axis {axis} has size {length}"
@@ -131,6 +138,8 @@ def _split_13(
     if num_outputs is not None:
         if sizes:
             raise OpError(f"both the split {sizes} and num_outputs {num_outputs} are given")
+        if num_outputs != output_count:
+            raise OpError(f"num_outputs is {num_outputs}, but the node has {output_count} outputs")
         length = x.shape[checked_axis(axis, x.ndim)]
         chunk = -(-length // max(num_outputs, 1))
         sizes = [chunk] * (num_outputs - 1) + [length - chunk * (num_outputs - 1)]

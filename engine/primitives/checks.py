@@ -15,6 +15,8 @@ Choice = TypeVar("Choice")
 
 _KINDS = {"bool": {dtypes.BOOL}, "integer": dtypes.INTEGERS, "floating-point": dtypes.INEXACT}
 
+MAX_PARTS = 1_000_000
+
 
 def checked_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
@@ -27,6 +29,12 @@ def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     if len(set(result)) < len(result):
         raise OpError(f"the axes {list(axes)} name one axis twice")
     return result
+
+
+def require_few_parts(count: int, what: str) -> None:
+    """For work that takes an instruction for each part: an empty tensor may have any number."""
+    if count > MAX_PARTS:
+        raise OpError(f"that makes {count:,} {what}; the limit is {MAX_PARTS:,}")
 
 
 def checked_choice(name: str, given: Key, choices: Mapping[Key, Choice]) -> Choice:

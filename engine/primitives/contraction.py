@@ -51,6 +51,8 @@ def dot_general(
     rows, columns = [lhs.shape[axis] for axis in lhs_free], [rhs.shape[axis] for axis in rhs_free]
     shape = (*batch_shape, *rows, *columns)
     ensure_fits(shape, lhs.dtype)
+    if 0 in shape:  # NumPy would still visit each of the batch's empty matrices.
+        return np.empty(shape, lhs.dtype)
 
     working = blas_dtype(lhs, rhs, terms)
     left = (lhs.conj() if conjugate[0] else lhs).astype(working, copy=False)

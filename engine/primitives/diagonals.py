@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import dtypes
 from ..host.memory import ensure_fits
 from ..tracing.tensor import primitive
 from ..values import Array
@@ -21,6 +22,6 @@ def embed_diag(x: Array, *, a: int, b: int) -> Array:
     a, b = checked_axis(a, x.ndim), checked_axis(b, x.ndim + 1)
     shape = (*x.shape[:b], x.shape[a], *x.shape[b:])
     ensure_fits(shape, x.dtype)
-    result, along = np.zeros(shape, x.dtype), np.arange(x.shape[a])
+    result, along = dtypes.zeros(shape, x.dtype), np.arange(x.shape[a])
     np.moveaxis(result, (a + (b <= a), b), (0, 1))[along, along] = np.moveaxis(x, a, 0)
     return result

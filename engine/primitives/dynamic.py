@@ -71,6 +71,6 @@ def pad_to_match(x: Array, reference: Array, *, axis: int) -> Array:
         return x
     shape = (*x.shape[:axis], wanted, *x.shape[axis + 1 :])
     ensure_fits(shape, x.dtype)
-    result = np.zeros(shape, x.dtype)
+    result = dtypes.zeros(shape, x.dtype)
     result[tuple(map(slice, x.shape))] = x
     return result

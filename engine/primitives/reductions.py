@@ -102,6 +102,8 @@ def argsort(x: Array, *, axis: int, descending: bool = False) -> Array:
 def unique(x: Array, *, axis: int) -> tuple[Array, Array]:
     """Where each distinct slice of an axis first occurs, in sorted order; and each slice's rank"""
     slices = np.moveaxis(x.astype(dtypes.native(x.dtype)), checked_axis(axis, x.ndim), 0)
+    if not len(slices):
+        return np.empty(0, dtypes.INT64), np.empty(0, dtypes.INT64)
     # NumPy cannot order slices of strings, but it can order slices of their ranks.
     ranks = np.unique(slices, return_inverse=True)[1].reshape(slices.shape)
     _, first, inverse = np.unique(ranks, return_index=True, return_inverse=True, axis=0)

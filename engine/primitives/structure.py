@@ -141,13 +141,13 @@ def _triangle(x: Array, diagonal: int) -> Array:
 @primitive("structure")
 def tril(x: Array, *, diagonal: int = 0) -> Array:
     """Zeroes the elements above a diagonal of the last two axes"""
-    return np.where(_triangle(x, diagonal), x, np.zeros((), x.dtype))
+    return np.where(_triangle(x, diagonal), x, dtypes.zeros((), x.dtype))
 
 
 @primitive("structure")
 def triu(x: Array, *, diagonal: int = 0) -> Array:
     """Zeroes the elements below a diagonal of the last two axes"""
-    return np.where(_triangle(x, diagonal - 1), np.zeros((), x.dtype), x)
+    return np.where(_triangle(x, diagonal - 1), dtypes.zeros((), x.dtype), x)
 
 
 @primitive("host", stored=True)

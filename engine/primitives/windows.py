@@ -112,6 +112,8 @@ def _fold_axis(x: Array, axis: int, sweep: Sweep, fold: np.ufunc, identity: floa
     shape = (*x.shape[:axis], sweep.positions, *x.shape[axis + 1 :])
     ensure_fits(shape, x.dtype)
     result = np.full(shape, identity, x.dtype)
+    if not result.size:
+        return result
     source, target = x.swapaxes(0, axis), result.swapaxes(0, axis)
     if sweep.taps <= max(sweep.positions, 8):
         for tap in range(sweep.taps):

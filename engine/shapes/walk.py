@@ -34,6 +34,8 @@ class Remark:
 
 
 class ShapeWalker:
+    enters_idle_loops = False  # Whether to walk the body of a loop that is known to make no trip.
+
     def __init__(self, model: Model, binding: Binding) -> None:
         self.model = model
         self.binding = binding

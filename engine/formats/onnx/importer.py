@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 import onnx
@@ -62,7 +63,7 @@ def value_type(proto: onnx.TypeProto) -> ValueType:
             element = value_type(proto.optional_type.elem_type)
             return ValueType(element.dtype, element.shape, element.kind, optional=True)
         case "map_type":
-            return ValueType(kind="map")
+            return ValueType(kind="map", map_values=value_type(proto.map_type.value_type).dtype)
     return ValueType()
 
 
@@ -85,7 +86,7 @@ class Importer:
             raise LoadError("the graph is empty: it has no nodes and no outputs")
         graph = self._graph(proto.graph, opsets_of(proto.opset_import) or {"": 1}, 0)
         require_closed(graph)
-        return Model(
+        model = Model(
             graph,
             format,
             self._store.paths,
@@ -93,6 +94,8 @@ class Importer:
             opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
             parsed=proto,
         )
+        _infer_on_demand(model)
+        return model
 
     def function_body(
         self,
@@ -132,7 +135,7 @@ class Importer:
         for name, count in Counter(inputs).items():
             if name and count > 1:
                 raise LoadError(f"graph {text_of(proto.name)} has {count} inputs named {name}")
-        return build_graph(
+        graph = build_graph(
             text_of(proto.name),
             inputs,
             [text_of(info.name) for info in proto.output],
@@ -140,6 +143,10 @@ class Importer:
             LazyArrays(readers) if readers else {},
             types,
         )
+        for name, info in zip(inputs, proto.input):
+            if name in readers and (declared := value_type(info.type)).dtype is not None:
+                graph.override_types[name] = declared
+        return graph
 
     def _node(
         self, index: int, proto: onnx.NodeProto, opsets: Mapping[str, int], depth: int
@@ -154,6 +161,7 @@ class Importer:
             name = text_of(attribute.name)
             if attribute.type == AttributeProto.GRAPH:
                 node.bodies[name] = self._graph(attribute.g, opsets, depth + 1)
+                _drop_weight_inputs(node.bodies[name], node)
             else:
                 node.attrs[name] = self._attribute(attribute, node)
         key = function_key(domain, proto.op_type, proto)
@@ -210,6 +218,26 @@ class Importer:
             case AttributeProto.SPARSE_TENSOR:
                 return self._store.sparse(attribute.sparse_tensor, label)
         raise LoadError(f"{label} has no type")
+
+
+def _drop_weight_inputs(body: Graph, node: Node) -> None:
+    """Up to IR version 3, a body lists its initializers as inputs too. Its node gives none."""
+    given = 0 if node.op == "If" else len(node.inputs)
+    if len(body.inputs) > given:
+        body.inputs = tuple(name for name in body.inputs if name not in body.constants)
+
+
+def _infer_on_demand(model: Model) -> None:
+    """Lets each body ask for the types of its outputs. Inference runs once, if one ever does."""
+
+    @cache
+    def inferred() -> dict[Graph, dict[str, ValueType]]:
+        from ...shapes.bodies import infer_output_types
+
+        return infer_output_types(model)
+
+    for body in model.graphs[1:]:
+        body.infer_outputs = lambda body=body: inferred().get(body, {})
 
 
 def _enters_bodies(node: Node) -> bool:

@@ -15,7 +15,8 @@ import numpy as np
 import onnx
 
 from ... import dtypes
-from ...errors import LoadError
+from ...errors import LoadError, OpError
+from ...host.memory import ensure_fits
 from ...ir.graph import Model
 from ...storage.files import is_lfs_pointer
 from ...values import Array, format_shape, freeze
@@ -144,10 +145,13 @@ class WeightStore:
     def sparse(self, tensor: onnx.SparseTensorProto, label: str) -> Array:
         values, indices = self.reader(tensor.values, label)(), self.reader(tensor.indices, label)()
         try:
-            dense = np.zeros(tuple(tensor.dims), values.dtype)
+            ensure_fits(tensor.dims, values.dtype)
+            if indices.min(initial=0) < 0:
+                raise ValueError(f"it has the index {indices.min()}")
+            dense = dtypes.zeros(tuple(tensor.dims), values.dtype)
             flat = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
             dense.reshape(-1)[flat] = values
-        except (ValueError, IndexError, TypeError, MemoryError) as error:
+        except (ValueError, IndexError, TypeError, MemoryError, OpError) as error:
             raise LoadError(f"the sparse tensor {label} is not valid: {error}") from None
         return freeze(dense)
 

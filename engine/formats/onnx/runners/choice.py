@@ -12,6 +12,7 @@ from ....ir.control import Control
 from ....ir.definition import Definition
 from ....ir.graph import Model, Node
 from ....ops.registry import own_definition
+from .classical import completed
 
 if TYPE_CHECKING:
     from .kernels import KernelSessions
@@ -22,6 +23,10 @@ class RunnerChoice:
         self._model, self._backend, self._provider = model, backend, provider
 
     def definition(self, node: Node) -> Definition:
+        chosen = self._choose(node)
+        return chosen if node.definition else completed(node, chosen)
+
+    def _choose(self, node: Node) -> Definition:
         ours = own_definition(node)
         if self._backend == "numpy" or _stays_ours(node, ours):
             return self._ours_first(node)

@@ -87,7 +87,7 @@ class OnnxWalker(ShapeWalker):
         body, rows = node.bodies["body"], []
         limit = UNKNOWN if count is None else maximum(count.scalar(), 0)
         condition = condition or fact_of(np.array(True))
-        if limit == 0 or condition.truth() is False:
+        if (limit == 0 or condition.truth() is False) and not self.enters_idle_loops:
             return list(initial)
 
         def iterate(state: list[Fact]) -> Results:
@@ -109,7 +109,7 @@ class OnnxWalker(ShapeWalker):
                 length = _common_length(length, rules.size_at(shape, axis))
                 shape = rules.reduce(shape, [axis], keep=False)
             items.append(Fact(sequence.dtype, shape, doubtful=sequence.doubtful))
-        if length == 0:
+        if length == 0 and not self.enters_idle_loops:
             return inputs[:-count]
 
         def iterate(state: list[Fact]) -> Results:
