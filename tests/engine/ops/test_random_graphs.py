@@ -21,8 +21,11 @@ def check(seed):
     stacks = {node.output[-1] for node in model.graph.node if node.op_type == "Loop"}
     for name, value in expected.items():
         ours = actual[name]
-        if name in stacks and value.shape == (0,) and not len(ours):
-            ours = ours.reshape(0)  # Without a trip, onnxruntime may not know the rows' rank.
+        if name in stacks and not len(value) and not len(ours):
+            # Without a trip, onnxruntime gives 0 for a size that it cannot infer, or omits all.
+            assert all(size in (0, own) for size, own in zip(value.shape, ours.shape)), seed
+            assert value.ndim in (1, ours.ndim), seed
+            ours = ours.reshape(value.shape)
         tolerance = 2e-3 if value.dtype == np.float16 else 1e-5
         np.testing.assert_allclose(
             ours, value, tolerance, 1e-6, strict=True, err_msg=f"seed {seed}, {name}"
