@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from ..engine.lowering.writing import Lowered
+    from .results.bisection import Bisected
     from .results.comparison import Compared, Reproducer
     from .results.why import Why
 
@@ -472,6 +473,26 @@ class Session:
         chosen = None if mask is None else self.evaluate(mask)
         with self._working():
             return compare(self._run.timeline, other, rtol, atol, sort, chosen)
+
+    def bisect(
+        self,
+        *,
+        provider: str | None = None,
+        runner: FilePath | None = None,
+        out: FilePath | None = None,
+        timeout: float | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> Bisected:
+        """Finds the optimiser or the nodes that make onnxruntime, or a runner, get the model wrong.
+
+        `out` is a folder for a reproducer, and `timeout` the seconds that one trial may take.
+        After Ctrl-C or `pause`, the result has what was known by then.
+        """
+        from .diagnose.bisect.command import bisect
+
+        with self._working():
+            return bisect(self._run, provider, runner, out, timeout, rtol, atol)
 
     def repro(
         self, folder: FilePath, start: str | None = None, end: str | None = None

@@ -14,16 +14,9 @@ from graphdbg.engine.formats.onnx.runners import kernel_process, runtime
 from graphdbg.engine.ops import registry
 from support import child_calls
 from support.models import parse, run_onnxruntime
+from support.runtime_faults import CRASHING
 
 X = np.float32([-1, 0.5, 2])
-# onnxruntime takes the omitted outputs for training mode, and writes through null pointers.
-CRASHING = parse(
-    """g (float[1, 1, 2, 2] x, float[1] s) => (float[1, 1, 2, 2] y) {
-        [before] h = Neg(x)
-        [norm] y, "", "", "", "" = BatchNormalization(h, s, s, s, s)
-    }""",
-    11,
-)
 
 
 def their_words(proto, inputs):
@@ -35,7 +28,7 @@ def their_words(proto, inputs):
 def test_a_crash_fails_the_node_and_earlier_kernels_still_run():
     session = Session(CRASHING, backend="onnxruntime")
     stop = session.continue_()
-    assert (stop.reason, session.position.node) == ("error", "norm")
+    assert (stop.reason, session.position.node) == ("error", "bad_norm")
     assert "onnxruntime crashed with SIGSEGV" in stop.message
     session.restart()
     session.step()
@@ -50,9 +43,9 @@ def test_a_crash_of_the_fallback_kernel_fails_the_node(monkeypatch):
 def test_compare_repro_and_profile_report_a_crash(tmp_path):
     session = Session(CRASHING)
     [failure] = session.compare("onnxruntime").failures
-    assert (failure.side, failure.node) == ("other", "norm")
+    assert (failure.side, failure.node) == ("other", "bad_norm")
     assert "SIGSEGV" in failure.message
-    assert "SIGSEGV" in session.repro(tmp_path / "bug", "norm").message
+    assert "SIGSEGV" in session.repro(tmp_path / "bug", "bad_norm").message
     with pytest.raises(GraphdbgError, match="SIGSEGV"):
         session.profile(runtime=True)
 

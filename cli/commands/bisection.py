@@ -1,0 +1,49 @@
+"""Finding out why a runtime gets the model wrong."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..language.table import command
+from ..language.usage import Parameter, Usage
+from ..render.bisection import show_bisection
+from ..shell.shell import Shell
+from ..subcommands import also_subcommand
+
+if TYPE_CHECKING:
+    from ...debugger.results.bisection import Bisected
+
+_BISECT = Usage(
+    Parameter("[--provider NAME]", "The onnxruntime execution provider to test."),
+    Parameter("[--runner FILE.py]", "Test another engine: it defines run(model_path, inputs)."),
+    Parameter("[--out DIR]", "Write a reproducer and a report there."),
+    Parameter("[--timeout SECONDS]", "The time limit of one trial.", like="R"),
+    Parameter("[--rtol R]", "The relative tolerance; the default allows for rounding."),
+    Parameter("[--atol A]", "The absolute tolerance.", like="R"),
+)
+
+
+@also_subcommand(
+    "find why a runtime gets it wrong",
+    "Run MODEL as users do. If it fails or is wrong, find the optimiser or the nodes to blame.\n\n"
+    "Exits 1 unless the runtime agrees with graphdbg.",
+    rank=35,
+)
+# It is not recorded: it changes nothing, and a replay must not run a stranger's --runner.
+@command("bisect", "Diagnose", show_bisection, _BISECT, recorded=False)
+def bisect(
+    shell: Shell, runner: str | None = None, out: str | None = None, **options: Any
+) -> Bisected:
+    """Find why onnxruntime, or another engine, gets the model wrong.
+
+    The whole model runs as users run it, with the optimisers on. If it fails or differs, bisect
+    finds the lowest optimisation level, a smallest set of optimisers and the nodes, and prints a
+    line of Python that works around it. If it is wrong without optimisers, or on --runner, it cuts
+    the graph down to the smallest part that is still wrong. --out writes that part as a reproducer.
+    Ctrl-C gives what is known so far. Edits do not apply.
+    """
+    return shell.session.bisect(
+        runner=None if runner is None else shell.path_to_read(runner),
+        out=None if out is None else shell.path_to_write(out),
+        **options,
+    )

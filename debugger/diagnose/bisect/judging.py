@@ -1,0 +1,137 @@
+"""Decides whether two sets of outputs differ by more than rounding explains.
+
+No fixed tolerance can: in a quantised model, one last bit flips a rounding, and the outputs move by
+percents. So a difference past the tolerance is set against the model's own sensitivity, which is
+how far its outputs move when every float loses a few more bits.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ....engine import dtypes
+from ....engine.execution.dispatch import Dispatcher
+from ....engine.execution.machine import Machine
+from ....engine.execution.walk import Observer, walk_to_end
+from ....engine.formats.onnx.runners.whole_model import Attempt, FailureKind
+from ....engine.ir.graph import Node
+from ....engine.values import Value
+from ...tensors.distances import Distance, distance
+from ..compare.tolerance import Tolerance
+from .reference import Part, Reference
+
+_BITS_DROPPED = {dtypes.FLOAT64: 5, dtypes.FLOAT32: 5, dtypes.FLOAT16: 1, dtypes.BFLOAT16: 1}
+# The sensitivity is one sample, and so is the difference.
+_MARGIN = 3
+# Below this relative distance, a difference that is put down to rounding is not worth a note.
+_NOTEWORTHY = 1e-3
+
+
+@dataclass(frozen=True, slots=True)
+class Symptom:
+    failure: FailureKind | None  # None if it runs, and an output is wrong.
+    text: str
+
+    @property
+    def sentence(self) -> str:
+        lead = {"refuses": "it does not load: ", "fails": "the run fails: "}
+        return lead.get(self.failure or "", "") + self.text
+
+
+class Judge:
+    def __init__(self, reference: Reference, rtol: float | None, atol: float | None) -> None:
+        self._reference = reference
+        self._tolerance = Tolerance(rtol, atol)
+        self._tolerance.meet(list(reference.narrow_floats.values()))
+        self._allows_for_rounding = rtol is None and atol is None
+        self._moves: WeakKeyDictionary[Part, dict[bool, dict[str, float]]] = WeakKeyDictionary()
+        self.excused: str | None = None  # A note on the last attempt, if rounding may hide a fault.
+
+    def symptom(
+        self, part: Part, attempt: Attempt, expected: Mapping[str, Value] | None
+    ) -> Symptom | None:
+        """What is wrong with an attempt. With nothing to expect, only a failure is."""
+        self.excused = None
+        if attempt.failure:
+            return Symptom(attempt.failure, attempt.reason)
+        if expected is None or part.is_random:
+            return None
+        for name, right in expected.items():
+            if name not in attempt.outputs:
+                return Symptom("fails", f"it does not give the output {name}")
+            apart, is_past = self._tolerance.judge(attempt.outputs[name], right)
+            if is_past and not self._is_rounding(part, name, attempt.outputs[name], right, apart):
+                return Symptom(None, _described(name, apart))
+        return None
+
+    def _is_rounding(
+        self, part: Part, name: str, got: Value, right: Value, apart: Distance
+    ) -> bool:
+        if not self._allows_for_rounding:
+            return False
+        if part.expected is None or distance(part.expected[name], right).max_abs == np.inf:
+            # Our own run failed or overflowed, so it says nothing of the sensitivity.
+            return not self._tolerance.judge(got, right, inherited=True)[1]
+        for upward in (False, True):
+            moved = self._sensitivity(part, upward).get(name, 0.0)
+            # A NaN that rounding could bring excuses only a NaN, and the same goes for a shape.
+            if apart.relative_l2 <= _MARGIN * moved and (moved < np.inf or apart.max_abs == np.inf):
+                if apart.relative_l2 > _NOTEWORTHY and not self.excused:
+                    self.excused = (
+                        f"{_described(name, apart)}, but rounding alone moves it by {moved:.2g}, "
+                        "so a fault of that size would not show"
+                    )
+                return True
+        return False
+
+    def _sensitivity(self, part: Part, upward: bool) -> dict[str, float]:
+        """The relative L2 distance by which each output moves in a coarser run."""
+        known = self._moves.setdefault(part, {})
+        if upward not in known:
+            outputs, expected = self._coarse_outputs(part, upward), part.expected or {}
+            known[upward] = {
+                name: distance(value, expected[name]).relative_l2 for name, value in outputs.items()
+            }
+        return known[upward]
+
+    def _coarse_outputs(self, part: Part, upward: bool) -> dict[str, Value]:
+        inputs = {name: _coarsened(value, upward) for name, value in part.inputs.items()}
+        machine = Machine(Dispatcher(part.model), inputs)
+        failure = walk_to_end(machine, _Coarsening(upward), self._reference.reporter)
+        return {} if failure else machine.outputs()
+
+
+class _Coarsening(Observer):
+    def __init__(self, upward: bool) -> None:
+        self._upward = upward
+
+    def before(self, machine: Machine, node: Node) -> None:
+        evaluation = machine.evaluate()
+        if isinstance(evaluation.outcome, tuple) and not node.is_constant:
+            outcome = tuple(_coarsened(value, self._upward) for value in evaluation.outcome)
+            machine.assume(replace(evaluation, outcome=outcome))
+
+
+def _coarsened(value: Value, upward: bool) -> Value:
+    """Floats rounded to fewer bits, away from zero or towards it.
+
+    Unlike noise, this leaves equal numbers equal and whole numbers whole, so it does not upset
+    comparisons, sizes or indices.
+    """
+    if not isinstance(value, np.ndarray) or value.dtype not in _BITS_DROPPED:
+        return value
+    bits = value.view(f"u{value.itemsize}")
+    low = bits.dtype.type((1 << _BITS_DROPPED[value.dtype]) - 1)
+    with np.errstate(all="ignore"):
+        rounded = np.asarray((bits + low if upward else bits) & ~low).view(value.dtype)
+        return np.where(np.isfinite(value) & (np.rint(value) != value), rounded, value)
+
+
+def _described(name: str, apart: Distance) -> str:
+    if apart.misfit:
+        return f"{name} is {apart.misfit}"
+    if apart.max_abs == np.inf:
+        return f"{name} has a NaN or Inf on one side only"
+    return f"{name} is off by {apart.relative_l2:.2g} (relative L2; max abs {apart.max_abs:.3g})"

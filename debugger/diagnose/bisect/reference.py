@@ -1,0 +1,150 @@
+"""graphdbg's own run of the model, which gives every part its inputs and expected outputs."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from time import perf_counter
+
+import onnx
+
+from ....engine import dtypes
+from ....engine.execution.dispatch import Dispatcher
+from ....engine.execution.failures import NodeError
+from ....engine.execution.machine import Machine
+from ....engine.execution.walk import Observer, positions
+from ....engine.formats.onnx.parts import load_part, part_proto
+from ....engine.ir.graph import Model, Node
+from ....engine.values import Value, arrays_in
+
+# Values past this are computed again when a part needs them.
+_KEPT_BYTES = 512 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some nodes of the main graph as a model of their own, or the whole model."""
+
+    whole: Model
+    nodes: Sequence[Node]  # Constant nodes come along, but are not among these.
+    proto: onnx.ModelProto
+    inputs: Mapping[str, Value]
+    expected: Mapping[str, Value] | None  # By output. None if graphdbg fails before they are known.
+    is_random: bool
+
+    @property
+    def is_whole(self) -> bool:
+        return self.proto is self.whole.parsed
+
+    @cached_property
+    def model(self) -> Model:
+        return self.whole if self.is_whole else load_part(self.whole, self.proto)
+
+
+class Reference:
+    """Runs the model once, on graphdbg's own ops and without edits."""
+
+    def __init__(
+        self,
+        model: Model,
+        inputs: Mapping[str, Value],
+        seed: int,
+        reporter: Observer,
+    ) -> None:
+        self.model, self.inputs, self.reporter = model, inputs, reporter
+        self._start = Machine(Dispatcher(model), inputs, seed)
+        self._kept = dict(inputs)
+        self._computed: set[str] = set()
+        self.failure: NodeError | None = None
+        self.random_nodes: set[Node] = set()  # Those that drew numbers, or whose bodies did.
+        self.narrow_floats: dict[dtypes.DType, Value] = {}  # A tensor of each such type in the run.
+        started = perf_counter()
+        self._first_run()
+        self.seconds = perf_counter() - started
+
+    def _first_run(self) -> None:
+        room = _KEPT_BYTES
+        try:
+            for name, value in self._results():
+                self._computed.add(name)
+                size = sum(array.nbytes for array in arrays_in(value))
+                if size <= room or name in self.model.graph.outputs:
+                    self._kept[name], room = value, room - size
+        except NodeError as error:
+            self.failure = error
+
+    def _results(self) -> Iterator[tuple[str, Value]]:
+        """Each value that the main graph computes, in order."""
+        for machine in positions(self._start.fork(), self.reporter):
+            node, outermost = machine.node, machine.frames[0].node
+            if node is None or outermost is None:
+                return
+            evaluation = machine.evaluate()
+            if _draws_numbers(node, evaluation.inputs):
+                self.random_nodes.add(outermost)
+            if isinstance(evaluation.outcome, tuple):
+                for array in arrays_in([evaluation.inputs, evaluation.outcome]):
+                    if array.dtype in dtypes.NARROW_FLOATS:
+                        self.narrow_floats.setdefault(array.dtype, array)
+                if not machine.depth:
+                    yield from zip(node.outputs, evaluation.outcome)
+
+    def _values(self, names: Collection[str]) -> dict[str, Value] | None:
+        """None if the run fails before it has them all."""
+        constants = self.model.graph.constants
+        missing = {name for name in names if name not in self._kept and name not in constants}
+        if not missing <= self._computed:
+            return None
+        found, results = dict(self._kept), self._results()
+        while missing:
+            name, value = next(results)
+            if name in missing:
+                found[name] = value
+                missing.remove(name)
+        return {name: found[name] if name in found else constants[name] for name in names}
+
+    def whole(self) -> Part:
+        model = self.model
+        nodes = [node for node in model.graph.nodes if not node.is_constant]
+        expected = None if self.failure else self._values(model.graph.outputs)
+        return Part(model, nodes, model.parsed, self.inputs, expected, bool(self.random_nodes))
+
+    def cut(self, chosen: Collection[Node]) -> Part | None:
+        """The chosen nodes, fed by this run. None if it fails before it has their inputs.
+
+        The outputs are whatever the rest of the model reads of them.
+        """
+        graph, inside = self.model.graph, set(chosen)
+        nodes = sorted(inside, key=lambda node: node.position)
+        read = {name: None for node in nodes for name in node.reads}
+        constants = {
+            node for name in read for node in graph.producers.get(name, ()) if node.is_constant
+        }
+        written = {name for node in (*constants, *nodes) for name in node.outputs}
+        fed = [
+            name
+            for name in read
+            if name in self.inputs or not (name in written or name in graph.constants)
+        ]
+        results = [name for node in nodes for name in node.outputs if name]
+        outputs = [
+            name
+            for name in results
+            if name in graph.outputs or not inside.issuperset(graph.consumers.get(name, ()))
+        ] or results
+        known = self._values([*fed, *outputs])
+        values = known or self._values(fed)
+        if values is None or not outputs:
+            return None
+        inputs = {name: values[name] for name in fed}
+        expected = {name: values.get(name) for name in outputs}
+        in_order = sorted(inside | constants, key=lambda node: node.position)
+        proto = part_proto(self.model, in_order, inputs, expected)
+        is_random = not self.random_nodes.isdisjoint(inside)
+        return Part(self.model, nodes, proto, inputs, expected if known else None, is_random)
+
+
+def _draws_numbers(node: Node, inputs: Sequence[Value]) -> bool:
+    traits = node.traits
+    if traits.random_if_given is None:
+        return traits.random
+    return any(switch.any() for switch in arrays_in(inputs[traits.random_if_given :][:1]))

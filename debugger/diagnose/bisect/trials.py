@@ -1,0 +1,71 @@
+"""Runs parts of the model on the runtime under test, and counts the runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from ....engine.execution.dispatch import Dispatcher
+from ....engine.execution.machine import Machine
+from ....engine.execution.walk import walk_to_end
+from ....engine.formats.onnx.parts import PartWriter
+from ....engine.formats.onnx.runners.runtime import binary_file
+from ....engine.formats.onnx.runners.whole_model import Attempt, RuntimeSetup, UserRunner
+from ....engine.host.child import Child
+from ...history.timeline import Timeline
+from .reference import Part, Reference
+
+# Up to this, a part holds its weights itself, as not every runner reads external data.
+_INLINE_BYTES = 16 << 20
+# A search has no known length. The bar is half full after this many trials, and never full.
+_HALFWAY_TRIALS = 12
+
+
+@dataclass(frozen=True, slots=True)
+class NodeByNode:
+    """onnxruntime's CPU kernels, each on its own, so that every result is rounded to its dtype."""
+
+
+Target: TypeAlias = RuntimeSetup | UserRunner | NodeByNode
+
+
+class Trials:
+    def __init__(
+        self,
+        reference: Reference,
+        child: Child,
+        folder: Path,
+        seconds: float,
+        timeline: Timeline,
+    ) -> None:
+        self.folder = folder  # For scratch files.
+        self.count = 0
+        self.activity = "running the whole model"
+        self._reference, self._child = reference, child
+        self._seconds, self._timeline = seconds, timeline
+        self._writer = PartWriter(reference.model, folder, _INLINE_BYTES)
+        self._written: tuple[Part, Path] | None = None
+
+    def run(self, target: Target, part: Part) -> Attempt:
+        self.count += 1
+        share = self.count / (self.count + _HALFWAY_TRIALS)
+        self._timeline.pause.check()
+        self._timeline.progress(f"trial {self.count}: {self.activity}", share)
+        if isinstance(target, NodeByNode):
+            return self._run_node_by_node(part)
+        return target.run(self._child, self._file_of(part), part.inputs, self._seconds)
+
+    def _file_of(self, part: Part) -> Path:
+        if part.is_whole and (file := binary_file(part.whole)):
+            return file.absolute()
+        if self._written is None or self._written[0] is not part:
+            if self._written:
+                self._written[1].unlink()
+            # Each has a name of its own, since a runner may keep what it builds by the path.
+            self._written = part, self._writer.write(part.proto, f"part{self.count}.onnx")
+        return self._written[1]
+
+    def _run_node_by_node(self, part: Part) -> Attempt:
+        machine = Machine(Dispatcher(part.model, "onnxruntime"), part.inputs)
+        if error := walk_to_end(machine, self._reference.reporter):
+            return Attempt(failure="fails", reason=error.reason)
+        return Attempt(machine.outputs())

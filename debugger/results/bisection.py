@@ -1,0 +1,31 @@
+"""What `bisect` finds."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from .common import NodeInfo
+
+Verdict: TypeAlias = Literal["agrees", "optimizer", "kernel", "refused", "crash"]
+
+
+@dataclass(frozen=True, slots=True)
+class Bisected:
+    """Who makes a runtime get the model wrong. After Ctrl-C, as much as was known by then."""
+
+    verdict: Verdict | None  # None only if it was interrupted.
+    runtime: str  # With its version and provider, or the runner's file.
+    symptom: str | None
+    level: str | None  # The lowest at which it is wrong: disabled, basic, extended, layout or all.
+    optimizers: tuple[str, ...]  # A smallest set without which it is right.
+    nodes: tuple[str, ...]
+    places: tuple[NodeInfo, ...]  # The same nodes, with their ops, modules and source lines.
+    workaround: str | None  # A line of Python, confirmed by a run.
+    folder: str | None  # Of the reproducer, if one was written.
+    reproduced: bool | None  # Whether its script shows the fault.
+    trials: int
+    interrupted: bool
+    notes: tuple[str, ...]
+
+    @property
+    def has_finding(self) -> bool:
+        return self.verdict not in ("agrees", None)

@@ -1,0 +1,36 @@
+import json
+
+from support import runtime_faults as faults
+from support.command_line import batch, graphdbg
+from support.models import save
+
+
+def test_the_subcommand_prints_one_object_and_exits_by_the_verdict(tmp_path):
+    done = graphdbg("bisect", save(faults.WRONG_PRODUCT, tmp_path), "--json", "--provider", "cpu")
+    [reply] = done.replies
+    assert (done.code, reply["verdict"], reply["level"]) == (1, "optimizer", "extended")
+    assert reply["optimizers"] == ["MatmulTransposeFusion"]
+    assert reply["nodes"] == ["bad_flip", "bad_product"]
+    assert "disabled_optimizers=['MatmulTransposeFusion']" in reply["workaround"]
+    assert graphdbg("bisect", "mlp").code == 0
+    assert graphdbg("bisect", "branch").code == 2
+
+
+def test_the_command_shows_the_culprits_and_the_reproducer(tmp_path):
+    model, folder = save(faults.WRONG_PRODUCT, tmp_path), tmp_path / "a bug"
+    text = batch(model, f'bisect --out "{folder}"', as_json=False).out
+    assert "an optimiser breaks this model" in text
+    assert "  bad_flip     Transpose\n  bad_product  MatMul\n" in text
+    assert "\nsession = onnxruntime.InferenceSession(" in text
+    assert f"python '{folder}/run.py' shows the fault" in text
+
+
+def test_a_replay_runs_no_runner(tmp_path):
+    recording, runner = tmp_path / "session.jsonl", tmp_path / "runner.py"
+    runner.write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    batch("mlp", "step", "bisect", options=["--record", recording])
+    assert graphdbg("replay", recording).code == 0
+    with recording.open("a") as file:
+        print(json.dumps({"command": f"bisect --runner {runner}"}), file=file)
+    assert graphdbg("replay", recording).code == 2
+    assert not (tmp_path / "ran").exists()
