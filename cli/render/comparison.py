@@ -40,7 +40,8 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
         head += _failure(failure, result.other, view)
     if result.first:
         head += _first_divergence(result.first, result.causes, view)
-    notes = [spans for note in result.notes for spans in _brief(note, WARNING, view)]
+    remarks = [*_unmatched(result), *result.notes]
+    notes = [spans for note in remarks for spans in _brief(note, WARNING, view)]
     return [*head, *_ranking(result, _SCREEN_LINES - len(head) - len(notes), view), *notes]
 
 
@@ -49,6 +50,15 @@ def _headline(result: Compared) -> Line:
     matched = f"{counted(result.matched, 'tensor')} matched with {result.other}, "
     fine = ("none past tolerance", "" if result.failures else GOOD)
     return line(matched, verdict if result.first else fine)
+
+
+def _unmatched(result: Compared) -> list[str]:
+    count, names = len(result.unmatched), ", ".join(name or '""' for name in result.unmatched)
+    return [f"{count:,} unmatched in {result.other}, so not compared: {names}"] if count else []
+
+
+def _tensor(row: ComparedRow) -> Line:
+    return line((row.tensor, NAME), (f" ({row.key})" if row.key else "", DIM))
 
 
 def _brief(text: str, style: str, view: View, most_lines: int = 2) -> list[Line]:
@@ -82,7 +92,7 @@ def _first_divergence(row: ComparedRow, causes: Sequence[str], view: View) -> li
     figures = {"total": row.total, "created": row.created, "max abs": row.max_abs}
     measures = [line((f"{name} ", DIM), _figure(number)) for name, number in figures.items()]
     details = [
-        cut(line((row.tensor, NAME)), inner.width, keep_end=True),
+        cut(_tensor(row), inner.width, keep_end=True),
         cut(joined([*measures, line(("cosine ", DIM), f"{row.cosine:.6f}")]), inner.width),
         *(_brief("; ".join(causes), WARNING, inner) if causes else ()),
     ]
@@ -113,7 +123,7 @@ def _row_cells(row: ComparedRow) -> list[Part]:
     path = "".join(f"{caller.node or f'@{caller.index}'} › " for caller in row.frames)
     total = (_figure(row.total), BAD if row.past_tolerance else "")
     errors = map(_figure, (row.created, row.impact, row.max_abs))
-    return [line((path, DIM), (row.tensor, NAME)), (row.op or "", OP), total, *errors]
+    return [line((path, DIM), _tensor(row)), (row.op or "", OP), total, *errors]
 
 
 def show_reproducer(result: Reproducer, view: View) -> list[Line]:

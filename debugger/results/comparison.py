@@ -23,6 +23,7 @@ class ComparedRow:
     past_tolerance: bool
     passes: int
     mismatch: str | None = field(metadata=VOLATILE)  # Of shapes or kinds.
+    key: str | None = None  # The module's name that a file has it under.
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,7 @@ class Compared:
     failures: tuple[SideFailure, ...]
     causes: tuple[str, ...] = field(metadata=VOLATILE)  # What is known of the first divergence.
     notes: tuple[str, ...] = field(metadata=VOLATILE)
+    unmatched: tuple[str, ...] = ()  # A file's keys, or a model's outputs, that were not compared.
 
     @property
     def has_finding(self) -> bool:

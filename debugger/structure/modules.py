@@ -9,11 +9,11 @@ from itertools import islice
 
 from ...engine.errors import GraphdbgError, did_you_mean
 from ...engine.ir.graph import Graph, Model
+from ...engine.ir.origin import DEEPEST_MODULE, lineage
 from ..results.structure import ModuleRow, ModuleTree
 
 MOST_ROWS = 5000
 
-_DEEPEST = 32  # The rest of a longer path is one name.
 _SCREEN_ROWS = 21
 _MOST_HOPS = 4
 # The first of several layers also holds the few constants that they share.
@@ -26,12 +26,6 @@ class _Module:
     nodes: int = 0
     parameters: int = 0
     children: dict[str, _Module] = field(default_factory=dict)
-
-
-def lineage(path: str) -> list[str]:
-    """`a`, `a.b` and `a.b.c`, for `a.b.c`."""
-    parts = path.split(".", _DEEPEST) if path else []
-    return [".".join(parts[: at + 1]) for at in range(len(parts))]
 
 
 def _reader(graph: Graph, weight: str) -> str:
@@ -141,7 +135,7 @@ def module_tree(model: Model, module: str, depth: int | None) -> ModuleTree:
 
     if depth is None:
         depth = 1
-        while depth <= _DEEPEST and len(rows(depth + 1, _SCREEN_ROWS)) <= _SCREEN_ROWS:
+        while depth <= DEEPEST_MODULE and len(rows(depth + 1, _SCREEN_ROWS)) <= _SCREEN_ROWS:
             depth += 1
     found = rows(depth, MOST_ROWS)
     return ModuleTree(tuple(found[:MOST_ROWS]), len(found) <= MOST_ROWS)

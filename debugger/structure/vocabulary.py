@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import cached_property
 
+from ...engine.ir.origin import lineage
 from ..lookup.scope import Scope
 from ..run import Run
 from .listing import tensor_type
-from .modules import lineage
 
 
 class Vocabulary:

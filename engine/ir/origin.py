@@ -3,7 +3,14 @@
 import re
 from dataclasses import dataclass
 
+DEEPEST_MODULE = 32  # The rest of a longer path is one name.
 _INSIDE_TORCH = re.compile(r"(^|-packages/)torch/")
+
+
+def lineage(module: str) -> list[str]:
+    """`a`, `a.b` and `a.b.c`, for `a.b.c`."""
+    parts = module.split(".", DEEPEST_MODULE) if module else []
+    return [".".join(parts[: at + 1]) for at in range(len(parts))]
 
 
 @dataclass(frozen=True, slots=True)

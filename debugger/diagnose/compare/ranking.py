@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from os import PathLike
+from pathlib import Path
 
 from ....engine.errors import GraphdbgError
 from ....engine.execution.dispatch import Dispatcher
@@ -9,11 +11,12 @@ from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.ir.graph import Graph, Node
 from ....engine.values import Value, format_shape
-from ...history.timeline import Timeline
+from ...history.timeline import Reporter, Timeline
 from ...lookup.names import listed
 from ...results.common import callers_of
 from ...results.comparison import Compared, ComparedRow, SideFailure
 from .counterparts import find_counterparts
+from .expected import holds_tensors, open_expected
 from .lockstep import Lockstep, Measured, OnMeasured
 from .namesakes import find_namesakes
 from .pairing import weight_named
@@ -36,7 +39,7 @@ def compare(
 ) -> Compared:
     if sort not in SORTS:
         raise GraphdbgError(f"cannot sort by {sort}, only by {', '.join(SORTS)}")
-    other = open_other(against, timeline.now)
+    other = _open(against, timeline)
     renames: dict[Graph, dict[str, str | None]] = defaultdict(dict)
 
     def run(on_measured: OnMeasured | None = None) -> Lockstep:
@@ -63,6 +66,14 @@ def compare(
     return _report(done, other, sort, sorted(name for _, name in namesakes))
 
 
+def _open(against: object, timeline: Timeline) -> Other:
+    if isinstance(against, str | PathLike) and str(against).lower() != RUNTIME:
+        path = Path(against).expanduser()
+        if holds_tensors(path):
+            return open_expected(path, timeline.now.restarted(), Reporter(timeline, "matching"))
+    return open_other(against, timeline.now)
+
+
 def _first(done: Lockstep) -> Measured | None:
     past = (tensor for tensor in done.measured.values() if tensor.is_past)
     return min(past, key=lambda tensor: tensor.clock, default=None)
@@ -81,8 +92,7 @@ def _source(wrong: Measured, finer: Lockstep) -> Measured:
 
 
 def _nothing_matched(done: Lockstep, other: Other) -> str:
-    twin = done.root.twin
-    ours, theirs = listed(done.root.graph.outputs), listed(twin.outputs or list(twin.constants))
+    ours, theirs = listed(done.root.graph.outputs), listed(other.offered)
     return (
         f"no tensor matches by name: this model gives {ours}, "
         f"and {other.name} gives {theirs or 'nothing'}"
@@ -108,16 +118,17 @@ def _add_impacts(measured: Sequence[Measured], run: Callable[[OnMeasured], Locks
 def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -> Compared:
     measured, first = done.measured, _first(done)
     past = sum(tensor.is_past for tensor in measured.values())
-    rows = {key: _row(tensor, tensor.node) for key, tensor in measured.items()}
+    rows = {key: _row(tensor, tensor.node, other) for key, tensor in measured.items()}
     weights = _differing_weights(first) if first else {}
     if first and (user := next(filter(None, weights.values()), None)):
-        rows[first.key] = _row(first, user)
+        rows[first.key] = _row(first, user, other)
     sides = zip(("ours", "other"), (done.ours, done.theirs), done.errors)
     outputs = (rows.get(((), name)) for name in dict.fromkeys(done.root.graph.outputs))
     return Compared(
         other=other.name,
         sort=sort,
         matched=len(rows),
+        unmatched=_unmatched(done, other),
         past_tolerance=past,
         first=first and rows[first.key],
         weights=tuple(weights),
@@ -130,10 +141,22 @@ def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -
     )
 
 
-def _row(measured: Measured, node: Node | None) -> ComparedRow:
-    total = measured.total
+def _unmatched(done: Lockstep, other: Other) -> tuple[str, ...]:
+    """What was offered and has no tensor here. One that a failure kept us from is not among it."""
+    compared = [name for callers, name in done.measured if not callers]
+    matched = {
+        key for name in (*compared, *done.root.names.values()) for key in other.keys_for(name)
+    }
+    if any(done.errors):
+        matched.update(done.root.graph.outputs)
+    return tuple(key for key in dict.fromkeys(other.offered) if key not in matched)
+
+
+def _row(measured: Measured, node: Node | None, other: Other) -> ComparedRow:
+    total, key = measured.total, other.keys_for(measured.name)[0]
     return ComparedRow(
         tensor=measured.name,
+        key=None if key == measured.name else key,
         node=node and node.name,
         index=node and node.index,
         op=node and node.op,

@@ -14,16 +14,14 @@ from ....engine.execution.machine import Machine, key_at
 from ....engine.execution.walk import Observer, last_evaluation
 from ....engine.formats import load_model
 from ....engine.inputs import bind_inputs
-from ....engine.ir.graph import Graph, Model, Node
+from ....engine.ir.graph import Model, Node
 from ....engine.ops.quantization import dequantize_linear
-from ....engine.storage.tensor_files import read_tensors
 from ....engine.tracing.tape import Tape
 from ....engine.values import Value, is_numeric
 from ....sample_graphs import find_model
 from .pairing import Pairing, twin_indices
 
 RUNTIME = "onnxruntime"
-_TENSOR_SUFFIXES = (".npz", ".npy", ".safetensors")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +75,19 @@ class Other:
     name: str
     dispatcher: Dispatcher
     inputs: Mapping[str, Value]
-    is_file: bool = False
+    offered: tuple[str, ...] = ()  # What the user expects to be compared: keys, or outputs.
+    keys: Mapping[str, list[str]] | None = None  # A file's keys for each tensor of ours.
+
+    @property
+    def is_file(self) -> bool:
+        return self.keys is not None
+
+    def keys_for(self, name: str) -> list[str]:
+        return (self.keys or {}).get(name, [name])
 
 
 def open_other(other: object, ours: Machine) -> Other:
-    """From the word `onnxruntime`, a path, or a model in memory."""
+    """From the word `onnxruntime`, a model's path, or a model in memory."""
     if isinstance(other, str) and other.lower() == RUNTIME:
         is_there = ours.dispatcher.backend == RUNTIME
         backend = "numpy" if is_there else RUNTIME
@@ -89,15 +95,12 @@ def open_other(other: object, ours: Machine) -> Other:
             backend, Dispatcher(ours.model, backend, ours.dispatcher.provider), ours.inputs
         )
     path = Path(other).expanduser() if isinstance(other, str | PathLike) else None
-    if path and path.suffix.lower() in _TENSOR_SUFFIXES:
-        expected = Model(Graph(path.name, (), (), [], read_tensors(path)))
-        return Other(path.name, Dispatcher(expected), {}, is_file=True)
     model = load_model(find_model(path) if path else other)
     name = path.name if path else "the model in memory"
     backend, provider = ours.dispatcher.backend, ours.dispatcher.provider
     has_backends = model.format.runs_on_onnxruntime
     dispatcher = Dispatcher(model, backend, provider) if has_backends else Dispatcher(model)
-    return Other(name, dispatcher, _inputs_for(model, ours, name))
+    return Other(name, dispatcher, _inputs_for(model, ours, name), model.graph.outputs)
 
 
 def _inputs_for(model: Model, ours: Machine, name: str) -> dict[str, Value]:

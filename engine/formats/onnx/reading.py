@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -12,6 +13,7 @@ from ...storage.files import read_text
 from .weights import WeightStore
 
 _GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
+_ELEMENT_TYPE_TAG = 0x10
 _LARGE_TENSOR = 1 << 14
 _TOO_DEEP = "its bodies are nested deeper than protobuf reads, which is about 30 levels"
 
@@ -49,7 +51,7 @@ def _shortened(message: str) -> str:
 
 def read_binary(path: Path, store: WeightStore) -> onnx.ModelProto:
     """Parses a binary model. Large weights stay in the file, and `store` is told where they are."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with _mapped(path) as data:
         for offset, magic, what in _OTHER_FORMATS:
             if data[offset : offset + len(magic)] == magic and data[0] != 0x08:
                 raise LoadError(f"the file is {what}")
@@ -61,6 +63,21 @@ def read_binary(path: Path, store: WeightStore) -> onnx.ModelProto:
             # Field 1, the IR version, opens every ONNX file.
             cause = "cut short (truncated) or corrupt" if data[0] == 0x08 else "not an ONNX model"
             raise LoadError(f"the file is {cause}") from None
+
+
+def is_test_data(path: Path) -> bool:
+    """Whether a file holds an ONNX tensor, sequence or optional.
+
+    Their second field is a number, the element type. A model's is the name of its producer.
+    """
+    with suppress(OSError, ValueError, DecodeError, IndexError), _mapped(path) as data:
+        return any(data[start] == _ELEMENT_TYPE_TAG for _, start, *_ in _fields(data, 0, len(data)))
+    return False
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _parse_model(data: mmap.mmap, store: WeightStore) -> onnx.ModelProto:
