@@ -7,9 +7,10 @@ import numpy as np
 
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError
-from ....engine.values import Array, Value, arrays_in, describe, is_numeric
+from ....engine.values import Array, Value, arrays_in
 from ...results.summaries import summarise
 from ...tensors.distances import Distance, distance
+from ...tensors.masks import checked_mask, spread
 
 # By the size of a float in bytes. Narrower ones get a few units in their last place.
 _RTOL = {8: 1e-9, 4: 1e-4}
@@ -49,7 +50,7 @@ class Tolerance:
                 raise GraphdbgError(f"{name} must be finite and not negative, not {number}")
         self._rtol, self._atol = rtol, atol
         self._coarsest = 0.0
-        self.mask = None if mask is None else _checked_mask(mask)
+        self.mask = None if mask is None else checked_mask(mask)
 
     def meet(self, values: Sequence[Value]) -> None:
         """What was rounded to float16 stays that coarse when it is widened again."""
@@ -60,7 +61,7 @@ class Tolerance:
     def selection(self, value: Value) -> Array | None:
         if self.mask is None or not isinstance(value, np.ndarray):
             return None
-        return _spread(self.mask, value.shape)
+        return spread(self.mask, value.shape)
 
     def judge(
         self, ours: Value, theirs: Value, operands: Sequence[Value] = (), *, inherited: bool = False
@@ -87,37 +88,3 @@ def _is_cancellation(excess: float, rtol: float, operands: Sequence[Value]) -> b
         (max(summary.max or 0, -(summary.min or 0)) for summary in floats if summary), default=0
     )
     return excess <= _CANCELLATION * rtol * peak
-
-
-def _checked_mask(mask: Value) -> Array:
-    if not is_numeric(mask) or not mask.ndim:
-        raise GraphdbgError(f"the mask must be a tensor with an axis, not {describe(mask)}")
-    chosen = mask.astype(bool)
-    if not chosen.any():
-        raise GraphdbgError("the mask is false everywhere, so it leaves nothing to compare")
-    return chosen
-
-
-def _spread(mask: Array, shape: tuple[int, ...]) -> Array | None:
-    """The mask over a tensor of this shape, or None if it does not fit.
-
-    [batch, tokens] fits [batch, tokens, ...] and [batch * tokens, ...]; failing that, axes of its
-    sizes, such as both token axes of [batch, heads, tokens, tokens].
-    """
-    if shape[: mask.ndim] == mask.shape:
-        return _along(mask, range(mask.ndim), shape)
-    if shape[:1] == (mask.size,):
-        return _along(mask.ravel(), [0], shape)
-    mask, axes = np.atleast_1d(mask.squeeze()), []
-    for size in mask.shape:
-        free = [axis for axis in range(len(shape)) if shape[axis] == size and axis not in axes]
-        if not free:
-            return None
-        axes.append(free[0])
-    last_axes = [axis for axis in range(axes[-1], len(shape)) if shape[axis] == mask.shape[-1]]
-    return np.logical_and.reduce([_along(mask, [*axes[:-1], last], shape) for last in last_axes])
-
-
-def _along(mask: Array, axes: Sequence[int], shape: tuple[int, ...]) -> Array:
-    padded = mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim))
-    return np.broadcast_to(np.moveaxis(padded, range(mask.ndim), axes), shape)
