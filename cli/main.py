@@ -20,6 +20,7 @@ from .startup import (
     SESSION_OPTIONS,
     GdbOption,
     choose_output,
+    is_on_terminal,
     read_commands,
     start_shell,
     with_options,
@@ -69,6 +70,10 @@ def debug(lines: object, batch: bool, echo: bool, **options: Any) -> int:
     shell = start_shell(**options)
     output, first = shell.output, click.get_current_context().meta["first"]
     has_prompt = not batch and sys.stdin is not None and sys.stdin.isatty()
+    # On a terminal the model is looked over once the prompt shows, so that nobody waits for that.
+    shell.owes_alert = has_prompt and not first and is_on_terminal(shell)
+    if not shell.owes_alert:
+        output.write(shell.alert())
     if has_prompt:
         if not options["quiet"]:
             output.write([line(("Type `help` for the commands. Tab completes.", DIM))])

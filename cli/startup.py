@@ -153,11 +153,15 @@ def start_shell(
     return shell
 
 
+def is_on_terminal(shell: Shell) -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty() and not isinstance(shell.output, JsonOutput)
+
+
 def read_commands(shell: Shell) -> None:
     """Runs what is typed at the prompt, or piped in, until it ends."""
     if shell.has_quit or sys.stdin is None:
         return
-    if sys.stdin.isatty() and sys.stdout.isatty() and not isinstance(shell.output, JsonOutput):
+    if is_on_terminal(shell):
         from .prompt.repl import run_prompt
 
         shell.echoes = False

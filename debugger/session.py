@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from ..engine.lowering.writing import Lowered
     from .results.bisection import Bisected
     from .results.comparison import Compared, Reproducer
+    from .results.validation import Defect, Validation
     from .results.why import Why
 
 DEFAULT_BINS = 16
@@ -442,6 +443,22 @@ class Session:
         return self._run.accounts.trace(_at_least_one(count))
 
     # Work on the whole run, which leaves the position as it is. What is slow to import waits.
+
+    def validate(self, provider: str | None = None) -> Validation:
+        """Lists what would stop onnxruntime from loading or running the model. Nothing is run.
+
+        From then on, a stop at a faulty node has its `problems`.
+        """
+        from .diagnose.validate import validate
+
+        with self._working():
+            return validate(self._run, self.shapes, provider)
+
+    def glance(self) -> tuple[Defect, ...]:
+        """The quick form of `validate` that the banner shows. It may miss a problem."""
+        from .diagnose.validate import glance
+
+        return glance(self._run)
 
     def scan(self) -> ScanReport:
         """Runs the whole graph, with the edits, and lists where NaN and Inf come from."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ..engine.errors import GraphdbgError
 from ..engine.execution.custom import load_ops_file
@@ -18,6 +18,9 @@ from .history.checkpoints import parse_size
 from .lookup.expressions.parsing import Expression, parse, parse_name
 from .lookup.locations import Locations
 from .lookup.names import Names, with_suffix
+
+if TYPE_CHECKING:
+    from .results.validation import Defect
 
 DEFAULT_HISTORY = "512MB"
 
@@ -52,6 +55,7 @@ class Target:
         is_path = isinstance(source, str | PathLike)
         self.model = load_model(find_model(source) if is_path else source)
         self.names, self.locations = Names(self.model), Locations(self.model)
+        self.problems: tuple[Defect, ...] = ()  # As last found by `validate` or `glance`.
 
     @cached_property
     def dispatcher(self) -> Dispatcher:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...debugger import Stop
 from ...debugger.lookup.names import unquoted
-from ...debugger.results.common import VOLATILE
+from ...debugger.results.common import UNLISTED, VOLATILE
 from ...debugger.results.facts import GraphInfo
 from ...engine.errors import GraphdbgError
 from ...engine.storage.files import write_text
@@ -32,6 +32,7 @@ housekeeping = partial(command, group="Session", recorded=False)
 class Loaded:
     graph: GraphInfo
     stop: Stop
+    alert: list[Line] = field(metadata=UNLISTED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,7 @@ class Settings:
 
 
 def _show_loaded(loaded: Loaded, view: View) -> list[Line]:
-    return show_banner(loaded.graph, view) + show_stop(loaded.stop, view)
+    return show_banner(loaded.graph, view) + loaded.alert + show_stop(loaded.stop, view)
 
 
 def _show_done(done: Done | None, view: View) -> list[Line]:
@@ -76,7 +77,8 @@ def load(shell: Shell, model: str, inputs: Sequence[str] = (), dims: Sequence[st
     found = tuple(_as_found(shell, unquoted(given)) for given in inputs)
     path = str(shell.path_to_read(model))
     shell.open(replace(shell.options, model=path, inputs=found, dims=sizes))
-    return Loaded(shell.session.info_graph(), shell.session.stop)
+    alert = shell.alert()
+    return Loaded(shell.session.info_graph(), shell.session.stop, alert)
 
 
 def _as_found(shell: Shell, given: str) -> str:

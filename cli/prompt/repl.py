@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
@@ -79,7 +80,17 @@ class _Editor:
         config = self._shell.config
         self._reader.bottom_toolbar = self._status if config.status_bar else None
         self._reader.color_depth = None if self._output.has_colour else ColorDepth.MONOCHROME
-        return self._reader.prompt(editing_mode=EditingMode(config.keys.upper()))
+        mode = EditingMode(config.keys.upper())
+        return self._reader.prompt(editing_mode=mode, pre_run=self._alert_once_drawn)
+
+    def _alert_once_drawn(self) -> None:
+        async def alert() -> None:
+            if lines := self._shell.alert():
+                await run_in_terminal(lambda: self._output.write(lines))
+            self._shell.owes_alert = False
+
+        if self._shell.owes_alert:
+            self._reader.app.create_background_task(alert())
 
 
 def _read_plainly() -> str:
@@ -110,4 +121,8 @@ def run_prompt(shell: Shell) -> None:
     with suppress(EOFError):
         while not shell.has_quit:
             with suppress(KeyboardInterrupt):
-                repeated = _run_lines(shell, output, read().strip() or repeated)
+                typed = read().strip()
+                if shell.owes_alert:  # The line was typed ahead, or there is no editor.
+                    shell.owes_alert = False
+                    output.write(shell.alert())
+                repeated = _run_lines(shell, output, typed or repeated)

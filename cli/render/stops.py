@@ -15,6 +15,7 @@ from .lines import (
     line,
     name_between,
     narrower,
+    prose,
     table,
     width_of,
 )
@@ -42,7 +43,8 @@ def show_stop(stop: Stop, view: View) -> list[Line]:
         lines += indented(table([[(label, DIM), value] for label, value in values], inner))
     if stop.at is not None:
         lines.append(_current_node(stop.at, view))
-        lines += indented([*_context(stop, stop.at, inner), *_operands(stop, inner)])
+        faults = [row for text in stop.problems for row in prose(f"invalid: {text}", inner, BAD)]
+        lines += indented([*_context(stop, stop.at, inner), *faults, *_operands(stop, inner)])
     else:
         lines += indented(_first_values(stop.values, inner))
     labels = [("display", DIM)] * len(stop.displays)

@@ -13,6 +13,8 @@ from ..language.table import Command, find_command
 from ..language.words import numbered_lines, split_name
 from ..output.replies import CheckFailed, Reply
 from ..output.streams import OutputError, TextOutput
+from ..render.lines import Line
+from ..render.validation import show_alert
 from .launch import Options
 
 MAX_SCRIPT_DEPTH = 16
@@ -69,6 +71,7 @@ class Shell:
         self.journal_start = 0  # How many of them came before the model that is open.
         self.echoes = False
         self.has_quit = False
+        self.owes_alert = False  # The prompt is still to show `alert`.
         self.has_finding = False
         self.has_lost_data = False  # A recording has broken off, or piped input has.
         self.sandbox: Path | None = None  # Where a replay's files go instead.
@@ -83,6 +86,11 @@ class Shell:
     def open(self, options: Options) -> None:
         """Opens a model in place of the present one, which stays if the new one does not load."""
         self.loaded, self.options = options.open(self.output.progress), options
+
+    def alert(self) -> list[Line]:
+        """The banner's last line, for a model that onnxruntime refuses. It takes a moment."""
+        problems, _ = guarded(self.session.glance) if self.loaded else ((), None)
+        return show_alert(problems or (), self.output.view)
 
     @property
     def exit_code(self) -> int:

@@ -49,6 +49,8 @@ class Stop:
     last_instruction: Shown | None = field(default=None, metadata=UNLISTED)
     next_instruction: str | None = field(default=None, metadata=UNLISTED)
     group: InGroup | None = field(default=None, metadata=VOLATILE)
+    # What makes the node invalid, as far as `validate` or `glance` has found.
+    problems: tuple[str, ...] = field(default=(), metadata=VOLATILE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from .. import dtypes
 from ..errors import GraphdbgError, LoadError
 from ..values import Dim, Value, format_shape
 from .definition import Definition
+from .flaws import Inquiry, Verdict
 from .listing import Listing
 from .origin import NodeOrigin
 from .traits import NO_TRAITS, Traits
@@ -178,6 +179,14 @@ class Format:
     def shape_walker(self) -> Any:
         """The ShapeWalker class that infers its shapes. With None, the declared types stand."""
         return None
+
+    def check(self, model: Model, inquiry: Inquiry) -> Verdict:
+        """What `validate` reports, beyond what `load` refuses and shape inference predicts."""
+        return Verdict()
+
+    def is_plainly_sound(self, model: Model) -> bool:
+        """A quick look, for the banner. False means only that `check` is worth its time."""
+        return True
 
     def listing(self, model: Model, graph: Graph) -> Listing | None:
         """The graph as `disasm` shows it. With None, it shows the instructions inside one node."""

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 
 from ...errors import LoadError
+from ...ir.flaws import Inquiry, Verdict
 from ...ir.graph import Format, Model, Runners
 from .importer import Importer
 from .reading import read_binary, read_text_model
@@ -40,6 +41,16 @@ class OnnxFormat(Format):
         from .shapes.walk import OnnxWalker
 
         return OnnxWalker
+
+    def check(self, model: Model, inquiry: Inquiry) -> Verdict:
+        from .checking.verdict import check
+
+        return check(model, inquiry)
+
+    def is_plainly_sound(self, model: Model) -> bool:
+        from .checking.standard import is_plainly_sound
+
+        return is_plainly_sound(model)
 
 
 FORMAT = OnnxFormat()

@@ -49,7 +49,26 @@ def model_of_nodes(
             output.type.CopyFrom(inferred)
         elif dtype is not None and declared[output.name].kind == "tensor":
             output.type.tensor_type.elem_type = dtypes.ONNX_CODE[dtype]
+    if all(_is_as_declared(value, declared.get(name)) for name, value in inputs.items()):
+        _declare_dtypes(proto.graph, declared)
     return proto
+
+
+def _is_as_declared(value: Value, declared: ValueType | None) -> bool:
+    """After an edit or an earlier fault it may not be, and then later declarations do not hold."""
+    if declared is None or declared.dtype is None or not isinstance(value, np.ndarray):
+        return True
+    return value.dtype == declared.dtype
+
+
+def _declare_dtypes(graph: onnx.GraphProto, declared: Mapping[str, ValueType]) -> None:
+    """As the file does, right or wrong: a runtime refuses a model for a wrong one."""
+    outputs = {port.name: port for port in graph.output}
+    for name in [name for node in graph.node for name in node.output if name in declared]:
+        kind = declared[name]
+        if kind.dtype is not None and kind.kind == "tensor" and not kind.optional:
+            port = outputs[name] if name in outputs else graph.value_info.add(name=name)
+            port.type.tensor_type.elem_type = dtypes.ONNX_CODE[kind.dtype]
 
 
 def model_of_graph(

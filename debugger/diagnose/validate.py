@@ -1,0 +1,110 @@
+"""Lists what would stop a model from loading or running, without running it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+
+from ...engine.ir.flaws import Flaw, Inquiry
+from ...engine.ir.graph import Graph, Model, Node
+from ...engine.ir.shape_report import ShapeReport
+from ...engine.shapes import infer_shapes
+from ..results.common import Caller
+from ..results.validation import Defect, Validation
+from ..run import Run
+
+# A model with more nodes is not checked unless the user asks.
+MOST_NODES_AT_A_GLANCE = 20_000
+
+
+def validate(run: Run, shapes: Callable[[], ShapeReport], provider: str | None) -> Validation:
+    """From here on, a stop at a faulty node shows its problems."""
+
+    def progress(share: float) -> None:
+        run.timeline.pause.check()
+        run.timeline.progress("validating", share)
+
+    target = run.target
+    inquiry = Inquiry(provider or target.options.provider, cache(shapes), progress)
+    problems = () if target.model.format.runs_on_onnxruntime else _unrunnable(run)
+    result = _validation(target.model, inquiry, problems)
+    target.problems = result.problems
+    return result
+
+
+def validate_model(model: Model, provider: str | None = None) -> Validation:
+    """For a model that no session has open. Its symbolic sizes stay unbound."""
+    shapes = cache(lambda: infer_shapes(model, {}, {}))
+    return _validation(model, Inquiry(provider, shapes, lambda share: None))
+
+
+def glance(run: Run) -> tuple[Defect, ...]:
+    """The problems, if the runtime refuses the model. One that looks sound is not put to it."""
+    target, model = run.target, run.model
+    if len(model.nodes) > MOST_NODES_AT_A_GLANCE or model.format.is_plainly_sound(model):
+        return ()
+    result = validate_model(model, target.options.provider)
+    target.problems = () if result.loads else result.problems
+    return target.problems
+
+
+def _unrunnable(run: Run) -> Iterator[Flaw]:
+    for node in run.model.nodes:
+        if run.target.dispatcher.definition(node).runs_on == "nothing":
+            advice = f'write it in Python under @custom_op("{node.op}") and pass --ops FILE.py'
+            yield Flaw(node.index, f"nothing can run the op {node.op}; {advice}")
+
+
+def _validation(model: Model, inquiry: Inquiry, known: Iterable[Flaw] = ()) -> Validation:
+    verdict = model.format.check(model, inquiry)
+    problems = [*verdict.problems, *known]
+    blamed = {flaw.node for flaw in problems}
+    problems += [
+        Flaw(predicted.index, predicted.message)
+        for predicted in inquiry.shapes().problems
+        if predicted.index not in blamed
+    ]
+    frames = _frames_in_graph_order(model) if problems or verdict.warnings else {}
+    return Validation(
+        problems=_described(model, problems, frames),
+        warnings=_described(model, verdict.warnings, frames),
+        runtime=verdict.runtime,
+        loads=verdict.loads,
+        note=verdict.note,
+        has_finding=bool(problems),
+    )
+
+
+def _frames_in_graph_order(model: Model) -> dict[Node, tuple[Caller, ...]]:
+    """Each node with those that enclose it. The nodes of a body follow its owner."""
+    frames: dict[Node, tuple[Caller, ...]] = {}
+
+    def visit(graph: Graph, callers: tuple[Caller, ...]) -> None:
+        for node in graph.nodes:
+            if node in frames:
+                return
+            frames[node] = callers
+            for body in node.bodies.values():
+                visit(body, (*callers, Caller(node.name, node.index, node.op, None)))
+
+    visit(model.graph, ())
+    return frames
+
+
+def _described(
+    model: Model, flaws: Iterable[Flaw], frames: dict[Node, tuple[Caller, ...]]
+) -> tuple[Defect, ...]:
+    rank = {None: -1} | {node.index: position for position, node in enumerate(frames)}
+    defects = []
+    for index, message in sorted(dict.fromkeys(flaws), key=lambda flaw: rank[flaw.node]):
+        node = None if index is None else model.nodes[index]
+        defects.append(
+            Defect(
+                node=node and node.label,
+                index=index,
+                op=node and node.op,
+                frames=frames[node] if node else (),
+                module=node.origin.module if node else "",
+                source=node and node.origin.source,
+                message=message,
+            )
+        )
+    return tuple(defects)

@@ -1,0 +1,1 @@
+"""Will onnxruntime load the model, and if not, why not? Start at `verdict.py`."""
