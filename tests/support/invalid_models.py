@@ -126,12 +126,6 @@ INVALID = {
         opset(13, 14),
         13,
     ),
-    "result that the op cannot give": Invalid(
-        "g (int64[1] s) => (y) { [fill] y = ConstantOfShape <value = bfloat16[1] {1}> (s) }",
-        "fill",
-        "ConstantOfShape cannot give bfloat16; export with opset 20 or later, or make it float32",
-        ("bfloat16", "float"),
-    ),
     "function newer than its model": Invalid(
         in_function("[act] b = Gelu (a)", version=20),
         "act",

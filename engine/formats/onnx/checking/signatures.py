@@ -139,22 +139,6 @@ def misfits(
     yield from _type_misfits(node, signature, types, revisions)
 
 
-def result_misfits(
-    node: Node, signature: Signature, types: Sequence[str | None], catalogue: Catalogue
-) -> Iterator[str]:
-    """For an output whose type an attribute has chosen."""
-    for position, kind in enumerate(types):
-        if kind and (port := port_at(signature.outputs, position)) and kind not in port.types:
-            later = _Revisions(node, catalogue).later()
-            ports = [(other.since, port_at(other.outputs, position)) for other in later]
-            opsets = [since for since, other in ports if other and kind in other.types]
-            yield (
-                f"at opset {node.opset}, {node.op} cannot give {in_words(kind)}; "
-                + (f"export with opset {opsets[0]} or later, or " if opsets else "")
-                + f"make it {listed(port.types)}"
-            )
-
-
 class _Revisions(NamedTuple):
     """The other revisions of a node's op, which tell what its writer had in mind."""
 

@@ -16,7 +16,7 @@ from ....ir.flaws import Flaw
 from ....ir.graph import Graph, Model, Node
 from ..importer import opsets_of, value_type
 from ..weights import text_of
-from .signatures import Catalogue, Signature, counted, misfits, port_at, result_misfits, why_missing
+from .signatures import Catalogue, Signature, counted, misfits, port_at, why_missing
 from .type_names import as_proto, element_of, in_words, spelt, tensor_of
 
 # As schemas spell them. None is a type that is not known, such as the result of a faulty node.
@@ -123,7 +123,6 @@ class TypeWalk:
             results = self._enter_bodies(node, types, scope)
         else:
             results = () if faults else self._infer(node, signature, types)
-            faults += tuple(result_misfits(node, signature, results, self._catalogue))
         self.uses.append(Use(node, types, results, faults))
         return results
 
