@@ -489,7 +489,12 @@ class Session:
 
         chosen = None if mask is None else self.evaluate(mask)
         with self._working():
-            return compare(self._run.timeline, other, rtol, atol, sort, chosen)
+            compared = compare(self._run.timeline, other, rtol, atol, sort, chosen)
+            if not (isinstance(other, str) and other.lower() == "onnxruntime"):
+                return compared
+            from .diagnose.bisect.whole_run import with_whole_run
+
+            return with_whole_run(compared, self._run.timeline, rtol, atol, chosen)
 
     def bisect(
         self,

@@ -35,7 +35,7 @@ _REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
 @also_subcommand(
     "find where two runs part",
     "Compare MODEL with OTHER: a model, `onnxruntime`, or a file of expected tensors.\n\n"
-    "Exits 1 if a tensor is past the tolerance.",
+    "Exits 1 if a tensor is past the tolerance, or onnxruntime gets the whole model wrong.",
     rank=30,
 )
 @command("compare", "Diagnose", show_comparison, _COMPARE, example="compare onnxruntime")
@@ -47,6 +47,7 @@ def compare(shell: Shell, other: str, **options: Any) -> Compared:
     its node makes from the other side's inputs, and `impact` what that alone does to the outputs.
     A tensor is past tolerance if any element fails `allclose`; the default suits the dtype.
     --mask, such as attention_mask, selects the positions that count. Edits apply to this side.
+    onnxruntime runs node by node, and then once as a whole with its optimisers on.
     """
     is_runtime = other.lower() == "onnxruntime"
     return shell.session.compare(other if is_runtime else shell.path_to_read(other), **options)

@@ -27,7 +27,13 @@ from .lines import (
 from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, WARNING
 
 if TYPE_CHECKING:
-    from ...debugger.results.comparison import Compared, ComparedRow, Reproducer, SideFailure
+    from ...debugger.results.comparison import (
+        Compared,
+        ComparedRow,
+        Reproducer,
+        SideFailure,
+        WholeRun,
+    )
 
 _SCREEN_LINES = 23  # And one for the prompt.
 _MOST_RANKED = 10
@@ -42,6 +48,8 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
         head += _first_divergence(result.first, result.causes, view)
     remarks = [*_unmatched(result), *result.notes]
     notes = [spans for note in remarks for spans in _brief(note, WARNING, view)]
+    if result.whole_run:
+        notes += _whole_run(result.whole_run, view)
     return [*head, *_ranking(result, _SCREEN_LINES - len(head) - len(notes), view), *notes]
 
 
@@ -59,6 +67,14 @@ def _unmatched(result: Compared) -> list[str]:
 
 def _tensor(row: ComparedRow) -> Line:
     return line((row.tensor, NAME), (f" ({row.key})" if row.key else "", DIM))
+
+
+def _whole_run(run: WholeRun, view: View) -> list[Line]:
+    is_wrong = run.outcome in ("differs", "fails")
+    style = BAD if run.is_finding else WARNING if is_wrong else GOOD
+    text = f"that was node by node, unoptimised; the whole optimised model {run.outcome}"
+    lines = _brief(text + "; `bisect` finds why" * is_wrong, style, view)
+    return lines + indented(_brief(run.message, "", narrower(view)) if run.message else [])
 
 
 def _brief(text: str, style: str, view: View, most_lines: int = 2) -> list[Line]:

@@ -32,6 +32,15 @@ class SideFailure(Failure):
 
 
 @dataclass(frozen=True, slots=True)
+class WholeRun:
+    """One run of the whole model on onnxruntime, with its optimisers on."""
+
+    outcome: Literal["agrees", "differs", "fails", "runs"]  # `runs`: there is nothing to expect.
+    message: str | None
+    is_finding: bool = field(metadata=UNLISTED)  # Not if a habit or gap of onnxruntime explains it.
+
+
+@dataclass(frozen=True, slots=True)
 class Compared:
     other: str = field(metadata=VOLATILE)
     sort: str
@@ -46,10 +55,14 @@ class Compared:
     causes: tuple[str, ...] = field(metadata=VOLATILE)  # What is known of the first divergence.
     notes: tuple[str, ...] = field(metadata=VOLATILE)
     unmatched: tuple[str, ...] = ()  # A file's keys, or a model's outputs, that were not compared.
+    # Against onnxruntime: the ops that it did not run, and how the whole model fares there.
+    unchecked: tuple[str, ...] = field(default=(), metadata=VOLATILE)
+    whole_run: WholeRun | None = field(default=None, metadata=VOLATILE)
 
     @property
     def has_finding(self) -> bool:
-        return self.first is not None or bool(self.failures)
+        is_wrong_whole = self.whole_run is not None and self.whole_run.is_finding
+        return self.first is not None or bool(self.failures) or is_wrong_whole
 
 
 Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]

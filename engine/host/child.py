@@ -15,6 +15,7 @@ import faulthandler
 import os
 import pickle
 import runpy
+import select
 import signal
 import subprocess
 import sys
@@ -35,6 +36,7 @@ Result = TypeVar("Result")
 
 _STARTUP = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
 _PARENT_POLL_SECONDS = 0.2
+_WAITING_MILLISECONDS = 100
 # How long after its time limit a child ends itself, should its parent be gone.
 _GRACE_SECONDS = 5
 _MOST_LOG_BYTES = 16 << 20
@@ -72,17 +74,22 @@ class Child:
                 self._process = _Process()
 
     def call(
-        self, function: Callable[..., Result], *arguments: Any, seconds: float | None = None
+        self,
+        function: Callable[..., Result],
+        *arguments: Any,
+        seconds: float | None = None,
+        waiting: Callable[[], None] | None = None,
     ) -> Result:
         """Returns what a module-level function returns there, or raises its GraphdbgError.
 
         The arguments and the result are pickled; a contiguous array goes straight from its memory
-        into the pipe. Ctrl-C ends the child and is raised as usual.
+        into the pipe. Ctrl-C ends the child and is raised as usual. `waiting` is called some times
+        a second until the answer comes; an exception from it ends the child too.
         """
         with self._lock:
             self.start()
             assert self._process is not None
-            result, error = self._process.exchange((function, arguments, seconds), seconds)
+            result, error = self._process.exchange((function, arguments, seconds), seconds, waiting)
         if error is not None:
             raise error
         return result
@@ -144,7 +151,9 @@ class _Process:
         is_ours = self._owner == os.getpid()
         return is_ours and self.end.alive and not self._is_late and self._popen.poll() is None
 
-    def exchange(self, request: Any, seconds: float | None) -> Any:
+    def exchange(
+        self, request: Any, seconds: float | None, waiting: Callable[[], None] | None
+    ) -> Any:
         requests, replies = self._popen.stdin, self._popen.stdout
         assert requests and replies
         self._log.truncate(0)
@@ -153,6 +162,11 @@ class _Process:
             if timer:
                 timer.start()
             _send(request, requests)
+            if waiting and sys.platform != "win32":  # There, a pipe cannot be polled.
+                poll = select.poll()
+                poll.register(replies, select.POLLIN)
+                while not poll.poll(_WAITING_MILLISECONDS):
+                    waiting()
             return pickle.load(replies)
         except (EOFError, OSError, pickle.UnpicklingError):
             with suppress(subprocess.TimeoutExpired):

@@ -20,13 +20,10 @@ from . import reproducer
 from .judging import Judge
 from .reference import Reference
 from .search import Findings, Search
-from .trials import Trials
+from .trials import Trials, default_seconds
 from .wording import level_name, name_of, workaround
 
 MAX_TIMEOUT = 86_400
-# The default time limit: this long, and a multiple of what graphdbg's own run takes.
-_SECONDS_ON_CPU, _SECONDS_ELSEWHERE = 30, 600  # Other engines may compile for minutes.
-_TIMES_OUR_RUN = 20
 
 
 def bisect(
@@ -54,7 +51,7 @@ def bisect(
     target = _target(provider or (None if runner else machine.dispatcher.provider), runner)
 
     reference = Reference(model, machine.inputs, machine.seed, Reporter(timeline, "running here"))
-    seconds = timeout or default_seconds(target, reference.seconds)
+    seconds = timeout or default_seconds(target, reference)
     # A runner's modules and threads should not outlive the search, so it gets its own child.
     with TemporaryDirectory(prefix="graphdbg-") as scratch, Child() as own_child:
         child = own_child if runner else runtime.child
@@ -86,11 +83,6 @@ def bisect(
         interrupted=not is_finished,
         notes=tuple(found.notes),
     )
-
-
-def default_seconds(target: RuntimeSetup | UserRunner, our_seconds: float) -> float:
-    on_cpu = isinstance(target, RuntimeSetup) and target.provider == runtime.CPU
-    return round((_SECONDS_ON_CPU if on_cpu else _SECONDS_ELSEWHERE) + _TIMES_OUR_RUN * our_seconds)
 
 
 def _target(provider: str | None, runner: FilePath | None) -> RuntimeSetup | UserRunner:

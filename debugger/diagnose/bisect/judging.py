@@ -15,7 +15,8 @@ from ....engine import dtypes
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer, walk_to_end
-from ....engine.formats.onnx.runners.whole_model import Attempt, FailureKind
+from ....engine.formats.onnx.runners.runtime import CPU
+from ....engine.formats.onnx.runners.whole_model import Attempt, FailureKind, RuntimeSetup
 from ....engine.ir.graph import Node
 from ....engine.values import Value
 from ...tensors.distances import Distance, distance
@@ -40,11 +41,19 @@ class Symptom:
         return lead.get(self.failure or "", "") + self.text
 
 
+def skips_rounding(target: object, reference: Reference) -> bool:
+    """On a CPU, onnxruntime keeps float16 tensors in float32 from one node to the next."""
+    on_cpu = isinstance(target, RuntimeSetup) and target.provider == CPU
+    return on_cpu and dtypes.FLOAT16 in reference.narrow_floats
+
+
 class Judge:
-    def __init__(self, reference: Reference, rtol: float | None, atol: float | None) -> None:
+    def __init__(
+        self, reference: Reference, rtol: float | None, atol: float | None, mask: Value = None
+    ) -> None:
         self._reference = reference
-        self._tolerance = Tolerance(rtol, atol)
-        self._tolerance.meet(list(reference.narrow_floats.values()))
+        self._tolerance = Tolerance(rtol, atol, mask)
+        self._tolerance.meet([np.empty(0, dtype) for dtype in reference.narrow_floats])
         self._allows_for_rounding = rtol is None and atol is None
         self._moves: WeakKeyDictionary[Part, dict[bool, dict[str, float]]] = WeakKeyDictionary()
         self.excused: str | None = None  # A note on the last attempt, if rounding may hide a fault.
@@ -91,8 +100,10 @@ class Judge:
         known = self._moves.setdefault(part, {})
         if upward not in known:
             outputs, expected = self._coarse_outputs(part, upward), part.expected or {}
+            select = self._tolerance.selection
             known[upward] = {
-                name: distance(value, expected[name]).relative_l2 for name, value in outputs.items()
+                name: distance(value, expected[name], where=select(value)).relative_l2
+                for name, value in outputs.items()
             }
         return known[upward]
 

@@ -49,6 +49,8 @@ class Reference:
         inputs: Mapping[str, Value],
         seed: int,
         reporter: Observer,
+        *,
+        keeps_values: bool = True,
     ) -> None:
         self.model, self.inputs, self.reporter = model, inputs, reporter
         self._start = Machine(Dispatcher(model), inputs, seed)
@@ -56,13 +58,12 @@ class Reference:
         self._computed: set[str] = set()
         self.failure: NodeError | None = None
         self.random_nodes: set[Node] = set()  # Those that drew numbers, or whose bodies did.
-        self.narrow_floats: dict[dtypes.DType, Value] = {}  # A tensor of each such type in the run.
+        self.narrow_floats: set[dtypes.DType] = set()  # Those that the run has met.
         started = perf_counter()
-        self._first_run()
+        self._first_run(_KEPT_BYTES if keeps_values else 0)
         self.seconds = perf_counter() - started
 
-    def _first_run(self) -> None:
-        room = _KEPT_BYTES
+    def _first_run(self, room: int) -> None:
         try:
             for name, value in self._results():
                 self._computed.add(name)
@@ -84,7 +85,7 @@ class Reference:
             if isinstance(evaluation.outcome, tuple):
                 for array in arrays_in([evaluation.inputs, evaluation.outcome]):
                     if array.dtype in dtypes.NARROW_FLOATS:
-                        self.narrow_floats.setdefault(array.dtype, array)
+                        self.narrow_floats.add(array.dtype)
                 if not machine.depth:
                     yield from zip(node.outputs, evaluation.outcome)
 
@@ -107,6 +108,10 @@ class Reference:
         nodes = [node for node in model.graph.nodes if not node.is_constant]
         expected = None if self.failure else self._values(model.graph.outputs)
         return Part(model, nodes, model.parsed, self.inputs, expected, bool(self.random_nodes))
+
+    def without_random_nodes(self) -> Part | None:
+        """All the other nodes, fed the numbers that this run drew."""
+        return self.cut(set(self.whole().nodes) - self.random_nodes)
 
     def cut(self, chosen: Collection[Node]) -> Part | None:
         """The chosen nodes, fed by this run. None if it fails before it has their inputs.

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx
 
-from ....engine import dtypes
+from ....engine.errors import OpError
 from ....engine.formats.onnx.parts import nested_nodes, trivial_proto
 from ....engine.formats.onnx.runners.runtime import CPU
 from ....engine.formats.onnx.runners.whole_model import (
@@ -27,7 +27,7 @@ from ....engine.formats.onnx.runners.whole_model import (
 from ....engine.ir.graph import Node
 from ...lookup.names import listed
 from ...results.bisection import Verdict
-from .judging import Judge, Symptom
+from .judging import Judge, Symptom, skips_rounding
 from .optimizers import CureSearch
 from .reference import Part, Reference
 from .shrinking import Shrinker
@@ -64,7 +64,7 @@ class Search:
             drawing = [node for node in whole.nodes if node in reference.random_nodes]
             names = listed([node.label for node in drawing])
             found.notes.append(f"not checked, and replaced by graphdbg's random numbers: {names}")
-            if rest := reference.cut(set(whole.nodes) - reference.random_nodes):
+            if rest := reference.without_random_nodes():
                 self._examine(target, rest)
         if failure := reference.failure:
             unchecked = "" if found.verdict else ", so the kernels' results are not checked"
@@ -80,7 +80,9 @@ class Search:
         symptom = found.symptom = judge.symptom(whole, usual, whole.expected)
         if symptom is None and (whole.expected is not None or isinstance(target, UserRunner)):
             if judge.excused:
-                found.notes += [judge.excused, *[_SKIPPED_ROUNDING] * self._skips_rounding(target)]
+                found.notes.append(judge.excused)
+                if skips_rounding(target, self._reference):
+                    found.notes.append(_SKIPPED_ROUNDING)
             return
         if isinstance(target, RuntimeSetup):
             unoptimised = replace(target, level=optimization_levels()[0])
@@ -88,7 +90,9 @@ class Search:
             if not plain.failure and (change := judge.symptom(whole, usual, plain.outputs)):
                 found.symptom = change
                 self._blame_optimizer(target, whole, usual, plain)
-                if not self._skips_rounding(target) and judge.symptom(whole, plain, whole.expected):
+                if not skips_rounding(target, self._reference) and judge.symptom(
+                    whole, plain, whole.expected
+                ):
                     found.notes.append("without optimisers it still disagrees with graphdbg")
                 return
             plain_symptom = judge.symptom(whole, plain, whole.expected)
@@ -161,7 +165,7 @@ class Search:
         found, trials, judge = self.found, self._trials, self._judge
         target: Target = culprit
         on_runtime = culprit if isinstance(culprit, RuntimeSetup) else None
-        if self._skips_rounding(culprit) and not symptom.failure:
+        if skips_rounding(culprit, self._reference) and not symptom.failure:
             target = NodeByNode()
             if not judge.symptom(whole, trials.run(target, whole), whole.expected):
                 found.symptom = None
@@ -171,9 +175,13 @@ class Search:
         found.culprit, found.part = culprit, whole
         found.level = on_runtime and on_runtime.level
 
+        alike = [symptom.failure]
+        if symptom.failure == "fails" and self._reference.failure:
+            alike.append("refuses")  # A part has fixed sizes, so a misfit may show as it loads.
+
         def shows_fault(part: Part) -> bool:
             seen = judge.symptom(part, trials.run(target, part), part.expected)
-            return seen is not None and seen.failure == symptom.failure
+            return seen is not None and seen.failure in alike
 
         if on_runtime and on_runtime.provider != CPU:
             on_cpu = RuntimeSetup()
@@ -184,10 +192,6 @@ class Search:
             found.notes.append("no node is to blame: it fails even on a single Identity")
             return
         self._shrink(whole, shows_fault)
-
-    def _skips_rounding(self, target: Target) -> bool:
-        on_cpu = isinstance(target, RuntimeSetup) and target.provider == CPU
-        return on_cpu and dtypes.FLOAT16 in self._reference.narrow_floats
 
     def _verdict(self, symptom: Symptom, target: Target) -> Verdict:
         match symptom.failure:
@@ -209,7 +213,10 @@ class Search:
         def is_faulty(nodes: Sequence[Node]) -> bool:
             self._trials.activity = f"cutting {len(found.nodes or whole.nodes):,} nodes down"
             part = self._reference.cut(nodes)
-            if part is None or not shows_fault(part):
+            try:
+                if part is None or not shows_fault(part):
+                    return False
+            except OpError:  # What crosses this cut cannot be handed to onnxruntime.
                 return False
             found.part, found.nodes = part, part.nodes
             return True

@@ -8,7 +8,7 @@ from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import walk_to_end
 from ....engine.formats.onnx.parts import PartWriter
-from ....engine.formats.onnx.runners.runtime import binary_file
+from ....engine.formats.onnx.runners.runtime import CPU, binary_file
 from ....engine.formats.onnx.runners.whole_model import Attempt, RuntimeSetup, UserRunner
 from ....engine.host.child import Child
 from ...history.timeline import Timeline
@@ -18,6 +18,8 @@ from .reference import Part, Reference
 _INLINE_BYTES = 16 << 20
 # A search has no known length. The bar is half full after this many trials, and never full.
 _HALFWAY_TRIALS = 12
+_SECONDS_ON_CPU, _SECONDS_ELSEWHERE = 30, 600  # Other engines may compile for minutes.
+_TIMES_OUR_RUN = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,13 @@ class NodeByNode:
 
 
 Target: TypeAlias = RuntimeSetup | UserRunner | NodeByNode
+
+
+def default_seconds(target: Target, reference: Reference) -> float:
+    """The time limit of one trial."""
+    on_cpu = isinstance(target, RuntimeSetup) and target.provider == CPU
+    least = _SECONDS_ON_CPU if on_cpu else _SECONDS_ELSEWHERE
+    return round(least + _TIMES_OUR_RUN * reference.seconds)
 
 
 class Trials:
@@ -47,12 +56,18 @@ class Trials:
 
     def run(self, target: Target, part: Part) -> Attempt:
         self.count += 1
-        share = self.count / (self.count + _HALFWAY_TRIALS)
-        self._timeline.pause.check()
-        self._timeline.progress(f"trial {self.count}: {self.activity}", share)
+        self._report()
         if isinstance(target, NodeByNode):
             return self._run_node_by_node(part)
-        return target.run(self._child, self._file_of(part), part.inputs, self._seconds)
+        file = self._file_of(part)
+        return target.run(
+            self._child, file, part.inputs, seconds=self._seconds, waiting=self._report
+        )
+
+    def _report(self) -> None:
+        self._timeline.pause.check()
+        share = self.count / (self.count + _HALFWAY_TRIALS)
+        self._timeline.progress(f"trial {self.count}: {self.activity}", share)
 
     def _file_of(self, part: Part) -> Path:
         if part.is_whole and (file := binary_file(part.whole)):

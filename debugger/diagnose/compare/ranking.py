@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 
 from ....engine.errors import GraphdbgError
-from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.ir.graph import Graph, Node
@@ -129,6 +128,7 @@ def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -
         sort=sort,
         matched=len(rows),
         unmatched=_unmatched(done, other),
+        unchecked=tuple(_unchecked(done, other)),
         past_tolerance=past,
         first=first and rows[first.key],
         weights=tuple(weights),
@@ -233,23 +233,23 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
         drawn = [node for node in model.nodes if node.traits.random]
         if unknown := [node.label for node in drawn if node.outputs[0] not in done.root.names]:
             yield f"the file lacks the random numbers of {listed(unknown)}"
-    if other.dispatcher.model is model:  # So one side is onnxruntime.
-        on_runtime = other.dispatcher if other.name == RUNTIME else done.ours.dispatcher
-        yield from _unchecked(done, on_runtime)
+    if unchecked := _unchecked(done, other):
+        yield f"not run by onnxruntime, so not checked: {listed(list(unchecked))}"
+        yield from [f"{op}: {reason}" for op, reason in unchecked.items() if reason][:_MOST_REASONS]
     if masked := sum(tensor.is_masked for tensor in measured):
         yield f"the mask fits {masked} of the tensors"
     if sort == "impact" and any(tensor.impact is None for tensor in measured):
         yield f"impact is measured for the {IMPACT_CANDIDATES} tensors that create the most"
 
 
-def _unchecked(done: Lockstep, on_runtime: Dispatcher) -> Iterator[str]:
-    """The ops that graphdbg ran on both sides, and why onnxruntime did not run them."""
+def _unchecked(done: Lockstep, other: Other) -> dict[str, str]:
+    """The ops that graphdbg ran on both sides, each with onnxruntime's reason if it gave one."""
+    if other.dispatcher.model is not done.ours.model:
+        return {}
+    on_runtime = other.dispatcher if other.name == RUNTIME else done.ours.dispatcher
     reasons: dict[str, str] = {}
     for node in filter(None, (tensor.node for tensor in done.measured.values())):
         definition = on_runtime.definition(node)
         if definition.runs_on != RUNTIME and not (node.bodies or node.is_constant):
             reasons.setdefault(node.op, definition.first_refusal)
-    if reasons:
-        yield f"not run by onnxruntime, so not checked: {listed(sorted(reasons))}"
-    explained = [f"{op}: {reason}" for op, reason in sorted(reasons.items()) if reason]
-    yield from explained[:_MOST_REASONS]
+    return dict(sorted(reasons.items()))

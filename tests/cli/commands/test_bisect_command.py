@@ -3,6 +3,7 @@ import json
 from support import runtime_faults as faults
 from support.command_line import batch, graphdbg
 from support.models import save
+from support.paths import FIXTURES
 
 
 def test_the_subcommand_prints_one_object_and_exits_by_the_verdict(tmp_path):
@@ -34,3 +35,16 @@ def test_a_replay_runs_no_runner(tmp_path):
         print(json.dumps({"command": f"bisect --runner {runner}"}), file=file)
     assert graphdbg("replay", recording).code == 2
     assert not (tmp_path / "ran").exists()
+
+
+def test_compare_says_what_it_checked_and_points_to_bisect(tmp_path):
+    done = graphdbg("compare", save(faults.WRONG_PRODUCT, tmp_path), "onnxruntime")
+    assert done.code == 1
+    assert "node by node, unoptimised; the whole optimised model differs; `bisect`" in done.out
+    assert "bisect" not in graphdbg("compare", "mlp", "onnxruntime").out
+
+
+def test_a_recorded_compare_from_before_the_whole_run_still_verifies():
+    folder = FIXTURES / "recording_v1_compare"
+    assert graphdbg("compare", folder / "model.onnxtxt", "onnxruntime").code == 1
+    assert graphdbg("replay", folder / "session.jsonl").code == 0

@@ -252,6 +252,32 @@ def test_bad_arguments_are_refused_before_the_search(tmp_path):
         Session("branch").bisect()
 
 
+@pytest.mark.parametrize("backend", ["numpy", "onnxruntime"])
+def test_compare_ends_with_one_run_of_the_whole_optimised_model(backend):
+    for proto, outcome in [(faults.WRONG_PRODUCT, "differs"), (faults.LOST_TENSOR, "fails")]:
+        compared = Session(proto, backend=backend).compare("onnxruntime")
+        assert (compared.first, compared.failures) == (None, ())
+        assert (compared.whole_run.outcome, compared.has_finding) == (outcome, True)
+    compared = Session("mlp", backend=backend).compare("onnxruntime")
+    assert (compared.whole_run.outcome, compared.has_finding) == ("agrees", False)
+    assert Session("mlp", backend=backend).compare("mlp").whole_run is None
+
+
+def test_a_model_that_lacks_a_kernel_fails_as_a_whole_and_is_still_no_finding_of_compare():
+    proto = parse("g (double[1, 1, 3] x) => (double[1, 1, 1] y) { y = Conv(x, x) }")
+    compared = Session(proto).compare("onnxruntime")
+    assert (compared.unchecked, compared.whole_run.outcome) == (("Conv",), "fails")
+    assert not compared.has_finding
+
+
+def test_a_pause_gets_out_of_a_trial_that_hangs(tmp_path):
+    started = tmp_path / "started"
+    file = runner(tmp_path, f"open({str(started)!r}, 'w'); import time; time.sleep(60)")
+    session = Session("mlp", progress=lambda *_: started.exists() and session.pause())
+    found = session.bisect(runner=file)
+    assert (found.interrupted, found.verdict, found.trials) == (True, None, 1)
+
+
 def test_a_pause_gives_what_is_known_so_far(tmp_path):
     def progress(activity, share):
         if "cutting" in activity:

@@ -48,8 +48,9 @@ class RuntimeSetup:
     disabled: frozenset[str] = frozenset()
     save_optimized_as: Path | None = None
 
-    def run(self, child: Child, path: Path, feeds: Mapping[str, Value], seconds: float) -> Attempt:
-        attempt = _attempt(child, seconds, _run_on_runtime, self, path, feeds, thread_count())
+    def run(self, child: Child, path: Path, feeds: Mapping[str, Value], **limits: Any) -> Attempt:
+        """`limits` are the keywords of `Child.call`."""
+        attempt = _attempt(child, _run_on_runtime, self, path, feeds, thread_count(), **limits)
         optimizers: dict[str, bool] = {}
         for name, modified, status in _LOGGED_OPTIMIZER.findall(child.log()):
             optimizers[name] = optimizers.get(name) or modified == "1" or status not in ("", "OK")
@@ -62,8 +63,8 @@ class UserRunner:
 
     file: Path
 
-    def run(self, child: Child, path: Path, feeds: Mapping[str, Value], seconds: float) -> Attempt:
-        return _attempt(child, seconds, _run_on_runner, self.file.absolute(), path, feeds)
+    def run(self, child: Child, path: Path, feeds: Mapping[str, Value], **limits: Any) -> Attempt:
+        return _attempt(child, _run_on_runner, self.file.absolute(), path, feeds, **limits)
 
 
 def optimization_levels() -> list[str]:
@@ -85,9 +86,9 @@ def words_in_library() -> list[str]:
     return sorted({(class_name or word).decode() for class_name, word in matches})
 
 
-def _attempt(child: Child, seconds: float, run: Callable[..., Attempt], *arguments: Any) -> Attempt:
+def _attempt(child: Child, run: Callable[..., Attempt], *arguments: Any, **limits: Any) -> Attempt:
     try:
-        return child.call(run, *arguments, seconds=seconds)
+        return child.call(run, *arguments, **limits)
     except Crashed as end:
         return Attempt(failure="crashes", reason=f"it {end}")
     except TimedOut as end:
@@ -109,19 +110,25 @@ def _run_on_runtime(
         options.optimized_model_filepath = str(setup.save_optimized_as)
         entry = "session.optimized_model_external_initializers_file_name"
         options.add_session_config_entry(entry, f"{setup.save_optimized_as.name}.data")
-    failure: FailureKind = "refuses"
     try:
         disabled = list(setup.disabled)
         session = runtime.open_session(
             str(path), options, setup.provider, disabled_optimizers=disabled
         )
-        failure = "fails"
-        taken = (*session.get_inputs(), *session.get_overridable_initializers())
+    except OpError as error:
+        return _failed("refuses", error)
+    runtime.require_exchangeable(session)  # That is a limit of ours, and no verdict on the model.
+    taken = (*session.get_inputs(), *session.get_overridable_initializers())
+    try:
         given = {port.name: feeds[port.name] for port in taken if port.name in feeds}
         outputs = runtime.run_session(session, given)
     except OpError as error:
-        return Attempt(failure=failure, reason=str(error).removeprefix("onnxruntime: "))
+        return _failed("fails", error)
     return Attempt({port.name: value for port, value in zip(session.get_outputs(), outputs)})
+
+
+def _failed(kind: FailureKind, error: OpError) -> Attempt:
+    return Attempt(failure=kind, reason=str(error).removeprefix("onnxruntime: "))
 
 
 def _run_on_runner(file: Path, path: Path, feeds: Mapping[str, Value]) -> Attempt:
