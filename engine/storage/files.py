@@ -26,16 +26,17 @@ def read_text(path: Path) -> str:
 
 
 def refuse_to_replace(path: Path, in_use: Iterable[Path]) -> None:
-    if path.exists() and any(used.exists() and path.samefile(used) for used in in_use):
+    if os.path.exists(path) and any(used.exists() and path.samefile(used) for used in in_use):
         raise GraphdbgError(f"{path} is a file that this session uses; choose another")
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once the block has ended well."""
-    if path.exists() and not path.is_file():
+    if os.path.exists(path) and not path.is_file():
         raise GraphdbgError(f"cannot write {path}: it is not a regular file")
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    # The name is cut, as the draft's must fit wherever the file's own does.
+    draft = path.with_name(f".{path.name[:50]}.{os.getpid()}.part")
     try:
         with draft.open("wb") as file:
             yield file

@@ -13,12 +13,16 @@ from ..values import Value, describe
 from .files import atomic_write
 from .numpy_files import read_value, write_value
 
+_LONGEST_NPZ_KEY = 0xFFFF - len(".npy")  # A zip file has two bytes for the length of a name.
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
     "C64": "complex64",
     "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -118,6 +122,11 @@ def _write_npz(file: BinaryIO, tensors: Mapping[str, Value]) -> None:
         for name, value in tensors.items():
             if "\0" in name:
                 raise ValueError(f"the name {name!r} holds a NUL; use .safetensors")
+            if len(name.encode()) > _LONGEST_NPZ_KEY:
+                raise ValueError(
+                    f"the name {name[:40]}... is longer than the {_LONGEST_NPZ_KEY:,} bytes "
+                    "that an .npz file allows; use .safetensors"
+                )
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 write_value(member, value)
 

@@ -101,3 +101,41 @@ def test_a_file_cut_short_is_refused(tmp_path, suffix):
         path.write_bytes(data[:length])
         with pytest.raises(GraphdbgError, match=f"t{suffix}: "):
             read_tensors(path)
+
+
+@pytest.mark.parametrize(
+    ("code", "byte", "number"),
+    [
+        ("F8_E4M3", 0x40, 2),  # An exponent of 8, with a bias of 7.
+        ("F8_E4M3FNUZ", 0x40, 1),
+        ("F8_E5M2", 0x44, 4),  # An exponent of 17, with a bias of 15.
+        ("F8_E5M2FNUZ", 0x44, 2),
+        ("F8_E8M0", 130, 8),
+    ],
+)
+def test_every_float8_of_safetensors(tmp_path, code, byte, number):
+    header = f'{{"t":{{"dtype":"{code}","shape":[1],"data_offsets":[0,1]}}}}'.encode()
+    path = tmp_path / "t.safetensors"
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes([byte]))
+    tensors = read_tensors(path)
+    assert tensors["t"].astype(np.float32).tolist() == [number]
+    write_tensors(path, tensors)
+    assert header in path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["n" * 70_000, "é" * 32_766], ids=["ascii", "accented"])
+def test_a_name_too_long_for_npz_is_refused_with_a_cure(tmp_path, name):
+    write_tensors(path := tmp_path / "out.npz", {"n" * 65_531: GRID})
+    with pytest.raises(GraphdbgError, match=r"^.{,300}use \.safetensors$"):
+        write_tensors(path, {name: GRID})
+    assert list(read_tensors(path)) == ["n" * 65_531]
+    write_tensors(path := tmp_path / "out.safetensors", {name: GRID})
+    assert list(load_file(path)) == [name]
+
+
+def test_a_file_name_may_be_as_long_as_the_system_allows(tmp_path):
+    write_tensors(path := tmp_path / f"{'f' * 250}.npz", {"t": GRID})
+    assert list(read_tensors(path)) == ["t"]
+    with pytest.raises(GraphdbgError, match="too long"):
+        write_tensors(tmp_path / f"{'f' * 300}.npz", {"t": GRID})
+    assert list(tmp_path.iterdir()) == [path]
