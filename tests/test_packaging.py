@@ -9,28 +9,45 @@ from graphdbg.sample_graphs import samples
 from support.paths import ROOT
 
 PACKAGES = ("cli", "debugger", "engine", "sample_graphs")
+FOR_TESTS = ("benchmarks", "docs", "tests")
+
+
+def files_in(root, folders):
+    paths = (path for folder in folders for path in (root / folder).rglob("*") if path.is_file())
+    return {path.relative_to(root).as_posix() for path in paths if "__pycache__" not in path.parts}
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
+def dist(tmp_path_factory):
     """Built from a copy, so that an old build folder cannot hide a missing file."""
     source = tmp_path_factory.mktemp("source")
-    for name in PACKAGES:
+    for name in (*PACKAGES, *FOR_TESTS):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "MANIFEST.in", "README.md", "CONTRIBUTING.md", "Makefile"):
         shutil.copy(ROOT / name, source)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
+    build = [sys.executable, "-m", "build", "--no-isolation"]  # The wheel is made from the sdist.
     subprocess.run(build, cwd=source, check=True, capture_output=True)
-    return next(source.glob("dist/*.whl"))
+    return source / "dist"
+
+
+@pytest.fixture
+def wheel(dist):
+    return next(dist.glob("*.whl"))
+
+
+def test_the_tests_run_from_the_sdist(dist, tmp_path):
+    subprocess.run(["tar", "-xf", next(dist.glob("*.tar.gz"))], cwd=tmp_path, check=True)
+    (source,) = tmp_path.iterdir()
+    assert files_in(source, FOR_TESTS) == files_in(ROOT, FOR_TESTS)
+    # These need the helpers, the fixtures, the docs and the files at the top.
+    chosen = ["tests/test_released_surface.py", "tests/test_docs.py", "-k", "surface or link"]
+    command = [sys.executable, "-m", "pytest", "-q", *chosen]
+    done = subprocess.run(command, cwd=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_the_wheel_has_every_file_under_one_name(wheel):
-    expected = {
-        f"graphdbg/{path.relative_to(ROOT).as_posix()}"
-        for name in PACKAGES
-        for path in (ROOT / name).rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
-    }
+    expected = {f"graphdbg/{name}" for name in files_in(ROOT, PACKAGES)}
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
