@@ -65,7 +65,7 @@ _run_first = partial(click.option, cls=GdbOption, multiple=True, help="Run this 
 def debug(lines: object, batch: bool, echo: bool, **options: Any) -> int:
     """gdb and rr for tensor graphs.
 
-    MODEL is an .onnx, .onnxtxt, .json or .gir file, or the name of a bundled sample.
+    MODEL is an ONNX file in any of its forms, a .json or .gir file, or a bundled sample's name.
     """
     shell = start_shell(**options)
     output, first = shell.output, click.get_current_context().meta["first"]

@@ -1,21 +1,37 @@
 """Opens a model, by way of the Format that knows its kind of file."""
 
+import json
+import re
 from importlib import import_module
 from pathlib import Path
 
 from ..errors import GraphdbgError, LoadError
 from ..host.allocation import collector_paused
 from ..ir.graph import Format, Model
-from ..storage.files import is_lfs_pointer
+from ..storage.files import is_lfs_pointer, read_text
 
 # By suffix. A string names a package here that has a FORMAT: it is imported on demand, so that
 # each format pays only for its own libraries. Any other suffix is taken for ONNX.
 FORMATS: dict[str, Format | str] = {".json": "native", ".gir": "program"}
+_ONNX_KEY = re.compile(r'"(irVersion|ir_version|opsetImport|opset_import)"')
 
 
 def format_of(path: Path) -> Format:
     found = FORMATS.get(path.suffix.lower(), "onnx")
+    if found == "native" and _is_onnx_json(path):
+        found = "onnx"
     return import_module(f"{__name__}.{found}").FORMAT if isinstance(found, str) else found
+
+
+def _is_onnx_json(path: Path) -> bool:
+    """ONNX's JSON shares its suffix with graph files, which have a `version`."""
+    text = read_text(path)
+    if not _ONNX_KEY.search(text):
+        return False
+    try:
+        return "version" not in json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return False  # The loader of graph files says where it is broken.
 
 
 @collector_paused()

@@ -9,10 +9,9 @@ from ...errors import LoadError
 from ...ir.flaws import Inquiry, Verdict
 from ...ir.graph import Format, Model, Runners
 from .importer import Importer
+from .reading import TEXT_SUFFIXES as TEXT_SUFFIXES
 from .reading import read_binary, read_text_model
 from .weights import WeightStore
-
-TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 
 
 class OnnxFormat(Format):

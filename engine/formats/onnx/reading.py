@@ -1,7 +1,7 @@
 """Parses an ONNX file, and says what the file is when it is not one."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,19 +28,59 @@ _OTHER_FORMATS = (
     (4, b"ORTM", "in onnxruntime's .ort format, not an ONNX model"),
     (8, b'{"', "a safetensors file, which has weights but no graph"),
     (0, b"<", "HTML or ONNX text, not a binary ONNX model (ONNX text ends in .onnxtxt)"),
-    (0, b"{", "JSON, not a binary ONNX model (a native graph ends in .json)"),
+    (0, b"{", "JSON, not a binary ONNX model (JSON ends in .json)"),
+    (0, b"ir_version", "protobuf text, not a binary ONNX model (such text ends in .textproto)"),
 )
 
 
 def read_text_model(path: Path) -> onnx.ModelProto:
+    return _TEXT_PARSERS[path.suffix.lower()](read_text(path))
+
+
+def _parse_textproto(text: str) -> onnx.ModelProto:
+    from google.protobuf import text_format
+
+    return _parse_with(text_format.Parse, text_format.Error, text, "protobuf text")
+
+
+def _parse_json(text: str) -> onnx.ModelProto:
+    from google.protobuf import json_format
+
+    return _parse_with(json_format.Parse, json_format.Error, text, "JSON")
+
+
+def _parse_with(
+    parse: Callable[[str, onnx.ModelProto], onnx.ModelProto],
+    failure: type[Exception],
+    text: str,
+    form: str,
+) -> onnx.ModelProto:
     try:
-        return onnx.parser.parse_model(read_text(path))
+        # Through the binary form, so that every file has the same limit on nesting.
+        return onnx.ModelProto.FromString(parse(text, onnx.ModelProto()).SerializeToString())
+    except (failure, DecodeError, ValueError, RecursionError) as error:
+        if isinstance(error, DecodeError | RecursionError) or "recursion depth" in str(error):
+            raise LoadError(_TOO_DEEP) from None
+        raise LoadError(f"not an ONNX model in {form}: {_shortened(str(error))}") from None
+
+
+def _parse_onnx_text(text: str) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, DecodeError, RuntimeError, ValueError, IndexError) as error:
         if "MaxDepth" in str(error):
             raise LoadError(_TOO_DEEP) from None
         reason = error.args[0]
         text = reason.decode(errors="replace") if isinstance(reason, bytes) else str(reason)
         raise LoadError(f"not valid ONNX text: {_shortened(text)}") from None
+
+
+_TEXT_PARSERS = {
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), _parse_onnx_text),
+    **dict.fromkeys((".textproto", ".txtpb", ".pbtxt", ".prototxt"), _parse_textproto),
+    **dict.fromkeys((".onnxjson", ".json"), _parse_json),
+}
+TEXT_SUFFIXES = tuple(_TEXT_PARSERS)
 
 
 def _shortened(message: str) -> str:
@@ -55,6 +95,8 @@ def read_binary(path: Path, store: WeightStore) -> onnx.ModelProto:
         for offset, magic, what in _OTHER_FORMATS:
             if data[offset : offset + len(magic)] == magic and data[0] != 0x08:
                 raise LoadError(f"the file is {what}")
+        if path.suffix.lower() == ".pb" and is_test_data(path):
+            raise LoadError("the file is an ONNX tensor, not a model; give it with -i")
         try:
             return _parse_model(data, store)
         except (DecodeError, IndexError) as error:
