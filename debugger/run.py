@@ -1,6 +1,7 @@
 """One run of a target: its inputs, its timeline with the edits, and why it last stopped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ class Run:
         self.accounts = Accounts()
         self.halt = Halt("start")  # Why the last move ended.
         self.interrupt_at: int | None = None  # The clock at which the next move is to pause.
-        self.edit_texts: dict[int, str] = {}  # Every edit ever made, by id.
+        self.last_edit_id = 0
 
     @property
     def now(self) -> Machine:
@@ -42,6 +43,17 @@ class Run:
     def scope(self, frames_up: int = 0) -> Scope:
         """The view from a frame of the present, by default the innermost."""
         return Scope(self.timeline, self.target.names, depth=self.now.depth - frames_up)
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Around a change of the edits, which Ctrl-C must not leave half done."""
+        halt, last_edit_id = self.halt, self.last_edit_id
+        try:
+            with self.timeline.all_or_nothing():
+                yield
+        except BaseException:
+            self.halt, self.last_edit_id = halt, last_edit_id
+            raise
 
     def writable(self, file: FilePath) -> Path:
         """Nothing that graphdbg writes may take the place of the model or its inputs."""

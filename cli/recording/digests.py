@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ...debugger.breakpoints.watching import INTERRUPTED
+from ...debugger.results.stops import Stop
 from ...engine import dtypes
 from ...engine.values import Array
 from ..output.json_data import JsonData, array_data
@@ -20,7 +22,11 @@ _BIT_EXACT_KEYS = ("sha256", "hex", "zeros", "changed")
 def digest_of(reply: Reply) -> dict[str, Any]:
     """The JSON reply, less timings and wording, and with a hash of each tensor."""
     convert = JsonData(("unlisted", "volatile"), _tensor_digest)
-    return {"ok": reply.error is None} | reply.result_data(convert)
+    digest: dict[str, Any] = {"ok": reply.error is None} | reply.result_data(convert)
+    stop = reply.result
+    if isinstance(stop, Stop) and any(shown.note == INTERRUPTED for shown in stop.displays):
+        del digest["stop"]["displays"]  # A replay works them all out.
+    return digest
 
 
 def _tensor_digest(array: Array) -> dict[str, Any]:

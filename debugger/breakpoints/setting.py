@@ -55,10 +55,10 @@ def follow(
     when: str | None = None,
 ) -> Watched:
     """Adds a watch or a display."""
-    expression = target.parse(text)
+    expression = target.parse(target.names.meant(text))
     point = Point(kind, expression.text, expression, bind_symbols(expression, scope))
     set_condition(target, scope, point, when)
-    value = value_or_reason(point, scope, {})
+    value = value_or_reason(point, scope)
     # What fails on this node's $in0 may well work on a later node's.
     if not value.available and value.note != PENDING and "$" not in text:
         raise GraphdbgError(value.note)

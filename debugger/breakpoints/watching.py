@@ -1,12 +1,14 @@
 """Notices when a watched expression changes as a machine runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
+from typing import Protocol, TypeAlias
 
 from ...engine.errors import GraphdbgError
-from ...engine.execution.machine import Evaluation
-from ...engine.ir.control import Enter
-from ...engine.ir.graph import Node
+from ...engine.execution.machine import Evaluation, Machine
+from ...engine.ir.control import Enter, Outcome, Unwind
+from ...engine.ir.graph import Graph, Node
 from ...engine.values import Value, read_only, same_values
 from ..history.timeline import is_visible
 from ..lookup.expressions.evaluation import evaluate_value, is_constant, references, truth
@@ -18,6 +20,9 @@ from ..results.stops import Change
 from .points import Point
 
 PENDING = "pending"
+INTERRUPTED = "interrupted"  # The note of a display that Ctrl-C has cut short.
+
+Reader: TypeAlias = Callable[[Symbol], Value]
 
 
 def bind_symbols(expression: Expression, scope: Scope) -> dict[Reference, Symbol]:
@@ -35,98 +40,138 @@ def bind_symbols(expression: Expression, scope: Scope) -> dict[Reference, Symbol
 class _Bound:
     """A scope in which a point's names keep the meaning that they had where it was set."""
 
-    def __init__(
-        self, symbols: dict[Reference, Symbol], scope: Scope, latest: dict[Symbol, Value]
-    ) -> None:
-        self._symbols, self._scope, self._latest = symbols, scope, latest
+    def __init__(self, symbols: dict[Reference, Symbol], scope: Scope, read: Reader) -> None:
+        self._symbols, self._scope, self._read = symbols, scope, read
 
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
         symbol = self._symbols.get(Reference(name, verbatim))
-        if symbol is None:
-            return self._scope.lookup(name)
-        if symbol not in self._latest:
-            self._latest[symbol] = self._scope.tensor(symbol)
-        return self._latest[symbol]
+        return self._scope.lookup(name) if symbol is None else self._read(symbol)
 
 
-def value_or_reason(point: Point, scope: Scope, latest: dict[Symbol, Value]) -> Shown:
+def value_or_reason(point: Point, scope: Scope, read: Reader | dict | None = None) -> Shown:
     assert point.expression is not None
+    read = read if callable(read) else scope.tensor
     try:
-        value = evaluate_value(point.expression, _Bound(point.symbols, scope, latest))
+        value = evaluate_value(point.expression, _Bound(point.symbols, scope, read))
     except GraphdbgError as error:
         reason = PENDING if isinstance(error, Pending) else str(error)
         return Shown(point.what, note=reason, available=False)
     return Shown(point.what, read_only(value))
 
 
-class Watcher:
-    """Follows one machine. It holds the watched tensors, so none has to be recomputed."""
+def is_positional(watch: Point) -> bool:
+    """A watch on $out, $iter or a slot may change at any node."""
+    named = references(watch.expression) if watch.expression else ()
+    return any(name not in watch.symbols and not is_constant(name) for name in named)
 
-    def __init__(self, watches: Sequence[Point], scope: Scope) -> None:
+
+def values_written(node: Node, outcome: Outcome) -> Iterator[tuple[Graph, str, Value]]:
+    """Each tensor that a step gives a value."""
+    if isinstance(outcome, Enter):
+        return zip(repeat(outcome.graph), outcome.graph.inputs, outcome.arguments)
+    return zip(repeat(node.graph), node.outputs, outcome if isinstance(outcome, tuple) else ())
+
+
+def values_edited(machine: Machine) -> Iterator[tuple[Graph, str, Value]]:
+    """Each tensor that an edit has changed just where the machine stands."""
+    for edit in machine.edited_here:
+        frame, name = machine.frames[edit.depth], str(edit.key)
+        yield frame.graph, name, frame.values[name]
+
+
+class Outset(Protocol):
+    """What the watches and their tensors hold where a watcher begins."""
+
+    def tensor(self, symbol: Symbol) -> Value: ...
+
+    def value(self, watch: Point) -> Shown: ...
+
+
+class _AsPrinted:
+    """The outset of a move forward. Nothing is recomputed before it is needed."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = Scope(scope.timeline, scope.names, scope.machine.fork())
+        self._tensors: dict[Symbol, Value] = {}
+
+    def tensor(self, symbol: Symbol) -> Value:
+        if symbol not in self._tensors:
+            self._tensors[symbol] = self._scope.tensor(symbol)
+        return self._tensors[symbol]
+
+    def value(self, watch: Point) -> Shown:
+        return value_or_reason(watch, self._scope, self.tensor)
+
+
+class Watcher:
+    """Follows one machine. A step costs only as much as the watches that it may change."""
+
+    def __init__(
+        self, watches: Sequence[Point], scope: Scope, outset: Outset | None = None
+    ) -> None:
         self.machine = scope.machine
-        self._scope = scope
-        self._watches = watches
+        self._scope, self._outset = scope, outset or _AsPrinted(scope)
         self._latest: dict[Symbol, Value] = {}
-        self._symbols = {symbol for watch in watches for symbol in watch.symbols.values()}
-        self._edits_met = scope.machine.edits_met
-        self._values = {watch: value_or_reason(watch, scope, self._latest) for watch in watches}
-        # A watch on $out, $iter or a slot may change at any node.
-        self._positional = {
-            watch
-            for watch in watches
-            if watch.expression
-            and any(
-                reference not in watch.symbols and not is_constant(reference)
-                for reference in references(watch.expression)
-            )
-        }
+        self._values: dict[Point, Shown] = {}
+        self._positional = {watch for watch in watches if is_positional(watch)}
+        self._readers: dict[tuple[Graph, str], list[tuple[Symbol, Point]]] = {}
+        for watch in watches:
+            for symbol in watch.symbols.values():
+                for graph in symbol.graphs:
+                    self._readers.setdefault((graph, symbol.name), []).append((symbol, watch))
 
     def after_step(self, node: Node, evaluation: Evaluation) -> list[tuple[Point, Change]]:
         machine = self.machine
-        written = self._note_writes(node, evaluation)
-        if machine.edits_met is not self._edits_met:
-            self._edits_met, written = machine.edits_met, self._symbols
-            self._latest.clear()
-        at_a_node = not machine.finished and is_visible(machine)
-        changes = []
-        for watch in self._watches:
-            moved = at_a_node and watch in self._positional
-            if moved or not written.isdisjoint(watch.symbols.values()):
-                self._scope.depth = machine.depth
-                old, new = self._values[watch], value_or_reason(watch, self._scope, self._latest)
-                if new.note != PENDING and _differs(old, new):
-                    self._values[watch] = new
-                    if change := self._if_wanted(watch, Change(watch.id, old, new)):
-                        changes.append((watch, change))
-        return changes
+        due = self._note_writes(node, evaluation.outcome) - self._positional
+        if not machine.finished and is_visible(machine):
+            due |= self._positional
+        self._scope.depth = machine.depth
+        changes = ((watch, self._change(watch)) for watch in sorted(due, key=lambda one: one.id))
+        return [(watch, change) for watch, change in changes if change]
+
+    def _note_writes(self, node: Node, outcome: Outcome) -> set[Point]:
+        """Gives the watches that read what was written."""
+        machine, touched = self.machine, set()
+        written = [*values_written(node, outcome), *values_edited(machine)]
+        if machine.finished and isinstance(outcome, Unwind):
+            root = machine.frames[0]
+            written += [(root.graph, name, value) for name, value in root.values.items()]
+        for graph, name, value in written:
+            for symbol, watch in self._readers.get((graph, name), ()):
+                self._latest[symbol] = value
+                touched.add(watch)
+        return touched
+
+    def _tensor(self, symbol: Symbol) -> Value:
+        return self._latest[symbol] if symbol in self._latest else self._outset.tensor(symbol)
+
+    def _change(self, watch: Point) -> Change | None:
+        new = value_or_reason(watch, self._scope, self._tensor)
+        # At a node that has no $in1, a watch on it keeps the value that it had.
+        if new.note == PENDING and watch in self._positional:
+            return None
+        old = self._values.get(watch) or self._outset.value(watch)
+        self._values[watch] = new
+        if new.note == PENDING or not _differs(old, new):
+            return None
+        return self._if_wanted(watch, Change(watch.id, old, new))
 
     def _if_wanted(self, watch: Point, change: Change) -> Change | None:
         """The change, unless the watch has a condition that is false or pending after it."""
         if watch.condition is None:
             return change
-        # A copy, since only the watched tensors are kept up to date.
-        names = _Bound(watch.condition_symbols, self._scope, dict(self._latest))
+
+        def read(symbol: Symbol) -> Value:
+            is_watched = symbol in watch.symbols.values()
+            return self._tensor(symbol) if is_watched else self._scope.tensor(symbol)
+
+        names = _Bound(watch.condition_symbols, self._scope, read)
         try:
             return change if truth(evaluate_value(watch.condition, names)) else None
         except Pending:
             return None
         except GraphdbgError as error:
             return replace(change, broken=str(error))
-
-    def _note_writes(self, node: Node, evaluation: Evaluation) -> set[Symbol]:
-        outcome = evaluation.outcome
-        if isinstance(outcome, Enter):
-            graph, values = outcome.graph, dict(zip(outcome.graph.inputs, outcome.arguments))
-        elif isinstance(outcome, tuple):
-            graph, values = node.graph, dict(zip(node.outputs, outcome))
-        else:
-            root = self.machine.frames[0]
-            graph, values = root.graph, root.values if self.machine.finished else {}
-        written = {
-            symbol for symbol in self._symbols if symbol.name in values and graph in symbol.graphs
-        }
-        self._latest.update((symbol, values[symbol.name]) for symbol in written)
-        return written
 
 
 def _differs(old: Shown, new: Shown) -> bool:

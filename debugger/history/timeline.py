@@ -1,8 +1,8 @@
 """The run in time. Going back, and reading a value no longer kept, are one mechanism:
 restore a checkpoint and run forward."""
 
-import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from time import perf_counter
@@ -15,23 +15,17 @@ from ...engine.execution.frames import Place
 from ...engine.execution.machine import Evaluation, Machine
 from ...engine.execution.walk import Observer, positions, walk
 from ...engine.host.allocation import reuse_freed_buffers
-from ...engine.ir.control import Enter
-from ...engine.ir.graph import Graph, Node
+from ...engine.ir.graph import Node
 from .checkpoints import Checkpoints
+from .foresight import Foresight
 from .pause import Pause
+from .writes import Writer, Writes, writer_of
 
 # Seconds of work between checkpoints, and so about the longest wait for a step back.
 CHECKPOINT_INTERVAL = 0.02
 
 # Told what is being done and what share of it is behind, some tens of times a second.
 Progress: TypeAlias = Callable[[str, float], None]
-# What gives values their names: a node as it completes, or a graph as it is entered.
-Writer: TypeAlias = Node | Graph
-
-
-def writer_of(node: Node, evaluation: Evaluation) -> Writer:
-    outcome = evaluation.outcome
-    return outcome.graph if isinstance(outcome, Enter) else node
 
 
 def share_done(machine: Machine) -> float:
@@ -68,7 +62,7 @@ class Timeline:
         self.checkpoints = Checkpoints(budget)
         self.progress, self.pause = progress, pause
         self._running = Reporter(self, "running", leaves_checkpoints=True)
-        self._last_write: dict[Writer, float] = {}
+        self.writes, self.foresight = Writes(), Foresight()
         self._next_checkpoint = self.next_report = perf_counter() + CHECKPOINT_INTERVAL
 
     def advance(self, *, may_checkpoint: bool = True) -> Evaluation:
@@ -76,7 +70,7 @@ class Timeline:
         node = machine.node
         assert node is not None
         evaluation = machine.step()
-        self._last_write[writer_of(node, evaluation)] = machine.clock - 1
+        self.writes.note(writer_of(node, evaluation.outcome), machine.clock - 1)
         self.instruction = None
         if may_checkpoint:
             self._running.after(machine)
@@ -147,15 +141,13 @@ class Timeline:
             node = machine.node
             if node is None or (node not in writers and writers.isdisjoint(node.bodies.values())):
                 return False
-            writer = writer_of(node, machine.evaluate())
+            writer = writer_of(node, machine.evaluate().outcome)
             return writer in writers and depth in (None, machine.depth + (writer is not node))
 
-        clocks = [self._last_write[writer] for writer in writers if writer in self._last_write]
-        if not clocks:
-            return None
-        if max(clocks) < before and matches(latest := self.machine_at(int(max(clocks)))):
+        end = self.writes.end_before(writers, before)
+        if end and matches(latest := self.machine_at(end - 1)):
             return latest
-        return self.find_last(matches, before)
+        return self.find_last(matches, end - 1)
 
     def rewind(self, machine: Machine, instruction: int | None = None) -> None:
         self.now, self.instruction = machine, instruction
@@ -163,7 +155,21 @@ class Timeline:
 
     # Edits change the future, so what is known of it goes.
 
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """If edits are not added or removed in full, as after Ctrl-C, all stays as it was."""
+        now, instruction, writes = self.now, self.instruction, self.writes
+        try:
+            yield
+        except BaseException:
+            if (abandoned := self.now.edits) is not now.edits:
+                self.checkpoints.discard(lambda kept: kept.edits is abandoned)
+                self.foresight = Foresight()
+            self.now, self.instruction, self.writes = now, instruction, writes
+            raise
+
     def add_edit(self, edit: Edit) -> None:
+        self.now = self.now.fork()
         self.now.add_edit(edit)
         self._forget_from(self.now.clock)
 
@@ -179,25 +185,18 @@ class Timeline:
         kept = self.checkpoints.at_or_before(old.clock)
         self.rewind(kept.fork(remaining) if kept else old.restarted(remaining))
         self._forget_from(self.now.clock)
-        try:
-            if self.run_to(old.place):
-                self.instruction = instruction
-        except KeyboardInterrupt:  # The edits stay.
-            self.rewind(old, instruction)
-            self._forget_from(0)
-            raise
+        if self.run_to(old.place):
+            self.instruction = instruction
 
     def _forget_from(self, clock: int) -> None:
         self.checkpoints.discard(lambda kept: kept.clock >= clock)
-        for writer, written in self._last_write.items():
-            if written >= clock:
-                self._last_write[writer] = math.inf
+        self.writes, self.foresight = self.writes.before(clock), Foresight()
 
     def run_to(self, place: Place) -> bool:
         """Runs with no breakpoints. False if the run fails or ends without passing the place."""
         machine = self.now
         try:
-            while machine.frames[-1].place != place[-1] or machine.place != place:
+            while not machine.is_at(place):
                 if machine.finished:
                     return False
                 self.advance()

@@ -1,6 +1,7 @@
 """Finds the tensor that a user means by a name."""
 
 import keyword
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from ...engine.ir.graph import Graph, Model
 # A shorter suffix must start a word, or a slip such as `y` would quietly mean `query`.
 _SHORTEST_FREE_SUFFIX = 4
 _MOST_LISTED = 8
+_STRING = re.compile(r"""("[^"]*"|'[^']*')""")
 
 
 class UnknownName(GraphdbgError):
@@ -29,7 +31,15 @@ def quoted(name: str) -> str:
     """The name as an expression takes it."""
     is_slot = name.startswith("%") and name[1:].isdecimal()
     is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-    return name if is_slot or is_plain else "`" + name.replace("`", "``") + "`"
+    return name if is_slot or is_plain else in_backticks(name)
+
+
+def in_backticks(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def is_string(text: str) -> bool:
+    return bool(_STRING.fullmatch(text.strip()))
 
 
 def unquoted(text: str) -> str:
@@ -69,6 +79,16 @@ class Names:
         graphs = self.graphs_by_name[name]
         innermost = next((graph for graph in reversed(running) if graph in graphs), None)
         return Symbol(name, (innermost,) if innermost else tuple(graphs))
+
+    def meant(self, text: str) -> str:
+        """For commands that are about a tensor: one's name in quotes is no string, but the name."""
+        if not is_string(text):
+            return text
+        try:
+            self.resolve(unquoted(text))
+        except UnknownName:
+            return text
+        return in_backticks(unquoted(text))
 
     def _guess(self, text: str) -> str:
         if text not in self._guesses:

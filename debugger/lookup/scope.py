@@ -7,11 +7,11 @@ import numpy as np
 from ...engine.errors import GraphdbgError
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
-from ...engine.execution.walk import last_evaluation
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Node
 from ...engine.values import Value
-from ..history.timeline import Reporter, Timeline, Writer
+from ..history.timeline import Reporter, Timeline
+from ..history.writes import writers_of
 from ..results.common import Caller, callers_of
 from .names import Names, Symbol, quoted, unquoted
 
@@ -20,6 +20,10 @@ _PORT = re.compile(r"\$(in|out)(\d{0,6})")
 
 class Pending(GraphdbgError):
     """A value that does not exist at this position, though it may later."""
+
+
+class LeftEarly(Pending):
+    """The result of a node that a `return`, `break` or `continue` ends without one."""
 
 
 def parse_port(text: str) -> tuple[str, int]:
@@ -128,13 +132,8 @@ class Scope:
 
     def last_write(self, symbol: Symbol) -> Machine | None:
         """The machine just before the step that last gave the tensor a value."""
-        name, machine = symbol.name, self.machine
-        writers: set[Writer] = {graph for graph in symbol.graphs if name in graph.inputs}
-        for graph in symbol.graphs:
-            is_ordered_root = graph is machine.model.graph and graph.in_order
-            reached = machine.frames[0].position if is_ordered_root else len(graph.nodes)
-            writers.update(n for n in graph.producers.get(name, ()) if n.position < reached)
-        return self.timeline.last_write(writers, machine.clock, self.frame_of(symbol))
+        writers = writers_of(symbol.name, symbol.graphs)
+        return self.timeline.last_write(writers, self.machine.clock, self.frame_of(symbol))
 
     def _written_value(self, past: Machine, name: str) -> Value:
         assert past.node is not None
@@ -155,6 +154,8 @@ class Scope:
 
     def _as_edited(self, value: Value, name: str, depth: int, earlier: frozenset[int]) -> Value:
         """With the edits that were made to it while it was live."""
+        if name not in self.machine.edits.names:
+            return value
         since = self.machine.edits_met - earlier
         for edit in self.machine.edits:
             if edit.id in since and (edit.key, edit.depth) == (name, depth):
@@ -187,14 +188,14 @@ class Scope:
                 f"there is no $out, as {error.node.label} fails: {error.reason}"
             ) from None
         if not isinstance(outcome, tuple):
-            raise Pending(f"there is no $out, as {self.node.label} is left early")
+            raise LeftEarly(f"there is no $out, as {self.node.label} is left early")
         return outcome[position]
 
     def _final_outcome(self) -> object:
-        # Only a node with bodies takes steps to get there, and those must be on a copy.
-        machine = self.machine.fork() if self.node.bodies else self.machine
+        if not self.node.bodies:
+            return self.machine.evaluate().outcome
         reporter = Reporter(self.timeline, "looking ahead")
-        return last_evaluation(machine, self.depth, reporter).outcome
+        return self.timeline.foresight.final_outcome(self.machine, self.depth, reporter)
 
     def slot(self, number: int) -> Value:
         node = self.node

@@ -77,7 +77,7 @@ def _before_write(scope: Scope, symbol: Symbol) -> Machine | None:
         past.step()
     elif past is not None and past.leaving:
         place = past.node_place
-        return scope.timeline.find_last(lambda machine: machine.place == place, past.clock)
+        return scope.timeline.find_last(lambda machine: machine.is_at(place), past.clock)
     return past
 
 

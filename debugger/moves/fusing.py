@@ -8,7 +8,7 @@ from ...engine.fusion.running import evaluate_group
 from ...engine.ir.graph import Node
 from ...engine.values import Array
 from ..breakpoints.points import Breakpoints, Point
-from ..lookup.expressions.evaluation import references
+from ..breakpoints.watching import is_positional
 from ..results.scan import NonfiniteKind
 from ..run import Run
 from ..tensors.nonfinite import KINDS, holds, is_finite
@@ -32,7 +32,7 @@ class Fusing:
         self._kinds: list[NonfiniteKind] = [kind for kind in KINDS if kind in caught]
         watches = points.enabled("watch")
         is_free = targets is not None and run.interrupt_at is None
-        if run.target.options.fuse and is_free and not any(map(_is_positional, watches)):
+        if run.target.options.fuse and is_free and not any(map(is_positional, watches)):
             self._groups = run.target.plan.starting_at
         self._avoided = {
             *(targets or ()),
@@ -61,12 +61,6 @@ class Fusing:
             # Such values spread, and every later group would be computed twice.
             self._groups = {}
             raise _Caught
-
-
-def _is_positional(watch: Point) -> bool:
-    """A watch on $out or $in0 may change at any node."""
-    named = references(watch.expression) if watch.expression else ()
-    return any(reference not in watch.symbols for reference in named)
 
 
 def _writers(watch: Point) -> list[Node]:

@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...engine.execution.machine import Machine
+from ..breakpoints.hindsight import Hindsight
 from ..breakpoints.points import Breakpoints, Point
 from ..breakpoints.triggers import Hit, Triggers
 from ..breakpoints.watching import Watcher
@@ -29,10 +30,12 @@ def run_backward(run: Run, points: Breakpoints, counts: Arrived | None, count: i
     """Goes to the `count`th earlier position that counts, or to a nearer stop, or the start."""
     timeline = run.timeline
     triggers = Triggers(points, timeline, run.target.names)
+    watches = points.enabled("watch")
+    hindsight = Hindsight(run.scope())
     # From between its instructions, a node's own beginning is an earlier position.
     before = run.now.clock + (timeline.instruction is not None)
     for stretch in timeline.stretches(before):
-        candidates = _candidates(run, points.enabled("watch"), stretch, triggers, counts, count)
+        candidates = _candidates(run, watches, hindsight, stretch, triggers, counts, count)
         stop = next((found for found in candidates if found.hit or found.changes), None)
         if stop or len(candidates) == count:
             return _arrive(run, points, stop or candidates[0])
@@ -48,6 +51,7 @@ def _reach_start(run: Run) -> Halt:
 def _candidates(
     run: Run,
     watches: list[Point],
+    hindsight: Hindsight,
     stretch: Iterator[Machine],
     triggers: Triggers,
     counts: Arrived | None,
@@ -60,11 +64,12 @@ def _candidates(
         hits, changes = triggers.hits(machine), ()
         if watches and machine.node is not None and machine.clock < run.now.clock:
             # As in gdb, the stop is before the step that changes the value: look one ahead.
-            watcher = watcher or Watcher(
-                watches, Scope(run.timeline, run.target.names, machine.fork())
-            )
+            if watcher is None:
+                hindsight.begin_at(machine)
+                scope = Scope(run.timeline, run.target.names, machine.fork())
+                watcher = Watcher(watches, scope, hindsight)
             seen = watcher.after_step(machine.node, watcher.machine.step())
-            changes = tuple(Change(change.id, change.new, change.old) for _, change in seen)
+            changes = tuple(replace(change, old=change.new, new=change.old) for _, change in seen)
         if hits or changes:
             found.clear()
         if hits or changes or (counts and counts(machine)):
@@ -77,13 +82,15 @@ def _arrive(run: Run, points: Breakpoints, candidate: _Candidate) -> Halt:
     machine = timeline.machine_at(candidate.clock)
     if machine.leaving:
         machine = timeline.find_last(is_visible, machine.clock) or machine
+    # The words come first: they can take time, and Ctrl-C must not find the move half made.
+    if hit := candidate.hit:
+        halt = replace(halt_for(hit, machine), changes=candidate.changes)
+    else:
+        halt = watch_halt(list(candidate.changes)) if candidate.changes else Halt("step")
     timeline.rewind(machine)
-    if candidate.hit is None:
-        return watch_halt(list(candidate.changes)) if candidate.changes else Halt("step")
-    if candidate.hit.point.temporary:
-        points.remove(candidate.hit.point)
-    halt = halt_for(candidate.hit, machine)
-    return Halt(halt.reason, halt.message, candidate.changes)
+    if hit and hit.point.temporary:
+        points.remove(hit.point)
+    return halt
 
 
 def reverse_instructions(run: Run, count: int) -> Halt:

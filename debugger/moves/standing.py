@@ -4,8 +4,8 @@ from ...engine.execution.machine import Machine
 from ...engine.formats.program.listing import list_trace
 from ...engine.ir.graph import Node
 from ...engine.values import read_only
-from ..breakpoints.points import Breakpoints
-from ..breakpoints.watching import value_or_reason
+from ..breakpoints.points import Breakpoints, Point
+from ..breakpoints.watching import INTERRUPTED, value_or_reason
 from ..lookup.scope import Scope
 from ..results.common import NodeInfo, Shown, callers_of
 from ..results.stops import FrameInfo, InGroup, Position, Stop
@@ -26,13 +26,21 @@ def describe_stop(run: Run, points: Breakpoints) -> Stop:
         frames=callers_of(machine),
         message=halt.message,
         changes=halt.changes,
-        displays=tuple(value_or_reason(point, scope, {}) for point in points.enabled("display")),
+        displays=tuple(_displayed(point, scope) for point in points.enabled("display")),
         at=node and NodeInfo.of(node),
         values=tuple(Shown(name, read_only(value), available=bool(name)) for name, value in named),
         last_instruction=last,
         next_instruction=following,
         group=_place_in_group(run, node) if node and run.target.options.fuse else None,
     )
+
+
+def _displayed(point: Point, scope: Scope) -> Shown:
+    """Ctrl-C gives up the display alone, since the move before it has been made."""
+    try:
+        return value_or_reason(point, scope)
+    except KeyboardInterrupt:
+        return Shown(point.what, note=INTERRUPTED, available=False)
 
 
 def describe_position(run: Run) -> Position:

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ from ...engine.values import Array, Value, describe, format_shape, freeze
 from ..lookup.expressions.evaluation import as_value, evaluate, reference_in
 from ..lookup.expressions.parsing import Expression, parse_assignment
 from ..lookup.names import listed, quoted
-from ..lookup.scope import Pending, Scope, parse_port
+from ..lookup.scope import LeftEarly, Pending, Scope, parse_port
 from ..moves.halts import failure_halt
 from ..moves.stepping import instruction_count
 from ..results.stops import Halt
@@ -54,14 +54,17 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
     else:
         index, data = None, _whole(target, given, run, is_cast=_is_cast(right))
 
-    number = len(run.edit_texts) + 1
-    edit = Edit(number, target.place, target.kind, target.key, data, index, target.depth)
+    number = run.last_edit_id + 1
+    edit = Edit(
+        number, text.strip(), target.place, target.kind, target.key, data, index, target.depth
+    )
     if not target.is_live:
-        edit = Edit(number, edit.place, "value", edit.key, edit.apply(target.old), None, edit.depth)
-    run.edit_texts[number] = text.strip()
-    run.timeline.add_edit(edit)
-    _after_change(run)
-    return describe_edit(run, edit, tuple(target.notes))
+        edit = replace(edit, data=edit.apply(target.old), index=None)
+    with run.all_or_nothing():
+        run.last_edit_id = number
+        run.timeline.add_edit(edit)
+        _after_change(run)
+        return describe_edit(run, edit, tuple(target.notes))
 
 
 def undo(run: Run, ids: Sequence[int]) -> tuple[EditInfo, ...]:
@@ -72,20 +75,20 @@ def undo(run: Run, ids: Sequence[int]) -> tuple[EditInfo, ...]:
         if number not in known:
             raise GraphdbgError(f"there is no edit {number}; `edits` lists them")
     chosen, place, notes = dict.fromkeys(ids or [max(known)]), run.now.place, ()
-    run.timeline.remove_edits({*chosen})
-    if run.now.place != place:
-        notes = (f"without it, the run {_stand_near(run, place)}",)
-    _after_change(run)
-    return tuple(describe_edit(run, known[number], notes) for number in chosen)
+    with run.all_or_nothing():
+        run.timeline.remove_edits({*chosen})
+        if run.now.place != place:
+            notes = (f"without it, the run {_stand_near(run, place)}",)
+        _after_change(run)
+        return tuple(describe_edit(run, known[number], notes) for number in chosen)
 
 
 def _stand_near(run: Run, place: Place) -> str:
     """The run has ended or failed without passing the place. Says what it does instead."""
     timeline, now = run.timeline, run.now
-    steps = set(place)
 
     def encloses(machine: Machine) -> bool:
-        return machine.frames[-1].place in steps and machine.place == place[: len(machine.frames)]
+        return machine.is_at(place[: len(machine.frames)])
 
     outer = timeline.find_last(encloses, now.clock)
     if outer and outer.node and now.place[: len(outer.frames)] != outer.place:
@@ -127,7 +130,7 @@ def describe_edit(run: Run, edit: Edit, notes: tuple[str, ...] = ()) -> EditInfo
     node = nodes[-1]
     return EditInfo(
         id=edit.id,
-        text=run.edit_texts[edit.id],
+        text=edit.text,
         node=node and node.name,
         index=node and node.index,
         iterations=tuple(count for _, count in edit.place[1:]),
@@ -179,6 +182,8 @@ def _output(position: int, scope: Scope) -> _Destination:
     target = _Destination("output", position, name, machine.node_place, None, declared)
     try:
         target.old = scope.output(position)
+    except LeftEarly as error:
+        raise GraphdbgError(f"{error}; set a value that it hands on") from None
     except Pending:
         target.exists = False
     return target

@@ -11,7 +11,7 @@ from ...engine.storage.tensor_files import write_tensors
 from ...engine.values import Value, buffer_of, describe, read_only
 from ..lookup.expressions.evaluation import evaluate_value, reference_in, references
 from ..lookup.expressions.parsing import Expression
-from ..lookup.names import unquoted
+from ..lookup.names import is_string, unquoted
 from ..lookup.scope import Pending, Scope
 from ..results.common import Shown
 from ..results.values import Difference, MemoryDump, Saved
@@ -73,7 +73,8 @@ def memory_dump(array: Value) -> MemoryDump:
 
 def save(run: Run, scope: Scope, file: FilePath, tensors: Sequence[str]) -> Saved:
     path, values = run.writable(file), {} if tensors else outputs(run)
-    for text in tensors:
+    for given in map(scope.names.meant, tensors):
+        text = unquoted(given) if is_string(given) else given  # Quotes hold words together.
         is_port = text.lower().startswith(("$in", "$out")) and text[1:].isalnum()
         is_name = unquoted(text) in scope.names.graphs_by_name
         found = shown(

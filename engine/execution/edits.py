@@ -1,6 +1,8 @@
 """Changes to values, each tied to the place in the run where it was made."""
 
-from collections.abc import Iterable, Iterator
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from ..errors import OpError
 from ..values import Value, describe
-from .frames import Place
+from .frames import Frame, Place
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -20,6 +22,7 @@ class Edit:
     """
 
     id: int
+    text: str  # As it was typed.
     place: Place
     target: Literal["value", "output", "slot"]
     key: str | int
@@ -45,12 +48,27 @@ class Edits:
     """An unchanging set of edits, in the order made."""
 
     def __init__(self, edits: Iterable[Edit] = ()) -> None:
-        self._edits = tuple(edits)
-        self._by_place: dict[Place, list[Edit]] = {}
-        for edit in self._edits:
-            self._by_place.setdefault(edit.place, []).append(edit)
-        # Lets the machine skip working out its place at every other node.
-        self.node_indices = frozenset(place[-1][0] for place in self._by_place)
+        self._edits: list[Edit] = []
+        self._by_place: dict[Place, tuple[Edit, ...]] = {}
+        self._ends: set[tuple[int, tuple[int, int]]] = set()  # Each place's length and last part.
+        self.node_indices: set[int] = set()
+        self.names: set[str] = set()  # Of the tensors that `value` edits change.
+        for edit in edits:
+            self._add(edit)
+
+    def _add(self, edit: Edit) -> None:
+        self._edits.append(edit)
+        self._by_place[edit.place] = (*self._by_place.get(edit.place, ()), edit)
+        self._ends.add((len(edit.place), edit.place[-1]))
+        self.node_indices.add(edit.place[-1][0])
+        if edit.target == "value":
+            self.names.add(str(edit.key))
+
+    def plus(self, edit: Edit) -> Edits:
+        more = Edits()
+        vars(more).update({name: held.copy() for name, held in vars(self).items()})
+        more._add(edit)
+        return more
 
     def __iter__(self) -> Iterator[Edit]:
         return iter(self._edits)
@@ -58,5 +76,9 @@ class Edits:
     def __len__(self) -> int:
         return len(self._edits)
 
-    def at(self, place: Place, target: str) -> list[Edit]:
-        return [edit for edit in self._by_place.get(place, ()) if edit.target == target]
+    def at(self, frames: Sequence[Frame], depth: int) -> tuple[Edit, ...]:
+        """Those made where the frames up to `depth` stand."""
+        # A whole place costs as much as the stack is deep, so its end is tried first.
+        if (depth + 1, frames[depth].place) not in self._ends:
+            return ()
+        return self._by_place.get(tuple(frame.place for frame in frames[: depth + 1]), ())

@@ -18,7 +18,7 @@ from ..values import Value
 from .dispatch import Dispatcher
 from .edits import Edit, Edits
 from .failures import NodeError
-from .frames import END, MAX_DEPTH, Frame, Place
+from .frames import MAX_DEPTH, Frame, Place
 from .signatures import explain_call_error
 
 
@@ -79,10 +79,13 @@ class Machine:
         self.edits_met: frozenset[int] = frozenset()  # The edits that shaped this state.
         self._arrive()
 
-    def fork(self, edits: Edits | None = None) -> Machine:
-        """An independent copy, optionally with other edits for the places still ahead."""
+    def fork(self, edits: Edits | None = None, *, shared: Sequence[Frame] = ()) -> Machine:
+        """An independent copy, optionally with other edits for the places still ahead.
+
+        `shared` are taken as its outermost frames, uncopied. Nobody may change them while it lives.
+        """
         twin = copy.copy(self)
-        twin.frames = [frame.copy() for frame in self.frames]
+        twin.frames = [*shared, *(frame.copy() for frame in self.frames[len(shared) :])]
         twin._evaluation = twin._trace = None
         if edits is not None:
             twin.edits = edits
@@ -107,9 +110,17 @@ class Machine:
     def place(self) -> Place:
         return tuple(frame.place for frame in self.frames)
 
+    def is_at(self, place: Place) -> bool:
+        frames = self.frames
+        return len(frames) == len(place) and frames[-1].place == place[-1] and self.place == place
+
     @property
     def node_place(self) -> Place:
         return self.place[: self.depth + 1]
+
+    def node_edits(self, target: str) -> list[Edit]:
+        """The current node's edits of an `output`, or of a `slot`."""
+        return [edit for edit in self.edits.at(self.frames, self.depth) if edit.target == target]
 
     def callers(self) -> list[tuple[Node, int | None]]:
         """The enclosing nodes, outermost first, each with the iteration of its body."""
@@ -143,6 +154,14 @@ class Machine:
             self._evaluation = self._evaluate()
         return self._evaluation
 
+    def unedited_outcome(self) -> Outcome | None:
+        """What the next step gives before any edit of `$out`. None if it fails without them."""
+        assert self.node is not None
+        try:
+            return self._outcome(self.node, self.node_inputs(), self._recording_tape())
+        except Exception:
+            return None
+
     def assume(self, evaluation: Evaluation) -> None:
         """Takes the next step's result from a fused group, which has computed it already."""
         self._evaluation = evaluation
@@ -169,8 +188,9 @@ class Machine:
         assert node is not None
         started = perf_counter()
         edited = node.index in self.edits.node_indices
-        tape = self._recording_tape() if edited else Tape(self._random_key)
-        output_edits = self.edits.at(self.node_place, "output") if edited else []
+        records = edited and self.node_edits("slot")
+        tape = self._recording_tape() if records else Tape(self._random_key)
+        output_edits = self.node_edits("output") if edited else []
         inputs: list[Value] = []
         try:
             if self._misfit is not None:
@@ -232,7 +252,7 @@ class Machine:
             raise OpError(f"calls are nested {MAX_DEPTH} deep, which is the limit")
 
     def _recording_tape(self) -> RecordingTape:
-        edits = self.edits.at(self.node_place, "slot")
+        edits = self.node_edits("slot")
 
         def edit_slot(slot: int, value: Value) -> Value:
             for edit in edits:
@@ -299,15 +319,14 @@ class Machine:
         node = self.frames[-1].node
         self.leaving = node is None and len(self.frames) > 1
         self.node = self.frames[-2].node if self.leaving else node
-        if (END if node is None else node.index) in self.edits.node_indices:
-            place = self.place
-            for edit in self.edits:
-                if edit.place == place:
-                    self._meet(edit)
+        self.edited_here: tuple[Edit, ...] = ()  # The `value` edits that took effect on arrival.
+        if self.edits.node_indices:
+            for edit in self.edits.at(self.frames, len(self.frames) - 1):
+                self._meet(edit)
 
     def add_edit(self, edit: Edit) -> None:
         """Takes on an edit made at the current place."""
-        self.edits = Edits([*self.edits, edit])
+        self.edits = self.edits.plus(edit)
         self._evaluation = self._trace = None
         self._meet(edit)
 
@@ -319,6 +338,7 @@ class Machine:
         try:
             old = None if edit.index is None else self.read(name, edit.depth)
             self.frames[edit.depth].values[name] = edit.apply(old)
+            self.edited_here += (edit,)
         except OpError as misfit:
             self._misfit = misfit
         except KeyError:

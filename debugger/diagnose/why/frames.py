@@ -1,12 +1,13 @@
 """Follows a value into and out of bodies: branches, loops and calls."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from ....engine.execution.machine import Machine
 from ....engine.ir.control import Enter
+from ...history.past import Past, PastStep
 from .parts import Number, Part, same_array
-from .past import Past, PastStep
 
 
 class Use(NamedTuple):
@@ -22,7 +23,17 @@ class Use(NamedTuple):
         return self.part.number_in(self.machine.read(self.name, self.depth))
 
 
-def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | str:
+class Write(NamedTuple):
+    """A part of one of a step's results, and the number that its reader found there."""
+
+    step: PastStep
+    position: int
+    part: Part
+    number: Number
+    edits_met: frozenset[int] = frozenset()  # By the time that it was read.
+
+
+def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | Write | str:
     """Where a control step got one of its results; or, if it made it, what it is."""
     machine, value = step.machine, step.results[position]
     unwinding = machine.frames[-1].unwinding
@@ -35,12 +46,17 @@ def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | str:
     for depth, name in _in_reach(step):
         if found := same_array(part, value, machine.read(name, depth)):
             return Use(machine, depth, name, found)
+    body = machine.frames[-1]
+    if machine.leaving and body.graph is step.node.bodies.get("condition"):
+        # The loop holds on to what it had tested, whatever an edit has made of it there.
+        return Write(past.at(body.born - 1), position, part, part.number_in(value))
     from_end = position - len(step.results)
-    if isinstance(step.outcome, Enter):
-        if not step.node.traits.scans:
-            return "the loop's own count"
-        return _scanned(step, from_end, part, step.outcome.iteration or 0)
-    return _collected(step, from_end, part, past)
+    if not isinstance(step.outcome, Enter):
+        return _collected(step, from_end, part, past)
+    start, iteration = _start_of(step, past), step.outcome.iteration or 0
+    if step.node.traits.scans:
+        return _scanned(start, from_end, part, iteration)
+    return _mapped(start, position, part, iteration) or "the loop's own count"
 
 
 def _in_reach(step: PastStep) -> Iterator[tuple[int, str]]:
@@ -51,6 +67,23 @@ def _in_reach(step: PastStep) -> Iterator[tuple[int, str]]:
         arguments = [name for name in body.graph.inputs if name in body.values]
         yield from ((depth + 1, name) for name in (*results, *arguments))
     yield from ((depth, name) for name in step.node.inputs if name)
+
+
+def _start_of(step: PastStep, past: Past) -> PastStep:
+    """A step of the loop that sees its inputs as it took them: before any later edit."""
+    while step.machine.leaving and not step.machine.edits.names.isdisjoint(step.node.inputs):
+        step = past.at(step.machine.frames[-1].born - 1)
+    return step
+
+
+def _mapped(start: PastStep, position: int, part: Part, iteration: int) -> Use | None:
+    """An argument in a map over a sequence, from an input that has since been edited."""
+    machine, inputs = start.machine, start.machine.node_inputs()
+    is_map = len(inputs) == len(start.results) and isinstance(inputs[0], list)
+    if machine.leaving or not is_map:
+        return None
+    item = iteration if isinstance(inputs[position], list) else None
+    return Use(machine, machine.depth, start.node.inputs[position], replace(part, item=item))
 
 
 def _layout(step: PastStep, side: str, from_end: int, rank: int) -> tuple[int, bool]:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ....engine import dtypes
+from ....engine.execution.edits import Edit
 from ....engine.execution.machine import Machine
 from ....engine.tracing.tape import Instruction
 from ....engine.tracing.tensor import Tensor
 from ...tensors.nonfinite import is_finite
 from ..fixed import is_fixed
+from .edits import named, responsible
 from .elements import RULES as ELEMENT_RULES
 from .parts import Cause, Part, Read, element, is_same, kind_of, same_array, size
 from .sizes import RULES as SIZE_RULES
@@ -83,8 +85,8 @@ class Inside:
 
     def _cause(self, instruction: Instruction, read: Read) -> Cause:
         name, part = instruction.primitive.name, read.part
-        if self._is_edited(instruction, read):
-            return Cause(text=f"an edit of {read.tensor.source} set it")
+        if edit := self._edit_of(instruction, read):
+            return Cause(text=f"an edit of {read.tensor.source} set it {named(edit)}")
         if name in FOREIGN:
             return self._foreign(instruction, read)
         if name in HANDING_ON:
@@ -99,16 +101,16 @@ class Inside:
         cause = SIZE_RULES[name](instruction, part.axis, self.trace.reads)
         return cause or self._set_by_parameter(read)
 
-    def _is_edited(self, instruction: Instruction, read: Read) -> bool:
-        edits = self._machine.edits
-        slots = [f"%{edit.key}" for edit in edits.at(self._machine.node_place, "slot")]
-        if read.tensor.source not in slots:
-            return False
+    def _edit_of(self, instruction: Instruction, read: Read) -> Edit | None:
+        edits = self._machine.node_edits("slot")
+        edits = [edit for edit in edits if f"%{edit.key}" == read.tensor.source]
+        if not edits:
+            return None
         operands = [operand.value for operand in instruction.operands]
         with np.errstate(all="ignore"):
             unedited = instruction.primitive.kernel(*operands, **instruction.params)
         unedited = np.asarray(unedited) if isinstance(unedited, np.generic) else unedited
-        return not is_same(read.part.number_in(unedited), read.number)
+        return responsible(edits, unedited, read.part, read.number)
 
     def _foreign(self, instruction: Instruction, read: Read) -> Cause:
         runtime = instruction.params.get("runtime")

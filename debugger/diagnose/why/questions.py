@@ -10,6 +10,7 @@ from ....engine.errors import GraphdbgError
 from ....engine.execution.machine import Machine
 from ....engine.ir.control import Enter
 from ....engine.values import Array, Value, describe
+from ...history.past import PastStep
 from ...history.timeline import Timeline
 from ...lookup.expressions.evaluation import evaluate, is_constant, reference_in
 from ...lookup.expressions.parsing import Expression, Reference
@@ -20,10 +21,9 @@ from ...results.why import Link, Why
 from ...run import Run
 from ...tensors.nonfinite import KINDS, SPELLING, TESTS, first_position, holds, is_finite
 from .failures import suspects
-from .frames import Use
+from .frames import Use, Write
 from .parts import Part, Read, spell
-from .past import PastStep
-from .trail import Trail, Write, link_at, stated
+from .trail import Trail, stated
 
 MOST_LINKS = 1000
 
@@ -33,7 +33,8 @@ def why(run: Run, scope: Scope, text: str) -> Why:
     if not text.strip() and is_failed:
         question, links = run.halt.message.partition("\n")[0], _why_failed(run.timeline)
     else:
-        expression = run.target.parse(text.strip() or _evident_question(run, scope))
+        asked = scope.names.meant(text.strip()) or _evident_question(run, scope)
+        expression = run.target.parse(asked)
         kinds = KINDS[::-1] if run.halt.reason == "inf" and not text.strip() else KINDS
         question, links = _why_value(expression, scope, kinds)
     omitted = max(len(links) - MOST_LINKS, 0)
@@ -61,7 +62,7 @@ def _why_failed(timeline: Timeline) -> list[Link]:
         first, *rest = trail.follow(trail.through(machine, read.tensor.source or "attribute", read))
         links += [replace(first, passes_on=False), *rest]
     hint = "no size or index is plainly at fault; ask about one, as in `why $in0.shape[0]`"
-    return links or [link_at(machine, hint, is_last=True)]
+    return links or [Trail(timeline, is_counting=True).link_at(machine, hint, is_last=True)]
 
 
 # What is asked about.
@@ -148,9 +149,13 @@ def _from_name(scope: Scope, name: str, part: Part, value: Value, is_counting: b
     symbol = scope.symbol(name)
     if writer := scope.last_write(symbol):
         step = PastStep.of(writer)
-        return trail.follow(Write(step, step.names.index(name), part, number))
+        position = step.names.index(name)
+        return trail.follow(Write(step, position, part, number, scope.machine.edits_met))
     graph = symbol.graphs[0]
-    if constants := [node for node in graph.producers.get(name, ()) if node.is_constant]:
+    constants = [node for node in graph.producers.get(name, ()) if node.is_constant]
+    if constants and constants[0] is scope.machine.node:  # Its $out may be edited.
+        return trail.follow(Write(PastStep.of(scope.machine), 0, part, number))
+    if constants:
         node, text = constants[0], f"{stated(name, part, number)}: a constant"
         return [Link(node.label, node.index, node.op, (), text, is_last=True)]
     trail.given(scope.machine, graph, name, part, number)

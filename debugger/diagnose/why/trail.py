@@ -1,31 +1,25 @@
 """Follows an element or a size from node to node, back to its origin."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ....engine.execution.edits import Edit
 from ....engine.execution.machine import Machine
 from ....engine.ir.control import Enter
 from ....engine.ir.graph import Graph, Node
+from ....engine.values import Value
+from ...history.past import Past, PastStep
 from ...history.timeline import Timeline
-from ...results.common import callers_of
 from ...results.why import Link
-from .frames import Use, cross
+from .edits import named, responsible
+from .frames import Use, Write, cross
+from .lineage import Lineage, Lineages
 from .node import Hop, Inside
 from .parts import Number, Part, Read, is_same, kind_of, spell
-from .past import Past, PastStep
 
 MOST_LAPS = 1000
 _MOST_OPERANDS = 4
-
-
-class Write(NamedTuple):
-    """A part of one of a step's results, and the number that its reader found there."""
-
-    step: PastStep
-    position: int
-    part: Part
-    number: Number
 
 
 class _Visit(NamedTuple):
@@ -34,13 +28,7 @@ class _Visit(NamedTuple):
     part: Part
     number: Number
     route: tuple[object, ...]
-    births: set[int]  # Of its frames.
-
-
-def link_at(machine: Machine, text: str, *, passes_on: bool = False, is_last: bool = False) -> Link:
-    node = machine.node
-    assert node is not None
-    return Link(node.label, node.index, node.op, callers_of(machine), text, passes_on, is_last)
+    lineage: Lineage  # Of its innermost frame.
 
 
 def stated(name: str, part: Part, number: Number) -> str:
@@ -53,6 +41,7 @@ class Trail:
     def __init__(self, timeline: Timeline, *, is_counting: bool) -> None:
         self.links: list[Link] = []
         self._past = Past(timeline)
+        self._lineages = Lineages()
         self._is_counting = is_counting
         self._laps: Counter[tuple[Node, int]] = Counter()
         self._last_visits: dict[tuple[Node, int, int], _Visit] = {}
@@ -62,6 +51,13 @@ class Trail:
             lead = self._find_writer(lead) if isinstance(lead, Use) else self._explain(lead)
         return self.links
 
+    def link_at(
+        self, machine: Machine, text: str, *, passes_on: bool = False, is_last: bool = False
+    ) -> Link:
+        node, callers = machine.node, self._lineages.of(machine, machine.depth).callers
+        assert node is not None
+        return Link(node.label, node.index, node.op, callers, text, passes_on, is_last)
+
     # From a name to the step that gave it its value.
 
     def _find_writer(self, use: Use) -> Write | None:
@@ -70,14 +66,26 @@ class Trail:
             depth -= 1
         frame = machine.frames[depth]
         if producers := frame.graph.producers.get(name):
-            for step in self._past.before(machine.clock, frame.born):
+            for step in self._steps_in_frame(machine, depth):
                 is_done = step.machine.depth == depth and not isinstance(step.outcome, Enter)
                 if is_done and step.node in producers:
-                    return Write(step, step.names.index(name), part, use.number)
+                    return Write(step, step.names.index(name), part, use.number, machine.edits_met)
         if depth and name in frame.graph.inputs:
             step = self._past.at(frame.born - 1)
-            return Write(step, step.names.index(name), part, use.number)
+            return Write(step, step.names.index(name), part, use.number, machine.edits_met)
         return self.given(machine, frame.graph, name, part, use.number)
+
+    def _steps_in_frame(self, machine: Machine, depth: int) -> Iterator[PastStep]:
+        """Those before the machine's, the latest first. What happens in bodies is passed over."""
+        born = machine.frames[depth].born
+        while True:
+            is_inside = len(machine.frames) > depth + 1
+            clock = machine.frames[depth + 1].born if is_inside else machine.clock
+            if clock <= born:
+                return
+            step = self._past.at(clock - 1)
+            yield step
+            machine = step.machine
 
     def given(self, machine: Machine, graph: Graph, name: str, part: Part, number: Number) -> None:
         """Ends at a tensor that no step wrote."""
@@ -89,65 +97,85 @@ class Trail:
             text = f"{stated(name, part, number)}: {what}"
             self.links.append(Link(name, None, role, (), text, is_last=True))
         else:
-            self._edited(name, part, number)
+            edits = _edits_of(name, machine, machine.edits_met)
+            self._edited(name, part, number, edits, original)
 
-    def _edited(self, name: str, part: Part, number: Number) -> None:
-        text = f"{stated(name, part, number)}: an edit set it"
+    def _edited(
+        self, name: str, part: Part, number: Number, edits: Sequence[Edit], unedited: Value
+    ) -> None:
+        edit = responsible(edits, unedited, part, number)
+        text = f"{stated(name, part, number)}: an edit set it{f' {named(edit)}' if edit else ''}"
         self.links.append(Link(name, None, "edit", (), text, is_last=True))
 
     def _end(self, machine: Machine, text: str) -> None:
-        self.links.append(link_at(machine, text, is_last=True))
+        self.links.append(self.link_at(machine, text, is_last=True))
 
     # From a step's result to what it read.
 
-    def _explain(self, write: Write) -> Use | None:
-        step, position, part, number = write
-        name = step.names[position]
-        if not is_same(part.number_in(step.results[position]), number):
-            return self._edited(name, part, number)
+    def _explain(self, write: Write) -> Use | Write | None:
+        step, position, part, number, edits_met = write
+        name, written = step.names[position], step.results[position]
+        if not is_same(part.number_in(written), number):
+            edits = _edits_of(name, step.machine, edits_met - step.machine.edits_met)
+            return self._edited(name, part, number, edits, written)
         step = self._first_lap(write)
-        machine, subject = step.machine.fork(), stated(name, part, number)
+        # A copy, so that the past does not hold on to the trace.
+        machine = step.machine.fork(shared=step.machine.frames)
         self._laps[step.node, machine.depth] += 1
         if self._laps[step.node, machine.depth] > MOST_LAPS:
+            subject = stated(name, part, number)
             return self._end(machine, f"{subject}: not followed past {MOST_LAPS} iterations")
+        is_done = isinstance(step.outcome, tuple)
+        edits = [edit for edit in machine.node_edits("output") if is_done and edit.key == position]
         if machine.dispatcher.is_control(step.node):
+            if edits:
+                step = step._replace(outcome=machine.unedited_outcome() or ())
+            unedited = step.results[position] if position < len(step.results) else None
+            if not is_same(part.number_in(unedited), number):
+                return self._edited(name, part, number, edits, unedited)
             return self._cross(write._replace(step=step))
         outputs = machine.trace().outputs
         output = outputs[position] if position < len(outputs) else None
         if output is None or not is_same(part.number_in(output.value), number):
-            return self._edited(name, part, number)
+            return self._edited(name, part, number, edits, None if output is None else output.value)
         return self.through(machine, name, Read(output, part))
 
     def _first_lap(self, write: Write) -> PastStep:
         """A loop that has handed the same number round once is skipped to where it began to."""
-        step, position, part, number = write
-        key, route, first = (step.node, step.machine.depth, position), _route(step), step
-        births = {frame.born for frame in step.machine.frames}
+        step, position, part, number, _ = write
+        machine, route, first = step.machine, self._route(step), step
+        key = step.node, machine.depth, position
         last = self._last_visits.get(key)
-        self._last_visits[key] = _Visit(part, number, route, births)
+        lineage = self._lineages.of(machine, len(machine.frames) - 1)
+        self._last_visits[key] = _Visit(part, number, route, lineage)
         if not last or (last.part, last.route) != (part, route) or not is_same(last.number, number):
             return step
-        start = max(births & last.births)
-        for earlier in self._past.before(step.machine.clock, start):
-            if earlier.node is step.node and _route(earlier) == route:
+        for earlier in self._past.before(machine.clock, last.lineage.shared_since(machine)):
+            if earlier.node is step.node and self._route(earlier) == route:
                 if not is_same(part.number_in(earlier.results[position]), number):
                     break
                 first = earlier
         if first is not step:
             text = f"{stated(step.names[position], part, number)}, as in the iterations before"
-            self.links.append(link_at(step.machine, text, passes_on=True))
+            self.links.append(self.link_at(machine, text, passes_on=True))
         return first
 
-    def _cross(self, write: Write) -> Use | None:
-        step, position, part, number = write
+    def _route(self, step: PastStep) -> tuple[object, ...]:
+        """Equal for the same step in two iterations."""
+        lineage = self._lineages.of(step.machine, step.machine.depth)
+        return type(step.outcome), step.names, step.machine.leaving, lineage.route
+
+    def _cross(self, write: Write) -> Use | Write | None:
+        step, position, part, number, _ = write
         subject = stated(step.names[position], part, number)
         if isinstance(step.outcome, Enter) and step.outcome.iteration is not None:
             subject += f" in iteration {step.outcome.iteration}"
         source = cross(step, position, part, self._past)
         if isinstance(source, str):
             return self._end(step.machine, f"{subject}: {source}")
-        text = f"{subject}, from {source.part.of(source.name)}"
-        self.links.append(link_at(step.machine, text, passes_on=True))
+        name = source.name if isinstance(source, Use) else source.step.names[position]
+        text = f"{subject}, from {source.part.of(name)}"
+        self.links.append(self.link_at(step.machine, text, passes_on=True))
         return source
 
     def through(self, machine: Machine, name: str, read: Read) -> Use | None:
@@ -174,14 +202,12 @@ class Trail:
         else:
             text = f"{subject}: a constant of this node"
         is_plain = bool(source) and not telling and _is_alike(read, end)
-        self.links.append(link_at(machine, text, passes_on=is_plain, is_last=not source))
+        self.links.append(self.link_at(machine, text, passes_on=is_plain, is_last=not source))
         return Use(machine, machine.depth, source, end.part) if end and source else None
 
 
-def _route(step: PastStep) -> tuple[object, ...]:
-    """Equal for the same step in two iterations."""
-    callers = [node for node, _ in step.machine.callers()]
-    return type(step.outcome), step.names, step.machine.leaving, callers
+def _edits_of(name: str, machine: Machine, ids: frozenset[int]) -> list[Edit]:
+    return [edit for edit in machine.edits if edit.id in ids and edit.key == name]
 
 
 def _telling(hops: Sequence[Hop], read: Read) -> list[Hop]:

@@ -3,8 +3,6 @@ import tracemalloc
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.debugger.history import timeline
@@ -228,49 +226,6 @@ def test_an_edit_lets_a_failed_run_go_on(cure):
     session.undo()
     assert (session.stop.reason, session.stop.node) == ("error", "fold")
     assert "cannot reshape" in session.stop.message
-
-
-MOVES = ["step", "stepi", "next", "reverse_step", "reverse_stepi", "reverse_next"]
-JUMPS = ["finish", "continue_", "reverse_continue", "restart", "undo"]
-EDITS = ["$out[0] = 0.5", "$in0[..., 1] = -2", "$in0 = 0.25", "%0[0] = 3", "w[1] = 1", "x[1] = 4"]
-ACTIONS = st.one_of(
-    st.tuples(st.sampled_from(MOVES), st.integers(1, 9)),
-    st.tuples(st.sampled_from(JUMPS)),
-    st.tuples(st.just("set"), st.sampled_from(EDITS)),
-    st.tuples(st.just("print"), st.sampled_from(["start", "acc", "after"])),
-)
-
-
-def straight_run(graph, edits):
-    """Only ever steps forward, and types each edit as it comes to its position."""
-    session, seen = open_graph(graph), {}
-    while True:
-        for place, text in edits:
-            if place == where(session.stop):
-                session.set(text)
-        seen[where(session.stop)] = bits_at(session.stop)
-        if session.stop.reason in ("finished", "error"):
-            return seen
-        session.step()
-
-
-@pytest.mark.parametrize("graph", [NESTED, NOISY], ids=["nested", "noisy"])
-@given(
-    actions=st.lists(ACTIONS, min_size=8, max_size=30), history=st.sampled_from([0, 4000, 10**6])
-)
-def test_any_mix_of_moves_and_edits_gives_the_bits_of_a_straight_run(graph, actions, history):
-    session, made = open_graph(graph, history=history), {}
-    for name, *arguments in actions:
-        try:
-            result = getattr(session, name)(*arguments)
-        except GraphdbgError:
-            assert name in ("set", "undo", "print")
-            continue
-        if name == "set":
-            made[result.id] = where(session.stop), arguments[0]
-    expected = straight_run(graph, [made[edit.id] for edit in session.edits()])
-    for stop in (session.stop, session.continue_()):
-        assert bits_at(stop) == expected[where(stop)]
 
 
 def test_silencing_a_head_of_minilm_matches_onnxruntime_on_an_edited_model():

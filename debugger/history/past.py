@@ -1,32 +1,34 @@
 """The steps of the run, for a reader that goes through them backwards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from ....engine.execution.machine import Machine
-from ....engine.execution.walk import positions
-from ....engine.ir.control import Enter, Outcome, Unwind
-from ....engine.ir.graph import Node
-from ....engine.values import Value
-from ...history.checkpoints import computed_buffers
-from ...history.timeline import Reporter, Timeline
+from ...engine.execution.frames import Frame
+from ...engine.execution.machine import Machine
+from ...engine.execution.walk import positions
+from ...engine.ir.control import Enter, Outcome, Unwind
+from ...engine.ir.graph import Node
+from ...engine.values import Value
+from .checkpoints import computed_buffers
+from .timeline import Reporter, Timeline
 
 _WINDOW_BYTES = 128 << 20
 _BYTES_PER_NAME = 200
+_BYTES_PER_SHARED_FRAME = 8
 
 
 class PastStep(NamedTuple):
-    """A machine just before a step, and what the step gave."""
+    """A machine just before a step, and what the step gave. The machine is only to be read."""
 
     machine: Machine
     node: Node
     outcome: Outcome
 
     @staticmethod
-    def of(machine: Machine) -> "PastStep":
+    def of(machine: Machine, shared: Sequence[Frame] = ()) -> "PastStep":
         assert machine.node is not None
-        return PastStep(machine.fork(), machine.node, machine.evaluate().outcome)
+        return PastStep(machine.fork(shared=shared), machine.node, machine.evaluate().outcome)
 
     @property
     def results(self) -> tuple[Value, ...]:
@@ -62,10 +64,16 @@ class Past:
     def _run_to(self, clock: int) -> None:
         start, held = self._timeline.restore(clock), 0
         self._window.clear()
+        frames: list[Frame] = []
         for machine in islice(positions(start, self._reporter), clock + 1 - start.clock):
             if held > _WINDOW_BYTES:
                 self._window.clear()
                 held = 0
-            step = self._window[machine.clock] = PastStep.of(machine)
+            # A step changes only the frame that it ends in, and an edit the one that it names.
+            changed = min([len(machine.frames) - 1, *(edit.depth for edit in machine.edited_here)])
+            shared = frames[:changed]
+            step = self._window[machine.clock] = PastStep.of(machine, shared)
+            frames = step.machine.frames
             held += sum(computed_buffers(step.results).values())
-            held += _BYTES_PER_NAME * sum(len(frame.values) + 4 for frame in machine.frames)
+            held += _BYTES_PER_SHARED_FRAME * len(shared)
+            held += _BYTES_PER_NAME * sum(len(frame.values) + 4 for frame in frames[len(shared) :])
