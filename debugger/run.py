@@ -26,7 +26,7 @@ class Run:
         progress: Progress | None = None,
     ) -> None:
         self.target, self.model, options = target, target.model, target.options
-        self.inputs = bind_inputs(self.model, inputs, options.dims, options.seed)
+        self.inputs = bind_inputs(self.model, inputs, options.dims, options.seed, options.fit_sizes)
         self.files = tuple(path.absolute() for path in (*self.model.files, *self.inputs.files))
         machine = Machine(target.dispatcher, self.inputs.values, options.seed)
         progress = progress or (lambda activity, share: None)
@@ -54,6 +54,14 @@ class Run:
         except BaseException:
             self.halt, self.last_edit_id = halt, last_edit_id
             raise
+
+    def size_advice(self, failed: Machine) -> str | None:
+        """The guessed sizes that reach the failed node, unless an edit may be the cause."""
+        node = failed.frames[0].node
+        if node is None or failed.edits or failed.node is None:
+            return None
+        can_run = failed.dispatcher.definition(failed.node).runs_on != "nothing"
+        return self.inputs.guess.advice(node) if can_run else None
 
     def writable(self, file: FilePath) -> Path:
         """Nothing that graphdbg writes may take the place of the model or its inputs."""

@@ -80,15 +80,19 @@ class Session:
         history: str | int = DEFAULT_HISTORY,
         fuse: bool = False,
         threads: int | None = None,
+        fit_sizes: bool = True,
         progress: Progress | None = None,
     ) -> None:
         """Opens a file, a bundled sample or a model in memory, and stands before its first node.
 
         `inputs` is a mapping of names to arrays, an argument as `-i` takes it, or a list of
-        those. The other arguments are the command line's options.
+        those. Without `fit_sizes`, generated inputs keep the first guess at each size, even one
+        that must fail. The other arguments are the command line's options.
         """
         files = tuple(map(Path, [ops] if isinstance(ops, str | PathLike) else ops))
-        options = Options(dict(dims or {}), seed, backend, provider, files, history, fuse, threads)
+        options = Options(
+            dict(dims or {}), seed, backend, provider, files, history, fuse, threads, fit_sizes
+        )
         sources = [inputs] if isinstance(inputs, str | PathLike | Mapping) else inputs
         given = [Path(source) if isinstance(source, PathLike) else source for source in sources]
         self._target = Target(model, options)
@@ -463,7 +467,7 @@ class Session:
     def scan(self) -> ScanReport:
         """Runs the whole graph, with the edits, and lists where NaN and Inf come from."""
         with self._working():
-            return scan(self._run.timeline)
+            return scan(self._run.timeline, self._run.size_advice)
 
     def why(self, expression: str = "") -> Why:
         """Follows an element or a size back to its origin; by default, the evident one."""

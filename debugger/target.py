@@ -39,6 +39,7 @@ class Options:
     history: str | int = DEFAULT_HISTORY
     fuse: bool = False
     threads: int | None = None
+    fit_sizes: bool = True
 
 
 class Target:

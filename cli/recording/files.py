@@ -16,6 +16,7 @@ from ..output.replies import Reply
 from ..shell.launch import Options
 from ..shell.shell import Shell
 from .digests import digest_of
+from .older import drop_corrected_facts
 
 FORMAT = "graphdbg recording"
 VERSION = 1
@@ -45,7 +46,11 @@ _OPTIONS = {
 _HEADER = {
     "properties": {
         "folder": _TEXT,
-        "options": {"type": "object", "properties": _OPTIONS, "required": [*_OPTIONS]},
+        "options": {
+            "type": "object",
+            "properties": _OPTIONS | {"fit_sizes": {"type": "boolean"}},
+            "required": [*_OPTIONS],
+        },
         "files": _HASHES,
     },
     "required": ["folder", "options", "files"],
@@ -165,6 +170,9 @@ def read_recording(path: Path) -> Recording:
         )
     _validate(path, parsed[:1], _HEADER)
     _validate(path, parsed[1:], _ENTRY)
+    if "fit_sizes" not in header["options"]:  # Made by 0.1.0.
+        for _, entry in parsed[1:]:
+            drop_corrected_facts(entry.get("digest", {}))
     base = path.absolute().parent.resolve()
     folder = base / header["folder"]
     options = _whole_paths(header["options"], base)
@@ -187,7 +195,9 @@ def _whole_paths(stored: dict[str, Any], base: Path) -> Options:
     """The stored options, with paths that no longer depend on the recording's folder."""
     from ...engine.inputs import InputArgument
 
-    options = Options(**{name: stored[name] for name in _OPTIONS})
+    options = Options(
+        **{name: stored[name] for name in _OPTIONS}, fit_sizes=stored.get("fit_sizes", False)
+    )
     model = options.model and str(samples().get(options.model) or base / options.model)
     inputs = tuple(
         str(InputArgument(given["name"], given["path"] and base / given["path"], given["literal"]))

@@ -47,6 +47,8 @@ def show_stop(stop: Stop, view: View) -> list[Line]:
         lines += indented([*_context(stop, stop.at, inner), *faults, *_operands(stop, inner)])
     else:
         lines += indented(_first_values(stop.values, inner))
+    if stop.advice:
+        lines += prose(stop.advice, view, WARNING)
     labels = [("display", DIM)] * len(stop.displays)
     return lines + indented(summary_rows(stop.displays, inner, labels))
 

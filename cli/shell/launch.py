@@ -19,6 +19,7 @@ class Options:
     history: str = DEFAULT_HISTORY
     fuse: bool = False
     threads: int | None = None
+    fit_sizes: bool = True
 
     def open(self, progress: Progress) -> Session:
         assert self.model is not None
@@ -33,5 +34,6 @@ class Options:
             history=self.history,
             fuse=self.fuse,
             threads=self.threads,
+            fit_sizes=self.fit_sizes,
             progress=progress,
         )

@@ -51,6 +51,7 @@ class Stop:
     group: InGroup | None = field(default=None, metadata=VOLATILE)
     # What makes the node invalid, as far as `validate` or `glance` has found.
     problems: tuple[str, ...] = field(default=(), metadata=VOLATILE)
+    advice: str | None = field(default=None, metadata=VOLATILE)  # On a failure's guessed sizes.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """What `info` reports about the graph, a node, the ops and the memory."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,13 +11,11 @@ from ..history.checkpoints import live_buffers
 from ..results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, Port, PrimitiveInfo
 from ..run import Run
 from .listing import actual_type, declared_type
+from .weights import Weight, weights_of
 
 
-def _all_weights(model: Model) -> Iterator[tuple[int, int]]:
-    """Each weight's elements and bytes, from its type alone: nothing is read from disk."""
-    for declared in (graph.types[name] for graph in model.graphs for name in graph.weights):
-        count = math.prod(size for size in declared.shape or () if isinstance(size, int))
-        yield count, count * (0 if declared.dtype is None else declared.dtype.itemsize)
+def _all_weights(model: Model) -> Iterator[Weight]:
+    return (weight for graph in model.graphs for weight in weights_of(graph))
 
 
 def info_graph(run: Run) -> GraphInfo:
@@ -35,7 +32,7 @@ def info_graph(run: Run) -> GraphInfo:
         opsets=model.opsets,
         nodes=len(model.nodes),
         bodies=len(model.graphs) - 1,
-        parameters=sum(count for count, _ in _all_weights(model)),
+        parameters=sum(weight.elements for weight in _all_weights(model)),
         inputs=inputs,
         outputs=tuple(Port(name, declared_type(graph, name), None) for name in graph.outputs),
         dims=bound.dims,
@@ -94,7 +91,7 @@ def info_ops(run: Run) -> tuple[OpUse, ...]:
 def info_memory(run: Run) -> MemoryInfo:
     checkpoints = run.timeline.checkpoints
     return MemoryInfo(
-        weights=sum(size for _, size in _all_weights(run.model)),
+        weights=sum(weight.nbytes for weight in _all_weights(run.model)),
         inputs=sum(array.nbytes for array in arrays_in([*run.inputs.values.values()])),
         live=sum(live_buffers(run.now).values()),
         history=checkpoints.size,

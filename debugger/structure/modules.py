@@ -11,6 +11,7 @@ from ...engine.errors import GraphdbgError, did_you_mean
 from ...engine.ir.graph import Graph, Model
 from ...engine.ir.origin import DEEPEST_MODULE, lineage
 from ..results.structure import ModuleRow, ModuleTree
+from .weights import weights_of
 
 MOST_ROWS = 5000
 
@@ -60,9 +61,8 @@ def _modules(model: Model) -> dict[str, _Module]:
     for node in model.nodes:
         count(node.origin.module, 1, 0)
     for graph in model.graphs:
-        for weight in graph.weights:
+        for weight, size, _ in weights_of(graph):
             owner = weight.rpartition(".")[0]
-            size = math.prod(n for n in graph.types[weight].shape or () if isinstance(n, int))
             count(owner if owner and owner in modules else _reader(graph, weight), 0, size)
     return modules
 

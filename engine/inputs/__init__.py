@@ -10,9 +10,8 @@ from ..shapes.constraints import check_inputs
 from ..values import Value
 from .arguments import Given, InputArgument, parse_input
 from .conversion import conformed
-from .defaults import choose_shapes
 from .dimensions import Sizes, input_types
-from .generation import generate
+from .guesses import Guess, guess_inputs
 
 __all__ = ["BoundInputs", "InputArgument", "bind_inputs", "parse_input"]
 
@@ -25,6 +24,7 @@ class BoundInputs:
     files: tuple[Path, ...]
     dims: dict[str, int]
     decided: dict[str, int]  # The symbols and expressions that the user's inputs and sizes fix.
+    guess: Guess
 
 
 def bind_inputs(
@@ -32,12 +32,13 @@ def bind_inputs(
     given: Sequence[str | Path | Mapping[str, Any]] = (),
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
+    fit_sizes: bool = True,
 ) -> BoundInputs:
     """Gives a value to every input: the user's, or a generated one.
 
     A given string is `FILE`, `NAME=FILE` or `NAME=LITERAL`. A later value replaces an earlier one.
+    Without `fit_sizes`, an ONNX model gets the first guess at each size even if that must fail.
     """
-    graph = model.graph
     declared = input_types(model)
     sizes = Sizes(declared, dims or {})
     sources = Given(model)
@@ -52,16 +53,24 @@ def bind_inputs(
     }
     # ONNX exporters reuse symbols loosely, and the user may have come to watch the failure.
     notes += sizes.observe(values, strict=model.format.has_size_formulas)
-    missing = [name for name in declared if name not in values and name not in graph.constants]
-    decided = sizes.decided()
-    shapes = choose_shapes(model, sizes, values)
-    values |= {name: generate(model, name, shapes, sizes, seed) for name in missing}
-    values = {name: values[name] for name in declared if name in values}
 
+    def guess_with(chosen: Mapping[str, int]) -> Guess:
+        return guess_inputs(model, sizes, chosen, values, seed)
+
+    guess = guess_with({})
     if model.format.has_size_formulas:
-        notes += check_inputs(model, values)
+        notes += check_inputs(model, guess.values)
+    elif fit_sizes and guess.is_worth_checking(model) and model.format.shape_walker():
+        from .fitting import fitted
+
+        guess, reasons = fitted(model, guess, guess_with)
+        notes += reasons
     return BoundInputs(
-        *(values, tuple(missing), tuple(notes), tuple(sources.files)),
-        dims=sizes.symbols(),
-        decided={dim: sizes.of(dim) for dim in decided},
+        values=guess.values,
+        generated=tuple(name for name in guess.values if name not in values),
+        notes=tuple(notes),
+        files=tuple(sources.files),
+        dims={symbol: guess.known[symbol] for symbol in sizes.symbols},
+        decided={dim: guess.known[dim] for dim in sizes.decided()},
+        guess=guess,
     )

@@ -9,6 +9,7 @@ from .. import dtypes
 from ..ir.graph import Model, ValueType
 from ..shapes.binding import is_symbolic
 from ..shapes.constraints import choose_dims
+from ..sizes.language import axis_name
 from ..values import Dim, Value
 from .dimensions import Sizes, symbols_in
 from .uses import known_shape
@@ -41,6 +42,8 @@ def choose_shapes(
             return dim
         if is_symbolic(dim):
             return sizes.of(dim)
+        if axis_name(name, axis) in sizes.known:
+            return sizes.known[axis_name(name, axis)]
         return (
             _size_that_weights_need(model, name, axis)
             or _size_beside(given, sizes.declared, name, axis)
@@ -49,7 +52,8 @@ def choose_shapes(
 
     shapes = {name: value.shape for name, value in given.items() if isinstance(value, np.ndarray)}
     for name, declared in sizes.declared.items():
-        dims = (1,) if declared.shape is None else declared.shape
+        length = sizes.known.get(axis_name(name, 0), 1)
+        dims = (length,) if declared.shape is None else declared.shape
         shapes.setdefault(name, tuple(size_of(name, *pair) for pair in enumerate(dims)))
     return shapes
 

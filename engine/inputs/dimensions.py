@@ -10,6 +10,7 @@ from ..errors import InputError, LoadError, did_you_mean
 from ..ir.graph import Model, ValueType
 from ..shapes.binding import is_symbolic
 from ..sizes import language
+from ..sizes.arithmetic import Size
 from ..values import Dim, Value
 
 MAX_SIZE = 1 << 62
@@ -33,8 +34,15 @@ def symbols_in(dim: Dim) -> tuple[str, ...]:
     return tuple(language.names(_parsed(dim))) if is_symbolic(dim) else ()
 
 
+def size_with(dim: str, sizes: Mapping[str, Size]) -> Size:
+    """The size of a dimension, where `sizes` may hold formulas."""
+    tree = _parsed(dim)
+    is_formula = all(name in sizes for name in language.names(tree))
+    return language.size_of(tree, sizes.__getitem__) if is_formula else sizes[dim]
+
+
 def evaluate(dim: str, sizes: Mapping[str, int]) -> int:
-    size = language.size_of(_parsed(dim), sizes.__getitem__)
+    size = size_with(dim, sizes)
     if not isinstance(size, int):
         raise InputError(f"the dimension {dim} divides by zero; choose other sizes with --dim")
     return max(0, size)
@@ -80,11 +88,18 @@ class Sizes:
         self.declared = declared
         dims = [dim for kind in declared.values() for dim in kind.shape or () if is_symbolic(dim)]
         self._dims = dims
-        self._symbols = dict.fromkeys(symbol for dim in dims for symbol in symbols_in(dim))
+        self.symbols = dict.fromkeys(symbol for dim in dims for symbol in symbols_in(dim))
+        unnamed = [
+            language.axis_name(name, axis)
+            for name, kind in declared.items()
+            for axis, dim in enumerate((None,) if kind.shape is None else kind.shape)
+            if not isinstance(dim, int) and not is_symbolic(dim)
+        ]
+        free = [*self.symbols, *unnamed]
         for symbol, size in chosen.items():
-            if symbol not in self._symbols and symbol not in dims:
-                have = f"only {', '.join(self._symbols)}" if self._symbols else "only fixed ones"
-                hint = did_you_mean(symbol, self._symbols)
+            if symbol not in free and symbol not in dims:
+                have = f"only {', '.join(free)}" if free else "only fixed ones"
+                hint = did_you_mean(symbol, free)
                 raise InputError(f"the inputs have no dimension {symbol}, {have}{hint}")
             if not 0 <= size < MAX_SIZE:
                 raise InputError(f"the dimension {symbol} cannot be {size}")
@@ -126,6 +141,3 @@ class Sizes:
         """The symbols and expressions whose sizes follow from what is known so far."""
         follow = [dim for dim in self._dims if self.known.keys() >= set(symbols_in(dim))]
         return [*self.known, *follow]
-
-    def symbols(self) -> dict[str, int]:
-        return {symbol: self.known[symbol] for symbol in self._symbols}

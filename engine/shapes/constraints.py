@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from ..errors import InputError, LoadError
-from ..ir.graph import Model
+from ..ir.graph import Model, ValueType
 from ..sizes import language
 from ..sizes.arithmetic import UNKNOWN, Size
 from ..values import Value
@@ -60,15 +60,24 @@ def choose_dims(
     If a node would fail on those, sizes that also suit the nodes are tried.
     """
     unbound = {name: size for name, size in defaults.items() if name not in bound}
-    chosen = unbound | _Search(model, model.constraints, bound, defaults).sizes()
+    graph = model.graph
+    types = {name: graph.types.get(name, ValueType()) for name in (*graph.inputs, *graph.constants)}
+    chosen = unbound | _Search(types, model.constraints, bound, defaults).sizes()
     if chosen and infer_shapes(model, {}, {**bound, **chosen}).problems:
         from .inference import recorded_conditions
 
         conditions = (*model.constraints, *recorded_conditions(model, bound))
         # With no such sizes the run shows the failure. A formula may also be too long to read.
         with suppress(InputError, LoadError):
-            return unbound | _Search(model, conditions, bound, defaults).sizes()
+            return unbound | _Search(types, conditions, bound, defaults).sizes()
     return chosen
+
+
+def nearest_sizes(
+    conditions: Sequence[str], bound: Mapping[str, int], defaults: Mapping[str, int]
+) -> dict[str, int]:
+    """Sizes for the unbound symbols in the conditions. Raises InputError if it finds none."""
+    return _Search({}, conditions, bound, defaults).sizes()
 
 
 class _Search:
@@ -76,7 +85,7 @@ class _Search:
 
     def __init__(
         self,
-        model: Model,
+        types: Mapping[str, ValueType],
         conditions: Sequence[str],
         bound: Mapping[str, int],
         defaults: Mapping[str, int],
@@ -87,9 +96,8 @@ class _Search:
         self._axes: dict[str, ast.expr] = {}
         self._conditions = list(conditions)
         self._symbols = set(defaults)
-        for name in (*model.graph.inputs, *model.graph.constants):
-            declared = model.graph.types.get(name)
-            shape = (declared and declared.shape) or ()
+        for name, declared in types.items():
+            shape = declared.shape or ()
             for axis, dim in enumerate(shape):
                 if dim is not None:
                     self._declare_axis(name, (axis, axis - len(shape)), str(dim))

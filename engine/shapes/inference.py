@@ -12,7 +12,7 @@ from ..values import Dim, Value
 from .binding import Binding, bind, evaluate_dim, input_symbols
 from .facts import NOTHING, Fact, fact_of, join
 from .requirements import Requirement
-from .walk import ShapeWalker
+from .walk import Scope, ShapeWalker
 
 
 def infer(model: Model, inputs: Mapping[str, Value], dims: Mapping[str, int]) -> ShapeReport:
@@ -38,6 +38,20 @@ def recorded_conditions(model: Model, dims: Mapping[str, int]) -> list[str]:
     """What the nodes need of the symbols that `dims` leaves unbound."""
     found = (finding.content for finding in _walk(model, {}, bind(model, {}, dims)).findings)
     return list(dict.fromkeys(need.condition() for need in found if isinstance(need, Requirement)))
+
+
+def certain_faults(model: Model, inputs: Mapping[str, Value]) -> list[Node]:
+    """The nodes that must fail on these inputs, in order."""
+    walker = _walk(model, inputs, bind(model, inputs, {}))
+    return [finding.node for finding in walker.findings if isinstance(finding.content, str)]
+
+
+def requirements_of(model: Model, inputs: Scope) -> list[Requirement]:
+    """What the nodes need of the symbols in these facts about the inputs."""
+    walker: ShapeWalker = model.format.shape_walker()(model, Binding())
+    with np.errstate(all="ignore"):
+        walker.run(inputs)
+    return [note.content for note in walker.findings if isinstance(note.content, Requirement)]
 
 
 def _as_declared(model: Model, binding: Binding, unbound: tuple[str, ...]) -> ShapeReport:

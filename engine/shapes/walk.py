@@ -233,7 +233,7 @@ class RuleTable(dict[str, Rule]):
 
     def shapes(self, node: Node, inputs: Sequence[Fact | None]) -> Sequence[Shape | None] | None:
         """Applies the node's rule: a shape for each output, or None if the rule only checks."""
-        rule, count = self[node.op], len(node.outputs)
+        rule, count = self[node.qualified_op], len(node.outputs)
         known = {"op": node.op, "opset": node.opset, "output_count": count, "attrs": node.attrs}
         known = node.attrs | known
         try:

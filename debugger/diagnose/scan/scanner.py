@@ -43,11 +43,15 @@ Taint: TypeAlias = frozenset[Origin]
 _CLEAN: Taint = frozenset()
 
 
-def scan(timeline: Timeline) -> ScanReport:
+def scan(
+    timeline: Timeline, advise: Callable[[Machine], str | None] = lambda _: None
+) -> ScanReport:
+    """`advise` has a word to add if the run fails."""
     machine = timeline.now.restarted()
     scanner, failure = _Scanner(machine), None
     if error := walk_to_end(machine, scanner, Reporter(timeline, "scanning")):
-        failure = Failure(**place_of(machine), message=error.reason)
+        message = "; ".join(filter(None, [error.reason, advise(machine)]))
+        failure = Failure(**place_of(machine), message=message)
     findings, warnings = scanner.findings(), list(scanner.hazards.found.values())
     faults = [finding for finding in findings if not finding.harmless]
     # Harmless findings must not crowd out a fault.

@@ -133,6 +133,18 @@ def _stft(
     return signal.dims[0], frames, frame // 2 + 1 if onesided else frame, 2
 
 
+@rule("RNN GRU LSTM")
+def _recurrent(x: Fact, w: Fact, *rest: Fact | None, layout: int = 0) -> None:
+    batch, features, wanted = x.dims[1 - layout], x.dims[2], w.dims[2]
+    require_equal(features, wanted, lambda: f"the weights take {wanted} features, not {features}")
+    for state in filter(None, rest[3:5]):
+        _require_batch(state.dims[1 - layout], batch)
+
+
+def _require_batch(size: Size, batch: Size) -> None:
+    require_equal(size, batch, lambda: f"the state has a batch of {size}, the input of {batch}")
+
+
 @rule("Attention")
 def _attention(
     q: Fact,

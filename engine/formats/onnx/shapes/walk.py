@@ -15,7 +15,8 @@ from ....shapes.requirements import require_equal
 from ....shapes.walk import Results, Scope, ShapeWalker, settle
 from ....sizes.arithmetic import UNKNOWN, Size, is_named, maximum
 from ....sizes.symbols import unnamed
-from . import network_rules as network_rules  # Importing them fills the table.
+from . import ml_rules as ml_rules  # Importing them fills the table.
+from . import network_rules as network_rules
 from .rules import ONNX_RULES
 from .schemas import Schemas
 from .values import with_elements
