@@ -23,7 +23,10 @@ def validate(run: Run, shapes: Callable[[], ShapeReport], provider: str | None) 
         run.timeline.progress("validating", share)
 
     target = run.target
-    inquiry = Inquiry(provider or target.options.provider, cache(shapes), progress)
+    shapes = cache(shapes)
+    sample = cache(lambda: infer_shapes(run.model, run.inputs.values, run.inputs.decided))
+    sample_shapes = sample if run.inputs.generated else shapes
+    inquiry = Inquiry(provider or target.options.provider, shapes, sample_shapes, progress)
     problems = () if target.model.format.runs_on_onnxruntime else _unrunnable(run)
     result = _validation(target.model, inquiry, problems)
     target.problems = result.problems
@@ -33,7 +36,7 @@ def validate(run: Run, shapes: Callable[[], ShapeReport], provider: str | None) 
 def validate_model(model: Model, provider: str | None = None) -> Validation:
     """For a model that no session has open. Its symbolic sizes stay unbound."""
     shapes = cache(lambda: infer_shapes(model, {}, {}))
-    return _validation(model, Inquiry(provider, shapes, lambda share: None))
+    return _validation(model, Inquiry(provider, shapes, shapes, lambda share: None))
 
 
 def glance(run: Run) -> tuple[Defect, ...]:
@@ -59,7 +62,7 @@ def _validation(model: Model, inquiry: Inquiry, known: Iterable[Flaw] = ()) -> V
     blamed = {flaw.node for flaw in problems}
     problems += [
         Flaw(predicted.index, predicted.message)
-        for predicted in inquiry.shapes().problems
+        for predicted in inquiry.sample_shapes().problems and inquiry.shapes().problems
         if predicted.index not in blamed
     ]
     frames = _frames_in_graph_order(model) if problems or verdict.warnings else {}

@@ -19,6 +19,8 @@ class Inquiry(NamedTuple):
 
     provider: str | None
     shapes: Callable[[], ShapeReport]  # Inferred at the first call.
+    # For one set of inputs. That is quicker, and what is wrong for all sizes is wrong for these.
+    sample_shapes: Callable[[], ShapeReport]
     progress: Callable[[float], None]  # Takes the share that is done, and may raise to interrupt.
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .... import dtypes
-from ....ir.flaws import Flaw
+from ....ir.flaws import Flaw, Inquiry
 from ....ir.graph import Model, Node
 from ....ir.shape_report import ShapeReport
 from ....values import format_shape
@@ -18,8 +18,9 @@ from .signatures import Catalogue
 _SMALLEST_SCALE, _LARGEST_SCALE = 1e-30, 1e9
 
 
-def suspicions(model: Model, report: ShapeReport) -> Iterator[Flaw]:
-    yield from _stale_shapes(model, report)
+def suspicions(model: Model, inquiry: Inquiry) -> Iterator[Flaw]:
+    if any(_stale_shapes(model, inquiry.sample_shapes())):
+        yield from _stale_shapes(model, inquiry.shapes())
     yield from _absurd_scales(model)
     yield from _constant_outputs(model)
     for node in model.nodes:

@@ -24,7 +24,7 @@ from .type_walk import TypeWalk
 def check(model: Model, inquiry: Inquiry) -> Verdict:
     if not inquiry.provider and find_spec("onnxruntime") is None:
         verdict = by_the_standard(model)
-        return verdict._replace(warnings=[*verdict.warnings, *suspicions(model, inquiry.shapes())])
+        return verdict._replace(warnings=[*verdict.warnings, *suspicions(model, inquiry)])
     provider = runtime.resolve_provider(inquiry.provider) if inquiry.provider else runtime.CPU
     try:
         with TemporaryDirectory(prefix="graphdbg-") as folder:
@@ -38,7 +38,7 @@ def _ask_runtime(model: Model, inquiry: Inquiry, provider: str, loader: Loader) 
     with ThreadPoolExecutor(1) as waiter:  # The child loads while shapes are inferred here.
         loading = waiter.submit(loader.whole)
         try:
-            warnings = list(suspicions(model, inquiry.shapes()))
+            warnings = list(suspicions(model, inquiry))
             warnings += [*shadowed_functions(model, provider), *fallbacks_to_cpu(model, provider)]
             walk = TypeWalk(model, Catalogue(has_runtime=False))
             refusal = loading.result()
