@@ -32,6 +32,9 @@ def describe_stop(run: Run, points: Breakpoints) -> Stop:
         last_instruction=last,
         next_instruction=following,
         group=_place_in_group(run, node) if node and run.target.options.fuse else None,
+        problems=tuple(
+            found.message for found in run.target.problems if node and found.index == node.index
+        ),
         advice=run.size_advice(machine) if halt.reason == "error" else None,
     )
 

@@ -227,6 +227,6 @@ def test_a_reproducer_keeps_the_declared_type_that_is_refused(tmp_path, last):
 
 def test_a_failure_for_all_sizes_is_a_problem_but_not_one_for_the_generated_size():
     text = "g (float[n,3] x, float[n,{}] z) => (y) <int64[1] s = {{{}}}> {{ {} }}"
-    always = "c = Concat <axis = 0> (x, x) f = Shape (z) [fit] y = Reshape (c, f)"
+    always = "c = Concat <axis = 0> (x, x) [fit] y = Add (c, z)"
     assert blamed(Session(parse(text.format(5, 1, always))).validate().problems) == ["fit"]
     assert Session(parse(text.format(5, 21, "y = Reshape (x, s)"))).validate().problems == ()
