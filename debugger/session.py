@@ -117,10 +117,11 @@ class Session:
         run = self._run
         with self._working():
             run.halt = move(run, *arguments)
-        run.interrupt_at, self._frames_up = None, 0
-        if not run.now.finished:
-            run.timeline.checkpoints.add(run.now)
-        return self.stop
+            with run.timeline.pause.deferred():  # The move is made, and must be reported.
+                run.interrupt_at, self._frames_up = None, 0
+                if not run.now.finished:
+                    run.timeline.checkpoints.add(run.now)
+            return self.stop
 
     @property
     def stop(self) -> Stop:
@@ -270,7 +271,7 @@ class Session:
     def watches(self) -> tuple[Watched, ...]:
         """The watches and displays, with their present values."""
         points, scope = self._points.chosen((), "watch", "display"), self._scope()
-        return tuple(Watched(point.info(), value_or_reason(point, scope, {})) for point in points)
+        return tuple(Watched(point.info(), value_or_reason(point, scope)) for point in points)
 
     # Values and edits.
 
@@ -287,9 +288,12 @@ class Session:
         """An expression's value alone, as a read-only array."""
         return self.print(expression).value
 
+    def _subject(self, expression: str) -> Shown:
+        return self.print(self._target.names.meant(expression))
+
     def check(self, expression: str) -> bool:
         """What `assert` tests: whether every element of the value is true."""
-        value = self.evaluate(expression)
+        value = self._subject(expression).value
         return bool(value.astype(bool).all() if isinstance(value, np.ndarray) else value)
 
     def sides(self, comparison: str) -> tuple[Shown, ...]:
@@ -306,15 +310,15 @@ class Session:
 
     def memory(self, expression: str) -> MemoryDump:
         """How a value lies in memory: its strides, its buffer and its first bytes."""
-        return reading.memory_dump(self.evaluate(expression))
+        return reading.memory_dump(self._subject(expression).value)
 
     def hist(self, expression: str, *, bins: int = DEFAULT_BINS) -> Histogram:
         """Counts a value's elements in equal bins. NaN, Inf and huge values are counted apart."""
-        return histogram(self.print(expression), bins)
+        return histogram(self._subject(expression), bins)
 
     def heatmap(self, expression: str, *, rows: int = 32, columns: int = 64) -> Heatmap:
         """Shrinks a value to at most this many cells. Leading axes become tiles."""
-        return heatmap(self.print(expression), rows, columns)
+        return heatmap(self._subject(expression), rows, columns)
 
     def save(self, file: FilePath, tensors: str | Sequence[str] = ()) -> Saved:
         """Writes tensors, by default the model's outputs, keyed by name."""
@@ -323,7 +327,8 @@ class Session:
 
     def set(self, assignment: str) -> EditInfo:
         """Makes an edit, such as `$out[0, 2] = 0`, that belongs to the present position."""
-        return editing.assign(self._run, self._scope(), assignment)
+        with self._working(), self._run.all_or_nothing():
+            return editing.assign(self._run, self._scope(), assignment)
 
     def edits(self) -> tuple[EditInfo, ...]:
         """The edits in force, in the order made."""
@@ -331,15 +336,17 @@ class Session:
 
     def undo(self, *ids: int) -> tuple[EditInfo, ...]:
         """Removes edits, by default the last, and recomputes the present without them."""
-        place, undone = self._run.now.place, editing.undo(self._run, ids)
-        if self._run.now.place != place:
-            self._frames_up = 0
-        return undone
+        with self._working(), self._run.all_or_nothing():
+            place, undone = self._run.now.place, editing.undo(self._run, ids)
+            if self._run.now.place != place:
+                self._frames_up = 0
+            return undone
 
     def diff(self, expression: str) -> Difference:
         """Compares a value with the one that the unedited run has at this position."""
         with self._working():
-            return reading.diff(self._run, self._scope(), self._target.parse(expression))
+            subject = self._target.parse(self._target.names.meant(expression))
+            return reading.diff(self._run, self._scope(), subject)
 
     # The graph and the frames.
 

@@ -48,9 +48,9 @@ class _Bound:
         return self._scope.lookup(name) if symbol is None else self._read(symbol)
 
 
-def value_or_reason(point: Point, scope: Scope, read: Reader | dict | None = None) -> Shown:
+def value_or_reason(point: Point, scope: Scope, read: Reader | None = None) -> Shown:
     assert point.expression is not None
-    read = read if callable(read) else scope.tensor
+    read = read or scope.tensor
     try:
         value = evaluate_value(point.expression, _Bound(point.symbols, scope, read))
     except GraphdbgError as error:

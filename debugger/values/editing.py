@@ -54,17 +54,15 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
     else:
         index, data = None, _whole(target, given, run, is_cast=_is_cast(right))
 
-    number = run.last_edit_id + 1
+    number = run.last_edit_id = run.last_edit_id + 1
     edit = Edit(
         number, text.strip(), target.place, target.kind, target.key, data, index, target.depth
     )
     if not target.is_live:
         edit = replace(edit, data=edit.apply(target.old), index=None)
-    with run.all_or_nothing():
-        run.last_edit_id = number
-        run.timeline.add_edit(edit)
-        _after_change(run)
-        return describe_edit(run, edit, tuple(target.notes))
+    run.timeline.add_edit(edit)
+    _after_change(run)
+    return describe_edit(run, edit, tuple(target.notes))
 
 
 def undo(run: Run, ids: Sequence[int]) -> tuple[EditInfo, ...]:
@@ -75,12 +73,11 @@ def undo(run: Run, ids: Sequence[int]) -> tuple[EditInfo, ...]:
         if number not in known:
             raise GraphdbgError(f"there is no edit {number}; `edits` lists them")
     chosen, place, notes = dict.fromkeys(ids or [max(known)]), run.now.place, ()
-    with run.all_or_nothing():
-        run.timeline.remove_edits({*chosen})
-        if run.now.place != place:
-            notes = (f"without it, the run {_stand_near(run, place)}",)
-        _after_change(run)
-        return tuple(describe_edit(run, known[number], notes) for number in chosen)
+    run.timeline.remove_edits({*chosen})
+    if run.now.place != place:
+        notes = (f"without it, the run {_stand_near(run, place)}",)
+    _after_change(run)
+    return tuple(describe_edit(run, known[number], notes) for number in chosen)
 
 
 def _stand_near(run: Run, place: Place) -> str:

@@ -60,7 +60,7 @@ def state(session):
     return session.position, session.edits(), session.stop.reason, repr(session.evaluate("$in0"))
 
 
-@pytest.mark.parametrize("command", [("set", "$in0 = 2")], ids=str)
+@pytest.mark.parametrize("command", [("set", "$in0 = 2"), ("undo",), ("undo", 1)], ids=str)
 @pytest.mark.parametrize("prepare", [inside_a_node, at_a_failure, in_an_edited_branch])
 def test_an_interrupted_change_of_the_edits_leaves_no_trace(prepare, command):
     name, *arguments = command

@@ -171,6 +171,8 @@ class _Scanner(Observer):
             self._meet(body.graph.outputs)
             for place, name in enumerate(reversed(body.graph.outputs) if self._taints else ()):
                 self._returned[node, place] |= self._taint_of(machine.read(name))
+        if isinstance(outcome, tuple) and machine.edits:
+            self._taint_edited(node, outcome)
         if not self._origins:
             return
         if isinstance(outcome, Enter):
@@ -180,6 +182,19 @@ class _Scanner(Observer):
             pairs = ((value, self._returned[node, at]) for at, value in enumerate(results))
         for value, taint in pairs:
             self._taint(value, taint)
+
+    def _taint_edited(self, node: Node, results: tuple[Value, ...]) -> None:
+        """What an edit puts into the results of a node with a body, no node inside has created."""
+        edited = sorted({int(edit.key) for edit in self._machine.node_edits("output")})
+        unedited = self._machine.unedited_outcome() if edited else None
+        for at in edited:
+            old = unedited[at] if isinstance(unedited, tuple) else None
+            kinds: set[NonfiniteKind] = {*_kinds_in(results[at])} - {*_kinds_in(old)}
+            taint = self._taint_of(old) | self._returned[node, len(results) - 1 - at]
+            created = [
+                self._created(node, results, kind, _CLEAN) for kind in KINDS if kind in kinds
+            ]
+            self._taint(results[at], taint.union(created))
 
     # Taint.
 

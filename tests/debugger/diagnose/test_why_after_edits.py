@@ -34,6 +34,15 @@ def test_an_edit_of_the_result_of_a_body_is_named(kind):
 
 
 @pytest.mark.parametrize("kind", GIVING_A_TENSOR)
+def test_scan_finds_such_an_edit_too(kind):
+    session = at_block(kind)
+    session.set("$out[1] = nan")
+    [finding] = session.scan().findings
+    assert (finding.index, finding.text) == (session.stop.index, "an edit set it")
+    assert finding.reaches_output
+
+
+@pytest.mark.parametrize("kind", GIVING_A_TENSOR)
 @pytest.mark.parametrize("question", ["y[0]", "y.shape[0]"])
 def test_what_an_edit_left_alone_has_the_trail_that_it_had(kind, question):
     plain, edited = at_block(kind), at_block(kind)

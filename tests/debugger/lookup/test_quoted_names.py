@@ -40,3 +40,10 @@ def test_why_takes_a_quoted_name():
 
 def test_print_shows_a_string_as_it_is():
     assert open_graph(CHAIN).evaluate('"x"') == "x"
+
+
+@pytest.mark.parametrize("command", ["diff", "hist", "heatmap", "memory", "check"])
+def test_the_commands_that_look_at_a_tensor_take_a_quoted_name(command):
+    session = open_graph(CHAIN)
+    session.set("x[0] = 0")
+    assert repr(getattr(session, command)('"x"')) == repr(getattr(session, command)("x"))
