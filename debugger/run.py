@@ -57,11 +57,11 @@ class Run:
 
     def size_advice(self, failed: Machine) -> str | None:
         """The guessed sizes that reach the failed node, unless an edit may be the cause."""
-        node = failed.frames[0].node
-        if node is None or failed.edits or failed.node is None:
+        if failed.edits or failed.node is None:
             return None
         can_run = failed.dispatcher.definition(failed.node).runs_on != "nothing"
-        return self.inputs.guess.advice(node) if can_run else None
+        path = [frame.node for frame in failed.frames[: failed.depth + 1] if frame.node]
+        return self.inputs.guess.advice(path) if can_run else None
 
     def writable(self, file: FilePath) -> Path:
         """Nothing that graphdbg writes may take the place of the model or its inputs."""

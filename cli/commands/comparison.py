@@ -42,9 +42,10 @@ _REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
 def compare(shell: Shell, other: str, **options: Any) -> Compared:
     """Find where this run parts from another.
 
-    OTHER is a second model, `onnxruntime`, or an .npz or .safetensors of expected tensors.
-    Tensors are matched by name. `total` is a tensor's relative L2 error, `created` the error that
-    its node makes from the other side's inputs, and `impact` what that alone does to the outputs.
+    OTHER is a second model, `onnxruntime`, or an .npz, .safetensors or .pb of expected tensors.
+    Tensors are matched by name; a file's key may also name a module, as PyTorch's hooks do.
+    `total` is a tensor's relative L2 error, `created` the error that its node makes from the
+    other side's inputs, and `impact` what that alone does to the outputs.
     A tensor is past tolerance if any element fails `allclose`; the default suits the dtype.
     --mask, such as attention_mask, selects the positions that count. Edits apply to this side.
     onnxruntime runs node by node, and then once as a whole with its optimisers on.

@@ -5,10 +5,9 @@ from typing import Any
 
 def drop_corrected_facts(digest: dict[str, Any]) -> None:
     """0.1.0 counted no weights in Constant nodes, and had no shape rules for RNNs or trees."""
-    rows = digest.get("modules")
-    for part in (digest.get("graph"), *(rows if isinstance(rows, list) else ())):
-        if isinstance(part, dict):
-            part.pop("parameters", None)
+    digest.pop("modules", None)  # `tree` folds modules by their counts, so its rows change too.
+    if isinstance(graph := digest.get("graph"), dict):
+        graph.pop("parameters", None)
     if isinstance(memory := digest.get("memory"), dict):
         memory.pop("weights", None)
     if isinstance(shapes := digest.get("shapes"), dict):

@@ -1,7 +1,7 @@
 """Generated inputs together with the sizes that were guessed for them."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 
@@ -38,14 +38,9 @@ class Guess:
             for dim, size in zip(dims, self.values[name].shape)
         )
 
-    def advice(self, node: Node) -> str | None:
-        """For a node of the main graph that has failed: the guessed sizes that reach it."""
-        graph, names = node.graph, list(node.reads) if self.sizes else []
-        seen = set(names)
-        for name in names:
-            sources = {read for source in graph.producers.get(name, ()) for read in source.reads}
-            names += sources - seen
-            seen |= sources
+    def advice(self, path: Sequence[Node]) -> str | None:
+        """The guessed sizes that reach a failed node. `path` has its callers first, then itself."""
+        seen = _sources(path) if self.sizes else set()
         dims = [dim for name, axes in self.axes.items() if name in seen for dim in axes if dim]
         reaching = {name for dim in dims for name in (dim, *symbols_in(dim))}
         guessed = [name for name in self.sizes if name in reaching]
@@ -57,6 +52,22 @@ class Guess:
             f"it ran on generated sizes ({listed}); "
             f"if they are wrong, set them with --dim {shlex.quote(f'{guessed[0]}=N')}"
         )
+
+
+def _sources(path: Sequence[Node]) -> set[str]:
+    """The values of the main graph that the last node depends on."""
+    names = set(path[-1].reads)
+    for node, caller in zip(path[::-1], [*path[-2::-1], None]):
+        graph, waiting = node.graph, list(names)
+        for name in waiting:
+            found = {read for source in graph.producers.get(name, ()) for read in source.reads}
+            waiting += found - names
+            names |= found
+        if caller is not None:
+            # What a body is passed may come from any operand, or from an earlier iteration.
+            passed = () if names.isdisjoint(graph.inputs) else caller.reads
+            names = names.intersection(graph.captures).union(passed)
+    return names
 
 
 def guess_inputs(

@@ -112,6 +112,13 @@ def test_a_failure_on_a_generated_size_names_a_cure(tmp_path, dim, command):
     assert batch(path, command, options=["--dim", option]).code == 0
 
 
+def test_inside_a_body_only_the_sizes_that_reach_the_node_are_named():
+    proto = model("float[1, 1, n] x, float[1, b, 2] state, int64 sr", DETECTOR, RNN_WEIGHTS)
+    assert "(n = 16)" in Session(proto, fit_sizes=False).continue_().advice
+    assert Session(proto, dims={"n": 20}).continue_().advice is None
+    assert "(b = 16)" in Session(proto, dims={"n": 256}, fit_sizes=False).continue_().advice
+
+
 def test_no_generated_size_is_blamed_for_what_the_user_chose(tmp_path):
     path = save(model("float[n] x", UNKNOWABLE), tmp_path)
     for commands, options in [([], ["--dim", "n=3"]), (["set x = ones([3])"], [])]:
