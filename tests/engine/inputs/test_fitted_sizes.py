@@ -94,6 +94,11 @@ def test_sizes_that_stay(body, dims, size):
     assert (bound.values["x"].shape, bound.notes) == ((size,), ())
 
 
+def test_an_rnn_on_an_input_of_unknown_rank_keeps_its_hidden_size():
+    proto = model("float[] x", "y = RNN<hidden_size=2>(x, w, w)", RNN_WEIGHTS)
+    assert Session(proto).shapes().shapes["y"][-1] == 2
+
+
 def test_a_guess_that_works_costs_no_algebra(tmp_path):
     path = save(model("float[n, f] x", "y = Relu(x)"), tmp_path)
     code = f"import sys, graphdbg.debugger as d; d.Session({str(path)!r}); print(*sys.modules)"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ....shapes.facts import Fact
 from ....shapes.requirements import require_at_most, require_equal
-from ....sizes.arithmetic import Shape
+from ....sizes.arithmetic import UNKNOWN, Shape, Size
 from .rules import rule
 
 
@@ -12,27 +12,31 @@ def _ml(ops: str) -> str:
     return " ".join(f"ai.onnx.ml.{op}" for op in ops.split())
 
 
+def _features(x: Fact) -> Size:
+    return x.shape[-1] if x.shape else UNKNOWN
+
+
 def _require_features(x: Fact, count: int) -> None:
-    have = x.dims[-1]
+    have = _features(x)
     require_equal(have, count, lambda: f"it takes {count} features, not {have}")
 
 
 def _require_at_least(x: Fact, count: int) -> None:
-    have = x.dims[-1]
+    have = _features(x)
     require_at_most(count, have, lambda: f"it reads {count} features, but gets {have}")
 
 
 def _require_coefficients(x: Fact, count: int) -> None:
     """onnxruntime runs a linear model on too few features, so only too many is a sure fault."""
-    have = x.dims[-1]
+    have = _features(x)
     require_at_most(have, count, lambda: f"it has coefficients for {count} features, not {have}")
 
 
 @rule(_ml("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor"))
 def _trees(x: Fact, *, nodes_featureids: Sequence[int], nodes_modes: Sequence[object]) -> None:
     read = [feature for feature, mode in zip(nodes_featureids, nodes_modes) if mode != "LEAF"]
-    if x.rank == 2:
-        _require_at_least(x, max(read) + 1)
+    if len(x.shape or ()) == 2:
+        _require_at_least(x, max(read, default=0) + 1)
 
 
 @rule(_ml("LinearRegressor"))
@@ -42,20 +46,22 @@ def _linear_regressor(x: Fact, *, coefficients: Sequence[float], targets: int = 
 
 @rule(_ml("LinearClassifier"))
 def _linear_classifier(
-    x: Fact, *, coefficients: Sequence[float], intercepts: Sequence[float]
+    x: Fact, *, coefficients: Sequence[float], intercepts: Sequence[float] = ()
 ) -> None:
-    _require_coefficients(x, len(coefficients) // len(intercepts))
+    if intercepts:
+        _require_coefficients(x, len(coefficients) // len(intercepts))
 
 
 @rule(_ml("SVMRegressor SVMClassifier"))
 def _support_vectors(
     x: Fact,
     *,
-    support_vectors: Sequence[float],
+    support_vectors: Sequence[float] = (),
     n_supports: int = 0,
     vectors_per_class: Sequence[int] = (),
 ) -> None:
-    _require_features(x, len(support_vectors) // (n_supports or sum(vectors_per_class)))
+    if count := n_supports or sum(vectors_per_class):
+        _require_features(x, len(support_vectors) // count)
 
 
 @rule(_ml("Scaler"))
@@ -68,7 +74,7 @@ def _scaler(x: Fact, *, scale: Sequence[float]) -> Shape:
 @rule(_ml("ArrayFeatureExtractor"))
 def _columns(x: Fact, indices: Fact) -> None:
     if indices.is_concrete:
-        _require_at_least(x, max(indices.numbers()) + 1)
+        _require_at_least(x, max(indices.numbers(), default=0) + 1)
 
 
 rule(_ml("Imputer Normalizer"))(lambda x: x.dims)

@@ -135,10 +135,13 @@ def _stft(
 
 @rule("RNN GRU LSTM")
 def _recurrent(x: Fact, w: Fact, *rest: Fact | None, layout: int = 0) -> None:
+    if x.shape is None or w.shape is None or x.rank != 3:
+        return  # onnx can still tell the hidden size.
     batch, features, wanted = x.dims[1 - layout], x.dims[2], w.dims[2]
     require_equal(features, wanted, lambda: f"the weights take {wanted} features, not {features}")
     for state in filter(None, rest[3:5]):
-        _require_batch(state.dims[1 - layout], batch)
+        if state.shape is not None and state.rank == 3:
+            _require_batch(state.dims[1 - layout], batch)
 
 
 def _require_batch(size: Size, batch: Size) -> None:
