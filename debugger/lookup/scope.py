@@ -1,6 +1,7 @@
 """What the names in an expression mean at one position."""
 
 import re
+from collections.abc import Container
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from ...engine.errors import GraphdbgError
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
 from ...engine.ir.control import Enter
-from ...engine.ir.graph import Node
+from ...engine.ir.graph import Graph, Node
 from ...engine.values import Value
 from ..history.timeline import Reporter, Timeline
 from ..history.writes import writers_of
@@ -118,7 +119,7 @@ class Scope:
         if past is not None:
             return self._written_value(past, name)
         if depth == 0 and name in self.machine.inputs:  # A program may free its inputs.
-            return self._as_edited(self.machine.inputs[name], name, 0, frozenset())
+            return self._as_edited(self.machine.inputs[name], name, self.machine.model.graph, 0, ())
         producers = [node for graph in symbol.graphs for node in graph.producers.get(name, ())]
         if producers and producers[0].is_constant and "value" in producers[0].attrs:
             is_current = producers[0] is self.machine.node and self.depth == self.machine.depth
@@ -149,16 +150,19 @@ class Scope:
             callers += (Caller(past.node.name, past.node.index, past.node.op, outcome.iteration),)
         if callers != callers_of(self.machine)[: len(callers)]:
             self.notes.append(f"{name} is from {callers[-1]}")
+        graph = outcome.graph if isinstance(outcome, Enter) else past.node.graph
         depth = past.depth + isinstance(outcome, Enter)
-        return self._as_edited(value, name, depth, past.edits_met)
+        return self._as_edited(value, name, graph, depth, past.edits_met)
 
-    def _as_edited(self, value: Value, name: str, depth: int, earlier: frozenset[int]) -> Value:
+    def _as_edited(
+        self, value: Value, name: str, graph: Graph, depth: int, earlier: Container[int]
+    ) -> Value:
         """With the edits that were made to it while it was live."""
         if name not in self.machine.edits.names:
             return value
-        since = self.machine.edits_met - earlier
-        for edit in self.machine.edits:
-            if edit.id in since and (edit.key, edit.depth) == (name, depth):
+        for edit in self.machine.edits_met.values():
+            is_of_it = (edit.key, edit.graph, edit.depth) == (name, graph, depth)
+            if is_of_it and edit.id not in earlier:
                 value = edit.apply(value)
         return value
 

@@ -55,8 +55,9 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
         index, data = None, _whole(target, given, run, is_cast=_is_cast(right))
 
     number = run.last_edit_id = run.last_edit_id + 1
+    depth, graph = target.depth, run.now.frames[target.depth].graph
     edit = Edit(
-        number, text.strip(), target.place, target.kind, target.key, data, index, target.depth
+        number, text.strip(), target.place, target.kind, target.key, data, index, depth, graph
     )
     if not target.is_live:
         edit = replace(edit, data=edit.apply(target.old), index=None)

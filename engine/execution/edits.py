@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..errors import OpError
+from ..ir.graph import Graph
 from ..values import Value, describe
 from .frames import Frame, Place
 
@@ -29,6 +30,7 @@ class Edit:
     data: Value
     index: Any = None  # None replaces the whole value.
     depth: int = 0
+    graph: Graph | None = None  # Of that frame.
 
     def apply(self, value: Value) -> Value:
         if self.index is None:

@@ -76,7 +76,8 @@ class Machine:
         self.edits = Edits() if edits is None else edits
         self.frames = [Frame(self.model.graph, dict(inputs), born=0)]
         self.clock = 0
-        self.edits_met: frozenset[int] = frozenset()  # The edits that shaped this state.
+        # The edits that shaped this state, by id, in the order met. Forks share it.
+        self.edits_met: Mapping[int, Edit] = {}
         self._arrive()
 
     def fork(self, edits: Edits | None = None, *, shared: Sequence[Frame] = ()) -> Machine:
@@ -331,7 +332,7 @@ class Machine:
         self._meet(edit)
 
     def _meet(self, edit: Edit) -> None:
-        self.edits_met |= {edit.id}
+        self.edits_met = {**self.edits_met, edit.id: edit}
         if edit.target != "value":
             return
         name = str(edit.key)

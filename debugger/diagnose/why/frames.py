@@ -1,9 +1,10 @@
 """Follows a value into and out of bodies: branches, loops and calls."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from ....engine.execution.edits import Edit
 from ....engine.execution.machine import Machine
 from ....engine.ir.control import Enter
 from ...history.past import Past, PastStep
@@ -30,7 +31,7 @@ class Write(NamedTuple):
     position: int
     part: Part
     number: Number
-    edits_met: frozenset[int] = frozenset()  # By the time that it was read.
+    edits_met: Collection[Edit] = ()  # By the time that it was read.
 
 
 def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | Write | str:

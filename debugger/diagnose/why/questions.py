@@ -150,7 +150,7 @@ def _from_name(scope: Scope, name: str, part: Part, value: Value, is_counting: b
     if writer := scope.last_write(symbol):
         step = PastStep.of(writer)
         position = step.names.index(name)
-        return trail.follow(Write(step, position, part, number, scope.machine.edits_met))
+        return trail.follow(Write(step, position, part, number, scope.machine.edits_met.values()))
     graph = symbol.graphs[0]
     constants = [node for node in graph.producers.get(name, ()) if node.is_constant]
     if constants and constants[0] is scope.machine.node:  # Its $out may be edited.

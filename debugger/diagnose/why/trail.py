@@ -64,15 +64,15 @@ class Trail:
         machine, depth, name, part = use
         while depth and not machine.frames[depth].graph.defines(name):
             depth -= 1
-        frame = machine.frames[depth]
+        frame, edits_met = machine.frames[depth], machine.edits_met.values()
         if producers := frame.graph.producers.get(name):
             for step in self._steps_in_frame(machine, depth):
                 is_done = step.machine.depth == depth and not isinstance(step.outcome, Enter)
                 if is_done and step.node in producers:
-                    return Write(step, step.names.index(name), part, use.number, machine.edits_met)
+                    return Write(step, step.names.index(name), part, use.number, edits_met)
         if depth and name in frame.graph.inputs:
             step = self._past.at(frame.born - 1)
-            return Write(step, step.names.index(name), part, use.number, machine.edits_met)
+            return Write(step, step.names.index(name), part, use.number, edits_met)
         return self.given(machine, frame.graph, name, part, use.number)
 
     def _steps_in_frame(self, machine: Machine, depth: int) -> Iterator[PastStep]:
@@ -97,7 +97,7 @@ class Trail:
             text = f"{stated(name, part, number)}: {what}"
             self.links.append(Link(name, None, role, (), text, is_last=True))
         else:
-            edits = _edits_of(name, machine, machine.edits_met)
+            edits = [edit for edit in machine.edits_met.values() if edit.key == name]
             self._edited(name, part, number, edits, original)
 
     def _edited(
@@ -116,7 +116,8 @@ class Trail:
         step, position, part, number, edits_met = write
         name, written = step.names[position], step.results[position]
         if not is_same(part.number_in(written), number):
-            edits = _edits_of(name, step.machine, edits_met - step.machine.edits_met)
+            earlier = step.machine.edits_met
+            edits = [edit for edit in edits_met if edit.key == name and edit.id not in earlier]
             return self._edited(name, part, number, edits, written)
         step = self._first_lap(write)
         # A copy, so that the past does not hold on to the trace.
@@ -204,10 +205,6 @@ class Trail:
         is_plain = bool(source) and not telling and _is_alike(read, end)
         self.links.append(self.link_at(machine, text, passes_on=is_plain, is_last=not source))
         return Use(machine, machine.depth, source, end.part) if end and source else None
-
-
-def _edits_of(name: str, machine: Machine, ids: frozenset[int]) -> list[Edit]:
-    return [edit for edit in machine.edits if edit.id in ids and edit.key == name]
 
 
 def _telling(hops: Sequence[Hop], read: Read) -> list[Hop]:

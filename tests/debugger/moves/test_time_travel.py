@@ -309,3 +309,28 @@ def test_plain_numbers_at_a_failed_node_follow_its_input(dtype, typed, expected)
     assert session.continue_().reason == "error"
     session.set(f"$out = {typed}")
     assert session.evaluate("$out").dtype == expected
+
+
+def test_edits_of_a_freed_tensor_count_in_the_order_of_the_run():
+    session = open_graph("""g (float[2, 3] x) => (float[2, 3] y) {
+        a = Neg(x)  [early] b = Abs(a)  [late] c = Add(a, b)  y = Neg(c) }""")
+    session.until("late")
+    session.set("a[0, 0] = 5")
+    session.reverse_step()
+    session.set("a[0] = 5")
+    session.set("a[0, 0] = 7")
+    session.continue_()
+    assert session.evaluate("c[0, 0]") == 5 + 7
+    assert session.evaluate("a[0, 0]") == 5
+    assert "(edit 1:" in session.why("a[0, 0]").chain[-1].text
+
+
+def test_an_edit_is_not_shown_in_a_namesake_of_another_body():
+    session = open_graph("""g (float[2, 3] x) => (float[2, 3] y) { a = local.F(x)  y = local.G(a) }
+        <domain: "local", opset_import: ["": 18]> F (v) => (w) { t = Neg(v)  [f] w = Abs(t) }
+        <domain: "local", opset_import: ["": 18]> G (v) => (w) { t = Abs(v)  [g] w = Neg(t) }""")
+    session.until("f")
+    session.display("t")
+    session.until("g")
+    session.set("t = 0")
+    np.testing.assert_array_equal(session.continue_().displays[0].value, -X)
