@@ -189,10 +189,11 @@ class _Scanner(Observer):
         unedited = self._machine.unedited_outcome() if edited else None
         for at in edited:
             old = unedited[at] if isinstance(unedited, tuple) else None
-            kinds: set[NonfiniteKind] = {*_kinds_in(results[at])} - {*_kinds_in(old)}
             taint = self._taint_of(old) | self._returned[node, len(results) - 1 - at]
             created = [
-                self._created(node, results, kind, _CLEAN) for kind in KINDS if kind in kinds
+                self._created(node, results, kind, _CLEAN)
+                for kind in _kinds_in(results[at])
+                if not holds(old, kind)
             ]
             self._taint(results[at], taint.union(created))
 
