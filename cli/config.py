@@ -11,10 +11,12 @@ from typing import Any
 import click
 
 from ..engine.errors import GraphdbgError, did_you_mean
-from ..engine.storage.files import read_text, write_text
+from ..engine.storage.files import write_text
+from .language.reading import read_bounded
 from .language.table import RELEASED_NAMES
 
 VERSION = 1
+MAX_FILE_BYTES = 1 << 20
 _SWITCHES = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
@@ -106,7 +108,7 @@ class Config:
 
 def _parsed(path: Path, parse: Callable[[str], Any]) -> Any:
     """The file's content, if it is TOML of the right version and layout."""
-    text = read_text(path)
+    text = read_bounded(path, MAX_FILE_BYTES)
     try:
         content = parse(text)
     except Exception as error:  # tomlkit's errors have no common base with tomllib's.

@@ -84,6 +84,24 @@ def test_a_recording_that_breaks_off_exits_2(tmp_path, arguments):
     assert "cut short" in graphdbg("replay", tmp_path / "run.jsonl").out
 
 
+@pytest.mark.parametrize("arguments", ["mlp --batch -x /dev/zero", "replay /dev/zero"])
+def test_an_endless_file_is_refused(arguments):
+    done = graphdbg(*arguments.split())
+    assert done.code == 2
+    assert "at most 256 MB" in done.err
+
+
+def test_a_script_may_be_a_pipe():
+    assert spawn("mlp", "--batch", "-x", "/dev/stdin", stdin="p 6 * 7").out.count("42") == 1
+
+
+def test_an_endless_config_file_is_only_a_warning(config_file):
+    config_file.symlink_to("/dev/zero")
+    done = batch("mlp", "step")
+    assert done.code == 0
+    assert "at most 1 MB" in done.err
+
+
 def test_an_endless_line_of_input_is_refused():
     with open("/dev/zero") as zeros:
         done = subprocess.run([GRAPHDBG, "mlp"], stdin=zeros, capture_output=True, text=True)

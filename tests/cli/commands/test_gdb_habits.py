@@ -52,6 +52,10 @@ def test_continue_n_counts_watches_and_catches_too(point):
     assert last(point, "c", "c 3")["stop"]["frames"][0]["iteration"] == 3
 
 
+def test_continue_n_works_after_going_back():
+    assert last("b double", "c", "c 2", "rc", "c 4")["stop"]["frames"][0]["iteration"] == 5
+
+
 def test_continue_n_elsewhere_is_a_plain_continue_with_a_warning():
     done = batch(model_file(LOOP), "b double", "c 3")
     assert done.replies[-1]["stop"]["frames"][0]["iteration"] == 0
