@@ -39,11 +39,13 @@ def bind_inputs(
     A given string is `FILE`, `NAME=FILE` or `NAME=LITERAL`. A later value replaces an earlier one.
     Without `fit_sizes`, an ONNX model gets the first guess at each size even if that must fail.
     """
-    declared = input_types(model)
-    sizes = Sizes(declared, dims or {})
     sources = Given(model)
     for source in given:
         sources.add(source)
+    # An input left at its default has that value's type; one that is given, the declared type.
+    overridden = model.graph.override_types.items()
+    declared = input_types(model) | {name: t for name, t in overridden if name in sources.values}
+    sizes = Sizes(declared, dims or {})
 
     notes = sources.notes
     values = {
