@@ -42,7 +42,8 @@ def _defect(label: Span, defect: Defect, view: View) -> list[Line]:
 
 def _summary(result: Validation) -> Line:
     count = len(result.problems)
-    outcome = "refuses it" if not result.loads else "loads it" + ", but a run fails" * bool(count)
+    rest = ", but a run will fail" if count else " unoptimised (`bisect` tests more)"
+    outcome = f"loads it{rest}" if result.loads else "refuses it"
     return joined(
         [
             (counted(count, "problem"), BAD) if count else ("no problems", GOOD),

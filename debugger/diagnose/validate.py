@@ -1,6 +1,6 @@
 """Lists what would stop a model from loading or running, without running it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from ...engine.ir.flaws import Flaw, Inquiry
@@ -27,8 +27,7 @@ def validate(run: Run, shapes: Callable[[], ShapeReport], provider: str | None) 
     sample = cache(lambda: infer_shapes(run.model, run.inputs.values, run.inputs.decided))
     sample_shapes = sample if run.inputs.generated else shapes
     inquiry = Inquiry(provider or target.options.provider, shapes, sample_shapes, progress)
-    problems = () if target.model.format.runs_on_onnxruntime else _unrunnable(run)
-    result = _validation(target.model, inquiry, problems)
+    result = _validation(target.model, inquiry)
     target.problems = result.problems
     return result
 
@@ -49,16 +48,9 @@ def glance(run: Run) -> tuple[Defect, ...]:
     return target.problems
 
 
-def _unrunnable(run: Run) -> Iterator[Flaw]:
-    for node in run.model.nodes:
-        if run.target.dispatcher.definition(node).runs_on == "nothing":
-            advice = f'write it in Python under @custom_op("{node.op}") and pass --ops FILE.py'
-            yield Flaw(node.index, f"nothing can run the op {node.op}; {advice}")
-
-
-def _validation(model: Model, inquiry: Inquiry, known: Iterable[Flaw] = ()) -> Validation:
+def _validation(model: Model, inquiry: Inquiry) -> Validation:
     verdict = model.format.check(model, inquiry)
-    problems = [*verdict.problems, *known]
+    problems = list(verdict.problems)
     blamed = {flaw.node for flaw in problems}
     problems += [
         Flaw(predicted.index, predicted.message)
