@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from ...execution.custom import custom_function
+from ...ir.flaws import Flaw, Inquiry, Verdict
 from ...ir.graph import Format, Graph, Model
 from ...ir.listing import Listing
 from .listing import list_function
@@ -17,6 +19,19 @@ class ProgramFormat(Format):
         from .loader import read_model  # Only here, since every listing imports this package.
 
         return read_model(path, self)
+
+    def check(self, model: Model, inquiry: Inquiry) -> Verdict:
+        """A program opens even if it calls a custom op that nobody has loaded."""
+        calls = {
+            node: str(node.attrs.get("name")) for node in model.nodes if node.op == "extension"
+        }
+        return Verdict(
+            [
+                Flaw(node.index, f"no custom op is named {name}; load its file with --ops FILE.py")
+                for node, name in calls.items()
+                if custom_function(name) is None
+            ]
+        )
 
     def listing(self, model: Model, graph: Graph) -> Listing:
         return list_function(model.parsed, graph.name)

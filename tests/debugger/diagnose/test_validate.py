@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 from graphdbg.debugger import Session
+from graphdbg.engine.execution import custom
 from graphdbg.engine.formats.onnx.runners import runtime
 from support.graph_files import graph, node
 from support.invalid_models import INVALID, RELU, STALE_CAST, in_branch
@@ -192,6 +193,17 @@ def test_a_graph_file_is_checked_for_shapes(tmp_path):
 def test_a_program_has_no_problems_once_it_opens():
     result = Session("factorial").validate()
     assert (result.problems, result.has_finding, result.loads) == ((), False, None)
+
+
+def test_a_program_needs_its_custom_ops(tmp_path, monkeypatch):
+    monkeypatch.setattr(custom, "_FUNCTIONS", {})
+    text = "version 1\nfunc main($x: float32[2]) {\n%0 = extension $x, name=Twice\nreturn %0\n}"
+    (file := tmp_path / "p.gir").write_text(text)
+    (problem,) = Session(file).validate().problems
+    assert problem.index == 0 and "--ops" in problem.message
+    custom.custom_op("Twice")(lambda x: 2 * x)
+    session = Session(file)
+    assert session.validate().problems == () and session.continue_().reason == "finished"
 
 
 def test_without_onnxruntime_the_standard_is_checked(tmp_path):
