@@ -1,0 +1,141 @@
+"""Gets two models ready to be mixed, and makes the float16 one if there is none yet."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx.version_converter
+from onnx import TensorProto
+
+from .... import dtypes
+from ....errors import GraphdbgError
+from ....ir.graph import Model
+from ....primitives.halves import cast
+from ....values import Array, freeze
+from ..importer import Importer, opsets_of
+from ..parts import nested_nodes
+from ..runners.runtime import import_onnxruntime
+from ..weights import WeightStore
+
+_STAND_IN = "graphdbg stand-in "  # With a number, the doc string of a weight that was left out.
+
+
+def without_functions(model: Model) -> Model:
+    """Each call gets its own nodes, since one call may need more precision than another."""
+    if not model.parsed.functions:
+        return model
+    inline = partial(onnx.inliner.inline_local_functions, convert_version=True)
+    return _rewritten(model, inline, "inline the model's functions")
+
+
+def at_one_opset(converted: Model, original: Model) -> tuple[Model, Model]:
+    """Quantisers raise the opset for the types that they need."""
+    models = converted, original
+    versions = [opsets_of(model.parsed.opset_import).get("", 0) for model in models]
+    convert = partial(onnx.version_converter.convert_version, target_version=max(versions))
+    first, second = (
+        _rewritten(model, convert, f"bring both models to opset {max(versions)}")
+        if 0 < version < max(versions)
+        else model
+        for model, version in zip(models, versions)
+    )
+    return first, second
+
+
+def _rewritten(
+    model: Model, rewrite: Callable[[onnx.ModelProto], onnx.ModelProto], purpose: str
+) -> Model:
+    try:
+        proto = rewrite(model.parsed)
+    except Exception as error:  # onnx's errors have no common base.
+        raise GraphdbgError(f"onnx cannot {purpose}: {error}") from None
+    return Importer(proto, WeightStore.of(model)).model(model.format)
+
+
+def to_float16(original: Model) -> Model:
+    """The model as onnxruntime's converter makes it, with the types of its inputs and outputs kept.
+
+    The converter gets stand-ins for the large weights, so that size is no obstacle.
+    """
+    import_onnxruntime()
+    converter = import_module("onnxruntime.transformers.float16")
+    store = _ConvertedWeights(original)
+
+    def convert(proto: onnx.ModelProto) -> onnx.ModelProto:
+        proto = onnx.shape_inference.infer_shapes(proto)
+        for tensor in _tensors(proto.graph):
+            store.leave_out(tensor)
+        return converter.convert_float_to_float16(proto, keep_io_types=True, disable_shape_infer=True)
+
+    try:
+        proto = convert(original.parsed)
+    except Exception as error:
+        raise GraphdbgError(f"onnxruntime's converter fails on this model: {error!r}") from None
+    for tensor in _tensors(proto.graph):
+        store.put_back(tensor)
+    _move_casts_into_bodies(proto.graph)
+    return Importer(proto, store).model(original.format)
+
+
+def _move_casts_into_bodies(main: onnx.GraphProto) -> None:
+    """The converter puts all its Casts in the main graph, even those of a body's tensors."""
+    bodies = [a.g for node in nested_nodes(main.node) for a in node.attribute if a.HasField("g")]
+    homes: dict[str, onnx.GraphProto] = {}
+    for body in bodies:
+        homes |= {port.name: body for port in (*body.input, *body.initializer)}
+        homes |= {name: body for node in body.node for name in node.output}
+    for at in reversed(range(len(main.node))):  # Those after a node come before those that read it.
+        if main.node[at].op_type == "Cast" and (home := homes.get(main.node[at].input[0])):
+            homes[main.node[at].output[0]] = home
+    for at in reversed(range(len(main.node))):
+        if main.node[at].op_type == "Cast" and (home := homes.get(main.node[at].input[0])):
+            home.node.append(main.node[at])
+            del main.node[at]
+    # Those of the Casts are in the wrong graph, or have the shapes of stand-ins.
+    casts = {node.output[0] for node in nested_nodes(main.node) if node.op_type == "Cast"}
+    for at in reversed(range(len(main.value_info))):
+        if main.value_info[at].name in casts or main.value_info[at].name in homes:
+            del main.value_info[at]
+
+
+class _ConvertedWeights(WeightStore):
+    """Reads the original's weights, in the type that the converter gave their stand-ins."""
+
+    def __init__(self, original: Model) -> None:
+        super().__init__(original.files[0] if original.files else None)
+        self._left_out: dict[str, TensorProto] = {}
+
+    def leave_out(self, tensor: TensorProto) -> None:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            key = f"{_STAND_IN}{len(self._left_out)}"
+            self._left_out[key] = TensorProto.FromString(tensor.SerializeToString())
+            tensor.CopyFrom(
+                TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0], doc_string=key)
+            )
+
+    def put_back(self, tensor: TensorProto) -> None:
+        if tensor.doc_string in self._left_out:
+            tensor.dims[:] = self._left_out[tensor.doc_string].dims
+
+    def reader(self, tensor: TensorProto, label: str) -> Callable[[], Array]:
+        stored = self._left_out.get(tensor.doc_string, tensor)
+        read = super().reader(stored, label)
+        return read if stored.data_type == tensor.data_type else lambda: _halved(read())
+
+
+def _halved(weight: Array) -> Array:
+    """As the converter does it: finite numbers stay finite, and no other becomes zero."""
+    limits = np.finfo(np.float16)
+    size = np.abs(weight)
+    np.clip(size, limits.smallest_subnormal, limits.max, out=size, where=(size > 0) & (size < np.inf))
+    return freeze(cast(np.copysign(size, weight, out=size), dtypes.FLOAT16))
+
+
+def _tensors(main: onnx.GraphProto) -> Iterator[TensorProto]:
+    yield from main.initializer
+    for node in nested_nodes(main.node):
+        for attribute in node.attribute:
+            yield from (attribute.t, *attribute.g.initializer)

@@ -1,0 +1,149 @@
+"""Writes a blend as an ONNX file, with its weights in a second file if need be."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+from onnx import helper, numpy_helper
+
+from .... import dtypes
+from ....errors import GraphdbgError
+from ....ir.graph import Graph, Node
+from ....values import Array
+from ..importer import opsets_of
+from ..weights import stored_size, text_of
+from .blending import Blend, Bridge, Ref, Scope, Step, bridge_attributes, unique
+from .sides import Named
+
+MOST_INLINE_BYTES = 1900 << 20  # Protobuf stops at 2 GB, and the graph needs some of it.
+_FIRST_IR_WITH_CONSTANTS = 4
+_LARGE_TENSOR = 1024  # Shape inference reads small constants, and only inside the model.
+_ALIGNMENT = 4096
+
+
+def data_file_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.data")
+
+
+def save_blend(blend: Blend, path: Path) -> list[Path]:
+    """Returns the files. Weights go beside the model if they were there before, or do not fit."""
+    was_external = len(blend.sites.converted.model.files) > 1
+    try:
+        if not was_external and blend.weight_bytes <= MOST_INLINE_BYTES:
+            path.write_bytes(_Writer(blend, None).model().SerializeToString())
+            return [path]
+        with data_file_of(path).open("wb") as data:
+            path.write_bytes(_Writer(blend, data).model().SerializeToString())
+        return [path, data_file_of(path)]
+    except OSError as error:
+        raise GraphdbgError(f"cannot write {path.name}: {error.strerror}") from None
+
+
+class _Writer:
+    def __init__(self, blend: Blend, data: BinaryIO | None) -> None:
+        self._blend, self._names, self._data = blend, blend.names, data
+        self._converted, self._original = blend.sites.converted, blend.sites.original
+        self._protos: dict[Graph, onnx.GraphProto] = {}
+        self._declared: dict[Named, onnx.ValueInfoProto] = {}
+        for side in (self._converted, self._original):
+            self._index(side.model.graph, side.model.parsed.graph)
+        self._node_names = {step.origin.name for step in blend.steps if self._is_kept(step)}
+
+    def _index(self, graph: Graph, proto: onnx.GraphProto) -> None:
+        self._protos[graph] = proto
+        self._declared |= {Named(graph, text_of(info.name)): info for info in proto.value_info}
+        for node in graph.nodes:
+            for attribute in node.parsed.attribute if node.bodies else ():
+                if body := node.bodies.get(text_of(attribute.name)):
+                    self._index(body, attribute.g)
+
+    def _is_kept(self, step: Step) -> bool:
+        origin = step.origin
+        return isinstance(origin, Node) and self._blend.side_of(origin.graph) is self._converted
+
+    def model(self) -> onnx.ModelProto:
+        ours, theirs = self._converted.model.parsed, self._original.model.parsed
+        proto = onnx.ModelProto(
+            ir_version=max(ours.ir_version, theirs.ir_version, _FIRST_IR_WITH_CONSTANTS),
+            producer_name=ours.producer_name,
+            producer_version=ours.producer_version,
+            domain=ours.domain,
+            model_version=ours.model_version,
+            doc_string=ours.doc_string,
+            metadata_props=ours.metadata_props,
+        )
+        opsets = opsets_of(theirs.opset_import) | opsets_of(ours.opset_import)
+        proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
+        self._fill(proto.graph, self._blend.main)
+        return proto
+
+    def _fill(self, proto: onnx.GraphProto, scope: Scope) -> None:
+        source, graph = self._protos[scope.graph], scope.graph
+        proto.name, proto.doc_string = graph.name or "graph", source.doc_string
+        proto.metadata_props.extend(source.metadata_props)
+        has_defaults = self._converted.model.parsed.ir_version >= _FIRST_IR_WITH_CONSTANTS
+        for port in source.input:
+            tensor = Named(graph, text_of(port.name))
+            if tensor in scope.done and (tensor.name not in graph.constants or has_defaults):
+                self._declare(proto.input.add(), port, tensor)
+        for port, ref in zip(source.output, scope.results):
+            self._declare(proto.output.add(), port, ref)
+        for weight in scope.weights:
+            array = weight.graph.constants[weight.name]
+            self._store(proto.initializer.add(), array, self._names[weight])
+        for step in scope.steps:
+            self._add_node(proto.node.add(), step)
+        results = set(scope.results)
+        for tensor in self._truly_declared(ref for step in scope.steps for ref in step.outputs):
+            if tensor not in results:
+                self._declare(proto.value_info.add(), self._declared[tensor], tensor)
+
+    def _truly_declared(self, refs: Iterable[Ref | None]) -> Iterable[Named]:
+        """Converters leave stale types behind, which a runtime would refuse."""
+        for ref in refs:
+            if isinstance(ref, Named) and (info := self._declared.get(ref)):
+                declared = dtypes.BY_ONNX_CODE.get(info.type.tensor_type.elem_type)
+                if declared is None or declared.name == self._blend.side_of(ref.graph).type_name(ref):
+                    yield ref
+
+    def _declare(self, info: onnx.ValueInfoProto, source: onnx.ValueInfoProto, ref: Ref) -> None:
+        info.CopyFrom(source)
+        info.name = self._names[ref]
+
+    def _add_node(self, proto: onnx.NodeProto, step: Step) -> None:
+        origin = step.origin
+        inputs, outputs = ([self._names[ref] for ref in refs] for refs in (step.inputs, step.outputs))
+        if isinstance(origin, Bridge):
+            name = unique(f"{outputs[0]}_{origin.op}", self._node_names, origin.dtype)
+            attributes = bridge_attributes(origin)
+            proto.CopyFrom(helper.make_node(origin.op, inputs, outputs, name, None, **attributes))
+            return
+        proto.CopyFrom(origin.parsed)
+        proto.input[:], proto.output[:] = inputs[: len(origin.parsed.input)], outputs
+        if origin.name and not self._is_kept(step):
+            proto.name = unique(origin.name, self._node_names, "restored")
+        for attribute in proto.attribute:
+            key = text_of(attribute.name)
+            if key in step.bodies:
+                attribute.g.Clear()
+                self._fill(attribute.g, step.bodies[key])
+            elif attribute.type == onnx.AttributeProto.TENSOR:
+                name = attribute.t.name
+                attribute.t.Clear()
+                self._store(attribute.t, origin.attrs[key], name)
+
+    def _store(self, tensor: onnx.TensorProto, array: Array, name: str) -> None:
+        data, size = self._data, stored_size(array.dtype, array.shape)
+        if data is None or size < _LARGE_TENSOR or array.dtype == dtypes.STRING:
+            tensor.CopyFrom(numpy_helper.from_array(array, name))
+            return
+        tensor.name, tensor.data_type = name, dtypes.ONNX_CODE[array.dtype]
+        tensor.dims.extend(array.shape)
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        data.write(bytes(-data.tell() % _ALIGNMENT))
+        entries = {"location": Path(data.name).name, "offset": data.tell(), "length": size}
+        for key, value in entries.items():
+            tensor.external_data.add(key=key, value=str(value))
+        is_packed = size < array.nbytes
+        data.write(numpy_helper.from_array(array).raw_data if is_packed else array.ravel().view("u1"))
