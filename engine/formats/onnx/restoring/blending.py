@@ -99,7 +99,9 @@ class Blend:
             return tensor
         dtype = self._original.type_name(tensor)
         if codes := self.sites.codes.get(entry):
-            return self._cast(Bridge("DequantizeLinear", entry, "float32", entry.graph, codes), dtype)
+            return self._cast(
+                Bridge("DequantizeLinear", entry, "float32", entry.graph, codes), dtype
+            )
         is_small = 0 < self._original.weight_bytes(tensor) <= SMALL_WEIGHT
         if is_small and tensor not in self.sites.giving and self._type(entry) != dtype:
             return tensor
@@ -188,7 +190,9 @@ class Blend:
                 scope.done.add(ref)
             elif operands is None:
                 is_bridge = isinstance(maker, Bridge)
-                operands = [maker.source, *(maker.codes or ())] if is_bridge else self._operands(maker)
+                operands = (
+                    [maker.source, *(maker.codes or ())] if is_bridge else self._operands(maker)
+                )
                 pending += [(ref, operands), *((o, None) for o in reversed(operands) if o)]
             else:
                 step = Step(maker, operands, [ref], {})
@@ -232,7 +236,9 @@ class Blend:
         names, source, nodes = self.names, scope.graph, []
         for step in scope.steps:
             origin = step.origin
-            inputs, outputs = (tuple(map(names.__getitem__, r)) for r in (step.inputs, step.outputs))
+            inputs, outputs = (
+                tuple(map(names.__getitem__, r)) for r in (step.inputs, step.outputs)
+            )
             if isinstance(origin, Bridge):
                 node = Node(len(nodes), outputs[0], origin.op, inputs, outputs, opset=opset)
                 node.attrs, node.definition = bridge_attributes(origin), own_definition(node)

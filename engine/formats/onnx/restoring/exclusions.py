@@ -8,26 +8,29 @@ from .sides import REALS
 from .sites import Site, Sites
 
 _NARROW = {dtype.name for dtype in REALS & dtypes.NARROW_FLOATS}
+_CODES = {dtype.name for dtype in dtypes.INTEGERS | dtypes.FLOATS - REALS if dtype.itemsize <= 2}
+
+
+def types_at(sites: Sites, site: Site) -> set[str]:
+    """The dtypes that the converted model has there."""
+    side, node = sites.converted, site.converted
+    tensors = [*side.inputs[node], *side.outputs[node]] if node else [sites.entries[site.tensor]]
+    return set(map(side.type_name, tensors))
 
 
 def is_quantised(sites: Sites, site: Site) -> bool:
     """Whether a quantiser made the site, as opposed to a conversion to a narrow float."""
-    side, node = sites.converted, site.converted
-    if node is None:
-        return side.type_name(sites.entries[site.tensor]) not in _NARROW
-    if "Quantize" in node.op or (site.nodes and node.op != site.nodes[0].op and site.weight_bytes):
-        return not (node.domain and side.is_real(side.inputs[node][-1]) and _is_narrow(sites, node))
-    return not _is_narrow(sites, node)
+    node = site.converted
+    return bool(node and "Quantize" in node.op) or not _CODES.isdisjoint(types_at(sites, site))
 
 
-def _is_narrow(sites: Sites, node: Node) -> bool:
-    side = sites.converted
-    return any(side.type_name(t) in _NARROW for t in (*side.inputs[node], *side.outputs[node]))
+def is_narrowed(sites: Sites, site: Site) -> bool:
+    return not is_quantised(sites, site) and not _NARROW.isdisjoint(types_at(sites, site))
 
 
 def node_block_list(sites: Sites, restored: Set[Site]) -> list[Node]:
     """For a float16 converter."""
-    chosen = [site for site in restored if not is_quantised(sites, site)]
+    chosen = [site for site in restored if is_narrowed(sites, site)]
     return _in_order(sites, [node for site in chosen for node in site.nodes], chosen)
 
 

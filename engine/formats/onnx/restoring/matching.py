@@ -65,10 +65,13 @@ class Matching:
         while self._waiting:
             ours, theirs = self._waiting.pop()
             theirs = self.plain(theirs)
-            is_in_scope = self.graphs.get(theirs.graph) is ours.graph
-            are_fixed = ours in self.converted.fixed, theirs in self.original.fixed
-            if ours not in self.meanings and (all(are_fixed) or is_in_scope and not any(are_fixed)):
+            is_alike = (ours in self.converted.fixed) == (theirs in self.original.fixed)
+            if ours in self.meanings or not is_alike:
+                continue
+            if self.graphs.get(theirs.graph) is ours.graph:
                 self._pair(ours, theirs)
+            elif (node := self.converted.computer(ours)) and (source := self._recoded(node)):
+                self._waiting.append((source, theirs))  # A body recodes an outer tensor.
 
     def _pair(self, ours: Named, theirs: Named) -> None:
         node, twin = self.converted.computer(ours), self.original.computer(theirs)
@@ -138,7 +141,9 @@ class Matching:
         before = self.converted.computer(self._first(self.converted, node))
         return node.op == "Mul" and before is not None and before.op == "Cast"
 
-    def _product_behind(self, side: Side, node: Node | None, between: tuple[str, ...]) -> Node | None:
+    def _product_behind(
+        self, side: Side, node: Node | None, between: tuple[str, ...]
+    ) -> Node | None:
         """The product whose result the node only scales, shifts or clamps, or the node itself."""
         while node and node.op in between:
             operands = self._varying(side, node)
@@ -166,7 +171,9 @@ class Matching:
                 self.graphs[their_body] = body
                 for name, their_name in zip(body.inputs, their_body.inputs):
                     self.meanings[Named(body, name)] = Named(their_body, their_name)
-                self._waiting += zip(self.converted.results(body), self.original.results(their_body))
+                self._waiting += zip(
+                    self.converted.results(body), self.original.results(their_body)
+                )
 
     def _likeness(self, ours: list[Named | None], theirs: list[Named | None]) -> tuple[int, bool]:
         """How well two orders of operands agree: by what computes them, and then by name."""

@@ -68,7 +68,9 @@ def to_float16(original: Model) -> Model:
         proto = onnx.shape_inference.infer_shapes(proto)
         for tensor in _tensors(proto.graph):
             store.leave_out(tensor)
-        return converter.convert_float_to_float16(proto, keep_io_types=True, disable_shape_infer=True)
+        return converter.convert_float_to_float16(
+            proto, keep_io_types=True, disable_shape_infer=True
+        )
 
     try:
         proto = convert(original.parsed)
@@ -130,7 +132,9 @@ def _halved(weight: Array) -> Array:
     """As the converter does it: finite numbers stay finite, and no other becomes zero."""
     limits = np.finfo(np.float16)
     size = np.abs(weight)
-    np.clip(size, limits.smallest_subnormal, limits.max, out=size, where=(size > 0) & (size < np.inf))
+    np.clip(
+        size, limits.smallest_subnormal, limits.max, out=size, where=(size > 0) & (size < np.inf)
+    )
     return freeze(cast(np.copysign(size, weight, out=size), dtypes.FLOAT16))
 
 

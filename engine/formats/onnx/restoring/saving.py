@@ -104,7 +104,9 @@ class _Writer:
         for ref in refs:
             if isinstance(ref, Named) and (info := self._declared.get(ref)):
                 declared = dtypes.BY_ONNX_CODE.get(info.type.tensor_type.elem_type)
-                if declared is None or declared.name == self._blend.side_of(ref.graph).type_name(ref):
+                if declared is None or declared.name == self._blend.side_of(ref.graph).type_name(
+                    ref
+                ):
                     yield ref
 
     def _declare(self, info: onnx.ValueInfoProto, source: onnx.ValueInfoProto, ref: Ref) -> None:
@@ -113,7 +115,9 @@ class _Writer:
 
     def _add_node(self, proto: onnx.NodeProto, step: Step) -> None:
         origin = step.origin
-        inputs, outputs = ([self._names[ref] for ref in refs] for refs in (step.inputs, step.outputs))
+        inputs, outputs = (
+            [self._names[ref] for ref in refs] for refs in (step.inputs, step.outputs)
+        )
         if isinstance(origin, Bridge):
             name = unique(f"{outputs[0]}_{origin.op}", self._node_names, origin.dtype)
             attributes = bridge_attributes(origin)
@@ -146,4 +150,6 @@ class _Writer:
         for key, value in entries.items():
             tensor.external_data.add(key=key, value=str(value))
         is_packed = size < array.nbytes
-        data.write(numpy_helper.from_array(array).raw_data if is_packed else array.ravel().view("u1"))
+        data.write(
+            numpy_helper.from_array(array).raw_data if is_packed else array.ravel().view("u1")
+        )

@@ -89,7 +89,7 @@ class Side(Observer):
         for graph, facts in walker.seen.items():
             for name, fact in facts.items():
                 if fact.dtype is not None and graph.defines(name):
-                    inferred = Seen(fact.dtype, None, fact.kind == "tensor")
+                    inferred = Seen(fact.dtype, None, fact.container is None)
                     self.seen.setdefault(Named(graph, name), inferred)
 
     def type_name(self, tensor: Named | None) -> str:

@@ -54,7 +54,9 @@ class Sites:
         self._order: dict[Site, float] = {}
         self._positions = {node: at for at, node in enumerate(self.original.nodes)}
         graphs = self.converted.model.graphs
-        given = (Named(g, name) for g in graphs for name in dict.fromkeys((*g.inputs, *g.constants)))
+        given = (
+            Named(g, name) for g in graphs for name in dict.fromkeys((*g.inputs, *g.constants))
+        )
         for form in (*given, *self.converted.producers):
             if form in matching.meanings:
                 self._add_form(form, matching.meanings[form])

@@ -1,0 +1,1 @@
+"""`fix`: restores as little of a converted model to full precision as its error allows."""

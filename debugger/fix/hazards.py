@@ -1,0 +1,132 @@
+"""Finds, from one run of the original, where a narrow float will fail outright.
+
+Such faults hide each other, and may spare the inputs at hand, so trying sites one at a time would
+not find them.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...engine import dtypes
+from ...engine.execution.machine import Machine
+from ...engine.execution.walk import Observer
+from ...engine.formats.onnx.restoring.exclusions import is_narrowed
+from ...engine.formats.onnx.restoring.sides import REALS, Named, values_at
+from ...engine.formats.onnx.restoring.sites import SMALL_WEIGHT, Site, Sites
+from ...engine.ir.graph import Node
+from ...engine.values import arrays_in
+
+LIMIT = 65504.0
+HEADROOM = 4  # Other inputs may make a tensor this many times larger.
+_ROUNDING_OPS = ("Floor", "Ceil", "Round")
+_LONGEST_INDEX_SUM = 16  # In nodes.
+
+
+class Group(NamedTuple):
+    """Sites that are restored together, or not at all."""
+
+    sites: frozenset[Site]
+    reason: str
+
+
+class Peaks(Observer):
+    """Notes each tensor's finite value of the greatest magnitude, and which have fractions."""
+
+    def __init__(self) -> None:
+        self.values: dict[Named, float] = {}
+        self.inexact: set[Named] = set()
+
+    def before(self, machine: Machine, node: Node) -> None:
+        for tensor, value in values_at(machine, node):
+            for array in arrays_in(value):
+                if array.dtype in REALS and array.size:
+                    self.note(tensor, array)
+                    if tensor not in self.inexact and (np.rint(array) != array).any():
+                        self.inexact.add(tensor)
+
+    def note(self, tensor: Named, array: np.ndarray) -> None:
+        ends = [float(array.min()), float(array.max())]
+        if not np.isfinite(ends).all():
+            finite = array[np.isfinite(array)]
+            ends = [float(finite.min(initial=0)), float(finite.max(initial=0))]
+        self.values[tensor] = max(self.values.get(tensor, 0.0), *ends, key=abs)
+
+    def too_large(self) -> set[Named]:
+        return {tensor for tensor, peak in self.values.items() if abs(peak) * HEADROOM > LIMIT}
+
+
+def overflows(sites: Sites, peaks: Peaks) -> list[Group]:
+    """A tensor that is too large for float16 needs its writer and all its readers restored."""
+    half, meanings = dtypes.FLOAT16.name, sites.matching.meanings
+    halved = {
+        tensor for form, tensor in meanings.items() if sites.converted.type_name(form) == half
+    }
+    rounders: dict[Named, list[Site]] = {}
+    for site, _ in sites.roundings.values():
+        rounders.setdefault(site.tensor, []).append(site)
+    large = peaks.too_large() & halved
+    groups: dict[Site, tuple[set[Site], list[float]]] = {}
+    for tensor in filter(large.__contains__, peaks.values):
+        touching = [sites.giving.get(tensor), *sites.reading[tensor], *rounders.get(tensor, ())]
+        members = {site for site in touching if site and is_narrowed(sites, site)}
+        values = [peaks.values[tensor]]
+        for joined, their_values in {
+            id(groups[s]): groups[s] for s in members & groups.keys()
+        }.values():
+            members |= joined
+            values += their_values
+        groups |= dict.fromkeys(members, (members, values))
+    distinct = {id(group): group for site in sites.all if (group := groups.get(site))}
+    return [Group(frozenset(members), _overflow(values)) for members, values in distinct.values()]
+
+
+def _overflow(values: Iterable[float]) -> str:
+    peak = max(values, key=abs)
+    number = f"{peak:.0f}" if abs(peak) < 1e9 else f"{peak:.3g}"
+    return f"overflows: {number}" if abs(peak) > LIMIT else f"leaves too little headroom: {number}"
+
+
+def index_sums(sites: Sites, peaks: Peaks) -> Iterator[Group]:
+    """Short computations that go from integers through fractions and back, as position buckets do.
+
+    Exact results fall right on the steps between integers, so the least error gives another index.
+    """
+    side = sites.original
+    for site in sites.all:
+        node = site.nodes[0] if site.nodes else None
+        to_integer = node and node.traits.casts and "int" in side.type_name(site.tensor)
+        if not node or not (to_integer or node.op in _ROUNDING_OPS):
+            continue
+        members, is_closed = [site], True
+        for member in members:
+            for tensor in filter(side.is_real, member.reads):
+                source = sites.giving.get(tensor)
+                if side.is_weight(tensor):
+                    is_closed &= side.weight_bytes(tensor) <= SMALL_WEIGHT
+                elif source is None or len(members) > _LONGEST_INDEX_SUM:
+                    is_closed = False
+                elif source not in members:
+                    members.append(source)
+        has_fractions = any(member.tensor in peaks.inexact for member in members)
+        if is_closed and has_fractions and is_narrowed(sites, site):
+            yield Group(frozenset(members), f"decides an integer, at {node.label}")
+
+
+def gaps(sites: Sites, restored: frozenset[Site]) -> frozenset[Site]:
+    """The lone narrow nodes between restored ones. Restoring one costs nothing, and saves Casts."""
+    side, found = sites.original, set()
+    for site in {reader for source in restored for reader in sites.reading[source.tensor]}:
+        sources = [t for t in site.reads if side.is_real(t) and t not in side.fixed]
+        readers = sites.reading[site.tensor]
+        if (
+            site not in restored
+            and readers
+            and restored.issuperset([*readers, *map(sites.giving.get, sources)])
+            and site.tensor.name not in site.tensor.graph.outputs
+            and not (site.weight_bytes or site.nodes[0].traits.product or site.nodes[0].bodies)
+            and is_narrowed(sites, site)
+        ):
+            found.add(site)
+    return frozenset(found)

@@ -1,0 +1,69 @@
+"""Words why each site was restored."""
+
+from collections.abc import Iterator, Sequence
+
+from ...engine.formats.onnx.restoring.sites import Site, Sites
+from ...engine.ir.graph import Node
+from ..results.fixing import Restored
+from .hazards import Group
+
+
+def impact_reason(sites: Sites, block: Sequence[Site], error: float) -> str:
+    if len(block) > 1:
+        return f"together they give an error of {error:.3g}"
+    return f"{_what_it_does(sites, block[0])} alone gives an error of {error:.3g}"
+
+
+def _what_it_does(sites: Sites, site: Site) -> str:
+    side, node = sites.converted, site.converted
+    if site.kind == "weight":
+        return f"rounding the weight {site.tensor.name}"
+    if node and node.op == "QuantizeLinear":
+        scale = side.inputs[node][1]
+        if scale and side.is_weight(scale):
+            return f"rounding to steps of {float(side.weight(scale).max()):.3g}"
+        return "quantising"
+    if node and site.kind == "rounding":
+        return f"rounding to {side.type_name(side.outputs[node][0])}"
+    if node and node.op != site.nodes[0].op:
+        return f"{node.op} in its place"
+    narrow = side.type_name(sites.entries[site.tensor])
+    return narrow if narrow != sites.original.type_name(site.tensor) else "narrow input"
+
+
+def describe_choice(
+    sites: Sites, choice: frozenset[Site], groups: list[Group]
+) -> Iterator[Restored]:
+    """Each node once, under the first group that has it. The rest lay between restored nodes."""
+    chosen = [group for group in groups if group.sites <= choice]
+    order = {site: at for at, site in enumerate(sites.all)}
+    listed: set[Node] = set()
+    for number, group in enumerate([*chosen, Group(choice, "lies between restored nodes")]):
+        for site in sorted(group.sites, key=order.__getitem__):
+            for node in _nodes_of(sites, site):
+                if node not in listed:
+                    listed.add(node)
+                    origin = _place_of(sites, site, node).origin
+                    yield Restored(
+                        node=node.label,
+                        op=node.op,
+                        reason=group.reason,
+                        group=number,
+                        tensor=site.tensor.name,
+                        module=origin.module,
+                        source=origin.source,
+                    )
+
+
+def _nodes_of(sites: Sites, site: Site) -> Sequence[Node]:
+    if site.nodes:
+        return [node for node in site.nodes[::-1] if not node.is_constant]
+    return [site.converted] if site.converted else sites.original.readers[site.tensor]
+
+
+def _place_of(sites: Sites, site: Site, node: Node) -> Node:
+    """A quantiser belongs where its tensor is made or, for a weight or an input, used."""
+    side = sites.original
+    if site.nodes:
+        return node
+    return side.computer(site.tensor) or next(iter(side.readers[site.tensor]), node)
