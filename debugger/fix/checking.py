@@ -20,7 +20,6 @@ from .samples import Sample
 from .trials import FAILED, Choice, Goal, Score, start
 
 
-
 @dataclass
 class Draft:
     """The file at `path` holds the choice that was last written."""
@@ -52,7 +51,9 @@ class Draft:
             except GraphdbgError as error:
                 self.refusal = str(error)
                 return None
-            attempt = setup.run(runtime.child, self.path, sample.inputs.values)
+            attempt = setup.run(
+                runtime.child, self.path, sample.inputs.values, waiting=self.timeline.pause.check
+            )
             if attempt.failure:
                 self.refusal = f"onnxruntime {attempt.failure}: {attempt.reason}"
                 return None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -145,6 +146,9 @@ class _Fixing:
             self._run_original(theirs, converted, sample, mask, *observers)
         scores = {sample: self._run_converted(ours, sample) for sample in self._tuning}
         self._before = Score.worst(list(scores.values()))
+        if self._before == FAILED and (mended := preparing.with_declared_casts(converted)):
+            ours = Side(Dispatcher(mended, self._options.backend, self._options.provider))
+            self._run_converted(ours, self._tuning[0])
         self._tuning.sort(key=lambda sample: -scores[sample].error)
         ours.infer_the_rest()
         theirs.infer_the_rest()
@@ -183,15 +187,17 @@ class _Fixing:
     def finish(self, draft_path: Path, out: Path) -> Fixed:
         search, goal = self._search, self._goal
         draft = Draft(self._sites, goal, draft_path, self._options, self._run.timeline)
-        checks, choice, is_finished = _Checks(), None, False
-        with suppress(KeyboardInterrupt):
+        checks, is_finished = _Checks(), False
+        try:
             search.run()
-            choice = search.choice
-            choice, checks.on_runtime = self._satisfy_runtime(draft)
-            self._check(draft, checks)
-            is_finished = True
-        if choice is None:
-            choice = search.best_so_far()
+        except KeyboardInterrupt:
+            search.groups = search.best_so_far()
+        else:
+            with suppress(KeyboardInterrupt):
+                self._satisfy_runtime(draft, checks)
+                self._check(draft, checks)
+                is_finished = True
+        choice = search.choice
         draft.write(choice)
         draft.move_to(out)
         after = (checks.after or self._trials.tried.get(choice) or self._before).error
@@ -210,7 +216,7 @@ class _Fixing:
             held_back_error=checks.held_back,
             samples=len(self._tuning),
             held_back=len(self._held),
-            restored=tuple(describe_choice(self._sites, choice, [*search.groups, *search.known])),
+            restored=tuple(describe_choice(self._sites, choice, search.groups)),
             node_block_list=tuple(node.name for node in block_list if node.name),
             nodes_to_exclude=tuple(node.name for node in excluded if node.name),
             file=str(out),
@@ -224,28 +230,25 @@ class _Fixing:
             notes=tuple(notes),
         )
 
-    def _satisfy_runtime(self, draft: Draft) -> tuple[Choice, float | None]:
+    def _satisfy_runtime(self, draft: Draft, checks: _Checks) -> None:
         """onnxruntime rounds at other places than the file says, and may need more restored."""
-        search, errors = self._search, {}
+        search, everything = self._search, frozenset(self._sites.all)
 
+        @cache
         def on_runtime(choice: Choice) -> float | None:
-            if choice not in errors:
-                draft.write(choice)
-                errors[choice] = draft.runtime_error(self._tuning)
-            return errors[choice]
+            draft.write(choice)
+            return draft.runtime_error(self._tuning)
 
-        def suffices(groups: list[hazards.Group]) -> bool:
-            choice = search.completed(groups)
-            is_good_here = self._trials.score(choice).error <= search.aim
-            return is_good_here and (on_runtime(choice) or 0.0) <= search.aim
+        def is_good(choice: Choice) -> bool:
+            error = on_runtime(choice)
+            return error is not None and error <= self._goal.error
 
-        if not suffices(search.groups):
-            floor = on_runtime(frozenset(self._sites.all))
-            if floor is not None and floor <= search.aim:
-                search.extend(suffices)
-        error = on_runtime(search.choice)
+        is_good_here = self._trials.score(search.choice).error <= self._goal.error
+        runs = on_runtime(search.choice) is not None
+        if is_good_here and runs and not is_good(search.choice) and is_good(everything):
+            search.satisfy(is_good)
+        checks.on_runtime = on_runtime(search.choice)
         draft.write(search.choice)
-        return search.choice, error
 
     def _check(self, draft: Draft, checks: _Checks) -> None:
         if checks.on_runtime is None:
@@ -262,6 +265,7 @@ class _Fixing:
         generated = dict.fromkeys(n for s in self._tuning for n in s.inputs.generated)
         if made_up := [n for n in generated if np.size(self._tuning[0].inputs.values[n])]:
             yield f"real inputs (-i) would be safer than the generated {', '.join(made_up[:3])}"
+        yield from dict.fromkeys(note for sample in self._tuning for note in sample.inputs.notes)
         if not self._sites.all:
             yield "the model is nowhere less precise than the original"
         elif floor is not None and floor > goal.error:
@@ -282,8 +286,7 @@ class _Fixing:
         points = [(Blend(self._sites, frozenset()).weight_bytes, 0, self._before.error)]
         points += [
             (trials.weight_bytes[choice], len(choice), score.error)
-            for choice, score in trials.tried.items()
-            if search.is_explained(choice)
+            for choice, (_, score) in search.candidates.items()
         ]
         least = None
         for size, restored, error in sorted(points):

@@ -4,7 +4,7 @@ Such faults hide each other, and may spare the inputs at hand, so trying sites o
 not find them.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -67,23 +67,26 @@ def overflows(sites: Sites, peaks: Peaks) -> list[Group]:
     for site, _ in sites.roundings.values():
         rounders.setdefault(site.tensor, []).append(site)
     large = peaks.too_large() & halved
-    groups: dict[Site, tuple[set[Site], list[float]]] = {}
+    groups: dict[Site, set[Site]] = {}
+    touching: dict[Named, list[Site]] = {}
     for tensor in filter(large.__contains__, peaks.values):
-        touching = [sites.giving.get(tensor), *sites.reading[tensor], *rounders.get(tensor, ())]
-        members = {site for site in touching if site and is_narrowed(sites, site)}
-        values = [peaks.values[tensor]]
-        for joined, their_values in {
-            id(groups[s]): groups[s] for s in members & groups.keys()
-        }.values():
-            members |= joined
-            values += their_values
-        groups |= dict.fromkeys(members, (members, values))
-    distinct = {id(group): group for site in sites.all if (group := groups.get(site))}
-    return [Group(frozenset(members), _overflow(values)) for members, values in distinct.values()]
+        around = [sites.giving.get(tensor), *sites.reading[tensor], *rounders.get(tensor, ())]
+        touching[tensor] = [site for site in around if site and is_narrowed(sites, site)]
+        joined = [groups.get(site, {site}) for site in touching[tensor]]
+        largest = max(joined, key=len, default=set())
+        for members in joined:
+            largest |= members
+            groups |= dict.fromkeys(touching[tensor] if members is largest else members, largest)
+    values: dict[int, tuple[set[Site], list[float]]] = {}
+    for tensor, around in touching.items():
+        for members in (groups[site] for site in around[:1]):
+            values.setdefault(id(members), (members, []))[1].append(peaks.values[tensor])
+    return [Group(frozenset(members), _overflow(found)) for members, found in values.values()]
 
 
-def _overflow(values: Iterable[float]) -> str:
-    peak = max(values, key=abs)
+def _overflow(values: list[float]) -> str:
+    """It names the first value that does not fit, since the rest follow from that."""
+    peak = next((value for value in values if abs(value) > LIMIT), max(values, key=abs))
     number = f"{peak:.0f}" if abs(peak) < 1e9 else f"{peak:.3g}"
     return f"overflows: {number}" if abs(peak) > LIMIT else f"leaves too little headroom: {number}"
 

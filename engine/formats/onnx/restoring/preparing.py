@@ -1,6 +1,7 @@
 """Gets two models ready to be mixed, and makes the float16 one if there is none yet."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from functools import partial
 from importlib import import_module
 
@@ -12,7 +13,7 @@ from onnx import TensorProto
 
 from .... import dtypes
 from ....errors import GraphdbgError
-from ....ir.graph import Model
+from ....ir.graph import Model, ValueType
 from ....primitives.halves import cast
 from ....values import Array, freeze
 from ..importer import Importer, opsets_of
@@ -43,6 +44,28 @@ def at_one_opset(converted: Model, original: Model) -> tuple[Model, Model]:
         for model, version in zip(models, versions)
     )
     return first, second
+
+
+def with_declared_casts(converted: Model) -> Model | None:
+    """Some converters declare a Cast's result float16, but leave it casting to float32.
+
+    This is the model as they meant it, or None if it has no such Cast.
+    """
+    stale = {
+        node.outputs[0]
+        for node in converted.nodes
+        if node.op == "Cast" and node.attrs.get("to") == TensorProto.FLOAT
+        if node.graph.types.get(node.outputs[0], ValueType()).dtype == dtypes.FLOAT16
+    }
+
+    def mend(proto: onnx.ModelProto) -> onnx.ModelProto:
+        proto = deepcopy(proto)
+        for node in nested_nodes(proto.graph.node):
+            if node.op_type == "Cast" and node.output[0] in stale:
+                next(a for a in node.attribute if a.name == "to").i = TensorProto.FLOAT16
+        return proto
+
+    return _rewritten(converted, mend, "mend the model's Casts") if stale else None
 
 
 def _rewritten(

@@ -1,0 +1,61 @@
+"""Mending a model that a conversion to lower precision has spoilt."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ...debugger.lookup.names import unquoted
+from ..language.table import command
+from ..language.usage import Parameter, Usage
+from ..render.fixing import show_fixed
+from ..shell.shell import Shell
+from ..subcommands import also_subcommand
+
+if TYPE_CHECKING:
+    from ...debugger.results.fixing import Fixed
+
+_FIX = Usage(
+    Parameter("[ORIGINAL]", like="MODEL"),
+    Parameter("-o FILE", "Where to write the fixed model.", name="out"),
+    Parameter("[--to float16]", "MODEL is the original: convert it first."),
+    Parameter("[--error E]", "The error to reach; by default 0.01.", like="R"),
+    Parameter("[--output NAME]", "The output to judge by; by default the first."),
+    Parameter("[--metric l2|cosine|kl|top1]", "How to measure the error; by default l2."),
+    Parameter("[--mask EXPR]", "Count the output only where this is true."),
+    Parameter("[-i FILE]...", name="inputs", prompt_only=True),
+)
+
+
+@also_subcommand(
+    "mend a float16 or quantised model",
+    "Restore as little of MODEL to the precision of ORIGINAL as it takes to reach --error.\n\n"
+    "Each -i file, or file in an -i folder, is one sample; of several, some are held back to "
+    "judge by. Exits 1 if the error is not reached; the best model is still written.",
+    rank=37,
+    has_banner=False,
+)
+# It is not recorded: it changes nothing in the session, and may take minutes.
+@command("fix", "Diagnose", show_fixed, _FIX, recorded=False)
+def fix(
+    shell: Shell,
+    original: str | None = None,
+    *,
+    out: str,
+    inputs: list[str] | None = None,
+    output: str | None = None,
+    **options: Any,
+) -> Fixed:
+    """Restore as little of a converted model to full precision as its error allows.
+
+    This model was made from ORIGINAL in float16, bfloat16, int8 or 4 bits; or it is the original,
+    and --to converts it. The fixed model is checked here and on onnxruntime, and written to -o.
+    Each -i file, or file in an -i folder, is a sample, by default those of the session; of several,
+    some are held back to judge by. Ctrl-C writes the best so far. Edits do not apply.
+    """
+    return shell.session.fix(
+        None if original is None else shell.path_to_read(original),
+        shell.path_to_write(out),
+        inputs=inputs and list(map(unquoted, inputs)),
+        output=output and unquoted(output),
+        **options,
+    )

@@ -1,0 +1,66 @@
+"""Orders sites by the harm that each does alone, in an otherwise restored model, for its cost.
+
+Measured that way, one fault cannot hide another. Neighbouring sites are first measured as a block,
+and the worst block is split until those that remain are harmless.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ...engine.formats.onnx.restoring.sites import Site
+from .hazards import Group
+from .reasons import impact_reason
+from .trials import Choice, Trials
+
+_FAN_OUT = 8
+_MOST_SAMPLES = 4  # The worst ones.
+_NEGLIGIBLE = 0.25  # The share of the harm allowed that all the unsplit blocks may do.
+
+
+@dataclass(order=True, frozen=True, slots=True)
+class _Block:
+    benefit: float  # Its harm, negated, so that the worst is first in a heap.
+    error: float = field(compare=False)
+    sites: Sequence[Site] = field(compare=False)
+
+
+class Ranking:
+    def __init__(self, trials: Trials, chosen: Choice, aim: float) -> None:
+        self._trials, self._sites = trials, trials.sites
+        side = self._sites.converted
+        self._size = max(1, sum(map(side.weight_bytes, side.fixed)))
+        trials.activity = "measuring what each part does alone"
+        allowed = {"l2": aim * aim, "top1": 0.0}.get(trials.goal.metric, aim)
+        candidates = [site for site in self._sites.all if site not in chosen]
+        merits = {}
+        for block in self._measure(candidates, _NEGLIGIBLE * allowed):
+            needs = [need for site in block.sites for need in site.needs]
+            reason = impact_reason(self._sites, block.sites, block.error)
+            group = Group(frozenset([*block.sites, *needs]), reason)
+            merits[group] = block.benefit / self.cost(group)
+        self.groups = sorted(merits, key=merits.__getitem__)
+
+    def cost(self, group: Group) -> float:
+        """The share by which the model grows, plus the share of its sites that is restored."""
+        added = sum(site.weight_bytes for site in group.sites)
+        return added / self._size + len(group.sites) / len(self._sites.all)
+
+    def _measure(self, candidates: Sequence[Site], negligible: float) -> Iterator[_Block]:
+        trials, everything = self._trials, frozenset(self._sites.all)
+        floor = trials.score(everything).harm
+        blocks, settled = [_Block(-math.inf, math.inf, candidates)], 0
+        while blocks and -sum(block.benefit for block in blocks) >= negligible:
+            sites = heapq.heappop(blocks).sites
+            size = math.ceil(len(sites) / _FAN_OUT) if len(sites) > 2 * _FAN_OUT else 1
+            for part in (sites[at : at + size] for at in range(0, len(sites), size)):
+                trials.share = 0.85 * settled / len(candidates)
+                score = trials.score(everything.difference(part), trials.samples[:_MOST_SAMPLES])
+                block = _Block(floor - score.harm if score.harm > floor else 0.0, score.error, part)
+                if len(part) > 1:
+                    heapq.heappush(blocks, block)
+                else:
+                    settled += 1
+                    yield block
+        yield from blocks
