@@ -131,6 +131,7 @@ def start_shell(
     quiet: bool = False,
     skips_config: bool = False,
     scripts: Sequence[str] = (),
+    has_banner: bool = True,
     **given: Any,
 ) -> Shell:
     """Takes `model` and the values of SESSION_OPTIONS. Exits if the model does not load."""
@@ -140,6 +141,7 @@ def start_shell(
     def start() -> None:
         if options.model is not None:
             shell.open(options)
+        if options.model is not None and has_banner:
             show = show_notes if quiet else show_banner
             output.write(show(shell.session.info_graph(), output.view))
         if record is not None:

@@ -29,11 +29,14 @@ def subcommand(summary: str, rank: int = 50) -> Callable[[click.Command], None]:
     return register
 
 
-def also_subcommand(summary: str, help: str, rank: int = 50) -> Callable[[Command], None]:
+def also_subcommand(
+    summary: str, help: str, rank: int = 50, *, has_banner: bool = True
+) -> Callable[[Command], None]:
     """Decorates a command of the prompt, to give it the form `graphdbg NAME MODEL ...`.
 
     That opens MODEL with the usual options, runs the command, and exits with 1 if the result's
-    `has_finding` is true. An option of the command replaces a usual one with the same flag.
+    `has_finding` is true. An option of the command replaces a usual one with the same flag. A
+    command that reads the inputs its own way has no banner, whose notes on them would mislead.
     """
 
     def register(command: Command) -> None:
@@ -43,7 +46,7 @@ def also_subcommand(summary: str, help: str, rank: int = 50) -> Callable[[Comman
 
         def run(**values: Any) -> int:
             typed = [text for p in own for text in _as_typed(p, values.pop(_key(p)))]
-            shell = start_shell(**values)
+            shell = start_shell(has_banner=has_banner, **values)
             reply = shell.execute(" ".join([command.name, *typed]), aliases=False)
             if reply.is_bad or shell.has_lost_data:
                 return EXIT_BAD_INPUT

@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from ..engine.lowering.writing import Lowered
     from .results.bisection import Bisected
     from .results.comparison import Compared, Reproducer
+    from .results.fixing import Fixed
     from .results.validation import Defect, Validation
     from .results.why import Why
 
@@ -93,10 +94,10 @@ class Session:
         options = Options(
             dict(dims or {}), seed, backend, provider, files, history, fuse, threads, fit_sizes
         )
-        sources = [inputs] if isinstance(inputs, str | PathLike | Mapping) else inputs
-        given = [Path(source) if isinstance(source, PathLike) else source for source in sources]
+        given = _listed(inputs)
         self._target = Target(model, options)
         self._run = run = Run(self._target, given, progress)
+        self._sources = given
         self._points = Breakpoints()
         self._frames_up = 0  # The frame that `up` and `down` have selected.
         self._working = run.timeline.pause.working
@@ -527,6 +528,29 @@ class Session:
         with self._working():
             return bisect(self._run, provider, runner, out, timeout, rtol, atol)
 
+    def fix(
+        self,
+        original: FilePath | ModelProto | None = None,
+        out: FilePath | None = None,
+        *,
+        to: str | None = None,
+        inputs: InputSource | Sequence[InputSource] | None = None,
+        error: float = 0.01,
+        output: str | None = None,
+        metric: str = "l2",
+        mask: str | None = None,
+    ) -> Fixed:
+        """Restores as little of this converted model to its original's precision as `error` allows.
+
+        With `to="float16"`, this model is the original. `inputs` are the samples, by default those
+        of the session. After Ctrl-C or `pause`, the best model so far is written to `out`.
+        """
+        from .fix.command import fix
+
+        sources = self._sources if inputs is None else _listed(inputs)
+        with self._working():
+            return fix(self._run, original, out, to, sources, error, output, metric, mask)
+
     def repro(
         self, folder: FilePath, start: str | None = None, end: str | None = None
     ) -> Reproducer:
@@ -564,3 +588,8 @@ def _at_least_one(count: int) -> int:
     if count < 1:
         raise GraphdbgError(f"the count must be at least 1, not {count}")
     return count
+
+
+def _listed(inputs: InputSource | Sequence[InputSource]) -> list[str | Path | Mapping[str, Any]]:
+    sources = [inputs] if isinstance(inputs, str | PathLike | Mapping) else inputs
+    return [Path(source) if isinstance(source, PathLike) else source for source in sources]

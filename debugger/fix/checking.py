@@ -61,7 +61,7 @@ class Draft:
         return max(errors, default=None)
 
     def check(self, samples: Sequence[Sample]) -> tuple[list[Score], tuple[str, ...]]:
-        """Each sample's score with true narrow arithmetic, and the problems that `validate` finds."""
+        """Each sample's score with true narrow arithmetic, and what `validate` finds."""
         model, options, scores = load_model(self.path), self.options, []
         dispatcher = Dispatcher(model, options.backend, options.provider)
         for sample in samples:

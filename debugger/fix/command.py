@@ -45,7 +45,7 @@ TARGET_TYPES = ("float16",)
 def fix(
     run: Run,
     original: object,
-    out: FilePath,
+    out: FilePath | None,
     to: str | None,
     sources: Sequence[Source],
     error: float,
@@ -54,6 +54,8 @@ def fix(
     mask: str | None,
 ) -> Fixed:
     # Mistakes are refused before the long work.
+    if out is None:
+        raise GraphdbgError("give a file to write the fixed model to")
     check_metric(metric)
     if not 0 <= error < math.inf:
         raise GraphdbgError("the error to reach must be a number, 0 or more")
@@ -269,7 +271,7 @@ class _Fixing:
         if not self._sites.all:
             yield "the model is nowhere less precise than the original"
         elif floor is not None and floor > goal.error:
-            yield f"with everything restored but the types of inputs and outputs, the error is {floor:.3g}"
+            yield f"with all restored but the types of inputs and outputs, the error is {floor:.3g}"
         elif len(choice) == len(self._sites.all):
             yield "everything had to be restored"
         if checks.held_back is not None and checks.held_back > goal.error:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ...engine.errors import GraphdbgError
 from ...engine.formats.onnx.restoring.matching import paired_inputs
 from ...engine.inputs import BoundInputs, bind_inputs
-from ...engine.inputs.arguments import Given
+from ...engine.inputs.arguments import Given, samples_in
 from ...engine.ir.graph import Model
 from ...engine.values import Value
 from ..target import Options
@@ -18,7 +18,6 @@ Source: TypeAlias = str | Path | Mapping[str, Any]
 
 MOST_SAMPLES = 1000
 _HELD_BACK_SHARE = 4  # One in this many.
-_TENSOR_FILES = (".npz", ".npy", ".safetensors")
 
 
 @dataclass(eq=False)
@@ -36,14 +35,11 @@ class Sample:
         return known[name]
 
 
-def files_in(source: Source) -> list[Source]:
+def _files_in(source: Source) -> list[Source]:
     """The tensor files of a folder. Any other source stands for itself."""
     if isinstance(source, Mapping) or not os.path.isdir(folder := os.path.expanduser(source)):
         return [source]
-    files = [
-        path for path in sorted(Path(folder).iterdir()) if path.suffix.lower() in _TENSOR_FILES
-    ]
-    return [*files] or [source]
+    return [*samples_in(Path(folder))] or [source]
 
 
 def read_samples(
@@ -53,7 +49,7 @@ def read_samples(
 
     Also returns the files that were read.
     """
-    expanded = [file for source in sources for file in files_in(source)]
+    expanded = [file for source in sources for file in _files_in(source)]
     if len(expanded) > MOST_SAMPLES:
         raise GraphdbgError(f"there are {len(expanded)} input files; the limit is {MOST_SAMPLES}")
     parts = [Given(converted) for _ in expanded]

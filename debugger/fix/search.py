@@ -51,7 +51,8 @@ class Search:
             self.groups = self.groups + added
         trials.activity, trials.share = "taking back what is not needed", 0.9
         self._take_back_overflows()
-        for group in sorted(added[::-1], key=lambda g: -self._ranking.cost(g))[:_MOST_RETRIES]:
+        dearest_first = sorted(added, key=lambda group: self._ranking.cost(group))[::-1]
+        for group in dearest_first[:_MOST_RETRIES]:
             self._try_without([group], self.aim)
 
     def satisfy(self, is_good: Callable[[Choice], bool]) -> None:
@@ -73,7 +74,7 @@ class Search:
         self.groups = self.groups + self._shortest_run(waiting, suffices)
 
     def best_so_far(self) -> list[Group]:
-        """After Ctrl-C: the smallest that reached the goal, or else the one with the least error."""
+        """After Ctrl-C: the smallest that reached the goal, or else the most accurate."""
         trials = self._trials
 
         def merit(choice: Choice) -> tuple[float, int, int]:

@@ -18,6 +18,8 @@ _WORDS |= {word: float(word) for word in ("nan", "inf", "infinity")}
 # How ONNX test data and np.savez name tensors that have only a position.
 _POSITIONAL = re.compile(r"(?:input|arr)_(\d{1,9})")
 _FILE_KINDS = (".npz", ".npy", ".safetensors", ".pb", ".json")
+_SAMPLE_KINDS = _FILE_KINDS[:3]
+_TEST_DATA = "input_*.[pP][bB]"
 
 
 class InputArgument(NamedTuple):
@@ -104,9 +106,11 @@ class Given:
         self.values[name] = value
 
     def _add_folder(self, folder: Path) -> None:
-        paths = sorted(folder.glob("input_*.[pP][bB]"))
+        paths = sorted(folder.glob(_TEST_DATA)) or samples_in(folder)[:1]
         if not paths:
             raise InputError(f"{folder}: the folder has no input_0.pb; name a file in it")
+        if samples_in(folder)[1:]:
+            self.notes.append(f"of the files in {folder}, this run uses {paths[0].name}")
         for path in paths:
             self._add_file(path, None)
 
@@ -146,6 +150,13 @@ class Given:
                 f"where NAME is one of {_listed(self._required)}"
             )
         raise InputError(f"{path}: {_unknown_input(self._model, key)}")
+
+
+def samples_in(folder: Path) -> list[Path]:
+    """The tensor files in a folder, each a set of inputs. ONNX's test data is one set, so none."""
+    if any(folder.glob(_TEST_DATA)):
+        return []
+    return [path for path in sorted(folder.glob("*")) if path.suffix.lower() in _SAMPLE_KINDS]
 
 
 def _read(path: Path) -> dict[str, Any]:

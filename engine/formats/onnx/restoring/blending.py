@@ -142,7 +142,7 @@ class Blend:
             rounded = {self.meaning(f): f for f in forms if f and f in self.sites.roundings}
             operands = [
                 self._cast(self._narrow(rounded[tensor]), self._type(tensor))
-                if tensor in rounded
+                if tensor and tensor in rounded
                 else tensor and self._wide(tensor)
                 for tensor in self._original.inputs[node]
             ]

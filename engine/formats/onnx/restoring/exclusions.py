@@ -35,7 +35,7 @@ def node_block_list(sites: Sites, restored: Set[Site]) -> list[Node]:
 
 
 def nodes_to_exclude(sites: Sites, restored: Set[Site]) -> list[Node]:
-    """For a quantiser, which rounds a tensor for as long as one node that it quantises touches it."""
+    """For a quantiser, which rounds a tensor while any node that it quantises touches it."""
     side, chosen = sites.original, [site for site in restored if is_quantised(sites, site)]
     nodes = [node for site in chosen for node in site.nodes]
     for site in chosen:

@@ -195,7 +195,7 @@ class Matching:
                 return False
             for mine, their in zip(ours, theirs):
                 is_same = self.converted.type_name(mine) == self.original.type_name(their) != ""
-                if not (is_same or self.converted.is_real(mine) and self.original.is_real(their)):
+                if not (is_same or (self.converted.is_real(mine) and self.original.is_real(their))):
                     return False
         return True
 

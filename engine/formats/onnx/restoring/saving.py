@@ -1,6 +1,7 @@
 """Writes a blend as an ONNX file, with its weights in a second file if need be."""
 
 from collections.abc import Iterable
+from itertools import starmap
 from pathlib import Path
 from typing import BinaryIO
 
@@ -48,7 +49,8 @@ class _Writer:
         self._declared: dict[Named, onnx.ValueInfoProto] = {}
         for side in (self._converted, self._original):
             self._index(side.model.graph, side.model.parsed.graph)
-        self._node_names = {step.origin.name for step in blend.steps if self._is_kept(step)}
+        nodes = (step.origin for step in blend.steps if isinstance(step.origin, Node))
+        self._node_names = {node.name for node in nodes if self._is_kept(node)}
 
     def _index(self, graph: Graph, proto: onnx.GraphProto) -> None:
         self._protos[graph] = proto
@@ -58,9 +60,8 @@ class _Writer:
                 if body := node.bodies.get(text_of(attribute.name)):
                     self._index(body, attribute.g)
 
-    def _is_kept(self, step: Step) -> bool:
-        origin = step.origin
-        return isinstance(origin, Node) and self._blend.side_of(origin.graph) is self._converted
+    def _is_kept(self, node: Node) -> bool:
+        return self._blend.side_of(node.graph) is self._converted
 
     def model(self) -> onnx.ModelProto:
         ours, theirs = self._converted.model.parsed, self._original.model.parsed
@@ -120,12 +121,14 @@ class _Writer:
         )
         if isinstance(origin, Bridge):
             name = unique(f"{outputs[0]}_{origin.op}", self._node_names, origin.dtype)
-            attributes = bridge_attributes(origin)
-            proto.CopyFrom(helper.make_node(origin.op, inputs, outputs, name, None, **attributes))
+            proto.CopyFrom(helper.make_node(origin.op, inputs, outputs, name))
+            proto.attribute.extend(
+                starmap(helper.make_attribute, bridge_attributes(origin).items())
+            )
             return
         proto.CopyFrom(origin.parsed)
         proto.input[:], proto.output[:] = inputs[: len(origin.parsed.input)], outputs
-        if origin.name and not self._is_kept(step):
+        if origin.name and not self._is_kept(origin):
             proto.name = unique(origin.name, self._node_names, "restored")
         for attribute in proto.attribute:
             key = text_of(attribute.name)
@@ -151,5 +154,5 @@ class _Writer:
             tensor.external_data.add(key=key, value=str(value))
         is_packed = size < array.nbytes
         data.write(
-            numpy_helper.from_array(array).raw_data if is_packed else array.ravel().view("u1")
+            numpy_helper.from_array(array).raw_data if is_packed else array.ravel().view("u1").data
         )

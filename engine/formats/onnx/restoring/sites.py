@@ -86,7 +86,11 @@ class Sites:
 
     def _source(self, form: Named) -> Named | None:
         meanings, source = self.matching.meanings, self.matching.sources.get(form)
-        return source if source in self.bases and meanings[source] == meanings[form] else None
+        return (
+            source
+            if source and source in self.bases and meanings[source] == meanings[form]
+            else None
+        )
 
     def _rounded(self, form: Named, source: Named, tensor: Named) -> tuple[Node, Named] | None:
         """If the form ends a trip through a narrower type: the node that rounds, and its input."""
