@@ -14,6 +14,7 @@ from ..subcommands import also_subcommand
 if TYPE_CHECKING:
     from ...debugger.results.fixing import Fixed
 
+_EXAMPLE = "fix --to float16 -o half.onnx"
 _FIX = Usage(
     Parameter("[ORIGINAL]", like="MODEL"),
     Parameter("-o FILE", "Where to write the fixed model.", name="out"),
@@ -35,7 +36,7 @@ _FIX = Usage(
     has_banner=False,
 )
 # It is not recorded: it changes nothing in the session, and may take minutes.
-@command("fix", "Diagnose", show_fixed, _FIX, recorded=False)
+@command("fix", "Diagnose", show_fixed, _FIX, example=_EXAMPLE, recorded=False)
 def fix(
     shell: Shell,
     original: str | None = None,
