@@ -34,6 +34,7 @@ _NOTEWORTHY = 1e-3
 class Symptom:
     failure: FailureKind | None  # None if it runs, and an output is wrong.
     text: str
+    relative_l2: float = 0.0  # Of the wrong output.
 
     @property
     def sentence(self) -> str:
@@ -72,7 +73,7 @@ class Judge:
                 return Symptom("fails", f"it does not give the output {name}")
             apart, is_past = self._tolerance.judge(attempt.outputs[name], right)
             if is_past and not self._is_rounding(part, name, attempt.outputs[name], right, apart):
-                return Symptom(None, _described(name, apart))
+                return Symptom(None, _described(name, apart), apart.relative_l2)
         return None
 
     def _is_rounding(
@@ -89,8 +90,7 @@ class Judge:
             if apart.relative_l2 <= _MARGIN * moved and (moved < np.inf or apart.max_abs == np.inf):
                 if apart.relative_l2 > _NOTEWORTHY and not self.excused:
                     self.excused = (
-                        f"{_described(name, apart)}, but rounding alone moves it by {moved:.2g}, "
-                        "so a fault of that size would not show"
+                        f"{_described(name, apart)}, but rounding alone moves it by {moved:.2g}"
                     )
                 return True
         return False

@@ -1,7 +1,7 @@
 """Works out who makes a runtime get the model wrong.
 
     the whole model, as users run it
-      right: it agrees
+      right: it agrees, unless rounding could hide a fault and a short stretch shows one
       wrong: again, with optimisation off
         that mends it: the lowest level, then the optimisers, then the nodes
         it does not:   the nodes
@@ -33,6 +33,9 @@ from .reference import Part, Reference
 from .shrinking import Shrinker
 from .trials import NodeByNode, Target, Trials
 
+_STRETCH, _OVERLAP = 64, 16  # In nodes.
+# In a stretch, a smaller relative distance may be a quantised kernel that rounds another way.
+_PLAIN_FAULT = 0.02
 _SKIPPED_ROUNDING = (
     "on a CPU, onnxruntime skips the float16 rounding between nodes, which hides overflows; "
     "`scan` finds those"
@@ -55,6 +58,7 @@ class Search:
     def __init__(self, reference: Reference, trials: Trials, judge: Judge) -> None:
         self.found = Findings()
         self._reference, self._trials, self._judge = reference, trials, judge
+        self._is_blurred = False  # Rounding moves the outputs enough to hide a fault.
 
     def run(self, target: RuntimeSetup | UserRunner) -> None:
         reference, found = self._reference, self.found
@@ -66,6 +70,8 @@ class Search:
             found.notes.append(f"not checked, and replaced by graphdbg's random numbers: {names}")
             if rest := reference.without_random_nodes():
                 self._examine(target, rest)
+        if self._is_blurred and not found.verdict and isinstance(target, RuntimeSetup):
+            self._examine_stretches(target, whole)
         if failure := reference.failure:
             unchecked = "" if found.verdict else ", so the kernels' results are not checked"
             found.notes.append(
@@ -80,6 +86,7 @@ class Search:
         symptom = found.symptom = judge.symptom(whole, usual, whole.expected)
         if symptom is None and (whole.expected is not None or isinstance(target, UserRunner)):
             if judge.excused:
+                self._is_blurred = True
                 found.notes.append(judge.excused)
                 if skips_rounding(target, self._reference):
                     found.notes.append(_SKIPPED_ROUNDING)
@@ -98,11 +105,39 @@ class Search:
             plain_symptom = judge.symptom(whole, plain, whole.expected)
             if symptom and plain_symptom and bool(usual.failure) == bool(plain.failure):
                 target, symptom = unoptimised, plain_symptom
-            elif not plain.failure:
-                symptom = None  # It is as near to the unoptimised run as that is to ours.
+            elif symptom and not plain.failure:
+                # It is as near to the unoptimised run as that is to ours.
+                symptom, self._is_blurred = None, True
         found.symptom = symptom
         if symptom:
             self._blame_nodes(target, whole, symptom)
+
+    def _examine_stretches(self, target: RuntimeSetup, whole: Part) -> None:
+        """Tries the optimisers on a few nodes at a time, too few for rounding to build up."""
+        found, trials = self.found, self._trials
+        trials.activity = "checking the optimisers stretch by stretch"
+        unoptimised = replace(target, level=optimization_levels()[0])
+        nodes = [node for node in whole.nodes if node not in self._reference.random_nodes]
+        for start in range(0, len(nodes), _STRETCH - _OVERLAP):
+            if (part := self._reference.cut(nodes[start : start + _STRETCH])) is None:
+                continue
+            try:
+                usual = trials.run(target, part)
+                if not self._judge.symptom(part, usual, part.expected):
+                    continue
+                plain = trials.run(unoptimised, part)
+            except OpError:  # What crosses this cut cannot be handed to onnxruntime.
+                continue
+            change = None if plain.failure else self._judge.symptom(part, usual, plain.outputs)
+            if change and _PLAIN_FAULT < change.relative_l2 < np.inf:
+                found.symptom = change
+                found.notes.append(
+                    f"so this was found, and the workaround checked, on {len(part.nodes)} nodes "
+                    "that were fed graphdbg's values"
+                )
+                self._blame_optimizer(target, part, usual, plain)
+                return
+        found.notes.append(f"stretch by stretch, no optimiser is off by {_PLAIN_FAULT:.0%} or more")
 
     def _blame_optimizer(
         self, target: RuntimeSetup, whole: Part, usual: Attempt, plain: Attempt
@@ -168,7 +203,7 @@ class Search:
         if skips_rounding(culprit, self._reference) and not symptom.failure:
             target = NodeByNode()
             if not judge.symptom(whole, trials.run(target, whole), whole.expected):
-                found.symptom = None
+                found.symptom, self._is_blurred = None, True
                 found.notes += [f"{symptom.text}, yet node by node it agrees", _SKIPPED_ROUNDING]
                 return
         found.verdict = self._verdict(symptom, target)

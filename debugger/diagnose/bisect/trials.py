@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+from ....engine.errors import GraphdbgError
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import walk_to_end
@@ -71,6 +72,8 @@ class Trials:
 
     def _file_of(self, part: Part) -> Path:
         if part.is_whole and (file := binary_file(part.whole)):
+            if not file.is_file():
+                raise GraphdbgError(f"{file} is no longer there; load the model again")
             return file.absolute()
         if self._written is None or self._written[0] is not part:
             if self._written:

@@ -40,7 +40,8 @@ def with_whole_run(
         symptom = Judge(reference, rtol, atol, mask).symptom(part, attempt, part.expected)
     if symptom is None:
         is_compared = part.expected is not None and not part.is_random
-        whole = WholeRun("agrees" if is_compared else "runs", judge.excused, is_finding=False)
+        doubt = judge.excused and f"{judge.excused}; `bisect` looks closer"
+        whole = WholeRun("agrees" if is_compared else "runs", doubt, is_finding=False)
     elif symptom.failure:
         # Where onnxruntime lacks a kernel, the comparison has said so, and has left that node out.
         has_stand_ins = symptom.failure == "refuses" and bool(compared.unchecked)

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 from graphdbg.debugger import GraphdbgError, Session
-from graphdbg.debugger.diagnose.bisect import optimizers, reference, reproducer, trials
+from graphdbg.debugger.diagnose.bisect import optimizers, reference, reproducer, search, trials
 from support import runtime_faults as faults
 from support.models import minilm_inputs, minilm_path, parse, run_onnxruntime, save
 
@@ -151,6 +151,22 @@ def test_minilm_raises_no_alarm(file):
     assert Session(minilm_path(file), minilm_inputs()).bisect().verdict == "agrees"
 
 
+def test_a_fault_is_found_in_a_model_whose_rounding_would_hide_it(monkeypatch):
+    monkeypatch.setattr(search, "_STRETCH", 4)
+    monkeypatch.setattr(search, "_OVERLAP", 3)
+    # The sine of so large a number depends on its last bit.
+    graph = """g (float[4, 4] x, float[4] v) => (float[4] y) <float huge = {1e6}> {
+        a = Mul(x, huge) b = Sin(a) c = Neg(b) d = Neg(c)
+        [flip] e = OP(d) [product] f = MatMul(e, v) y = Tanh(f)
+    }"""
+    assert Session(parse(graph.replace("OP", "Abs"))).bisect().verdict == "agrees"
+    session = Session(proto := parse(graph.replace("OP", "Transpose<perm=[1, 0]>")))
+    found = session.bisect()
+    assert (found.verdict, found.nodes) == ("optimizer", ("flip", "product"))
+    assert "rounding alone moves it" in found.notes[0]
+    assert is_right(opened_by(found.workaround, model=proto), proto, inputs_of(proto, session))
+
+
 def test_a_tolerance_that_is_given_makes_no_allowance_for_rounding():
     session = Session(parse("g (float[500] x) => (float[500] y) { [wave] y = Tanh(x) }"))
     assert session.bisect().verdict == "agrees"
@@ -164,7 +180,7 @@ def test_the_float16_rounding_that_a_cpu_skips_is_a_note_and_no_fault():
     assert run_onnxruntime(proto, inputs)["y"][0] == 300  # Though its square is past float16.
     found = Session(proto, inputs).bisect()
     assert found.verdict == "agrees"
-    assert "skips the float16 rounding" in found.notes[-1]
+    assert "skips the float16 rounding" in found.notes[1]
 
 
 def test_a_refusal_is_placed_at_its_node_or_at_the_file(tmp_path):
