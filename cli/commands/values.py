@@ -83,6 +83,17 @@ def set_(shell: Shell, assignment: str) -> EditInfo:
     return shell.session.set(assignment.removeprefix("var "))
 
 
+@values("widen", show=render.show_edit, key="edit", usage="LOC", example="widen Softmax")
+def widen(shell: Shell, location: str) -> EditInfo:
+    """Run some nodes in float32, to try a cure.
+
+    It is an edit that holds for the whole run: the present is computed again, `diff` shows what
+    it changed, and `undo` removes it. Nothing is rounded between two widened nodes, so widen all
+    that a large value passes through. A widened QuantizeLinear no longer rounds.
+    """
+    return shell.session.widen(location)
+
+
 @values("edits", show=render.show_edits, key="edits")
 def edits(shell: Shell) -> tuple[EditInfo, ...]:
     """List the edits."""

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
 from ...debugger.results.common import Caller
-from ...debugger.results.scan import Finding, ScanReport
+from ...debugger.results.scan import Finding, FindingGroup, Hazard, ScanReport
 from ...debugger.tensors.nonfinite import SPELLING
 from ...engine.values import format_shape
 from .lines import Line, Part, View, counted, joined, line, name_between, prose
@@ -36,59 +36,78 @@ def _detail(text: str, view: View) -> list[Line]:
 
 
 def show_scan(scan: ScanReport, view: View) -> list[Line]:
-    faults = [finding for finding in scan.findings if not finding.harmless]
-    harmless = [finding for finding in scan.findings if finding.harmless]
-    shown = [*faults, *harmless][: view.width and _MOST_FINDINGS]
-    warnings = scan.warnings[: view.width and _MOST_WARNINGS]
-    lines = [spans for found in scan.findings if found in shown for spans in _finding(found, view)]
-    for warning in warnings:
-        place = warning.node, warning.op, warning.frames
-        lines += [_heading(("warn ", WARNING), *place, view), *_detail(warning.text, view)]
+    """A terminal gets the first of each group. A pipe also gets the names of the others."""
+    alike: dict[tuple[str, str], list[Hazard]] = {}
+    for warning in scan.warnings:
+        alike.setdefault((warning.kind, warning.op), []).append(warning)
+    groups = scan.groups[: view.width and _MOST_FINDINGS]
+    warned = list(alike.values())[: view.width and _MOST_WARNINGS]
+    lines = [spans for group in groups for spans in _group(group, view)]
+    for first, *others in warned:
+        heading = _heading(("warn ", WARNING), first.node, first.op, first.frames, view)
+        lines += [heading, *_detail(first.text, view), *_likewise([w.node for w in others], view)]
     if failure := scan.failure:
         place = failure.node, failure.op, failure.frames
         lines += [_heading(("FAIL ", BAD), *place, view), *_detail(failure.message, view)]
-    hidden = len(scan.findings) + len(scan.warnings) + scan.omitted - len(shown) - len(warnings)
-    if hidden:
+    if hidden := len(scan.groups) + len(alike) - len(groups) - len(warned):
         lines.append(line((f"… {hidden} more; --json or a pipe lists them", DIM)))
-    return [*lines, _verdict(scan, len(faults), len(harmless))]
+    return [*lines, _verdict(scan)]
 
 
-def _finding(finding: Finding, view: View) -> list[Line]:
-    name = SPELLING[finding.kind]
-    style = DIM if finding.harmless else NAN if finding.kind == "nan" else INF
-    first = f"{', the first' * (finding.count > 1)} at {format_shape(finding.position)}"
+def _group(group: FindingGroup, view: View) -> list[Line]:
+    first, name = group.first, SPELLING[group.kind]
+    label = f"{name}  ", DIM if not group.harmful else NAN if group.kind == "nan" else INF
+    heading = _heading(label, first.node, first.op, first.frames, view)
+    position = f"{', the first' * (first.count > 1)} at {format_shape(first.position)}"
     what = line(
-        f"{'holds' if finding.constant else 'creates'} {finding.count} {name}",
-        first * bool(finding.position),
-        finding.text and f": {finding.text}",
-        f" ({finding.repeats} times in all)" * (finding.repeats > 1 and not finding.constant),
+        f"{first.node} " * (group.count > 1),
+        f"{'holds' if first.constant else 'creates'} {first.count} {name}",
+        position * bool(first.position),
+        first.text and f": {first.text}",
+        f" ({first.repeats} times in all)" * (first.repeats > 1 and not first.constant),
     )
-    heading = _heading((f"{name}  ", style), finding.node, finding.op, finding.frames, view)
-    return [heading, line(_INDENT, what), line(_INDENT, _fate(finding))]
+    if group.count > 1:
+        where = group.module and line((" in ", DIM), (group.module, STRONG))
+        heading = line(label, (f"{group.count} ", STRONG), (group.op, OP), where)
+    if first.source:
+        heading = line(heading, (f"  {first.source}", DIM))
+    others = _likewise(group.nodes[1:], view) if view.width is None else []
+    return [heading, line(_INDENT, what), line(_INDENT, _fate(first)), *others]
+
+
+def _likewise(nodes: Sequence[str], view: View) -> list[Line]:
+    named = f"{len(nodes)} more" if view.width else ", ".join(nodes)
+    return [line(_INDENT, (f"likewise {named}", DIM))] if nodes else []
 
 
 def _fate(finding: Finding) -> Line:
     ending = ("reaches an output", DIM if finding.harmless else BAD)
-    if finding.becomes_nan_at:
-        turn = f"becomes NaN at {finding.becomes_nan_at}"
-        return line(turn, line(", which ", ending) if finding.reaches_output else None)
+    turn = finding.becomes_nan_at and f"becomes NaN at {finding.becomes_nan_at}"
     if finding.reaches_output:
-        return line(ending, (", as a mask may", DIM) if finding.harmless else None)
-    return line(
-        f"absorbed by {finding.absorbed_by}" if finding.absorbed_by else "reaches no output"
-    )
+        mask = (", as a mask may", DIM) if finding.harmless else None
+        return line(turn and f"{turn}, which ", ending, mask)
+    fate = turn or (finding.absorbed_by and f"absorbed by {finding.absorbed_by}")
+    if finding.harmless or finding.constant:
+        return line(fate or "reaches no output")
+    if finding.harmful:
+        return line(fate or "stays inside", ", but ", ("it changes the outputs", BAD))
+    return line(fate and f"{fate}, and ", ("the outputs are the same without it", DIM))
 
 
-def _verdict(scan: ScanReport, faults: int, harmless: int) -> Line:
+def _verdict(scan: ScanReport) -> Line:
+    harmless = sum(group.count for group in scan.groups if group.first.harmless)
+    faults = sum(group.count for group in scan.groups) - harmless
+    harmful = sum(group.count for group in scan.groups if group.harmful)
     if scan.failure:
         headline = (f"the run fails, after {counted(faults, 'finding')}", BAD)
     elif faults:
-        headline = (counted(faults, "finding"), BAD)
+        headline = (counted(faults, "finding"), BAD if harmful else WARNING)
     else:
         headline = ("no findings" if harmless else "no NaN or Inf", GOOD)
     return joined(
         [
             line(headline, f" in {counted(scan.steps, 'step')}"),
+            f"{harmful or 'none'} harmful" if harmful < faults else None,
             f"{harmless} harmless" if harmless else None,
             (counted(len(scan.warnings), "warning"), WARNING) if scan.warnings else None,
         ],

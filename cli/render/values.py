@@ -39,13 +39,16 @@ def show_saved(saved: Saved, view: View) -> list[Line]:
 
 
 def _where(edit: EditInfo) -> str:
+    if edit.widened:
+        return counted(edit.widened, "node")
     place = "the end" if edit.index is None else edit.node or f"@{edit.index}"
     passes = ", ".join(map(str, edit.iterations))
     return f"{place} (pass {passes})" if any(edit.iterations) else place
 
 
 def show_edit(edit: EditInfo, view: View) -> list[Line]:
-    title = line((f"edit {edit.id}: ", STRONG), edit.text, (f"  at {_where(edit)}", DIM))
+    where = f"  ({_where(edit)})" if edit.widened else f"  at {_where(edit)}"
+    title = line((f"edit {edit.id}: ", STRONG), edit.text, (where, DIM))
     return [title, *(line("  ", (note, WARNING)) for note in edit.notes)]
 
 

@@ -169,6 +169,13 @@ class Timeline:
             raise
 
     def add_edit(self, edit: Edit) -> None:
+        """One that has no place holds from the start, so the run is made again up to here."""
+        if not edit.place:
+            place, instruction = self.now.place, self.instruction
+            self.rewind(self.now.restarted(self.now.edits.plus(edit)))
+            self._forget_from(0)
+            self.instruction = instruction if self.run_to(place) else None
+            return
         self.now = self.now.fork()
         self.now.add_edit(edit)
         self._forget_from(self.now.clock)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from .common import VOLATILE, Caller, Failure
+from ...engine.ir.origin import Source
+from .common import UNLISTED, VOLATILE, Caller, Failure
 
 NonfiniteKind: TypeAlias = Literal["nan", "inf"]
 
@@ -27,6 +28,22 @@ class Finding:
     absorbed_by: str | None = None
     becomes_nan_at: str | None = None
     harmless: bool = False  # It does not count against the model.
+    harmful: bool = False  # The outputs would be different without it.
+    module: str = ""
+    source: Source | None = field(default=None, metadata=VOLATILE)
+
+
+@dataclass(frozen=True, slots=True)
+class FindingGroup:
+    """Findings of one kind, in one op, with one fate."""
+
+    kind: NonfiniteKind
+    op: str
+    module: str  # A path or a glob that covers them all; empty if they have nothing in common.
+    count: int
+    harmful: bool
+    nodes: tuple[str, ...]
+    first: Finding = field(metadata=UNLISTED)
 
 
 HazardKind: TypeAlias = Literal["near_limit", "epsilon", "wrap", "saturation"]
@@ -52,3 +69,4 @@ class ScanReport:
     omitted: int
     steps: int
     has_finding: bool
+    groups: tuple[FindingGroup, ...]  # The harmful first.

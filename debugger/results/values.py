@@ -33,6 +33,7 @@ class EditInfo:
     iterations: tuple[int, ...]
     applied: bool  # False while the session stands before its position.
     notes: tuple[str, ...] = field(default=(), metadata=VOLATILE)
+    widened: int = 0  # For `widen`, which belongs to no position: the number of its nodes.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""Turns `TARGET = EXPR` into an edit that belongs to the present position."""
+"""Makes and removes edits: `set`, which belongs to the present position, and `widen`."""
 
 import ast
 from collections.abc import Sequence
@@ -9,10 +9,11 @@ import numpy as np
 
 from ...engine import dtypes
 from ...engine.errors import GraphdbgError
-from ...engine.execution.edits import Edit
+from ...engine.execution.edits import Edit, precision_edit
 from ...engine.execution.failures import NodeError
 from ...engine.execution.frames import END, Place
 from ...engine.execution.machine import Machine
+from ...engine.execution.widening import round_trip
 from ...engine.inputs.conversion import conformed
 from ...engine.ir.graph import ValueType
 from ...engine.values import Array, Value, describe, format_shape, freeze
@@ -64,6 +65,27 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
     run.timeline.add_edit(edit)
     _after_change(run)
     return describe_edit(run, edit, tuple(target.notes))
+
+
+def widen(run: Run, location: str) -> EditInfo:
+    """A node brings its bodies along, and a quantiser the nodes that undo it."""
+    if run.model.format.nodes_are_instructions:
+        raise GraphdbgError("a program states the dtype of every instruction; change it there")
+    nodes = dict.fromkeys(run.target.locations.find(location))
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        inner = [member for body in node.bodies.values() for member in body.nodes]
+        pending += (new := [other for other in (*inner, *round_trip(node)) if other not in nodes])
+        nodes.update(dict.fromkeys(new))
+    run.last_edit_id += 1
+    edit = precision_edit(run.last_edit_id, f"widen {location.strip()}", nodes)
+    place, notes = run.now.place, ()
+    run.timeline.add_edit(edit)
+    if run.now.place != place:
+        notes = (f"with it, the run {_stand_near(run, place)}",)
+    _after_change(run)
+    return describe_edit(run, edit, notes)
 
 
 def undo(run: Run, ids: Sequence[int]) -> tuple[EditInfo, ...]:
@@ -124,8 +146,8 @@ def _error(run: Run) -> NodeError | None:
 
 
 def describe_edit(run: Run, edit: Edit, notes: tuple[str, ...] = ()) -> EditInfo:
-    nodes = [None if index == END else run.model.nodes[index] for index, _ in edit.place]
-    node = nodes[-1]
+    index = edit.place[-1][0] if edit.place else END
+    node = None if index == END else run.model.nodes[index]
     return EditInfo(
         id=edit.id,
         text=edit.text,
@@ -134,6 +156,7 @@ def describe_edit(run: Run, edit: Edit, notes: tuple[str, ...] = ()) -> EditInfo
         iterations=tuple(count for _, count in edit.place[1:]),
         applied=edit.id in run.now.edits_met,
         notes=notes,
+        widened=0 if edit.place else len(edit.data),
     )
 
 

@@ -10,6 +10,7 @@ from ..ir.graph import Model, Node, ValueType
 from ..tracing.tensor import Tensor
 from .custom import find_custom
 from .runners import Operands, call, chain
+from .widening import Widening
 
 BACKENDS = ("numpy", "onnxruntime")
 
@@ -25,6 +26,7 @@ class Dispatcher:
         needs_runtime = backend == "onnxruntime" or provider
         self.provider = model.format.runtime_provider(provider) if needs_runtime else None
         self._runners = model.format.runners(model, backend, self.provider)
+        self.widening = Widening(model)
         self._definitions: list[Definition | None] = [None] * len(model.nodes)
 
     def definition(self, node: Node) -> Definition:

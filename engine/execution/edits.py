@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..errors import OpError
-from ..ir.graph import Graph
+from ..ir.graph import Graph, Node
 from ..values import Value, describe
 from .frames import Frame, Place
 
@@ -20,12 +20,13 @@ class Edit:
 
     A `value` edit changes the tensor `key` of the frame at `depth` on arrival at `place`. An
     `output` or `slot` edit changes result number `key` of the node there, as it is computed.
+    A `precision` edit has no place: `data` is a set of nodes, which run in float32 throughout.
     """
 
     id: int
     text: str  # As it was typed.
     place: Place
-    target: Literal["value", "output", "slot"]
+    target: Literal["value", "output", "slot", "precision"]
     key: str | int
     data: Value
     index: Any = None  # None replaces the whole value.
@@ -46,6 +47,10 @@ class Edit:
         return changed
 
 
+def precision_edit(id: int, text: str, nodes: Iterable[Node]) -> Edit:
+    return Edit(id, text, (), "precision", "", frozenset(nodes))
+
+
 class Edits:
     """An unchanging set of edits, in the order made."""
 
@@ -55,11 +60,15 @@ class Edits:
         self._ends: set[tuple[int, tuple[int, int]]] = set()  # Each place's length and last part.
         self.node_indices: set[int] = set()
         self.names: set[str] = set()  # Of the tensors that `value` edits change.
+        self.wide: set[Node] = set()  # Those of the `precision` edits.
         for edit in edits:
             self._add(edit)
 
     def _add(self, edit: Edit) -> None:
         self._edits.append(edit)
+        if edit.target == "precision":
+            self.wide.update(edit.data)
+            return
         self._by_place[edit.place] = (*self._by_place.get(edit.place, ()), edit)
         self._ends.add((len(edit.place), edit.place[-1]))
         self.node_indices.add(edit.place[-1][0])

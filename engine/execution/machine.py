@@ -6,6 +6,7 @@ import copy
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -77,7 +78,7 @@ class Machine:
         self.frames = [Frame(self.model.graph, dict(inputs), born=0)]
         self.clock = 0
         # The edits that shaped this state, by id, in the order met. Forks share it.
-        self.edits_met: Mapping[int, Edit] = {}
+        self.edits_met: Mapping[int, Edit] = {e.id: e for e in self.edits if not e.place}
         self._arrive()
 
     def fork(self, edits: Edits | None = None, *, shared: Sequence[Frame] = ()) -> Machine:
@@ -217,6 +218,8 @@ class Machine:
         elif self.leaving:
             outcome = self._resume(run, node)
         else:
+            if (wide := self.edits.wide) and len(wide) < len(self.model.nodes):
+                inputs = self.dispatcher.widening.rounded_values(node, wide, inputs)
             outcome = run.start(node, inputs)
         if isinstance(outcome, tuple):
             return outcome if len(outcome) == len(node.outputs) else _fit_outputs(outcome, node)
@@ -231,6 +234,9 @@ class Machine:
         if definition.wants_output_count:
             attrs = {**attrs, "output_count": len(node.outputs)}
         try:
+            if wide := self.edits.wide:
+                widened = partial(self.dispatcher.widening.run, definition, node, wide)
+                return tape.run(widened, inputs, {})
             return tape.run(function, inputs, attrs)
         except (TypeError, AttributeError):
             explain_call_error(function, inputs, attrs)

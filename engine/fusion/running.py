@@ -22,7 +22,7 @@ def evaluate_group(
     inspector objects: the caller then takes single steps to find where.
     """
     edited = machine.edits.node_indices
-    if edited and any(node.index in edited for node in group.span):
+    if machine.edits.wide or (edited and any(node.index in edited for node in group.span)):
         return None
     run = _GroupRun(machine, inspector)
     try:

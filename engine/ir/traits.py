@@ -46,6 +46,7 @@ class Traits(NamedTuple):
     normalises: bool = False  # It divides by a sum of squares.
     recurrent: bool = False  # It runs along the time axis of its first input.
     takes_probabilities: bool = False
+    tests_finite: bool = False  # It is how a model guards against a NaN or an Inf.
     takes_mask: bool = False  # A -inf in its input is meant, and counts for nothing.
 
     # What it does near zero.

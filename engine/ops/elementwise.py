@@ -168,12 +168,12 @@ def where(condition: Tensor, on_true: Tensor, on_false: Tensor) -> Tensor:
     return prim.select(condition, on_true, on_false)
 
 
-@op("IsNaN", fusion="joins")
+@op("IsNaN", fusion="joins", tests_finite=True)
 def is_nan(x: Tensor) -> Tensor:
     return x.differs(x)
 
 
-@op("IsInf", fusion="joins")
+@op("IsInf", fusion="joins", tests_finite=True)
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     x = of_kind(
         "floating-point", x

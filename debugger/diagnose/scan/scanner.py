@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from ....engine import dtypes
+from ....engine.errors import GraphdbgError
 from ....engine.execution.machine import Evaluation, Machine
 from ....engine.execution.walk import Observer, walk_to_end
 from ....engine.ir.control import Enter
@@ -32,6 +33,8 @@ from ...tensors.nonfinite import (
     only_moves,
 )
 from .findings import Origin
+from .grouping import group_findings
+from .harm import judge_harm
 from .hazards import Hazards
 
 if TYPE_CHECKING:
@@ -44,25 +47,33 @@ _CLEAN: Taint = frozenset()
 
 
 def scan(
-    timeline: Timeline, advise: Callable[[Machine], str | None] = lambda _: None
+    timeline: Timeline,
+    advise: Callable[[Machine], str | None] = lambda _: None,
+    fail_on: str = "any",
 ) -> ScanReport:
     """`advise` has a word to add if the run fails."""
+    if fail_on not in ("any", "harm"):
+        raise GraphdbgError(f"a scan fails on `any` finding or on `harm`, not on {fail_on[:80]}")
     machine = timeline.now.restarted()
     scanner, failure = _Scanner(machine), None
     if error := walk_to_end(machine, scanner, Reporter(timeline, "scanning")):
         message = "; ".join(filter(None, [error.reason, advise(machine)]))
         failure = Failure(**place_of(machine), message=message)
-    findings, warnings = scanner.findings(), list(scanner.hazards.found.values())
-    faults = [finding for finding in findings if not finding.harmless]
-    # Harmless findings must not crowd out a fault.
-    listed = {*map(id, [*faults, *findings][:MOST_LISTED])}
+    origins, warnings = scanner.origins(), list(scanner.hazards.found.values())
+    judge_harm(timeline, origins)
+    findings = [origin.finding() for origin in origins]
+    # Lesser findings must not crowd out a fault.
+    ranked = sorted(findings, key=lambda finding: (not finding.harmful, finding.harmless))
+    listed = {*map(id, ranked[:MOST_LISTED])}
+    counts = (found.harmful if fail_on == "harm" else not found.harmless for found in findings)
     return ScanReport(
-        tuple(finding for finding in findings if id(finding) in listed),
-        tuple(warnings[:MOST_LISTED]),
-        failure,
+        findings=tuple(finding for finding in findings if id(finding) in listed),
+        warnings=tuple(warnings[:MOST_LISTED]),
+        failure=failure,
         omitted=len(findings) - len(listed) + len(warnings[MOST_LISTED:]),
         steps=machine.clock,
-        has_finding=bool(failure or faults),
+        has_finding=bool(failure) or any(counts),
+        groups=group_findings(origins),
     )
 
 
@@ -81,7 +92,7 @@ class _Scanner(Observer):
         self._tested: dict[int, Value] = {}
         self._meet(machine.inputs)
 
-    def findings(self) -> list[Finding]:
+    def origins(self) -> list[Origin]:
         machine = self._machine
         root = machine.frames[0]
         names = [n for n in root.graph.outputs if n in root.values or n in root.graph.constants]
@@ -89,7 +100,7 @@ class _Scanner(Observer):
             self._meet(names)
         for origin in self._taint_of([machine.read(name, 0) for name in names]):
             origin.in_output = True
-        return [origin.finding() for origin in self._origins.values()]
+        return list(self._origins.values())
 
     def before(self, machine: Machine, node: Node) -> None:
         if not machine.leaving:
@@ -128,6 +139,9 @@ class _Scanner(Observer):
             for kind in kinds
             if kind not in held or self._overflows_mask(kind, taint)
         ]
+        for origin in created:
+            if not origin.first.constant:
+                origin.note(self._machine, outputs)
         for origin in taint:
             if origin.first.kind not in kinds:
                 origin.absorb(node, outputs)
@@ -149,6 +163,8 @@ class _Scanner(Observer):
             position=(),
             constant=False,
             text="its statistics overflow",
+            module=node.origin.module,
+            source=node.origin.source,
         )
         key = node, "inside", frozenset(caller for caller, _ in machine.callers())
         self._origins.setdefault(key, Origin(first, False, repeats=0, absorber=node)).repeats += 1
@@ -239,6 +255,8 @@ class _Scanner(Observer):
             position=found.position,
             constant=is_constant,
             text="" if is_constant else found.text,
+            module=node.origin.module,
+            source=node.origin.source,
         )
         origin = self._origins[node, kind, callers] = Origin(first, is_mask)
         if kind == "nan" and (found.given is not None or found.is_foreign):

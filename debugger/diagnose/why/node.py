@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,10 @@ FOREIGN = frozenset({"opaque", "extension"})
 _OPEN_END = 10**9  # Exporters write "to the end" as a huge number.
 
 
+# What a trail follows through arithmetic, beside NaN and Inf: sizes and indices, or zeros.
+Pursuit: TypeAlias = Literal["count", "zero"] | None
+
+
 class Hop(NamedTuple):
     """One instruction on the trail. `following` is the read that the trail goes on with."""
 
@@ -39,6 +43,11 @@ class Hop(NamedTuple):
     def creates(self) -> bool:
         kind = kind_of(self.result.number)
         return kind is not None and kind != kind_of(self.following and self.following.number)
+
+    @property
+    def absorbs(self) -> bool:
+        is_finite = kind_of(self.result.number) is None
+        return is_finite and self.following is not None and bool(kind_of(self.following.number))
 
 
 class Inside:
@@ -57,15 +66,14 @@ class Inside:
         source = tensor.source or ""
         return self.node.inputs[int(source[3:])] if source.startswith("$in") else None
 
-    def hops(self, read: Read | None, *, is_counting: bool = False) -> Iterator[Hop]:
+    def hops(self, read: Read | None, pursuit: Pursuit = None) -> Iterator[Hop]:
         """Up to an input or a literal, or to where the trail ends.
 
-        A finite element is followed only while it is moved, unless it goes into a size or an
-        index (`is_counting`).
+        A finite element is followed only while it is moved, unless it is what is pursued.
         """
         while read is not None and (at := self._makers.get(read.tensor.source)) is not None:
             cause = self._cause(self.trace.instructions[at], read)
-            following = self._choose(self.trace.instructions[at], read, cause, is_counting)
+            following = self._choose(self.trace.instructions[at], read, cause, pursuit)
             yield Hop(at, read, cause, following)
             read = following
 
@@ -136,7 +144,7 @@ class Inside:
         return Cause(text="set by the node's attributes")
 
     def _choose(
-        self, instruction: Instruction, read: Read, cause: Cause, is_counting: bool
+        self, instruction: Instruction, read: Read, cause: Cause, pursuit: Pursuit
     ) -> Read | None:
         reads, number = cause.reads, read.number
         if not reads:
@@ -148,9 +156,13 @@ class Inside:
         if kind_of(number):
             same = [used for used in reads if is_same(used.number, number)]
             return next((used for used in (*same, *reads) if kind_of(used.number)), None)
+        if pursuit == "zero" and number == 0:
+            causes = [used for used in reads if kind_of(used.number)]
+            causes = causes or [used for used in reads if used.number == 0]
+            return self._varying(causes) if causes else None
         primitive = instruction.primitive
         is_simple = primitive.kind == "elementwise" or reads[0].tensor.dtype in dtypes.INTEGERS
-        if not is_counting or not is_simple:
+        if pursuit != "count" or not is_simple:
             return None
         return (
             reads[0] if primitive.name in ("maximum", "minimum", "clamp") else self._varying(reads)

@@ -22,6 +22,7 @@ from ...run import Run
 from ...tensors.nonfinite import KINDS, SPELLING, TESTS, first_position, holds, is_finite
 from .failures import suspects
 from .frames import Use, Write
+from .node import Pursuit
 from .parts import Part, Read, spell
 from .trail import Trail, stated
 
@@ -58,11 +59,11 @@ def _why_failed(timeline: Timeline) -> list[Link]:
     machine, links = timeline.now, []
     trace = machine.trace()
     for read in suspects(trace) if trace.error else ():
-        trail = Trail(timeline, is_counting=True)
+        trail = Trail(timeline, "count")
         first, *rest = trail.follow(trail.through(machine, read.tensor.source or "attribute", read))
         links += [replace(first, passes_on=False), *rest]
     hint = "no size or index is plainly at fault; ask about one, as in `why $in0.shape[0]`"
-    return links or [Trail(timeline, is_counting=True).link_at(machine, hint, is_last=True)]
+    return links or [Trail(timeline, "count").link_at(machine, hint, is_last=True)]
 
 
 # What is asked about.
@@ -80,7 +81,13 @@ def _why_value(
     number = part.number_in(value)
     is_counting = isinstance(number, int) and not isinstance(number, bool)
     follow = _from_position if is_positional else _from_name
-    links = follow(scope, name, part, value, is_counting)
+    is_zero = number == 0 and isinstance(number, float)
+    trail = follow(
+        scope, name, part, value, "zero" if is_zero else "count" if is_counting else None
+    )
+    if is_zero and not trail.meets_nonfinite:  # An ordinary zero gets the answer of any number.
+        trail = follow(scope, name, part, value, None)
+    links = trail.links
     return f"{part.of(name)} is {spell(number)}{remark}", links
 
 
@@ -144,40 +151,42 @@ def _element_among(
 # Where its trail starts.
 
 
-def _from_name(scope: Scope, name: str, part: Part, value: Value, is_counting: bool) -> list[Link]:
-    trail, number = Trail(scope.timeline, is_counting=is_counting), part.number_in(value)
+def _from_name(scope: Scope, name: str, part: Part, value: Value, pursuit: Pursuit) -> Trail:
+    trail, number = Trail(scope.timeline, pursuit), part.number_in(value)
     symbol = scope.symbol(name)
+    graph = symbol.graphs[0]
+    constants = [node for node in graph.producers.get(name, ()) if node.is_constant]
     if writer := scope.last_write(symbol):
         step = PastStep.of(writer)
         position = step.names.index(name)
-        return trail.follow(Write(step, position, part, number, scope.machine.edits_met.values()))
-    graph = symbol.graphs[0]
-    constants = [node for node in graph.producers.get(name, ()) if node.is_constant]
-    if constants and constants[0] is scope.machine.node:  # Its $out may be edited.
-        return trail.follow(Write(PastStep.of(scope.machine), 0, part, number))
-    if constants:
+        trail.follow(Write(step, position, part, number, scope.machine.edits_met.values()))
+    elif constants and constants[0] is scope.machine.node:  # Its $out may be edited.
+        trail.follow(Write(PastStep.of(scope.machine), 0, part, number))
+    elif constants:
         node, text = constants[0], f"{stated(name, part, number)}: a constant"
-        return [Link(node.label, node.index, node.op, (), text, is_last=True)]
-    trail.given(scope.machine, graph, name, part, number)
-    return trail.links
+        trail.links.append(Link(node.label, node.index, node.op, (), text, is_last=True))
+    else:
+        trail.given(scope.machine, graph, name, part, number)
+    return trail
 
 
-def _from_position(
-    scope: Scope, name: str, part: Part, value: Value, is_counting: bool
-) -> list[Link]:
+def _from_position(scope: Scope, name: str, part: Part, value: Value, pursuit: Pursuit) -> Trail:
     machine, timeline = scope.machine, scope.timeline
     if name.startswith("%"):
         slots = (x for ran in machine.trace().instructions for x in ran.results)
         slot = next(result for result in slots if result.source == f"%{int(name[1:])}")
-        trail = Trail(timeline, is_counting=is_counting)
-        return trail.follow(trail.through(machine, name, Read(slot, part)))
+        trail = Trail(timeline, pursuit)
+        trail.follow(trail.through(machine, name, Read(slot, part)))
+        return trail
     side, position = parse_port(name)
     if side == "in":
         lead = Use(machine, scope.depth, scope.input_name(position), part)
     else:
         timeline = _at_last_step(timeline, scope.depth)
         lead = Write(PastStep.of(timeline.now), position, part, part.number_in(value))
-    return Trail(timeline, is_counting=is_counting).follow(lead)
+    trail = Trail(timeline, pursuit)
+    trail.follow(lead)
+    return trail
 
 
 def _at_last_step(timeline: Timeline, depth: int) -> Timeline:

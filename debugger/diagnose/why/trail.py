@@ -15,7 +15,7 @@ from ...results.why import Link
 from .edits import named, responsible
 from .frames import Use, Write, cross
 from .lineage import Lineage, Lineages
-from .node import Hop, Inside
+from .node import Hop, Inside, Pursuit
 from .parts import Number, Part, Read, is_same, kind_of, spell
 
 MOST_LAPS = 1000
@@ -38,11 +38,12 @@ def stated(name: str, part: Part, number: Number) -> str:
 class Trail:
     """Each method adds links, and returns where the trail goes on, if it does."""
 
-    def __init__(self, timeline: Timeline, *, is_counting: bool) -> None:
+    def __init__(self, timeline: Timeline, pursuit: Pursuit) -> None:
         self.links: list[Link] = []
         self._past = Past(timeline)
         self._lineages = Lineages()
-        self._is_counting = is_counting
+        self._pursuit: Pursuit = pursuit
+        self.meets_nonfinite = False
         self._laps: Counter[tuple[Node, int]] = Counter()
         self._last_visits: dict[tuple[Node, int, int], _Visit] = {}
 
@@ -184,7 +185,8 @@ class Trail:
         inside = Inside(machine)
         is_output = read.tensor in inside.trace.outputs and name in inside.node.outputs
         sliced = inside.sliced(read.part) if is_output else None
-        hops = [sliced] if sliced else list(inside.hops(read, is_counting=self._is_counting))
+        hops = [sliced] if sliced else list(inside.hops(read, self._pursuit))
+        self.meets_nonfinite |= any(hop.following and kind_of(hop.following.number) for hop in hops)
         end = hops[-1].following if hops else read
         source = end and inside.input_name(end.tensor)
         subject, telling = stated(name, read.part, read.number), _telling(hops, read)
@@ -212,6 +214,8 @@ def _telling(hops: Sequence[Hop], read: Read) -> list[Hop]:
     computing = [hop for hop in hops if hop.cause.text]
     if kind_of(read.number):
         return [hop for hop in computing if hop.creates]
+    if turns := [hop for hop in computing if hop.creates or hop.absorbs]:
+        return turns
     return [hop for hop in computing if hop is computing[0] or not hop.cause.reads]
 
 
