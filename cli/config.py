@@ -11,8 +11,7 @@ from typing import Any
 import click
 
 from ..engine.errors import GraphdbgError, did_you_mean
-from ..engine.storage.files import write_text
-from .language.reading import read_bounded
+from ..engine.storage.files import read_text, write_text
 from .language.table import RELEASED_NAMES
 
 VERSION = 1
@@ -108,7 +107,7 @@ class Config:
 
 def _parsed(path: Path, parse: Callable[[str], Any]) -> Any:
     """The file's content, if it is TOML of the right version and layout."""
-    text = read_bounded(path, MAX_FILE_BYTES)
+    text = read_text(path, MAX_FILE_BYTES)
     try:
         content = parse(text)
     except Exception as error:  # tomlkit's errors have no common base with tomllib's.

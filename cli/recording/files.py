@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
-from ...engine.storage.files import write_text
+from ...engine.storage.files import read_text, write_text
 from ...sample_graphs import samples
-from ..language.reading import read_bounded
 from ..language.words import numbered_lines
 from ..output.replies import Reply
 from ..shell.launch import Options
@@ -148,7 +147,7 @@ class Recording:
 
 
 def read_recording(path: Path) -> Recording:
-    text = read_bounded(path)
+    text = read_text(path)
     parsed, is_cut_short = [], False
     for number, row in numbered_lines(text):
         try:

@@ -8,8 +8,7 @@ from typing import Any, Protocol, TextIO
 from ...debugger import Session
 from ...debugger.lookup.names import unquoted
 from ...engine.errors import GraphdbgError
-from ...engine.storage.files import refuse_to_replace
-from ..language.reading import read_bounded
+from ...engine.storage.files import read_text, refuse_to_replace
 from ..language.table import Command, find_command
 from ..language.words import numbered_lines, split_name
 from ..output.replies import CheckFailed, Reply
@@ -204,7 +203,7 @@ class Shell:
         """Runs a file's lines. At a bad command, it reports that and raises ScriptEnded."""
         if self._script_depth >= MAX_SCRIPT_DEPTH:
             raise GraphdbgError(f"scripts are nested {MAX_SCRIPT_DEPTH} deep, which is the limit")
-        lines = numbered_lines(read_bounded(path))
+        lines = numbered_lines(read_text(path))
         self._script_depth += 1
         try:
             for number, text in lines:

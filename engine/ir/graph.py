@@ -220,7 +220,3 @@ class Model:
                         self.graphs.append(body)
         if len(self.nodes) > MAX_NODES:
             raise LoadError(f"it has {len(self.nodes)} nodes; the limit is {MAX_NODES}")
-
-    @property
-    def proto(self) -> Any:
-        return self.parsed

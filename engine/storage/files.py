@@ -1,5 +1,6 @@
 """Reads users' text files, and writes files whole or not at all."""
 
+import io
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -12,11 +13,14 @@ from ..errors import GraphdbgError
 MAX_TEXT_BYTES = 256 << 20
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
     try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise GraphdbgError(f"{path}: a text file may hold at most {MAX_TEXT_BYTES >> 20} MB")
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            # A device or a pipe has no size, and may never end.
+            content = file.read(most_bytes + 1) if path.stat().st_size <= most_bytes else None
+        if content is None or len(content) > most_bytes:
+            raise GraphdbgError(f"{path}: a text file may hold at most {most_bytes >> 20} MB")
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except OSError as error:
         raise GraphdbgError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
