@@ -331,6 +331,14 @@ class Session:
         with self._working(), self._run.all_or_nothing():
             return editing.assign(self._run, self._scope(), assignment)
 
+    def widen(self, location: str) -> EditInfo:
+        """Makes an edit that runs the nodes at a location in float32, for the whole run."""
+        with self._working(), self._run.all_or_nothing():
+            place, edit = self._run.now.place, editing.widen(self._run, location)
+            if self._run.now.place != place:
+                self._frames_up = 0
+            return edit
+
     def edits(self) -> tuple[EditInfo, ...]:
         """The edits in force, in the order made."""
         return tuple(editing.describe_edit(self._run, edit) for edit in self._run.now.edits)
@@ -472,10 +480,13 @@ class Session:
 
         return glance(self._run)
 
-    def scan(self) -> ScanReport:
-        """Runs the whole graph, with the edits, and lists where NaN and Inf come from."""
+    def scan(self, *, fail_on: str = "any") -> ScanReport:
+        """Runs the whole graph, with the edits, and lists where NaN and Inf come from.
+
+        With `fail_on="harm"`, only what changes the outputs sets the result's `has_finding`.
+        """
         with self._working():
-            return scan(self._run.timeline, self._run.size_advice)
+            return scan(self._run.timeline, self._run.size_advice, fail_on)
 
     def why(self, expression: str = "") -> Why:
         """Follows an element or a size back to its origin; by default, the evident one."""

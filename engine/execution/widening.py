@@ -34,7 +34,7 @@ class Widening:
         own_dtypes = self._dtypes_of_results(definition, node, wide, operands)
         results = list(_in_float32(definition, node, wide, operands))
         for at, (name, result, dtype) in enumerate(zip(node.outputs, results, own_dtypes)):
-            if result is None or dtype not in dtypes.NARROW_FLOATS:
+            if result is None or dtype is None or dtype not in dtypes.NARROW_FLOATS:
                 continue
             self._own_dtypes.setdefault(name, {})[node.graph] = dtype
             if name in node.graph.outputs or wide.isdisjoint(node.graph.consumers.get(name, ())):

@@ -35,7 +35,7 @@ def model(nodes, dtype="float"):
 
 
 X = {"given": np.float32([300, -2, 0, 1])}
-TWO_NORMS = f"{norm('a.layer_norm', 'x', 'h')} s = Add(h, x) {norm('final_layer_norm', 's', 'y')}"
+TWO_NORMS = f"{norm('a.layer_norm', 'x', 'h')} s = Add(h, big) {norm('final_layer_norm', 's', 'y')}"
 
 
 def harm_by_node(nodes, dtype="float"):
@@ -92,10 +92,10 @@ def test_an_overflow_in_a_late_iteration_is_harmful():
 def test_fail_on_harm_passes_what_the_default_fails(tmp_path):
     path = save(model("[at] p = Mul(x, big) y = Tanh(p)", "float16"), tmp_path)
     arguments = "scan", str(path), "-i", "given=[300,1,2,3]"
-    assert graphdbg(*arguments).exit_code == 1
+    assert graphdbg(*arguments).code == 1
     passed = graphdbg(*arguments, "--fail-on", "harm", "--json")
-    assert passed.exit_code == 0
-    assert json.loads(passed.stdout)["groups"][0]["nodes"] == ["at"]
+    assert passed.code == 0
+    assert json.loads(passed.out)["groups"][0]["nodes"] == ["at"]
 
 
 @pytest.mark.parametrize(

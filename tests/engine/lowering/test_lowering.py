@@ -265,7 +265,7 @@ def test_random_numbers_are_those_of_the_seed(path):
 
 def test_it_starts_from_the_start_and_ignores_edits(path):
     machine = start(onnx_model("g (float[1] x) => (float[1] y) { y = Neg(x) }"), {"x": floats(1)})
-    machine.add_edit(Edit(1, machine.place, "output", 0, floats(9)))
+    machine.add_edit(Edit(1, "", machine.place, "output", 0, floats(9)))
     assert machine.run()["y"] == 9
     lower(machine, path)
     assert start(load_model(path), {"x": floats(2)}).run()["y"] == -2
