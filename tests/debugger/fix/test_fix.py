@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+
+from graphdbg.debugger import GraphdbgError, Session
+from graphdbg.engine.formats.onnx.restoring import saving
+from support.conversions import X, build, error, halved, normal, rms_norm, run, run_rounded, saved
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.onnx"
+
+
+def test_a_held_back_sample_plays_no_part_in_the_search(out):
+    original, large = rms_norm(gain=1), {"x": X["x"] * 300}
+    result = Session(halved(original), [X, X, large]).fix(original, out)
+    assert (result.reached, result.restored, result.samples, result.held_back) == (True, (), 2, 1)
+    assert result.held_back_error == pytest.approx(error(out, original, large, run_rounded), 0.01)
+    assert "held back miss the goal" in result.notes[-1]
+    assert Session(halved(original), [X, large, X]).fix(original, out).held_back_error < 0.01
+    assert error(out, original, large, run_rounded) < 0.01
+
+
+def test_other_arguments_complete_every_sample(out, tmp_path):
+    model = build("(float[n] a, float[n] b, float c) => (float[n] y) { s = Add(a, b) y = Mul(s, c) }")
+    for size in (2, 3):
+        np.savez(tmp_path / f"{size}.npz", a=normal(size), b=normal(size))
+    result = Session(model, [tmp_path, "c=2"]).fix(out=out, to="float16")
+    assert (result.samples, result.held_back, result.notes) == (1, 1, ())
+
+
+def test_the_mask_leaves_rows_out(out):
+    original = rms_norm(gain=1)
+    inputs = {"x": X["x"] * np.float32([300] + [1] * 7)[:, None]}
+    session = Session(halved(original), inputs)
+    assert not session.fix(original, out, mask="abs(x[:, 0]) < 10").restored
+    assert session.fix(original, out).restored
+
+
+@pytest.mark.parametrize("metric", ["cosine", "kl", "top1"])
+def test_other_metrics(out, metric):
+    original = rms_norm()
+    result = Session(halved(original), X).fix(original, out, metric=metric, error=1e-4)
+    assert result.reached and result.error_before > 0.01
+    assert np.array_equal(run_rounded(out, X).argmax(-1), run(original, X).argmax(-1))
+
+
+def test_what_only_onnxruntime_gets_wrong_is_restored_too(out):
+    """In float16 the product rounds back up to 1. onnxruntime skips that rounding."""
+    original = build(
+        """(float[n] x, float[n] other) => (float[n] y) {
+            third = Mul(x, factor)
+            whole = Floor(third)
+            bent = Tanh(other)
+            y = Add(whole, bent)
+        }""",
+        factor=1 / 3,
+    )
+    inputs = {"x": np.float32([3, 6]), "other": normal(2)}
+    assert error(halved(original), original, inputs, run_rounded) < 0.01
+    assert error(halved(original), original, inputs) > 0.1
+    result = Session(halved(original), inputs).fix(original, out)
+    assert result.reached and error(out, original, inputs) < 0.01
+    assert "BENT" not in result.node_block_list
+
+
+def test_a_pause_keeps_the_best_so_far(out):
+    def pause_late(activity, share):
+        if activity == "writing":
+            session.pause()
+
+    original = rms_norm()
+    session = Session(halved(original), X, progress=pause_late)
+    result = session.fix(original, out)
+    assert result.interrupted and result.runtime_error is None
+    assert error(out, original, X, run_rounded) < 0.01
+
+
+@pytest.mark.parametrize("trials", [0, 1, 4])
+def test_ctrl_c_in_the_search_keeps_the_best_so_far(out, monkeypatch, trials):
+    from graphdbg.debugger.fix.trials import Trials
+
+    def score(self, *arguments):
+        if self.count == trials:
+            raise KeyboardInterrupt
+        return real_score(self, *arguments)
+
+    real_score, original = Trials.score, rms_norm()
+    monkeypatch.setattr(Trials, "score", score)
+    result = Session(halved(original), X).fix(original, out, error=1e-5)
+    assert result.interrupted and not result.reached
+    assert result.error_after == pytest.approx(error(out, original, X, run_rounded), abs=1e-3)
+    assert (result.error_after < 0.01) == (trials > 0)
+    assert [path.name for path in out.parent.iterdir()] == [out.name]
+
+
+def test_weights_that_do_not_fit_in_one_file_go_beside_it(out, monkeypatch):
+    monkeypatch.setattr(saving, "MOST_INLINE_BYTES", 1000)
+    assert Session(rms_norm(), X).fix(out=out, to="float16").reached
+    assert out.stat().st_size < 2000 and error(out, rms_norm(), X) < 0.01
+
+
+def test_mistakes_are_refused(out, tmp_path):
+    external = {"save_as_external_data": True, "location": "taken.onnx.data", "size_threshold": 0}
+    original = saved(rms_norm(), tmp_path / "full.onnx", **external)
+    (link := tmp_path / "link.onnx").symlink_to(original)
+    session = Session(halved(rms_norm()), X)
+    other = build("(float[n, 32] a, float b) => (float[n, 32] y) { y = Add(a, b) }")
+    for arguments, options, message in [
+        ((original, original), {}, "a file that this session uses"),
+        ((original, link), {}, "a file that this session uses"),
+        ((original, tmp_path / "taken.onnx"), {}, "a file that this session uses"),
+        ((original, tmp_path / "no" / "out.onnx"), {}, "cannot write"),
+        ((original, tmp_path / "out.json"), {}, "must end in .onnx"),
+        ((original,), {}, "give a file"),
+        ((None, out), {}, "give either"),
+        ((original, out), {"to": "float16"}, "give either"),
+        ((None, out), {"to": "int8"}, "only to float16"),
+        (("branch", out), {}, "needs ONNX models"),
+        ((other, out), {}, "not a conversion"),
+        ((original, out), {"output": "z"}, "no output z"),
+        ((original, out), {"metric": "psnr"}, "no metric"),
+        ((original, out), {"error": float("nan")}, "must be a number"),
+        ((original, out), {"mask": "h > 0"}, "only inputs and outputs"),
+        ((original, out), {"mask": "x[:3, :5]"}, "does not fit"),
+    ]:
+        with pytest.raises(GraphdbgError, match=message):
+            session.fix(*arguments, **options)
+    assert {path.name for path in tmp_path.iterdir()} == {"full.onnx", "link.onnx", "taken.onnx.data"}
