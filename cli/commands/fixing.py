@@ -23,6 +23,7 @@ _FIX = Usage(
     Parameter("[--output NAME]", "The output to judge by; by default the first."),
     Parameter("[--metric l2|cosine|kl|top1]", "How to measure the error; by default l2."),
     Parameter("[--mask EXPR]", "Count the output only where this is true."),
+    Parameter("[--no-runtime]", "Neither fit the model to onnxruntime nor check it there."),
     Parameter("[-i FILE]...", name="inputs", prompt_only=True),
 )
 
@@ -44,6 +45,7 @@ def fix(
     out: str,
     inputs: list[str] | None = None,
     output: str | None = None,
+    no_runtime: bool = False,
     **options: Any,
 ) -> Fixed:
     """Restore as little of a converted model to full precision as its error allows.
@@ -58,5 +60,6 @@ def fix(
         shell.path_to_write(out),
         inputs=inputs and list(map(unquoted, inputs)),
         output=output and unquoted(output),
+        runtime=not no_runtime,
         **options,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 _MOST_GROUPS = 12  # On a terminal. A pipe gets all.
 _MOST_OPS = 3
 _CAVEATS = {
-    "node_block_list": "to convert it yourself; remove any Casts to float16 and back that your "
-    "converter leaves between these nodes",
+ "node_block_list": "to convert it yourself; no Cast may stay between these nodes, so after "
+ "onnxruntime's converter, call OnnxModel(model).remove_cascaded_cast_nodes()",
     "nodes_to_exclude": "to quantise it yourself; that also leaves these nodes' weights and other "
     "tensors in float, so the model may be larger",
 }
@@ -28,10 +29,11 @@ def show_fixed(result: Fixed, view: View) -> list[Line]:
     lines = wrapped(line(verdict, goal, (f"  {counted(result.trials, 'trial')}", DIM)), view.width)
     lines += indented(_figures(result, narrower(view)))
     lines += _groups(result, view)
-    if not result.reached and len(result.tradeoffs) > 1:
+    if not result.reached and result.tradeoffs:
+        stride = math.ceil(len(result.tradeoffs) / _MOST_GROUPS)
         rows = [
             [format_size(point.weight_bytes), str(point.restored), f"{point.error:.3g}"]
-            for point in result.tradeoffs
+            for point in result.tradeoffs[::-stride][::-1]
         ]
         header = ["weights", "restored", "error"]
         lines += [line(("error against size", DIM))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from ...engine.errors import GraphdbgError
@@ -10,71 +11,127 @@ from ...engine.execution.walk import walk_to_end
 from ...engine.formats import load_model
 from ...engine.formats.onnx.restoring.blending import Blend
 from ...engine.formats.onnx.restoring.saving import save_blend
-from ...engine.formats.onnx.restoring.sites import Sites
 from ...engine.formats.onnx.runners import runtime
 from ...engine.formats.onnx.runners.whole_model import RuntimeSetup
 from ..diagnose.validate import validate_model
-from ..history.timeline import Reporter, Timeline
-from ..target import Options
+from ..history.timeline import Reporter
+from .hazards import Group
 from .samples import Sample
-from .trials import FAILED, Choice, Goal, Score, start
+from .search import Search
+from .survey import Survey
+from .trials import FAILED, Choice, Score, start
+
+REFUSED = "onnxruntime refuses it as converted"
 
 
 @dataclass
+class Checks:
+    """As many as were done before any Ctrl-C."""
+
+    after: Score | None = None
+    on_runtime: float | None = None
+    held_back: float | None = None
+    refusal: str = ""  # Why onnxruntime did not run it.
+    problems: tuple[str, ...] = ()
+
+
 class Draft:
     """The file at `path` holds the choice that was last written."""
 
-    sites: Sites
-    goal: Goal
-    path: Path
-    options: Options
-    timeline: Timeline
-    choice: Choice | None = None
-    files: Sequence[Path] = ()
-    refusal: str = ""  # Why onnxruntime did not run it, when it was last asked.
+    def __init__(self, survey: Survey, path: Path, uses_runtime: bool) -> None:
+        self._survey, self._path, self._uses_runtime = survey, path, uses_runtime
+        self._options, self._timeline = survey.run.target.options, survey.run.timeline
+        self._choice: Choice | None = None
+        self._files: Sequence[Path] = ()
+        self.checks = Checks()
 
     def write(self, choice: Choice) -> None:
-        if choice != self.choice:
-            self.timeline.progress("writing", 0.95)
-            self.choice = None
-            self.files = save_blend(Blend(self.sites, choice), self.path)
-            self.choice = choice
+        if choice != self._choice:
+            self._timeline.progress("writing", 0.95)
+            self._choice = None
+            self._files = save_blend(Blend(self._survey.sites, choice), self._path)
+            self._choice = choice
 
-    def runtime_error(self, samples: Sequence[Sample]) -> float | None:
-        """As a whole, with the optimisers on. None if onnxruntime does not run it."""
-        errors, self.refusal = [], ""
+    def refused(self) -> list[Group]:
+        """The sites that `validate` blames, as when a kernel lacks their type."""
+        sites = self._survey.sites
+        converted = sites.converted.model
+        if not self._uses_runtime or converted.format.is_plainly_sound(converted):
+            return []
+        self.write(frozenset())
+        model = load_model(self._path)
+        problems = validate_model(model, self._options.provider).problems
+        blamed = {model.nodes[flaw.index].outputs for flaw in problems if flaw.index is not None}
+        found = [site for site in sites.all if site.converted and site.converted.outputs in blamed]
+        return [Group(frozenset(found), REFUSED)] if found else []
+
+    def satisfy_runtime(self, search: Search) -> None:
+        """onnxruntime rounds at other places than the file says, and may need more restored."""
+        survey = self._survey
+
+        @cache
+        def error_of(choice: Choice) -> float | str:
+            self.write(choice)
+            return self._runtime_error(survey.tuning)
+
+        def is_good(choice: Choice) -> bool:
+            error = error_of(choice)
+            return not isinstance(error, str) and error <= survey.goal.error
+
+        if not self._uses_runtime:
+            return
+        is_off = not isinstance(error_of(search.choice), str) and not is_good(search.choice)
+        if is_off and search.has_reached and is_good(frozenset(survey.sites.all)):
+            search.satisfy(is_good)
+        if isinstance(error := error_of(search.choice), str):
+            self.checks.refusal = error
+        else:
+            self.checks.on_runtime = error
+
+    def _runtime_error(self, samples: Sequence[Sample]) -> float | str:
+        """As a whole, with the optimisers on; or the reason why onnxruntime does not run it."""
+        errors, waiting = [], self._timeline.pause.check
         for sample in samples:
-            self.timeline.pause.check()
-            self.timeline.progress("checking on onnxruntime", 0.96)
+            self._timeline.progress("checking on onnxruntime", 0.96)
+            waiting()
             try:
-                setup = RuntimeSetup(runtime.resolve_provider(self.options.provider))
+                setup = RuntimeSetup(runtime.resolve_provider(self._options.provider))
+                done = setup.run(runtime.child, self._path, sample.inputs.values, waiting=waiting)
             except GraphdbgError as error:
-                self.refusal = str(error)
-                return None
-            attempt = setup.run(
-                runtime.child, self.path, sample.inputs.values, waiting=self.timeline.pause.check
-            )
-            if attempt.failure:
-                self.refusal = f"onnxruntime {attempt.failure}: {attempt.reason}"
-                return None
-            errors.append(self.goal.score(attempt.outputs, sample).error)
-        return max(errors, default=None)
+                return str(error)
+            if done.failure:
+                return f"onnxruntime {done.failure}: {done.reason}"
+            errors.append(self._survey.goal.score(done.outputs, sample).error)
+        return max(errors)
 
-    def check(self, samples: Sequence[Sample]) -> tuple[list[Score], tuple[str, ...]]:
-        """Each sample's score with true narrow arithmetic, and what `validate` finds."""
-        model, options, scores = load_model(self.path), self.options, []
+    def check(self, choice: Choice) -> None:
+        """Runs the file with true narrow arithmetic, tries the samples held back, and validates."""
+        self.write(choice)
+        survey, checks, options = self._survey, self.checks, self._options
+        model = load_model(self._path)
         dispatcher = Dispatcher(model, options.backend, options.provider)
-        for sample in samples:
+
+        def score(sample: Sample) -> Score:
             machine = start(dispatcher, sample.inputs.values, options.seed)
-            has_failed = walk_to_end(machine, Reporter(self.timeline, "checking the written model"))
-            scores.append(FAILED if has_failed else self.goal.score(machine.outputs(), sample))
-        problems = validate_model(model, options.provider).problems
-        return scores, tuple(f"{p.node}: {p.message}" if p.node else p.message for p in problems)
+            if walk_to_end(machine, Reporter(self._timeline, "checking the written model")):
+                return FAILED
+            return survey.goal.score(machine.outputs(), sample)
+
+        checks.after = Score.worst(list(map(score, survey.tuning)))
+        if survey.held_back:
+            errors = [score(sample).error for sample in survey.held_back]
+            if checks.on_runtime is not None:
+                error = self._runtime_error(survey.held_back)
+                errors.append(FAILED.error if isinstance(error, str) else error)
+            checks.held_back = max(errors)
+        if self._uses_runtime:
+            problems = validate_model(model, options.provider).problems
+            checks.problems = tuple(f"{flaw.node or 'the file'}: {flaw.message}" for flaw in problems)
 
     def move_to(self, out: Path) -> None:
         """The model goes last, so that it never refers to weights that are not there yet."""
         try:
-            for file in reversed(self.files):
+            for file in reversed(self._files):
                 file.replace(out.with_name(file.name))
         except OSError as error:
             raise GraphdbgError(f"cannot write {out}: {error.strerror}") from None

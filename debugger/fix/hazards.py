@@ -77,18 +77,20 @@ def overflows(sites: Sites, peaks: Peaks) -> list[Group]:
         for members in joined:
             largest |= members
             groups |= dict.fromkeys(touching[tensor] if members is largest else members, largest)
-    values: dict[int, tuple[set[Site], list[float]]] = {}
+    tensors: dict[int, tuple[set[Site], list[Named]]] = {}
     for tensor, around in touching.items():
         for members in (groups[site] for site in around[:1]):
-            values.setdefault(id(members), (members, []))[1].append(peaks.values[tensor])
-    return [Group(frozenset(members), _overflow(found)) for members, found in values.values()]
+            tensors.setdefault(id(members), (members, []))[1].append(tensor)
+    return [Group(frozenset(members), _reason(found, peaks)) for members, found in tensors.values()]
 
 
-def _overflow(values: list[float]) -> str:
+def _reason(tensors: list[Named], peaks: Peaks) -> str:
     """It names the first value that does not fit, since the rest follow from that."""
-    peak = next((value for value in values if abs(value) > LIMIT), max(values, key=abs))
+    worst = max(tensors, key=lambda tensor: min(abs(peaks.values[tensor]), LIMIT + 1))
+    peak = peaks.values[worst]
     number = f"{peak:.0f}" if abs(peak) < 1e9 else f"{peak:.3g}"
-    return f"overflows: {number}" if abs(peak) > LIMIT else f"leaves too little headroom: {number}"
+    where = "" if worst == tensors[0] else f" in {worst.name}"
+    return f"{'overflows' if abs(peak) > LIMIT else 'leaves too little headroom'}: {number}{where}"
 
 
 def index_sums(sites: Sites, peaks: Peaks) -> Iterator[Group]:

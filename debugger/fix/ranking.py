@@ -27,20 +27,30 @@ class _Block:
 
 
 class Ranking:
-    def __init__(self, trials: Trials, chosen: Choice, aim: float) -> None:
+    def __init__(self, trials: Trials) -> None:
         self._trials, self._sites = trials, trials.sites
         side = self._sites.converted
         self._size = max(1, sum(map(side.weight_bytes, side.fixed)))
-        trials.activity = "measuring what each part does alone"
-        allowed = {"l2": aim * aim, "top1": 0.0}.get(trials.goal.metric, aim)
-        candidates = [site for site in self._sites.all if site not in chosen]
-        merits = {}
-        for block in self._measure(candidates, _NEGLIGIBLE * allowed):
-            needs = [need for site in block.sites for need in site.needs]
-            reason = impact_reason(self._sites, block.sites, block.error)
-            group = Group(frozenset([*block.sites, *needs]), reason)
-            merits[group] = block.benefit / self.cost(group)
-        self.groups = sorted(merits, key=merits.__getitem__)
+        self._merits: dict[Group, float] = {}
+        self.culprits: list[Group] = []  # Those found so far that miss the goal on their own.
+        self.is_done = False
+
+    def ranked(self, chosen: Choice, aim: float) -> list[Group]:
+        """The sites that are not chosen, worst first. Only the first call measures."""
+        trials = self._trials
+        if not self.is_done:
+            trials.activity = "measuring what each part does alone"
+            allowed = {"l2": aim * aim, "top1": 0.0}.get(trials.goal.metric, aim)
+            candidates = [site for site in self._sites.all if site not in chosen]
+            for block in self._measure(candidates, _NEGLIGIBLE * allowed):
+                needs = [need for site in block.sites for need in site.needs]
+                reason = impact_reason(self._sites, block.sites, block.error)
+                group = Group(frozenset([*block.sites, *needs]), reason)
+                self._merits[group] = block.benefit / self.cost(group)
+                self.culprits += [group] * (block.error > aim)
+            self.is_done = True
+        waiting = [group for group in self._merits if not group.sites <= chosen]
+        return sorted(waiting, key=self._merits.__getitem__)
 
     def cost(self, group: Group) -> float:
         """The share by which the model grows, plus the share of its sites that is restored."""

@@ -7,7 +7,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from contextlib import suppress
 
 from .hazards import Group, gaps
 from .ranking import Ranking
@@ -23,13 +23,17 @@ _MOST_ROUNDS = 6  # Of `satisfy`.
 
 
 class Search:
-    def __init__(self, trials: Trials, overflows: list[Group], index_sums: list[Group]) -> None:
-        self._trials, self._sites = trials, trials.sites
-        self._overflows = overflows
-        self.groups = [*overflows, *index_sums]  # What is chosen so far.
-        self.candidates: dict[Choice, tuple[list[Group], Score]] = {}  # All that it has weighed.
+    def __init__(self, trials: Trials) -> None:
+        self.trials, self._sites = trials, trials.sites
+        self.groups: list[Group] = []  # What is chosen so far.
+        self.candidates: dict[Choice, list[Group]] = {}  # All that it has weighed.
         self.aim = trials.goal.error
         self.floor: float | None = None  # The error with every site restored, if that was needed.
+        self._ranking = Ranking(trials)
+
+    @property
+    def has_reached(self) -> bool:
+        return self._score(self.groups).error <= self.trials.goal.error
 
     @property
     def choice(self) -> Choice:
@@ -39,19 +43,20 @@ class Search:
         chosen = frozenset(site for group in groups for site in group.sites)
         return chosen | gaps(self._sites, chosen)
 
-    def run(self) -> None:
-        trials, added = self._trials, []
+    def run(self, overflows: list[Group], required: list[Group]) -> None:
+        self.groups = [*overflows, *required]
+        trials, added = self.trials, []
         trials.activity = "restoring what overflows"
         if not self._suffices(self.groups):
             self.floor = trials.score(frozenset(self._sites.all)).error
             self.aim = max(self.aim * _MARGIN, self.floor * _NEAR_THE_FLOOR)
             if self.floor <= trials.goal.error:
                 self.aim = min(self.aim, trials.goal.error)
-            added = self._shortest_run(self._ranking.groups, self._suffices)
+            added = self._shortest_run(self._ranking.ranked(self.choice, self.aim), self._suffices)
             self.groups = self.groups + added
         trials.activity, trials.share = "taking back what is not needed", 0.9
-        self._take_back_overflows()
-        dearest_first = sorted(added, key=lambda group: self._ranking.cost(group))[::-1]
+        self._take_back(overflows)
+        dearest_first = sorted(added, key=self._ranking.cost)[::-1]
         for group in dearest_first[:_MOST_RETRIES]:
             self._try_without([group], self.aim)
 
@@ -64,8 +69,8 @@ class Search:
         def suffices(groups: list[Group]) -> bool:
             return self._score(groups).error <= goal and is_good(self.completed(groups))
 
-        goal = self._trials.goal.error
-        waiting = [group for group in self._ranking.groups if group not in self.groups]
+        goal = self.trials.goal.error
+        waiting = self._ranking.ranked(self.choice, self.aim)
         for _ in range(_MOST_ROUNDS):
             waiting = self._shortest_run(waiting, suffices)
             if not waiting:
@@ -73,25 +78,24 @@ class Search:
             self.groups = [*self.groups, waiting.pop()]
         self.groups = self.groups + self._shortest_run(waiting, suffices)
 
-    def best_so_far(self) -> list[Group]:
+    def settle_for_best(self) -> None:
         """After Ctrl-C: the smallest that reached the goal, or else the most accurate."""
-        trials = self._trials
+        trials = self.trials
 
         def merit(choice: Choice) -> tuple[float, int, int]:
-            error = max(self.candidates[choice][1].error, trials.goal.error)
+            error = max(trials.tried[choice].error, trials.goal.error)
             return error, trials.weight_bytes[choice], len(choice)
 
-        return self.candidates[min(self.candidates, key=merit)][0] if self.candidates else []
-
-    @cached_property
-    def _ranking(self) -> Ranking:
-        return Ranking(self._trials, self.choice, self.aim)
+        if self._ranking.culprits and not self._ranking.is_done:
+            with suppress(KeyboardInterrupt):  # One more trial, so that the work is not lost.
+                self._score(self.groups + self._ranking.culprits)
+        self.groups = self.candidates[min(self.candidates, key=merit)] if self.candidates else []
 
     def _shortest_run(
         self, ranked: list[Group], suffices: Callable[[list[Group]], bool]
     ) -> list[Group]:
         """The fewest from the start that suffice along with those chosen, or else all."""
-        self._trials.activity, self._trials.share = "restoring the worst", 0.85
+        self.trials.activity, self.trials.share = "restoring the worst", 0.85
 
         def is_enough(length: int) -> bool:
             return suffices(self.groups + ranked[:length])
@@ -103,19 +107,20 @@ class Search:
 
     def _score(self, groups: list[Group]) -> Score:
         choice = self.completed(groups)
-        self.candidates[choice] = groups, self._trials.score(choice)
-        return self.candidates[choice][1]
+        score = self.trials.score(choice)
+        self.candidates[choice] = groups
+        return score
 
     def _suffices(self, groups: list[Group]) -> bool:
         return self._score(groups).error <= self.aim
 
-    def _take_back_overflows(self) -> None:
+    def _take_back(self, overflows: list[Group]) -> None:
         """Many are harmless, as when a mask or the input of a Tanh becomes infinite.
 
         Groups of the same ops are tried together, and then in halves for as long as trials last.
         """
         alike: dict[tuple[str, ...], list[Group]] = {}
-        for group in self._overflows:
+        for group in overflows:
             ops = sorted({node.op for site in group.sites for node in site.nodes})
             alike.setdefault(tuple(ops), []).append(group)
         batches = list(alike.values())

@@ -9,6 +9,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 
 def build(text, opset=17, **weights):
@@ -40,7 +41,9 @@ def saved(model, path, **options):
 
 
 def halved(model, **options):
-    return convert_float_to_float16(deepcopy(model), **{"keep_io_types": True, **options})
+    half = OnnxModel(convert_float_to_float16(deepcopy(model), **{"keep_io_types": True, **options}))
+    half.topological_sort()
+    return half.model
 
 
 def quantised(model, folder, inputs, **options):

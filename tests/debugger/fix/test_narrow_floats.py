@@ -3,6 +3,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 from graphdbg.debugger import Session
 from support.conversions import (
@@ -137,7 +138,7 @@ def cancelling():
 
 def test_lost_digits_are_found_by_ranking(fix):
     result, out = fix(None, cancelling())
-    assert nodes(result) == ["UP", "DOWN"] or nodes(result) == ["DOWN", "UP"]
+    assert sorted(nodes(result)) == ["DOWN", "UP"]
     assert_mended(result, out, cancelling())
 
 
@@ -148,10 +149,14 @@ def test_bfloat16(fix):
         weight.CopyFrom(numpy_helper.from_array(array, weight.name))
     for port in (*half.graph.input, *half.graph.output):
         port.type.tensor_type.elem_type = TensorProto.BFLOAT16
-    result, out = fix(half, original, error=0.02)
+    result, out = fix(half, original, error=0.02, runtime=False)
     assert result.reached and set(nodes(result)) == {"UP", "DOWN"}
     assert error(out, original, X, run_rounded) <= 0.02
-    assert result.runtime_error is None and "not checked as a whole" in result.notes[-1]
+    # onnxruntime has no such kernels for a CPU. The weights can stay as they are.
+    result, out = fix(half, original, error=0.02)
+    assert result.reached and not result.problems and result.runtime_error <= 0.02
+    assert result.restored[0].reason == "onnxruntime refuses it as converted"
+    assert result.bytes_after <= result.bytes_before + 2
 
 
 def test_a_weight_that_the_converter_clipped_comes_back(fix):
@@ -185,15 +190,9 @@ def test_the_block_list_works_in_the_real_converter(fix):
     original = rms_norm()
     result, _ = fix(None, original)
     half = halved(original, node_block_list=list(result.node_block_list))
+    OnnxModel(half).remove_cascaded_cast_nodes()  # As fix says to.
     assert error(half, original, X) < 0.01
-    # As fix warns, the converter leaves pairs of Casts. Without them, true float16 is right too.
-    assert error(half, original, X, run_rounded) > 0.9
-    casts = {node.output[0]: node.input[0] for node in half.graph.node if node.op_type == "Cast"}
-    for node in half.graph.node:
-        if node.name in result.node_block_list:
-            node.input[:] = [casts.get(casts.get(name), name) for name in node.input]
-    sorted_half = onnx.load(Session(half, X).fix(original, result.file, error=9).file)
-    assert error(sorted_half, original, X, run_rounded) < 0.01
+    assert error(half, original, X, run_rounded) < 0.01
 
 
 BODIES = {

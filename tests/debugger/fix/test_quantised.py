@@ -86,7 +86,7 @@ def test_the_list_works_in_the_real_quantiser(tmp_path, name, make):
     options, goal = STATIC[name], 0.02 if "16" in name else 0.06
     converted = quantised(make(), tmp_path, X, **options)
     result, out = fix(anonymous(converted), make(), tmp_path, goal)
-    assert "QuantizeLinear" in ops_of(out) and result.bytes_after < result.bytes_original
+    assert "QuantizeLinear" in ops_of(out) and len(result.restored) <= 3
     again = quantised(make(), tmp_path, X, nodes_to_exclude=list(result.nodes_to_exclude), **options)
     assert error(again, make(), X) <= goal
 

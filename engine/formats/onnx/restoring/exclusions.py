@@ -1,6 +1,6 @@
 """Names the nodes of the original that a converter or a quantiser should be told to leave alone."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 
 from .... import dtypes
 from ....ir.graph import Node
@@ -28,24 +28,39 @@ def is_narrowed(sites: Sites, site: Site) -> bool:
     return not is_quantised(sites, site) and not _NARROW.isdisjoint(types_at(sites, site))
 
 
-def node_block_list(sites: Sites, restored: Set[Site]) -> list[Node]:
-    """For a float16 converter."""
+def node_block_list(sites: Sites, restored: Set[Site]) -> list[str]:
+    """For a float16 converter. A rounding there lies between nodes that must stay blocked."""
     chosen = [site for site in restored if is_narrowed(sites, site)]
-    return _in_order(sites, [node for site in chosen for node in site.nodes], chosen)
+    nodes = [node for site in chosen for node in site.nodes]
+    nodes += [node for site in chosen if site.kind == "rounding" for node in _touching(sites, site)]
+    return [node.name for node in _in_order(sites, nodes, chosen)]
 
 
-def nodes_to_exclude(sites: Sites, restored: Set[Site]) -> list[Node]:
+def nodes_to_exclude(sites: Sites, restored: Set[Site]) -> list[str]:
     """For a quantiser, which rounds a tensor while any node that it quantises touches it."""
-    side, chosen = sites.original, [site for site in restored if is_quantised(sites, site)]
+    chosen = [site for site in restored if is_quantised(sites, site)]
     nodes = [node for site in chosen for node in site.nodes]
     for site in chosen:
         if site.kind != "node" or (site.converted and site.converted.op == "QuantizeLinear"):
-            for tensor in (aliases := [site.tensor]):
-                readers = [node for node in side.readers[tensor] if not node.traits.reads_only]
-                nodes += filter(None, [side.computer(tensor), *readers])
-                results = (result for node in readers for result in side.outputs[node] if result)
-                aliases += [t for t in results if sites.matching.plain(t) == site.tensor]
-    return _in_order(sites, nodes, chosen)
+            nodes += _touching(sites, site)
+    names = []
+    for node in _in_order(sites, nodes, chosen):
+        names.append(node.name)
+        twin = sites.matching.twins.get(node)
+        if node.name and node.op == "Gemm" and twin and twin.op == "MatMulInteger":
+            names.append(f"{node.name}_MatMul")  # The dynamic quantiser first splits a Gemm.
+    return names
+
+
+def _touching(sites: Sites, site: Site) -> Iterator[Node]:
+    """The nodes that write and read its tensor, with any that the converter folded into those."""
+    side, giver = sites.original, sites.giving.get(site.tensor)
+    yield from giver.nodes if giver else ()
+    for tensor in (aliases := [site.tensor]):
+        readers = [node for node in side.readers[tensor] if not node.traits.reads_only]
+        yield from filter(None, [side.computer(tensor), *readers])
+        results = (result for node in readers for result in side.outputs[node] if result)
+        aliases += [result for result in results if sites.matching.plain(result) == site.tensor]
 
 
 def _in_order(sites: Sites, nodes: Iterable[Node], chosen: Iterable[Site]) -> list[Node]:
@@ -53,9 +68,9 @@ def _in_order(sites: Sites, nodes: Iterable[Node], chosen: Iterable[Site]) -> li
     side, listed = sites.original, set(nodes)
     wide = {tensor for node in listed for tensor in side.outputs[node]}
     wide |= {site.tensor for site in chosen}
-    return [
-        node
-        for node in side.nodes
-        if node in listed
-        or (node.traits.recodes and sites.matching.plain(side.outputs[node][0]) in wide)  # type: ignore
-    ]
+
+    def passes_wide_on(node: Node) -> bool:
+        results = filter(None, side.outputs[node] if node.traits.recodes else ())
+        return any(sites.matching.plain(result) in wide for result in results)
+
+    return [node for node in side.nodes if node in listed or passes_wide_on(node)]

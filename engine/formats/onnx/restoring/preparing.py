@@ -112,9 +112,8 @@ def _move_casts_into_bodies(main: onnx.GraphProto) -> None:
     for body in bodies:
         homes |= {port.name: body for port in (*body.input, *body.initializer)}
         homes |= {name: body for node in body.node for name in node.output}
-    for at in reversed(range(len(main.node))):  # Those after a node come before those that read it.
-        if main.node[at].op_type == "Cast" and (home := homes.get(main.node[at].input[0])):
-            homes[main.node[at].output[0]] = home
+    strays = [node for node in main.node if node.op_type == "Cast" and node.input[0] in homes]
+    homes |= {node.output[0]: homes[node.input[0]] for node in strays}  # A Cast may read another.
     for at in reversed(range(len(main.node))):
         if main.node[at].op_type == "Cast" and (home := homes.get(main.node[at].input[0])):
             home.node.append(main.node[at])

@@ -91,6 +91,11 @@ class Side(Observer):
                 if fact.dtype is not None and graph.defines(name):
                     inferred = Seen(fact.dtype, None, fact.container is None)
                     self.seen.setdefault(Named(graph, name), inferred)
+        for graph in self.model.graphs:
+            for name, declared in graph.types.items():
+                if declared.dtype is not None and graph.defines(name):
+                    is_tensor = declared.kind == "tensor" and not declared.optional
+                    self.seen.setdefault(Named(graph, name), Seen(declared.dtype, None, is_tensor))
 
     def type_name(self, tensor: Named | None) -> str:
         """Its dtype's name, which is safe to compare: to NumPy, float64 equals None."""

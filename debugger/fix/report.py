@@ -1,0 +1,84 @@
+"""Puts what the search and the checks found into a result."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...engine.formats.onnx.restoring import exclusions
+from ...engine.formats.onnx.restoring.blending import Blend
+from ..results.fixing import Fixed, Tradeoff
+from .checking import REFUSED, Checks
+from .reasons import describe_choice
+from .search import Search
+from .survey import Survey
+
+
+def report(survey: Survey, search: Search, checks: Checks, out: Path, interrupted: bool) -> Fixed:
+    sites, goal, choice = survey.sites, survey.goal, search.choice
+    after = checks.after or search.trials.tried.get(choice) or survey.before
+    blocked = exclusions.node_block_list(sites, choice)
+    excluded = exclusions.nodes_to_exclude(sites, choice)
+    notes = list(_notes(survey, search, checks))
+    if nameless := (blocked + excluded).count(""):
+        notes.append(f"{nameless} of the nodes have no name, so no list can hold them")
+    return Fixed(
+        reached=max(after.error, checks.on_runtime or 0.0) <= goal.error,
+        target=goal.error,
+        metric=goal.metric,
+        output=goal.output,
+        error_before=survey.before.error,
+        error_after=after.error,
+        runtime_error=checks.on_runtime,
+        held_back_error=checks.held_back,
+        samples=len(survey.tuning),
+        held_back=len(survey.held_back),
+        restored=tuple(describe_choice(sites, choice, search.groups)),
+        node_block_list=tuple(filter(None, blocked)),
+        nodes_to_exclude=tuple(filter(None, excluded)),
+        file=str(out),
+        bytes_before=Blend(sites, frozenset()).weight_bytes,
+        bytes_after=Blend(sites, choice).weight_bytes,
+        bytes_original=sum(map(sites.original.weight_bytes, sites.original.fixed)),
+        tradeoffs=tuple(_tradeoffs(survey, search)),
+        problems=checks.problems,
+        trials=search.trials.count,
+        interrupted=interrupted,
+        notes=tuple(notes),
+    )
+
+
+def _notes(survey: Survey, search: Search, checks: Checks) -> Iterator[str]:
+    goal, inputs = survey.goal, survey.tuning[0].inputs
+    if made_up := [name for name in inputs.generated if np.size(inputs.values[name])]:
+        yield f"real inputs (-i) would be safer than the generated {', '.join(made_up[:3])}"
+    yield from dict.fromkeys(note for sample in survey.tuning for note in sample.inputs.notes)
+    if not survey.sites.all:
+        yield "the model is nowhere less precise than the original; is it the converted one?"
+    elif search.floor is not None and search.floor > goal.error:
+        yield f"with all restored but the types of its outputs, the error is {search.floor:.3g}"
+    elif len(search.choice) == len(survey.sites.all):
+        yield "everything had to be restored"
+    if any(group.reason == REFUSED for group in search.groups):
+        yield "if it is to run elsewhere, --provider or --no-runtime may restore less"
+    if checks.refusal:
+        yield f"it is not checked as a whole: {checks.refusal}"
+    if checks.held_back is not None and checks.held_back > goal.error:
+        yield "the samples held back miss the goal; give more samples, or a lower --error"
+    if checks.after and goal.metric == "l2" and checks.after.elsewhere > goal.error:
+        yield f"another output has an error of {checks.after.elsewhere:.3g}; see --output"
+    if len(survey.run.now.edits):
+        yield "the edits do not apply here"
+
+
+def _tradeoffs(survey: Survey, search: Search) -> Iterator[Tradeoff]:
+    sites, trials = survey.sites, search.trials
+    points = [(0, survey.before.error, Blend(sites, frozenset()).weight_bytes)]
+    for choice, groups in search.candidates.items():
+        restored = len(list(describe_choice(sites, choice, groups)))
+        points.append((restored, trials.tried[choice].error, trials.weight_bytes[choice]))
+    least = None
+    for restored, error, size in sorted(points):
+        if least is None or error < least:
+            least = error
+            yield Tradeoff(weight_bytes=size, restored=restored, error=error)
