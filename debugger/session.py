@@ -550,17 +550,19 @@ class Session:
         output: str | None = None,
         metric: str = "l2",
         mask: str | None = None,
+        runtime: bool = True,
     ) -> Fixed:
         """Restores as little of this converted model to its original's precision as `error` allows.
 
         With `to="float16"`, this model is the original. `inputs` are the samples, by default those
-        of the session. After Ctrl-C or `pause`, the best model so far is written to `out`.
+        of the session. Without `runtime`, onnxruntime has no say. After Ctrl-C or `pause`, the
+        best model so far is written to `out`.
         """
         from .fix.command import fix
 
         sources = self._sources if inputs is None else _listed(inputs)
         with self._working():
-            return fix(self._run, original, out, to, sources, error, output, metric, mask)
+            return fix(self._run, original, out, to, sources, error, output, metric, mask, runtime)
 
     def repro(
         self, folder: FilePath, start: str | None = None, end: str | None = None

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _MOST_GROUPS = 12  # On a terminal. A pipe gets all.
 _MOST_OPS = 3
 _CAVEATS = {
- "node_block_list": "to convert it yourself; no Cast may stay between these nodes, so after "
- "onnxruntime's converter, call OnnxModel(model).remove_cascaded_cast_nodes()",
+    "node_block_list": "to convert it yourself; no Cast may stay between these nodes, so after "
+    "onnxruntime's converter, call OnnxModel(model).remove_cascaded_cast_nodes()",
     "nodes_to_exclude": "to quantise it yourself; that also leaves these nodes' weights and other "
     "tensors in float, so the model may be larger",
 }

@@ -126,7 +126,9 @@ class Draft:
             checks.held_back = max(errors)
         if self._uses_runtime:
             problems = validate_model(model, options.provider).problems
-            checks.problems = tuple(f"{flaw.node or 'the file'}: {flaw.message}" for flaw in problems)
+            checks.problems = tuple(
+                f"{flaw.node or 'the file'}: {flaw.message}" for flaw in problems
+            )
 
     def move_to(self, out: Path) -> None:
         """The model goes last, so that it never refers to weights that are not there yet."""

@@ -3,44 +3,28 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from ...engine.errors import GraphdbgError, did_you_mean
-from ...engine.execution.dispatch import Dispatcher
-from ...engine.execution.walk import walk_to_end
 from ...engine.formats import load_model
-from ...engine.formats.onnx.restoring import exclusions, preparing
-from ...engine.formats.onnx.restoring.blending import Blend
-from ...engine.formats.onnx.restoring.matching import Matching, paired_outputs
+from ...engine.formats.onnx.restoring import preparing
 from ...engine.formats.onnx.restoring.saving import data_file_of
-from ...engine.formats.onnx.restoring.sides import Side
-from ...engine.formats.onnx.restoring.sites import Sites
-from ...engine.ir.graph import Model, Node
+from ...engine.ir.graph import Model
 from ...engine.storage.files import refuse_to_replace
-from ...engine.values import format_shape
 from ...sample_graphs import find_model
-from ..history.timeline import Reporter
-from ..lookup.expressions.evaluation import evaluate_value
-from ..results.fixing import Fixed, Tradeoff
+from ..results.fixing import Fixed
 from ..run import Run
 from ..target import FilePath
-from ..tensors.masks import checked_mask, spread
 from ..tensors.metrics import check_metric
+from .checking import Draft
 from .hazards import index_sums, overflows
 from .report import report
-from .survey import Survey
-from .checking import Draft
-from .reasons import describe_choice
-from .samples import Sample, Source, hold_back, read_samples
+from .samples import Source, read_samples
 from .search import Search
-from .trials import FAILED, Choice, Goal, Score, Trials, start
-
+from .survey import Survey
+from .trials import Goal, Trials
 
 
 def fix(

@@ -41,7 +41,9 @@ def saved(model, path, **options):
 
 
 def halved(model, **options):
-    half = OnnxModel(convert_float_to_float16(deepcopy(model), **{"keep_io_types": True, **options}))
+    half = OnnxModel(
+        convert_float_to_float16(deepcopy(model), **{"keep_io_types": True, **options})
+    )
     half.topological_sort()
     return half.model
 

@@ -22,7 +22,9 @@ def test_a_held_back_sample_plays_no_part_in_the_search(out):
 
 
 def test_other_arguments_complete_every_sample(out, tmp_path):
-    model = build("(float[n] a, float[n] b, float c) => (float[n] y) { s = Add(a, b) y = Mul(s, c) }")
+    model = build(
+        "(float[n] a, float[n] b, float c) => (float[n] y) { s = Add(a, b) y = Mul(s, c) }"
+    )
     for size in (2, 3):
         np.savez(tmp_path / f"{size}.npz", a=normal(size), b=normal(size))
     result = Session(model, [tmp_path, "c=2"]).fix(out=out, to="float16")
@@ -126,4 +128,8 @@ def test_mistakes_are_refused(out, tmp_path):
     ]:
         with pytest.raises(GraphdbgError, match=message):
             session.fix(*arguments, **options)
-    assert {path.name for path in tmp_path.iterdir()} == {"full.onnx", "link.onnx", "taken.onnx.data"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "full.onnx",
+        "link.onnx",
+        "taken.onnx.data",
+    }

@@ -178,7 +178,9 @@ def test_casts_between_blocked_nodes_are_removed(fix):
 
 
 def test_a_cast_that_the_converter_left_stale_is_mended(fix):
-    original = build("(int64[n] at) => (float[n] y) { real = Cast<to = 1>(at) y = Div(real, d) }", d=7)
+    original = build(
+        "(int64[n] at) => (float[n] y) { real = Cast<to = 1>(at) y = Div(real, d) }", d=7
+    )
     half = halved(original)
     next(node for node in half.graph.node if node.name == "REAL").attribute[0].i = TensorProto.FLOAT
     result, out = fix(half, original, inputs := {"at": np.arange(9)})
@@ -199,7 +201,8 @@ BODIES = {
     "inside a loop": """
         trips = Constant<value = int64 {3}>()
         go = Constant<value = bool {1}>()
-        y = Loop(trips, go, x) <body = body (int64 i, bool on, float[n, 32] s) => (bool more, float[n, 32] t) {
+        y = Loop(trips, go, x) <body =
+            body (int64 i, bool on, float[n, 32] s) => (bool more, float[n, 32] t) {
             more = Identity(on)
             h = MatMul(s, w)
             square = Mul(h, h)
@@ -210,7 +213,8 @@ BODIES = {
     "in a loop's state": """
         trips = Constant<value = int64 {3}>()
         go = Constant<value = bool {1}>()
-        sum = Loop(trips, go, x) <body = body (int64 i, bool on, float[n, 32] s) => (bool more, float[n, 32] t) {
+        sum = Loop(trips, go, x) <body =
+            body (int64 i, bool on, float[n, 32] s) => (bool more, float[n, 32] t) {
             more = Identity(on)
             t = MatMul(s, w)
         }>

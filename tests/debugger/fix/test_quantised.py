@@ -87,7 +87,9 @@ def test_the_list_works_in_the_real_quantiser(tmp_path, name, make):
     converted = quantised(make(), tmp_path, X, **options)
     result, out = fix(anonymous(converted), make(), tmp_path, goal)
     assert "QuantizeLinear" in ops_of(out) and len(result.restored) <= 3
-    again = quantised(make(), tmp_path, X, nodes_to_exclude=list(result.nodes_to_exclude), **options)
+    again = quantised(
+        make(), tmp_path, X, nodes_to_exclude=list(result.nodes_to_exclude), **options
+    )
     assert error(again, make(), X) <= goal
 
 
@@ -111,7 +113,9 @@ def test_four_bits(tmp_path, disguise, form):
     del original.graph.node[2].input[2], original.graph.initializer[3]
 
     def in_four_bits(**options):
-        quantiser = MatMulNBitsQuantizer(deepcopy(original), block_size=16, quant_format=form, **options)
+        quantiser = MatMulNBitsQuantizer(
+            deepcopy(original), block_size=16, quant_format=form, **options
+        )
         quantiser.process()
         quantiser.model.model.ir_version = 10
         return quantiser.model.model
