@@ -1,10 +1,12 @@
 """`graphdbg replay`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ...engine.kernel_set import kernels_in_use, use_kernels
 from ..output.replies import Reply
 from ..render.stops import show_stop
 from ..shell.launch import Options
@@ -31,6 +33,8 @@ def replay(recording: Path, interactive: bool, as_json: bool, **options: Any) ->
     """
     from ..recording.replay import replay_recording
 
+    # The recording's kernels serve to the end of this command, its prompt included.
+    click.get_current_context().call_on_close(partial(use_kernels, kernels_in_use()))
     shell = Shell(Options(), configured_output(as_json))
     agrees, error = guarded(lambda: replay_recording(shell, recording, **options))
     if error:

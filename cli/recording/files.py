@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
+from ...engine.kernel_set import kernels_in_use
 from ...engine.storage.files import read_text, write_text
 from ...sample_graphs import samples
 from ..language.words import numbered_lines
@@ -52,6 +53,7 @@ _HEADER = {
             "required": [*_OPTIONS],
         },
         "files": _HASHES,
+        "kernels": {"type": "array", "items": _TEXT},
     },
     "required": ["folder", "options", "files"],
 }
@@ -112,7 +114,7 @@ class RecordingWriter:
             ]
         where = Path(os.path.relpath(Path.cwd(), folder.resolve())).as_posix()
         facts = {"folder": where, "options": options, "files": self._hashes()}
-        return {"format": FORMAT, "version": VERSION} | facts
+        return {"format": FORMAT, "version": VERSION, "kernels": sorted(kernels_in_use())} | facts
 
     def _hashes(self) -> dict[str, str]:
         session = self._shell.loaded
@@ -144,6 +146,7 @@ class Recording:
     files: dict[str, str]
     entries: list[tuple[int, dict[str, Any]]]  # Each with its line number.
     is_cut_short: bool
+    kernels: list[str]  # Those that it was made with. 0.1.0 had none with a name.
 
 
 def read_recording(path: Path) -> Recording:
@@ -176,9 +179,8 @@ def read_recording(path: Path) -> Recording:
     base = path.absolute().parent.resolve()
     folder = base / header["folder"]
     options = _whole_paths(header["options"], base)
-    return Recording(
-        options, folder if folder.is_dir() else base, header["files"], parsed[1:], is_cut_short
-    )
+    folder, kernels = folder if folder.is_dir() else base, header.get("kernels", [])
+    return Recording(options, folder, header["files"], parsed[1:], is_cut_short, kernels)
 
 
 def _validate(path: Path, lines: list[tuple[int, Any]], schema: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
+from ...engine.kernel_set import use_kernels
 from ..language.table import find_command
 from ..output.streams import JsonOutput
 from ..render.lines import Line, counted, line
@@ -25,7 +26,10 @@ _LONGEST_VALUE = 200
 def replay_recording(
     shell: Shell, path: Path, *, rtol: float, allow_write: bool, ops: Sequence[str]
 ) -> bool:
-    """Whether every result is as recorded. The shell is left after the last command run."""
+    """Whether every result is as recorded.
+
+    The shell is left after the last command run, and the process on the recording's kernels.
+    """
     recording = read_recording(path)
     if recording.options.ops and not ops:
         flags = " ".join(f"--ops {file}" for file in recording.options.ops)
@@ -33,6 +37,7 @@ def replay_recording(
             f"{path} was made with custom ops, which are Python code; "
             f"read them, and if you trust them add {flags}"
         )
+    use_kernels(recording.kernels)
     replay = _Replay(shell, path, recording, rtol)
     options = replace(recording.options, ops=tuple(str(Path(file).absolute()) for file in ops))
     shell.options = options

@@ -9,7 +9,7 @@ from ..tracing.tape import Instruction
 from ..values import arrays_in
 from .machine import Machine
 
-_COUNTED = ("dot_general", "convolution")
+_COUNTED = ("dot_general", "dot_packed", "convolution")
 
 Shape = Sequence[int]
 
@@ -48,9 +48,11 @@ def _of_product(traits: Traits, inputs: Sequence[Shape], outputs: Sequence[Shape
 def _of_instruction(instruction: Instruction) -> int:
     if instruction.primitive.name not in _COUNTED or not instruction.results:
         return 0
-    (x, w), result, params = instruction.operands, instruction.results[0], instruction.params
+    (x, w, *_), result, params = instruction.operands, instruction.results[0], instruction.params
     if instruction.primitive.name == "dot_general":
         return 2 * result.size * math.prod(x.shape[axis] for axis in params["contracting"][0])
+    if instruction.primitive.name == "dot_packed":
+        return 2 * result.size * x.shape[-1]
     if params.get("lhs_dilation"):  # The zeros that it inserts are never multiplied.
         return 2 * x.size * w.size // max(x.shape[1], 1)
     return 2 * result.size * math.prod(w.shape[1:])

@@ -20,7 +20,7 @@ from .shape import along_axis, require_broadcasts_to, unsqueeze
 from .slicing import concat, pad, slice_axis
 
 
-def _split_heads(name: str, x: Tensor, attribute: str, heads: int | None) -> Tensor:
+def split_heads(name: str, x: Tensor, attribute: str, heads: int | None) -> Tensor:
     """Brings x into the layout [batch, head, position, feature]."""
     if x.ndim == 4:
         return x
@@ -34,7 +34,7 @@ def _split_heads(name: str, x: Tensor, attribute: str, heads: int | None) -> Ten
     return x.reshape((batch, positions, heads, hidden // heads)).transpose((0, 2, 1, 3))
 
 
-def _join_heads(y: Tensor, like: Tensor) -> Tensor:
+def join_heads(y: Tensor, like: Tensor) -> Tensor:
     batch, heads, positions, features = y.shape
     if like.ndim == 3:
         y = y.transpose((0, 2, 1, 3)).reshape((batch, positions, heads * features))
@@ -63,19 +63,19 @@ def attention(
     output_count: int = 1,
 ) -> tuple[Tensor, ...]:
     require_same_dtype(q, k)
-    queries = _split_heads("Q", q, "q_num_heads", q_num_heads).widened()
-    keys = _split_heads("K", k, "kv_num_heads", kv_num_heads)
-    values = _split_heads("V", v, "kv_num_heads", kv_num_heads)
+    queries = split_heads("Q", q, "q_num_heads", q_num_heads).widened()
+    keys = split_heads("K", k, "kv_num_heads", kv_num_heads)
+    values = split_heads("V", v, "kv_num_heads", kv_num_heads)
     cached = 0
     if past_key is not None and past_value is not None:
         keys, values = concat(past_key, keys, axis=2), concat(past_value, values, axis=2)
         cached = past_key.shape[2]
     elif past_key is not past_value:
         raise OpError("past_key and past_value must be given together")
-    _check_heads(queries, keys, values)
+    check_heads(queries, keys, values)
 
     scaled = queries * (queries.shape[3] ** -0.5 if scale is None else scale)
-    scores = _grouped_product(scaled, keys.transpose((0, 1, 3, 2)))
+    scores = grouped_product(scaled, keys.transpose((0, 1, 3, 2)))
     capped = tanh(scores / softcap) * softcap if softcap > 0 else scores
     ahead = 0 if is_causal else right_window_size
     visible = _visible_keys(scores, cached, nonpad_kv_seqlen, left_window_size, ahead)
@@ -85,7 +85,7 @@ def attention(
     weights = softmax(biased.astype(precision)).astype(biased.dtype)
     if bias is not None:  # A query that may see no key gives zeros.
         weights = select(reduce_max(bias, axes=(-1,), keepdims=True).equals(-math.inf), 0, weights)
-    outputs = (_join_heads(_grouped_product(weights, values), q), keys, values)
+    outputs = (join_heads(grouped_product(weights, values), q), keys, values)
     if output_count < 4:
         return outputs
     stages = dict(enumerate((scores, capped, biased, weights)))
@@ -93,7 +93,7 @@ def attention(
     return *outputs, shown.astype(q.dtype)
 
 
-def _check_heads(queries: Tensor, keys: Tensor, values: Tensor) -> None:
+def check_heads(queries: Tensor, keys: Tensor, values: Tensor) -> None:
     batch, heads, _, features = queries.shape
     groups, positions = keys.shape[1:3]
     layout = "batch, heads, positions, head size"
@@ -103,7 +103,7 @@ def _check_heads(queries: Tensor, keys: Tensor, values: Tensor) -> None:
         raise OpError(f"the {heads} heads of Q are no multiple of the {groups} heads of K and V")
 
 
-def _grouped_product(left: Tensor, shared: Tensor) -> Tensor:
+def grouped_product(left: Tensor, shared: Tensor) -> Tensor:
     """Multiplies each head of `left` with the key or value head that its group shares.
 
     The heads of a group are stacked, so that the shared one need not be repeated.
@@ -175,7 +175,7 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    heads = _split_heads("the input", x, "num_heads", num_heads).widened()
+    heads = split_heads("the input", x, "num_heads", num_heads).widened()
     features = heads.shape[3]
     rotated = rotary_embedding_dim or features
     if rotated % 2 or not 0 <= rotated <= features:
@@ -192,7 +192,7 @@ def rotary_embedding(
         parts = [pairs.reshape((*heads.shape[:3], rotated))]
     if rotated < features:
         parts.append(slice_axis(heads, 3, rotated, features))
-    return _join_heads(concat(*parts, axis=3), x)
+    return join_heads(concat(*parts, axis=3), x)
 
 
 def _per_position(name: str, cache: Tensor, ids: Tensor | None, shape: tuple[int, ...]) -> Tensor:

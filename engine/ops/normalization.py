@@ -200,10 +200,17 @@ def _layer_normalization_17(
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
+    return rms_normalized(x, scale, axis, epsilon, stash_type)[0].astype(scale.dtype)
+
+
+def rms_normalized(
+    x: Tensor, scale: Tensor, axis: int, epsilon: float, stash_type: int = 1
+) -> tuple[Tensor, Tensor]:
+    """The result, still wide, and 1 over the root of the mean square."""
     axes = range(checked_axis(axis, x.ndim), x.ndim)
     wide = _stashed(x, stash_type)
-    normalized = wide * rsqrt(_mean(wide * wide, axes) + epsilon)
-    return (normalized * _fitted("the scale", scale, wide)).astype(scale.dtype)
+    inverse = rsqrt(_mean(wide * wide, axes) + epsilon)
+    return wide * inverse * _fitted("the scale", scale, wide), inverse
 
 
 @op("MeanVarianceNormalization", since=9, normalises=True)

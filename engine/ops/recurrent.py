@@ -22,6 +22,10 @@ State: TypeAlias = Sequence[Tensor]  # The hidden state, and for an LSTM the cel
 Step: TypeAlias = Callable[[Tensor, State], State]  # From one step's projected input.
 
 
+def _as_it_is(x: Tensor) -> Tensor:
+    return x
+
+
 def _affine(x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
     return x * alpha + beta
 
@@ -66,6 +70,7 @@ class _Cell(NamedTuple):
     activations: tuple[str, ...]
     # Gives the bias to add to the projected inputs, and the step.
     prepare: Callable[[_Direction], tuple[Tensor, Step]]
+    rounded: Activation = _as_it_is  # What the input goes through before its product.
 
 
 def _project(x: Tensor, weights: Tensor) -> Tensor:
@@ -113,13 +118,13 @@ def _gru_cell(layer: _Direction, linear_before_reset: int) -> tuple[Tensor, Step
 
 
 def _lstm_cell(
-    layer: _Direction, peepholes: Tensor | None, input_forget: int
+    layer: _Direction, peepholes: Tensor | None, input_forget: int, rounded: Activation
 ) -> tuple[Tensor, Step]:
     peeps = [] if peepholes is None else _equal_parts(_row(peepholes, layer.number).widened(), 3)
 
     def step(projected: Tensor, state: State) -> State:
         hidden, cell = state
-        sums = _equal_parts(projected + _project(hidden, layer.recurrence), 4)
+        sums = _equal_parts(projected + _project(rounded(hidden), layer.recurrence), 4)
 
         def gate(which: int, seen: Tensor) -> Tensor:
             """The value of a gate. `which` counts in ONNX's order: input, output, forget."""
@@ -186,7 +191,7 @@ def _layer(
         own = chosen[number * per_cell :]
         half = _Direction(number, _row(r, number), input_bias, recurrence_bias, own, clip)
         bias, step = cell.prepare(half)
-        projected = _project(inputs, _row(w, number)) + bias
+        projected = _project(cell.rounded(inputs), _row(w, number)) + bias
         start = [_row(state, number) for state in states]
         history, final = _unroll(step, projected, start, sequence_lens, reverse)
         histories.append(history)
@@ -296,12 +301,27 @@ def lstm(
     initial_h: Tensor | None = None,
     initial_c: Tensor | None = None,
     p: Tensor | None = None,
+    **attrs: Any,
+) -> list[Tensor]:
+    return lstm_layer(x, (w, r, b), sequence_lens, (initial_h, initial_c), p, _as_it_is, **attrs)
+
+
+def lstm_layer(
+    x: Tensor,
+    weights: tuple[Tensor, Tensor, Tensor | None],
+    sequence_lens: Tensor | None,
+    initial: tuple[Tensor | None, Tensor | None],
+    p: Tensor | None,
+    rounded: Activation,
     *,
     input_forget: int = 0,
     **attrs: Any,
 ) -> list[Tensor]:
+    """An LSTM whose input and hidden states go through `rounded` before their products."""
     if p is not None:
+        r = weights[1]
         require_shape("P", p, (r.shape[0], 3 * r.shape[-1]), "directions, 3 x hidden size")
-    cell = _Cell(4, ("Sigmoid", "Tanh", "Tanh"), lambda layer: _lstm_cell(layer, p, input_forget))
-    initial = {"initial_h": initial_h, "initial_c": initial_c}
-    return _layer(cell, x, (w, r, b), sequence_lens, initial, **attrs)
+    prepare = partial(_lstm_cell, peepholes=p, input_forget=input_forget, rounded=rounded)
+    cell = _Cell(4, ("Sigmoid", "Tanh", "Tanh"), prepare, rounded)
+    states = {"initial_h": initial[0], "initial_c": initial[1]}
+    return _layer(cell, x, weights, sequence_lens, states, **attrs)

@@ -1,10 +1,47 @@
-"""The traits of onnxruntime's own ops, which we leave to it to run."""
+"""The table of onnxruntime's own ops that we define. The definitions are in `vendor_*.py`.
 
-from ..ir.traits import Index, Traits
+A definition need not cover every form of its op. A node with an input or an attribute that the
+function has no parameter for is left to onnxruntime, and so is one that `covers` turns down.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from ..ir.definition import Definition, OpFunction
+from ..ir.traits import Traits
 from .registry import ONNX_TRAITS
 
-ONNX_TRAITS["EmbedLayerNormalization"] = Traits(indices=(Index(0, table=2), Index(1, table=4)))
-ONNX_TRAITS["FusedConv"] = Traits(product="conv")
-ONNX_TRAITS["FusedGemm"] = Traits(product="gemm")
-ONNX_TRAITS["FusedMatMul"] = Traits(product="matmul")
-ONNX_TRAITS["GatherBlockQuantized"] = Traits(indices=(Index(1),))
+MICROSOFT = "com.microsoft"
+
+Run = TypeVar("Run", bound=OpFunction)
+
+
+class VendorOp(NamedTuple):
+    definition: Definition
+    outputs: int  # The most that it gives.
+    idle: Mapping[str, Any]  # Attributes that it ignores, each with the value that means "off".
+    covers: Callable[..., Any] | None  # Gets the arrays and the attributes, all by name.
+
+
+VENDOR_OPS: dict[tuple[str, str], VendorOp] = {}  # By domain and name.
+
+
+def vendor_op(
+    name: str,
+    *,
+    domain: str = MICROSOFT,
+    outputs: int = 1,
+    idle: Mapping[str, Any] | None = None,
+    covers: Callable[..., Any] | None = None,
+    **traits: Any,
+) -> Callable[[Run], Run]:
+    """Registers a definition. The other keywords are traits, which a standard namesake shares."""
+    if traits:
+        assert name not in ONNX_TRAITS, f"the traits of {name} are already declared"
+        ONNX_TRAITS[name] = Traits(**traits)
+
+    def register(run: Run) -> Run:
+        VENDOR_OPS[domain, name] = VendorOp(Definition(run), outputs, idle or {}, covers)
+        return run
+
+    return register

@@ -51,15 +51,15 @@ class Call:
     def model(self, op, opset):
         inputs = ["" if value is None else f"x{at}" for at, value in enumerate(self.inputs)]
         outputs = [f"y{at}" for at in range(self.outputs)]
+        domain, _, name = op.rpartition(".")
+        opsets = [helper.make_opsetid(*pair) for pair in ({domain: 1} | {"": opset}).items()]
         graph = helper.make_graph(
-            [helper.make_node(op, inputs, outputs, **self.attrs)],
+            [helper.make_node(name, inputs, outputs, domain=domain, **self.attrs)],
             op,
             [_declaration(name, value) for name, value in self.feeds.items()],
             [onnx.ValueInfoProto(name=name) for name in outputs],
         )
-        return helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10
-        )
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def ours(self, op, opset):
         return list(onnx_backend.prepare(self.model(op, opset)).run(self.feeds))

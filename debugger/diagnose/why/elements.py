@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ....engine import dtypes
+from ....engine.primitives.packed import unpacked_column
 from ....engine.primitives.windows import per_axis, sweeps
 from ....engine.tracing.tape import Instruction
 from ....engine.tracing.tensor import PRIMITIVES, Tensor
@@ -244,6 +245,20 @@ def _dot(instruction: Instruction, index: Index) -> Cause:
         ]
 
     return _sum_of_products(_result(instruction, index), left, right, reads_at)
+
+
+@_rule("dot_packed")
+def _packed_dot(instruction: Instruction, index: Index) -> Cause:
+    (x, packed, scales, zeros), (*row, column) = instruction.operands, index
+    bits = instruction.params["bits"]
+    weights = unpacked_column(packed.value, scales.value, zeros.value, bits, column)
+
+    def reads_at(term: Index) -> list[Read]:
+        block = column, term[0] * bits // 8 // packed.shape[2]
+        return [element(x, (*row, *term)), element(scales, block), _aligned(zeros, block)]
+
+    factors = x.value[tuple(row)], weights[: x.shape[-1]]
+    return _sum_of_products(_result(instruction, index), *factors, reads_at)
 
 
 @_rule("convolution")

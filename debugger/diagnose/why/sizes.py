@@ -64,11 +64,17 @@ def _multiplied(instruction: Instruction) -> list[Read]:
     return [size(lhs, axis) for axis in batch + rows] + [size(rhs, axis) for axis in columns]
 
 
+def _multiplied_by_packed(instruction: Instruction) -> list[Read]:
+    x, packed, *_ = instruction.operands
+    return [*_sizes(x)[:-1], size(packed, 0)]
+
+
 _axes_of("transpose", _transposed)
 _axes_of("take", _taken)
 _axes_of("take_nd", _taken_by_rows)
 _axes_of("take_along_axis", lambda instruction: _sizes(instruction.operands[1]))
 _axes_of("dot_general", _multiplied)
+_axes_of("dot_packed", _multiplied_by_packed)
 _axes_of(
     "reverse tril triu cumsum cumprod argsort scatter put_nd put_along_axis dynamic_update_slice",
     lambda instruction: _sizes(instruction.operands[0]),

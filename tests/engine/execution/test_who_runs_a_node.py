@@ -16,6 +16,7 @@ from graphdbg.engine.formats.onnx.exporter import model_of_nodes
 from graphdbg.engine.formats.onnx.runners import kernels
 from graphdbg.engine.ir.graph import Model
 from graphdbg.engine.ops import registry
+from graphdbg.engine.ops.vendors import VENDOR_OPS
 from support.models import minilm_inputs, minilm_path, parse, relative_l2, run_onnxruntime, save
 from support.running import floats, machine_for, model_of, primitives, runners
 
@@ -65,7 +66,8 @@ def test_a_function_body_does_not_start_without_a_required_input(monkeypatch):
         machine_for(model_from_proto(unary("y = PRelu(x)")), {"x": X}).run()
 
 
-def test_a_contrib_op_is_one_opaque_instruction():
+def test_a_contrib_op_is_one_opaque_instruction(monkeypatch):
+    monkeypatch.delitem(VENDOR_OPS, ("com.microsoft", "FastGelu"))
     proto = unary("y = com.microsoft.FastGelu(x)", com_microsoft=1)
     check_against_onnxruntime(proto, {"x": X}, ["onnxruntime"])
     [instruction] = machine_for(model_from_proto(proto), {"x": X}).trace().instructions
@@ -74,6 +76,7 @@ def test_a_contrib_op_is_one_opaque_instruction():
 
 
 def test_a_contrib_ops_weights_are_constants_of_its_session_until_they_are_replaced(monkeypatch):
+    monkeypatch.delitem(VENDOR_OPS, ("com.microsoft", "MatMulNBits"))
     proto = parse(
         """g (float[1, 64] x) => (float[1, 64] y) {
             y = com.microsoft.MatMulNBits<K=64, N=64, bits=4, block_size=32>(x, w, scales)
@@ -131,7 +134,7 @@ def test_an_op_that_nobody_can_run_fails_only_when_reached():
 
 
 def test_without_onnxruntime_what_needs_it_says_how_to_install_it(tmp_path):
-    path = save(unary("y = com.microsoft.FastGelu(x)", com_microsoft=1), tmp_path)
+    path = save(unary("y = com.microsoft.Trilu(x)", com_microsoft=1), tmp_path)
     script = """
 import pathlib, sys
 sys.modules["onnxruntime"] = None
@@ -245,7 +248,7 @@ def test_minilm_runs_after_onnxruntimes_optimiser_has_fused_it(tmp_path):
     options.optimized_model_filepath = str(path := tmp_path / "fused.onnx")
     session = onnxruntime.InferenceSession(minilm_path(), options, ["CPUExecutionProvider"])
     machine = machine_for(load_model(path), minilm_inputs())
-    assert set(runners(machine)) == {"instructions", "onnxruntime"}
+    assert set(runners(machine)) == {"instructions"}
     expected = session.run(None, minilm_inputs())[0]
     assert relative_l2(machine.run()["last_hidden_state"], expected) < 1e-4
 

@@ -283,7 +283,7 @@ LOOP = (
         ("z = NonZero(x) [bad] y = Flatten(z)", "shape depends on the input data"),
         ("z = NonZero(x) t = Shape(z) [bad] y = ConstantOfShape(t)", "depend"),
         ("[bad] y = Gather(x, s)", "it fails: index 2"),
-        ("[bad] y = com.microsoft.Gelu(x)", "opaque"),
+        ("[bad] y, at, counts = com.microsoft.Unique(x)", "opaque"),
         (LOOP % "w = Concat<axis=0>(v, v)", r"changes from float32\[2\] to float32\[4\]"),
         (LOOP.removeprefix("[bad]") % "[bad] w = RandomNormalLike(v)", "random numbers in a loop"),
     ],

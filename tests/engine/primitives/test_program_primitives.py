@@ -107,6 +107,8 @@ CASES = {f"{name} float64({REALS})": [f(x) for x in REALS] for name, f in FUNCTI
     "dynamic_truncate int32([1, 2]), int64(5), axis=0": [1, 2],
     f"pad_to_match int32([[7]]), {MATRIX}, axis=1": [[7, 0, 0]],
     f"pad_to_match {MATRIX}, int32([[7]]), axis=0": [[1, 2, 3], [4, 5, 6]],
+    # The byte 0x93 holds 3, then 9: (3 - 8) * 0.5 * 1 + (9 - 8) * 0.5 * 10.
+    "dot_packed float32([1, 10]), uint8([[[147]]]), float32([[0.5]]), float32(8), bits=4": [2.5],
     "is_none none()": True,
     PAIR + "sequence_length %0": 2,
     PAIR + "sequence_at %0, int64(-1)": [2, 3],

@@ -13,6 +13,7 @@ from ....ir.definition import Definition
 from ....ir.graph import Model, Node
 from ....ops.registry import own_definition
 from .classical import completed
+from .vendor import vendor_runners
 
 if TYPE_CHECKING:
     from .kernels import KernelSessions
@@ -31,10 +32,11 @@ class RunnerChoice:
         if self._backend == "numpy" or _stays_ours(node, ours):
             return self._ours_first(node)
         body, kernel, reference = self._fallbacks(node)
-        return chain(node, [kernel, OwnRunner(node, ours)] if ours else [kernel, body, reference])
+        others = [OwnRunner(node, ours)] if ours else [*vendor_runners(node), body, reference]
+        return chain(node, [kernel, *others])
 
     def _ours_first(self, node: Node) -> Definition:
-        return own_definition(node) or chain(node, self._fallbacks(node))
+        return own_definition(node) or chain(node, vendor_runners(node) + self._fallbacks(node))
 
     def _fallbacks(self, node: Node) -> list[Runner]:
         # Most models need none of these, and they are slow to import.

@@ -159,9 +159,9 @@ def _attention(
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
 ) -> list[Shape]:
-    batch, heads, queries, features = _by_head(q, q_num_heads)
-    groups, keys, key_features = _by_head(k, kv_num_heads)[1:]
-    width = _by_head(v, kv_num_heads)[3]
+    batch, heads, queries, features = by_head(q, q_num_heads)
+    groups, keys, key_features = by_head(k, kv_num_heads)[1:]
+    width = by_head(v, kv_num_heads)[3]
     require_equal(features, key_features, lambda: f"head sizes differ: {features}, {key_features}")
     keys += 0 if past is None else past.dims[2]
     return [
@@ -172,7 +172,7 @@ def _attention(
     ]
 
 
-def _by_head(x: Fact, heads: int) -> Shape:
+def by_head(x: Fact, heads: int) -> Shape:
     if x.rank == 4:
         return x.dims
     batch, positions, hidden = x.dims

@@ -20,6 +20,7 @@ from . import network_rules as network_rules
 from .rules import ONNX_RULES
 from .schemas import Schemas
 from .values import with_elements
+from .vendor_rules import vendor_facts
 
 _CONSTANT_TYPES = {"int": dtypes.INT64, "float": dtypes.FLOAT32, "string": dtypes.STRING}
 
@@ -50,6 +51,8 @@ class OnnxWalker(ShapeWalker):
                 return self._scan(node, scope, inputs)
         if node.bodies:
             raise NotKnown
+        if facts := vendor_facts(node, inputs):
+            return facts
         outputs = self._by_rule(node, inputs) or self._schemas.infer(node, inputs)
         return outputs if node.domain else with_elements(node, inputs, outputs)
 
