@@ -26,7 +26,7 @@ def generate(
     """Makes up one input. Its name seeds it, so that giving another input does not change it."""
     declared, shape = sizes.declared[name], shapes[name]
     if declared.kind == "map":
-        return _features(model, name)
+        return _features(model, name, declared.map_values)
     dtype = dtypes.FLOAT32 if declared.dtype is None else declared.dtype
     digest = hashlib.sha256(ascii((seed, name)).encode()).digest()
     random = np.random.default_rng(int.from_bytes(digest))
@@ -42,13 +42,14 @@ def generate(
         raise InputError(f"input {name} ({declared}) cannot be generated: {error}") from None
 
 
-def _features(model: Model, name: str) -> dict[Any, float]:
+def _features(model: Model, name: str, dtype: dtypes.DType | None) -> dict[Any, Any]:
     """A map that has each key of the DictVectorizer that reads it."""
     vocabularies = [
         node.attrs.get("string_vocabulary") or node.attrs.get("int64_vocabulary", ())
         for node, _ in readers(model, name)
     ]
-    return {key: 1.0 for vocabulary in vocabularies for key in vocabulary}
+    one = "1" if dtype == dtypes.STRING else 1 if dtype in dtypes.INTEGERS else 1.0
+    return {key: one for vocabulary in vocabularies for key in vocabulary}
 
 
 def _elements(

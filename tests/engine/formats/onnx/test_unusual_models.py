@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from graphdbg.debugger import Session
 from graphdbg.engine.errors import LoadError
 from graphdbg.engine.execution.failures import NodeError
 from graphdbg.engine.formats.onnx import model_from_proto
@@ -131,6 +132,13 @@ def vectoriser(keys, values):
 )
 def test_a_map_becomes_a_vector_of_the_type_that_it_holds(keys, values, x, expected):
     np.testing.assert_array_equal(run(vectoriser(keys, values), x=x), expected, strict=True)
+
+
+@pytest.mark.parametrize(("values", "one"), [("int64", 1), ("float", 1.0), ("string", "1")])
+def test_a_generated_map_holds_the_declared_type(values, one):
+    keys = "int64" if values == "string" else "string"
+    generated = Session(vectoriser(keys, values)).evaluate("x")
+    assert {type(value) for value in generated.values()} == {type(one)}
 
 
 @pytest.mark.parametrize(
