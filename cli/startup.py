@@ -79,6 +79,7 @@ SESSION_OPTIONS: list[click.Parameter] = [
         help="The memory kept for past values.",
     ),
     click.Option(["--fuse"], is_flag=True, help="Run the fused plan."),
+    click.Option(["--backward"], is_flag=True, help="Append a PyTorch model's backward pass."),
     click.Option(["--threads"], type=click.IntRange(1, 4096), metavar="N", help="Threads to use."),
     click.Option(["--record"], metavar="FILE", help="Record the session."),
     JSON_OPTION,

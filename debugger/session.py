@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ..engine.errors import GraphdbgError
+from ..engine.formats import is_from_pytorch
 from ..engine.host.threads import describe_runtime
 from ..engine.inputs import parse_input
 from ..engine.shapes import ShapeReport, infer_shapes
@@ -49,6 +50,8 @@ from .values import editing, reading
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
+    from torch.nn import Module
 
     from ..engine.lowering.writing import Lowered
     from .results.bisection import Bisected
@@ -70,8 +73,8 @@ class Session:
 
     def __init__(
         self,
-        model: FilePath | ModelProto,
-        inputs: InputSource | Sequence[InputSource] = (),
+        model: FilePath | ModelProto | Module | ExportedProgram,
+        inputs: InputSource | Sequence[InputSource] | Any = (),
         *,
         dims: Mapping[str, int] | None = None,
         seed: int = 0,
@@ -83,19 +86,21 @@ class Session:
         threads: int | None = None,
         fit_sizes: bool = True,
         progress: Progress | None = None,
+        backward: bool = False,
     ) -> None:
         """Opens a file, a bundled sample or a model in memory, and stands before its first node.
 
         `inputs` is a mapping of names to arrays, an argument as `-i` takes it, or a list of
-        those. Without `fit_sizes`, generated inputs keep the first guess at each size, even one
+        those. A PyTorch model in memory takes its arguments instead: a tuple, or a mapping of
+        keywords. Without `fit_sizes`, generated inputs keep the first guess at each size, even one
         that must fail. The other arguments are the command line's options.
         """
         files = tuple(map(Path, [ops] if isinstance(ops, str | PathLike) else ops))
-        options = Options(
-            dict(dims or {}), seed, backend, provider, files, history, fuse, threads, fit_sizes
-        )
-        given = _listed(inputs)
-        self._target = Target(model, options)
+        running = backend, provider, files, history, fuse, threads
+        options = Options(dict(dims or {}), seed, *running, fit_sizes, backward)
+        has_arguments = is_from_pytorch(model) and not isinstance(inputs, str | PathLike)
+        given = _listed(() if has_arguments else inputs)
+        self._target = Target((model, inputs) if has_arguments else model, options, given)
         self._run = run = Run(self._target, given, progress)
         self._sources = given
         self._points = Breakpoints()

@@ -1,11 +1,11 @@
 """A model that is open for debugging, and the options that it was opened with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..engine.errors import GraphdbgError
 from ..engine.execution.custom import load_ops_file
@@ -13,6 +13,7 @@ from ..engine.execution.dispatch import Dispatcher
 from ..engine.formats import load_model
 from ..engine.fusion.plan import Plan
 from ..engine.host.threads import set_threads
+from ..engine.inputs import bind_inputs
 from ..sample_graphs import find_model
 from .history.checkpoints import parse_size
 from .lookup.expressions.parsing import Expression, parse, parse_name
@@ -40,13 +41,22 @@ class Options:
     fuse: bool = False
     threads: int | None = None
     fit_sizes: bool = True
+    backward: bool = False
 
 
 class Target:
     """What all runs of a model share: its graph, its runners, and the indexes of its names."""
 
-    def __init__(self, source: object, options: Options) -> None:
-        """`source` is a path, the name of a sample, or a model in memory."""
+    def __init__(
+        self,
+        source: object,
+        options: Options,
+        inputs: Sequence[str | Path | Mapping[str, Any]] = (),
+    ) -> None:
+        """`source` is a path, the name of a sample, or a model in memory.
+
+        `inputs` matter only where the graph is a recorded run, which holds for those alone.
+        """
         self.options = options
         self.history_budget = parse_size(options.history)
         if options.threads is not None:
@@ -54,7 +64,12 @@ class Target:
         for file in options.ops:
             load_ops_file(file)
         is_path = isinstance(source, str | PathLike)
-        self.model = load_model(find_model(source) if is_path else source)
+        self.model = load_model(
+            find_model(source) if is_path else source,
+            lambda model: bind_inputs(model, inputs, options.dims, options.seed).values,
+            seed=options.seed,
+            backward=options.backward,
+        )
         self.names, self.locations = Names(self.model), Locations(self.model)
         self.problems: tuple[Defect, ...] = ()  # As last found by `validate` or `glance`.
 

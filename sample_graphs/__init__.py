@@ -4,6 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 from ..engine.errors import LoadError, did_you_mean
+from ..engine.formats.python_files import split_entry
 
 _FOLDER = Path(__file__).parent
 _SUFFIXES = (".onnxtxt", ".json", ".gir")
@@ -16,7 +17,7 @@ def samples() -> dict[str, Path]:
 def find_model(name: str | PathLike[str]) -> Path:
     """A file wins over a sample of the same name."""
     path = Path(name).expanduser()
-    if path.is_file() or path.parent != Path():
+    if split_entry(path)[0].is_file() or path.parent != Path():
         return path
     by_name = {key: file for stem, file in samples().items() for key in (stem, file.name)}
     if path.name.lower() in by_name:

@@ -1,11 +1,13 @@
 """`graphdbg replay`."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ...engine.formats.python_files import trusting_only
 from ...engine.kernel_set import kernels_in_use, use_kernels
 from ..output.replies import Reply
 from ..render.stops import show_stop
@@ -26,17 +28,27 @@ from ..subcommands import subcommand
 @click.option(
     "--allow-write", is_flag=True, help="Let its commands write the files that they name."
 )
-def replay(recording: Path, interactive: bool, as_json: bool, **options: Any) -> int:
+@click.option(
+    "--trust",
+    multiple=True,
+    type=Path,
+    metavar="FILE.py",
+    help="Let it run this file as a model; repeatable.",
+)
+def replay(
+    recording: Path, interactive: bool, as_json: bool, trust: Sequence[Path], **options: Any
+) -> int:
     """Run a recording again. Exits 1 at the first command whose result differs.
 
-    It loads only the custom ops named here, and writes no file unless allowed.
+    It runs only the Python files named here, and writes no file unless allowed.
     """
     from ..recording.replay import replay_recording
 
     # The recording's kernels serve to the end of this command, its prompt included.
     click.get_current_context().call_on_close(partial(use_kernels, kernels_in_use()))
     shell = Shell(Options(), configured_output(as_json))
-    agrees, error = guarded(lambda: replay_recording(shell, recording, **options))
+    with trusting_only(trust):
+        agrees, error = guarded(lambda: replay_recording(shell, recording, **options))
     if error:
         shell.output.reply(Reply(f"replay {recording}", error=error))
         return EXIT_BAD_INPUT

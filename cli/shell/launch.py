@@ -20,6 +20,7 @@ class Options:
     fuse: bool = False
     threads: int | None = None
     fit_sizes: bool = True
+    backward: bool = False
 
     def open(self, progress: Progress) -> Session:
         assert self.model is not None
@@ -35,5 +36,6 @@ class Options:
             fuse=self.fuse,
             threads=self.threads,
             fit_sizes=self.fit_sizes,
+            backward=self.backward,
             progress=progress,
         )

@@ -2,22 +2,32 @@
 
 import json
 import re
+import sys
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 
-from ..errors import GraphdbgError, LoadError
+from ..errors import GraphdbgError, InputError, LoadError
 from ..host.allocation import collector_paused
 from ..ir.graph import Format, Model
 from ..storage.files import is_lfs_pointer, read_text
+from ..values import Value
+from .python_files import split_entry
 
 # By suffix. A string names a package here that has a FORMAT: it is imported on demand, so that
 # each format pays only for its own libraries. Any other suffix is taken for ONNX.
 FORMATS: dict[str, Format | str] = {".json": "native", ".gir": "program"}
+FORMATS |= dict.fromkeys((".pt2", ".py"), "pytorch")
+# A zip or a pickle is PyTorch's to open or to explain, whatever its suffix.
+_PYTORCH_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _ONNX_KEY = re.compile(r'"(irVersion|ir_version|opsetImport|opset_import)"')
 
 
 def format_of(path: Path) -> Format:
     found = FORMATS.get(path.suffix.lower(), "onnx")
+    if path.is_file():
+        with path.open("rb") as file:
+            found = "pytorch" if file.read(4).startswith(_PYTORCH_STARTS) else found
     if found == "native" and _is_onnx_json(path):
         found = "onnx"
     return import_module(f"{__name__}.{found}").FORMAT if isinstance(found, str) else found
@@ -34,22 +44,51 @@ def _is_onnx_json(path: Path) -> bool:
         return False  # The loader of graph files says where it is broken.
 
 
-@collector_paused()
-def load_model(source: Path | object) -> Model:
-    """Loads a model from a file, or from a model in memory."""
-    if not isinstance(source, Path):
-        return import_module(f"{__name__}.onnx").model_from_proto(source)
+def load_model(
+    source: Path | object,
+    inputs: Callable[[Model], Mapping[str, Value]] = lambda model: model.samples,
+    *,
+    seed: int = 0,
+    backward: bool = False,
+) -> Model:
+    """Loads a model from a file, or from a model in memory.
+
+    Where the graph is a recorded run, `inputs` is given a model that declares its inputs, and
+    returns the values to run on.
+    """
     try:
-        if source.is_dir():
-            raise LoadError("it is a folder; name the model file in it")
-        if source.stat().st_size == 0:
-            raise LoadError("the file is empty")
-        if is_lfs_pointer(source):
-            raise LoadError("the file is a Git LFS pointer, not the model; run `git lfs pull`")
-        return format_of(source).load(source)
+        model = _from_file(source) if isinstance(source, Path) else _from_memory(source)
+        return model.format.as_run(model, lambda: inputs(model), seed, backward)
     except OSError as error:
         raise LoadError(f"{source}: {error.strerror}") from None
     except LoadError as error:
-        raise LoadError(f"{source}: {error}") from None
+        raise LoadError(f"{source}: {error}" if isinstance(source, Path) else error) from None
+    except InputError:
+        raise
     except GraphdbgError as error:  # From `read_text`, which names the file itself.
         raise LoadError(str(error)) from None
+
+
+@collector_paused()
+def _from_file(path: Path) -> Model:
+    file = split_entry(path)[0]
+    if file.is_dir():
+        raise LoadError("it is a folder; name the model file in it")
+    if file.stat().st_size == 0:
+        raise LoadError("the file is empty")
+    if is_lfs_pointer(file):
+        raise LoadError("the file is a Git LFS pointer, not the model; run `git lfs pull`")
+    return format_of(file).load(path)
+
+
+@collector_paused()
+def _from_memory(source: object) -> Model:
+    if is_from_pytorch(source[0] if isinstance(source, tuple) and source else source):
+        return import_module(f"{__name__}.pytorch").model_from_object(source)
+    return import_module(f"{__name__}.onnx").model_from_proto(source)
+
+
+def is_from_pytorch(source: object) -> bool:
+    """Whether it is a module or an exported program. Whoever has one has imported torch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..ir.graph import Model
+from ..ir.graph import Model, ValueType
 from ..shapes.constraints import check_inputs
 from ..values import Value
 from .arguments import Given, InputArgument, parse_input
@@ -34,7 +34,7 @@ def bind_inputs(
     seed: int = 0,
     fit_sizes: bool = True,
 ) -> BoundInputs:
-    """Gives a value to every input: the user's, or a generated one.
+    """Gives a value to every input: the user's, the model's own sample, or a generated one.
 
     A given string is `FILE`, `NAME=FILE` or `NAME=LITERAL`. A later value replaces an earlier one.
     Without `fit_sizes`, an ONNX model gets the first guess at each size even if that must fail.
@@ -47,7 +47,7 @@ def bind_inputs(
     declared = input_types(model) | {name: t for name, t in overridden if name in sources.values}
     sizes = Sizes(declared, dims or {})
 
-    notes = sources.notes
+    notes = [*model.notes, *sources.notes]
     values = {
         name: conformed(name, sources.values[name], declared[name], notes)
         for name in declared
@@ -55,6 +55,13 @@ def bind_inputs(
     }
     # ONNX exporters reuse symbols loosely, and the user may have come to watch the failure.
     notes += sizes.observe(values, strict=model.format.has_size_formulas)
+    samples = {
+        name: conformed(name, sample, declared[name], notes)
+        for name, sample in model.samples.items()
+        if name not in values and _has_known_sizes(sample, declared[name], sizes)
+    }
+    sizes.observe(samples, strict=False)
+    values |= samples
 
     def guess_with(chosen: Mapping[str, int]) -> Guess:
         return guess_inputs(model, sizes, chosen, values, seed)
@@ -76,3 +83,9 @@ def bind_inputs(
         decided={dim: guess.known[dim] for dim in sizes.decided()},
         guess=guess,
     )
+
+
+def _has_known_sizes(sample: Value, declared: ValueType, sizes: Sizes) -> bool:
+    """False if the user's inputs or `--dim` ask for other sizes than a sample has."""
+    decided, axes = sizes.decided(), zip(declared.shape or (), sample.shape)
+    return all(sizes.of(str(dim)) == size for dim, size in axes if dim in decided)

@@ -8,7 +8,9 @@ from .traits import NO_TRAITS, Traits
 
 # Tensors positional (None where omitted), attributes as keywords; returns a tensor or several.
 OpFunction: TypeAlias = Callable[..., Any]
-RunsOn: TypeAlias = Literal["instructions", "onnxruntime", "reference", "custom", "nothing"]
+RunsOn: TypeAlias = Literal[
+    "instructions", "onnxruntime", "reference", "pytorch", "custom", "nothing"
+]
 
 
 @dataclass(slots=True)

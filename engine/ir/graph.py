@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -168,6 +168,14 @@ class Format:
         """Raises LoadError for a bad file."""
         raise NotImplementedError
 
+    def as_run(
+        self, model: Model, inputs: Callable[[], Mapping[str, Value]], seed: int, backward: bool
+    ) -> Model:
+        """The model to debug. It is the loaded one, unless its graph comes from running it."""
+        if backward:
+            raise LoadError(f"--backward needs a PyTorch model, and this is {self.noun}")
+        return model
+
     def runners(self, model: Model, backend: str, provider: str | None) -> Runners:
         """By default a node runs the definition that its loader gave it."""
         return lambda node: node.definition
@@ -204,6 +212,10 @@ class Model:
     description: str = ""
     opsets: dict[str, int] = field(default_factory=dict)
     parsed: Any = field(default=None, repr=False)  # As read from the file; only for its format.
+    # The inputs that come with it, for when the user gives none.
+    samples: Mapping[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
+    notes: Sequence[str] = field(default=(), kw_only=True)  # For the banner.
+    edit_caveat: str = field(default="", kw_only=True)  # What an edit cannot change.
     graphs: list[Graph] = field(init=False, repr=False)  # The main graph, then every body, once.
     nodes: list[Node] = field(init=False, repr=False)  # By index.
 

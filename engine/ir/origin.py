@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 DEEPEST_MODULE = 32  # The rest of a longer path is one name.
 _INSIDE_TORCH = re.compile(r"(^|-packages/)torch/")
+_PYTHON_FRAME = re.compile(r'^\s*File "([^"\n]+)", line (\d{1,9}).*(?:\n {4}(.*))?', re.MULTILINE)
 
 
 def lineage(module: str) -> list[str]:
@@ -23,6 +24,14 @@ class Source:
         return f"{self.file.rpartition('/')[2]}:{self.line}"
 
 
+def python_frames(stack_trace: str) -> tuple[Source, ...]:
+    """The frames of a stack as Python prints one."""
+    return tuple(
+        Source(file.replace("\\", "/"), int(line), code.strip())
+        for file, line, code in _PYTHON_FRAME.findall(stack_trace)
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class NodeOrigin:
     """Filled by the node's loader, as far as the file tells."""
@@ -31,6 +40,7 @@ class NodeOrigin:
     stack: tuple[Source, ...] = ()  # The Python frames, outermost first.
     text: str | None = None  # The node as written, where a file has one line for each.
     line: int | None = None  # The number of that line.
+    gradient_of: str | None = None  # In a backward pass: the forward op, whose origin this is.
 
     @property
     def source(self) -> Source | None:

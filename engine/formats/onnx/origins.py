@@ -5,11 +5,10 @@ from functools import lru_cache
 
 import onnx
 
-from ...ir.origin import NodeOrigin, Source
+from ...ir.origin import NodeOrigin, Source, python_frames
 from .weights import text_of
 
 _QUOTED = re.compile(r"'([^']*)'")
-_PYTHON_FRAME = re.compile(r'^\s*File "([^"\n]+)", line (\d{1,9}).*(?:\n {4}(.*))?', re.MULTILINE)
 _TORCHSCRIPT_FRAME = re.compile(r"^(.+\.py)\((\d{1,9})\):", re.MULTILINE)
 
 
@@ -38,10 +37,6 @@ def _module(name: str, metadata: dict[str, str]) -> str:
 
 @lru_cache(maxsize=64)  # Neighbouring nodes mostly share one.
 def _origin(module: str, stack_trace: str) -> NodeOrigin:
-    frames = _PYTHON_FRAME.findall(stack_trace) or [
-        (*frame, "") for frame in reversed(_TORCHSCRIPT_FRAME.findall(stack_trace))
-    ]
-    stack = (
-        Source(file.replace("\\", "/"), int(line), code.strip()) for file, line, code in frames
-    )
-    return NodeOrigin(module, tuple(stack))
+    scripted = reversed(_TORCHSCRIPT_FRAME.findall(stack_trace))
+    stack = (Source(file.replace("\\", "/"), int(line), "") for file, line in scripted)
+    return NodeOrigin(module, python_frames(stack_trace) or tuple(stack))

@@ -1,0 +1,176 @@
+"""Turns calls that may write in place, and through views, into nodes that change no value.
+
+A write gives its tensor a new name, and each tensor that it is a view of a `write_back` node. A
+view that a write has outdated is taken again when it is next read. Both kinds of node are
+dropped unless something reads them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torch.fx.graph import _Namespace
+
+from ...ir.graph import Graph, Node, ValueType
+from ...ir.origin import NodeOrigin
+from ...ir.scheduling import build_graph
+from ...values import Value
+from .calls import Call, Computation, WriteBack
+from .running import define
+
+
+@dataclass(eq=False)
+class Variable:
+    """A tensor as the program sees it: one object, whose value may change."""
+
+    name: str  # Of its latest value.
+    view: View | None = None
+    writes: int = 0  # How many of the writes to its memory that value has seen.
+    root: Variable = field(init=False)  # The owner of its memory.
+
+    def __post_init__(self) -> None:
+        self.root = self.view.base.root if self.view else self
+        self.writes = self.root.writes
+
+
+@dataclass(frozen=True, slots=True)
+class Alias:
+    """A result shares the memory of the input at `position`."""
+
+    position: int
+    is_whole: bool  # It is that input, element for element.
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    base: Variable
+    node: Node
+    output: int
+    alias: Alias
+
+
+class Builder:
+    """Collects the nodes of one graph."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.constants: dict[str, Value] = {}
+        self.types: dict[str, ValueType] = {}
+        self._implied: set[Node] = set()
+        self._namespace = _Namespace()
+
+    def fresh(self, wanted: str) -> str:
+        """A name not yet taken, numbered as torch.fx numbers them."""
+        return self._namespace.create_name(wanted, None)
+
+    def reserve(self, name: str) -> None:
+        self._namespace._used_names.add(name)
+
+    def given(self, name: str, kind: ValueType) -> Variable:
+        """An input, or a constant."""
+        self.reserve(name)
+        self.types[name] = kind
+        return Variable(name)
+
+    def read(self, variable: Variable) -> str:
+        outdated, link = [], variable
+        while link.view and link.writes != link.root.writes:
+            outdated.append((link, link.view))
+            link = link.view.base
+        for stale, view in reversed(outdated):
+            stale.name, stale.writes = self._taken_again(stale, view), stale.root.writes
+        return variable.name
+
+    def _taken_again(self, stale: Variable, view: View) -> str:
+        if view.alias.is_whole:
+            return view.base.name
+        first, name = view.node, self._successor(stale, view.node.outputs[view.output])
+        outputs = [name if at == view.output else "" for at in range(view.output + 1)]
+        node = self.node(name, first.qualified_op, self._view_inputs(view), outputs, first.origin)
+        node.parsed = first.parsed
+        self._implied.add(node)
+        return name
+
+    def _view_inputs(self, view: View) -> list[str]:
+        inputs = list(view.node.inputs)
+        inputs[view.alias.position] = view.base.name
+        return inputs
+
+    def _successor(self, variable: Variable, stem: str) -> str:
+        name = self.fresh(f"{stem.partition('_updated')[0]}_updated")
+        self.types[name] = self.types.get(variable.name, ValueType())
+        return name
+
+    def node(
+        self,
+        name: str,
+        qualified_op: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        origin: NodeOrigin,
+        computation: Computation | None = None,
+    ) -> Node:
+        domain, _, op = qualified_op.rpartition(".")
+        node = Node(0, name, op, tuple(inputs), tuple(outputs), domain=domain, origin=origin)
+        node.parsed = computation
+        self.nodes.append(node)
+        return node
+
+    def call(
+        self,
+        name: str,
+        call: Call,
+        operands: Sequence[Variable],
+        results: Sequence[str],
+        aliases: Mapping[int, Alias],
+        origin: NodeOrigin,
+    ) -> tuple[Node, list[Variable]]:
+        """Adds a call's node. Returns it, and the variable that each of its results is."""
+        inputs = [self.read(operand) for operand in operands]
+        writes, outputs = call.writes(len(results)), list(results)
+        for at in sorted(writes):
+            if at >= len(results):
+                outputs.append(self._successor(operands[writes[at]], inputs[writes[at]]))
+        domain = getattr(call.function, "namespace", "python")
+        node = self.node(name, f"{domain}.{call.name}", inputs, outputs, origin, call)
+        for at, position in writes.items():
+            self._write(operands[position], outputs[at], origin)
+        variables = []
+        for at, result in enumerate(results):
+            alias = aliases.get(at)
+            view = alias and View(operands[alias.position], node, at, alias)
+            variables.append(operands[writes[at]] if at in writes else Variable(result, view))
+        return node, variables
+
+    def _write(self, variable: Variable, name: str, origin: NodeOrigin) -> None:
+        self.read(variable)
+        count = variable.root.writes + 1
+        while True:
+            variable.name, variable.writes = name, count
+            if (view := variable.view) is None:
+                return
+            if not view.alias.is_whole:
+                inputs = [name, *self._view_inputs(view)]
+                name = self._successor(view.base, view.base.name)
+                write_back = WriteBack(view.node.parsed, view.alias.position, view.output)
+                self._implied.add(self.node(name, "write_back", inputs, [name], origin, write_back))
+            variable = view.base
+
+    def drop_unread(self, outputs: Sequence[str]) -> set[str]:
+        """Drops the nodes that stand for no call, unless they are read. Returns what is read."""
+        read, kept = set(outputs), []
+        for node in reversed(self.nodes):
+            if node not in self._implied or not read.isdisjoint(node.outputs):
+                kept.append(node)
+                read.update(node.inputs)
+        self.nodes = kept[::-1]
+        return read
+
+    def graph(self, name: str, inputs: Sequence[str], outputs: Sequence[str]) -> Graph:
+        self.drop_unread(outputs)
+        for index, node in enumerate(self.nodes):
+            node.index = index
+            if isinstance(node.parsed, Computation):
+                node.attrs, node.definition = node.parsed.attributes, define(node)
+        return build_graph(name, inputs, outputs, self.nodes, self.constants, self.types)

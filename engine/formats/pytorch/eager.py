@@ -1,0 +1,116 @@
+"""A module and its example inputs, before they have run."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from ...errors import LoadError, OpError
+from ...ir.graph import Format, Graph, Model, ValueType
+from .arrays import to_array, to_tensor
+from .program import Announce, Program
+
+
+class Eager(Program):
+    """Its inputs are the tensors in the example, named after the parameters of `forward`."""
+
+    must_be_recorded = True
+
+    def __init__(self, module: torch.nn.Module, example: Any) -> None:
+        self.module = self._module = module
+        args, kwargs = _arguments(example)
+        signature = inspect.signature(module.forward)
+        try:
+            bound = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise LoadError(
+                f"the example inputs do not suit {type(module).__name__}.forward: {error}"
+            ) from None
+        names = []
+        for name, value in bound.items():
+            if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+                names += [f"{name}_{at}" for at in range(len(value))]
+            else:
+                names.append(name)
+        self._positional = names[: len(args)]
+        leaves, self._structure = pytree.tree_flatten_with_path(
+            dict(zip(self._positional, args)) | kwargs
+        )
+        self._leaves = {_name(path): _as_torch(leaf) for path, leaf in leaves}
+        self.examples = {name: x for name, x in self._leaves.items() if torch.is_tensor(x)}
+        needing = (name for name, tensor in self.examples.items() if tensor.requires_grad)
+        self.differentiable_inputs = frozenset(needing)
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        found = dict(self._module.named_parameters()) | dict(self._module.named_buffers())
+        for path, module in self._module.named_modules():
+            for name, value in vars(module).items():
+                if isinstance(value, torch.Tensor):
+                    found[f"{path}.{name}".lstrip(".")] = value
+        return {name: x for name, x in found.items() if not torch.nn.parameter.is_lazy(x)}
+
+    def run(self, inputs: Mapping[str, torch.Tensor], announce: Announce) -> list[Any]:
+        leaves = [inputs.get(name, leaf) for name, leaf in self._leaves.items()]
+        given = pytree.tree_unflatten(leaves, self._structure)
+        args = [given.pop(name) for name in self._positional]
+        return list(_tensors_in(self._module(*args, **given)))
+
+
+def _arguments(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(example, Mapping):
+        return (), dict(example)
+    return tuple(example) if isinstance(example, tuple | list) else (example,), {}
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    """`x_0` for the first item of the argument `x`, as torch.export has it."""
+    return "_".join(re.findall(r"\w+", pytree.keystr(path)))
+
+
+def _as_torch(leaf: Any) -> Any:
+    return to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+
+def _tensors_in(result: Any) -> Iterator[torch.Tensor]:
+    for leaf in pytree.tree_leaves(result):
+        if isinstance(leaf, torch.Tensor):
+            yield leaf
+        elif isinstance(leaf, Mapping):
+            yield from _tensors_in(list(leaf.values()))
+        elif dataclasses.is_dataclass(leaf):
+            yield from _tensors_in([getattr(leaf, part.name) for part in dataclasses.fields(leaf)])
+
+
+def outline(module: object, example: Any, kind: Format, files: tuple[Path, ...] = ()) -> Model:
+    """A model with inputs of any size and no nodes yet, which come from recording it."""
+    if not isinstance(module, torch.nn.Module):
+        raise LoadError(f"the model must be a torch.nn.Module, not {type(module).__name__}")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise LoadError("the module is TorchScript; use the one that it was made from")
+    try:
+        # The module that torch.compile wraps has the user's names.
+        program = Eager(getattr(module, "_orig_mod", module), example)
+        samples = {name: to_array(tensor) for name, tensor in program.examples.items()}
+    except OpError as error:
+        raise LoadError(str(error)) from None
+    types = {name: ValueType(x.dtype, (None,) * x.ndim) for name, x in samples.items()}
+    graph = Graph(type(program.module).__name__, tuple(samples), (), [], types=types)
+    return Model(graph, kind, files, parsed=program, samples=samples)
+
+
+def outline_of_built(build: Callable[[], object], file: Path, name: str, kind: Format) -> Model:
+    # Weights that the function leaves to chance are the same each time, so a recording replays.
+    with torch.random.fork_rng(devices=()):
+        torch.default_generator.manual_seed(0)
+        built = build()
+    if not isinstance(built, tuple | list) or len(built) != 2:
+        raise LoadError(
+            f"{name}() must return (module, example_inputs), not {type(built).__name__}"
+        )
+    return outline(built[0], built[1], kind, (file,))

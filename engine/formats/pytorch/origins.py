@@ -1,0 +1,44 @@
+"""The module and the user's lines that a call comes from, read off Python's stack."""
+
+import linecache
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from ...ir.origin import NodeOrigin, Source
+
+_NOT_THE_USERS = tuple(str(Path(file).parent / "_")[:-1] for file in (torch.__file__, __file__))
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+
+
+class Origins:
+    def __init__(self, module: torch.nn.Module | None, outermost: FrameType) -> None:
+        named = module.named_modules() if module is not None else ()
+        self._paths = {id(inner): path for path, inner in named}
+        self._outermost = outermost
+
+    def of(self, frames: Iterable[tuple[FrameType, int]]) -> NodeOrigin:
+        """`frames` come innermost first, each with its line."""
+        module, stack = None, []
+        for frame, line in frames:
+            if frame is self._outermost:
+                break
+            if frame.f_code is _MODULE_CALL and module is None:
+                module = self._paths.get(id(frame.f_locals["self"]))
+            elif not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+                stack.append(_source(frame.f_code.co_filename, line))
+        return NodeOrigin(module or "", tuple(reversed(stack)))
+
+
+def forget_sources() -> None:
+    """The user may have changed a file since the last recording."""
+    linecache.checkcache()
+    _source.cache_clear()
+
+
+@lru_cache(maxsize=4096)
+def _source(file: str, line: int) -> Source:
+    return Source(file.replace("\\", "/"), line, linecache.getline(file, line).strip())

@@ -1,0 +1,259 @@
+"""Notes each op that torch runs, as the user wrote it: `linear`, and not `t` and `addmm`.
+
+A dispatch mode sits below autograd, which breaks such ops up. So autograd is switched off around
+the run, and on again for each op once the mode has seen it.
+"""
+
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch._C import DispatchKey, _SetExcludeDispatchKeyGuard
+from torch._C._autograd import _get_sequence_nr  # pyright: ignore
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ...errors import LoadError, OpError
+from ...ir.graph import Node
+from ...ir.origin import NodeOrigin
+from ...values import freeze
+from .arrays import as_tensor, geometry, shares_memory, to_array, type_of
+from .building import Alias, Builder, Variable
+from .calls import Call, Operand, by_name, leaves, mapped
+from .gradients import Gradients
+from .origins import Origins
+from .program import Label
+
+_AUTOGRAD_KEYS = (
+    DispatchKey.AutogradFunctionality,
+    DispatchKey.AutogradOther,
+    DispatchKey.ADInplaceOrView,
+)
+_aten = torch.ops.aten
+
+
+@contextmanager
+def _autograd(*, is_on: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        for key in _AUTOGRAD_KEYS:
+            stack.enter_context(_SetExcludeDispatchKeyGuard(key, not is_on))
+        yield
+
+
+class Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or the first op would import the compiler, which takes seconds.
+
+    def __init__(self, origins: Origins, gradients: Gradients | None, builder: Builder) -> None:
+        super().__init__()
+        self.builder, self.origins, self.gradients = builder, origins, gradients
+        self.reads_numbers = False  # Python has looked at a value, and may have branched on it.
+        self.failed: tuple[BaseException, Node] | None = None  # The last op, if it raised.
+        self.given: dict[Variable, torch.Tensor] = {}
+        self._originals: dict[Variable, torch.Tensor] = {}
+        self._variables = WeakIdKeyDictionary()
+        # Autograd hands back what it saved as other objects, which are known by their memory.
+        self._by_memory: dict[tuple[object, ...], Variable] = {}
+        self._label: Label | None = None
+        self._saved: list[torch.Tensor] = []
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Leaves the weights as it found them, whatever the run has written to them."""
+        hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, _unpack)
+        try:
+            with _autograd(is_on=False), hooks, self:
+                yield
+        finally:
+            for variable, original in self._originals.items():
+                self.given[variable].data.copy_(original)
+
+    def announce(self, label: Label) -> None:
+        self._label = label
+
+    # Tensors and their variables.
+
+    def add_given(self, name: str, tensor: torch.Tensor, *, is_constant: bool) -> Variable:
+        variable = self.builder.given(name, type_of(tensor))
+        if is_constant:
+            with torch._C._DisableTorchDispatch():
+                self.builder.constants[name] = freeze(to_array(tensor))
+            self.given[variable] = tensor
+        self._bind(tensor, variable)
+        return variable
+
+    def _bind(self, tensor: torch.Tensor, variable: Variable) -> None:
+        self._variables[tensor] = self._by_memory[_memory(tensor)] = variable
+
+    def known(self, tensor: torch.Tensor) -> Variable | None:
+        type_of(tensor)
+        return self._variables.get(tensor) or self._by_memory.get(_memory(tensor))
+
+    def variable(self, tensor: torch.Tensor) -> Variable:
+        """A tensor that no op has made is a constant."""
+        if found := self.known(tensor):
+            return found
+        variable = self.add_given(self.builder.fresh("constant"), tensor, is_constant=True)
+        # It may show a NumPy array that the user goes on to change.
+        constants = self.builder.constants
+        constants[variable.name] = freeze(constants[variable.name].copy("K"))
+        return variable
+
+    def _pack(self, tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
+        self._saved.append(tensor)
+        with torch._C._DisableTorchDispatch(), _autograd(is_on=True):
+            return tensor.detach(), tensor._version
+
+    # Ops.
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if isinstance(func, HigherOrderOperator):
+            with self:
+                return _run_higher_order(func, args)
+        if func.namespace == "profiler":
+            return func(*args, **kwargs or {})
+        if self.failed:  # The user's code has caught the error.
+            self.builder.nodes.remove(self.failed[1])
+            self.failed = None
+        try:
+            return self._record(func, args, kwargs or {})
+        except OpError as error:
+            raise LoadError(f"{func}: {error}") from None
+
+    def _record(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        tensors: list[torch.Tensor] = []
+        call = _call(op, by_name(op, args, kwargs), tensors)
+        operands = [self.variable(tensor) for tensor in tensors]
+        for position in call.writes(len(op._schema.returns)).values():
+            if (root := operands[position].root) in self.given and root not in self._originals:
+                self._originals[root] = self.given[root].detach().clone()
+        label, self._label = self._label, None
+        origin = label.origin if label else self.origins.of(traceback.walk_stack(sys._getframe()))
+        name = self.builder.fresh(label.name if label else _fx_name(call.name))
+        first_sequence_number, self._saved = _get_sequence_nr(), []
+        try:
+            with _autograd(is_on=not torch.is_inference_mode_enabled()):
+                returned = op(*args, **kwargs)
+        except Exception as error:
+            call.has_failed = True
+            inputs = [self.builder.read(operand) for operand in operands]
+            qualified_op = f"{op.namespace}.{call.name}"
+            self.failed = error, self.builder.node(name, qualified_op, inputs, [name], origin, call)
+            if self.gradients:
+                self.gradients.note_step(self.failed[1], ())
+            raise
+        results = [] if returned is None else list(leaves(returned))
+        outputs = self._output_names(name, returned, results, label)
+        aliases = _aliases(call, tensors, results)
+        start = len(self.builder.nodes)
+        node, variables = self.builder.call(name, call, operands, outputs, aliases, origin)
+        for result, variable in zip(results, variables):
+            if isinstance(result, torch.Tensor):
+                self._bind(result, variable)
+            self.reads_numbers |= isinstance(result, int | float) and not label
+        if self.gradients:
+            self._offer_saved(node, call)
+            self.gradients.note_step(node, self.builder.nodes[start:])
+            self.gradients.note_results(node, results, first_sequence_number)
+        self._saved = []
+        return returned
+
+    def _output_names(
+        self, name: str, returned: Any, results: list[Any], label: Label | None
+    ) -> list[str]:
+        names = []
+        for at, result in enumerate(results):
+            if (tensor := as_tensor(result)) is None:
+                names.append("")
+                continue
+            wanted = "".join(label.outputs[at : at + 1]) if label else ""
+            is_item = isinstance(returned, list | tuple)
+            names.append(self.builder.fresh(wanted or "getitem") if is_item else name)
+            self.builder.types[names[-1]] = type_of(tensor)
+        return names
+
+    def _offer_saved(self, node: Node, call: Call) -> None:
+        """What autograd keeps from inside an op, such as a norm's mean, becomes an output."""
+        for at, tensor in enumerate(self._saved):
+            if not self.known(tensor):
+                name = self.builder.fresh(f"{node.name}_saved")
+                self.builder.types[name] = type_of(tensor)
+                self._bind(tensor, Variable(name))
+                node.outputs += (name,)
+                call.saved.append(at)
+
+    def origin_of(self, error: BaseException) -> NodeOrigin:
+        return self.origins.of(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def _memory(tensor: torch.Tensor) -> tuple[object, ...]:
+    """The weak reference keeps the key from matching memory that is later used again."""
+    return StorageWeakRef(tensor.untyped_storage()), *geometry(tensor)
+
+
+def _unpack(packed: tuple[torch.Tensor, int]) -> torch.Tensor:
+    """With hooks, autograd leaves out its own check."""
+    tensor, version = packed
+    if tensor._version != version:
+        raise RuntimeError(
+            f"a tensor of shape {list(tensor.shape)} that this gradient needs "
+            "has since been modified by an inplace operation"
+        )
+    return tensor
+
+
+def _call(op: OpOverload, arguments: Mapping[str, Any], tensors: list[torch.Tensor]) -> Call:
+    """Appends the arguments that are tensors to `tensors`."""
+    generator = torch.default_generator
+
+    def abstracted(value: Any) -> Any:
+        nonlocal generator
+        if isinstance(value, torch.Generator):
+            generator = value
+            return None
+        if not isinstance(value, torch.Tensor):
+            return value
+        tensors.append(value)
+        return Operand(len(tensors) - 1)
+
+    call = Call(op, {name: mapped(abstracted, value) for name, value in arguments.items()})
+    call.differentiable = tuple(at for at, tensor in enumerate(tensors) if tensor.requires_grad)
+    if call.is_random:
+        call.generator_state = generator.get_state()
+    return call
+
+
+def _fx_name(op: str) -> str:
+    return op[2:-2] if op.startswith("__") and op.endswith("__") else op
+
+
+def _aliases(call: Call, tensors: list[torch.Tensor], results: list[Any]) -> dict[int, Alias]:
+    found = {}
+    for at, result in enumerate(results):
+        for position, tensor in enumerate(tensors if isinstance(result, torch.Tensor) else ()):
+            if shares_memory(result, tensor):
+                is_whole = geometry(result) == geometry(tensor) and not call.changes_layout
+                found.setdefault(at, Alias(position, is_whole))
+    return found
+
+
+def _run_higher_order(op: HigherOrderOperator, args: Sequence[Any]) -> Any:
+    """In an eager run these are Python's own `if` and `while`."""
+    match op.name(), args:
+        case "cond", [condition, if_true, if_false, operands]:
+            return (if_true if condition else if_false)(*operands)
+        case "while_loop", [test, body, carried, fixed]:
+            while test(*carried, *fixed):
+                carried = body(*carried, *fixed)
+            return tuple(carried)
+    raise LoadError(f"it calls {op.name()}, which graphdbg cannot record")
