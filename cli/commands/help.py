@@ -23,6 +23,7 @@ EXPRESSIONS = {
     "`/enc/Add_output_0`": "backticks, for a name that is no identifier; a unique end is enough",
     "$in0 $in1 $out $out1": "the current node's inputs and outputs",
     "%3": "the result of an instruction",
+    "$probs": "the probabilities inside an attention node",
     "$iter": "the innermost loop's iteration, from 0",
     "max(x, axis=1)  x.max()": "each function is also a method",
 }
@@ -46,7 +47,9 @@ def _of_command(found: Command) -> Help:
 
 def _of_op(name: str, shell: Shell) -> Help | None:
     in_program = shell.loaded is not None and shell.loaded.info_graph().format == "program"
-    return op_page(name, in_program=in_program)
+    uses = shell.loaded.info_ops() if shell.loaded and not in_program else ()
+    domain = next((use.domain for use in uses if use.op == name), None)
+    return op_page(name, in_program=in_program, domain=domain)
 
 
 @command(

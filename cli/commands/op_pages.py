@@ -5,6 +5,7 @@ import re
 
 from ...engine.execution.custom import custom_function
 from ...engine.formats.program.parameters import keywords
+from ...engine.ops.vendors import MICROSOFT, VENDOR_OPS, VendorOp
 from ...engine.tracing.tensor import PRIMITIVES, Primitive
 from ..render.help import Help
 
@@ -23,11 +24,25 @@ def _primitive_page(found: Primitive) -> Help:
     return Help(f"{found.name}: {found.summary}", entries=_known(facts))
 
 
-def op_page(name: str, *, in_program: bool) -> Help | None:
-    """The page of a primitive, or of a native, custom or ONNX op.
+def _vendor_page(name: str, op: VendorOp) -> Help:
+    from ...engine.formats.onnx.runners.vendor import parameters_of
+
+    inputs, attributes = parameters_of(op.definition.run)
+    facts = {
+        "inputs": ", ".join(inputs),
+        "outputs": f"up to {op.outputs}" if op.outputs > 1 else "1",
+        "attributes": ", ".join(sorted(attributes.keys() - {"output_count"})),
+        "other forms": "run whole on onnxruntime; `info ops` tells",
+    }
+    text = inspect.getdoc(op.definition.run) or ""
+    return Help(f"{name}: one of onnxruntime's own ops", text, _known(facts))
+
+
+def op_page(name: str, *, in_program: bool, domain: str | None = None) -> Help | None:
+    """The page of a primitive, or of a native, custom, ONNX or vendor's op.
 
     A name such as `gather` is both a primitive and a native op. It means the primitive only in a
-    program.
+    program. Likewise `domain`, the one that the model uses, says which Attention is meant.
     """
     from ...engine.formats.native import NATIVE_OPS
 
@@ -48,9 +63,18 @@ def op_page(name: str, *, in_program: bool) -> Help | None:
 
     from onnx import defs
 
-    if not name.isidentifier() or not defs.has(name):
+    if "." in name:
+        domain, _, name = name.rpartition(".")
+    if not name.isidentifier() or not (domain or "").isascii():
         return None
-    schema = defs.get_schema(name)
+    for known in ("", MICROSOFT, "ai.onnx.ml") if domain is None else (domain,):
+        if vendors := VENDOR_OPS.get((known, name)):
+            return _vendor_page(name, vendors)
+        if defs.has(name, known):
+            schema = defs.get_schema(name, known)
+            break
+    else:
+        return None
     facts = {
         "inputs": ", ".join(port.name for port in schema.inputs),
         "outputs": ", ".join(port.name for port in schema.outputs),

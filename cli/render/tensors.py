@@ -74,6 +74,8 @@ def contents(shown: Shown, view: View) -> Line:
     value = shown.value
     if not shown.available:
         return line((shown.note or "", DIM))
+    if isinstance(value, dict):
+        return _entries(value, view)
     if not isinstance(value, np.ndarray) or not value.size:
         return []
     if value.size <= _INLINE_ELEMENTS:
@@ -89,6 +91,16 @@ def contents(shown: Shown, view: View) -> Line:
         return joined([alarms(summary), line(("all ", DIM), number(summary.min, view))])
     extent = line(number(summary.min, view), (" … ", DIM), number(summary.max, view))
     return joined([alarms(summary), extent])
+
+
+def _entries(entries: dict[Any, Any], view: View) -> Line:
+    """The start of a map, as in `{4: 0.1, 7: 0.9}`."""
+    first = [
+        line(repr(key), ": ", inline(np.asarray(item), view))
+        for key, item in islice(entries.items(), _INLINE_ELEMENTS)
+    ]
+    more = [line(("…", DIM))] * (len(entries) > len(first))
+    return line("{", joined([*first, *more], ", "), "}")
 
 
 def sparkline(shown: Shown, width: int = _SPARKLINE_WIDTH) -> Span | None:

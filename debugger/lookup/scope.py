@@ -31,7 +31,9 @@ def parse_port(text: str) -> tuple[str, int]:
     """`$in1` is ("in", 1), and `$out` is ("out", 0)."""
     match = _PORT.fullmatch(text.lower())
     if not match:
-        raise GraphdbgError(f"there is no {text}; there are $in0, $in1, $out, $out1 and $iter")
+        raise GraphdbgError(
+            f"there is no {text}; there are $in0, $in1, $out, $out1, $probs and $iter"
+        )
     return match[1], int(match[2] or 0)
 
 
@@ -70,8 +72,8 @@ class Scope:
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
         if verbatim or not self.is_positional(name):
             return self.tensor(self.symbol(name))
-        if name.startswith("%"):
-            return self.slot(int(name[1:]))
+        if (number := self.slot_number(name)) is not None:
+            return self.slot(number)
         if name.lower() == "$iter":
             return self._iteration()
         side, position = parse_port(name)
@@ -200,6 +202,19 @@ class Scope:
             return self.machine.evaluate().outcome
         reporter = Reporter(self.timeline, "looking ahead")
         return self.timeline.foresight.final_outcome(self.machine, self.depth, reporter)
+
+    def slot_number(self, name: str) -> int | None:
+        """3 for `%3`, and for `$probs` the slot that holds them. None for any other name."""
+        if name.startswith("%"):
+            return int(name[1:])
+        if name.lower() != "$probs":
+            return None
+        node = self.node
+        instructions = self.machine.trace().instructions if self.depth == self.machine.depth else ()
+        for result in (result for instruction in instructions for result in instruction.results):
+            if result.label == "$probs" and result.source:
+                return int(result.source[1:])
+        raise Pending(f"{node.label} has no $probs; an attention op that graphdbg runs has them")
 
     def slot(self, number: int) -> Value:
         node = self.node

@@ -167,8 +167,8 @@ def _find_target(expression: Expression, scope: Scope) -> _Destination:
     name = reference.name
     if reference.verbatim or not scope.is_positional(name):
         return _named(name, scope)
-    if name.startswith("%"):
-        return _slot(int(name[1:]), scope)
+    if (number := scope.slot_number(name)) is not None:
+        return _slot(number, scope)
     side, position = parse_port(name)
     return _named(scope.input_name(position), scope) if side == "in" else _output(position, scope)
 

@@ -32,6 +32,7 @@ class Traits(NamedTuple):
     reshapes: bool = False  # To the sizes in its second input, or in the attribute `shape`.
     slices: bool = False  # By `starts`, `ends` and `axes`, as inputs or attributes.
     scans: bool = False  # Its body gets one slice of the last inputs in each iteration.
+    makes_maps: bool = False  # Each row becomes a map, with the keys in its one attribute.
     indices: tuple[Index, ...] = ()
 
     # How it changes the dtype.
@@ -45,6 +46,7 @@ class Traits(NamedTuple):
     product: Literal["matmul", "gemm", "conv", "conv_transpose"] | None = None  # As ONNX has them.
     normalises: bool = False  # It divides by a sum of squares.
     recurrent: bool = False  # It runs along the time axis of its first input.
+    has_trees: bool = False  # Its attributes hold decision trees, as in `ai.onnx.ml`.
     takes_probabilities: bool = False
     tests_finite: bool = False  # It is how a model guards against a NaN or an Inf.
     takes_mask: bool = False  # A -inf in its input is meant, and counts for nothing.

@@ -34,7 +34,7 @@ def split_heads(name: str, x: Tensor, attribute: str, heads: int | None) -> Tens
     return x.reshape((batch, positions, heads, hidden // heads)).transpose((0, 2, 1, 3))
 
 
-def join_heads(y: Tensor, like: Tensor) -> Tensor:
+def _join_heads(y: Tensor, like: Tensor) -> Tensor:
     batch, heads, positions, features = y.shape
     if like.ndim == 3:
         y = y.transpose((0, 2, 1, 3)).reshape((batch, positions, heads * features))
@@ -85,7 +85,7 @@ def attention(
     weights = softmax(biased.astype(precision)).astype(biased.dtype)
     if bias is not None:  # A query that may see no key gives zeros.
         weights = select(reduce_max(bias, axes=(-1,), keepdims=True).equals(-math.inf), 0, weights)
-    outputs = (join_heads(grouped_product(weights, values), q), keys, values)
+    outputs = (weighted_sum(weights, values, q), keys, values)
     if output_count < 4:
         return outputs
     stages = dict(enumerate((scores, capped, biased, weights)))
@@ -112,6 +112,11 @@ def grouped_product(left: Tensor, shared: Tensor) -> Tensor:
     groups = shared.shape[1]
     stacked = left.reshape((batch, groups, heads // groups * rows, inner))
     return matmul(stacked, shared.astype(left.dtype)).reshape((batch, heads, rows, shared.shape[3]))
+
+
+def weighted_sum(probabilities: Tensor, values: Tensor, like: Tensor) -> Tensor:
+    """The last step of every attention op."""
+    return _join_heads(grouped_product(probabilities.labelled("$probs"), values), like)
 
 
 def _visible_keys(
@@ -192,7 +197,7 @@ def rotary_embedding(
         parts = [pairs.reshape((*heads.shape[:3], rotated))]
     if rotated < features:
         parts.append(slice_axis(heads, 3, rotated, features))
-    return join_heads(concat(*parts, axis=3), x)
+    return _join_heads(concat(*parts, axis=3), x)
 
 
 def _per_position(name: str, cache: Tensor, ids: Tensor | None, shape: tuple[int, ...]) -> Tensor:

@@ -13,7 +13,7 @@ from ..primitives.structure import iota
 from ..tracing.tensor import Tensor, literal
 from ..values import Array, format_shape
 from .activations import softmax
-from .attention import check_heads, grouped_product, join_heads, rotary_embedding, split_heads
+from .attention import check_heads, grouped_product, rotary_embedding, split_heads, weighted_sum
 from .channels import require_rank, require_shape
 from .linear_algebra import matmul
 from .shape import along_axis, broadcast_to, require_broadcasts_to, unsqueeze
@@ -97,7 +97,10 @@ def projected_attention(
     unidirectional: int = 0,
     output_count: int = 1,
 ) -> tuple[Tensor, ...]:
-    """Self-attention, with the projections of x to queries, keys and values."""
+    """Self-attention, with the projections of x to queries, keys and values.
+
+    `print $probs` shows the probabilities.
+    """
     require_same_dtype(x, weights)
     projected = biased(matmul(x.widened(), weights.widened()), bias)
     parts = split_sizes(projected, qkv_hidden_sizes or [projected.shape[-1] // 3] * 3, -1)
@@ -109,7 +112,7 @@ def projected_attention(
     scores = _with_bias(_scores(queries, keys, values, scale), attention_bias)
     cached = keys.shape[2] - queries.shape[2]
     scores = _masked(scores, mask_index, mask_filter_value, unidirectional, cached)
-    y = join_heads(grouped_product(softmax(scores), values), x)
+    y = weighted_sum(softmax(scores), values, x)
     if output_count == 1:
         return (y,)
     present = concat(unsqueeze(keys, axes=(0,)), unsqueeze(values, axes=(0,)), axis=0)
@@ -144,7 +147,10 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Attention of projected queries, keys and values. Keys of rank 4 have their bias already."""
+    """Attention of projected queries, keys and values. Keys of rank 4 have their bias already.
+
+    `print $probs` shows the probabilities.
+    """
     require_same_dtype(query, key, value)
     parts = [query, key, value]
     if bias is not None:
@@ -160,7 +166,7 @@ def multi_head_attention(
         cached = past_key.shape[2]
     scores = _with_bias(_scores(queries, keys, values, scale), attention_bias)
     scores = _masked(scores, key_padding_mask, mask_filter_value, unidirectional, cached)
-    return join_heads(grouped_product(softmax(scores), values), query), keys, values
+    return weighted_sum(softmax(scores), values, query), keys, values
 
 
 # GroupQueryAttention, whose samples each have their own length in one cache.
@@ -241,7 +247,8 @@ def group_query_attention(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Causal attention over a cache, in which several query heads share a key and value head.
 
-    seqlens_k holds the position of each sample's last token.
+    seqlens_k holds the position of each sample's last token. `print $probs` shows the
+    probabilities.
     """
     assert seqlens_k is not None and total_sequence_length is not None
     queries, keys, values = _grouped_heads(query, key, value, num_heads, kv_num_heads)
@@ -277,7 +284,7 @@ def group_query_attention(
         weights = _softmax_with_sink(scores, literal(0, scores.dtype))
     else:
         weights = softmax(scores)
-    return join_heads(grouped_product(weights, used[1]), query), keys, values
+    return weighted_sum(weights, used[1], query), keys, values
 
 
 def _grouped_heads(

@@ -25,6 +25,11 @@ class VendorOp(NamedTuple):
 
 VENDOR_OPS: dict[tuple[str, str], VendorOp] = {}  # By domain and name.
 
+# onnxruntime runs the ops of `ai.onnx.ml`, but `why` can explain these.
+ONNX_TRAITS["ZipMap"] = Traits(makes_maps=True)
+for _name in ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"):
+    ONNX_TRAITS[_name] = Traits(has_trees=True)
+
 
 def vendor_op(
     name: str,

@@ -42,12 +42,18 @@ class Tensor:
     `read`, `ints` or `item`, so that `lower` and `why` learn what its instructions depend on.
     """
 
-    __slots__ = ("source", "value")
+    __slots__ = ("label", "source", "value")
     __array_ufunc__ = None
 
     def __init__(self, value: Value, source: str | None = None) -> None:
         self.value = value
         self.source = source
+        self.label: str | None = None
+
+    def labelled(self, label: str) -> Tensor:
+        """Gives an instruction's result a name, such as `$probs`, that holds in every form."""
+        self.label = label
+        return self
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ from .edits import named, responsible
 from .elements import RULES as ELEMENT_RULES
 from .parts import Cause, Part, Read, element, is_same, kind_of, same_array, size
 from .sizes import RULES as SIZE_RULES
+from .trees import paths_behind
 
 # These hand whole tensors on, and the last two are other people's code.
 HANDING_ON = frozenset(
@@ -121,7 +122,13 @@ class Inside:
         return responsible(edits, unedited, read.part, read.number)
 
     def _foreign(self, instruction: Instruction, read: Read) -> Cause:
-        runtime = instruction.params.get("runtime")
+        runtime, part = instruction.params.get("runtime"), read.part
+        if runtime and self.node.traits.has_trees and part.axis is None:
+            x = self.trace.inputs[0]
+            return Cause(text=paths_behind(self.node, x, part.index, read.number))
+        if runtime and self.node.traits.makes_maps and part.key is not None:
+            x, keys = instruction.operands[0], max(self.node.attrs.values(), key=len)
+            return Cause([element(x, (part.item, keys.index(part.key))[-x.ndim :])])
         what = f"{runtime} runs this node whole" if runtime else "this is a custom op"
         inputs = zip(self.node.inputs, self.trace.inputs) if kind_of(read.number) else ()
         name = next((name for name, value in inputs if not is_finite(value)), None)

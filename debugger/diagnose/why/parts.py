@@ -19,15 +19,21 @@ Number: TypeAlias = Any  # A Python number or a string; None where there is no s
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """The element at `index`, or the size of `axis`. `item` first picks a sequence's tensor."""
+    """The element at `index`, or the size of `axis`.
+
+    `item` first picks from a sequence, and `key` then from a map.
+    """
 
     index: Index = ()
     axis: int | None = None
     item: int | None = None
+    key: int | str | None = None
 
     def array_in(self, value: Value) -> Array | None:
         if self.item is not None:
             value = value[self.item] if isinstance(value, list) and self.item < len(value) else None
+        if isinstance(value, dict) and self.key in value:
+            return np.asarray(value[self.key])
         return value if isinstance(value, np.ndarray) else None
 
     def number_in(self, value: Value) -> Number:
@@ -41,6 +47,8 @@ class Part:
 
     def of(self, name: str) -> str:
         tensor = name if self.item is None else f"{name}[{self.item}]"
+        if self.key is not None:
+            return f"{tensor}[{self.key!r}]"
         if self.axis is not None:
             return f"{tensor}.shape[{self.axis}]"
         return tensor + format_shape(self.index) if self.index else tensor

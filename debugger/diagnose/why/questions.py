@@ -121,6 +121,9 @@ def _pick(
         is_given = bool(picks) and isinstance(picks[0], int | np.integer | np.ndarray)
         item = int(picks.pop(0)) % len(value) if is_given else next(marked, 0)
         array = value[item]
+    if isinstance(array, dict) and array:
+        key = np.asarray(picks[0]).item() if picks else next(iter(array))
+        return Part(item=item, key=key), "" if picks else " (the first entry)"
     if not isinstance(array, np.ndarray):
         raise GraphdbgError(f"{name} is {describe(value)}, which has no element to ask about")
     is_shape = [isinstance(pick, str) for pick in picks]
@@ -172,9 +175,9 @@ def _from_name(scope: Scope, name: str, part: Part, value: Value, pursuit: Pursu
 
 def _from_position(scope: Scope, name: str, part: Part, value: Value, pursuit: Pursuit) -> Trail:
     machine, timeline = scope.machine, scope.timeline
-    if name.startswith("%"):
+    if (number := scope.slot_number(name)) is not None:
         slots = (x for ran in machine.trace().instructions for x in ran.results)
-        slot = next(result for result in slots if result.source == f"%{int(name[1:])}")
+        slot = next(result for result in slots if result.source == f"%{number}")
         trail = Trail(timeline, pursuit)
         trail.follow(trail.through(machine, name, Read(slot, part)))
         return trail

@@ -15,6 +15,7 @@ from ...ir.definition import Definition
 from ...ir.graph import MAX_NESTING, MAX_NODES, Format, Graph, Model, Node, ValueType
 from ...ir.scheduling import build_graph, require_closed
 from ...ops.registry import find_traits, own_definition
+from .fused_modules import place_fused_nodes
 from .origins import origin_of
 from .weights import LazyArrays, WeightStore, text_of
 
@@ -146,6 +147,7 @@ class Importer:
         for name, info in zip(inputs, proto.input):
             if name in readers and (declared := value_type(info.type)).dtype is not None:
                 graph.override_types[name] = declared
+        place_fused_nodes(graph)
         return graph
 
     def _node(

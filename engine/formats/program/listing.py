@@ -35,8 +35,8 @@ def list_trace(node: Node, trace: Trace) -> Listing:
     return Listing(
         header=(f"version {VERSION}", spell_heading(function)),
         lines=tuple(
-            ListedInstruction(statement.primitive, spell_statement(statement))
-            for statement in statements
+            ListedInstruction(statement.primitive, spell_statement(statement) + _remark(ran))
+            for statement, ran in zip(statements, trace.instructions)
         ),
         footer=("}",) if trace.error else (f"  {spell_statement(ending)}", "}"),
     )
@@ -51,6 +51,10 @@ def list_function(program: Program, name: str) -> Listing:
         footer=("}", *(line for callee in callees for line in ("", *spell_function(callee)))),
         labels={at: spell_name(label) for label, at in function.label_positions().items()},
     )
+
+
+def _remark(instruction: Instruction) -> str:
+    return "".join(f"  # {result.label}" for result in instruction.results if result.label)
 
 
 def _operand(tensor: Tensor | None) -> str:
