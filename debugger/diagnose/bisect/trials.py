@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+from ....engine import dtypes
 from ....engine.errors import GraphdbgError
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine
@@ -38,6 +39,18 @@ def default_seconds(target: Target, reference: Reference) -> float:
     return round(least + _TIMES_OUR_RUN * reference.seconds)
 
 
+def _require_feedable(part: Part) -> None:
+    """A limit of onnxruntime's Python side must not pass for a fault in the model."""
+    for name, value in part.inputs.items():
+        if isinstance(value, dict):
+            declared = part.whole.graph.types.get(name)
+            if not value or (declared and declared.map_values != dtypes.FLOAT32):
+                raise GraphdbgError(
+                    f"onnxruntime cannot be given {name}: from Python it takes only maps of "
+                    "float32 that are not empty"
+                )
+
+
 class Trials:
     def __init__(
         self,
@@ -60,6 +73,8 @@ class Trials:
         self._report()
         if isinstance(target, NodeByNode):
             return self._run_node_by_node(part)
+        if isinstance(target, RuntimeSetup):
+            _require_feedable(part)
         file = self._file_of(part)
         return target.run(
             self._child, file, part.inputs, seconds=self._seconds, waiting=self._report

@@ -304,3 +304,11 @@ def test_a_pause_gives_what_is_known_so_far(tmp_path):
     assert (found.interrupted, found.verdict, found.folder) == (True, "optimizer", None)
     assert is_right(opened_by(found.workaround, model=proto), proto, inputs_of(proto, session))
     assert os.listdir(tmp_path) == []
+
+
+def test_a_map_that_python_cannot_hand_over_is_no_fault_of_the_model():
+    node = 'ai.onnx.ml.DictVectorizer <string_vocabulary = ["a"]> (x)'
+    session = Session(parse(f"g (map(string, int64) x) => (y) {{ y = {node} }}", ai_onnx_ml=1))
+    assert not session.compare("onnxruntime").has_finding
+    with pytest.raises(GraphdbgError, match="takes only maps of float32"):
+        session.bisect()
