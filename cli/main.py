@@ -13,8 +13,8 @@ from . import commands as commands  # Importing them fills the tables.
 from .config import Config
 from .output.replies import Reply
 from .render.lines import line
-from .render.stops import show_stop
 from .render.styles import DIM
+from .shell.arrival import go_to_fault
 from .shell.shell import EXIT_BAD_INPUT
 from .startup import (
     SESSION_OPTIONS,
@@ -66,6 +66,7 @@ def debug(lines: object, batch: bool, echo: bool, **options: Any) -> int:
     """gdb and rr for tensor graphs.
 
     MODEL is an ONNX file in any of its forms, a .json or .gir file, or a bundled sample's name.
+    It may also be the folder of a capture or a reproducer.
     """
     shell = start_shell(**options)
     output, first = shell.output, click.get_current_context().meta["first"]
@@ -74,11 +75,10 @@ def debug(lines: object, batch: bool, echo: bool, **options: Any) -> int:
     shell.owes_alert = has_prompt and not first and is_on_terminal(shell)
     if not shell.owes_alert:
         output.write(shell.alert())
-    if has_prompt:
-        if not options["quiet"]:
-            output.write([line(("Type `help` for the commands. Tab completes.", DIM))])
-        if shell.loaded and not first:
-            output.write(show_stop(shell.session.stop, output.view))
+    if has_prompt and not options["quiet"]:
+        output.write([line(("Type `help` for the commands. Tab completes.", DIM))])
+    if shell.capture or (has_prompt and shell.loaded and not first):
+        output.write(go_to_fault(shell))
     shell.echoes = echo
     went_well = all(shell.has_quit or shell.execute_argument(given) for given in first)
     if not went_well and not has_prompt:

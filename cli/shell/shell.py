@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Protocol, TextIO
+from typing import TYPE_CHECKING, Any, Protocol, TextIO
 
 from ...debugger import Session
 from ...debugger.lookup.names import unquoted
@@ -13,9 +13,14 @@ from ..language.table import Command, find_command
 from ..language.words import numbered_lines, split_name
 from ..output.replies import CheckFailed, Reply
 from ..output.streams import OutputError, TextOutput
+from ..render.capture import show_capture
 from ..render.lines import Line
 from ..render.validation import show_alert
+from .folders import unpacked
 from .launch import Options
+
+if TYPE_CHECKING:
+    from ...debugger.results.capture import Capture
 
 MAX_SCRIPT_DEPTH = 16
 MAX_LINE_LENGTH = 10_000_000
@@ -66,6 +71,7 @@ class Shell:
         self.output = output
         self.config = output.config
         self.loaded: Session | None = None
+        self.capture: Capture | None = None  # What the model was opened from, if from one.
         self.recorder: Recorder | None = None
         self.journal: list[tuple[str, int | None]] = []  # Commands, and where Ctrl-C cut them off.
         self.journal_start = 0  # How many of them came before the model that is open.
@@ -85,7 +91,11 @@ class Shell:
 
     def open(self, options: Options) -> None:
         """Opens a model in place of the present one, which stays if the new one does not load."""
+        options, capture = unpacked(options)
+        if capture:  # It is worth reading even if the model does not load.
+            self.output.write(show_capture(capture, self.output.view))
         self.loaded, self.options = options.open(self.output.progress), options
+        self.capture = capture
 
     def alert(self) -> list[Line]:
         """The banner's last line, for a model that onnxruntime refuses. It takes a moment."""

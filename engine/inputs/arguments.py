@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,7 +116,7 @@ class Given:
             self._add_file(path, None)
 
     def _add_file(self, path: Path, name: str | None) -> None:
-        tensors = _read(path)
+        tensors = self._with_sequences(_read(path))
         self.files.append(path)
         if not tensors:
             raise InputError(f"{path}: the file holds no tensors")
@@ -131,6 +132,15 @@ class Given:
             if is_optional and path.suffix.lower() == ".pb" and isinstance(value, list):
                 value = value[0] if value else None
             self._put(target, value)
+
+    def _with_sequences(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        """A reproducer has the items of a sequence as name[0], name[1] ..."""
+        for name in self._required:
+            if self._model.graph.types.get(name, ValueType()).kind == "sequence":
+                keys = takewhile(tensors.__contains__, (f"{name}[{at}]" for at in count()))
+                if items := [tensors.pop(key) for key in keys]:
+                    tensors[name] = items
+        return tensors
 
     def _target(self, key: str, path: Path) -> str:
         """The input that a file's tensor is for: by name, by position, or the only one."""

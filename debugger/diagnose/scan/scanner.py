@@ -50,17 +50,23 @@ def scan(
     timeline: Timeline,
     advise: Callable[[Machine], str | None] = lambda _: None,
     fail_on: str = "any",
+    observers: Sequence[Observer] = (),
+    tests_harm: bool = True,
 ) -> ScanReport:
-    """`advise` has a word to add if the run fails."""
+    """`advise` has a word to add if the run fails. `observers` see the same run.
+
+    Without `tests_harm`, which costs further runs, no finding is marked as harmful.
+    """
     if fail_on not in ("any", "harm"):
         raise GraphdbgError(f"a scan fails on `any` finding or on `harm`, not on {fail_on[:80]}")
     machine = timeline.now.restarted()
     scanner, failure = _Scanner(machine), None
-    if error := walk_to_end(machine, scanner, Reporter(timeline, "scanning")):
+    if error := walk_to_end(machine, scanner, *observers, Reporter(timeline, "scanning")):
         message = "; ".join(filter(None, [error.reason, advise(machine)]))
         failure = Failure(**place_of(machine), message=message)
     origins, warnings = scanner.origins(), list(scanner.hazards.found.values())
-    judge_harm(timeline, origins)
+    if tests_harm:
+        judge_harm(timeline, origins)
     findings = [origin.finding() for origin in origins]
     # Lesser findings must not crowd out a fault.
     ranked = sorted(findings, key=lambda finding: (not finding.harmful, finding.harmless))

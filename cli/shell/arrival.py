@@ -1,0 +1,52 @@
+"""Takes a session that was opened on a capture to the node at fault."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ...debugger.diagnose.scan.ways import way_to
+from ..render.diagnosis import show_scan
+from ..render.lines import Line, prose
+from ..render.stops import show_stop
+from ..render.styles import WARNING
+from .shell import Shell, guarded
+
+if TYPE_CHECKING:
+    from ...debugger.results.capture import Caught
+
+_ONLY_THERE = "the fault does not show here, node by node; `bisect` looks for it in onnxruntime"
+
+
+def go_to_fault(shell: Shell) -> list[Line]:
+    """Returns what it found, and where it stands. It moves by commands, for a recording's sake."""
+    caught = shell.capture and shell.capture.caught
+    found, error = guarded(lambda: _move(shell, caught) if caught else [])
+    found = prose(str(error), shell.output.view, WARNING) if error else found
+    return [*found, *show_stop(shell.session.stop, shell.output.view)]
+
+
+def _move(shell: Shell, caught: Caught) -> list[Line]:
+    view, session = shell.output.view, shell.session
+    if caught.kind == "load":
+        reply = shell.run("validate", aliases=False)
+        return (
+            list(reply.command.show(reply.result, view)) if reply.command and reply.result else []
+        )
+    if caught.inputs is None:
+        return []
+    if caught.kind == "error":
+        shell.run("continue", aliases=False)
+        if session.position.failed:
+            return []
+        shell.run("restart", aliases=False)
+        # The banner has said which inputs had to be converted or generated, which is the cause.
+        graph = session.info_graph()
+        is_bad_feed = graph.notes or any(port.generated for port in graph.inputs)
+        return [] if is_bad_feed else prose(_ONLY_THERE, view, WARNING)
+    report = session.scan()
+    reaching = [found for found in report.findings if found.reaches_output]
+    finding = min(reaching, key=lambda found: found.kind != caught.kind, default=None)
+    for text in way_to(finding) if finding else ["continue"] * bool(report.failure):
+        shell.run(text, aliases=False)
+    is_seen = finding or report.failure
+    return show_scan(report, view) if is_seen else prose(_ONLY_THERE, view, WARNING)
