@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
-from ...engine.formats import load_model
+from ...engine.formats import format_of, load_model
 from ...engine.storage.files import write_text
 from ...engine.storage.manifests import file_hash
 from ..results.capture import Capture
@@ -70,6 +70,10 @@ def _write_capture(
     for call in calls:
         shutil.move(call, folder / names[call.name])
     fault = {key: value for key, value in caught.items() if key != "model"}
+    if fault.get("kind") in ("load", "error"):
+        from ...engine.formats.onnx.runners.runtime import explained
+
+        fault["message"] = explained(Exception(fault["message"])).removeprefix("onnxruntime: ")
     content = {
         "format": FORMAT,
         "version": VERSION,
@@ -87,7 +91,7 @@ def _keep_model(folder: Path, copy: Path, facts: dict[str, Any]) -> dict[str, An
         path = Path(shutil.copyfile(copy, folder / MODEL_COPY))
     files = [path] if path.is_file() else []
     with suppress(GraphdbgError):  # A model that does not load has no other files to name.
-        files = load_model(path).files if files else ()
+        files = load_model(path).files if files and format_of(path).runs_on_onnxruntime else files
     hashes: dict[str, str | None] = {
         Path(os.path.relpath(file, path.parent)).as_posix(): file_hash(file) for file in files
     }

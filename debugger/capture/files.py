@@ -1,11 +1,11 @@
 """Reads a capture: a folder with `capture.json`, and a file of inputs for each kept call."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
+from ...engine.formats.python_files import split_entry
 from ...engine.storage.files import read_text
 from ...engine.storage.manifests import file_hash, parse_manifest, record
 from ..results.capture import Capture, Caught, StackFrame
@@ -40,8 +40,6 @@ _SCHEMA = record(
     ),
     caught=_CAUGHT | {"type": ["object", "null"]},
 )
-# Opening one of these would run code that the capture has chosen.
-_PYTHON = re.compile(r"\.(py|pt2)(:.*)?$", re.IGNORECASE)
 
 
 def read_capture(folder: Path, *, checks_hashes: bool = True) -> Capture:
@@ -49,11 +47,10 @@ def read_capture(folder: Path, *, checks_hashes: bool = True) -> Capture:
     content = parse_manifest(read_text(manifest), manifest, FORMAT, VERSION, _SCHEMA)
     stored = content["model"]
     # A project may have moved, with the capture and the model in it.
-    nearby = folder / stored["relative"]
-    is_copy = stored["relative"] == MODEL_COPY
-    model = nearby if is_copy or not Path(stored["path"]).is_file() else Path(stored["path"])
-    model = model if is_copy or model.is_file() else Path(stored["path"])
-    if _PYTHON.search(model.name):
+    model, nearby = Path(stored["path"]), folder / stored["relative"]
+    if stored["relative"] == MODEL_COPY or (nearby.is_file() and not model.is_file()):
+        model = nearby
+    if split_entry(model)[0].suffix.lower() == ".py":  # That would run code of its choosing.
         raise GraphdbgError(f"{manifest}: a capture's model is an ONNX file, not {model.name}")
     files = {model.parent / name: digest for name, digest in stored["sha256"].items()}
     present = [file for file in files if checks_hashes and file.is_file()]

@@ -19,6 +19,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial, wraps
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -130,13 +131,11 @@ class _Watcher:
         return None
 
     def _save(self, model: "_Model", session: Any, given: list[Any], is_bound: bool) -> Path:
-        from graphdbg.engine.storage.tensor_files import write_tensors
-
         feeds = self.bound[given[0]].inputs if is_bound else given[1]
         kinds = {port.name: port.type for port in session.get_inputs()}
         values = {name: _as_value(value, kinds.get(name, "")) for name, value in feeds.items()}
         file = model.folder() / f"{time.monotonic_ns():020}-{os.getpid()}.npz"
-        write_tensors(file, values)
+        _engine("storage.tensor_files").write_tensors(file, values)
         return file
 
     def _catch(
@@ -171,7 +170,7 @@ class _Model:
         self._link = scratch / f"{os.getpid()}-{id(self)}.link"
         self.facts: dict[str, Any] = {"path": None, "stamp": None, "session": session}
         if self._bytes is None:
-            self.facts["path"] = path = os.path.abspath(source)
+            self.facts["path"] = path = os.path.abspath(os.fsdecode(source))
             with suppress(OSError):
                 status = os.stat(path)
                 self.facts["stamp"] = [status.st_size, status.st_mtime_ns]
@@ -283,7 +282,7 @@ def _as_value(given: Any, kind: str) -> Any:
     """What onnxruntime takes for an input of this kind, as graphdbg holds it."""
     if given is None or isinstance(given, dict):
         return given
-    if isinstance(given, list | tuple) and "seq(" in kind:
+    if "seq(" in kind:
         return list(map(partial(_as_value, kind=""), given))
     if isinstance(given, _Pointer):
         return _read_memory(given)
@@ -298,16 +297,19 @@ def _as_value(given: Any, kind: str) -> Any:
 
 
 def _read_memory(pointer: _Pointer) -> Any:
-    from graphdbg.engine import dtypes
-    from graphdbg.engine.formats.onnx.weights import from_stored, stored_size
-
+    dtypes, weights = _engine("dtypes"), _engine("formats.onnx.weights")
     if pointer.device_type != "cpu":
         raise ValueError(f"one is bound by its address on the device {pointer.device_type}")
     kind, shape = pointer.element_type, list(pointer.shape)
     dtype = dtypes.BY_ONNX_CODE[kind] if isinstance(kind, int) else np.dtype(kind)
-    data = np.empty(stored_size(dtype, shape), np.uint8)
+    data = np.empty(weights.stored_size(dtype, shape), np.uint8)
     ctypes.memmove(data.ctypes.data, pointer.buffer_ptr, data.size)
-    return from_stored(data, dtype, shape)
+    return weights.from_stored(data, dtype, shape)
+
+
+def _engine(module: str) -> Any:
+    """It is imported only once a call is saved, so that a healthy program does not wait for it."""
+    return import_module(f"graphdbg.engine.{module}")
 
 
 def _stack() -> list[dict[str, Any]]:
