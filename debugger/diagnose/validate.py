@@ -1,12 +1,13 @@
 """Lists what would stop a model from loading or running, without running it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
 from ...engine.ir.flaws import Flaw, Inquiry
 from ...engine.ir.graph import Graph, Model, Node
 from ...engine.ir.shape_report import ShapeReport
 from ...engine.shapes import infer_shapes
+from ...engine.values import Value
 from ..results.common import Caller
 from ..results.validation import Defect, Validation
 from ..run import Run
@@ -32,10 +33,16 @@ def validate(run: Run, shapes: Callable[[], ShapeReport], provider: str | None) 
     return result
 
 
-def validate_model(model: Model, provider: str | None = None) -> Validation:
-    """For a model that no session has open. Its symbolic sizes stay unbound."""
+def validate_model(
+    model: Model, provider: str | None = None, inputs: Mapping[str, Value] | None = None
+) -> Validation:
+    """For a model that no session has open. Its symbolic sizes stay unbound.
+
+    It is quicker with a sample of `inputs`.
+    """
     shapes = cache(lambda: infer_shapes(model, {}, {}))
-    return _validation(model, Inquiry(provider, shapes, shapes, lambda share: None))
+    sample = cache(lambda: infer_shapes(model, inputs, {}) if inputs else shapes())
+    return _validation(model, Inquiry(provider, shapes, sample, lambda share: None))
 
 
 def glance(run: Run) -> tuple[Defect, ...]:

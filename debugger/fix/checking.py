@@ -13,8 +13,10 @@ from ...engine.formats.onnx.restoring.blending import Blend
 from ...engine.formats.onnx.restoring.saving import save_blend
 from ...engine.formats.onnx.runners import runtime
 from ...engine.formats.onnx.runners.whole_model import RuntimeSetup
+from ...engine.ir.graph import Model
 from ..diagnose.validate import validate_model
 from ..history.timeline import Reporter
+from ..results.validation import Defect
 from .hazards import Group
 from .samples import Sample
 from .search import Search
@@ -44,6 +46,8 @@ class Draft:
         self._choice: Choice | None = None
         self._files: Sequence[Path] = ()
         self.checks = Checks()
+        if uses_runtime:
+            runtime.child.start()  # It gets ready during the search.
 
     def write(self, choice: Choice) -> None:
         if choice != self._choice:
@@ -60,8 +64,8 @@ class Draft:
             return []
         self.write(frozenset())
         model = load_model(self._path)
-        problems = validate_model(model, self._options.provider).problems
-        blamed = {model.nodes[flaw.index].outputs for flaw in problems if flaw.index is not None}
+        indices = (flaw.index for flaw in self._problems(model))
+        blamed = {model.nodes[index].outputs for index in indices if index is not None}
         found = [site for site in sites.all if site.converted and site.converted.outputs in blamed]
         return [Group(frozenset(found), REFUSED)] if found else []
 
@@ -125,10 +129,14 @@ class Draft:
                 errors.append(FAILED.error if isinstance(error, str) else error)
             checks.held_back = max(errors)
         if self._uses_runtime:
-            problems = validate_model(model, options.provider).problems
+            problems = self._problems(model)
             checks.problems = tuple(
                 f"{flaw.node or 'the file'}: {flaw.message}" for flaw in problems
             )
+
+    def _problems(self, model: Model) -> tuple[Defect, ...]:
+        inputs = self._survey.tuning[0].inputs.values
+        return validate_model(model, self._options.provider, inputs).problems
 
     def move_to(self, out: Path) -> None:
         """The model goes last, so that it never refers to weights that are not there yet."""

@@ -32,6 +32,7 @@ class Ranking:
         side = self._sites.converted
         self._size = max(1, sum(map(side.weight_bytes, side.fixed)))
         self._merits: dict[Group, float] = {}
+        self._members: dict[Group, Sequence[Site]] = {}
         self.culprits: list[Group] = []  # Those found so far that miss the goal on their own.
         self.is_done = False
 
@@ -43,14 +44,24 @@ class Ranking:
             allowed = {"l2": aim * aim, "top1": 0.0}.get(trials.goal.metric, aim)
             candidates = [site for site in self._sites.all if site not in chosen]
             for block in self._measure(candidates, _NEGLIGIBLE * allowed):
-                needs = [need for site in block.sites for need in site.needs]
                 reason = impact_reason(self._sites, block.sites, block.error)
-                group = Group(frozenset([*block.sites, *needs]), reason)
+                group = self._group(block.sites, reason)
                 self._merits[group] = block.benefit / self.cost(group)
                 self.culprits += [group] * (block.error > aim)
             self.is_done = True
         waiting = [group for group in self._merits if not group.sites <= chosen]
         return sorted(waiting, key=self._merits.__getitem__)
+
+    def halves(self, group: Group) -> list[Group]:
+        """Of a block that was never split, as it does harm only along with others."""
+        sites = self._members[group]
+        parts = sites[: len(sites) // 2], sites[len(sites) // 2 :]
+        return [self._group(part, "adds to the errors of others") for part in parts if sites[1:]]
+
+    def _group(self, sites: Sequence[Site], reason: str) -> Group:
+        group = Group(frozenset([*sites, *(need for site in sites for need in site.needs)]), reason)
+        self._members[group] = sites
+        return group
 
     def cost(self, group: Group) -> float:
         """The share by which the model grows, plus the share of its sites that is restored."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ...engine.formats.onnx.restoring.exclusions import types_at
 from ...engine.formats.onnx.restoring.sites import Site, Sites
 from ...engine.ir.graph import Node
 from ..results.fixing import Restored
@@ -27,8 +28,8 @@ def _what_it_does(sites: Sites, site: Site) -> str:
         return f"rounding to {side.type_name(side.outputs[node][0])}"
     if node and node.op != site.nodes[0].op:
         return f"{node.op} in its place"
-    narrow = side.type_name(sites.entries[site.tensor])
-    return narrow if narrow != sites.original.type_name(site.tensor) else "narrow input"
+    wide = {sites.original.type_name(tensor) for tensor in (site.tensor, *site.reads)}
+    return min(types_at(sites, site) - wide - {""}, default="the converted node")
 
 
 def describe_choice(

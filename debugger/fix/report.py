@@ -20,6 +20,10 @@ def report(survey: Survey, search: Search, checks: Checks, out: Path, interrupte
     blocked = exclusions.node_block_list(sites, choice)
     excluded = exclusions.nodes_to_exclude(sites, choice)
     notes = list(_notes(survey, search, checks))
+    before = Blend(sites, frozenset()).weight_bytes
+    original = sum(map(sites.original.weight_bytes, sites.original.fixed))
+    if 3 * original < 2 * before:
+        notes.append("the original is the smaller model; is the converted one named first?")
     if nameless := (blocked + excluded).count(""):
         notes.append(f"{nameless} of the nodes have no name, so no list can hold them")
     return Fixed(
@@ -37,9 +41,9 @@ def report(survey: Survey, search: Search, checks: Checks, out: Path, interrupte
         node_block_list=tuple(filter(None, blocked)),
         nodes_to_exclude=tuple(filter(None, excluded)),
         file=str(out),
-        bytes_before=Blend(sites, frozenset()).weight_bytes,
+        bytes_before=before,
         bytes_after=Blend(sites, choice).weight_bytes,
-        bytes_original=sum(map(sites.original.weight_bytes, sites.original.fixed)),
+        bytes_original=original,
         tradeoffs=tuple(_tradeoffs(survey, search)),
         problems=checks.problems,
         trials=search.trials.count,

@@ -8,6 +8,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 
 from .hazards import Group, gaps
 from .ranking import Ranking
@@ -16,8 +17,7 @@ from .trials import Choice, Score, Trials
 # A search fits the samples that it sees. Stopping right at the goal, it would miss it on others.
 _MARGIN = 0.9
 _NEAR_THE_FLOOR = 1.05
-# Trials for taking overflows back: a few, or in a small model, as many as run this many sites.
-_FEWEST_RETRIES, _SITES_IN_RETRIES = 8, 3000
+_SITES_IN_RETRIES = 2000  # The trials that split overflows run at most this many sites in all.
 _MOST_RETRIES = 96  # For the ranked groups.
 _MOST_ROUNDS = 6  # Of `satisfy`.
 
@@ -56,9 +56,11 @@ class Search:
             self.groups = self.groups + added
         trials.activity, trials.share = "taking back what is not needed", 0.9
         self._take_back(overflows)
-        dearest_first = sorted(added, key=self._ranking.cost)[::-1]
-        for group in dearest_first[:_MOST_RETRIES]:
-            self._try_without([group], self.aim)
+        waiting = sorted(added, key=self._ranking.cost)[::-1]
+        for group in islice(waiting, _MOST_RETRIES):
+            if not self._try_without([group], self.aim) and (halves := self._ranking.halves(group)):
+                self.groups = [kept for kept in self.groups if kept != group] + halves
+                waiting += halves
 
     def satisfy(self, is_good: Callable[[Choice], bool]) -> None:
         """Restores more, for a judge who sees harm that the ranking does not.
@@ -124,8 +126,7 @@ class Search:
             ops = sorted({node.op for site in group.sites for node in site.nodes})
             alike.setdefault(tuple(ops), []).append(group)
         batches = list(alike.values())
-        retries = _SITES_IN_RETRIES // max(1, len(self._sites.all))
-        retries = max(retries, _FEWEST_RETRIES, len(batches))
+        retries = max(len(batches), _SITES_IN_RETRIES // max(1, len(self._sites.all)))
         now = self._score(self.groups)
         # Restoring them is cheap, so they may not use up all the error that is allowed.
         limit = min(self.aim, max(2 * now.error, self.aim / 2))

@@ -133,3 +133,30 @@ def test_mistakes_are_refused(out, tmp_path):
         "link.onnx",
         "taken.onnx.data",
     }
+
+
+def test_models_in_the_wrong_order_get_a_note(out):
+    result = Session(rms_norm(gain=1), X).fix(halved(rms_norm(gain=1)), out)
+    assert "is the converted one named first?" in result.notes[-1]
+
+
+def test_faults_that_harm_only_together_are_narrowed_down(out):
+    """Either rounding alone stays below the threshold. They are too far apart to share a block."""
+    idle = " ".join(f"n{at + 1} = Neg(n{at})" for at in range(40))
+    original = build(
+        f"""(float[n] x, float[n] z) => (bool[n] y) {{
+            up = Add(x, large)
+            n0 = Sub(up, large)
+            {idle}
+            up2 = Add(z, large)
+            down2 = Sub(up2, large)
+            sum = Add(n40, down2)
+            y = Greater(sum, limit)
+        }}""",
+        large=1024,
+        limit=1.8,
+    )
+    inputs = {"x": np.float32([0.625, 5]), "z": np.float32([0.625, 5])}
+    result = Session(halved(original), inputs).fix(original, out)
+    assert result.error_before > 0.5 and error(out, original, inputs, run_rounded) == 0
+    assert len(result.restored) <= 3

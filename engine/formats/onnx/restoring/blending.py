@@ -103,7 +103,7 @@ class Blend:
                 Bridge("DequantizeLinear", entry, "float32", entry.graph, codes), dtype
             )
         is_small = 0 < self._original.weight_bytes(tensor) <= SMALL_WEIGHT
-        if is_small and tensor not in self.sites.giving and self._type(entry) != dtype:
+        if is_small and self._type(entry) != dtype:
             return tensor
         return self._cast(self._narrow(entry), dtype)
 

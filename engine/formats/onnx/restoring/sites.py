@@ -95,6 +95,8 @@ class Sites:
     def _rounded(self, form: Named, source: Named, tensor: Named) -> tuple[Node, Named] | None:
         """If the form ends a trip through a narrower type: the node that rounds, and its input."""
         side, before = self.converted, self._source(source)
+        while before and side.type_name(before) == side.type_name(source):
+            source, before = before, self._source(before)  # That node did nothing.
         if before is None or not (side.is_real(form) and side.is_real(before)):
             return None
         rounder = side.producers[source]
@@ -180,14 +182,15 @@ class Sites:
         ours, theirs = self.converted, self.original
         size = theirs.weight_bytes(tensor)
         is_narrow = ours.type_name(entry) != theirs.type_name(tensor)
-        if is_narrow and size <= SMALL_WEIGHT and ours.is_weight(entry):
+        is_cast_up = any(reader.op == "Cast" for reader in ours.readers[entry])
+        if is_narrow and size <= SMALL_WEIGHT and ours.is_weight(entry) and not is_cast_up:
             return
         is_stored = ours.is_weight(entry) and not is_narrow
         if is_stored and same_values(ours.weight(entry), theirs.weight(tensor)):
             return
         site = Site("weight", tensor, ours.computer(entry), weight_bytes=size)
         self.giving[tensor], self._order[site] = site, self._first_use(tensor)
-        pending = [tensor] if is_narrow and ours.is_weight(entry) else []
+        pending = [tensor] if is_narrow and ours.is_weight(entry) and not is_cast_up else []
         for fixed in pending:
             site.needs += self.reading[fixed]
             pending += [r.tensor for r in self.reading[fixed] if r.tensor in theirs.fixed]
