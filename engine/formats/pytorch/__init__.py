@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...errors import LoadError
+from ...errors import LoadError, OpError
 from ...host.threads import thread_count
 from ...ir.graph import Format, Model
 from ...values import Value
@@ -47,7 +47,10 @@ class PyTorchFormat(Format):
             return model
         from .recording import record
 
-        return record(model, inputs(), seed, backward)
+        try:
+            return record(model, inputs(), seed, backward)
+        except OpError as error:
+            raise LoadError(str(error)) from None
 
 
 FORMAT = PyTorchFormat()

@@ -198,6 +198,27 @@ class Call(Computation):
         return [as_tensor(result) for result in leaves([*results, *unreturned])]
 
 
+def abstracted(op: OpOverload, arguments: dict[str, Any], tensors: list[torch.Tensor]) -> Call:
+    """The call that is about to be made. Appends the arguments that are tensors to `tensors`."""
+    generator = torch.default_generator
+
+    def stand_in(value: Any) -> Any:
+        nonlocal generator
+        if isinstance(value, torch.Generator):
+            generator = value
+            return None
+        if not isinstance(value, torch.Tensor):
+            return value
+        tensors.append(value)
+        return Operand(len(tensors) - 1)
+
+    call = Call(op, {name: mapped(stand_in, value) for name, value in arguments.items()})
+    call.differentiable = tuple(at for at, tensor in enumerate(tensors) if tensor.requires_grad)
+    if call.is_random:
+        call.generator_state = generator.get_state()
+    return call
+
+
 @dataclass(eq=False)
 class WriteBack(Computation):
     """A tensor after one of its views was written to.

@@ -23,8 +23,8 @@ from .arrays import to_array, to_tensor
 from .blocks import build_main
 from .calls import leaves
 from .formulas import hint_of
+from .kernels import reason_of
 from .program import Announce, Label, Program
-from .running import reason_of
 from .statements import GRAD_MODE, INLINED, Block, Reader, type_in
 
 _SCHEMA_VERSION = 8

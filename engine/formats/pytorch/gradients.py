@@ -30,7 +30,7 @@ class Forward(NamedTuple):
 class Gradients:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        self.read: Callable[[torch.Tensor], str] = str  # The name of a tensor's present value.
+        self._read: Callable[[torch.Tensor], str] = str  # The name of a tensor's present value.
         # Autograd numbers its nodes as it makes them: each forward node's first and last number.
         self._starts: list[int] = []
         self._spans: list[tuple[int, Forward]] = []
@@ -52,29 +52,35 @@ class Gradients:
         for name, result in zip(node.outputs, results):
             self._forwards[name] = forward
             if isinstance(result, torch.Tensor) and result.grad_fn is not None:
-                self.watch(name, result)
+                self._watch(name, result)
 
-    def watch(self, name: str, tensor: torch.Tensor) -> None:
+    def _watch(self, name: str, tensor: torch.Tensor) -> None:
         """An op may return its input. The later name's gradient then comes first."""
-        hook = tensor.register_hook(lambda gradient: self._name_gradient(name, gradient))
+
+        def on_gradient(gradient: torch.Tensor | None) -> torch.Tensor | None:
+            is_wanted = gradient is not None and self._loss is not None
+            return self.name_gradient(name, gradient) if is_wanted else None
+
+        hook = tensor.register_hook(on_gradient)
         tensor._backward_hooks.move_to_end(hook.id, last=False)  # type: ignore[union-attr]
         self._hooks.append(hook)
 
-    def _name_gradient(self, name: str, gradient: torch.Tensor | None) -> torch.Tensor | None:
-        if gradient is None or self._loss is None:
-            return None
-        if earlier := self._gradient_of.get(self.read(gradient)):
+    def name_gradient(self, name: str, gradient: Any) -> torch.Tensor:
+        if earlier := self._gradient_of.get(self._read(gradient)):
             # An op such as `add` has handed its own gradient on. A node shows that it did.
             self._passing = self._forwards.get(earlier)
             gradient = gradient.view_as(gradient)
             self._passing = None
-        self._gradient_of[self.read(gradient)] = name
+        self._gradient_of[self._read(gradient)] = name
         return gradient
 
-    def begin(self, loss: str) -> None:
-        self._loss = self._forwards.get(loss) or Forward(loss, "input", NodeOrigin())
+    def producer(self, value: str) -> Forward:
+        return self._forwards.get(value) or Forward(value, "input", NodeOrigin())
 
-    def end(self) -> None:
+    def begin(self, loss: str, read: Callable[[torch.Tensor], str]) -> None:
+        self._loss, self._read = self.producer(loss), read
+
+    def remove_hooks(self) -> None:
         for hook in self._hooks:
             hook.remove()
 
@@ -104,7 +110,8 @@ class Gradients:
     def merge(self, outputs: Sequence[str]) -> dict[str, str]:
         """Joins the steps for each forward node. Returns the new names of the gradients."""
         builder = self._builder
-        names = {value: f"{name}.grad" for value, name in self._gradient_of.items()}
+        latest = {name: value for value, name in self._gradient_of.items()}
+        names = {value: f"{name}.grad" for name, value in latest.items()}
         self._drop_unread_saved(builder.drop_unread([*outputs, *names]))
         last_reader = {name: node for node in builder.nodes for name in node.inputs}
         nodes, builder.nodes = builder.nodes, []
@@ -113,7 +120,8 @@ class Gradients:
                 builder.nodes += members
                 continue
             steps = list(members)
-            inside, made = set(steps), [name for step in steps for name in step.outputs if name]
+            inside = set(steps)
+            made = dict.fromkeys(name for step in steps for name in step.outputs if name)
             read = dict.fromkeys(name for step in steps for name in step.inputs)
             inputs = [name for name in read if name not in made]
             results = [

@@ -6,7 +6,7 @@ the run, and on again for each op once the mode has seen it.
 
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -24,7 +24,7 @@ from ...ir.origin import NodeOrigin
 from ...values import freeze
 from .arrays import as_tensor, geometry, shares_memory, to_array, type_of
 from .building import Alias, Builder, Variable
-from .calls import Call, Operand, by_name, leaves, mapped
+from .calls import Call, abstracted, by_name, leaves
 from .gradients import Gradients
 from .origins import Origins
 from .program import Label
@@ -34,7 +34,6 @@ _AUTOGRAD_KEYS = (
     DispatchKey.AutogradOther,
     DispatchKey.ADInplaceOrView,
 )
-_aten = torch.ops.aten
 
 
 @contextmanager
@@ -57,7 +56,7 @@ class Recorder(TorchDispatchMode):
         self.builder, self.origins, self.gradients = builder, origins, gradients
         self.reads_numbers = False  # Python has looked at a value, and may have branched on it.
         self.failed: tuple[BaseException, Node] | None = None  # The last op, if it raised.
-        self.given: dict[Variable, torch.Tensor] = {}
+        self.constants: dict[Variable, tuple[str, torch.Tensor]] = {}
         self._originals: dict[Variable, torch.Tensor] = {}
         self._variables = WeakIdKeyDictionary()
         # Autograd hands back what it saved as other objects, which are known by their memory.
@@ -73,11 +72,19 @@ class Recorder(TorchDispatchMode):
             with _autograd(is_on=False), hooks, self:
                 yield
         finally:
+            if self.gradients:
+                self.gradients.remove_hooks()
             for variable, original in self._originals.items():
-                self.given[variable].data.copy_(original)
+                self.constants[variable][1].data.copy_(original)
 
     def announce(self, label: Label) -> None:
         self._label = label
+
+    def forget_failure(self) -> None:
+        """The run has gone on, so the user's code has caught the error."""
+        if self.failed:
+            self.builder.nodes.remove(self.failed[1])
+            self.failed = None
 
     # Tensors and their variables.
 
@@ -86,7 +93,7 @@ class Recorder(TorchDispatchMode):
         if is_constant:
             with torch._C._DisableTorchDispatch():
                 self.builder.constants[name] = freeze(to_array(tensor))
-            self.given[variable] = tensor
+            self.constants[variable] = name, tensor
         self._bind(tensor, variable)
         return variable
 
@@ -107,6 +114,10 @@ class Recorder(TorchDispatchMode):
         constants[variable.name] = freeze(constants[variable.name].copy("K"))
         return variable
 
+    def read(self, tensor: torch.Tensor) -> str:
+        """The name of the tensor's present value."""
+        return self.builder.read(self.variable(tensor))
+
     def _pack(self, tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
         self._saved.append(tensor)
         with torch._C._DisableTorchDispatch(), _autograd(is_on=True):
@@ -122,9 +133,7 @@ class Recorder(TorchDispatchMode):
                 return _run_higher_order(func, args)
         if func.namespace == "profiler":
             return func(*args, **kwargs or {})
-        if self.failed:  # The user's code has caught the error.
-            self.builder.nodes.remove(self.failed[1])
-            self.failed = None
+        self.forget_failure()
         try:
             return self._record(func, args, kwargs or {})
         except OpError as error:
@@ -132,11 +141,11 @@ class Recorder(TorchDispatchMode):
 
     def _record(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
-        call = _call(op, by_name(op, args, kwargs), tensors)
+        call = abstracted(op, by_name(op, args, kwargs), tensors)
         operands = [self.variable(tensor) for tensor in tensors]
         for position in call.writes(len(op._schema.returns)).values():
-            if (root := operands[position].root) in self.given and root not in self._originals:
-                self._originals[root] = self.given[root].detach().clone()
+            if (root := operands[position].root) in self.constants and root not in self._originals:
+                self._originals[root] = self.constants[root][1].detach().clone()
         label, self._label = self._label, None
         origin = label.origin if label else self.origins.of(traceback.walk_stack(sys._getframe()))
         name = self.builder.fresh(label.name if label else _fx_name(call.name))
@@ -210,27 +219,6 @@ def _unpack(packed: tuple[torch.Tensor, int]) -> torch.Tensor:
             "has since been modified by an inplace operation"
         )
     return tensor
-
-
-def _call(op: OpOverload, arguments: Mapping[str, Any], tensors: list[torch.Tensor]) -> Call:
-    """Appends the arguments that are tensors to `tensors`."""
-    generator = torch.default_generator
-
-    def abstracted(value: Any) -> Any:
-        nonlocal generator
-        if isinstance(value, torch.Generator):
-            generator = value
-            return None
-        if not isinstance(value, torch.Tensor):
-            return value
-        tensors.append(value)
-        return Operand(len(tensors) - 1)
-
-    call = Call(op, {name: mapped(abstracted, value) for name, value in arguments.items()})
-    call.differentiable = tuple(at for at, tensor in enumerate(tensors) if tensor.requires_grad)
-    if call.is_random:
-        call.generator_state = generator.get_state()
-    return call
 
 
 def _fx_name(op: str) -> str:

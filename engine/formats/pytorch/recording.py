@@ -2,23 +2,23 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from ...errors import LoadError, OpError
 from ...ir.graph import Model
-from ...ir.origin import NodeOrigin
 from ...values import Value
 from .arrays import to_tensor
 from .building import Builder
 from .calls import Computation, Tensors
 from .gradients import Gradients
+from .kernels import reason_of
 from .origins import Origins, forget_sources
 from .program import Label, Program
 from .recorder import Recorder
-from .running import reason_of
 
 _BRANCHES = (
     "this is a recorded run: an edit changes the values that follow, "
@@ -43,28 +43,19 @@ def record(model: Model, values: Mapping[str, Value], seed: int, backward: bool)
     forget_sources()
     recorder = Recorder(Origins(program.module, sys._getframe()), gradients, builder)
     outputs: list[str] = []
-    try:
-        with _settings(seed, backward):
-            inputs, learned = _give(recorder, program, values, backward)
-            try:
-                with recorder.recording():
-                    results = program.run(inputs, recorder.announce)
-                    tensors = [result for result in results if torch.is_tensor(result)]
-                    outputs += [builder.read(recorder.variable(tensor)) for tensor in tensors]
-                    if gradients:
-                        outputs += _run_backward(recorder, gradients, tensors, learned)
-            except LoadError:
-                raise
-            except (Exception, SystemExit) as error:
-                _add_failure(recorder, error)
-            else:
-                if recorder.failed:  # The user's code has caught the error.
-                    builder.nodes.remove(recorder.failed[1])
-            finally:
+    with _settings(seed, backward):
+        inputs, learned = _give(recorder, program, values, backward)
+        try:
+            with recorder.recording():
+                results = [x for x in program.run(inputs, recorder.announce) if torch.is_tensor(x)]
+                outputs += map(recorder.read, results)
                 if gradients:
-                    gradients.end()
-    except OpError as error:
-        raise LoadError(str(error)) from None
+                    outputs += _run_backward(recorder, gradients, results, learned)
+            recorder.forget_failure()
+        except LoadError:
+            raise
+        except (Exception, SystemExit) as error:
+            _add_failure(recorder, error)
     names = gradients.merge(outputs) if gradients else {}
     outputs = [names.get(name, name) for name in outputs]
     graph = builder.graph(model.graph.name, model.graph.inputs, list(dict.fromkeys(outputs)))
@@ -74,36 +65,42 @@ def record(model: Model, values: Mapping[str, Value], seed: int, backward: bool)
 
 @contextmanager
 def _settings(seed: int, backward: bool) -> Iterator[None]:
-    """nn.Transformer's fast path would be one node for a whole layer, on nested tensors."""
-    was_fast = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with (
-            torch.random.fork_rng(devices=()),
-            torch.inference_mode(False),
-            torch.set_grad_enabled(backward),
-            redirect_stdout(sys.stderr),  # Standard output may be carrying JSON.
-        ):
-            torch.default_generator.manual_seed(seed % 2**64)
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_fast)
+    """Sets torch up for a run that can be repeated and seen op by op, and then back."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=()))
+        torch.default_generator.manual_seed(seed % 2**64)
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.set_grad_enabled(backward))
+        stack.enter_context(redirect_stdout(sys.stderr))  # Standard output may be carrying JSON.
+        # nn.Transformer's fast path would be one node for a whole layer, on nested tensors.
+        attention = torch.backends.mha
+        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
+        # Nothing is compiled: neither what has been wrapped, nor `cond`, which wraps itself.
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.callback(setattr, torch, "compile", torch.compile)
+        torch.compile = _uncompiled
+        yield
+
+
+def _uncompiled(model: Any = None, **options: Any) -> Any:
+    return _uncompiled if model is None else model
 
 
 def _give(
     recorder: Recorder, program: Program, values: Mapping[str, Value], backward: bool
 ) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
-    """Returns the inputs, and the tensors whose gradients are wanted."""
+    """Returns the inputs, and the originals of those whose gradients are wanted."""
     weights = program.weights()
-    learned = {}
     for name, weight in weights.items():
         if not recorder.known(weight):
             name = recorder.builder.fresh(f"self_{name}") if name in values else name
             recorder.add_given(name, weight, is_constant=True)
-            learned |= {name: weight} if weight.requires_grad and weight.is_leaf else {}
     # As in training, an input has no gradient unless it asks for one, or nothing else has one.
-    wanted = program.differentiable_inputs if learned or program.differentiable_inputs else values
-    inputs = {}
+    learns = any(weight.requires_grad for weight in weights.values())
+    wanted = program.differentiable_inputs or (() if learns else values)
+    inputs, learned = {}, {}
     for name, value in values.items():
         tensor = to_tensor(value)
         if backward and name in wanted and (tensor.is_floating_point() or tensor.is_complex()):
@@ -117,26 +114,31 @@ def _run_backward(
     recorder: Recorder,
     gradients: Gradients,
     results: Sequence[torch.Tensor],
-    learned: Mapping[str, torch.Tensor],
+    inputs: Mapping[str, torch.Tensor],
 ) -> list[str]:
-    """Returns the values that are the gradients of the `learned` tensors."""
+    """Returns the values that are the gradients of the weights and of these inputs."""
     if not results or not results[0].requires_grad:
         raise LoadError(
             "--backward needs a first output that depends on a parameter or on a floating-point "
             "input, outside torch.no_grad()"
         )
-    builder, loss = recorder.builder, results[0]
-    gradients.read = lambda tensor: builder.read(recorder.variable(tensor))
+    loss = results[0]
     if loss.ndim:
-        recorder.announce(
-            Label("loss", (), builder.nodes[-1].origin if builder.nodes else NodeOrigin())
-        )
+        producer = gradients.producer(recorder.read(loss))
+        recorder.announce(Label("loss", (), producer.origin))
         loss = loss.sum()
-    gradients.begin(gradients.read(loss))
-    for name, tensor in learned.items():
-        gradients.watch(name, tensor)
-    found = torch.autograd.grad(loss, list(learned.values()), allow_unused=True)
-    return [gradients.read(gradient) for gradient in found if gradient is not None]
+    weights = {name: x for name, x in recorder.constants.values() if x.requires_grad and x.is_leaf}
+    learned, found = {**weights, **inputs}, []
+    with ExitStack() as stack:
+        for tensor in learned.values():
+            stack.callback(setattr, tensor, "grad", tensor.grad)
+            tensor.grad = None
+        gradients.begin(recorder.read(loss), recorder.read)
+        loss.backward()
+        for name, tensor in learned.items():
+            if tensor.grad is not None:
+                found.append(recorder.read(gradients.name_gradient(name, tensor.grad)))
+    return found
 
 
 def _add_failure(recorder: Recorder, error: BaseException) -> None:
