@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
+from ...engine.formats.python_files import split_entry
 from ...engine.kernel_set import kernels_in_use
 from ...engine.storage.files import read_text, write_text
 from ...sample_graphs import samples
@@ -24,6 +25,7 @@ VERSION = 1
 
 _TEXT, _TEXT_OR_NULL = {"type": "string"}, {"type": ["string", "null"]}
 _HASHES = {"type": "object", "additionalProperties": _TEXT}
+_FLAG = {"type": "boolean"}
 _COUNT = {"type": "integer", "minimum": 0}
 _OPTIONS = {
     "model": _TEXT_OR_NULL,
@@ -41,7 +43,7 @@ _OPTIONS = {
     "provider": _TEXT_OR_NULL,
     "ops": {"type": "array", "items": _TEXT},
     "history": _TEXT,
-    "fuse": {"type": "boolean"},
+    "fuse": _FLAG,
     "threads": {"type": ["integer", "null"], "minimum": 1, "maximum": 4096},
 }
 _HEADER = {
@@ -49,7 +51,7 @@ _HEADER = {
         "folder": _TEXT,
         "options": {
             "type": "object",
-            "properties": _OPTIONS | {"fit_sizes": {"type": "boolean"}},
+            "properties": _OPTIONS | dict.fromkeys(("fit_sizes", "backward"), _FLAG),
             "required": [*_OPTIONS],
         },
         "files": _HASHES,
@@ -107,7 +109,9 @@ class RecordingWriter:
         options["inputs"] = []
         if session is not None:
             model = session.files[0]
-            options["model"] = _sample_name(model) or f"./{_relative(model, folder)}"
+            entry = split_entry(Path(options["model"]))[1]
+            named = f"./{_relative(model, folder)}{entry and f':{entry}'}"
+            options["model"] = _sample_name(model) or named
             options["inputs"] = [
                 {"name": name, "path": path and _relative(path, folder), "literal": literal}
                 for name, path, literal in session.input_arguments
@@ -198,7 +202,9 @@ def _whole_paths(stored: dict[str, Any], base: Path) -> Options:
     from ...engine.inputs import InputArgument
 
     options = Options(
-        **{name: stored[name] for name in _OPTIONS}, fit_sizes=stored.get("fit_sizes", False)
+        **{name: stored[name] for name in _OPTIONS},
+        fit_sizes=stored.get("fit_sizes", False),
+        backward=stored.get("backward", False),
     )
     model = options.model and str(samples().get(options.model) or base / options.model)
     inputs = tuple(

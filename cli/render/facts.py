@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ...engine.lowering.writing import Lowered
 
 _MOST_IN_BANNER = 8
-_RUNS_ON = {"instructions": GOOD, "nothing": BAD}
+_RUNS_ON = {"instructions": GOOD, "pytorch": GOOD, "nothing": BAD}
 
 
 def _title(graph: GraphInfo) -> Line:

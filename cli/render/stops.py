@@ -81,7 +81,8 @@ def _context(stop: Stop, at: NodeInfo, view: View) -> list[Line]:
     module = line(("in ", DIM), at.module) if at.module and (at.source or not is_in_name) else None
     if module or at.source:
         source = at.source and line(("at ", DIM), str(at.source))
-        lines.append(cut(joined([module, source], " "), view.width, keep_end=True))
+        gradient = at.gradient_of and line(("gradient of ", DIM), at.gradient_of)
+        lines.append(cut(joined([gradient, module, source], " "), view.width, keep_end=True))
     if at.source and at.source.code:
         lines.append(cut(line(("│ ", DIM), (at.source.code, "italic")), view.width))
     return lines

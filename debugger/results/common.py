@@ -42,6 +42,7 @@ class NodeInfo:
     module: str
     source: Source | None = field(metadata=VOLATILE)
     text: str | None = field(metadata=VOLATILE)  # The instruction, in a program.
+    gradient_of: str | None = None  # In a backward pass, the forward op.
 
     @staticmethod
     def of(node: Node) -> NodeInfo:
@@ -54,6 +55,7 @@ class NodeInfo:
             module=node.origin.module,
             source=node.origin.source,
             text=node.origin.text,
+            gradient_of=node.origin.gradient_of,
         )
 
     @property

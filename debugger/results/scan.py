@@ -31,6 +31,7 @@ class Finding:
     harmful: bool = False  # The outputs would be different without it.
     module: str = ""
     source: Source | None = field(default=None, metadata=VOLATILE)
+    gradient_of: str | None = None  # In a backward pass, the forward op.
 
 
 @dataclass(frozen=True, slots=True)

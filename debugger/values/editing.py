@@ -64,7 +64,7 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
         edit = replace(edit, data=edit.apply(target.old), index=None)
     run.timeline.add_edit(edit)
     _after_change(run)
-    return describe_edit(run, edit, tuple(target.notes))
+    return describe_edit(run, edit, tuple(filter(None, [*target.notes, run.model.edit_caveat])))
 
 
 def widen(run: Run, location: str) -> EditInfo:

@@ -139,7 +139,9 @@ class _Scanner(Observer):
             if node.traits.normalises:
                 self._inspect_statistics(node, evaluation.inputs[0])
             return
-        held = {origin.first.kind for origin in taint}
+        # What the forward pass got away with is a new finding where it enters a gradient.
+        is_gradient = bool(node.origin.gradient_of)
+        held = {seen.first.kind for seen in taint if seen.first.gradient_of or not is_gradient}
         created = [
             self._created(node, outputs, kind, taint)
             for kind in kinds
@@ -260,17 +262,25 @@ class _Scanner(Observer):
             count=census(outputs, kind)[0],
             position=found.position,
             constant=is_constant,
-            text="" if is_constant else found.text,
+            text="" if is_constant else found.text or _inherited(node, kind, taint),
             module=node.origin.module,
             source=node.origin.source,
+            gradient_of=node.origin.gradient_of,
         )
         origin = self._origins[node, kind, callers] = Origin(first, is_mask)
         if kind == "nan" and (found.given is not None or found.is_foreign):
             # Beside another infinity, a mask is not to blame for a +inf.
-            others = [origin for origin in taint if not origin.is_mask and found.given == np.inf]
-            for infinity in others or taint:
+            infinities = [origin for origin in taint if origin.first.kind == "inf"]
+            others = [origin for origin in infinities if not origin.is_mask]
+            for infinity in (others if found.given == np.inf else []) or infinities:
                 infinity.nans[origin] = None
         return origin
+
+
+def _inherited(node: Node, kind: NonfiniteKind, taint: Taint) -> str:
+    earlier = sorted(origin.first.node for origin in taint if origin.first.kind == kind)
+    is_inherited = earlier and node.origin.gradient_of
+    return f"it comes from {earlier[0]}, in the forward pass" if is_inherited else ""
 
 
 def _locate(machine: Machine, test: Callable[[Array], Array]) -> Creation | None:

@@ -175,6 +175,10 @@ class Call(Computation):
                     for at, tensor in enumerate(inputs)
                 ]
                 stack.enter_context(torch.enable_grad())
+                if self.name == "lstm" and not torch.are_deterministic_algorithms_enabled():
+                    # It saves a workspace, parts of which it would leave as it found them.
+                    stack.callback(torch._C._set_deterministic_algorithms, False)
+                    torch._C._set_deterministic_algorithms(True)
                 hooks = torch.autograd.graph.saved_tensors_hooks
                 stack.enter_context(
                     hooks(lambda tensor: kept.append(tensor.detach()), torch.as_tensor)

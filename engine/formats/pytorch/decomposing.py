@@ -95,7 +95,7 @@ class _Plan:
         # Whatever goes wrong, the steps so far may still show why the kernel fails.
         quiet = warnings.catch_warnings(action="ignore")
         # oneDNN would take a whole LSTM layer as one op.
-        plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+        plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)  # pyright: ignore
         with suppress(Exception), quiet, plain, torch.no_grad(), decomposer:
             self._outputs = computation.run(self._inputs)
         self._all_steps = self._steps = decomposer.steps
@@ -202,10 +202,10 @@ def _agree(ours: Tensor, theirs: Array | None, inputs: Sequence[Array]) -> bool:
     if mine.dtype not in dtypes.INEXACT or (ours.source or "").startswith("$in"):
         return same_values(mine, theirs)
     tolerance = 3e-2 if mine.dtype in dtypes.NARROW_FLOATS else 1e-3
-    mine, theirs = (x.astype(dtypes.native(x.dtype), copy=False) for x in (mine, theirs))
+    mine, exact = (x.astype(dtypes.native(x.dtype), copy=False) for x in (mine, theirs))
     # Terms that cancel leave only their rounding, which is relative to the inputs.
-    scale = max(_magnitude(theirs), *(_magnitude(x) * 1e-3 for x in inputs), 0)
-    return bool(np.isclose(mine, theirs, tolerance, tolerance * scale, equal_nan=True).all())
+    scale = max(_magnitude(exact), *(_magnitude(x) * 1e-3 for x in inputs), 0)
+    return bool(np.isclose(mine, exact, tolerance, tolerance * scale, equal_nan=True).all())
 
 
 def _magnitude(array: Array) -> float:

@@ -140,6 +140,7 @@ def _iota(like: torch.Tensor, length: int, start: int, step: int, *options: Any)
 
 @_translates("""
     aten.view aten._unsafe_view aten._reshape_alias aten.squeeze aten.unsqueeze aten.detach
+    aten.squeeze_ aten.unsqueeze_ aten.detach_
     aten.alias aten.clone aten.lift_fresh aten.lift_fresh_copy prims.reshape prims.collapse_view
     prims.split_dim prims.squeeze prims.view_of prims.clone prims.copy_strided prims.device_put
 """)
