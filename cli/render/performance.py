@@ -31,6 +31,7 @@ _MOST_ROWS = 15
 _MOST_KINDS = 7
 _MOST_SLOTS = 6
 _KERNELS = {
+    "pytorch": "PyTorch's kernels",
     "instructions": "graphdbg's NumPy kernels",
     "onnxruntime": "onnxruntime's kernels, unoptimised and single-threaded",
     "reference": "onnx.reference",

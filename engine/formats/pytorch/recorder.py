@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -61,13 +62,14 @@ class Recorder(TorchDispatchMode):
         self._variables = WeakIdKeyDictionary()
         # Autograd hands back what it saved as other objects, which are known by their memory.
         self._by_memory: dict[tuple[object, ...], Variable] = {}
+        self._failed_origin: NodeOrigin | None = None
         self._label: Label | None = None
         self._saved: list[torch.Tensor] = []
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Leaves the weights as it found them, whatever the run has written to them."""
-        hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, _unpack)
+        hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack)
         try:
             with _autograd(is_on=False), hooks, self:
                 yield
@@ -122,6 +124,20 @@ class Recorder(TorchDispatchMode):
         self._saved.append(tensor)
         with torch._C._DisableTorchDispatch(), _autograd(is_on=True):
             return tensor.detach(), tensor._version
+
+    def _unpack(self, packed: tuple[torch.Tensor, int]) -> torch.Tensor:
+        """With hooks, autograd leaves out its own check."""
+        tensor, version = packed
+        if tensor._version != version:
+            known = self.known(tensor)
+            forward = self.gradients and self.gradients.running()
+            if forward:
+                self._failed_origin = replace(forward.origin, gradient_of=forward.op)
+            raise RuntimeError(
+                f"the gradient of {forward.name if forward else 'an op'} needs a tensor that an "
+                f"inplace operation has since modified{f', into {known.name}' if known else ''}"
+            )
+        return tensor
 
     # Ops.
 
@@ -202,23 +218,13 @@ class Recorder(TorchDispatchMode):
                 call.saved.append(at)
 
     def origin_of(self, error: BaseException) -> NodeOrigin:
-        return self.origins.of(reversed(list(traceback.walk_tb(error.__traceback__))))
+        frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+        return self._failed_origin or self.origins.of(frames)
 
 
 def _memory(tensor: torch.Tensor) -> tuple[object, ...]:
     """The weak reference keeps the key from matching memory that is later used again."""
     return StorageWeakRef(tensor.untyped_storage()), *geometry(tensor)
-
-
-def _unpack(packed: tuple[torch.Tensor, int]) -> torch.Tensor:
-    """With hooks, autograd leaves out its own check."""
-    tensor, version = packed
-    if tensor._version != version:
-        raise RuntimeError(
-            f"a tensor of shape {list(tensor.shape)} that this gradient needs "
-            "has since been modified by an inplace operation"
-        )
-    return tensor
 
 
 def _fx_name(op: str) -> str:
