@@ -64,6 +64,19 @@ SESSION_OPTIONS: list[click.Parameter] = [
         help="The seed of generated inputs and random ops.",
     ),
     click.Option(
+        ["--generate"], type=int, metavar="N", help="Run in a loop, for N tokens or steps."
+    ),
+    click.Option(["--prompt"], metavar="TEXT", help="A text whose tokens are the input ids."),
+    click.Option(
+        ["--tokenizer"], metavar="FILE", help="A tokenizer.json; by default, one beside the model."
+    ),
+    click.Option(
+        ["--carry"],
+        multiple=True,
+        metavar="OUT=IN",
+        help="Feed an output to an input of the next step; repeatable.",
+    ),
+    click.Option(
         ["--backend"],
         type=click.Choice(["numpy", "onnxruntime"], case_sensitive=False),
         default="numpy",

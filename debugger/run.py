@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.execution.machine import Machine
-from ..engine.inputs import bind_inputs
 from ..engine.storage.files import refuse_to_replace
 from .history.accounting import Accounts
 from .history.pause import Pause
@@ -26,9 +25,14 @@ class Run:
         progress: Progress | None = None,
     ) -> None:
         self.target, self.model, options = target, target.model, target.options
-        self.inputs = bind_inputs(self.model, inputs, options.dims, options.seed, options.fit_sizes)
-        self.files = tuple(path.absolute() for path in (*self.model.files, *self.inputs.files))
-        machine = Machine(target.dispatcher, self.inputs.values, options.seed)
+        self.first_step = target.generation.bind(
+            inputs, options.dims, options.seed, options.fit_sizes
+        )
+        self.inputs = self.first_step.inputs
+        files = (*self.model.files, *self.inputs.files, *target.generation.files)
+        self.files = tuple(path.absolute() for path in files)
+        values = self.inputs.values | self.first_step.streams
+        machine = Machine(target.dispatcher, values, options.seed)
         progress = progress or (lambda activity, share: None)
         self.timeline = Timeline(machine, target.history_budget, progress, Pause())
         self.accounts = Accounts()

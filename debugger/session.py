@@ -87,17 +87,23 @@ class Session:
         fit_sizes: bool = True,
         progress: Progress | None = None,
         backward: bool = False,
+        generate: int | None = None,
+        prompt: str | None = None,
+        tokenizer: FilePath | None = None,
+        carry: Mapping[str, str] | None = None,
     ) -> None:
         """Opens a file, a bundled sample or a model in memory, and stands before its first node.
 
         `inputs` is a mapping of names to arrays, an argument as `-i` takes it, or a list of
         those. A PyTorch model in memory takes its arguments instead: a tuple, or a mapping of
         keywords. Without `fit_sizes`, generated inputs keep the first guess at each size, even one
-        that must fail. The other arguments are the command line's options.
+        that must fail. `carry` has an input's name for each output that is fed back. The other
+        arguments are the command line's options.
         """
         files = tuple(map(Path, [ops] if isinstance(ops, str | PathLike) else ops))
         running = backend, provider, files, history, fuse, threads
-        options = Options(dict(dims or {}), seed, *running, fit_sizes, backward)
+        looping = generate, prompt, Path(tokenizer) if tokenizer else None, dict(carry or {})
+        options = Options(dict(dims or {}), seed, *running, fit_sizes, backward, *looping)
         has_arguments = is_from_pytorch(model) and not isinstance(inputs, str | PathLike)
         given = _listed(() if has_arguments else inputs)
         self._target = Target((model, inputs) if has_arguments else model, options, given)
@@ -541,6 +547,7 @@ class Session:
         """
         from .diagnose.bisect.command import bisect
 
+        self._target.require_single_run("bisect")
         with self._working():
             return bisect(self._run, provider, runner, out, timeout, rtol, atol)
 
@@ -565,6 +572,7 @@ class Session:
         """
         from .fix.command import fix
 
+        self._target.require_single_run("fix")
         sources = self._sources if inputs is None else _listed(inputs)
         with self._working():
             return fix(self._run, original, out, to, sources, error, output, metric, mask, runtime)
@@ -597,6 +605,7 @@ class Session:
         """Writes the graph as a program for the inputs' shapes."""
         from ..engine.lowering.writing import lower
 
+        self._target.require_single_run("lower")
         run = self._run
         with self._working():
             return lower(run.now, run.writable(file), Reporter(run.timeline, "lowering"))

@@ -12,6 +12,7 @@ from ..engine.execution.custom import load_ops_file
 from ..engine.execution.dispatch import Dispatcher
 from ..engine.formats import load_model
 from ..engine.fusion.plan import Plan
+from ..engine.generation.request import Generation
 from ..engine.host.threads import set_threads
 from ..engine.inputs import bind_inputs
 from ..sample_graphs import find_model
@@ -42,6 +43,10 @@ class Options:
     threads: int | None = None
     fit_sizes: bool = True
     backward: bool = False
+    generate: int | None = None
+    prompt: str | None = None
+    tokenizer: Path | None = None
+    carry: Mapping[str, str] = field(default_factory=dict)
 
 
 class Target:
@@ -70,17 +75,27 @@ class Target:
             seed=options.seed,
             backward=options.backward,
         )
-        self.names, self.locations = Names(self.model), Locations(self.model)
+        self.generation = Generation(
+            self.model, options.generate, options.prompt, options.tokenizer, options.carry
+        )
+        # What the machine runs. Questions about the file, such as `validate`, go to `model`.
+        self.running = self.generation.loop or self.model
+        self.names = Names(self.running, self.generation.companions)
+        self.locations = Locations(self.running)
         self.problems: tuple[Defect, ...] = ()  # As last found by `validate` or `glance`.
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
-        return Dispatcher(self.model, self.options.backend, self.options.provider)
+        return Dispatcher(self.running, self.options.backend, self.options.provider)
 
     @cached_property
     def plan(self) -> Plan:
         """The fused plan. It is run only with the option `fuse`."""
         return Plan(self.dispatcher)
+
+    def require_single_run(self, command: str) -> None:
+        if self.generation.loop is not None:
+            raise GraphdbgError(f"{command} works on one run of the model; leave out --generate")
 
     def parse(self, text: str) -> Expression:
         """A tensor's name needs no backticks when it is all that was typed."""

@@ -59,15 +59,28 @@ _LOAD = Usage(
     Parameter("MODEL", missing="a model's file or a sample's name"),
     Parameter("[-i INPUT]...", like="FILE", name="inputs"),
     Parameter("[--dim NAME=N]...", name="dims"),
+    "[--generate N]",
+    "[--prompt TEXT]",
+    "[--tokenizer FILE]",
+    "[--carry OUT=IN]...",
     misuse=_BAD_LOAD,
 )
 
 
 @housekeeping("load", show=_show_loaded, recorded=True, usage=_LOAD, example="load mlp")
-def load(shell: Shell, model: str, inputs: Sequence[str] = (), dims: Sequence[str] = ()) -> Loaded:
+def load(
+    shell: Shell,
+    model: str,
+    inputs: Sequence[str] = (),
+    dims: Sequence[str] = (),
+    generate: int | None = None,
+    prompt: str | None = None,
+    tokenizer: str | None = None,
+    carry: Sequence[str] = (),
+) -> Loaded:
     """Open another model or a sample, in place of this one.
 
-    Inputs, breakpoints and edits start afresh. The seed, backend and custom ops stay.
+    Inputs, generation, breakpoints and edits start afresh. The seed, backend and custom ops stay.
     """
     model, *extra = map(unquoted, words(model))
     if extra:
@@ -76,7 +89,13 @@ def load(shell: Shell, model: str, inputs: Sequence[str] = (), dims: Sequence[st
     sizes = {name: integer(size) for name, _, size in pairs}
     found = tuple(_as_found(shell, unquoted(given)) for given in inputs)
     path = str(shell.path_to_read(model))
-    shell.open(replace(shell.options, model=path, inputs=found, dims=sizes))
+    generation = {
+        "generate": generate,
+        "prompt": prompt and unquoted(prompt),
+        "tokenizer": tokenizer and str(shell.path_to_read(tokenizer)),
+        "carry": tuple(map(unquoted, carry)),
+    }
+    shell.open(replace(shell.options, model=path, inputs=found, dims=sizes, **generation))
     alert = shell.alert()
     return Loaded(shell.session.info_graph(), shell.session.stop, alert)
 

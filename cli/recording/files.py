@@ -46,12 +46,20 @@ _OPTIONS = {
     "fuse": _FLAG,
     "threads": {"type": ["integer", "null"], "minimum": 1, "maximum": 4096},
 }
+_LATER_OPTIONS = {  # A recording of 0.1.0 has none of these.
+    "fit_sizes": _FLAG,
+    "backward": _FLAG,
+    "generate": {"type": ["integer", "null"]},
+    "prompt": _TEXT_OR_NULL,
+    "tokenizer": _TEXT_OR_NULL,
+    "carry": {"type": "array", "items": _TEXT},
+}
 _HEADER = {
     "properties": {
         "folder": _TEXT,
         "options": {
             "type": "object",
-            "properties": _OPTIONS | dict.fromkeys(("fit_sizes", "backward"), _FLAG),
+            "properties": _OPTIONS | _LATER_OPTIONS,
             "required": [*_OPTIONS],
         },
         "files": _HASHES,
@@ -106,6 +114,7 @@ class RecordingWriter:
         session, folder = self._shell.loaded, self.path.parent
         options = asdict(self._shell.options)
         options["ops"] = [_relative(file, folder) for file in options["ops"]]
+        options["tokenizer"] = options["tokenizer"] and _relative(options["tokenizer"], folder)
         options["inputs"] = []
         if session is not None:
             model = session.files[0]
@@ -201,15 +210,13 @@ def _whole_paths(stored: dict[str, Any], base: Path) -> Options:
     """The stored options, with paths that no longer depend on the recording's folder."""
     from ...engine.inputs import InputArgument
 
-    options = Options(
-        **{name: stored[name] for name in _OPTIONS},
-        fit_sizes=stored.get("fit_sizes", False),
-        backward=stored.get("backward", False),
-    )
+    stored = {"fit_sizes": False} | stored
+    options = Options(**{key: stored[key] for key in _OPTIONS | _LATER_OPTIONS if key in stored})
     model = options.model and str(samples().get(options.model) or base / options.model)
     inputs = tuple(
         str(InputArgument(given["name"], given["path"] and base / given["path"], given["literal"]))
         for given in stored["inputs"]
     )
     ops = tuple(os.path.relpath(base / file) for file in options.ops)
-    return replace(options, model=model, inputs=inputs, ops=ops)
+    tokenizer = options.tokenizer and str(base / options.tokenizer)
+    return replace(options, model=model, inputs=inputs, ops=ops, tokenizer=tokenizer)

@@ -1,5 +1,6 @@
 """The compact view at a stop, the status bar and the call stack."""
 
+import json
 from collections.abc import Sequence
 
 from ...debugger.results.common import NodeInfo, Shown
@@ -47,10 +48,15 @@ def show_stop(stop: Stop, view: View) -> list[Line]:
         lines += indented([*_context(stop, stop.at, inner), *faults, *_operands(stop, inner)])
     else:
         lines += indented(_first_values(stop.values, inner))
+        lines += indented([line((_quoted(text), STRONG)) for text in stop.texts[:_MOST_VALUES]])
     if stop.advice:
         lines += prose(stop.advice, view, WARNING)
     labels = [("display", DIM)] * len(stop.displays)
     return lines + indented(summary_rows(stop.displays, inner, labels))
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _headline(stop: Stop) -> list[Line]:
@@ -111,7 +117,17 @@ def _first_values(
 
 
 def status(model: str, position: Position, view: View) -> Line:
-    """The status bar. If it is too wide, the model's name goes and the node's name is shortened."""
+    """The status bar. In a generation, up to a third of it has the end of the text so far."""
+    said = position.generated
+    if said is None:
+        return _place(model, position, view)
+    text = line(_quoted(said) if isinstance(said, str) else str(list(said)))
+    tail = line(" │ ", cut(text, view.width and max(view.width // 3 - 3, 4), keep_end=True))
+    return line(_place(model, position, narrower(view, width_of(tail))), tail)
+
+
+def _place(model: str, position: Position, view: View) -> Line:
+    """If it is too wide, the model's name goes and the node's name is shortened."""
     frames = position.frames if len(position.frames) < 3 else ("…", *position.frames[-2:])
     facts = [
         "failed" if position.failed else None,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ...debugger import Session
 from ...debugger.history.timeline import Progress
 from ...debugger.target import DEFAULT_HISTORY
+from ...engine.errors import GraphdbgError
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,10 @@ class Options:
     threads: int | None = None
     fit_sizes: bool = True
     backward: bool = False
+    generate: int | None = None
+    prompt: str | None = None
+    tokenizer: str | None = None
+    carry: tuple[str, ...] = ()  # Each is OUT=IN.
 
     def open(self, progress: Progress) -> Session:
         assert self.model is not None
@@ -38,4 +43,19 @@ class Options:
             fit_sizes=self.fit_sizes,
             backward=self.backward,
             progress=progress,
+            generate=self.generate,
+            prompt=self.prompt,
+            tokenizer=self.tokenizer,
+            carry=_pairs(self.carry),
         )
+
+
+def _pairs(carry: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in carry:
+        output, _, name = map(str.strip, text.partition("="))
+        if not output or not name:
+            raise GraphdbgError(f"--carry takes OUT=IN, an output and an input, not {text[:80]}")
+        if pairs.setdefault(output, name) != name:
+            raise GraphdbgError(f"--carry names {output} twice; an output feeds one input")
+    return pairs

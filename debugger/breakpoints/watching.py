@@ -31,7 +31,7 @@ def bind_symbols(expression: Expression, scope: Scope) -> dict[Reference, Symbol
     for reference in references(expression):
         name = reference.name
         if reference.verbatim or not (is_constant(reference) or scope.is_positional(name)):
-            symbols[reference] = scope.symbol(name)
+            symbols[reference] = scope.symbol(name, for_later=True)
         elif name.startswith("$") and name.lower() != "$iter":
             parse_port(name)
     return symbols
@@ -42,6 +42,7 @@ class _Bound:
 
     def __init__(self, symbols: dict[Reference, Symbol], scope: Scope, read: Reader) -> None:
         self._symbols, self._scope, self._read = symbols, scope, read
+        self.names = scope.names
 
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
         symbol = self._symbols.get(Reference(name, verbatim))

@@ -14,6 +14,7 @@ from ...engine.execution.failures import NodeError
 from ...engine.execution.frames import Place
 from ...engine.execution.machine import Evaluation, Machine
 from ...engine.execution.walk import Observer, positions, walk
+from ...engine.generation.loop import Looped
 from ...engine.host.allocation import reuse_freed_buffers
 from ...engine.ir.graph import Node
 from .checkpoints import Checkpoints
@@ -29,6 +30,8 @@ Progress: TypeAlias = Callable[[str, float], None]
 
 
 def share_done(machine: Machine) -> float:
+    if isinstance(machine.model, Looped):
+        return machine.model.share_done(machine)
     root = machine.frames[0]
     return root.position / max(len(root.graph.nodes), 1)
 

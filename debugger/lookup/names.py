@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...engine.errors import GraphdbgError, did_you_mean
+from ...engine.generation.companions import Companions
 from ...engine.ir.graph import Graph, Model
 
 # A shorter suffix must start a word, or a slip such as `y` would quietly mean `query`.
@@ -61,8 +62,9 @@ def with_suffix(suffix: str, names: Iterable[str]) -> list[str]:
 
 
 class Names:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, companions: Companions | None = None) -> None:
         self._model = model
+        self.companions = companions or Companions(None)
         self._guesses: dict[str, str] = {}
 
     @cached_property

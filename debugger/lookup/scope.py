@@ -8,6 +8,7 @@ import numpy as np
 from ...engine.errors import GraphdbgError
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
+from ...engine.generation.loop import TOKENS, Looped
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Graph, Node
 from ...engine.values import Value
@@ -84,12 +85,21 @@ class Scope:
             return name.startswith(("$", "%"))
         return bool(_PORT.fullmatch(name.lower())) or name.lower() == "$iter"
 
-    def symbol(self, text: str) -> Symbol:
+    def symbol(self, text: str, *, for_later: bool = False) -> Symbol:
+        """`for_later` is for a name that will be read as the run goes on, as a watch's is."""
         if not self.has_slots and text not in self.names.graphs_by_name:
             text = text.removeprefix("$")  # As a program spells its parameters and weights.
         frames = self.machine.frames
         seen = frames if self.depth == self.machine.depth else frames[: self.depth + 1]
-        return self.names.resolve(text, [frame.graph for frame in seen])
+        symbol = self.names.resolve(text, [frame.graph for frame in seen])
+        model, name = self.machine.model, symbol.name
+        if not isinstance(model, Looped) or not model.inner.graph.defines(name):
+            return symbol
+        # The loop around a model repeats some of its names. They mean the model's own tensors,
+        # except for one that is at hand in the loop's frame.
+        is_at_hand = name in seen[-1].values and not for_later
+        is_the_loops = not {*symbol.graphs} <= {*model.inner.graphs} and name not in model.made
+        return Symbol(name, (model.inner.graph,)) if is_the_loops and not is_at_hand else symbol
 
     def symbol_of(self, argument: str) -> Symbol:
         """The tensor that a command's argument names: bare, in backticks, or as $in0 or $out."""
@@ -122,6 +132,9 @@ class Scope:
             return self._written_value(past, name)
         if depth == 0 and name in self.machine.inputs:  # A program may free its inputs.
             return self._as_edited(self.machine.inputs[name], name, self.machine.model.graph, 0, ())
+        if (tokens := self.tokens_so_far(symbol)) is not None:
+            self.notes.append(f"{name} has only the steps that are done")
+            return tokens
         producers = [node for graph in symbol.graphs for node in graph.producers.get(name, ())]
         if producers and producers[0].is_constant and "value" in producers[0].attrs:
             is_current = producers[0] is self.machine.node and self.depth == self.machine.depth
@@ -132,6 +145,13 @@ class Scope:
         else:
             way = f"`goto {quoted(name)}` runs to its producer"
         raise Pending(f"{name} is not computed yet; {way}")
+
+    def tokens_so_far(self, symbol: Symbol) -> Value:
+        """None unless the symbol is the output of `--generate`."""
+        model = self.machine.model
+        if isinstance(model, Looped) and symbol == Symbol(TOKENS, (model.graph,)):
+            return model.tokens_so_far(self.machine)
+        return None
 
     def last_write(self, symbol: Symbol) -> Machine | None:
         """The machine just before the step that last gave the tensor a value."""

@@ -55,7 +55,7 @@ def until(run: Run, points: Breakpoints, location: str) -> Halt:
 def goto(run: Run, scope: Scope, tensor: str) -> Halt:
     symbol = scope.symbol_of(tensor)
     producers = {node for graph in symbol.graphs for node in graph.producers.get(symbol.name, ())}
-    if not producers and run.model.graph in symbol.graphs:
+    if not producers and run.now.model.graph in symbol.graphs:
         return restart(run)
     if (past := _before_write(scope, symbol)) is not None:
         run.timeline.rewind(past)

@@ -2,6 +2,7 @@
 
 from ...engine.execution.machine import Machine
 from ...engine.formats.program.listing import list_trace
+from ...engine.generation.loop import Looped
 from ...engine.ir.graph import Node
 from ...engine.values import read_only
 from ..breakpoints.points import Breakpoints, Point
@@ -36,7 +37,17 @@ def describe_stop(run: Run, points: Breakpoints) -> Stop:
             found.message for found in run.target.problems if node and found.index == node.index
         ),
         advice=run.size_advice(machine) if halt.reason == "error" else None,
+        texts=() if node else tuple(row for row in _generated(run) if isinstance(row, str)),
     )
+
+
+def _generated(run: Run) -> list[str | tuple[int, ...]]:
+    """The new tokens of each row: as text, or without a tokenizer as ids."""
+    loop, spell = run.target.generation.loop, run.target.generation.companions.spell
+    tokens = loop and loop.tokens_so_far(run.now)
+    is_usable = tokens is not None and tokens.ndim == 2 and tokens.size  # An edit may be anything.
+    rows = tokens.astype(int).tolist() if tokens is not None and is_usable else []
+    return [tuple(row) if (text := spell(row)) is None else text for row in rows]
 
 
 def _displayed(point: Point, scope: Scope) -> Shown:
@@ -49,7 +60,8 @@ def _displayed(point: Point, scope: Scope) -> Shown:
 
 def describe_position(run: Run) -> Position:
     machine = run.now
-    node, root = machine.node, machine.frames[0]
+    is_in_loop = isinstance(machine.model, Looped) and len(machine.frames) > 1
+    node, root = machine.node, machine.frames[is_in_loop]
     return Position(
         node=node and node.label,
         op=node and node.op,
@@ -63,6 +75,7 @@ def describe_position(run: Run) -> Position:
         edits=len(machine.edits),
         failed=run.halt.reason == "error",
         clock=machine.clock,
+        generated=next(iter(_generated(run)), None),
     )
 
 

@@ -141,6 +141,7 @@ def measure_runtime(run: Run, runs: int, trace: ChromeTrace | None) -> Timings:
     """The kernels are those of the optimised graph, so not all of them are nodes of the model."""
     from ...engine.formats.onnx.runners.runtime_profile import profile_whole_model
 
+    run.target.require_single_run("onnxruntime's profiler")
     if not run.model.format.runs_on_onnxruntime:
         raise GraphdbgError("onnxruntime runs only ONNX models; leave out --runtime")
     provider = run.model.format.runtime_provider(run.now.dispatcher.provider)

@@ -52,6 +52,8 @@ class Stop:
     # What makes the node invalid, as far as `validate` or `glance` has found.
     problems: tuple[str, ...] = field(default=(), metadata=VOLATILE)
     advice: str | None = field(default=None, metadata=VOLATILE)  # On a failure's guessed sizes.
+    # At the end of a generation, the text of each row. It takes a tokenizer.
+    texts: tuple[str, ...] = field(default=(), metadata=UNLISTED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,8 @@ class Position:
     edits: int
     failed: bool
     clock: int  # Steps since the start, as the machine counts them.
+    # The first row's tokens so far in a generation: as text, or without a tokenizer as ids.
+    generated: str | tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)

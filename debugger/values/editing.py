@@ -147,7 +147,7 @@ def _error(run: Run) -> NodeError | None:
 
 def describe_edit(run: Run, edit: Edit, notes: tuple[str, ...] = ()) -> EditInfo:
     index = edit.place[-1][0] if edit.place else END
-    node = None if index == END else run.model.nodes[index]
+    node = None if index == END else run.now.model.nodes[index]
     return EditInfo(
         id=edit.id,
         text=edit.text,

@@ -9,7 +9,7 @@ from ...engine import dtypes
 from ...engine.errors import GraphdbgError
 from ...engine.storage.tensor_files import write_tensors
 from ...engine.values import Value, buffer_of, describe, read_only
-from ..lookup.expressions.evaluation import evaluate_value, reference_in, references
+from ..lookup.expressions.evaluation import callee, evaluate_value, reference_in, references
 from ..lookup.expressions.parsing import Expression
 from ..lookup.names import is_string, unquoted
 from ..lookup.scope import Pending, Scope
@@ -17,9 +17,11 @@ from ..results.common import Shown
 from ..results.values import Difference, MemoryDump, Saved
 from ..run import Run
 from ..target import FilePath
+from ..tensors.candidates import candidates
 from ..tensors.differences import difference
 
 _DUMPED_BYTES = 256
+_MOST_CANDIDATES = 20
 
 
 def shown(expression: Expression, scope: Scope) -> Shown:
@@ -29,8 +31,24 @@ def shown(expression: Expression, scope: Scope) -> Shown:
     if reference and isinstance(value, np.ndarray) and value.ndim:
         is_positional = not reference.verbatim and scope.is_positional(reference.name)
         name = name if is_positional else scope.symbol(reference.name).name
+    if note := _candidates(expression, value, scope):
+        scope.notes.append(note)
     notes, scope.notes = dict.fromkeys(scope.notes), []
     return Shown(name, read_only(value), "; ".join(notes) or None)
+
+
+def _candidates(expression: Expression, ids: Value, scope: Scope) -> str | None:
+    """If the expression is `topk` of logits: the tokens that it found, with their probabilities."""
+    name, operands = callee(expression.tree) if isinstance(expression.tree, ast.Call) else ("", [])
+    if name != "topk" or not operands or not ids.size:
+        return None
+    logits = np.atleast_1d(evaluate_value(expression.part(operands[0]), scope))
+    companions, last = scope.names.companions, (-1,) * (logits.ndim - 1)
+    # A model's table may be padded, or lack the tokens that were added later.
+    if not 0.9 * companions.vocabulary_size <= logits.shape[-1] <= 1.1 * companions.vocabulary_size:
+        return None
+    found = candidates(logits[last], ids[last][:_MOST_CANDIDATES], companions)
+    return "last row: " * (ids.size > ids.shape[-1]) + ", ".join(map(str, found))
 
 
 def sides(comparison: Expression, scope: Scope) -> tuple[Shown, ...]:
@@ -42,7 +60,7 @@ def sides(comparison: Expression, scope: Scope) -> tuple[Shown, ...]:
 
 
 def outputs(run: Run) -> dict[str, Value]:
-    scope, names = run.scope(run.now.depth), run.model.graph.outputs
+    scope, names = run.scope(run.now.depth), run.now.model.graph.outputs
     return {name: read_only(scope.lookup(name, verbatim=True)) for name in names}
 
 

@@ -17,6 +17,7 @@ from ....engine import dtypes
 from ....engine.errors import GraphdbgError
 from ....engine.execution.machine import Evaluation, Machine
 from ....engine.execution.walk import Observer, walk_to_end
+from ....engine.generation.loop import Looped
 from ....engine.ir.control import Enter
 from ....engine.ir.graph import Node
 from ....engine.values import Array, Value, arrays_in
@@ -126,6 +127,8 @@ class _Scanner(Observer):
             role = self._given.get(name)
             if role is None or id(value := self._machine.read(name)) in self._tested:
                 continue
+            if role == "input" and value is not self._machine.inputs[name]:
+                continue  # A body's argument of that name, such as each token's cache.
             self._tested[id(value)] = value
             if not is_finite(value) and not self._taint_of(value):
                 self._taint(value, {self._held(name, role, value, k) for k in _kinds_in(value)})
@@ -194,7 +197,11 @@ class _Scanner(Observer):
         if machine.leaving and body.unwinding is None:
             self._meet(body.graph.outputs)
             for place, name in enumerate(reversed(body.graph.outputs) if self._taints else ()):
-                self._returned[node, place] |= self._taint_of(machine.read(name))
+                taint = self._taint_of(machine.read(name))
+                self._returned[node, place] |= taint
+                if isinstance(machine.model, Looped) and body.graph is machine.model.inner.graph:
+                    for origin in taint:  # What one step of a generation gives is an output.
+                        origin.in_output = True
         if isinstance(outcome, tuple) and machine.edits:
             self._taint_edited(node, outcome)
         if not self._origins:

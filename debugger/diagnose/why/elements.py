@@ -165,6 +165,8 @@ def _fold(instruction: Instruction, index: Index, region: Sequence[slice]) -> Ca
     fold = instruction.params.get("reducer", name)
     is_choice = fold.startswith(("reduce_m", "m"))
     chosen = values == _result(instruction, index) if is_choice else np.array(False)
+    if name in ("argmax", "argmin"):
+        chosen = (np.arange(values.size) == _result(instruction, index)).reshape(values.shape)
     # Of magnitudes, argmax finds the first NaN, else the first infinity, else the largest.
     reads = [read_at(chosen if chosen.any() else np.abs(_widened(values)))]
     if reads[0].number in (math.inf, -math.inf) and (opposite := values == -reads[0].number).any():

@@ -51,6 +51,12 @@ def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | Write 
     if machine.leaving and body.graph is step.node.bodies.get("condition"):
         # The loop holds on to what it had tested, whatever an edit has made of it there.
         return Write(past.at(body.born - 1), position, part, part.number_in(value))
+    if machine.leaving and not machine.edits.names.isdisjoint(body.graph.inputs):
+        # It may hand on an argument as it passed it, before an edit took its place.
+        entry = past.at(body.born - 1)
+        for at, given in enumerate(entry.results):
+            if found := same_array(part, value, given):
+                return Write(entry, at, found, part.number_in(value))
     from_end = position - len(step.results)
     if not isinstance(step.outcome, Enter):
         return _collected(step, from_end, part, past)
@@ -122,7 +128,14 @@ def _collected(step: PastStep, from_end: int, part: Part, past: Past) -> Use | s
         else:
             iteration = shape[axis] - 1 - part.index[axis] if backwards else part.index[axis]
             piece = Part(part.index[:axis] + part.index[axis + 1 :])
+    return in_iteration(machine, machine.depth + 1, iteration, from_end, piece, past)
+
+
+def in_iteration(
+    machine: Machine, depth: int, iteration: int, position: int, part: Part, past: Past
+) -> Use:
+    """An output of the body at `depth`, in an iteration that has ended."""
     # The step before a body's first is the one that ended the iteration before it.
-    while machine.frames[-1].iteration != iteration:
-        machine = past.at(machine.frames[-1].born - 1).machine
-    return Use(machine, machine.depth + 1, machine.frames[-1].graph.outputs[from_end], piece)
+    while machine.frames[depth].iteration != iteration:
+        machine = past.at(machine.frames[depth].born - 1).machine
+    return Use(machine, depth, machine.frames[depth].graph.outputs[position], part)

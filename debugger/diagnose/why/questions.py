@@ -10,7 +10,7 @@ from ....engine.errors import GraphdbgError
 from ....engine.execution.machine import Machine
 from ....engine.ir.control import Enter
 from ....engine.values import Array, Value, describe
-from ...history.past import PastStep
+from ...history.past import Past, PastStep
 from ...history.timeline import Timeline
 from ...lookup.expressions.evaluation import evaluate, is_constant, reference_in
 from ...lookup.expressions.parsing import Expression, Reference
@@ -21,7 +21,7 @@ from ...results.why import Link, Why
 from ...run import Run
 from ...tensors.nonfinite import KINDS, SPELLING, TESTS, first_position, holds, is_finite
 from .failures import suspects
-from .frames import Use, Write
+from .frames import Use, Write, in_iteration
 from .node import Pursuit
 from .parts import Part, Read, spell
 from .trail import Trail, stated
@@ -157,6 +157,13 @@ def _element_among(
 def _from_name(scope: Scope, name: str, part: Part, value: Value, pursuit: Pursuit) -> Trail:
     trail, number = Trail(scope.timeline, pursuit), part.number_in(value)
     symbol = scope.symbol(name)
+    if not scope.machine.finished and scope.tokens_so_far(symbol) is not None:
+        if part.axis is not None:
+            raise GraphdbgError(f"{name} has a column for each step that is done")
+        row, step = part.index
+        past = Past(scope.timeline)
+        trail.follow(in_iteration(scope.machine, 1, step, -1, Part((row,)), past))
+        return trail
     graph = symbol.graphs[0]
     constants = [node for node in graph.producers.get(name, ()) if node.is_constant]
     if writer := scope.last_write(symbol):

@@ -10,9 +10,10 @@ import numpy as np
 
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError, did_you_mean
+from ....engine.generation.companions import Companions
 from ....engine.host.memory import ensure_fits
 from ....engine.values import Value, describe
-from ..names import UnknownName
+from ..names import Names, UnknownName
 from .functions import ATTRIBUTES, CONSTANTS, DTYPES, FUNCTIONS, as_dtype, ensure_broadcast_fits
 from .parsing import Expression, Reference
 
@@ -87,7 +88,7 @@ def references(expression: Expression) -> Iterator[Reference]:
     while pending:
         match tree := pending.pop():
             case ast.Call():
-                pending += [*_callee(tree)[1], *tree.keywords]
+                pending += [*callee(tree)[1], *tree.keywords]
             case _ if (reference := reference_in(expression, tree)) is not None:
                 yield reference
             case _:
@@ -110,7 +111,7 @@ def is_constant(reference: Reference) -> bool:
     return not reference.verbatim and reference.name.lower() in CONSTANTS
 
 
-def _callee(call: ast.Call) -> tuple[str, list[ast.expr]]:
+def callee(call: ast.Call) -> tuple[str, list[ast.expr]]:
     """The function's name and its operands, of which a method's owner is the first."""
     match call.func:
         case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="np" | "numpy"), attr=name):
@@ -188,10 +189,14 @@ class _Evaluator:
             raise
 
     def _call(self, call: ast.Call) -> Any:
-        name, operands = _callee(call)
+        name, operands = callee(call)
         keywords = {str(keyword.arg): self.value(keyword.value) for keyword in call.keywords}
         arguments = list(map(self.value, operands))
         try:
+            if name == "text":
+                # Only a namespace that belongs to a session has a tokenizer.
+                names: Names | None = getattr(self._namespace, "names", None)
+                arguments.insert(0, names.companions if names else Companions(None))
             return FUNCTIONS[name](*arguments, **keywords)
         except TypeError as error:
             raise TypeError(f"{name}(): {str(error).rpartition('() ')[2]}") from None

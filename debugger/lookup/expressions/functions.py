@@ -1,15 +1,17 @@
 """All that an expression can call. Each function is also a method of its first argument."""
 
 from collections.abc import Callable
+from operator import index
 from typing import Any
 
 import numpy as np
 
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError, did_you_mean
+from ....engine.generation.companions import Companions
 from ....engine.host.memory import ensure_fits
 from ....engine.primitives.checks import broadcast_shape
-from ....engine.values import Array
+from ....engine.values import Array, describe
 
 DTYPES = {**dtypes.BY_NAME, "int": dtypes.INT64, "float": dtypes.FLOAT64}
 CONSTANTS: dict[str, Any] = {"nan": np.nan, "inf": np.inf, "pi": np.pi, "newaxis": None}
@@ -103,6 +105,26 @@ def _norm(x: Array, axis: Any, keepdims: bool) -> Array:
     return np.sqrt(np.square(np.abs(x), dtype=np.float64).sum(axis, keepdims=keepdims))
 
 
+def topk(x: Any, k: Any = 5) -> Array:
+    """The positions of the largest values on the last axis, best first. As in argmax, NaN wins."""
+    scores = np.atleast_1d(_wide(x))
+    if index(k) < 1:
+        raise ValueError(f"k must be at least 1, not {k}")
+    # Sorted in reverse, and then reversed: so the first of equal values stays the first.
+    from_the_end = np.argsort(scores[..., ::-1], kind="stable")[..., ::-1]
+    return scores.shape[-1] - 1 - from_the_end[..., : index(k)]
+
+
+def _text(companions: Companions, ids: Any) -> Array:
+    """One string for each row of ids."""
+    ids = np.atleast_1d(ids)
+    if ids.dtype not in dtypes.INTEGERS and ids.size:
+        hint = "for logits, write text(argmax(logits, -1))"
+        raise GraphdbgError(f"text takes ids, not {describe(ids)}; {hint}")
+    texts = [companions.decode(ids[row].tolist()) for row in np.ndindex(ids.shape[:-1])]
+    return np.array(texts, dtypes.STRING).reshape(ids.shape[:-1])
+
+
 _REDUCTIONS = "sum prod mean std var median any all argmax argmin count_nonzero"
 _REDUCTIONS += " nanmax nanmin nansum nanmean"
 _ELEMENTWISE = "abs isnan isinf isfinite sqrt exp log log2 log10 tanh sin cos sign floor ceil conj"
@@ -127,6 +149,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     ),
     "square": lambda x: np.square(_wide(x)),
     "softmax": _softmax,
+    "topk": topk,
+    "text": _text,
     "unique": lambda x: np.unique(_wide(x)),
     "argwhere": lambda x: np.argwhere(x),
     "len": lambda x: len(x),

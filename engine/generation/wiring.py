@@ -1,0 +1,126 @@
+"""Tells from the names of a model's inputs and outputs how one step feeds the next."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..errors import InputError, did_you_mean
+from ..ir.graph import Graph
+
+_IDS = ("input_ids", "ids", "tokens", "token_ids", "input_tokens")
+_PAST = re.compile(r"past(?=[._\d]|$)")
+_CROSS = re.compile(r"[._](encoder|cross)[._]")
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    """The part that each name plays. With no `ids`, the loop only carries a state."""
+
+    carried: Mapping[str, str] = field(default_factory=dict)  # The output for each input.
+    # A cache of the encoder's keys and values, which only the first step computes.
+    cross: Mapping[str, str] = field(default_factory=dict)
+    ids: str | None = None
+    logits: str | None = None
+    mask: str | None = None
+    positions: tuple[str, ...] = ()
+    token_types: str | None = None
+    cache_switch: str | None = None  # It picks the branch of a merged decoder.
+    has_encoder: bool = False  # The ids begin with a start token, and the text goes elsewhere.
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether a step takes only the new token. Without a cache it takes all of them."""
+        return bool(self.carried)
+
+
+def text_input(graph: Graph) -> str | None:
+    """The input that takes a text's ids."""
+    return _first(graph.inputs, *_IDS, "decoder_input_ids")
+
+
+def find_wiring(graph: Graph, carry: Mapping[str, str], *, runs_once: bool = False) -> Wiring:
+    """`carry` has an input for some outputs, and goes before what the names suggest.
+
+    A model that `runs_once`, such as an encoder, needs no logits and no output for its cache.
+    """
+    chosen = _checked(graph, carry)
+    ids = _first(graph.inputs, "decoder_input_ids", *_IDS)
+    named_like = [name for name in graph.outputs if name.lower().endswith("logits")]
+    logits = _first(graph.outputs, "logits", *named_like)
+    if ids is None or (logits is None and not runs_once):
+        if chosen or runs_once:
+            return Wiring(chosen)
+        raise InputError(_not_a_decoder(graph, ids, logits))
+
+    pasts = [name for name in graph.inputs if _PAST.match(name) and name not in chosen]
+    presents = {name: _first(graph.outputs, *_present_names(name)) for name in pasts}
+    crosses = [name for name in pasts if _CROSS.search(name)]
+    orphans = [name for name in pasts if not presents[name] and name not in crosses]
+    if orphans and runs_once:
+        return Wiring()
+    if orphans:
+        raise InputError(
+            f"cannot tell which output feeds {_listed(orphans)}: the model has no "
+            f"{_present_names(orphans[0])[0]}. Say which with --carry OUT={orphans[0]}"
+        )
+    paired = {name: present for name, present in presents.items() if present}
+    prefix = "decoder_" if ids == "decoder_input_ids" else ""
+    takes_encoder = any(name.startswith("encoder_") for name in graph.inputs)
+
+    def unclaimed(*names: str) -> str | None:
+        return _first([name for name in graph.inputs if name not in chosen], *names)
+
+    return Wiring(
+        carried={name: out for name, out in paired.items() if name not in crosses} | chosen,
+        cross={name: out for name, out in paired.items() if name in crosses},
+        ids=ids,
+        logits=logits,
+        mask=unclaimed("decoder_attention_mask", f"{prefix}attention_mask"),
+        positions=tuple(filter(unclaimed, (f"{prefix}position_ids", "cache_position"))),
+        token_types=unclaimed(f"{prefix}token_type_ids"),
+        cache_switch=unclaimed("use_cache_branch"),
+        has_encoder=bool(prefix or crosses or takes_encoder),
+    )
+
+
+def _first(names: Sequence[str], *wanted: str) -> str | None:
+    return next((name for name in wanted if name in names), None)
+
+
+def _present_names(past: str) -> list[str]:
+    """`present.0.key` for `past_key_values.0.key`, `present_key_self_0` for `past_key_self_0`."""
+    rests = past.removeprefix("past_key_values"), past.removeprefix("past")
+    return [f"present{rest}" for rest in rests if rest != past]
+
+
+def _checked(graph: Graph, carry: Mapping[str, str]) -> dict[str, str]:
+    """The same pairs, by input."""
+    by_input: dict[str, str] = {}
+    for output, name in carry.items():
+        start = f"--carry {output}={name}:"
+        if name in graph.outputs and output in graph.inputs and output not in graph.outputs:
+            raise InputError(f"{start} the output comes first, as in --carry {name}={output}")
+        for side, wanted, known in ("output", output, graph.outputs), ("input", name, graph.inputs):
+            if wanted not in known:
+                hint = did_you_mean(wanted, known) or f"; it has {_listed(known)}"
+                raise InputError(f"{start} the model has no {side} {wanted}{hint}")
+        if by_input.setdefault(name, output) != output:
+            raise InputError(f"{start} {by_input[name]} feeds that input already")
+    return by_input
+
+
+def _not_a_decoder(graph: Graph, ids: str | None, logits: str | None) -> str:
+    missing = [
+        f"no input named input_ids (it takes {_listed(graph.inputs)})" if ids is None else "",
+        f"no output named logits (it gives {_listed(graph.outputs)})" if logits is None else "",
+    ]
+    return (
+        f"cannot tell how one step feeds the next: the model has "
+        f"{' and '.join(filter(None, missing))}. To loop over a state, give --carry OUT=IN"
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more or "nothing"
