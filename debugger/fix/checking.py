@@ -32,6 +32,7 @@ class Checks:
 
     after: Score | None = None
     on_runtime: float | None = None
+    runtime_floor: float | str | None = None  # With all restored, if even that is off.
     held_back: float | None = None
     refusal: str = ""  # Why onnxruntime did not run it.
     problems: tuple[str, ...] = ()
@@ -84,9 +85,11 @@ class Draft:
 
         if not self._uses_runtime:
             return
-        is_off = not isinstance(error_of(search.choice), str) and not is_good(search.choice)
-        if is_off and search.has_reached and is_good(frozenset(survey.sites.all)):
-            search.satisfy(is_good)
+        if not is_good(search.choice) and search.has_reached:
+            if is_good(everything := frozenset(survey.sites.all)):
+                search.satisfy(is_good)
+            else:
+                self.checks.runtime_floor = error_of(everything)
         if isinstance(error := error_of(search.choice), str):
             self.checks.refusal = error
         else:

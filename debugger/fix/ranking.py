@@ -71,17 +71,16 @@ class Ranking:
     def _measure(self, candidates: Sequence[Site], negligible: float) -> Iterator[_Block]:
         trials, everything = self._trials, frozenset(self._sites.all)
         floor = trials.score(everything).harm
-        blocks, settled = [_Block(-math.inf, math.inf, candidates)], 0
+        blocks, first = [_Block(-math.inf, math.inf, candidates)], trials.count
         while blocks and -sum(block.benefit for block in blocks) >= negligible:
             sites = heapq.heappop(blocks).sites
             size = math.ceil(len(sites) / _FAN_OUT) if len(sites) > 2 * _FAN_OUT else 1
             for part in (sites[at : at + size] for at in range(0, len(sites), size)):
-                trials.share = 0.85 * settled / len(candidates)
+                trials.share = 0.85 * min(1, (trials.count - first) / len(candidates))
                 score = trials.score(everything.difference(part), trials.samples[:_MOST_SAMPLES])
                 block = _Block(floor - score.harm if score.harm > floor else 0.0, score.error, part)
                 if len(part) > 1:
                     heapq.heappush(blocks, block)
                 else:
-                    settled += 1
                     yield block
         yield from blocks

@@ -7,7 +7,9 @@ import numpy as np
 
 from ...engine.formats.onnx.restoring import exclusions
 from ...engine.formats.onnx.restoring.blending import Blend
+from ...engine.formats.onnx.restoring.sites import SMALL_WEIGHT
 from ..results.fixing import Fixed, Tradeoff
+from ..tensors.nonfinite import is_finite
 from .checking import REFUSED, Checks
 from .reasons import describe_choice
 from .search import Search
@@ -22,8 +24,15 @@ def report(survey: Survey, search: Search, checks: Checks, out: Path, interrupte
     notes = list(_notes(survey, search, checks))
     before = Blend(sites, frozenset()).weight_bytes
     original = sum(map(sites.original.weight_bytes, sites.original.fixed))
-    if 3 * original < 2 * before:
+    if before > 1.5 * original + SMALL_WEIGHT:
         notes.append("the original is the smaller model; is the converted one named first?")
+    if blocked and not all(exclusions.can_be_blocked(sites, site) for site in choice):
+        notes.append("converters mishandle blocked nodes in bodies or on sequences, as these are")
+    if any(exclusions.may_be_requantised(sites, site) for site in choice):
+        notes.append(
+            "run a model made with nodes_to_exclude with disabled_optimizers="
+            "['WeightBiasQuantization'], or onnxruntime may quantise those weights at load"
+        )
     if nameless := (blocked + excluded).count(""):
         notes.append(f"{nameless} of the nodes have no name, so no list can hold them")
     return Fixed(
@@ -57,6 +66,8 @@ def _notes(survey: Survey, search: Search, checks: Checks) -> Iterator[str]:
     if made_up := [name for name in inputs.generated if np.size(inputs.values[name])]:
         yield f"real inputs (-i) would be safer than the generated {', '.join(made_up[:3])}"
     yield from dict.fromkeys(note for sample in survey.tuning for note in sample.inputs.notes)
+    if survey.failure:
+        yield f"as converted, it does not even run: {survey.failure}"
     if not survey.sites.all:
         yield "the model is nowhere less precise than the original; is it the converted one?"
     elif search.floor is not None and search.floor > goal.error:
@@ -65,6 +76,10 @@ def _notes(survey: Survey, search: Search, checks: Checks) -> Iterator[str]:
         yield "everything had to be restored"
     if any(group.reason == REFUSED for group in search.groups):
         yield "if it is to run elsewhere, --provider or --no-runtime may restore less"
+    if isinstance(floor := checks.runtime_floor, float):
+        yield f"onnxruntime is {floor:.3g} off even with all restored; try bisect on the original"
+    if not all(is_finite(sample.expected[goal.output]) for sample in survey.tuning):
+        yield f"the original's {goal.output} holds NaN or Inf; try scan on it"
     if checks.refusal:
         yield f"it is not checked as a whole: {checks.refusal}"
     if checks.held_back is not None and checks.held_back > goal.error:

@@ -36,6 +36,7 @@ class Survey:
         self.run, self.goal = run, goal
         self.tuning, self.held_back = hold_back(samples)
         self.peaks = Peaks()
+        self.failure = ""  # Of the converted model.
         ours, theirs = self._side(converted), self._side(original)
         for sample in samples:
             observers = (theirs, self.peaks) if sample in self.tuning else ()
@@ -45,7 +46,7 @@ class Survey:
         scores = {sample: self._score(ours, sample) for sample in self.tuning}
         self.before = Score.worst(list(scores.values()))
         self.tuning.sort(key=lambda sample: -scores[sample].error)
-        if self.before == FAILED and (mended := with_declared_casts(converted)):
+        if self.failure and (mended := with_declared_casts(converted)):
             ours = self._side(mended)
             self._score(ours, self.tuning[0])
         ours.infer_the_rest()
@@ -79,6 +80,7 @@ class Survey:
     def _score(self, converted: Side, sample: Sample) -> Score:
         machine = start(converted.dispatcher, sample.inputs.values, self.run.now.seed)
         reporter = Reporter(self.run.timeline, "running the converted model")
-        if walk_to_end(machine, converted, reporter):
+        if failure := walk_to_end(machine, converted, reporter):
+            self.failure = f"{failure.node.label}: {failure.reason}"
             return FAILED
         return self.goal.score(machine.outputs(), sample)

@@ -56,4 +56,4 @@ class Fixed:
 
     @property
     def has_finding(self) -> bool:
-        return not self.reached
+        return not self.reached or bool(self.problems)

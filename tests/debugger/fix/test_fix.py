@@ -4,6 +4,7 @@ import pytest
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.engine.formats.onnx.restoring import saving
 from support.conversions import X, build, error, halved, normal, rms_norm, run, run_rounded, saved
+from support.runtime_faults import WRONG_PRODUCT
 
 
 @pytest.fixture
@@ -160,3 +161,9 @@ def test_faults_that_harm_only_together_are_narrowed_down(out):
     result = Session(halved(original), inputs).fix(original, out)
     assert result.error_before > 0.5 and error(out, original, inputs, run_rounded) == 0
     assert len(result.restored) <= 3
+
+
+def test_a_fault_of_onnxruntime_itself_is_left_to_bisect(out):
+    result = Session(WRONG_PRODUCT).fix(WRONG_PRODUCT, out)
+    assert not result.reached and result.error_after < 0.01 < result.runtime_error
+    assert "try bisect" in result.notes[-1]

@@ -184,7 +184,7 @@ def test_a_cast_that_the_converter_left_stale_is_mended(fix):
     half = halved(original)
     next(node for node in half.graph.node if node.name == "REAL").attribute[0].i = TensorProto.FLOAT
     result, out = fix(half, original, inputs := {"at": np.arange(9)})
-    assert result.error_before == np.inf
+    assert result.error_before == np.inf and "does not even run: Y" in result.notes[0]
     assert_mended(result, out, original, inputs)
 
 
@@ -249,6 +249,7 @@ def test_bodies(fix, name):
     result, out = fix(None, original)
     assert result.error_before > 0.5
     assert_mended(result, out, original)
+    assert "converters mishandle" in result.notes[-1]
     assert "OTHER" not in nodes(result) and "H" not in nodes(result)
     weights = [w for graph in graphs_of(onnx.load(out).graph) for w in graph.initializer]
     assert [w.data_type for w in weights if w.dims] == [TensorProto.FLOAT16]

@@ -2,6 +2,7 @@ from copy import deepcopy
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnxruntime.quantization import QuantFormat, QuantType
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
@@ -163,3 +164,33 @@ def test_a_normalisation_that_was_folded_into_a_convolution(tmp_path):
     result, out = fix(converted, original, tmp_path, 0.05, inputs)
     assert {"C", "N"} <= set(result.nodes_to_exclude)
     assert "QuantizeLinear" in ops_of(out)
+
+
+def test_weights_that_onnxruntime_would_quantise_again(tmp_path):
+    kernel = normal(4, 4, 1, 1)
+    kernel[:, 0] = 200  # It meets only zeros, and leaves few steps for the rest.
+    original = build(
+        """(float[1, 4, 6, 6] x) => (float[1, 4, 6, 6] y) {
+            a = Conv(x, first)
+            b = Conv(a, kernel)
+            y = Conv(b, last)
+        }""",
+        first=np.diag([0, 1, 1, 1]).reshape(4, 4, 1, 1),
+        kernel=kernel,
+        last=normal(4, 4, 1, 1, seed=1),
+    )
+    inputs = {"x": normal(1, 4, 6, 6)}
+
+    def optimised(**options):
+        def runner(model, inputs):
+            source = model.SerializeToString()
+            return onnxruntime.InferenceSession(source, **options).run(None, inputs)[0]
+
+        return runner
+
+    result, out = fix(quantised(original, tmp_path, inputs), original, tmp_path, 0.05, inputs)
+    assert error(onnx.load(out), original, inputs, optimised()) <= 0.05
+    assert "WeightBiasQuantization" in result.notes[-1]
+    again = quantised(original, tmp_path, inputs, nodes_to_exclude=list(result.nodes_to_exclude))
+    runner = optimised(disabled_optimizers=["WeightBiasQuantization"])
+    assert error(again, original, inputs, runner) <= 0.05

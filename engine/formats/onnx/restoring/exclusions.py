@@ -28,6 +28,14 @@ def is_narrowed(sites: Sites, site: Site) -> bool:
     return not is_quantised(sites, site) and not _NARROW.isdisjoint(types_at(sites, site))
 
 
+def can_be_blocked(sites: Sites, site: Site) -> bool:
+    """Converters put the Casts around a blocked node in the main graph, and only on tensors."""
+    side = sites.original
+    seen = (side.seen.get(tensor) for tensor in (site.tensor, *site.reads))
+    is_plain = all(fact is None or fact.is_tensor for fact in seen)
+    return is_plain and site.tensor.graph is side.model.graph
+
+
 def node_block_list(sites: Sites, restored: Set[Site]) -> list[str]:
     """For a float16 converter. A rounding there lies between nodes that must stay blocked."""
     chosen = [site for site in restored if is_narrowed(sites, site)]
@@ -50,6 +58,17 @@ def nodes_to_exclude(sites: Sites, restored: Set[Site]) -> list[str]:
         if node.name and node.op == "Gemm" and twin and twin.op == "MatMulInteger":
             names.append(f"{node.name}_MatMul")  # The dynamic quantiser first splits a Gemm.
     return names
+
+
+def may_be_requantised(sites: Sites, site: Site) -> bool:
+    """onnxruntime quantises, at load, the weights of a Conv or Gemm between two quantisers."""
+    readers = sites.original.readers[site.tensor] if site.kind == "weight" else site.nodes
+    is_qdq = site.converted is not None and "Integer" not in site.converted.op
+    return (
+        is_qdq
+        and is_quantised(sites, site)
+        and any(n.op.startswith(("Conv", "Gemm")) for n in readers)
+    )
 
 
 def _touching(sites: Sites, site: Site) -> Iterator[Node]:
