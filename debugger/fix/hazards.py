@@ -4,6 +4,7 @@ Such faults hide each other, and may spare the inputs at hand, so trying sites o
 not find them.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -58,30 +59,41 @@ class Peaks(Observer):
 
 
 def overflows(sites: Sites, peaks: Peaks) -> list[Group]:
-    """A tensor that is too large for float16 needs its writer and all its readers restored."""
-    half, meanings = dtypes.FLOAT16.name, sites.matching.meanings
-    halved = {
-        tensor for form, tensor in meanings.items() if sites.converted.type_name(form) == half
-    }
-    rounders: dict[Named, list[Site]] = {}
-    for site, _ in sites.roundings.values():
-        rounders.setdefault(site.tensor, []).append(site)
+    """A tensor that is too large for float16 needs its writer and all its readers restored.
+
+    Tensors that share one of those form a group.
+    """
+    around = _sites_around_large_tensors(sites, peaks)
+    order = {tensor: at for at, tensor in enumerate(around)}
+    touched: dict[Site, list[Named]] = defaultdict(list)
+    for tensor, touching in around.items():
+        for site in touching:
+            touched[site].append(tensor)
+    groups = []
+    for first in order:
+        members, tensors = set(), [first]
+        for tensor in tensors:
+            for site in around.pop(tensor, ()):
+                members.add(site)
+                tensors += touched.pop(site, ())
+        if members:
+            reason = _reason(sorted(set(tensors), key=order.__getitem__), peaks)
+            groups.append(Group(frozenset(members), reason))
+    return groups
+
+
+def _sites_around_large_tensors(sites: Sites, peaks: Peaks) -> dict[Named, list[Site]]:
+    """For those that the converted model holds in float16, in order of execution."""
+    meanings, type_name = sites.matching.meanings, sites.converted.type_name
+    halved = {tensor for form, tensor in meanings.items() if type_name(form) == dtypes.FLOAT16.name}
     large = peaks.too_large() & halved
-    groups: dict[Site, set[Site]] = {}
-    touching: dict[Named, list[Site]] = {}
-    for tensor in filter(large.__contains__, peaks.values):
-        around = [sites.giving.get(tensor), *sites.reading[tensor], *rounders.get(tensor, ())]
-        touching[tensor] = [site for site in around if site and is_narrowed(sites, site)]
-        joined = [groups.get(site, {site}) for site in touching[tensor]]
-        largest = max(joined, key=len, default=set())
-        for members in joined:
-            largest |= members
-            groups |= dict.fromkeys(touching[tensor] if members is largest else members, largest)
-    tensors: dict[int, tuple[set[Site], list[Named]]] = {}
-    for tensor, around in touching.items():
-        for members in (groups[site] for site in around[:1]):
-            tensors.setdefault(id(members), (members, []))[1].append(tensor)
-    return [Group(frozenset(members), _reason(found, peaks)) for members, found in tensors.values()]
+    around = {t: [sites.giving.get(t), *sites.reading[t]] for t in peaks.values if t in large}
+    for site, _ in sites.roundings.values():
+        around.get(site.tensor, []).append(site)
+    return {
+        tensor: [site for site in touching if site and is_narrowed(sites, site)]
+        for tensor, touching in around.items()
+    }
 
 
 def _reason(tensors: list[Named], peaks: Peaks) -> str:

@@ -15,6 +15,8 @@ from .reasons import describe_choice
 from .search import Search
 from .survey import Survey
 
+_MORE_THAN_ROUNDING = 1e-3
+
 
 def report(survey: Survey, search: Search, checks: Checks, out: Path, interrupted: bool) -> Fixed:
     sites, goal, choice = survey.sites, survey.goal, search.choice
@@ -77,7 +79,8 @@ def _notes(survey: Survey, search: Search, checks: Checks) -> Iterator[str]:
     if any(group.reason == REFUSED for group in search.groups):
         yield "if it is to run elsewhere, --provider or --no-runtime may restore less"
     if isinstance(floor := checks.runtime_floor, float):
-        yield f"onnxruntime is {floor:.3g} off even with all restored; try bisect on the original"
+        advice = "; try bisect on the original" if floor > _MORE_THAN_ROUNDING else ""
+        yield f"onnxruntime is {floor:.3g} off even with all restored{advice}"
     if not all(is_finite(sample.expected[goal.output]) for sample in survey.tuning):
         yield f"the original's {goal.output} holds NaN or Inf; try scan on it"
     if checks.refusal:

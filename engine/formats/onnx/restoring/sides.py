@@ -51,7 +51,8 @@ class Side(Observer):
         for name in graph.constants:
             declared = graph.types[name]
             assert declared.dtype is not None
-            self.seen[Named(graph, name)] = Seen(declared.dtype, declared.shape)  # type: ignore
+            shape = tuple(size for size in declared.shape or () if isinstance(size, int))
+            self.seen[Named(graph, name)] = Seen(declared.dtype, shape)
             self.fixed.add(Named(graph, name))
         for node in graph.nodes:
             for body in node.bodies.values():
