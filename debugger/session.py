@@ -17,6 +17,7 @@ from ..engine.formats import is_from_pytorch
 from ..engine.host.threads import describe_runtime
 from ..engine.inputs import parse_input
 from ..engine.shapes import ShapeReport, infer_shapes
+from ..engine.storage.files import refuse_to_replace
 from ..engine.values import Value
 from .breakpoints import setting
 from .breakpoints.points import STOPPING, Breakpoints
@@ -27,6 +28,7 @@ from .lookup.names import unquoted
 from .lookup.scope import Scope
 from .moves import destinations, rewinding, standing, stepping
 from .profile import report
+from .profile.report import DEFAULT_RUNS
 from .results.breakpoints import PointInfo, Watched
 from .results.common import Shown
 from .results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, PlanInfo, PrimitiveInfo, Setup
@@ -54,9 +56,11 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
     from ..engine.lowering.writing import Lowered
+    from .page.page import Page
     from .results.bisection import Bisected
     from .results.comparison import Compared, Reproducer
     from .results.fixing import Fixed
+    from .results.page import Report
     from .results.validation import Defect, Validation
     from .results.why import Why
 
@@ -577,6 +581,35 @@ class Session:
         with self._working():
             return fix(self._run, original, out, to, sources, error, output, metric, mask, runtime)
 
+    def report(
+        self,
+        file: FilePath,
+        against: FilePath | ModelProto | None = None,
+        *,
+        showing: Iterable[object] = (),
+    ) -> Report:
+        """Writes the graph and the findings as one HTML file, which holds no weights.
+
+        `against` is what to `compare` with. `showing` are results of `compare` or `why` to show.
+        """
+        from .page.report import write_report
+
+        path = self._run.writable(file)
+        refuse_to_replace(path, [Path(against)] if isinstance(against, str | PathLike) else [])
+        compared = [] if against is None else [self.compare(against, sort="impact")]
+        return write_report(self.page(), path, [*showing, *compared])
+
+    def page(self) -> Page:
+        """What `view` draws from."""
+        from .page.page import Page
+
+        return Page(self._run, self._points)
+
+    def _repr_html_(self) -> str:
+        from .page.report import notebook_frame
+
+        return notebook_frame(self.page())
+
     def repro(
         self, folder: FilePath, start: str | None = None, end: str | None = None
     ) -> Reproducer:
@@ -588,7 +621,7 @@ class Session:
 
     def profile(
         self,
-        runs: int = report.DEFAULT_RUNS,
+        runs: int = DEFAULT_RUNS,
         by: str = "op",
         trace: FilePath | None = None,
         *,

@@ -69,6 +69,8 @@ class _Editor:
             style=_STYLE,
             enable_suspend=True,
         )
+        self._draft: Document | None = None  # What was half typed when the page took a turn.
+        shell.turns.wake_prompt = self._wake
 
     def _status(self) -> str:
         if self._shell.loaded is None:
@@ -81,7 +83,29 @@ class _Editor:
         self._reader.bottom_toolbar = self._status if config.status_bar else None
         self._reader.color_depth = None if self._output.has_colour else ColorDepth.MONOCHROME
         mode = EditingMode(config.keys.upper())
-        return self._reader.prompt(editing_mode=mode, pre_run=self._alert_once_drawn)
+        while True:
+            draft, self._draft, self._reader.app.erase_when_done = self._draft, None, False
+            typed = self._reader.prompt(default=draft or "", editing_mode=mode, pre_run=self._begin)
+            if self._draft is None:
+                return typed
+            self._output.pages = False
+            self._shell.turns.give()
+
+    def _wake(self) -> None:
+        """For another thread. If no prompt shows, the next one sees the work that waits."""
+        with suppress(RuntimeError):  # The loop has just closed.
+            if loop := self._reader.app.loop:
+                loop.call_soon_threadsafe(self._step_aside)
+
+    def _step_aside(self) -> None:
+        app = self._reader.app
+        if self._shell.turns.is_wanted and app.future and not app.future.done():
+            self._draft, app.erase_when_done = self._reader.default_buffer.document, True
+            app.exit(result="")
+
+    def _begin(self) -> None:
+        self._wake()
+        self._alert_once_drawn()
 
     def _alert_once_drawn(self) -> None:
         async def alert() -> None:

@@ -18,6 +18,7 @@ from ..render.lines import Line
 from ..render.validation import show_alert
 from .folders import unpacked
 from .launch import Options
+from .turns import Turns
 
 if TYPE_CHECKING:
     from ...debugger.results.capture import Capture
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 MAX_SCRIPT_DEPTH = 16
 MAX_LINE_LENGTH = 10_000_000
 _LONG_LINE = f"a line may have at most {MAX_LINE_LENGTH:,} characters"
+
+_FINDING = ("scan", "compare", "why")
+_CHANGING = ("load", "set", "widen", "undo")
 
 EXIT_FINDING = 1
 EXIT_BAD_INPUT = 2
@@ -81,6 +85,10 @@ class Shell:
         self.has_finding = False
         self.has_lost_data = False  # A recording has broken off, or piped input has.
         self.sandbox: Path | None = None  # Where a replay's files go instead.
+        self.findings: dict[str, Any] = {}  # The last of each, until the model or the edits change.
+        self.server: Any = None  # That of `view`, which needs the next two.
+        self.turns = Turns()
+        self.after_command: Callable[[], None] = lambda: None
         self._script_depth = 0
 
     @property
@@ -146,6 +154,10 @@ class Shell:
             self.output.end_progress()
         reply = Reply(typed, command, result, error)
         self.has_finding |= isinstance(error, CheckFailed)
+        if not error and command.name in _FINDING:
+            self.findings[command.name] = result
+        elif not error and command.name in _CHANGING:
+            self.findings = {}
         if command.recorded and not reply.is_bad:
             self._remember(f"{command.name} {argument}".strip(), reply)
         return reply
@@ -172,14 +184,16 @@ class Shell:
 
     def execute(self, typed: str, origin: str | None = None, *, aliases: bool = True) -> Reply:
         """Runs one command and shows what came of it."""
-        if self.echoes:
-            self.output.echo(typed)
-        reply = self.run(typed, aliases=aliases)
-        if not isinstance(reply.error, ScriptEnded):
-            _, error = guarded(lambda: self.output.reply(reply, origin))
-            if error:
-                self.output.reply(Reply(typed, error=error), origin)
-        return reply
+        with self.turns.lock:
+            if self.echoes:
+                self.output.echo(typed)
+            reply = self.run(typed, aliases=aliases)
+            self.after_command()
+            if not isinstance(reply.error, ScriptEnded):
+                _, error = guarded(lambda: self.output.reply(reply, origin))
+                if error:
+                    self.output.reply(Reply(typed, error=error), origin)
+            return reply
 
     def execute_argument(self, given: str | Path) -> bool:
         """Runs the argument of -ex or -x. False if a command was bad."""

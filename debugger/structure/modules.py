@@ -106,6 +106,12 @@ def _runs(parents: Sequence[_Module]) -> list[list[list[_Module]]]:
     return runs
 
 
+def like_modules(model: Model) -> dict[str, str]:
+    """For each module that repeats, as layers do, the path of the first in its run."""
+    runs = (run for module in _modules(model).values() for run in _runs([module]))
+    return {member.path: run[0][0].path for run in runs if len(run) > 1 for (member,) in run}
+
+
 def _rows(run: list[list[_Module]], parent: str, depth: int, deepest: int) -> Iterator[ModuleRow]:
     members = [module for namesakes in run for module in namesakes]
     first, below = members[0], _runs(members)

@@ -1,0 +1,1 @@
+"""Serves the page of `view`, and keeps it in step with the shell."""

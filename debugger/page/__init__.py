@@ -1,0 +1,1 @@
+"""The page that `view` serves and `report` writes: its data, and in `static/` what draws it."""

@@ -1,0 +1,163 @@
+"""Answers all that the page asks about a run, as plain data. The position stays as it is."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from ...engine.errors import GraphdbgError
+from ...engine.execution.machine import Machine
+from ...engine.execution.walk import Observer, walk_to_end
+from ...engine.ir.control import Enter
+from ...engine.ir.graph import Node
+from ..breakpoints.points import Breakpoints
+from ..diagnose.scan.scanner import scan
+from ..diagnose.why.questions import why
+from ..history.timeline import Reporter, Timeline
+from ..results.comparison import Compared
+from ..results.scan import ScanReport
+from ..results.stops import Halt
+from ..results.why import Why
+from ..run import Run
+from ..tensors.nonfinite import is_finite
+from .details import details
+from .folding import from_weights_alone
+from .outline import outline
+from .readings import Reader, Reading
+from .verdicts import verdicts
+
+MOST_DETAILED = 3000  # The nodes of a report that have statistics and pictures.
+
+Data = dict[str, Any]
+
+
+class Page:
+    def __init__(self, run: Run, points: Breakpoints) -> None:
+        self._run, self._points = run, points
+        self._working = run.timeline.pause.working
+        self._surveyed: tuple[object, ScanReport, dict[Node, Reading], Why | None] | None = None
+
+    @cached_property
+    def outline(self) -> Data:
+        return outline(self._run.target)
+
+    def standing(self) -> Data:
+        """The current node and the breakpoints. It computes nothing."""
+        run, points = self._run, self._points.enabled("breakpoint")
+        return {
+            "current": run.now.node and run.now.node.index,
+            "clock": run.now.clock,
+            "reason": run.halt.reason,
+            "message": run.halt.message.partition("\n")[0],
+            "breakpoints": sorted({node.index for point in points for node in point.nodes}),
+        }
+
+    def survey(self, results: Iterable[object] = ()) -> Data:
+        """The verdicts and each node's figures, with those of a `compare` or `why` in `results`."""
+        given: dict[type, Any] = {type(result): result for result in results}
+        with self._working():
+            scanned, readings, evident = self._survey(given.get(ScanReport))
+        compared, chain = given.get(Compared), given.get(Why, evident)
+        return {
+            "verdicts": [verdict._asdict() for verdict in verdicts(scanned, readings, compared)],
+            "has_finding": scanned.has_finding or bool(compared and compared.has_finding),
+            "readings": [
+                [node.index, found.type, found.seconds, found.peak, found.is_nonfinite]
+                for node, found in readings.items()
+            ],
+            "origins": [
+                [found.index, found.kind, found.harmful]
+                for found in scanned.findings
+                if found.index is not None and not found.harmless
+            ],
+            "failed": scanned.failure and scanned.failure.index,
+            "errors": [
+                [row.index, row.total, row.created, row.impact]
+                for row in (compared.rows if compared else ())
+                if row.index is not None
+            ],
+            "why": chain
+            and {
+                "question": chain.question,
+                "is_asked": Why in given,
+                "links": [[k.index, k.node, k.op, k.text, k.passes_on] for k in chain.chain],
+            },
+        }
+
+    def _survey(self, scanned: ScanReport | None) -> tuple[ScanReport, dict[Node, Reading], Any]:
+        """It holds until the edits change."""
+        run, edits = self._run, [edit.id for edit in self._run.now.edits]
+        if self._surveyed is None or self._surveyed[0] != edits:
+            scanned, reader = scanned or scan(run.timeline, run.size_advice), Reader()
+            walk_to_end(run.now.restarted(), reader, Reporter(run.timeline, "measuring"))
+            self._surveyed = edits, scanned, reader.readings, _explain(run, scanned)
+        return self._surveyed[1:]
+
+    def node(self, index: int) -> Data:
+        """As it runs now, or else as it last ran, or else as it next will."""
+        run, timeline = self._run, self._run.timeline
+        node = run.model.nodes[index]
+        try:
+            with self._working():
+                machine = run.now.fork() if run.now.node is node else None
+                machine = machine or timeline.last_write({node}, run.now.clock, None)
+                return details(node, machine or timeline.look_ahead(node), None)
+        except GraphdbgError as error:
+            return details(node, None, None) | {"note": f"No values: {error}."}
+
+    def frozen(self, results: Iterable[object] = ()) -> Data:
+        """All of the above at once, without the weights."""
+        run, drawn, survey = self._run, self.outline, self.survey(results)
+        named = [verdict["node"] for verdict in survey["verdicts"]]
+        named += [link[0] for link in (survey["why"] or {}).get("links", ())]
+        named += [row[0] for row in (*survey["origins"], *survey["errors"])]
+        every = dict.fromkeys([*named, *range(len(run.model.nodes))])
+        chosen = [run.model.nodes[index] for index in every if index is not None][:MOST_DETAILED]
+        describer = _Describer(run, chosen)
+        with self._working():
+            walk_to_end(run.now.restarted(), describer, Reporter(run.timeline, "drawing"))
+        nodes = {node.index: found for node, found in describer.found.items()}
+        return {"outline": drawn, "standing": self.standing(), "survey": survey, "nodes": nodes}
+
+
+class _Describer(Observer):
+    """Takes a node's details the first time that it runs, or that it gives a NaN or an Inf."""
+
+    def __init__(self, run: Run, nodes: Iterable[Node]) -> None:
+        graphs = run.model.graphs
+        self._weights = {name for graph in graphs for name in graph.constants}
+        for graph in graphs:
+            fixed = from_weights_alone(graph, self._weights)
+            self._weights.update(name for node in fixed for name in node.outputs)
+        unreached = {"note": "The run does not reach it."}
+        self.found = {node: details(node, None, self._weights) | unreached for node in nodes}
+        self._unseen, self._finite = set(self.found), set(self.found)
+
+    def before(self, machine: Machine, node: Node) -> None:
+        if node in self._unseen:
+            self.found[node] = details(node, machine, self._weights)
+        if node not in self._finite or isinstance(results := machine.evaluate().outcome, Enter):
+            return
+        if isinstance(results, tuple) and not is_finite(results):
+            self._finite.remove(node)
+            if node not in self._unseen:
+                self.found[node] = details(node, machine, self._weights)
+        self._unseen.discard(node)
+
+
+def _explain(run: Run, scanned: ScanReport) -> Why | None:
+    """`why` for the failure, or for an output's NaN or Inf, asked on a run of its own."""
+    if not scanned.failure and not any(f.reaches_output and f.harmful for f in scanned.findings):
+        return None
+    aside, ours = copy.copy(run), run.timeline
+    aside.timeline = Timeline(
+        run.now.restarted(), ours.checkpoints.budget, ours.progress, ours.pause
+    )
+    aside.timeline.run_to(())  # No run has this place, so it goes to the end or to the failure.
+    aside.halt = Halt("error", scanned.failure.message) if scanned.failure else Halt("finished")
+    try:
+        return why(aside, aside.scope(), "")
+    except GraphdbgError:
+        return None

@@ -1,0 +1,89 @@
+// What a click or a key leads to, and the start.
+
+function redraw() {
+  drawGraph();
+  drawChart();
+}
+
+function colourBy(name) {
+  applyMeasure(name);
+  drawRanking();
+  redraw();
+}
+
+async function select(node) {
+  const isNew = node !== state.selected;
+  state.selected = node;
+  redraw();
+  if (isNew) document.querySelector("aside").scrollTop = 0;
+  if (!data.live || !node) {
+    const lack = data.nodes ? "This report has no room for its values." : "report() adds the values.";
+    return drawDetails(node, data.nodes?.[node?.id] ?? { note: lack });
+  }
+  if (isNew) drawDetails(node);
+  const details = await ask(`node/${node.id}`);
+  if (node === state.selected) drawDetails(node, details);
+}
+
+/** Opens the boxes around a node, selects it and brings it into sight. */
+function reveal(node) {
+  if (!node) return;
+  const wasDrawn = byId(`box-${node.id}`);
+  openAround(node);
+  select(node);
+  if (!wasDrawn || !isInSight(node)) lookAt(node);
+}
+
+function showVerdict({ node, measure }) {
+  if (node !== null) foldAll();
+  colourBy(measure);
+  if (node === null) return;
+  reveal(nodes[node]);
+  lookAt(nodes[node]);
+}
+
+/** The view moves only for what is new: another verdict, or another chain that was asked for. */
+function showSurvey(survey) {
+  const [old, [verdict]] = [state.survey, survey.verdicts];
+  const isUntouched = old || !state.selected;
+  byId("toolbar").hidden = byId("depth").hidden = false;
+  takeSurvey(survey);
+  drawFindings();
+  const isNew = verdict.title !== old?.verdicts[0].title;
+  colourBy(isNew ? verdict.measure : Object.keys(MEASURES).find((name) => MEASURES[name] === state.measure));
+  if (isNew && isUntouched && verdict.node === null && !old) fit(0.8);
+  if (isNew && isUntouched) showVerdict(verdict);
+  if (survey.why?.is_asked && survey.why.question !== old?.why?.question) {
+    reveal(nodes[survey.why.links.findLast(([id]) => id !== null)?.[0]]);
+    byId("why").scrollIntoView({ block: "nearest" });
+  }
+}
+
+function start() {
+  document.title = `${data.outline.name} · graphdbg`;
+  fill("model", element("b", data.outline.name), element("span.faint", `   ${counted(nodes.length, "node")}`));
+  if (data.nodes) fill("promise", "This report holds statistics and small pictures, and no weights.");
+  const keys = { "/": () => byId("search").focus(), "+": () => zoom(1.25), "-": () => zoom(0.8), 0: fit };
+  document.onkeydown = (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(keys, event.key)) return;
+    event.preventDefault();
+    keys[event.key]();
+  };
+  byId("fold").onclick = () => {
+    foldAll();
+    drawGraph();
+    fit(0.8);
+  };
+  matchMedia("(prefers-color-scheme: dark)").onchange = () => select(state.selected);
+  listenToCamera();
+  listenToChart();
+  listenToSearch();
+  byId("fold").click();
+  drawDetails(null);
+  drawStatus();
+  if (state.standing.reason !== "start" && !data.survey) reveal(nodes[state.standing.current]);
+  if (data.survey) showSurvey(data.survey);
+  if (data.live) joinSession(keys);
+}
+
+start();

@@ -1,0 +1,115 @@
+"""Shows a result in a notebook. All text is escaped, whoever wrote it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from .printable import printable
+
+_MOST_ROWS = 30
+_MOST_ITEMS = 6
+_LONGEST_TEXT = 1000
+
+
+class Displayed:
+    """A base for results. A notebook shows their fields, and tuples of rows as tables."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        return _record(self)
+
+
+def text(value: object) -> str:
+    lines = str(value)[:_LONGEST_TEXT].split("\n")
+    return "<br>".join(escape(printable(line)) for line in lines)
+
+
+def table(rows: Iterable[Iterable[str]], header: Iterable[str] = ()) -> str:
+    """The cells are HTML."""
+
+    def row(cells: Iterable[str], tag: str) -> str:
+        return "".join(f'<{tag} style="text-align:left">{cell}</{tag}>' for cell in cells)
+
+    lines = filter(None, [row(header, "th"), *(row(cells, "td") for cells in rows)])
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+def _listed(record: Any) -> dict[str, Any]:
+    listed = (field.name for field in fields(record) if "unlisted" not in field.metadata)
+    return {name: getattr(record, name) for name in listed}
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, str | tuple | dict) and not value)
+
+
+def _record(record: object) -> str:
+    filled = ((name, value) for name, value in _listed(record).items() if not _is_empty(value))
+    return table([f"<b>{name}</b>", _block(value)] for name, value in filled)
+
+
+def _block(value: Any) -> str:
+    if isinstance(value, Displayed):
+        return value._repr_html_()
+    if is_dataclass(value):
+        return _record(value)
+    if isinstance(value, tuple) and is_dataclass(value[0]):
+        return _rows(value)
+    return _cell(value)
+
+
+def _rows(records: Sequence[object]) -> str:
+    rows = [*map(_listed, records[:_MOST_ROWS])]
+    names = [name for name in rows[0] if not all(_is_empty(row.get(name)) for row in rows)]
+    more = f"and {len(records) - len(rows):,} more" * (len(records) > len(rows))
+    return table(([_cell(row.get(name)) for name in names] for row in rows), names) + more
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, np.ndarray):
+        return f"<pre>{text(np.array2string(value, precision=4, threshold=100))}</pre>"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{text(key)}: {_cell(item)}" for key, item in value.items())
+    if isinstance(value, tuple | list):
+        return ", ".join([*map(_cell, value[:_MOST_ITEMS]), *["…"] * (len(value) > _MOST_ITEMS)])
+    if is_dataclass(value) and type(value).__str__ is object.__str__:
+        return _cell({name: item for name, item in _listed(value).items() if not _is_empty(item)})
+    return "" if value is None else text(value)
+
+
+def bars(counts: Sequence[int]) -> str:
+    most = max(counts, default=0) or 1
+    drawn = (
+        f'<rect x="{at}" y="{-count / most:.3f}" width="0.9" height="{count / most:.3f}"/>'
+        for at, count in enumerate(counts)
+    )
+    return _svg(f"0 -1 {len(counts)} 1", 360, 80, f'<g fill="#2160d8">{"".join(drawn)}</g>')
+
+
+def shades(cells: Sequence[Sequence[float]], low: float, high: float) -> str:
+    """Blue is negative and amber positive. NaN is purple, and what lies outside the range red."""
+
+    def paint(value: float) -> str:
+        if not low <= value <= high:
+            return f'fill="{"#8638d6" if value != value else "#cf2233"}"'
+        strength = abs(value) / (max(-low, high) or 1)
+        return f'fill="{"#2160d8" if value < 0 else "#f09a00"}" opacity="{strength:.2f}"'
+
+    drawn = (
+        f'<rect x="{x}" y="{y}" width="1" height="1" {paint(value)}/>'
+        for y, row in enumerate(cells)
+        for x, value in enumerate(row)
+    )
+    width, height = len(cells[0]), len(cells)
+    return _svg(f"0 0 {width} {height}", 8 * width, 8 * height, "".join(drawn))
+
+
+def _svg(box: str, width: int, height: int, inside: str) -> str:
+    sizes = f'viewBox="{box}" width="{width}" height="{height}" preserveAspectRatio="none"'
+    return f'<svg {sizes} shape-rendering="crispEdges" style="margin:4px">{inside}</svg>'

@@ -1,0 +1,109 @@
+import itertools
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+from graphdbg.debugger import GraphdbgError, Session
+from graphdbg.sample_graphs import samples
+from support.command_line import batch, graphdbg
+from support.models import run_onnxruntime, save
+from support.pages import MARKUP, data_in, layered, marked_up, model_of
+
+
+@pytest.mark.parametrize(
+    ("sample", "code", "verdict"),
+    [("mlp", 0, "No NaN or Inf"), ("planted_nan", 1, "narrow (Cast) creates Inf")],
+)
+def test_the_subcommand_writes_the_file_and_exits_by_the_finding(tmp_path, sample, code, verdict):
+    done = graphdbg("report", sample, "-o", tmp_path / "a b.html", "--json")
+    (reply,) = done.replies
+    assert (done.code, reply["file"]) == (code, str(tmp_path / "a b.html"))
+    assert reply["verdict"].startswith(verdict)
+    assert data_in(tmp_path / "a b.html")["survey"]["verdicts"][0]["title"] == reply["verdict"]
+
+
+def test_a_failure_leads_and_is_explained(tmp_path):
+    failing = helper.make_node("Reshape", ["x", "sizes"], ["y"], "flatten")
+    model = model_of([failing], {"sizes": np.array([3, 3])})
+    assert (
+        Session(model).report(tmp_path / "r.html").verdict == "The run fails at flatten (Reshape)"
+    )
+    data = data_in(tmp_path / "r.html")
+    assert data["survey"]["why"]["links"]
+    assert data["nodes"]["0"]["note"].startswith("It fails")
+
+
+def test_at_the_prompt_it_holds_the_session_until_an_edit(tmp_path):
+    first, second = tmp_path / "first.html", tmp_path / "second.html"
+    commands = "break @3", "continue", "compare onnxruntime", "why $in0[0, 0]", f"report {first}"
+    assert batch("mlp", *commands, "set $in0 = 0", f"report -o {second}").code == 0
+    data = data_in(first)
+    assert (data["standing"]["current"], data["standing"]["breakpoints"]) == (3, [3])
+    assert data["survey"]["errors"] and data["survey"]["why"]["is_asked"]
+    assert not data_in(second)["survey"]["errors"] and not data_in(second)["survey"]["why"]
+
+
+def test_it_never_replaces_a_model(tmp_path):
+    ours, other = save(layered(), tmp_path), save(layered(), tmp_path, "other.onnx")
+    for path in (ours, other):
+        assert graphdbg("report", ours, "--against", other, "-o", path).code == 2
+        assert path.read_bytes() == layered().SerializeToString()
+    with pytest.raises((GraphdbgError, OSError)):
+        Session(ours).report(tmp_path)
+
+
+def test_the_statistics_are_those_of_the_tensors(tmp_path):
+    model, x = layered((2, 3)), np.arange(-3, 5, dtype=np.float16).reshape(2, 4)
+    Session(model, {"x": x}).report(tmp_path / "r.html")
+    (result,) = data_in(tmp_path / "r.html")["nodes"]["9"]["outputs"]
+    expected = run_onnxruntime(model, {"x": x})["Add1"]
+    assert (result["min"], result["max"], result["mean"]) == (0, expected.max(), expected.mean())
+    assert result["histogram"]["counts"] == np.histogram(expected, 32)[0].tolist()
+
+
+def test_it_holds_no_weight_in_any_form(tmp_path):
+    secret = np.full((4, 4), 0.7319, np.float32)
+    secret[0, 0] = 5  # The largest magnitude is told.
+    nodes = [
+        helper.make_node("Transpose", ["w"], ["flipped"]),
+        helper.make_node("Constant", [], ["held"], value=numpy_helper.from_array(secret)),
+        helper.make_node("Constant", [], ["listed"], value_floats=secret[1]),
+        helper.make_node("Constant", [], ["lone"], value_float=0.7319),
+        helper.make_node("Sum", ["flipped", "held", "listed", "lone"], ["all"]),
+        helper.make_node("MatMul", ["x", "all"], ["y"]),
+    ]
+    Session(model_of(nodes, {"w": secret})).report(tmp_path / "r.html")
+    data = data_in(tmp_path / "r.html")
+    assert "0.7319" not in str(data) and "0.7318" not in str(data)
+    drawn = [
+        t["name"] for node in data["nodes"].values() for t in node["outputs"] if "heatmap" in t
+    ]
+    assert drawn == ["y"]
+
+
+def test_a_mask_is_not_near_the_limit():
+    mask = np.array([0, 0, 0, np.finfo(np.float32).min], np.float32)
+    model = model_of([helper.make_node("Add", ["x", "mask"], ["y"])], {"mask": mask})
+    (reading,) = Session(model, {"x": np.full((2, 4), -7.0)}).page().survey()["readings"]
+    assert reading[3] == 7
+
+
+@pytest.mark.parametrize("sample", samples())
+def test_every_node_of_every_sample_has_one_box_that_overlaps_none(sample, tmp_path):
+    session = Session(sample, fuse=True)
+    session.report(tmp_path / "r.html")
+    assert session.position.clock == 0
+    outline = data_in(tmp_path / "r.html")["outline"]
+    held = sorted(child for inside in outline["insides"].values() for child in inside["children"])
+    count = session.info_graph().nodes
+    assert held == [at for at in range(count + len(outline["sets"])) if at != count]
+    for inside in outline["insides"].values():
+        places = sorted(zip(inside["rows"], inside["xs"]))
+        assert all(a[0] < b[0] or b[1] - a[1] >= 190 for a, b in itertools.pairwise(places))
+
+
+def test_a_report_spells_no_markup_of_the_model(tmp_path):
+    Session(marked_up()).report(tmp_path / "r.html")
+    assert MARKUP not in (tmp_path / "r.html").read_text()
+    assert data_in(tmp_path / "r.html")["outline"]["nodes"][2][0] == MARKUP
