@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from .errors import GraphdbgError
 
-VENDOR_OPS = "vendor-ops"  # Our definitions run onnxruntime's own ops, in place of its kernels.
+VENDOR_OPS = "vendor-ops"  # onnxruntime's own ops have our definitions, shapes and modules.
 
 KNOWN = frozenset({VENDOR_OPS})
 

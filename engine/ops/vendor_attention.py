@@ -197,6 +197,7 @@ def _has_consistent_lengths(
     seqlens_k: Array | None,
     total_sequence_length: Array | None,
     position_ids: Array | None,
+    attention_bias: Array | None,
     local_window_size: int,
     **_: Any,
 ) -> bool:
@@ -208,6 +209,8 @@ def _has_consistent_lengths(
     if key is not None and key.shape[:2] != query.shape[:2]:
         return False
     count, total, lengths = query.shape[1], total_sequence_length.item(), seqlens_k + 1
+    if attention_bias is not None and attention_bias.shape[-2:] != (count, total):
+        return False
     cached = past_key.shape[2] if past_key is not None and past_key.ndim == 4 else 0
     may_be_padded = count == total and local_window_size < 0
     least, most = 1 if may_be_padded else count, min(total, cached + count)

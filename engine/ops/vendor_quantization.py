@@ -37,7 +37,7 @@ def _unpacked(packed: Tensor, bits: int, length: int) -> Tensor:
 
 def _laid_out(name: str, x: Tensor, *shape: int) -> Tensor:
     """Older files hold these tensors flat."""
-    if x.shape != shape and x.shape != (shape[0] * shape[1],):
+    if x.size != shape[0] * shape[1]:
         raise OpError(f"{name} has shape {format_shape(x.shape)}, not {format_shape(shape)}")
     return x.reshape(shape)
 

@@ -11,7 +11,7 @@ from graphdbg.engine.ops.vendors import VENDOR_OPS
 from graphdbg.engine.shapes import infer_shapes
 from support.models import run_onnxruntime
 from support.op_comparison import Call, Draw, assert_same
-from support.running import machine_for, runners
+from support.running import machine_for, model_of, runners
 from support.vendor_op_cases import CASES, bytes_of, scales
 
 OPSET = 20
@@ -151,3 +151,17 @@ def test_why_follows_a_nan_through_the_node(op):
     session.continue_()
     first = ", ".join("0" * session.outputs()["y0"].ndim)
     assert session.why(f"y0[{first}]").chain[-1].node == f"x{at}"
+
+
+def test_symbolic_sizes_pass_through_fused_nodes():
+    text = """g (float[b, t, 32] x, float[32] w, float[b, 1, p, 16] past) => (float y) {
+        normed = LayerNormalization(x, w)
+        q = com.microsoft.SkipSimplifiedLayerNormalization(normed, x, w)
+        k = com.microsoft.BiasSplitGelu(q, w)
+        a, keys = com.microsoft.MultiHeadAttention<num_heads=1>(k, k, k, "", "", "", past, past)
+        y = ReduceSum<keepdims=0>(a)
+    }"""
+    shapes = infer_shapes(model_of(text, 11, com_microsoft=1), {}, {}).shapes
+    assert shapes["q"] == ("b", "t", 32)
+    assert shapes["a"] == ("b", "t", 16)
+    assert shapes["keys"] == ("b", 1, "p + t", 16)

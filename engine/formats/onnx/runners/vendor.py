@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from .... import kernel_set
 from ....execution.runners import Prepared, Runner, Unsupported
 from ....ir.graph import Node
@@ -34,7 +36,10 @@ class _VendorRunner(Runner):
         super().__init__(node)
         self._op = op
         self._inputs, self._defaults = parameters_of(op.definition.run)
-        given = {name: value for name, value in node.attrs.items() if op.idle.get(name) != value}
+        idle = [
+            name for name, off in op.idle.items() if np.array_equal(node.attrs.get(name, off), off)
+        ]
+        given = {name: value for name, value in node.attrs.items() if name not in idle}
         self._attrs = self._defaults | given
         if op.definition.wants_output_count:
             self._attrs["output_count"] = len(node.outputs)

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .... import dtypes
+from onnx import defs
+
+from .... import dtypes, kernel_set
 from ....ir.graph import Node
 from ....primitives.checks import checked_axis
 from ....shapes import rules
@@ -26,8 +28,10 @@ def _rule(ops: str, *types: int | dtypes.DType, domain: str = "com.microsoft.") 
 
 
 def vendor_facts(node: Node, inputs: Sequence[Fact | None]) -> list[Fact] | None:
-    """None if the op has no rule."""
-    if node.qualified_op not in _RULES:
+    """None if the op has no rule here. A recording of 0.1.0 expects the declared shapes."""
+    if node.qualified_op not in _RULES or kernel_set.VENDOR_OPS not in kernel_set.kernels_in_use():
+        return None
+    if not node.domain and defs.has(node.op, node.opset):
         return None
     operands = dict(enumerate(inputs))
     types = [
@@ -56,9 +60,12 @@ def _biased(x: Fact, bias: Fact | None = None) -> Shape:
     return x.dims
 
 
+# The optimiser also writes LayerNormalization into models from before the standard had it.
+@_rule("LayerNormalization", 1, *[dtypes.FLOAT32] * 2, domain="")
 @_rule("SimplifiedLayerNormalization", 1, dtypes.FLOAT32, domain="")
-def _simplified(x: Fact, _scale: Fact, *, axis: int = -1) -> list[Shape]:
-    return [x.dims, rules.reduce(x.dims, range(checked_axis(axis, x.rank), x.rank), keep=True)]
+def _normalised(x: Fact, *_: Fact | None, axis: int = -1) -> list[Shape]:
+    statistic = rules.reduce(x.dims, range(checked_axis(axis, x.rank), x.rank), keep=True)
+    return [x.dims, statistic, statistic]
 
 
 @_rule("SkipLayerNormalization SkipSimplifiedLayerNormalization", 0, *[dtypes.FLOAT32] * 2, 0)
