@@ -80,9 +80,8 @@ def report(name: str, ours: Generated, theirs: Generated, limit: int, parts: str
     is_same = ours.tokens == theirs.tokens
     print(f"{name}: {len(ours.tokens)} tokens, {'' if is_same else 'NOT '}onnxruntime's")
     print(f"  peak {ours.peak / GB:.2f} GB, limit {limit / GB:.2f} GB ({parts})")
-    print(
-        f"  memory {ours.peak / theirs.peak:.2f} and time {ours.seconds / theirs.seconds:.1f} times onnxruntime's"
-    )
+    memory, time = ours.peak / theirs.peak, ours.seconds / theirs.seconds
+    print(f"  {memory:.2f} times onnxruntime's memory, and {time:.1f} times its CPU time")
     return is_same and ours.peak <= limit
 
 

@@ -25,6 +25,7 @@ from .tensors import one_line, summary_rows
 
 _MOST_VALUES = 8
 _MOST_FRAMES = 4
+_NARROWEST_WITH_TEXT = 72
 _HEADLINES = {
     "breakpoint": "bold yellow",
     "watch": "bold yellow",
@@ -119,7 +120,7 @@ def _first_values(
 def status(model: str, position: Position, view: View) -> Line:
     """The status bar. In a generation, up to a third of it has the end of the text so far."""
     said = position.generated
-    if said is None:
+    if said is None or (view.width and view.width < _NARROWEST_WITH_TEXT):
         return _place(model, position, view)
     text = line(_quoted(said) if isinstance(said, str) else str(list(said)))
     tail = line(" │ ", cut(text, view.width and max(view.width // 3 - 3, 4), keep_end=True))

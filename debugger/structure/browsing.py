@@ -37,6 +37,8 @@ class Browser:
         if is_at_end and not main.nodes:
             return NodeList(main.name, (), 0)
         centre = main.nodes[-1] if is_at_end else self.node(location)
+        if not location and centre.bodies.get("model") is main and main.nodes:
+            centre = main.nodes[0]  # The loop of `--generate` is alone in its graph.
         graph = centre.graph
         hidden = plumbing(graph) if fold else frozenset()
         shown = [node for node in graph.nodes if node.position not in hidden or node is centre]

@@ -30,6 +30,8 @@ class Cutting:
 def cut_out(run: Run, scope: Scope, start: str | None, end: str | None) -> Cutting:
     """By default the current node. Edits shape the inputs, but not what the nodes make of them."""
     nodes = _chosen_nodes(run, scope, start, end)
+    if nodes[0].graph not in run.model.graphs:
+        raise GraphdbgError(f"{nodes[0].label} belongs to --generate; name a node of the model")
     machine = _standing_before(run, nodes[0]).fork(Edits())
     depth, frames = machine.depth, callers_of(machine)
     graphs = [frame.graph for frame in machine.frames]

@@ -196,7 +196,7 @@ class _Evaluator:
             if name == "text":
                 # Only a namespace that belongs to a session has a tokenizer.
                 names: Names | None = getattr(self._namespace, "names", None)
-                arguments.insert(0, names.companions if names else Companions(None))
+                keywords["companions"] = names.companions if names else Companions(None)
             return FUNCTIONS[name](*arguments, **keywords)
         except TypeError as error:
             raise TypeError(f"{name}(): {str(error).rpartition('() ')[2]}") from None

@@ -115,7 +115,7 @@ def topk(x: Any, k: Any = 5) -> Array:
     return scores.shape[-1] - 1 - from_the_end[..., : index(k)]
 
 
-def _text(companions: Companions, ids: Any) -> Array:
+def _text(ids: Any, *, companions: Companions) -> Array:
     """One string for each row of ids."""
     ids = np.atleast_1d(ids)
     if ids.dtype not in dtypes.INTEGERS and ids.size:

@@ -7,6 +7,7 @@ from graphdbg.debugger import Session
 from graphdbg.engine.errors import GraphdbgError
 from support.command_line import batch, graphdbg
 from support.decoders import WORDS, decoder, runtime_loop, saved, write_tokenizer
+from support.terminal import Terminal
 
 PROMPT = [[3, 9, 4]]
 TOKENS, LOGITS = runtime_loop(decoder(), "optimum", PROMPT, 6)
@@ -192,3 +193,20 @@ def test_bad_options_exit_with_2(model, options, message):
 def test_the_end_shows_the_text(model):
     done = batch(model, "c", options=["--generate", 6, "--prompt", "b h c"], as_json=False)
     assert f'"{" ".join(TEXT)}"' in done.out
+
+
+def test_the_status_bar_has_the_step_and_the_text_so_far(model, tmp_path):
+    terminal = Terminal(model, "--generate", 6, "--prompt", "b h c", home=tmp_path)
+    terminal.wait_for_line("")
+    terminal.enter("break Softmax if $iter == 3")
+    terminal.enter("continue")
+    terminal.wait_for(rf'in generate\[3\] │ "{" ".join(TEXT[:3])}"')
+    terminal.process.close()
+
+
+def test_list_and_repro_are_about_the_model(tmp_path):
+    session = opened()
+    assert session.list().graph == "decoder"
+    with pytest.raises(GraphdbgError, match="generate belongs to --generate"):
+        session.repro(tmp_path / "bug")
+    assert session.repro(tmp_path / "bug", "/lm_head/MatMul").node == "/lm_head/MatMul"
