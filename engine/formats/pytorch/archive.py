@@ -5,6 +5,7 @@ import mmap
 import struct
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,18 @@ _USE_A_FUNCTION = (
 _SAVE_AGAIN = "load it with torch.export.load if you trust it, and save it again with torch 2.13"
 
 
+def _opened(path: Path) -> zipfile.ZipFile:
+    with suppress(zipfile.BadZipFile, ValueError, NotImplementedError):
+        archive = zipfile.ZipFile(path)
+        # In a cut .pt2, zipfile may find the zip of the sample inputs, which starts further on.
+        if any(member.header_offset == 0 for member in archive.infolist()):
+            return archive
+    raise LoadError(
+        "it is a zip archive, such as a .pt2 or a PyTorch checkpoint, that is cut short "
+        "or damaged; copy or save it again"
+    )
+
+
 class Archive:
     """Members are named without the one folder that holds them all."""
 
@@ -40,13 +53,7 @@ class Archive:
             )
         if self._map[:4] != ZIP_MAGIC:
             raise LoadError("it is not the zip archive that torch.export.save writes")
-        try:
-            self._zip = zipfile.ZipFile(path)
-        except (zipfile.BadZipFile, ValueError, NotImplementedError):
-            raise LoadError(
-                "it is a zip archive, such as a .pt2 or a PyTorch checkpoint, that is cut short "
-                "or damaged; copy or save it again"
-            ) from None
+        self._zip = _opened(path)
         self._members = {info.filename.partition("/")[2]: info for info in self._zip.infolist()}
         self._mapped: dict[str, Array] = {}
         programs = [

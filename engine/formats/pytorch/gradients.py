@@ -43,8 +43,12 @@ class Gradients:
 
     # While recording.
 
+    @property
+    def has_begun(self) -> bool:
+        return self._loss is not None
+
     def note_results(self, node: Node, results: Sequence[Any], first_number: int) -> None:
-        if self._loss is not None:
+        if self.has_begun:
             return
         forward = Forward(node.name, node.op, node.origin)
         self._starts.append(first_number)
@@ -58,7 +62,7 @@ class Gradients:
         """An op may return its input. The later name's gradient then comes first."""
 
         def on_gradient(gradient: torch.Tensor | None) -> torch.Tensor | None:
-            is_wanted = gradient is not None and self._loss is not None
+            is_wanted = gradient is not None and self.has_begun
             return self.name_gradient(name, gradient) if is_wanted else None
 
         hook = tensor.register_hook(on_gradient)

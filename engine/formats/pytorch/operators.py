@@ -45,8 +45,12 @@ _PYTHON = {
 
 
 def find_function(target: str, *, is_trusted: bool) -> Any:
-    """What a node's target names, or None. Raises LoadError for an op that touches files."""
+    """What a node's target names, or None. Raises LoadError for one that a file must not call."""
     if not target.startswith("torch.ops."):
+        if target not in _PYTHON and not is_trusted:
+            raise LoadError(
+                f"it calls the Python function {target[:120]}, and a file may run no code"
+            )
         return _PYTHON.get(target)
     namespace, name, overload = target.removeprefix("torch.ops.").split(".")
     if not is_trusted and f"{namespace}.{name}" in _TOUCH_FILES:
@@ -87,6 +91,7 @@ _TABLE = {
     ),
     "softmax _softmax _safe_softmax log_softmax _log_softmax logsumexp exp sigmoid "
     "scaled_dot_product_attention": Traits(takes_mask=True),
+    "isnan isinf isfinite nan_to_num": Traits(tests_finite=True),
     "add": Traits(guards="adding"),
     "clamp clamp_min maximum": Traits(guards="clamping"),
     "div": Traits(infinite_at_zero=1),

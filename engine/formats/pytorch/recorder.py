@@ -100,7 +100,12 @@ class Recorder(TorchDispatchMode):
         return variable
 
     def _bind(self, tensor: torch.Tensor, variable: Variable) -> None:
-        self._variables[tensor] = self._by_memory[_memory(tensor)] = variable
+        if self.gradients and self.gradients.has_begun:
+            # An op that returns a saved tensor as it is must not become its source for the rest.
+            self._variables.setdefault(tensor, variable)
+            self._by_memory.setdefault(_memory(tensor), variable)
+        else:
+            self._variables[tensor] = self._by_memory[_memory(tensor)] = variable
 
     def known(self, tensor: torch.Tensor) -> Variable | None:
         type_of(tensor)
@@ -164,7 +169,9 @@ class Recorder(TorchDispatchMode):
                 self._originals[root] = self.constants[root][1].detach().clone()
         label, self._label = self._label, None
         origin = label.origin if label else self.origins.of(traceback.walk_stack(sys._getframe()))
-        name = self.builder.fresh(label.name if label else _fx_name(call.name))
+        is_backward = self.gradients and self.gradients.has_begun  # Its steps are joined later.
+        wanted = "step" if is_backward else _fx_name(call.name)
+        name = self.builder.fresh(label.name if label else wanted)
         first_sequence_number, self._saved = _get_sequence_nr(), []
         try:
             with _autograd(is_on=not torch.is_inference_mode_enabled()):
@@ -184,6 +191,8 @@ class Recorder(TorchDispatchMode):
         node, variables = self.builder.call(name, call, operands, outputs, aliases, origin)
         for result, variable in zip(results, variables):
             if isinstance(result, torch.Tensor):
+                if call.changes_layout:
+                    self._variables.pop(result, None)
                 self._bind(result, variable)
             self.reads_numbers |= isinstance(result, int | float) and not label
         if self.gradients:

@@ -1,7 +1,7 @@
 """Runs a program once on torch, and gives the graph of what it did."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any
@@ -43,7 +43,7 @@ def record(model: Model, values: Mapping[str, Value], seed: int, backward: bool)
     forget_sources()
     recorder = Recorder(Origins(program.module, sys._getframe()), gradients, builder)
     outputs: list[str] = []
-    with _settings(seed, backward):
+    with _settings(seed, () if backward else program.weights().values()):
         inputs, learned = _give(recorder, program, values, backward)
         try:
             with recorder.recording():
@@ -64,13 +64,17 @@ def record(model: Model, values: Mapping[str, Value], seed: int, backward: bool)
 
 
 @contextmanager
-def _settings(seed: int, backward: bool) -> Iterator[None]:
+def _settings(seed: int, frozen: Iterable[torch.Tensor]) -> Iterator[None]:
     """Sets torch up for a run that can be repeated and seen op by op, and then back."""
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=()))
         torch.default_generator.manual_seed(seed % 2**64)
         stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.set_grad_enabled(backward))
+        stack.enter_context(torch.enable_grad())
+        # Autograd then keeps no activation, unless the model itself takes a derivative.
+        for weight in frozen:
+            if weight.requires_grad and weight.is_leaf:
+                stack.callback(weight.requires_grad_(False).requires_grad_, True)
         stack.enter_context(redirect_stdout(sys.stderr))  # Standard output may be carrying JSON.
         # nn.Transformer's fast path would be one node for a whole layer, on nested tensors.
         attention = torch.backends.mha
@@ -99,11 +103,11 @@ def _give(
             recorder.add_given(name, weight, is_constant=True)
     # As in training, an input has no gradient unless it asks for one, or nothing else has one.
     learns = any(weight.requires_grad for weight in weights.values())
-    wanted = program.differentiable_inputs or (() if learns else values)
+    wanted = program.differentiable_inputs or (values if backward and not learns else ())
     inputs, learned = {}, {}
     for name, value in values.items():
         tensor = to_tensor(value)
-        if backward and name in wanted and (tensor.is_floating_point() or tensor.is_complex()):
+        if name in wanted and (tensor.is_floating_point() or tensor.is_complex()):
             learned[name] = tensor.requires_grad_()
         inputs[name] = tensor.clone()  # The run may write to it.
         recorder.add_given(name, inputs[name], is_constant=False)

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
+from ...errors import OpError
 from ...ir.definition import Definition
 from ...ir.graph import Node
 from ...ir.traits import NO_TRAITS
 from ...primitives.dynamic import shape_of
 from ...primitives.opaque import run_opaque
-from ...tracing.tape import RecordingTape, random_key
+from ...tracing.tape import Tape, random_key
 from ...tracing.tensor import ACTIVE_TAPE, Tensor
 from ...values import Value
 from .calls import Computation
@@ -34,10 +35,15 @@ def define(node: Node) -> Definition:
                 torch.default_generator.manual_seed(random_key())
                 return run_kernel(computation, values)
 
-        if isinstance(ACTIVE_TAPE.get(), RecordingTape) and not draws:
-            from .decomposing import run_decomposed
+        if draws or type(ACTIVE_TAPE.get()) is Tape:  # No one is looking at the instructions.
+            try:
+                return run_opaque(kernel, operands, node.qualified_op, RUNTIME)
+            except OpError:
+                # Of a bad index, our primitive tells which it is and where, and torch does not.
+                if not traits.indices:
+                    raise
+        from .decomposing import run_decomposed
 
-            return run_decomposed(node, operands, kernel)
-        return run_opaque(kernel, operands, node.qualified_op, RUNTIME)
+        return run_decomposed(node, operands, kernel)
 
     return Definition(run, "pytorch", traits._replace(random=draws))

@@ -148,6 +148,13 @@ def _reshape(like: torch.Tensor, x: Tensor, *options: Any) -> Tensor:
     return x.reshape(like.shape)
 
 
+@_translates("aten.as_strided")
+def _restride(like: torch.Tensor, x: Tensor, *options: Any) -> Tensor:
+    if x.size != like.numel() or not like.is_contiguous():
+        raise Untranslatable
+    return x.reshape(like.shape)
+
+
 @_translates("prims.copy_to aten.copy_ aten.copy")
 def _copy(like: torch.Tensor, target: Tensor, source: Tensor, *options: Any) -> Tensor:
     axes = range(like.ndim - source.ndim, like.ndim)
