@@ -1,0 +1,101 @@
+"""Runs cases on a Dask cluster. Each thread of a Dask worker keeps a child process, as here."""
+
+import logging
+import threading
+import uuid
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from ...engine.errors import GraphdbgError
+from .work import Case, Fault, Job, Outcome
+from .workers import Children, Workers
+
+_CONNECT_SECONDS = 10
+_SECONDS_WITHOUT_WORKERS = 60
+_RECOUNT_SECONDS = 1
+
+
+class ClusterWorkers(Workers):
+    def __init__(self, job: Job, address: str, most: int | None) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise GraphdbgError("--scheduler needs Dask: pip install 'graphdbg[dask]'") from None
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        try:
+            self._client: Any = distributed.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise GraphdbgError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        self._job, self._most, self._sweep_id = job, most, uuid.uuid4().hex
+        self._threads, self._next_count, self._last_seen = 0, 0.0, monotonic()
+        self._killed_worker = distributed.KilledWorker
+
+    def count(self) -> int:
+        """Workers come and go."""
+        if (now := monotonic()) >= self._next_count:
+            self._next_count = now + _RECOUNT_SECONDS
+            try:
+                self._threads = sum(self._client.nthreads().values())
+            except Exception as error:  # Dask's errors have no common base.
+                raise GraphdbgError(f"the scheduler has gone: {error}") from None
+            if self._threads:
+                self._last_seen = now
+            elif now - self._last_seen > _SECONDS_WITHOUT_WORKERS:
+                raise GraphdbgError(
+                    f"the cluster has had no worker for {_SECONDS_WITHOUT_WORKERS} s"
+                )
+        return max(1, min(self._threads, self._most or self._threads))
+
+    def submit(self, case: Case) -> Any:
+        return self._client.submit(_examine, self._sweep_id, self._job, case, pure=False)
+
+    def result(self, future: Any) -> Outcome | None:
+        try:
+            return future.result(_RECOUNT_SECONDS)
+        except TimeoutError:
+            self.count()
+            return None
+        except self._killed_worker:
+            return Outcome((Fault("error", "each Dask worker that took this input has died"),))
+        except GraphdbgError as error:
+            raise GraphdbgError(f"on a Dask worker: {error}") from None
+        except Exception as error:
+            raise GraphdbgError(
+                f"the cluster has failed: {type(error).__name__}: {error}; "
+                "the scheduler and each worker need this version of graphdbg"
+            ) from None
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self._client.run(_release, self._sweep_id, on_error="ignore", callback_timeout=5)
+        with suppress(Exception):
+            self._client.close()
+
+
+# The rest runs on the Dask workers.
+
+_IDLE_SECONDS = 120  # A sweep that is killed cannot release its children.
+_lock = threading.Lock()
+_children: dict[str, Children] = {}
+_expiries: dict[str, threading.Timer] = {}
+
+
+def _examine(sweep_id: str, job: Job, case: Case) -> Outcome:
+    with _lock:
+        children = _children.setdefault(sweep_id, Children(job))
+        if sweep_id in _expiries:
+            _expiries[sweep_id].cancel()
+        expiry = threading.Timer(2 * job.timeout + _IDLE_SECONDS, _release, [sweep_id])
+        _expiries[sweep_id], expiry.daemon = expiry, True
+        expiry.start()
+    return children.examine(case)
+
+
+def _release(sweep_id: str) -> None:
+    with _lock:
+        if sweep_id in _children:
+            _expiries.pop(sweep_id).cancel()
+            _children.pop(sweep_id).close()

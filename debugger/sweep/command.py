@@ -1,0 +1,204 @@
+"""A whole sweep: opens the data and the workers, resumes, runs the rest, and reports."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from ...engine.errors import GraphdbgError
+from ...engine.inputs import bind_inputs
+from ...engine.inputs.dimensions import Sizes, input_types
+from ...engine.storage.manifests import file_hash
+from ...engine.storage.tensor_files import write_tensors
+from ..results.sweep import Boundary, FailureGroup, Swept
+from . import data
+from .examining import Examiner
+from .journal import Journal
+from .narrowing import narrow
+from .ranges import describe_ranges
+from .tally import Group, Tally
+from .work import Case, Job, Outcome
+from .workers import LocalWorkers, Workers
+
+_MOST_NARROWED = 20
+
+# Is told how many inputs are done, how many there are, and how many have failed.
+SweepProgress = Callable[[int, int | None, int], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where the inputs come from. One of the first three is given."""
+
+    patterns: tuple[str, ...] = ()
+    loader: Path | None = None
+    random: int | None = None
+    ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+
+
+class Sweep:
+    def __init__(self, job: Job, source: Source, out: Path | None, progress: SweepProgress) -> None:
+        if sum(map(bool, (source.patterns, source.loader, source.random))) != 1:
+            raise GraphdbgError(
+                "give the inputs in one way: a folder or glob, --loader, or --random"
+            )
+        if source.ranges and not source.random:
+            raise GraphdbgError("a range of sizes needs --random N")
+        self._job, self._source, self._out, self._progress = job, source, out, progress
+        self._opened = Examiner(job)  # So that bad usage is refused before any worker starts.
+        self._model = model = self._opened.target.model
+        Sizes(input_types(model), {**job.options.dims, **dict.fromkeys(source.ranges, 1)})
+        if source.random:
+            self._data = data.at_random(source.random, source.ranges, job.options.seed)
+        elif source.loader:
+            self._data = data.from_loader(source.loader)
+        else:
+            self._data = data.from_files(source.patterns, next(iter(model.files), None))
+        self._tally, self._notes = Tally(), []
+        self._boundaries: dict[int, tuple[Boundary, ...]] = {}
+
+    def run(self, jobs: int | None, scheduler: str | None) -> Swept:
+        """After Ctrl-C, the result has the inputs that were done by then."""
+        tally, started, resumed, is_interrupted = self._tally, monotonic(), 0, False
+        with ExitStack() as stack:
+            workers = stack.enter_context(closing(self._workers(jobs, scheduler)))
+            journal = self._out and Journal(self._out, self._settings())
+            try:
+                cases = (
+                    self._resume(stack.enter_context(closing(journal)))
+                    if journal
+                    else self._data.cases
+                )
+                resumed = tally.inputs
+                for case, outcome in workers.outcomes(cases, self._report):
+                    news = tally.add(case, outcome)
+                    if journal:
+                        journal.add(case, news)
+                    self._report()
+                self._narrow(workers)
+            except KeyboardInterrupt:
+                is_interrupted = True
+        if not tally.inputs and not is_interrupted:
+            raise GraphdbgError(f"{self._source.loader} yields no inputs")
+        groups = sorted(tally.groups.values(), key=lambda group: -group.count)
+        return Swept(
+            inputs=tally.inputs,
+            failed=tally.failed,
+            failures=tuple(tally.failures),
+            groups=tuple(map(self._described, groups)),
+            ranges=describe_ranges(self._model, tally.spans),
+            resumed=resumed,
+            interrupted=is_interrupted,
+            notes=(*tally.notes, *self._notes),
+            seconds=monotonic() - started,
+        )
+
+    def _workers(self, jobs: int | None, scheduler: str | None) -> Workers:
+        # A product's bits depend on the number of threads, so that is the same everywhere.
+        threads = self._job.options.threads or 1
+        job = replace(self._job, options=replace(self._job.options, threads=threads))
+        if scheduler:
+            from .cluster import ClusterWorkers
+
+            return ClusterWorkers(job, scheduler, jobs)
+        affinity = getattr(os, "sched_getaffinity", None)
+        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+        return LocalWorkers(job, jobs or max(1, cores // threads))
+
+    def _report(self) -> None:
+        self._progress(self._tally.inputs, self._data.total, self._tally.failed)
+
+    def _settings(self) -> dict[str, Any]:
+        """By the names under which a change is reported."""
+        job, options, opened = self._job, self._job.options, self._opened
+        return {
+            "the model": [*map(file_hash, self._model.files)],
+            "--against": [*map(file_hash, opened.other.files)] if opened.other else job.against,
+            "--assert": job.asserts,
+            "--atol": job.atol,
+            "--backend": options.backend,
+            "--dim": {**options.dims, **self._source.ranges},
+            "--fail-on": job.fail_on,
+            "--input": [*job.shared, *map(file_hash, opened.shared.files)],
+            "--ops": [*map(file_hash, options.ops)],
+            "--provider": options.provider,
+            "--rtol": job.rtol,
+            "--seed": options.seed,
+        }
+
+    def _resume(self, journal: Journal) -> Iterator[Case]:
+        """Takes in the stored outcomes as far as the data is the same, and gives the cases left."""
+        cases = self._data.cases
+        for identity, outcome in journal.earlier():
+            case = next(cases, None)
+            if case is None:  # Fewer are asked for this time. The others' results stay.
+                return cases
+            if identity != (case.name, case.stamp):
+                self._notes.append(f"the data has changed at {case.name}, so it resumed there")
+                cases = chain([case], cases)
+                break
+            self._tally.add(case, outcome)
+        journal.drop_the_rest()
+        return cases
+
+    def _narrow(self, workers: Workers) -> None:
+        def examine(case: Case) -> Outcome:
+            return next(workers.outcomes([case], self._report))[1]
+
+        ranges, tally = self._source.ranges, self._tally
+        for group in [*tally.groups.values()][:_MOST_NARROWED]:
+            self._boundaries[id(group)] = narrow(group, ranges, tally.passing, examine)
+
+    def _described(self, group: Group) -> FailureGroup:
+        fault = group.fault
+        return FailureGroup(
+            kind=fault.kind,
+            node=fault.node,
+            op=fault.op,
+            count=group.count,
+            smallest=group.case.name,
+            message=fault.message,
+            command=self._command(group),
+            boundaries=self._boundaries.get(id(group), ()),
+        )
+
+    def _command(self, group: Group) -> str | None:
+        """The command line that opens the group's smallest case at its fault."""
+        job, options, case = self._job, self._job.options, group.case
+        try:
+            file = case.path if case.tensors is None else self._saved(case.tensors, group.position)
+        except GraphdbgError:
+            return None
+        if case.problem:
+            return None
+        flags = {
+            "-i": [*job.shared, file],
+            "--dim": [f"{dim}={size}" for dim, size in {**options.dims, **case.dims}.items()],
+            "--seed": [(options.seed if case.seed is None else case.seed) or None],
+            "--backend": [options.backend if options.backend != "numpy" else None],
+            "--provider": [options.provider],
+            "--ops": options.ops,
+            "-ex": group.fault.commands,
+        }
+        pairs = [(flag, str(value)) for flag in flags for value in flags[flag] if value is not None]
+        return shlex.join(["graphdbg", job.model, *chain(*pairs)])
+
+    def _saved(self, tensors: Mapping[str, Any], position: int) -> Path:
+        """A loader's input has no file until it needs one."""
+        values = bind_inputs(self._model, [tensors], self._job.options.dims).values
+        file = self._inputs_folder / f"input-{position:06}.npz"
+        write_tensors(file, {name: values[name] for name in tensors})
+        return file
+
+    @cached_property
+    def _inputs_folder(self) -> Path:
+        folder = self._out / "inputs" if self._out else Path(tempfile.mkdtemp(prefix="graphdbg-"))
+        folder.mkdir(exist_ok=True)
+        return folder

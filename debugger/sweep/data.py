@@ -1,0 +1,163 @@
+"""The sources of a sweep's inputs. Each yields its cases one at a time."""
+
+import glob
+import hashlib
+import os
+import pickle
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import redirect_stdout, suppress
+from itertools import count
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...engine.errors import GraphdbgError
+from ..capture.files import MANIFEST, calls_for
+from .work import Case
+
+_TENSOR_FILES = (".npz", ".npy", ".safetensors", ".pb")
+
+
+class Data(NamedTuple):
+    cases: Iterator[Case]
+    total: int | None  # A loader does not say.
+
+
+def from_files(patterns: tuple[str, ...], model: Path | None) -> Data:
+    """Each pattern is a folder, a file or a glob."""
+    names = [name for pattern in patterns for name in _matches(os.path.expanduser(pattern), model)]
+    return Data(map(_file_case, names), len(names))
+
+
+def _matches(pattern: str, model: Path | None) -> list[str]:
+    found = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+    if not found:
+        raise GraphdbgError(f"{pattern}: no such file or folder")
+    is_tree = "**" in pattern  # It matches the files in a folder as well as the folder.
+    found = [name for name in found if not (is_tree and _holds_cases(name))]
+    names = [name for match in _in_order(found) for name in _cases_in(match, model)]
+    if not names:
+        raise GraphdbgError(
+            f"{pattern} has no {', '.join(_TENSOR_FILES)} or .json file, and no test_data_set folder"
+        )
+    return names
+
+
+def _holds_cases(name: str) -> bool:
+    """Whether it is a folder that is not itself one input, as ONNX's test_data_set_0 is."""
+    return os.path.isdir(name) and not any(Path(name).glob("input_*.[pP][bB]"))
+
+
+def _cases_in(name: str, model: Path | None) -> list[str]:
+    if not _holds_cases(name):
+        return [name]
+    if Path(name, MANIFEST).exists():
+        return list(map(str, calls_for(model, Path(name))))
+    # A hidden file is a draft, or what macOS leaves beside each file.
+    entries = [os.path.join(name, entry) for entry in os.listdir(name) if entry[0] != "."]
+    tensors = [
+        entry
+        for entry in entries
+        if (not _holds_cases(entry) if os.path.isdir(entry) else _ends(entry, _TENSOR_FILES))
+    ]
+    # Beside tensor files, a .json file describes the data.
+    return _in_order(tensors or [entry for entry in entries if _ends(entry, (".json",))])
+
+
+def _ends(name: str, suffixes: tuple[str, ...]) -> bool:
+    return name.lower().endswith(suffixes)
+
+
+def _in_order(names: list[str]) -> list[str]:
+    """By name, with 9 before 10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name) + name)
+
+
+def _file_case(name: str) -> Case:
+    path, stamp = Path(name), ""
+    with suppress(OSError):  # The worker says what is wrong with it.
+        statuses = [file.stat() for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+        stamp = " ".join(f"{status.st_size}@{status.st_mtime_ns}" for status in statuses)
+    return Case(name, stamp, path=path)
+
+
+def at_random(total: int, ranges: Mapping[str, tuple[int, int]], seed: int) -> Data:
+    """The first two cases have the least and the greatest sizes, where faults gather."""
+
+    def case(position: int) -> Case:
+        random = Random(f"{seed} {position}")
+        dims = {
+            dim: ends[position] if position < 2 else random.randint(*ends)
+            for dim, ends in ranges.items()
+        }
+        return generated(dims, seed + position)
+
+    return Data(map(case, range(total)), total)
+
+
+def generated(dims: Mapping[str, int], seed: int) -> Case:
+    name = " ".join([f"seed={seed}", *(f"{dim}={size}" for dim, size in dims.items())])
+    return Case(name, dims=dims, seed=seed)
+
+
+def from_loader(file: Path) -> Data:
+    """Runs a Python file that defines `load_data()`. What it prints goes to standard error."""
+    if not file.is_file():
+        raise GraphdbgError(f"{file}: no such file")
+    sys.path.append(str(file.absolute().parent))  # Like a script, it may import its neighbours.
+    try:
+        with redirect_stdout(sys.stderr):
+            load_data = runpy.run_path(str(file)).get("load_data")
+            items = iter(load_data()) if callable(load_data) else None  # pyright: ignore
+    except (Exception, SystemExit) as error:
+        raise GraphdbgError(_located(error, file)) from None
+    if items is None:
+        raise GraphdbgError(f"{file} must define load_data(), which yields inputs by name")
+    return Data(_loaded_cases(items, file), None)
+
+
+def _loaded_cases(items: Iterator[Any], file: Path) -> Iterator[Case]:
+    for position in count():
+        name = f"{file.name}[{position}]"
+        try:
+            with redirect_stdout(sys.stderr):
+                item = next(items)
+        except StopIteration:
+            return
+        except (Exception, SystemExit) as error:
+            problem = f"{_located(error, file)}; the loader gives no more after that"
+            yield Case(name, problem, problem=problem)
+            return
+        try:
+            tensors = {str(key): _own_copy(value) for key, value in item.items()}
+        except Exception as error:
+            problem = f"load_data() must yield a dict of arrays by name: {error}"
+            yield Case(name, problem, problem=problem)
+        else:
+            stamp = hashlib.sha256(pickle.dumps(tensors, protocol=5)).hexdigest()[:16]
+            yield Case(name, stamp, tensors=tensors)
+
+
+def _own_copy(value: Any) -> Any:
+    """A loader may fill the same buffer again, and a worker may lack its kind of tensor."""
+    if isinstance(value, list | tuple):
+        return list(map(_own_copy, value))
+    if isinstance(value, dict):
+        return {key: _own_copy(item) for key, item in value.items()}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if not hasattr(value, "__array__"):
+        raise TypeError(f"a {type(value).__name__} is no array")
+    return np.asarray(value).copy()
+
+
+def _located(error: BaseException, file: Path) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(file)]
+    return f"{file.name}{''.join(lines[-1:])}: {type(error).__name__}: {error}"

@@ -1,0 +1,127 @@
+"""Checks one input after another, in a child process that has opened the model once."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...engine.errors import GraphdbgError, InputError
+from ...engine.formats import load_model
+from ...engine.inputs.arguments import Given
+from ...engine.values import arrays_in
+from ...sample_graphs import find_model
+from ..diagnose.scan.scanner import scan
+from ..diagnose.scan.ways import way_to
+from ..results.scan import ScanReport
+from ..run import Run
+from ..target import Target
+from ..tensors.nonfinite import SPELLING
+from .assertions import Assertions
+from .ranges import Ranges
+from .work import Case, Fault, Job, Outcome
+
+RUNTIME = "onnxruntime"
+
+_examiner: "Examiner | None" = None
+
+
+def open_job(job: Job) -> None:
+    """A child serves one job."""
+    global _examiner
+    if job.folder.is_dir():
+        os.chdir(job.folder)
+    _examiner = Examiner(job)
+
+
+def examine(case: Case) -> Outcome:
+    assert _examiner is not None
+    return _examiner.examine(case)
+
+
+class Examiner:
+    """Whatever is wrong with the job itself is raised as this is made."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self.target = job, Target(job.model, job.options)
+        self._assertions = Assertions(self.target, job.asserts)
+        self.shared = Given(self.target.model)
+        for argument in job.shared:
+            self.shared.add(argument)
+        is_model = job.against is not None and job.against.lower() != RUNTIME
+        self.other = load_model(find_model(str(job.against))) if is_model else None
+
+    def examine(self, case: Case) -> Outcome:
+        try:
+            run = self._start(case)
+        except GraphdbgError as error:
+            is_unreadable = case.seed is None and isinstance(error, InputError)
+            message = str(error).removeprefix(f"{case.path}: ")
+            return Outcome((Fault("unreadable" if is_unreadable else "error", message),))
+        values = run.inputs.values
+        ranges = Ranges(values)
+        self._assertions.start(values)
+        observers = [ranges, self._assertions] if self._job.asserts else [ranges]
+        fail_on = self._job.fail_on
+        report = scan(run.timeline, run.size_advice, fail_on, observers, fail_on == "harm")
+        faults = list(_scan_faults(report, fail_on))
+        # After a failure, or with NaN in the outputs, the other checks would only repeat that.
+        spoilt = (found.reaches_output and not found.harmless for found in report.findings)
+        if not report.failure and not any(spoilt):
+            faults += [*self._assertions.faults(), *self._divergence(run)]
+        notes = ()
+        if case.seed is None and (missing := run.inputs.generated):
+            notes = (f"some inputs lack {', '.join(missing)}, for which values were generated",)
+        size = sum(array.size for array in arrays_in(list(values.values())))
+        return Outcome(tuple(faults), size, ranges.spans, notes)
+
+    def _start(self, case: Case) -> Run:
+        options = self._job.options
+        seed = options.seed if case.seed is None else case.seed
+        self.target.options = replace(options, dims={**options.dims, **case.dims}, seed=seed)
+        return Run(self.target, [self.shared.values, case.path or case.tensors or {}])
+
+    def _divergence(self, run: Run) -> Iterator[Fault]:
+        job = self._job
+        if job.against is None:
+            return
+        from ..diagnose.compare.ranking import compare
+
+        flags = [
+            f" --{k} {v}" for k, v in (("rtol", job.rtol), ("atol", job.atol)) if v is not None
+        ]
+        other = f'"{job.against}"' if " " in job.against else job.against
+        commands = (f"compare {other}{''.join(flags)}",)
+        compared = compare(run.timeline, self.other or RUNTIME, job.rtol, job.atol, "total", None)
+        if self.other is None and not compared.has_finding:
+            from ..diagnose.bisect.whole_run import with_whole_run
+
+            compared = with_whole_run(compared, run.timeline, job.rtol, job.atol, None)
+        if row := compared.first:
+            message = f"{row.tensor}: {row.mismatch or f'a relative error of {row.total:.3g}'}"
+            yield Fault("diverge", message, row.node, row.op, commands)
+        elif compared.failures:
+            failure = compared.failures[0]
+            message = f"{compared.other} fails: {failure.message}"
+            yield Fault("diverge", message, failure.node, failure.op, commands)
+        elif compared.whole_run and compared.has_finding:
+            message = f"as a whole on onnxruntime: {compared.whole_run.message}"
+            yield Fault("diverge", message, commands=("bisect",))
+
+
+def _scan_faults(report: ScanReport, fail_on: str) -> Iterator[Fault]:
+    """At most one: the node that fails, or else the first finding, of those that reach furthest."""
+    if failure := report.failure:
+        yield Fault("error", failure.message, failure.node, failure.op, ("continue",))
+    elif report.has_finding:
+        counted = (
+            found
+            for found in report.findings
+            if (found.harmful if fail_on == "harm" else not found.harmless)
+        )
+        first = min(counted, key=lambda found: not found.reaches_output)
+        verb = "holds" if first.constant else "creates"
+        message = f"{verb} {first.count} {SPELLING[first.kind]}{first.text and f': {first.text}'}"
+        if first.becomes_nan_at:
+            message += f"; becomes NaN at {first.becomes_nan_at}"
+        elif first.absorbed_by:
+            message += f"; absorbed by {first.absorbed_by}"
+        yield Fault(first.kind, message, first.node, first.op, (*way_to(first), "scan"))

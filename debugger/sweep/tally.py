@@ -1,0 +1,51 @@
+"""Sums up the outcomes as they come. Only the failures take memory."""
+
+from dataclasses import dataclass
+
+from ..results.sweep import InputFailure
+from .ranges import Span, widen
+from .work import Case, Fault, Outcome
+
+
+@dataclass(slots=True)
+class Group:
+    """Like faults, with the smallest case that has one."""
+
+    case: Case
+    fault: Fault
+    size: int
+    position: int
+    count: int = 0
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.inputs = self.failed = 0
+        self.failures: list[InputFailure] = []
+        self.groups: dict[object, Group] = {}
+        self.spans: dict[str, Span] = {}
+        self.passing: dict[str, Span] = {}  # For each dimension, the sizes of the inputs that pass.
+        self.notes: dict[str, None] = {}
+
+    def add(self, case: Case, outcome: Outcome) -> Outcome:
+        """Returns the outcome with only those ranges and notes that are news."""
+        position = self.inputs
+        for fault in outcome.faults:
+            self.failures.append(
+                InputFailure(case.name, position, fault.kind, fault.node, fault.op, fault.message)
+            )
+            new = Group(case, fault, outcome.size, position)
+            group = self.groups.setdefault(fault.likeness, new)
+            if outcome.size < group.size:
+                new.count = group.count
+                group = self.groups[fault.likeness] = new
+            group.count += 1
+        for dim, size in () if outcome.faults else case.dims.items():
+            widen(self.passing, dim, ("", size, size))
+        self.inputs, self.failed = position + 1, self.failed + bool(outcome.faults)
+        ranges = {
+            name: span for name, span in outcome.ranges.items() if widen(self.spans, name, span)
+        }
+        notes = tuple(note for note in outcome.notes if note not in self.notes)
+        self.notes |= dict.fromkeys(notes)
+        return outcome._replace(ranges=ranges, notes=notes)

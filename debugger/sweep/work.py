@@ -1,0 +1,58 @@
+"""What travels to a worker, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..results.sweep import FailureKind
+from ..target import Options
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """What is the same for all inputs."""
+
+    model: str
+    options: Options
+    shared: tuple[str, ...] = ()  # Arguments of -i. A case's own tensors go before them.
+    asserts: tuple[str, ...] = ()
+    against: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    fail_on: str = "any"
+    timeout: float = 600
+    folder: Path = field(default_factory=Path.cwd)  # Where its relative paths start.
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One set of inputs: a file, a loader's tensors, or the sizes and seed to generate one."""
+
+    name: str
+    stamp: str = ""  # It changes if the data does.
+    path: Path | None = None
+    tensors: Mapping[str, Any] | None = None
+    dims: Mapping[str, int] = field(default_factory=dict)
+    seed: int | None = None
+    problem: str | None = None  # Why there is nothing to run.
+
+
+class Fault(NamedTuple):
+    kind: FailureKind
+    message: str
+    node: str | None = None
+    op: str | None = None
+    commands: tuple[str, ...] = ()  # They show it in the debugger.
+
+    @property
+    def likeness(self) -> tuple[object, ...]:
+        """Equal for the faults of a group."""
+        return self.kind, self.node, self.commands if self.kind == "assert" else None
+
+
+class Outcome(NamedTuple):
+    faults: tuple[Fault, ...]
+    size: int = 0  # The number of elements in the inputs.
+    ranges: Mapping[str, tuple[str, float, float]] = {}  # By tensor: dtype, least and greatest.
+    notes: tuple[str, ...] = ()
