@@ -29,7 +29,7 @@ class Assertions(Observer):
             ]
             for expression in self._expressions
         ]
-        self._wanted = {name for names in self._names for name in names}
+        self.wanted = {name for names in self._names for name in names}
 
     def _resolved(self, name: str) -> str:
         names, graph = self._target.names, self._target.model.graph
@@ -42,11 +42,11 @@ class Assertions(Observer):
             )
         return names.resolve(name, [graph]).name
 
-    def start(self, inputs: dict[str, Value]) -> None:
-        self._values = dict(inputs)
+    def start(self, known: dict[str, Value]) -> None:
+        self._values = dict(known)
 
     def before(self, machine: Machine, node: Node) -> None:
-        if not self._wanted.isdisjoint(node.outputs):
+        if not self.wanted.isdisjoint(node.outputs):
             outputs = machine.evaluate().outcome
             self._values.update(zip(node.outputs, outputs if isinstance(outputs, tuple) else ()))
 

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from ...engine.errors import GraphdbgError, InputError
 from ...engine.formats import load_model
 from ...engine.inputs.arguments import Given
+from ...engine.ir.graph import Model
 from ...engine.values import arrays_in
 from ...sample_graphs import find_model
 from ..diagnose.scan.scanner import scan
@@ -16,7 +18,8 @@ from ..run import Run
 from ..target import Target
 from ..tensors.nonfinite import SPELLING
 from .assertions import Assertions
-from .ranges import Ranges
+from .ranges import Ranges, Span
+from .screening import Screen
 from .work import Case, Fault, Job, Outcome
 
 RUNTIME = "onnxruntime"
@@ -32,9 +35,9 @@ def open_job(job: Job) -> None:
     _examiner = Examiner(job)
 
 
-def examine(case: Case) -> Outcome:
+def examine(case: Case, may_screen: bool) -> Outcome:
     assert _examiner is not None
-    return _examiner.examine(case)
+    return _examiner.examine(case, may_screen)
 
 
 class Examiner:
@@ -49,7 +52,11 @@ class Examiner:
         is_model = job.against is not None and job.against.lower() != RUNTIME
         self.other = load_model(find_model(str(job.against))) if is_model else None
 
-    def examine(self, case: Case) -> Outcome:
+    @cached_property
+    def _screen(self) -> Screen | None:
+        return Screen.of(self.target, self._assertions.wanted)
+
+    def examine(self, case: Case, may_screen: bool) -> Outcome:
         try:
             run = self._start(case)
         except GraphdbgError as error:
@@ -57,27 +64,39 @@ class Examiner:
             message = str(error).removeprefix(f"{case.path}: ")
             return Outcome((Fault("unreadable" if is_unreadable else "error", message),))
         values = run.inputs.values
-        ranges = Ranges(values)
-        self._assertions.start(values)
-        observers = [ranges, self._assertions] if self._job.asserts else [ranges]
-        fail_on = self._job.fail_on
+        cleared = self._screen.clear(values) if may_screen and self._screen else None
+        if cleared:
+            self._assertions.start(values | cleared.values)
+        if cleared and not any(self._assertions.faults()):
+            faults, spans = [*self._divergence(run)], cleared.spans
+        else:
+            faults, spans = self._scan(run)
+        notes = ()
+        if case.seed is None and (missing := run.inputs.generated):
+            notes = (f"some inputs lack {', '.join(missing)}, for which values were generated",)
+        size = sum(array.size for array in arrays_in(list(values.values())))
+        return Outcome(tuple(faults), size, spans, notes)
+
+    def _start(self, case: Case) -> Run:
+        job, target = self._job, self.target
+        seed = job.options.seed if case.seed is None else case.seed
+        target.options = replace(job.options, dims={**job.options.dims, **case.dims}, seed=seed)
+        inputs = [self.shared.values, case.path or case.tensors or {}]
+        if _is_recorded(target.model):
+            target = Target(job.model, replace(target.options, ops=()), inputs)
+        return Run(target, inputs)
+
+    def _scan(self, run: Run) -> tuple[list[Fault], dict[str, Span]]:
+        ranges, fail_on = Ranges(run.inputs.values), self._job.fail_on
+        self._assertions.start(run.inputs.values)
+        observers = [ranges, self._assertions]
         report = scan(run.timeline, run.size_advice, fail_on, observers, fail_on == "harm")
         faults = list(_scan_faults(report, fail_on))
         # After a failure, or with NaN in the outputs, the other checks would only repeat that.
         spoilt = (found.reaches_output and not found.harmless for found in report.findings)
         if not report.failure and not any(spoilt):
             faults += [*self._assertions.faults(), *self._divergence(run)]
-        notes = ()
-        if case.seed is None and (missing := run.inputs.generated):
-            notes = (f"some inputs lack {', '.join(missing)}, for which values were generated",)
-        size = sum(array.size for array in arrays_in(list(values.values())))
-        return Outcome(tuple(faults), size, ranges.spans, notes)
-
-    def _start(self, case: Case) -> Run:
-        options = self._job.options
-        seed = options.seed if case.seed is None else case.seed
-        self.target.options = replace(options, dims={**options.dims, **case.dims}, seed=seed)
-        return Run(self.target, [self.shared.values, case.path or case.tensors or {}])
+        return faults, ranges.spans
 
     def _divergence(self, run: Run) -> Iterator[Fault]:
         job = self._job
@@ -90,7 +109,9 @@ class Examiner:
         ]
         other = f'"{job.against}"' if " " in job.against else job.against
         commands = (f"compare {other}{''.join(flags)}",)
-        compared = compare(run.timeline, self.other or RUNTIME, job.rtol, job.atol, "total", None)
+        is_open = self.other and not _is_recorded(self.other)
+        against = self.other if is_open else job.against
+        compared = compare(run.timeline, against, job.rtol, job.atol, "total", None)
         if self.other is None and not compared.has_finding:
             from ..diagnose.bisect.whole_run import with_whole_run
 
@@ -100,11 +121,16 @@ class Examiner:
             yield Fault("diverge", message, row.node, row.op, commands)
         elif compared.failures:
             failure = compared.failures[0]
-            message = f"{compared.other} fails: {failure.message}"
+            message = f"{job.against} fails: {failure.message}"
             yield Fault("diverge", message, failure.node, failure.op, commands)
         elif compared.whole_run and compared.has_finding:
             message = f"as a whole on onnxruntime: {compared.whole_run.message}"
             yield Fault("diverge", message, commands=("bisect",))
+
+
+def _is_recorded(model: Model) -> bool:
+    """Then its graph holds only for the inputs that it was opened with."""
+    return bool(model.edit_caveat)
 
 
 def _scan_faults(report: ScanReport, fail_on: str) -> Iterator[Fault]:

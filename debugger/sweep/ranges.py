@@ -28,6 +28,11 @@ def widen(spans: dict[str, Span], name: str, span: Span) -> bool:
     return True
 
 
+def is_rearranged(node: Node) -> bool:
+    """Whether its result has just the values of its first input."""
+    return node.traits.passes_all_on and node.traits.moves == "first" and len(node.outputs) == 1
+
+
 class Ranges(Observer):
     """Measures the inputs, and each result that is not a constant."""
 
@@ -37,11 +42,10 @@ class Ranges(Observer):
             self._measure(name, value)
 
     def before(self, machine: Machine, node: Node) -> None:
-        traits, outputs = node.traits, machine.evaluate().outcome
-        if traits.constant or not isinstance(outputs, tuple):
+        outputs = machine.evaluate().outcome
+        if node.is_constant or not isinstance(outputs, tuple):
             return
-        is_rearranged = traits.passes_all_on and traits.moves == "first" and machine.depth == 0
-        if is_rearranged and len(outputs) == 1 and (span := self.spans.get(node.inputs[0])):
+        if is_rearranged(node) and not machine.depth and (span := self.spans.get(node.inputs[0])):
             widen(self.spans, node.outputs[0], span)
         else:
             for name, value in zip(node.outputs, outputs):

@@ -24,20 +24,24 @@ class Children:
         self._idle: deque[Child] = deque()
 
     def examine(self, case: Case) -> Outcome:
-        """A crash gets a second try, as someone may have killed the process."""
+        """A crash gets further tries, as someone may have killed the process.
+
+        Only the last try is without the screen, in case it is onnxruntime that crashes.
+        """
         if case.problem:
             return Outcome((Fault("unreadable", case.problem),))
-        with suppress(Crashed):
-            return self._attempt(case)
+        for _ in range(2):
+            with suppress(Crashed):
+                return self._attempt(case, may_screen=True)
         try:
-            return self._attempt(case)
+            return self._attempt(case, may_screen=False)
         except Crashed as end:
             return Outcome((Fault("error", f"the worker {end}", commands=("continue",)),))
 
-    def _attempt(self, case: Case) -> Outcome:
+    def _attempt(self, case: Case, may_screen: bool) -> Outcome:
         child = self._take()
         try:
-            outcome = child.call(examine, case, seconds=self._job.timeout, waiting=self._heed)
+            outcome = child.call(examine, case, may_screen, seconds=self._job.timeout, waiting=self._heed)
         except TimedOut as end:
             return Outcome((Fault("error", f"the worker {end}; --timeout allows more"),))
         except Crashed:
