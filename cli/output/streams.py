@@ -58,8 +58,8 @@ class TextOutput:
     def write(self, lines: Iterable[Line], stream: TextIO | None = None) -> None:
         send("".join(f"{plain(spans)}\n" for spans in lines), stream)
 
-    def progress(self, activity: str, share: float) -> None:
-        """Is told how much of a long job is done, from 0 to 1. Only a terminal shows it."""
+    def progress(self, activity: str, share: float | None) -> None:
+        """Is told how much of a long job is done, from 0 to 1 if known. Only a terminal shows it."""
 
     def end_progress(self) -> None:
         """Is told that the job has ended."""

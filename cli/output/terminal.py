@@ -88,7 +88,7 @@ class TerminalOutput(TextOutput):
         if not (may_page and len(rows) >= height and _page(text)):
             send(text, stream)
 
-    def progress(self, activity: str, share: float) -> None:
+    def progress(self, activity: str, share: float | None) -> None:
         now = monotonic()
         if self.is_dumb:
             return
@@ -96,8 +96,9 @@ class TerminalOutput(TextOutput):
             self._next_redraw = now + _PATIENCE
         elif now >= self._next_redraw:
             self._next_redraw = now + _REDRAW_INTERVAL
-            done = bar(share, _BAR_WIDTH)
-            rest = f"{'·' * (_BAR_WIDTH - len(done[0]))} {share:4.0%}  Ctrl-C stops"
+            done = bar(share or 0, _BAR_WIDTH)
+            rest = "" if share is None else f"{'·' * (_BAR_WIDTH - len(done[0]))} {share:4.0%}"
+            rest += "  Ctrl-C stops"
             spans = cut(line(f"{activity} ", done, (rest, DIM)), self._console.width - 1)
             send(_CLEAR_LINE + self._styled([spans])[0])
 

@@ -22,6 +22,8 @@ class ClusterWorkers(Workers):
             import distributed
         except ImportError:
             raise GraphdbgError("--scheduler needs Dask: pip install 'graphdbg[dask]'") from None
+        if not address.strip():  # Dask would start a cluster of its own.
+            raise GraphdbgError("--scheduler needs an address, such as tcp://HOST:8786")
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
             self._client: Any = distributed.Client(

@@ -104,7 +104,7 @@ class Sweep:
         # A product's bits depend on the number of threads, so that is the same everywhere.
         threads = self._job.options.threads or 1
         job = replace(self._job, options=replace(self._job.options, threads=threads))
-        if scheduler:
+        if scheduler is not None:
             from .cluster import ClusterWorkers
 
             return ClusterWorkers(job, scheduler, jobs)

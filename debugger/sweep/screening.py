@@ -30,7 +30,9 @@ class Screen:
         from ...engine.formats.onnx.runners.probing import ProbedModel
 
         graph = target.model.graph
-        self._constants = {name for node in graph.nodes if node.is_constant for name in node.outputs}
+        self._constants = {
+            name for node in graph.nodes if node.is_constant for name in node.outputs
+        }
         self._normalised = [node.inputs[0] for node in graph.nodes if node.traits.normalises]
         self._sources: dict[str, str] = {}  # For each tensor, the probed one that has its values.
         self._sources |= {name: name for name in graph.inputs if name not in graph.constants}
@@ -44,7 +46,9 @@ class Screen:
     def of(target: Target, wanted: Collection[str]) -> "Screen | None":
         """None where onnxruntime is missing, or might pass what a scan would find."""
         model, options = target.model, target.options
-        is_plain = model.format.runs_on_onnxruntime and options.backend == "numpy" and not options.ops
+        is_plain = (
+            model.format.runs_on_onnxruntime and options.backend == "numpy" and not options.ops
+        )
         if not is_plain or len(model.graphs) > 1 or len(model.nodes) > _MOST_NODES:
             return None
         if any(node.traits.random for node in model.nodes):
@@ -71,7 +75,9 @@ class Screen:
                     return None
                 dtype = self._model.dtypes[name]
                 whole = "int" in dtype
-                spans[name] = (dtype, int(least), int(greatest)) if whole else (dtype, least, greatest)
+                spans[name] = (
+                    (dtype, int(least), int(greatest)) if whole else (dtype, least, greatest)
+                )
         for _, least, greatest in filter(None, map(spans.get, self._normalised)):
             if max(-least, greatest) > _SAFE_TO_SQUARE:
                 return None

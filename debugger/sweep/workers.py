@@ -41,7 +41,9 @@ class Children:
     def _attempt(self, case: Case, may_screen: bool) -> Outcome:
         child = self._take()
         try:
-            outcome = child.call(examine, case, may_screen, seconds=self._job.timeout, waiting=self._heed)
+            outcome = child.call(
+                examine, case, may_screen, seconds=self._job.timeout, waiting=self._heed
+            )
         except TimedOut as end:
             return Outcome((Fault("error", f"the worker {end}; --timeout allows more"),))
         except Crashed:

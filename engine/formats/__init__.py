@@ -83,6 +83,8 @@ def _from_file(path: Path) -> Model:
 
 @collector_paused()
 def _from_memory(source: object) -> Model:
+    if isinstance(source, Model):  # A sweep opens the other side of `compare` only once.
+        return source
     if is_from_pytorch(source[0] if isinstance(source, tuple) and source else source):
         return import_module(f"{__name__}.pytorch").model_from_object(source)
     return import_module(f"{__name__}.onnx").model_from_proto(source)

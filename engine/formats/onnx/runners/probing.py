@@ -24,7 +24,11 @@ _OURS = "graphdbg probe"
 # The sum shows a NaN, which onnxruntime's minimum and maximum may skip.
 _REDUCTIONS = ("ReduceMin", "ReduceMax", "ReduceSum")
 # onnxruntime's spellings. On a CPU it does not round narrower floats, so they cannot be probed.
-_DTYPES = {f"tensor({sign}int{bits})": f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)}
+_DTYPES = {
+    f"tensor({sign}int{bits})": f"{sign}int{bits}"
+    for sign in ("", "u")
+    for bits in (4, 8, 16, 32, 64)
+}
 _DTYPES |= {"tensor(float)": "float32", "tensor(double)": "float64"}
 _NO_NUMBERS = ("tensor(bool)", "tensor(string)")
 
@@ -103,7 +107,9 @@ def _types(model: Model) -> dict[str, str]:
     for at in reversed(range(len(graph.initializer))):
         if (weight := graph.initializer[at]).data_location == TensorProto.EXTERNAL:
             if weight.name not in declared:
-                graph.input.append(helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
+                graph.input.append(
+                    helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+                )
             del graph.initializer[at]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in model.graph.producers)
     with TemporaryDirectory(prefix="graphdbg-", ignore_cleanup_errors=True) as folder:
