@@ -59,7 +59,7 @@ class TextOutput:
         send("".join(f"{plain(spans)}\n" for spans in lines), stream)
 
     def progress(self, activity: str, share: float | None) -> None:
-        """Is told how much of a long job is done, from 0 to 1 if known. Only a terminal shows it."""
+        """Is told the share of a long job that is done, if known. Only a terminal shows it."""
 
     def end_progress(self) -> None:
         """Is told that the job has ended."""

@@ -79,7 +79,7 @@ def _limits(ranges: tuple[TensorRange, ...], view: View) -> list[Line]:
 def _nearest(title: str, shares: list[tuple[float, TensorRange]], view: View) -> list[Line]:
     # A tensor that is only reshaped has the range of the one before it.
     distinct = {(row.min, row.max): (share, row) for share, row in reversed(shares)}
-    ranked = sorted(reversed(distinct.values()), key=lambda pair: -pair[0])[:_MOST_RANGES]
+    ranked = sorted(distinct.values(), key=lambda pair: -pair[0])[:_MOST_RANGES]
     rows = [
         [
             (row.tensor, NAME),

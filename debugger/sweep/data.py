@@ -44,7 +44,7 @@ def _matches(pattern: str, model: Path | None) -> list[str]:
     names = [name for match in _in_order(found) for name in _cases_in(match, model)]
     if not names:
         raise GraphdbgError(
-            f"{pattern} has no {', '.join(_TENSOR_FILES)} or .json file, and no test_data_set folder"
+            f"{pattern} has no {', '.join(_TENSOR_FILES)} or .json file, or test_data_set folder"
         )
     return names
 

@@ -213,7 +213,8 @@ def test_a_crash_and_a_hang_are_rows():
 
 def test_a_killed_sweep_resumes():
     ops = with_custom_op(
-        "print(ids[0], file=open('ran', 'a')); time.sleep(60 * (ids[0] == 3 and os.path.exists('slow')))"
+        "print(ids[0], file=open('ran', 'a')); "
+        "time.sleep(60 * (ids[0] == 3 and os.path.exists('slow')))"
     )
     data, journal = write_inputs(Path("data"), [[1], [2], [3], [4]]), Path("out/sweep.jsonl")
     arguments = [data, *ops, "--out", "out", "--assert", "y > 1"]
