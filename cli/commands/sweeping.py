@@ -17,6 +17,7 @@ from ..output.replies import Reply
 from ..output.streams import JsonOutput, TextOutput
 from ..render.lines import counted, line
 from ..render.sweep import show_sweep
+from ..shell.launch import carried_pairs
 from ..shell.shell import EXIT_BAD_INPUT, EXIT_FINDING, guarded
 from ..startup import SESSION_OPTIONS, configured_output, with_options
 from ..subcommands import subcommand
@@ -81,7 +82,7 @@ class _Progress:
     help="With harm, pass what does not change the outputs. That costs further runs.",
 )
 @click.option(
-    "--jobs", type=click.IntRange(1, 4096), metavar="N", help="Workers; by default one a core."
+    "--jobs", type=click.IntRange(1, 4096), metavar="N", help="Local workers; one a core."
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster.")
 @click.option(
@@ -117,6 +118,8 @@ def _run(model: str, progress: _Progress, sizes: dict[str, tuple[int, int]], **g
 
     given["dims"] = {dim: low for dim, (low, high) in sizes.items() if low == high}
     given["ops"] = tuple(map(Path, given["ops"]))
+    given["carry"] = carried_pairs(given["carry"])
+    given["tokenizer"] = given["tokenizer"] and Path(given["tokenizer"])
     ranges = {dim: ends for dim, ends in sizes.items() if dim not in given["dims"]}
     source = Source(given["data"], given["loader"], given["random"], ranges)
     job = Job(model, Options(**fields_of(Options)), given["inputs"], **fields_of(Job))

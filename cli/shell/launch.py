@@ -46,11 +46,11 @@ class Options:
             generate=self.generate,
             prompt=self.prompt,
             tokenizer=self.tokenizer,
-            carry=_pairs(self.carry),
+            carry=carried_pairs(self.carry),
         )
 
 
-def _pairs(carry: tuple[str, ...]) -> dict[str, str]:
+def carried_pairs(carry: tuple[str, ...]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for text in carry:
         output, _, name = map(str.strip, text.partition("="))

@@ -32,7 +32,7 @@ class Assertions(Observer):
         self.wanted = {name for names in self._names for name in names}
 
     def _resolved(self, name: str) -> str:
-        names, graph = self._target.names, self._target.model.graph
+        names, graph = self._target.names, self._target.running.graph
         if name[0] in "$%" and name not in names.graphs_by_name:
             with suppress(GraphdbgError):  # As a program spells its parameters.
                 return names.resolve(name[1:], [graph]).name
@@ -52,7 +52,7 @@ class Assertions(Observer):
 
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
         name = self._resolved(name)
-        for values in (self._values, *(graph.constants for graph in self._target.model.graphs)):
+        for values in (self._values, *(graph.constants for graph in self._target.running.graphs)):
             if name in values:
                 return values[name]
         raise GraphdbgError(f"{name} was not computed")
@@ -67,7 +67,7 @@ class Assertions(Observer):
                 message = f"{expression.text} is false{self._facts(names)}"
             except GraphdbgError as error:
                 message = f"{expression.text} cannot be tested: {error}"
-            producers = self._target.model.graph.producers
+            producers = self._target.running.graph.producers
             nodes = [node for name in names for node in producers.get(name, ())]
             node = max(nodes, key=lambda node: node.position, default=None)
             commands = "continue", f"assert {expression.text}"

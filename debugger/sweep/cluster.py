@@ -17,7 +17,7 @@ _RECOUNT_SECONDS = 1
 
 
 class ClusterWorkers(Workers):
-    def __init__(self, job: Job, address: str, most: int | None) -> None:
+    def __init__(self, job: Job, address: str) -> None:
         try:
             import distributed
         except ImportError:
@@ -31,7 +31,7 @@ class ClusterWorkers(Workers):
             )
         except (OSError, ValueError) as error:
             raise GraphdbgError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-        self._job, self._most, self._sweep_id = job, most, uuid.uuid4().hex
+        self._job, self._sweep_id = job, uuid.uuid4().hex
         self._threads, self._next_count, self._last_seen = 0, 0.0, monotonic()
         self._killed_worker = distributed.KilledWorker
 
@@ -49,7 +49,7 @@ class ClusterWorkers(Workers):
                 raise GraphdbgError(
                     f"the cluster has had no worker for {_SECONDS_WITHOUT_WORKERS} s"
                 )
-        return max(1, min(self._threads, self._most or self._threads))
+        return max(1, self._threads)
 
     def submit(self, case: Case) -> Any:
         return self._client.submit(_examine, self._sweep_id, self._job, case, pure=False)
@@ -72,7 +72,7 @@ class ClusterWorkers(Workers):
 
     def close(self) -> None:
         with suppress(Exception):
-            self._client.run(_release, self._sweep_id, on_error="ignore", callback_timeout=5)
+            self._client.run(_release, self._sweep_id, on_error="ignore")
         with suppress(Exception):
             self._client.close()
 

@@ -93,7 +93,7 @@ class Sweep:
             failed=tally.failed,
             failures=tuple(tally.failures),
             groups=tuple(map(self._described, groups)),
-            ranges=describe_ranges(self._model, tally.spans),
+            ranges=describe_ranges(self._opened.target.running, tally.spans),
             resumed=resumed,
             interrupted=is_interrupted,
             notes=(*tally.notes, *self._notes),
@@ -107,7 +107,7 @@ class Sweep:
         if scheduler is not None:
             from .cluster import ClusterWorkers
 
-            return ClusterWorkers(job, scheduler, jobs)
+            return ClusterWorkers(job, scheduler)
         affinity = getattr(os, "sched_getaffinity", None)
         cores = len(affinity(0)) if affinity else os.cpu_count() or 1
         return LocalWorkers(job, jobs or max(1, cores // threads))
@@ -124,13 +124,18 @@ class Sweep:
             "--assert": job.asserts,
             "--atol": job.atol,
             "--backend": options.backend,
+            "--backward": options.backward or None,
+            "--carry": options.carry or None,
             "--dim": {**options.dims, **self._source.ranges},
             "--fail-on": job.fail_on,
+            "--generate": options.generate,
             "--input": [*job.shared, *map(file_hash, opened.shared.files)],
             "--ops": [*map(file_hash, options.ops)],
+            "--prompt": options.prompt,
             "--provider": options.provider,
             "--rtol": job.rtol,
             "--seed": options.seed,
+            "--tokenizer": options.tokenizer and file_hash(options.tokenizer),
         }
 
     def _resume(self, journal: Journal) -> Iterator[Case]:
@@ -185,10 +190,16 @@ class Sweep:
             "--backend": [options.backend if options.backend != "numpy" else None],
             "--provider": [options.provider],
             "--ops": options.ops,
+            "--generate": [options.generate],
+            "--prompt": [options.prompt],
+            "--tokenizer": [options.tokenizer],
+            "--carry": [f"{output}={name}" for output, name in options.carry.items()],
             "-ex": group.fault.commands,
         }
         pairs = [(flag, str(value)) for flag in flags for value in flags[flag] if value is not None]
-        return shlex.join(["graphdbg", job.model, *chain(*pairs)])
+        return shlex.join(
+            ["graphdbg", job.model, *["--backward"] * options.backward, *chain(*pairs)]
+        )
 
     def _saved(self, tensors: Mapping[str, Any], position: int) -> Path:
         """A loader's input has no file until it needs one."""

@@ -45,6 +45,9 @@ class Examiner:
 
     def __init__(self, job: Job) -> None:
         self._job, self.target = job, Target(job.model, job.options)
+        self.target.dispatcher  # noqa: B018  It refuses a provider that is not there.
+        if job.against is not None:
+            self.target.require_single_run("--against")
         self._assertions = Assertions(self.target, job.asserts)
         self.shared = Given(self.target.model)
         for argument in job.shared:
@@ -111,7 +114,11 @@ class Examiner:
         commands = (f"compare {other}{''.join(flags)}",)
         is_open = self.other and not _is_recorded(self.other)
         against = self.other if is_open else job.against
-        compared = compare(run.timeline, against, job.rtol, job.atol, "total", None)
+        try:
+            compared = compare(run.timeline, against, job.rtol, job.atol, "total", None)
+        except InputError as error:  # The other model does not take this input.
+            yield Fault("diverge", str(error), commands=commands)
+            return
         if self.other is None and not compared.has_finding:
             from ..diagnose.bisect.whole_run import with_whole_run
 

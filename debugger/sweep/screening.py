@@ -45,7 +45,7 @@ class Screen:
     @staticmethod
     def of(target: Target, wanted: Collection[str]) -> "Screen | None":
         """None where onnxruntime is missing, or might pass what a scan would find."""
-        model, options = target.model, target.options
+        model, options = target.running, target.options
         is_plain = (
             model.format.runs_on_onnxruntime and options.backend == "numpy" and not options.ops
         )

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import distributed
+import psutil
 
 from support.command_line import GRAPHDBG, graphdbg
 from support.data_sets import PLANTED, embedder, failures_of, two_hundred
@@ -62,6 +63,7 @@ def test_a_cluster_gives_the_same_results_even_if_a_worker_is_killed(tmp_path, m
         (local,) = graphdbg(*arguments).replies
         assert failures_of(local) == PLANTED
         assert graphdbg(*arguments, "--scheduler", address).replies == [local]
+        assert not any(psutil.Process(worker.pid).children() for worker in workers)
 
         journal = Path("out/sweep.jsonl")
         command = [GRAPHDBG, *arguments, "--scheduler", address, "--out", "out"]

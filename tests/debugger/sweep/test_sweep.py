@@ -142,6 +142,14 @@ def test_assertions_and_a_second_model():
     assert follow(reply["groups"][1]).replies[-1]["first"]["node"] == "lookup"
 
 
+def test_a_fault_in_a_later_step_of_a_loop():
+    save(parse("g (float[1] x) => (float[1] y) { [square] y = Mul(x, x) }"), ".")
+    np.save("x.npy", np.float32([1e10]))
+    (group,) = sweep("x.npy", "--generate", 3, "--carry", "y=x")["groups"]
+    assert (group["kind"], group["node"]) == ("inf", "square")
+    assert follow(group, "-ex", "print $iter").replies[-1]["value"]["data"] == 1
+
+
 def examined(graph, x, may_screen=True, **job):
     save(parse(graph), ".")
     examiner = Examiner(Job("model.onnx", Options(), **job))
