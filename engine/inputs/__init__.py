@@ -61,6 +61,8 @@ def bind_inputs(
         if name not in values and _has_known_sizes(sample, declared[name], sizes)
     }
     sizes.observe(samples, strict=False)
+    if values and samples:
+        notes.append(f"{', '.join(samples)} is not given, and comes from the model's sample inputs")
     values |= samples
 
     def guess_with(chosen: Mapping[str, int]) -> Guess:

@@ -73,6 +73,7 @@ class Call(Computation):
     arguments: dict[str, Any]
     autocast: torch.dtype | None = None
     generator_state: torch.Tensor | None = None  # What the recorded run drew from.
+    storage_offset: int = 0  # Of its first input in the program, which `as_strided` counts in.
     has_failed: bool = False  # In the recorded run.
     # The inputs that needed a gradient, and which of the tensors that autograd then saved inside
     # the op are read by the backward pass.
@@ -190,6 +191,8 @@ class Call(Computation):
         arguments = self.filled(inputs)
         for name in self.written:
             arguments[name] = mapped(torch.clone, arguments[name])
+        if self.name == "as_strided" and arguments.get("storage_offset") is not None:
+            arguments["storage_offset"] += arguments["self"].storage_offset() - self.storage_offset
         if self.function is torch.ops.aten.view.default and not self.has_failed:
             # An edit, or a copy made for an in-place op, may have another layout than the original.
             returned = arguments["self"].reshape(arguments["size"])
@@ -218,6 +221,7 @@ def abstracted(op: OpOverload, arguments: dict[str, Any], tensors: list[torch.Te
 
     call = Call(op, {name: mapped(stand_in, value) for name, value in arguments.items()})
     call.differentiable = tuple(at for at, tensor in enumerate(tensors) if tensor.requires_grad)
+    call.storage_offset = int(tensors[0].storage_offset()) if tensors else 0
     if call.is_random:
         call.generator_state = generator.get_state()
     return call

@@ -53,7 +53,9 @@ class Eager(Program):
             for name, value in vars(module).items():
                 if isinstance(value, torch.Tensor):
                     found[f"{path}.{name}".lstrip(".")] = value
-        return {name: x for name, x in found.items() if not torch.nn.parameter.is_lazy(x)}
+        if any(map(torch.nn.parameter.is_lazy, found.values())):
+            raise LoadError("the module has lazy parameters; call it once, so that it makes them")
+        return found
 
     def run(self, inputs: Mapping[str, torch.Tensor], announce: Announce) -> list[Any]:
         leaves = [inputs.get(name, leaf) for name, leaf in self._leaves.items()]

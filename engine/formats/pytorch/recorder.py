@@ -7,7 +7,7 @@ the run, and on again for each op once the mode has seen it.
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -71,7 +71,7 @@ class Recorder(TorchDispatchMode):
         """Leaves the weights as it found them, whatever the run has written to them."""
         hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack)
         try:
-            with _autograd(is_on=False), hooks, self:
+            with _autograd(is_on=False), hooks if self.gradients else nullcontext(), self:
                 yield
         finally:
             if self.gradients:
@@ -100,16 +100,21 @@ class Recorder(TorchDispatchMode):
         return variable
 
     def _bind(self, tensor: torch.Tensor, variable: Variable) -> None:
+        memory = _memory(tensor)
         if self.gradients and self.gradients.has_begun:
             # An op that returns a saved tensor as it is must not become its source for the rest.
-            self._variables.setdefault(tensor, variable)
-            self._by_memory.setdefault(_memory(tensor), variable)
+            self._by_memory.setdefault(memory, variable)
+            self._variables.setdefault(tensor, {}).setdefault(memory, variable)
         else:
-            self._variables[tensor] = self._by_memory[_memory(tensor)] = variable
+            self._by_memory[memory], self._variables[tensor] = variable, {memory: variable}
 
     def known(self, tensor: torch.Tensor) -> Variable | None:
+        """`tensor.data = ...` gives an object other memory, and no op tells of it."""
         type_of(tensor)
-        return self._variables.get(tensor) or self._by_memory.get(_memory(tensor))
+        if self.gradients and type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            raise OpError(f"--backward cannot follow the tensor subclass {type(tensor).__name__}")
+        memory = _memory(tensor)
+        return self._variables.get(tensor, {}).get(memory) or self._by_memory.get(memory)
 
     def variable(self, tensor: torch.Tensor) -> Variable:
         """A tensor that no op has made is a constant."""
@@ -191,8 +196,6 @@ class Recorder(TorchDispatchMode):
         node, variables = self.builder.call(name, call, operands, outputs, aliases, origin)
         for result, variable in zip(results, variables):
             if isinstance(result, torch.Tensor):
-                if call.changes_layout:
-                    self._variables.pop(result, None)
                 self._bind(result, variable)
             self.reads_numbers |= isinstance(result, int | float) and not label
         if self.gradients:

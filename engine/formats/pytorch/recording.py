@@ -58,6 +58,8 @@ def record(model: Model, values: Mapping[str, Value], seed: int, backward: bool)
             _add_failure(recorder, error)
     names = gradients.merge(outputs) if gradients else {}
     outputs = [names.get(name, name) for name in outputs]
+    if not program.must_be_recorded:  # Its inputs keep their symbols, which `--dim` may name.
+        builder.types |= {name: model.graph.types[name] for name in model.graph.inputs}
     graph = builder.graph(model.graph.name, model.graph.inputs, list(dict.fromkeys(outputs)))
     notes = [*model.notes, *[_BRANCHES] * recorder.reads_numbers]
     return replace(model, graph=graph, constraints=(), notes=notes, edit_caveat=_BRANCHES)

@@ -126,6 +126,8 @@ class Reader:
         metadata = node["metadata"]
         origin = _origin(metadata.get("nn_module_stack", ""), metadata.get("stack_trace", ""))
         call = Call(function, arguments, autocast)
+        if inputs and inputs[0] in block.layouts:
+            call.storage_offset = hint_of(block.layouts[inputs[0]]["storage_offset"])
         return Statement(str(name), target, call, inputs, outputs, origin, bodies)
 
 

@@ -42,7 +42,14 @@ def test_a_dynamic_size_follows_the_inputs(net):
         assert_array_equal(first_output(session), expected(module, ids))
     [symbol] = Session(path).info_graph().dims
     assert Session(path).info_graph().constraints == (f"{symbol} <= 9",)
-    assert first_output(Session(path, dims={symbol: 7})).shape == (14, 2)
+    for backward in (False, True):
+        assert first_output(Session(path, dims={symbol: 7}, backward=backward)).shape == (14, 2)
+
+
+def test_a_sample_beside_the_users_inputs_is_pointed_out(tmp_path):
+    path = saved(torch.nn.L1Loss(), (X, X), tmp_path / "m.pt2")
+    [note] = Session(path, {"input": X.numpy()}).info_graph().notes
+    assert note.startswith("target is not given")
 
 
 def test_a_stop_has_the_module_and_the_users_line(net):

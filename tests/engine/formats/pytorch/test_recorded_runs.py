@@ -39,7 +39,15 @@ def takes_a_derivative(x):
     return torch.autograd.grad(x.sin().sum(), x)[0]
 
 
+def swaps_data(x):
+    y = x.clone()
+    y.data = x.detach() * 3
+    return y
+
+
 MODELS = {
+    "swapped": lambda: Wrapped(swaps_data),
+    "strides": lambda: Wrapped(lambda x: x[1].as_strided((2, 2), (4, 1), 13)),
     "views": lambda: Wrapped(writes_through_views),
     "bits": lambda: Wrapped(lambda x: (x.view(torch.int32).bitwise_and_(-65536), x)[1]),
     "branch": lambda: Wrapped(lambda x: x * x.sum().item() if x.max() > 0 else x[x < 0]),
@@ -62,7 +70,7 @@ def test_it_gives_what_torch_gives_and_leaves_the_module_as_it_was(name):
     assert module.scale.requires_grad
 
 
-@pytest.mark.parametrize("name", ["views", "statistics"])
+@pytest.mark.parametrize("name", ["views", "statistics", "strides"])
 def test_an_export_writes_in_place_too(name, tmp_path):
     module = MODELS[name]()
     session = Session(saved(module, (X,), tmp_path / "m.pt2"))
@@ -142,6 +150,7 @@ def test_arguments_and_results_may_be_nested():
         (Nested(), (X,), "do not suit Nested.forward: missing a required argument: 'factor'"),
         (nn.Linear(4, 4, device="meta"), X, "move the model to the CPU"),
         (Wrapped(lambda x: x.to_sparse()), X, "sparse"),
+        (nn.LazyLinear(2), X, "call it once"),
     ],
 )
 def test_what_cannot_be_recorded_is_named(module, example, message):
