@@ -59,7 +59,7 @@ class Recorder(TorchDispatchMode):
         self.failed: tuple[BaseException, Node] | None = None  # The last op, if it raised.
         self.constants: dict[Variable, tuple[str, torch.Tensor]] = {}
         self._originals: dict[Variable, torch.Tensor] = {}
-        self._variables = WeakIdKeyDictionary()
+        self._variables: Any = WeakIdKeyDictionary()
         # Autograd hands back what it saved as other objects, which are known by their memory.
         self._by_memory: dict[tuple[object, ...], Variable] = {}
         self._failed_origin: NodeOrigin | None = None
