@@ -55,7 +55,7 @@ def _arithmetic(instruction: Instruction, index: Index) -> Cause:
 
 @_rule("maximum minimum clamp")
 def _winner(instruction: Instruction, index: Index) -> Cause:
-    reads, text = _arithmetic(instruction, index)
+    reads, text, _ = _arithmetic(instruction, index)
     result = _result(instruction, index)
     return Cause(sorted(reads, key=lambda read: not is_same(read.number, result)), text)
 

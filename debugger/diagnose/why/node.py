@@ -11,7 +11,7 @@ from ....engine.execution.edits import Edit
 from ....engine.execution.machine import Machine
 from ....engine.tracing.tape import Instruction
 from ....engine.tracing.tensor import Tensor
-from ...tensors.nonfinite import is_finite
+from ...tensors.nonfinite import census, holds, is_finite
 from ..fixed import is_fixed
 from .edits import named, responsible
 from .elements import RULES as ELEMENT_RULES
@@ -129,6 +129,11 @@ class Inside:
         if runtime and self.node.traits.makes_maps and part.key is not None:
             x, keys = instruction.operands[0], max(self.node.attrs.values(), key=len)
             return Cause([element(x, (part.item, keys.index(part.key))[-x.ndim :])])
+        if self.node.traits.spreads_nan and kind_of(read.number) == "nan":
+            for operand in (x for x in instruction.operands if holds(x.value, "nan")):
+                first = element(operand, census(operand.value, "nan")[1])
+                op = instruction.params["op"]
+                return Cause([first], f"{op} runs whole, so this follows its first NaN", True)
         what = f"{runtime} runs this node whole" if runtime else "this is a custom op"
         inputs = zip(self.node.inputs, self.trace.inputs) if kind_of(read.number) else ()
         name = next((name for name, value in inputs if not is_finite(value)), None)

@@ -82,6 +82,7 @@ class Cause(NamedTuple):
 
     reads: Sequence[Read] = ()
     text: str = ""
+    is_guess: bool = False  # The read is in the right tensor, but may be another element of it.
 
 
 def kind_of(number: Number) -> NonfiniteKind | None:

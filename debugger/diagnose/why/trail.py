@@ -213,7 +213,7 @@ def _telling(hops: Sequence[Hop], read: Read) -> list[Hop]:
     """The instructions worth a word: those that made a NaN or Inf, or else the last to compute."""
     computing = [hop for hop in hops if hop.cause.text]
     if kind_of(read.number):
-        return [hop for hop in computing if hop.creates]
+        return [hop for hop in computing if hop.creates or hop.cause.is_guess]
     if turns := [hop for hop in computing if hop.creates or hop.absorbs]:
         return turns
     return [hop for hop in computing if hop is computing[0] or not hop.cause.reads]

@@ -46,4 +46,4 @@ def define(node: Node) -> Definition:
 
         return run_decomposed(node, operands, kernel)
 
-    return Definition(run, "pytorch", traits._replace(random=draws))
+    return Definition(run, "pytorch", traits._replace(random=draws, spreads_nan=True))

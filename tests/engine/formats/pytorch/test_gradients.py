@@ -141,6 +141,20 @@ def test_catch_and_why_cross_between_the_passes():
     assert session.why("scale.grad").chain[-1].node == "sqrt"
 
 
+def test_why_follows_a_nan_through_gradients_that_have_no_decomposition():
+    def faulty(x, conv):
+        x = conv(x)[None]
+        x = F.scaled_dot_product_attention(x, x, x) - 9
+        return torch.where(x > 0, x.sqrt(), 0)
+
+    session = Session(Wrapped(faulty, nn.Conv1d(3, 3, 1)), X, backward=True)
+    session.continue_()
+    chain = session.why("scale.grad").chain
+    assert chain[-1].node == "sqrt"
+    guessed = [link.op for link in chain if "follows its first NaN" in link.text]
+    assert guessed == ["conv1d_backward", "scaled_dot_product_attention_backward"]
+
+
 def test_a_saved_tensor_that_was_overwritten_fails_at_its_gradient():
     stop = Session(Wrapped(lambda x: x.exp().add_(1)), X, backward=True).continue_()
     assert (stop.reason, stop.at.gradient_of) == ("error", "exp")
