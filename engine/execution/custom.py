@@ -81,7 +81,7 @@ def load_ops_file(path: Path) -> None:
     except (Exception, SystemExit) as error:
         _FUNCTIONS.clear()
         _FUNCTIONS.update(before)
-        raise GraphdbgError(_located(error, str(path))) from None
+        raise GraphdbgError(located(error, str(path))) from None
     if not _FUNCTIONS:
         raise GraphdbgError(f'{path} registers no op; put @custom_op("MyOp") above a function')
 
@@ -103,7 +103,7 @@ def extension(
             returned = function(*arguments, **keywords)
     except (Exception, SystemExit) as error:
         filename = getattr(getattr(function, "__code__", None), "co_filename", name)
-        raise OpError(_located(error, filename)) from error
+        raise OpError(located(error, filename)) from error
     results = returned if isinstance(returned, tuple | list) else [returned]
     return tuple(_owned(result, name) for result in results)
 
@@ -124,7 +124,7 @@ def _owned(result: Any, name: str) -> Array:
     return array
 
 
-def _located(error: BaseException, filename: str) -> str:
+def located(error: BaseException, filename: str) -> str:
     """The error's message, led by the last line of the user's file that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     lines, reason = [frame.lineno for frame in frames if frame.filename == filename], str(error)

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
@@ -10,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from ..errors import LoadError, did_you_mean
+from ..execution.custom import located
 from ..storage.files import read_text
 
 _ENTRY = re.compile(r"(.+\.py):(\w*)", re.IGNORECASE)
@@ -52,17 +52,8 @@ def call_in_file(file: Path, name: str) -> object:
             if callable(function := vars(module).get(name)):
                 return function()
     except (Exception, SystemExit) as error:
-        raise LoadError(_located(error, path)) from None
+        raise LoadError(located(error, str(path))) from None
     finally:
         sys.argv = arguments
     known = [key for key, value in vars(module).items() if callable(value)]
     raise LoadError(f"the file has no function {name}{did_you_mean(name, known)}")
-
-
-def _located(error: BaseException, path: Path) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines, reason = [frame.lineno for frame in frames if frame.filename == str(path)], str(error)
-    if isinstance(error, SyntaxError) and error.filename == str(path):
-        lines, reason = [error.lineno], error.msg
-    place = f"line {lines[-1]}: " if lines else ""
-    return f"{place}{type(error).__name__}: {reason}"

@@ -124,6 +124,14 @@ def test_no_grad_and_autocast_blocks_run_in_line(tmp_path):
     assert session.evaluate("linear").dtype.name == "bfloat16"
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_decomposed_program_keeps_its_updated_buffers_out_of_the_outputs():
+    module = Wrapped(lambda x, norm: norm(x), torch.nn.BatchNorm1d(3))
+    session = Session(torch.export.export(module, (X,)).run_decompositions())
+    assert len(session.info_graph().outputs) == 1
+    assert_array_equal(first_output(session), expected(module, X))
+
+
 def test_dropout_draws_by_the_seed(tmp_path):
     path = saved(Wrapped(torch.nn.functional.dropout), (X,), tmp_path / "m.pt2")
     first, again, other = (first_output(Session(path, seed=seed)) for seed in (0, 0, 1))

@@ -84,7 +84,7 @@ def test_a_replay_runs_no_file_that_the_user_did_not_name(tmp_path, words):
     [
         ("model.py", "as in model.py:build"),
         ("model.py:biuld", "no function biuld; did you mean build"),
-        ("model.py:broken", "line 19: ZeroDivisionError"),
+        ("model.py:broken", "model.py:19: ZeroDivisionError"),
         ("model.py:bare", "must return (module, example_inputs), not Gate"),
         ("other.py:build", "no such file"),
     ],
