@@ -6,7 +6,6 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -61,10 +60,15 @@ def run(*command: Any) -> str:
     return subprocess.run([*map(str, command)], capture_output=True, text=True, check=True).stdout
 
 
-def median_seconds(*commands: list[Any]) -> list[float]:
-    """From start to exit. The commands take turns."""
-    rounds = [[timed(run, *command) for command in commands] for _ in range(_ROUNDS)]
-    return [statistics.median(taken) for taken in zip(*rounds)]
+def seconds_of(command: list[Any]) -> tuple[float, float]:
+    """From start to exit, on the clock and on the processors."""
+    before = sum(os.times()[2:4])
+    return timed(run, *command), sum(os.times()[2:4]) - before
+
+
+def median_seconds(*commands: list[Any]) -> np.ndarray:
+    """A row for each command. They take turns."""
+    return np.median([[*map(seconds_of, commands)] for _ in range(_ROUNDS)], axis=0)
 
 
 def check_exec(folder: Path) -> bool:
@@ -74,17 +78,18 @@ def check_exec(folder: Path) -> bool:
     print(f"a call of 16 tokens: {bare * 1e3:.2f} ms, watched {watched / bare - 1:+.1%}")
     empty = script(folder, "import onnxruntime")
     plain, under = median_seconds([sys.executable, empty], [GRAPHDBG, "exec", empty])
-    print(f"the start: {under - plain:+.2f} s, once")
+    print(f"the start: {(under - plain)[1]:+.2f} s of CPU time, once")
     return watched <= 1.05 * bare
 
 
 def check_sweep(folder: Path) -> bool:
-    model, data = models.path("minilm"), write_sentences(folder / "data", 500, 8, 128)
+    model, data = models.path("minilm"), write_sentences(folder / "data", 300, 8, 128)
     loop, ratios = [sys.executable, script(folder, _LOOP), model, data], []
     for label, threads, jobs in (("one core", 1, ["--jobs=1"]), ("all cores", 0, [])):
         bare, swept = median_seconds([*loop, threads], [GRAPHDBG, "sweep", model, data, *jobs])
-        ratios.append(swept / bare)
-        print(f"500 inputs on {label}: {bare:.1f} s bare, {swept:.1f} s swept, {ratios[-1]:.2f}x")
+        clock, cpu = swept / bare
+        ratios.append(clock)
+        print(f"300 inputs on {label}: {bare[0]:.1f} s bare, swept {clock:.2f}x, CPU {cpu:.2f}x")
     return max(ratios) <= 3
 
 

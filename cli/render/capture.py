@@ -6,7 +6,7 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
-from .lines import Line, View, counted, indented, joined, line, narrower, prose, table
+from .lines import Line, View, counted, indented, line, narrower, prose, table
 from .styles import BAD, DIM, NAME, STRONG, WARNING
 
 if TYPE_CHECKING:
@@ -62,7 +62,8 @@ def _setup(capture: Capture) -> str:
         for name, value in session["options"].items()
         if value not in _DEFAULTS and value != name.startswith("enable_")
     }
-    changed |= session["config"] | session["provider_options"]
+    changed |= session["config"]
+    changed |= {name: own for name, own in session["provider_options"].items() if own}
     if disabled := session["disabled_optimizers"]:
         changed["disabled_optimizers"] = ",".join(disabled)
     settings = [f"{name}={value}" for name, value in changed.items()]
@@ -76,9 +77,9 @@ def show_kept(watched: Watched, view: View) -> list[Line]:
         folder, calls = short_path(capture.folder), len(capture.calls)
         commands = [["graphdbg", folder]] if capture.caught or calls == 1 else []
         commands += [["graphdbg", "sweep", short_path(capture.model), folder]] * (calls > 1)
-        what = f"{counted(calls, 'call')} of {capture.model.name}" if calls else "that"
+        what = f"{counted(calls, 'call')} of {capture.model.name}" if calls else "the capture"
         lines.append(line((f"kept {what} in ", DIM), (folder, NAME)))
-        lines += indented(joined([(shlex.join(words), STRONG)]) for words in commands)
+        lines += indented(line((shlex.join(words), STRONG)) for words in commands)
     if watched.is_incomplete:
         note = "some calls were not kept: they came past --max-size, or could not be saved"
         lines += prose(note, view, WARNING)

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 _MOST_GROUPS = 10  # On a terminal. A pipe gets all.
 _MOST_RANGES = 5
 _NEAR = 0.5
-_MASK_BELOW = -1e30  # Only a mask, made of the lowest float32, goes there.
+_MASK_BELOW = {"float16": -65000}  # A mask is made of the lowest number of its dtype.
+_WIDE_MASK_BELOW = -1e30
 _KINDS = {"nan": ("NaN", NAN), "inf": ("Inf", INF)}
 
 
@@ -65,8 +66,8 @@ def _boundary(boundary: Boundary) -> str:
 
 
 def _limits(ranges: tuple[TensorRange, ...], view: View) -> list[Line]:
-    masks = sum(row.min < _MASK_BELOW for row in ranges)
-    plain = [row for row in ranges if row.min >= _MASK_BELOW]
+    plain = [row for row in ranges if row.min >= _MASK_BELOW.get(row.dtype, _WIDE_MASK_BELOW)]
+    masks = len(ranges) - len(plain)
     aside = f", less {counted(masks, 'tensor')} with a mask" if masks else ""
     halves = [(row.float16_share, row) for row in plain if row.float16_share is not None]
     quantised = [(row.quantiser_share, row) for row in ranges if row.quantiser_share is not None]
