@@ -32,14 +32,16 @@ for file in sorted(pathlib.Path(sys.argv[2]).iterdir()):
 # Watched and bare calls take turns in one process, so that drift hits both alike.
 _IN_TURNS = """
 import statistics, sys, time, numpy, onnxruntime
-session, feeds = onnxruntime.InferenceSession(sys.argv[1]), dict(numpy.load(sys.argv[2]))
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+session, feeds = onnxruntime.InferenceSession(sys.argv[1], options), dict(numpy.load(sys.argv[2]))
 watched = type(session).run
 seconds = {watched: [], watched.__wrapped__: []}
 for _ in range(300):
     for run, taken in seconds.items():
-        started = time.perf_counter()
+        started = time.process_time()
         run(session, None, feeds)
-        taken.append(time.perf_counter() - started)
+        taken.append(time.process_time() - started)
 print(*map(statistics.median, seconds.values()))
 """
 
