@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from ...debugger.results.capture import Capture, Caught, Watched
 
 _MOST_FRAMES = 6
+_LIBRARY = re.compile(r"(site|dist)-packages|/lib/python3")
 _VERDICTS = {"error": "failed", "nan": "returned NaN", "inf": "returned Inf"}
 # As in a new SessionOptions. Only what a program has changed is shown.
 _DEFAULTS = ("ORT_ENABLE_ALL", "ORT_SEQUENTIAL", "DEFAULT")
@@ -48,7 +50,7 @@ def _caught(caught: Caught, capture: Capture, view: View) -> list[Line]:
         for frame in caught.stack
     ]
     # A library's frames give way to the program's own.
-    own = [row for row, frame in zip(frames, caught.stack) if "site-packages" not in frame.file]
+    own = [row for row, frame in zip(frames, caught.stack) if not _LIBRARY.search(frame.file)]
     shown = [*own[-_MOST_FRAMES:], *(row for row in frames[-1:] if row not in own)]
     inner = narrower(view)
     details = [*prose(caught.message, inner, max_lines=6), *table(shown, inner, names=[0])]

@@ -35,9 +35,9 @@ def open_job(job: Job) -> None:
     _examiner = Examiner(job)
 
 
-def examine(case: Case, may_screen: bool) -> Outcome:
-    assert _examiner is not None
-    return _examiner.examine(case, may_screen)
+def examine(case: Case, may_screen: bool) -> Outcome | None:
+    """None in a process that has only just started, and has no job yet."""
+    return _examiner and _examiner.examine(case, may_screen)
 
 
 class Examiner:

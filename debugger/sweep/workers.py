@@ -39,11 +39,10 @@ class Children:
             return Outcome((Fault("error", f"the worker {end}", commands=("continue",)),))
 
     def _attempt(self, case: Case, may_screen: bool) -> Outcome:
-        child = self._take()
+        child, limits = self._take(), {"seconds": self._job.timeout, "waiting": self._heed}
         try:
-            outcome = child.call(
-                examine, case, may_screen, seconds=self._job.timeout, waiting=self._heed
-            )
+            while (outcome := child.call(examine, case, may_screen, **limits)) is None:
+                child.call(open_job, self._job, waiting=self._heed)
         except TimedOut as end:
             return Outcome((Fault("error", f"the worker {end}; --timeout allows more"),))
         except Crashed:
@@ -56,9 +55,7 @@ class Children:
     def _take(self) -> Child:
         with suppress(IndexError):
             return self._idle.pop()
-        child = Child()
-        child.call(open_job, self._job, waiting=self._heed)
-        return child
+        return Child()
 
     def _heed(self) -> None:
         if self._is_closed.is_set():

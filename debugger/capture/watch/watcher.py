@@ -316,9 +316,9 @@ def _stack() -> list[dict[str, Any]]:
     """The caller's frames, outermost first, less Python's own way into a module."""
     here = _stack.__code__.co_filename
     frames = [
-        {"file": frame.filename, "line": frame.lineno, "function": frame.name, "text": frame.line}
-        for frame in traceback.extract_stack()
-        if frame.filename != here and not frame.filename.startswith("<frozen")
+        {"file": file, "line": line or 0, "function": function, "text": text or ""}
+        for file, line, function, text in traceback.extract_stack()
+        if file != here and not file.startswith("<frozen")
     ]
     return frames[-_MOST_FRAMES:]
 

@@ -4,15 +4,17 @@ import shlex
 import shutil
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 from graphdbg.debugger.sweep.examining import Examiner
 from graphdbg.debugger.sweep.work import Case, Job, Outcome
-from graphdbg.debugger.sweep.workers import Workers
+from graphdbg.debugger.sweep.workers import Children, Workers
 from graphdbg.debugger.target import Options
 from support.command_line import GRAPHDBG, graphdbg
 from support.data_sets import (
@@ -217,6 +219,18 @@ def test_a_crash_and_a_hang_are_rows():
     assert (reply["inputs"], [row["position"] for row in reply["failures"]]) == (4, [1, 2])
     assert "exit code 3" in reply["failures"][0]["message"]
     assert "no answer in 2 s" in reply["failures"][1]["message"]
+
+
+def test_a_worker_that_is_killed_between_two_inputs_is_replaced():
+    case, others = Case("good", tensors={"ids": GOOD}), psutil.Process().children()
+    with closing(Children(Job("model.onnx", Options()))) as children:
+        before = children.examine(case)
+        (worker,) = set(psutil.Process().children()) - set(others)
+        worker.kill()
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+        assert children.examine(case) == before
+        assert before.faults == ()
 
 
 def test_a_killed_sweep_resumes():
