@@ -1,7 +1,8 @@
 """Measures the memory of a generation: `python benchmarks/generation.py [smol] [7b]`.
 
-smol  256 tokens of SmolLM2-135M must be onnxruntime's, and fit in the weights, the cache and
-      --history. The model is exported once, which needs torch, transformers and onnxscript.
+smol  256 tokens of SmolLM2-135M must be onnxruntime's, and add no more to the opened session than
+      the weights, the cache and --history. The model is exported once, which needs torch,
+      transformers and onnxscript.
 7b    A 4-bit model of Llama 7B's shape generates 4 tokens and steps back to the first, within its
       file size plus 1.5 GB. Its random weights take 4.3 GB in a temporary folder.
 
@@ -36,12 +37,13 @@ class Generated(NamedTuple):
     seconds: float  # Of CPU time, for the tokens alone.
     peak: int
     cache: int = 0  # Bytes, in the last step: what it reads and what it gives.
+    opened: int = 0  # The peak before the first step: Python, the libraries and the graph.
 
 
 def on_graphdbg(model: Path, prompt: list[list[int]], count: int, back_to: str = "") -> Generated:
     session = Session(model, {"input_ids": prompt}, generate=count, history=HISTORY, threads=1)
     session.break_("next_token", f"$iter == {count - 1}", temporary=True)
-    started = process_time()
+    opened, started = peak_memory(), process_time()
     session.continue_()
     cache = sum(shown.value.nbytes for shown in session.locals() if "present" in shown.name)
     assert session.continue_().reason == "finished"
@@ -50,7 +52,7 @@ def on_graphdbg(model: Path, prompt: list[list[int]], count: int, back_to: str =
         session.break_(back_to, "$iter == 0")
         assert session.reverse_continue().frames[0].iteration == 0
         assert np.isfinite(session.evaluate("$out")).all()
-    return Generated(tokens, seconds, peak_memory(), 2 * cache)
+    return Generated(tokens, seconds, peak_memory(), 2 * cache, opened)
 
 
 def on_onnxruntime(model: Path, prompt: list[list[int]], count: int) -> Generated:
@@ -145,7 +147,8 @@ def smol() -> bool:
             draft.replace(model.parent)
     ours = in_new_process(on_graphdbg, model, PROMPT, 256)
     theirs = in_new_process(on_onnxruntime, model, PROMPT, 256)
-    sizes = {"weights": size_of(model.parent), "cache": ours.cache, "history": HISTORY}
+    weights = size_of(model.parent)
+    sizes = {"opened": ours.opened, "weights": weights, "cache": ours.cache, "history": HISTORY}
     parts = " + ".join(f"{name} {size / GB:.2f}" for name, size in sizes.items())
     return report("SmolLM2", ours, theirs, sum(sizes.values()), parts)
 
