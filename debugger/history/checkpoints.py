@@ -14,6 +14,8 @@ from ...engine.values import Value, buffer_of
 
 MAX_CHECKPOINTS = 128
 _BYTES_PER_ENTRY = 200  # What a frame or a name costs beside its data.
+# The rest goes to the gaps that freed buffers leave, as when a cache grows with every token.
+_USABLE = 7 / 8
 _SIZE = re.compile(r"(\d{1,15}\.?\d*|\.\d+)\s*(?:([kmgt])i?)?b?", re.IGNORECASE)
 
 
@@ -79,7 +81,7 @@ class Checkpoints:
         self._kept.insert(at, _Checkpoint(machine.fork(), buffers, overhead))
         self.size += overhead + sum(size for key, size in buffers.items() if not self._holders[key])
         self._holders.update(buffers.keys())
-        while self.size > self.budget or len(self._kept) > MAX_CHECKPOINTS:
+        while self.size > self.budget * _USABLE or len(self._kept) > MAX_CHECKPOINTS:
             self._remove(self._least_useful(machine.clock))
 
     def discard(self, is_stale: Callable[[Machine], bool]) -> None:
