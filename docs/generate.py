@@ -40,16 +40,15 @@ def command_reference() -> str:
         "",
         "<!-- Written by docs/generate.py from the command table. -->",
         "",
-        "A unique prefix of a name is enough. At the prompt, an empty line repeats the last move.",
+        "`help NAME` says more, with an example. A unique prefix of a name is enough.",
         "`LOC` and `EXPR` are described in [Expressions and locations](expressions.md).",
     ]
     for group in GROUPS:
-        lines += ["", f"## {group}", "", "| Command | Does | Example |", "| --- | --- | --- |"]
+        lines += ["", f"## {group}", ""]
         for entry in COMMANDS.values():
             if entry.group == group:
                 names = ", ".join(f"`{name}`" for name in (entry.synopsis, *entry.aliases))
-                cells = names, " ".join(entry.help.split()), f"`{entry.example}`"
-                lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+                lines.append(f"- {names}: {entry.help.splitlines()[0]}")
     return "\n".join(lines) + "\n"
 
 
