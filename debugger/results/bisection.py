@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .common import NodeInfo
+from .notebook import Displayed
 
 Verdict: TypeAlias = Literal["agrees", "optimizer", "kernel", "refused", "crash"]
 
 
 @dataclass(frozen=True, slots=True)
-class Bisected:
+class Bisected(Displayed):
     """Who makes a runtime get the model wrong. After Ctrl-C, as much as was known by then."""
 
     verdict: Verdict | None  # None only if it was interrupted.

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from .common import UNLISTED, NodeInfo, Shown
+from .notebook import Displayed
 
 PointKind: TypeAlias = Literal["breakpoint", "catch", "watch", "display"]
 
 
 @dataclass(frozen=True, slots=True)
-class PointInfo:
+class PointInfo(Displayed):
     id: int
     kind: PointKind
     what: str  # The location, `nan` or `inf`, or the expression.
@@ -23,6 +24,6 @@ class PointInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class Watched:
+class Watched(Displayed):
     point: PointInfo
     value: Shown

@@ -10,6 +10,7 @@ from ...engine.execution.machine import Machine
 from ...engine.ir.graph import Node
 from ...engine.ir.origin import Source
 from ...engine.values import Value
+from .notebook import Displayed, tensor
 from .summaries import Summary, summarise
 
 # Marks for fields. UNLISTED is for Python and the screen, and stays out of JSON. VOLATILE is a
@@ -19,7 +20,7 @@ VOLATILE = {"volatile": True}
 
 
 @dataclass(frozen=True)
-class Shown:
+class Shown(Displayed):
     """A value under the name or expression that gave it. `value` is read-only."""
 
     name: str
@@ -30,6 +31,9 @@ class Shown:
     @cached_property
     def summary(self) -> Summary | None:
         return summarise(self.value)
+
+    def _repr_html_(self) -> str:
+        return tensor(self.name, self.value, self.summary, self.note)
 
 
 @dataclass(frozen=True, slots=True)

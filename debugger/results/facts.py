@@ -8,6 +8,7 @@ from ...engine.host.threads import Runtime
 from ...engine.ir.definition import RunsOn
 from ...engine.ir.origin import Source
 from .common import VOLATILE
+from .notebook import Displayed
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +20,7 @@ class Port:
 
 
 @dataclass(frozen=True, slots=True)
-class GraphInfo:
+class GraphInfo(Displayed):
     file: str = field(metadata=VOLATILE)
     name: str
     format: str
@@ -38,7 +39,7 @@ class GraphInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class NodeDetails:
+class NodeDetails(Displayed):
     node: str
     index: int
     op: str
@@ -71,7 +72,7 @@ class PrimitiveInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class MemoryInfo:
+class MemoryInfo(Displayed):
     """Sizes are in bytes. `peak` is of live values, and `allocations` counts nodes' results."""
 
     weights: int
@@ -93,7 +94,7 @@ class GroupInfo:
 
 
 @dataclass(frozen=True)
-class PlanInfo:
+class PlanInfo(Displayed):
     """The memory plans are the main graph's."""
 
     fuse: bool  # Whether the session runs this plan.
@@ -105,7 +106,7 @@ class PlanInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class Setup:
+class Setup(Displayed):
     backend: str
     provider: str | None = field(metadata=VOLATILE)
     fuse: bool

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ...engine.ir.origin import Source
+from .notebook import Displayed
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ class Tradeoff:
 
 
 @dataclass(frozen=True, slots=True)
-class Fixed:
+class Fixed(Displayed):
     """An error is that of the worst sample. None means that it was not measured."""
 
     reached: bool

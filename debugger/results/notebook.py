@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...engine.values import describe
 from .printable import printable
 
 _MOST_ROWS = 30
@@ -23,12 +24,12 @@ class Displayed:
         return _record(self)
 
 
-def text(value: object) -> str:
+def _text(value: object) -> str:
     lines = str(value)[:_LONGEST_TEXT].split("\n")
     return "<br>".join(escape(printable(line)) for line in lines)
 
 
-def table(rows: Iterable[Iterable[str]], header: Iterable[str] = ()) -> str:
+def _table(rows: Iterable[Iterable[str]], header: Iterable[str] = ()) -> str:
     """The cells are HTML."""
 
     def row(cells: Iterable[str], tag: str) -> str:
@@ -49,7 +50,7 @@ def _is_empty(value: object) -> bool:
 
 def _record(record: object) -> str:
     filled = ((name, value) for name, value in _listed(record).items() if not _is_empty(value))
-    return table([f"<b>{name}</b>", _block(value)] for name, value in filled)
+    return _table([f"<b>{name}</b>", _block(value)] for name, value in filled)
 
 
 def _block(value: Any) -> str:
@@ -66,21 +67,31 @@ def _rows(records: Sequence[object]) -> str:
     rows = [*map(_listed, records[:_MOST_ROWS])]
     names = [name for name in rows[0] if not all(_is_empty(row.get(name)) for row in rows)]
     more = f"and {len(records) - len(rows):,} more" * (len(records) > len(rows))
-    return table(([_cell(row.get(name)) for name in names] for row in rows), names) + more
+    return _table(([_cell(row.get(name)) for name in names] for row in rows), names) + more
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     if isinstance(value, np.ndarray):
-        return f"<pre>{text(np.array2string(value, precision=4, threshold=100))}</pre>"
+        return f"<pre>{_text(np.array2string(value, precision=4, threshold=100))}</pre>"
     if isinstance(value, Mapping):
-        return ", ".join(f"{text(key)}: {_cell(item)}" for key, item in value.items())
+        return ", ".join(f"{_text(key)}: {_cell(item)}" for key, item in value.items())
     if isinstance(value, tuple | list):
         return ", ".join([*map(_cell, value[:_MOST_ITEMS]), *["…"] * (len(value) > _MOST_ITEMS)])
     if is_dataclass(value) and type(value).__str__ is object.__str__:
         return _cell({name: item for name, item in _listed(value).items() if not _is_empty(item)})
-    return "" if value is None else text(value)
+    return "" if value is None else _text(value)
+
+
+def captioned(name: str, figures: object, body: str) -> str:
+    return f"<div><b>{_text(name)}</b> {_cell(figures)}<br>{body}</div>"
+
+
+def tensor(name: str, value: Any, summary: object, note: str | None) -> str:
+    return captioned(
+        name if value is None else f"{name}  {describe(value)}", summary, _cell(note) + _cell(value)
+    )
 
 
 def bars(counts: Sequence[int]) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from .common import VOLATILE
+from .notebook import Displayed, bars, captioned, shades
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +29,15 @@ class Bin:
 
 
 @dataclass(frozen=True, slots=True)
-class Histogram:
+class Histogram(Displayed):
     name: str
     dtype: str
     shape: tuple[int, ...]
     spread: Spread
     bins: tuple[Bin, ...]
+
+    def _repr_html_(self) -> str:
+        return captioned(self.name, self.spread, bars([found.count for found in self.bins]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +50,7 @@ class Tile:
 
 
 @dataclass(frozen=True, slots=True)
-class Heatmap:
+class Heatmap(Displayed):
     """What depends on the size of the screen is volatile."""
 
     name: str
@@ -57,3 +61,8 @@ class Heatmap:
     block: tuple[int, ...] = field(metadata=VOLATILE)  # Matrices, rows and columns in a cell.
     across: int = field(metadata=VOLATILE)  # Tiles side by side.
     tiles: tuple[Tile, ...] = field(metadata=VOLATILE)
+
+    def _repr_html_(self) -> str:
+        low, high = self.spread.min or 0, self.spread.max or 0
+        drawn = "".join(shades(tile.cells, low, high) for tile in self.tiles)
+        return captioned(self.name, self.spread, drawn)

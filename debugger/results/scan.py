@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
 from .common import UNLISTED, VOLATILE, Caller, Failure
+from .notebook import Displayed
 
 NonfiniteKind: TypeAlias = Literal["nan", "inf"]
 
@@ -61,7 +62,7 @@ class Hazard:
 
 
 @dataclass(frozen=True, slots=True)
-class ScanReport:
+class ScanReport(Displayed):
     """Findings and warnings are in execution order. `omitted` counts those past the limit."""
 
     findings: tuple[Finding, ...]

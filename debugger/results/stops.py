@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from .common import UNLISTED, VOLATILE, Caller, NodeInfo, Shown
+from .notebook import Displayed
 
 Reason: TypeAlias = Literal[
     "start", "step", "breakpoint", "watch", "nan", "inf", "error", "interrupt", "finished"
@@ -30,7 +31,7 @@ class InGroup:
 
 
 @dataclass(frozen=True, slots=True)
-class Stop:
+class Stop(Displayed):
     """Where a move ended, and why. The session stands before `node`; None is the end."""
 
     reason: Reason
@@ -57,7 +58,7 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
-class Position:
+class Position(Displayed):
     """Enough for a status bar, and cheap to get."""
 
     node: str | None
@@ -74,7 +75,7 @@ class Position:
 
 
 @dataclass(frozen=True, slots=True)
-class FrameInfo:
+class FrameInfo(Displayed):
     level: int  # 0 is the innermost.
     graph: str
     node: str | None

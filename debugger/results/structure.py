@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from .common import UNLISTED, VOLATILE, NodeInfo
+from .notebook import Displayed
 
 MOST_FOUND = 1000
 
@@ -23,7 +24,7 @@ class NodeRow:
 
 
 @dataclass(frozen=True, slots=True)
-class NodeList:
+class NodeList(Displayed):
     graph: str
     nodes: tuple[NodeRow, ...]
     total: int  # How many there are, shown or not.
@@ -36,7 +37,7 @@ class InstructionInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class Disassembly:
+class Disassembly(Displayed):
     node: str
     instructions: tuple[InstructionInfo, ...] = field(metadata=VOLATILE)
     current: int | None  # The next instruction, if the session stands in these.
@@ -57,13 +58,13 @@ class Edge:
 
 
 @dataclass(frozen=True, slots=True)
-class Neighbours:
+class Neighbours(Displayed):
     centre: NodeRow | None  # None if a tensor was asked about.
     links: tuple[Edge, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class Found(Displayed):
     nodes: tuple[NodeRow, ...]  # The first MOST_FOUND of each.
     tensors: tuple[str, ...]
     node_count: int
@@ -85,12 +86,12 @@ class ModuleRow:
 
 
 @dataclass(frozen=True, slots=True)
-class ModuleTree:
+class ModuleTree(Displayed):
     modules: tuple[ModuleRow, ...]  # Each is followed by those inside it.
     complete: bool  # False if it was cut off at MOST_ROWS.
 
 
 @dataclass(frozen=True, slots=True)
-class Exported:
+class Exported(Displayed):
     file: str = field(metadata=VOLATILE)
     nodes: int

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ...engine.ir.definition import RunsOn
 from .common import VOLATILE
+from .notebook import Displayed
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +21,7 @@ class Timing:
 
 
 @dataclass(frozen=True, slots=True)
-class Stats:
+class Stats(Displayed):
     steps: int
     breakpoint_hits: int
     watch_hits: int
@@ -56,7 +57,7 @@ class ProfileRow:
 
 
 @dataclass(frozen=True)
-class Profile:
+class Profile(Displayed):
     by: str
     runs: int
     fused: bool

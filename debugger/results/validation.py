@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ...engine.ir.origin import Source
 from .common import Caller
+from .notebook import Displayed
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +21,7 @@ class Defect:
 
 
 @dataclass(frozen=True, slots=True)
-class Validation:
+class Validation(Displayed):
     """A problem stops the model from loading or running, and a warning does not.
 
     Both are in graph order, with those of the whole file first.

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 
 from .common import VOLATILE, Shown
+from .notebook import Displayed
 
 
 @dataclass(frozen=True, slots=True)
-class MemoryDump:
+class MemoryDump(Displayed):
     dtype: str
     shape: tuple[int, ...]
     itemsize: int
@@ -19,13 +20,13 @@ class MemoryDump:
 
 
 @dataclass(frozen=True, slots=True)
-class Saved:
+class Saved(Displayed):
     file: str = field(metadata=VOLATILE)
     tensors: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class EditInfo:
+class EditInfo(Displayed):
     id: int
     text: str
     node: str | None  # Where it belongs; None is the end of the run.
@@ -44,7 +45,7 @@ class ElementChange:
 
 
 @dataclass(frozen=True, slots=True)
-class Difference:
+class Difference(Displayed):
     """The measures are None if the two values cannot be laid over each other."""
 
     equal: bool

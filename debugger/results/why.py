@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from .common import VOLATILE, Caller
+from .notebook import Displayed
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +20,7 @@ class Link:
 
 
 @dataclass(frozen=True, slots=True)
-class Why:
+class Why(Displayed):
     """At a conflict of sizes the chain has one trail after the other."""
 
     chain: tuple[Link, ...]
