@@ -9,8 +9,9 @@ function drawChart() {
   fill("chart-title", `${measure.title}, by depth`);
   const canvas = byId("chart");
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
+  if (!width || !height) return;
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
-  const pen = canvas.getContext("2d");
+  const pen = canvas.getContext("2d", { willReadFrequently: true });
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = "10px system-ui, sans-serif";
 
@@ -47,11 +48,21 @@ function drawChart() {
       }
     });
   }
+  chart.picture = pen.getImageData(0, 0, canvas.width, canvas.height);
+  markChart();
+}
+
+/** Points at the current and the selected node, over the bars as they were last drawn. */
+function markChart() {
+  if (!chart.picture) return;
+  const canvas = byId("chart");
+  const pen = canvas.getContext("2d");
+  pen.putImageData(chart.picture, 0, 0);
   const markers = [[nodes[state.standing.current], "good"], [state.selected, "accent"]];
-  for (const [node, colour] of markers.filter(([node]) => all.includes(node))) {
-    const y = yOf(all.indexOf(node)) + clamp(pitch * 0.4, 1, 7);
+  for (const [node, colour] of markers.filter(([node]) => chart.nodes.includes(node))) {
+    const y = chart.top + chart.nodes.indexOf(node) * chart.pitch + clamp(chart.pitch * 0.4, 1, 7);
     pen.fillStyle = themed(colour);
-    pen.fill(new Path2D(`M${width - 10},${y}l10,-6v12z`));
+    pen.fill(new Path2D(`M${canvas.clientWidth - 10},${y}l10,-6v12z`));
   }
 }
 

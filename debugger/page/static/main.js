@@ -1,20 +1,17 @@
 // What a click or a key leads to, and the start.
 
-function redraw() {
-  drawGraph();
-  drawChart();
-}
-
 function colourBy(name) {
   applyMeasure(name);
   drawRanking();
-  redraw();
+  drawGraph();
+  drawChart();
 }
 
 async function select(node) {
   const isNew = node !== state.selected;
   state.selected = node;
-  redraw();
+  drawGraph();
+  markChart();
   if (isNew) document.querySelector("aside").scrollTop = 0;
   if (!data.live || !node) {
     const lack = data.nodes ? "This report has no room for its values." : "report() adds the values.";
@@ -51,7 +48,7 @@ function showSurvey(survey) {
   drawFindings();
   const isNew = verdict.title !== old?.verdicts[0].title;
   colourBy(isNew ? verdict.measure : Object.keys(MEASURES).find((name) => MEASURES[name] === state.measure));
-  if (isNew && isUntouched && verdict.node === null && !old) fit(0.8);
+  if (!old && isUntouched) fit(0.7); // The chart has taken some of the room.
   if (isNew && isUntouched) showVerdict(verdict);
   if (survey.why?.is_asked && survey.why.question !== old?.why?.question) {
     reveal(nodes[survey.why.links.findLast(([id]) => id !== null)?.[0]]);
@@ -72,9 +69,12 @@ function start() {
   byId("fold").onclick = () => {
     foldAll();
     drawGraph();
-    fit(0.8);
+    fit(0.7);
   };
-  matchMedia("(prefers-color-scheme: dark)").onchange = () => select(state.selected);
+  matchMedia("(prefers-color-scheme: dark)").onchange = () => {
+    drawChart();
+    select(state.selected);
+  };
   listenToCamera();
   listenToChart();
   listenToSearch();
