@@ -518,16 +518,32 @@ class Session:
         atol: float | None = None,
         sort: str = "total",
         mask: str | None = None,
+        output: str | None = None,
+        metric: str = "l2",
+        by: str = "tensor",
+        top: int | None = None,
     ) -> Compared:
         """Runs from the start beside a second model, "onnxruntime", or a file of tensors.
 
-        `sort` is "total", "created" or "impact". `mask` is an expression.
+        `sort` is "total", "created" or "impact". `mask` is an expression. Impact is on `output`,
+        by default the first. `by="module"` and `top` fold the rows.
         """
         from .diagnose.compare.ranking import compare
 
         chosen = None if mask is None else self.evaluate(mask)
         with self._working():
-            compared = compare(self._run.timeline, other, rtol, atol, sort, chosen)
+            compared = compare(
+                self._run.timeline,
+                other,
+                rtol,
+                atol,
+                sort,
+                chosen,
+                output=output,
+                metric=metric,
+                by=by,
+                top=top,
+            )
             if not (isinstance(other, str) and other.lower() == "onnxruntime"):
                 return compared
             from .diagnose.bisect.whole_run import with_whole_run

@@ -28,6 +28,10 @@ _COMPARE = Usage(
     Parameter("[--atol A]", "The absolute tolerance.", like="R"),
     "[--sort total|created|impact]",
     Parameter("[--mask EXPR]", "Compare only where this is true."),
+    Parameter("[--output NAME]", "The output that impact is on; by default the first."),
+    "[--metric l2|cosine|kl|top1]",
+    "[--by tensor|module]",
+    Parameter("[--top N]", "Give only the first N rows."),
 )
 _REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
 
@@ -45,7 +49,8 @@ def compare(shell: Shell, other: str, **options: Any) -> Compared:
     OTHER is a second model, `onnxruntime`, or an .npz, .safetensors or .pb of expected tensors.
     Tensors are matched by name; a file's key may also name a module, as PyTorch's hooks do.
     `total` is a tensor's relative L2 error, `created` the error that its node makes from the
-    other side's inputs, and `impact` what that alone does to the outputs.
+    other side's inputs, and `impact` what that alone does to --output, in --metric.
+    --by module keeps the worst row of each module, and --top the first N.
     A tensor is past tolerance if any element fails `allclose`; the default suits the dtype.
     --mask, such as attention_mask, selects the positions that count. Edits apply to this side.
     onnxruntime runs node by node, and then once as a whole with its optimisers on.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from .lines import (
     View,
     counted,
     cut,
+    fits,
     indented,
     joined,
     line,
@@ -38,13 +38,17 @@ if TYPE_CHECKING:
 _SCREEN_LINES = 23  # And one for the prompt.
 _MOST_RANKED = 10
 _MOST_OUTPUTS = 3
+_FIGURES = ("total", "created", "impact", "scale", "max abs")
+_LEAST_NEEDED = ("max abs", "source", "op", "worst tensor", "scale")  # Dropped in turn, to fit.
 
 
 def show_comparison(result: Compared, view: View) -> list[Line]:
     head = [cut(_headline(result), view.width)]
     for failure in result.failures:
         head += _failure(failure, result.other, view)
-    if result.first:
+    if result.first and any(row.impact for row in result.rows):
+        head += _node(("first divergence at ", DIM), result.first, view)  # The culprit says more.
+    elif result.first:
         head += _first_divergence(result.first, result.causes, view)
     remarks = [*_unmatched(result), *result.notes]
     notes = [spans for note in remarks for spans in _brief(note, WARNING, view)]
@@ -110,6 +114,7 @@ def _first_divergence(row: ComparedRow, causes: Sequence[str], view: View) -> li
     details = [
         cut(_tensor(row), inner.width, keep_end=True),
         cut(joined([*measures, line(("cosine ", DIM), f"{row.cosine:.6f}")]), inner.width),
+        *_rounding(row, inner),
         *(_brief("; ".join(causes), WARNING, inner) if causes else ()),
     ]
     return [*_node(("first divergence at ", BAD), row, view), *indented(details)]
@@ -117,29 +122,89 @@ def _first_divergence(row: ComparedRow, causes: Sequence[str], view: View) -> li
 
 def _ranking(result: Compared, room: int, view: View) -> list[Line]:
     """The top rows and then the outputs, in about `room` lines. One table keeps them aligned."""
-    outputs = sorted(result.outputs, key=lambda row: -row.total)[:_MOST_OUTPUTS]
-    count = max(min(_MOST_RANKED, room - len(outputs) - 2), 1)
-    top = [row for row in result.rows[:count] if row.total or row.created]
-    header = [f"tensor, by {result.sort}", "op", "total", "created", "impact", "max abs"]
-    cells = [_row_cells(row) for row in (*top, *outputs)]
-    layout = partial(table, header=header, right=[2, 3, 4, 5], names=[0])
-    if view.width and max(map(width_of, layout(cells, View())), default=0) > view.width:
-        cells = [[name, None, *errors] for name, _, *errors in cells]  # A long name says more.
-    lines = layout(cells, view)
+    ranked = sorted(result.outputs, key=lambda row: -row.total)
+    worst = ranked[:_MOST_OUTPUTS] if view.width else ranked
+    chosen = [row for row in ranked[len(worst) :] if row.tensor == result.output]
+    outputs = [*chosen, *worst]
+    culprit = _culprit(result, view)
+    top = [row for row in result.rows if row.total or row.created]
+    if view.width and not result.top:
+        top = top[: max(min(_MOST_RANKED, room - len(outputs) - len(culprit) - 3), 1)]
+    columns = _columns(result, top, outputs)
+    columns = {title: cells for title, cells in columns.items() if any(map(_has_text, cells))}
+    for title in _LEAST_NEEDED:
+        if not fits([list(columns), *zip(*columns.values())], view):
+            columns.pop(title, None)
+    right = [at for at, title in enumerate(columns) if title in _FIGURES]
+    names = [at for at, title in enumerate(columns) if not at or title == "module"]
+    lines = table(zip(*columns.values()), view, header=list(columns), right=right, names=names)
     if outputs:
-        hidden = len(result.outputs) - len(outputs)
-        title = (
-            f"outputs, the worst {len(outputs)} of {len(result.outputs)}" if hidden else "outputs"
-        )
-        lines.insert(1 + len(top), line((title, DIM)))
-    return lines
+        lead = f"{result.output} and " if chosen else ""
+        count = f", {lead}the worst {len(worst)} of {len(ranked)}" if worst != ranked else ""
+        lines.insert(1 + len(top), line((f"outputs{count}", DIM)))
+    if any(row.estimated for row in top):
+        lines.append(line(("~ estimated from gradients; the other impacts are measured", DIM)))
+    return [*culprit, *lines]
 
 
-def _row_cells(row: ComparedRow) -> list[Part]:
+def _culprit(result: Compared, view: View) -> list[Line]:
+    """The row with the most impact, in full, beside the error that the whole model has."""
+    whole = f"{result.output} is off by {_figure(result.error)} ({result.metric})"
+    row = next(iter(result.rows), None)
+    if row is None or not row.impact:
+        is_news = result.metric != "l2" and result.error is not None
+        return [cut(line(whole), view.width)] if is_news else []
+    inner = narrower(view)
+    effect = f"alone it moves {result.output} by {_figure(row.impact)} ({result.metric})"
+    if result.error is not None:
+        effect += f"; the whole model, by {_figure(result.error)}"
+    place = joined([(row.module, STRONG), (str(row.source or ""), DIM)])
+    details = [cut(place, inner.width, keep_end=True)] if place else []
+    details += [*_rounding(row, inner), *_brief(effect, "", inner)]
+    return [*_node(("most impact at ", BAD), row, view), *indented(details)]
+
+
+def _rounding(row: ComparedRow, view: View) -> list[Line]:
+    if (quantiser := row.quantiser) is None:
+        return []
+    held, met = ("{:.3g} to {:.3g}".format(*ends) for ends in (quantiser.range, quantiser.values))
+    text = f"{quantiser.dtype}, scale {quantiser.scale:.3g}, holds {held}; the values span {met}"
+    return _brief(text, WARNING, view)
+
+
+def _columns(
+    result: Compared, top: Sequence[ComparedRow], outputs: Sequence[ComparedRow]
+) -> dict[str, list[Part]]:
+    rows, is_folded = [*top, *outputs], result.by == "module"
+    names = [_path(row) for row in rows]
+    modules: list[Part] = [None if is_folded or _says_module(row) else row.module for row in top]
+    if is_folded:
+        names[: len(top)] = [(row.module or "(no module)", NAME) for row in top]
+    return {
+        f"{result.by}, by {result.sort}": names,
+        "worst tensor": [_path(row) if is_folded else None for row in top] + [None] * len(outputs),
+        "module": modules + [None] * len(outputs),
+        "op": [(row.op or "", OP) for row in rows],
+        "total": [(_figure(row.total), BAD if row.past_tolerance else "") for row in rows],
+        "created": [_figure(row.created) for row in rows],
+        "impact": ["~" * row.estimated + _figure(row.impact) for row in rows],
+        "scale": [row.quantiser and _figure(row.quantiser.scale) for row in rows],
+        "max abs": [_figure(row.max_abs) for row in rows],
+        "source": [(str(row.source or ""), DIM) for row in rows],
+    }
+
+
+def _has_text(cell: Part) -> bool:
+    return bool(width_of(line(cell)))
+
+
+def _says_module(row: ComparedRow) -> bool:
+    return row.tensor.startswith("/") or row.module in row.tensor or row.module == row.key
+
+
+def _path(row: ComparedRow) -> Part:
     path = "".join(f"{caller.node or f'@{caller.index}'} › " for caller in row.frames)
-    total = (_figure(row.total), BAD if row.past_tolerance else "")
-    errors = map(_figure, (row.created, row.impact, row.max_abs))
-    return [line((path, DIM), _tensor(row)), (row.op or "", OP), total, *errors]
+    return line((path, DIM), _tensor(row))
 
 
 def show_reproducer(result: Reproducer, view: View) -> list[Line]:

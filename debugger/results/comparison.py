@@ -3,7 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from ...engine.ir.origin import Source
 from .common import UNLISTED, VOLATILE, Caller, Failure
+
+
+@dataclass(frozen=True, slots=True)
+class Quantiser:
+    """What rounds a tensor. With a scale for each channel, the coarsest and the widest count."""
+
+    node: str
+    dtype: str
+    scale: float
+    range: tuple[float, float]  # What its codes can stand for.
+    values: tuple[float, float]  # What the other side's tensor spans.
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,13 +29,20 @@ class ComparedRow:
     frames: tuple[Caller, ...]
     total: float
     created: float
-    impact: float | None  # Only when sorted by it, and only for the likeliest rows.
+    impact: float | None  # Only when sorted by it. It is in the chosen metric.
     max_abs: float
     cosine: float
     past_tolerance: bool
     passes: int
     mismatch: str | None = field(metadata=VOLATILE)  # Of shapes or kinds.
     key: str | None = None  # The module's name that a file has it under.
+    estimated: bool = False  # Whether the impact comes from gradients, and not from a run.
+    module: str = ""
+    source: Source | None = field(default=None, metadata=VOLATILE)
+    region: tuple[str, ...] = ()  # Our nodes that make it from the matched tensors before it.
+    other_ops: tuple[str, ...] = ()  # The ops that do so on the other side.
+    quantiser: Quantiser | None = None
+    folded: int = 1  # By module: how many tensors this one is the worst of.
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +77,11 @@ class Compared:
     # Against onnxruntime: the ops that it did not run, and how the whole model fares there.
     unchecked: tuple[str, ...] = field(default=(), metadata=VOLATILE)
     whole_run: WholeRun | None = field(default=None, metadata=VOLATILE)
+    output: str | None = None  # What the impacts are on.
+    metric: str = "l2"
+    error: float | None = None  # Of that output, in that metric.
+    by: str = "tensor"
+    top: int | None = None
 
     @property
     def has_finding(self) -> bool:

@@ -13,6 +13,7 @@ _PIECE = 1 << 15
 # Attention masks are huge and negative. Where both sides have the same, they stay out of the
 # norms, which they would swamp. The mild ones stay out of the typical size too.
 _MASK, _MILD_MASK = -1e9, -9e3
+_LOWEST = -1e30  # So low that it can only be a mask.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,13 @@ def gaps_between(value: Array, reference: Array) -> Array:
         same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
         gaps = np.where(same, 0, np.where(np.isnan(gaps), np.inf, gaps))
     return gaps
+
+
+def are_masks(value: Array, reference: Array) -> Array:
+    """Where both hold a finite attention mask, each perhaps the lowest that its dtype allows."""
+    ours, theirs = np.real(_wide(value)), np.real(_wide(reference))
+    low, high = np.minimum(ours, theirs), np.maximum(ours, theirs)
+    return (-np.inf < low) & (low <= _LOWEST) & (high <= _MILD_MASK)
 
 
 @np.errstate(all="ignore")
@@ -126,6 +134,11 @@ class _Sums:
     def add(self, ours: Array, theirs: Array) -> None:
         gaps = gaps_between(ours, theirs)
         ours, theirs = _wide(ours), _wide(theirs)
+        if gaps.max() > 1 and np.real(theirs).min() <= _MILD_MASK:
+            rest = ~are_masks(ours, theirs)
+            ours, theirs, gaps = ours[rest], theirs[rest], gaps[rest]
+            if not gaps.size:
+                return
         self.changed += int(np.count_nonzero(gaps))
         self.max_abs = max(self.max_abs, float(gaps.max()))
         self.gap = math.hypot(self.gap, _norm(gaps))

@@ -4,11 +4,8 @@ A third run, the shadow, is our model with every matched tensor replaced by the 
 soon as it is measured. What the shadow gets wrong was therefore created since the last match.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,52 +17,15 @@ from ....engine.ir.control import Enter, Outcome, Unwind
 from ....engine.ir.graph import Graph, Node
 from ....engine.values import Value, arrays_in
 from ...history.timeline import Reporter, Timeline, share_done
-from ...results.common import Caller, callers_of
-from ...tensors.distances import Distance, distance
-from ...tensors.nonfinite import created_by
+from ...results.common import callers_of
+from ...tensors.distances import are_masks, distance
+from ...tensors.nonfinite import created_by, is_finite
+from .faults import Fault, Site, Slip
+from .gradients import is_real
+from .measured import Key, Measured
 from .pairing import Pairing, Renames
 from .sides import Follower, Level, Other, Produced, converted
 from .tolerance import Tolerance
-
-# A tensor, after the indices of the nodes that enclose it. Iterations share a key.
-Key: TypeAlias = tuple[tuple[int, ...], str]
-
-
-@dataclass(slots=True)
-class Measured:
-    """One tensor. Over iterations, the worst errors, and the place where it first went wrong."""
-
-    name: str
-    node: Node | None  # None for an output that no node computes.
-    frames: tuple[Caller, ...]
-    pairings: tuple[Pairing, ...]  # Outermost first.
-    total: Distance
-    created: float
-    is_past: bool  # By its total error.
-    is_created_past: bool
-    is_replaced: bool  # Whether the shadow could go on with the other side's value.
-    is_masked: bool
-    clock: int
-    passes: int = 1
-    impact: float | None = None
-
-    @property
-    def key(self) -> Key:
-        return tuple(caller.index for caller in self.frames), self.name
-
-    def fold(self, later: "Measured") -> None:
-        is_worse = later.total.relative_l2 > self.total.relative_l2
-        if not self.is_past and (later.is_past or is_worse):
-            self.frames, self.clock = later.frames, later.clock
-        self.total = later.total if is_worse else self.total
-        self.created = max(self.created, later.created)
-        self.is_past |= later.is_past
-        self.is_created_past |= later.is_created_past
-        self.passes += 1
-
-
-# Told of a measured tensor, our region's value on their inputs, and their value.
-OnMeasured: TypeAlias = Callable[["Lockstep", Measured, Value, Value], None]
 
 
 class Lockstep:
@@ -75,10 +35,10 @@ class Lockstep:
         other: Other,
         tolerance: Tolerance,
         renames: Mapping[Graph, Renames],
-        on_measured: OnMeasured | None = None,
+        keeps_faults: bool = False,
     ) -> None:
         self._other, self._tolerance = other, tolerance
-        self._renames, self._on_measured = renames, on_measured
+        self._renames, self._keeps_faults = renames, keeps_faults
         self._pairings: dict[tuple[Graph, Graph], Pairing] = {}
         self._levels: list[Level] = []
         self.root = self._pairing(timeline.now.model.graph, other.dispatcher.model.graph)
@@ -109,6 +69,8 @@ class Lockstep:
         level = Level(pairing, len(self._levels))
         self._levels.append(level)
         frame, last = self.ours.frames[level.depth], None
+        if not level.depth:
+            self._measure_rounded_inputs(level)
         while (node := frame.node) is not None:
             twin = pairing.controls.get(node)
             if twin is not None and self._follower.reach(twin, level):
@@ -152,20 +114,20 @@ class Lockstep:
     def _complete_measuring(
         self, node: Node, level: Level, inputs: list[Value], ours: list[Value], redone: list[Value]
     ) -> None:
-        found = []
+        is_spoilt = not level.too_large.isdisjoint(node.reads)
         for at, name in enumerate(node.outputs):
+            redone[at] = level.unrounded.pop(name, redone[at])
             theirs = self._follower.take(name, level) if name in level.pairing.names else None
             if theirs is None:
+                if is_spoilt:
+                    level.too_large.add(name)
                 continue
             if self._other.is_file and node.traits.random and _same_type(ours[at], theirs.value):
                 ours[at] = redone[at] = theirs.value  # No seed could give the file's numbers.
             produced = Produced(ours[at], node, inputs)
-            measured, replacement = self._measure(name, produced, redone[at], theirs)
-            found.append((measured, redone[at], theirs.value))
-            redone[at] = replacement
+            redone[at] = self._measure(name, produced, redone[at], theirs, is_spoilt)
         self.ours.complete(level.depth, tuple(ours))
         self._shadow.complete(level.depth, tuple(redone))
-        self._keep(found)
 
     def _shadow_outcome(self, level: Level) -> Outcome | None:
         try:
@@ -179,23 +141,40 @@ class Lockstep:
         self._tolerance.meet(outcome)
         is_half = any(array.dtype == dtypes.FLOAT16 for array in arrays_in(outcome))
         if is_half and self.overflow is None and "inf" in created_by(self.ours, evaluation):
-            self.overflow = node
+            pole = node.traits.infinite_at_zero
+            if pole is None or evaluation.inputs[pole].all():  # log(0) is infinite in any type.
+                self.overflow = node
 
     def _measure(
-        self, name: str, ours: Produced, redone: Value, theirs: Produced
-    ) -> tuple[Measured, Value]:
-        """Also gives the value with which the shadow goes on."""
-        tolerance = self._tolerance
+        self, name: str, ours: Produced, redone: Value, theirs: Produced, is_spoilt: bool = False
+    ) -> Value:
+        """Gives the value with which the shadow goes on.
+
+        The shadow is spoilt if it was given a value that our dtype cannot hold. What it then gets
+        wrong was created where that value was.
+        """
+        tolerance, level = self._tolerance, self._levels[-1]
         tolerance.meet([theirs.value, *theirs.inputs])
-        values = [ours.value, redone, theirs.value]
-        replacement = converted(theirs.value, ours.value)
-        if not _same_type(ours.value, theirs.value):
-            # Integers of two widths are compared as the numbers that they stand for.
-            again = Produced(redone, ours.node, ours.inputs)
-            real = [side.dequantised() for side in (ours, again, theirs)]
-            if all(side is not None for side in real):
-                values, replacement = real, None
-        value, recreated, expected = values
+        value, recreated, expected = ours.value, redone, theirs.value
+        replacement = _with_masks_of(ours.value, converted(expected, value), expected)
+        if real := _as_real_numbers(ours, redone, theirs):
+            (value, recreated, expected), replacement = real, None
+        elif replacement is not expected and not is_finite(replacement) and is_finite(expected):
+            level.too_large.add(name)
+        if is_spoilt:
+            recreated = expected
+        trip, blamed = level.pairing.round_trips.get(name), None
+        rounded = [trip.rounded(x, self.ours, level.depth) for x in (value, recreated) if trip]
+        if trip and is_real(replacement) and all(x is not None for x in rounded):
+            if (
+                2 * distance(recreated, expected).relative_l2
+                < distance(rounded[1], expected).relative_l2
+            ):
+                blamed = trip.quantise
+            value, recreated = rounded
+            level.unrounded.update(dict.fromkeys(trip.results, replacement))
+        else:
+            trip = level.pairing.trip_ending_at(name)
         created, is_created_past = tolerance.judge(recreated, expected, ours.inputs)
         total, is_past = tolerance.judge(
             value, expected, ours.inputs, inherited=not is_created_past
@@ -210,10 +189,36 @@ class Lockstep:
             is_past=is_past,
             is_created_past=is_created_past,
             is_replaced=replacement is not None,
-            is_masked=tolerance.selection(ours.value) is not None,
+            is_masked=tolerance.selection(value) is not None,
             clock=self.ours.clock,
+            blamed=blamed,
         )
-        return measured, redone if replacement is None else replacement
+        if trip and is_real(expected):
+            measured.quantiser = trip.describe(expected, self.ours, level.depth)
+        if self._keeps_faults and created.changed + bool(created.misfit):
+            wrong = redone if real and not is_real(theirs.value) else recreated
+            measured.fault = self._fault(name, ours.value, wrong, theirs.value)
+        if (kept := self.measured.setdefault(measured.key, measured)) is not measured:
+            kept.fold(measured)
+        return redone if replacement is None else replacement
+
+    def _fault(self, name: str, ours: Value, wrong: Value, right: Value) -> Fault:
+        """In the names and dtypes of the run that it will go into."""
+        level = self._levels[-1]
+        if self._other.is_file:
+            site, like = Site.of(self.ours, level.depth, name), ours
+        else:
+            site = Site.of(self.theirs, level.depth, level.pairing.names.get(name, name))
+            like = right
+        wrong = _with_masks_of(right, converted(wrong, like), wrong)
+        right = converted(right, like)
+        return {} if wrong is None or right is None else {site: Slip(right, wrong)}
+
+    def _measure_rounded_inputs(self, level: Level) -> None:
+        for name, trip in level.pairing.round_trips.items():
+            if name in self.ours.inputs and name in self.theirs.inputs:
+                value, theirs = self.ours.read(name, 0), Produced(self.theirs.inputs[name])
+                self._measure(name, Produced(value, trip.quantise), value, theirs)
 
     def _measure_remaining_outputs(self, level: Level, returning: Node | None) -> None:
         """Those that a `return` gives, or that are inputs or weights."""
@@ -223,48 +228,25 @@ class Lockstep:
             if is_offered and ((), name) not in self.measured:
                 theirs, redone = self._follower.take(name, level), self._shadow.read(name, 0)
                 if theirs is not None:
-                    measured, _ = self._measure(name, Produced(value, returning), redone, theirs)
-                    self._keep([(measured, redone, theirs.value)])
+                    self._measure(name, Produced(value, returning), redone, theirs)
 
-    def _keep(self, found: Iterable[tuple[Measured, Value, Value]]) -> None:
-        for measured, redone, theirs in found:
-            kept = self.measured.setdefault(measured.key, measured)
-            if kept is not measured:
-                kept.fold(measured)
-            if self._on_measured:
-                self._on_measured(self, measured, redone, theirs)
 
-    def impact(self, measured: Measured, redone: Value, theirs: Value) -> float | None:
-        """How far the outputs move when the tensor just measured gets its created error alone.
+def _as_real_numbers(ours: Produced, redone: Value, theirs: Produced) -> list[Value] | None:
+    """Codes that meet floats, or codes of another width, as the numbers that they stand for."""
+    if _same_type(ours.value, theirs.value):
+        return None
+    sides = (ours, Produced(redone, ours.node, ours.inputs), theirs)
+    decoded = [side.dequantised() for side in sides]
+    real = [side.value if value is None else value for side, value in zip(sides, decoded)]
+    return real if any(x is not None for x in decoded) and all(map(is_real, real)) else None
 
-        The rest runs on the other side if that can run, as ours has errors of its own.
-        """
-        if not measured.is_replaced:
-            return None
-        depth, name = len(measured.frames), measured.name
-        if self._other.is_file:
-            right = self._outputs_with(self.ours, depth, {name: converted(theirs, redone)})
-            wrong = self._outputs_with(self.ours, depth, {name: redone})
-        else:
-            right = self._their_outputs
-            wrong = self._outputs_with(self.theirs, depth, {name: converted(redone, theirs)})
-        if right is None or wrong is None:
-            return None if right is None else np.inf
-        select = self._tolerance.selection
-        moves = [distance(*pair, where=select(pair[0])).relative_l2 for pair in zip(wrong, right)]
-        return max(moves, default=0.0)
 
-    @cached_property
-    def _their_outputs(self) -> list[Value] | None:
-        return self._outputs_with(self.theirs, 0, {})
-
-    def _outputs_with(
-        self, machine: Machine, depth: int, values: dict[str, Value]
-    ) -> list[Value] | None:
-        """None if the rest of the run fails."""
-        fork = machine.fork()
-        fork.frames[depth].values.update(values)
-        return None if walk_to_end(fork, self._progress) else list(fork.outputs().values())
+def _with_masks_of(native: Value, value: Value, original: Value) -> Value:
+    """A converted value, but with `native`'s own number wherever both hold an attention mask."""
+    sides = (native, value, original)
+    if not all(is_real(side) and side.shape == native.shape for side in sides) or value is original:
+        return value
+    return np.where(are_masks(native, original), native.astype(value.dtype), value)
 
 
 def _entry(machine: Machine, node: Node) -> tuple[str, int | None] | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ....engine.ir.graph import Graph
-from .lockstep import Measured
+from .measured import Measured
 
 _MARGIN = 10
 

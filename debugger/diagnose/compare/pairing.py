@@ -8,6 +8,7 @@ from typing import TypeAlias
 from ....engine.ir.graph import Graph, Model, Node
 from ....engine.values import Value
 from ...lookup.expressions.evaluation import as_value
+from .quantisers import RoundTrip, round_trips
 
 # Where the names mislead: their name for a tensor of ours, or None if they have no such tensor.
 Renames: TypeAlias = Mapping[str, str | None]
@@ -27,24 +28,36 @@ class Pairing:
             if graph.in_order and (theirs := renames.get(name, name)) and theirs in offered
             if not node.is_constant or name in graph.outputs
         }
+        shared_inputs = [(name, name) for name in graph.inputs if name in twin.inputs]
+        self.round_trips = dict(round_trips(graph, twin, [*shared_inputs, *self.names.items()]))
+        for trip in self.round_trips.values():
+            self.names.pop(trip.quantise.outputs[0], None)  # The rounded tensor's row covers it.
         self._our_names: dict[str, list[str]] = {}
         for ours, theirs in self.names.items():
             self._our_names.setdefault(theirs, []).append(ours)
+        self._rounded = {name for trip in self.round_trips.values() for name in trip.results}
         self.controls = _twin_controls(graph, twin) if graph.in_order and twin.in_order else {}
 
     def our_names(self, theirs: str) -> list[str]:
         return self._our_names.get(theirs, [])
 
+    def trip_ending_at(self, name: str) -> RoundTrip | None:
+        """For a tensor that is matched after its quantiser, as a model's output is."""
+        for back in self.graph.producers.get(name, ()):
+            if back.traits.recodes == "dequantise":
+                for there in self.graph.producers.get(back.inputs[0], ()):
+                    if there.traits.recodes == "quantise":
+                        return RoundTrip(there, back, (name,))
+        return None
+
     def region(self, last: Node) -> list[Node]:
         """The node, and those between it and the matched tensors before it, in order."""
-        nodes, seen = [last], {last}
-        for node in nodes:
-            for name in node.reads:
-                for source in () if name in self.names else self.graph.producers.get(name, ()):
-                    if source not in seen and not source.is_constant:
-                        seen.add(source)
-                        nodes.append(source)
-        return sorted(nodes, key=lambda node: node.position)
+        return _region(last, lambda name: name in self.names or name in self._rounded)
+
+    def their_region(self, name: str) -> list[Node]:
+        """The same on the other side, for a tensor of ours."""
+        makers = self.twin.producers.get(self.names.get(name, name), ())
+        return _region(makers[0], self._our_names.__contains__) if makers else []
 
     def reorder_twin(self) -> None:
         """Makes the twin compute each value just when we need it, so that few are held."""
@@ -66,6 +79,17 @@ class Pairing:
             used = freeable.intersection((*node.outputs, *node.reads))
             node.position = position
             node.frees = tuple(name for name in used if last_user[name] is node)
+
+
+def _region(last: Node, is_matched: Callable[[str], bool]) -> list[Node]:
+    nodes, seen = [last], {last}
+    for node in nodes:
+        for name in node.reads:
+            for source in () if is_matched(name) else last.graph.producers.get(name, ()):
+                if source not in seen and not source.is_constant:
+                    seen.add(source)
+                    nodes.append(source)
+    return sorted(nodes, key=lambda node: node.position)
 
 
 def _twin_controls(graph: Graph, twin: Graph) -> dict[Node, Node]:

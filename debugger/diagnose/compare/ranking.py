@@ -1,11 +1,12 @@
 """Finds where our run parts from another, and ranks the tensors by their errors."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from ....engine.errors import GraphdbgError
+from ....engine.errors import GraphdbgError, did_you_mean
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.ir.graph import Graph, Node
@@ -14,16 +15,20 @@ from ...history.timeline import Reporter, Timeline
 from ...lookup.names import listed
 from ...results.common import callers_of
 from ...results.comparison import Compared, ComparedRow, SideFailure
+from ...tensors.metrics import check_metric, output_error
 from .counterparts import find_counterparts
 from .expected import holds_tensors, open_expected
-from .lockstep import Lockstep, Measured, OnMeasured
+from .impacts import Goal, add_impacts
+from .lockstep import Lockstep
+from .measured import Measured
 from .namesakes import find_namesakes
 from .pairing import weight_named
 from .sides import RUNTIME, Other, open_other
 from .tolerance import Tolerance
 
 SORTS = ("total", "created", "impact")
-IMPACT_CANDIDATES = 20
+FOLDS = ("tensor", "module")
+_CONFIRMED = 10
 _MOST_REASONS = 3
 HIDDEN_OVERFLOW = "on a CPU, onnxruntime computes float16 in float32, which can hide that"
 
@@ -35,14 +40,28 @@ def compare(
     atol: float | None,
     sort: str,
     mask: Value,
+    *,
+    output: str | None = None,
+    metric: str = "l2",
+    by: str = "tensor",
+    top: int | None = None,
 ) -> Compared:
+    check_metric(metric)
+    if by not in FOLDS:
+        raise GraphdbgError(f"cannot fold by {by}, only by {' or '.join(FOLDS)}")
+    if top is not None and top < 1:
+        raise GraphdbgError(f"--top must be 1 or more, not {top}")
+    outputs = timeline.now.model.graph.outputs
+    if output is not None and output not in outputs:
+        hint = did_you_mean(output, outputs) or f"; the outputs are {listed(outputs)}"
+        raise GraphdbgError(f"there is no output {output}{hint}")
     if sort not in SORTS:
         raise GraphdbgError(f"cannot sort by {sort}, only by {', '.join(SORTS)}")
     other = _open(against, timeline)
     renames: dict[Graph, dict[str, str | None]] = defaultdict(dict)
 
-    def run(on_measured: OnMeasured | None = None) -> Lockstep:
-        return Lockstep(timeline, other, Tolerance(rtol, atol, mask), renames, on_measured).run()
+    def run(keeps_faults: bool = sort == "impact") -> Lockstep:
+        return Lockstep(timeline, other, Tolerance(rtol, atol, mask), renames, keeps_faults).run()
 
     done = run()
     if namesakes := find_namesakes(done.measured.values()):
@@ -54,15 +73,29 @@ def compare(
         raise GraphdbgError(_nothing_matched(done, other))
     if mask is not None and measured and not any(tensor.is_masked for tensor in measured):
         raise GraphdbgError(f"the mask's shape {format_shape(mask.shape)} fits no matched tensor")
+    shared = (name for name in outputs if other.is_file or name in other.offered)
+    output = output or next(shared, next(iter(outputs), ""))
+    goal = Goal(output, metric, Tolerance(mask=mask).mask, max(top or 0, _CONFIRMED))
     if sort == "impact":
-        _add_impacts(measured, run)
-    if (first := _first(done)) and first.is_created_past and not other.is_file:
+        start = (done.ours if other.is_file else done.theirs).restarted()
+        add_impacts(measured, start, goal, Reporter(timeline, "weighing"), is_file=other.is_file)
+    if (first := _first(done)) and first.is_created_past and not (other.is_file or first.blamed):
         pairing = first.pairings[-1]
         if counterparts := find_counterparts(pairing, first.name):
             renames[pairing.graph] |= counterparts
-            source = _source(first, run())
+            source = _source(first, run(keeps_faults=False))
             done.measured.setdefault(source.key, source)
-    return _report(done, other, sort, sorted(name for _, name in namesakes))
+    report = _report(done, other, sort, sorted(name for _, name in namesakes))
+    rows = _by_module(report.rows) if by == "module" else report.rows
+    return replace(
+        report,
+        rows=tuple(rows[:top]),
+        output=output,
+        metric=metric,
+        error=_output_error(done, goal),
+        by=by,
+        top=top,
+    )
 
 
 def _open(against: object, timeline: Timeline) -> Other:
@@ -98,26 +131,30 @@ def _nothing_matched(done: Lockstep, other: Other) -> str:
     )
 
 
-def _add_impacts(measured: Sequence[Measured], run: Callable[[OnMeasured], Lockstep]) -> None:
-    """Each costs a run from its tensor to the end, or two against a file."""
-    for tensor in measured:
-        tensor.impact = None if tensor.created else 0.0
-    ranked = sorted(measured, key=lambda tensor: -tensor.created)[:IMPACT_CANDIDATES]
-    candidates = {tensor.key: tensor for tensor in ranked if tensor.created}
+def _output_error(done: Lockstep, goal: Goal) -> float | None:
+    if any(done.errors) or ((), goal.output) not in done.measured:
+        return None
+    try:
+        ours, theirs = (side.read(goal.output, 0) for side in (done.ours, done.theirs))
+    except KeyError:  # There it is not an output, and has been freed.
+        return None
+    return output_error(ours, theirs, goal.metric, goal.mask)
 
-    def observe(lockstep: Lockstep, current: Measured, redone: Value, theirs: Value) -> None:
-        # In a loop, the pass that creates the most.
-        if (wanted := candidates.get(current.key)) and current.created >= wanted.created:
-            candidates.pop(current.key).impact = lockstep.impact(current, redone, theirs)
 
-    if candidates:
-        run(observe)
+def _by_module(rows: Sequence[ComparedRow]) -> list[ComparedRow]:
+    """Each module's first row stands for it."""
+    modules: dict[str, list[ComparedRow]] = defaultdict(list)
+    for row in rows:
+        modules[row.module].append(row)
+    return [replace(members[0], folded=len(members)) for members in modules.values()]
 
 
 def _report(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -> Compared:
     measured, first = done.measured, _first(done)
     past = sum(tensor.is_past for tensor in measured.values())
-    rows = {key: _row(tensor, tensor.node, other) for key, tensor in measured.items()}
+    rows = {
+        key: _row(tensor, tensor.blamed or tensor.node, other) for key, tensor in measured.items()
+    }
     weights = _differing_weights(first) if first else {}
     if first and (user := next(filter(None, weights.values()), None)):
         rows[first.key] = _row(first, user, other)
@@ -154,6 +191,14 @@ def _unmatched(done: Lockstep, other: Other) -> tuple[str, ...]:
 
 def _row(measured: Measured, node: Node | None, other: Other) -> ComparedRow:
     total, key = measured.total, other.keys_for(measured.name)[0]
+    pairing, maker = measured.pairings[-1], measured.node
+    region = pairing.region(maker) if maker else []
+    if (trip := pairing.round_trips.get(measured.name)) and measured.quantiser:
+        region = [*dict.fromkeys([*region, trip.quantise, trip.dequantise])]
+    theirs = pairing.their_region(measured.name)
+    # A converter's own nodes have no origin, but those that they stand among or replace do.
+    origins = [near.origin for near in (node, maker, *region[::-1], *theirs[::-1]) if near]
+    origins.sort(key=lambda origin: not origin.stack)
     return ComparedRow(
         tensor=measured.name,
         key=None if key == measured.name else key,
@@ -169,6 +214,12 @@ def _row(measured: Measured, node: Node | None, other: Other) -> ComparedRow:
         past_tolerance=measured.is_past,
         passes=measured.passes,
         mismatch=total.misfit,
+        estimated=measured.is_estimated,
+        module=next((origin.module for origin in origins if origin.module), ""),
+        source=next((origin.source for origin in origins if origin.source), None),
+        region=tuple(member.label for member in region),
+        other_ops=tuple(member.qualified_op for member in theirs),
+        quantiser=measured.quantiser,
     )
 
 
@@ -217,7 +268,9 @@ def _causes(first: Measured, done: Lockstep, weights: Sequence[str]) -> Iterator
     source = max(earlier, key=lambda tensor: tensor.created, default=None)
     if not first.is_created_past and source and source.created and source.node:
         yield f"the error is inherited; before it, {source.node.label} creates the most"
-    elif first.node and len(region := first.pairings[-1].region(first.node)) > 1:
+    elif (
+        first.node and not first.blamed and len(region := first.pairings[-1].region(first.node)) > 1
+    ):
         yield f"its region is {len(region)} nodes, from {region[0].label}"
 
 
@@ -238,8 +291,8 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
         yield from [f"{op}: {reason}" for op, reason in unchecked.items() if reason][:_MOST_REASONS]
     if masked := sum(tensor.is_masked for tensor in measured):
         yield f"the mask fits {masked} of the tensors"
-    if sort == "impact" and any(tensor.impact is None for tensor in measured):
-        yield f"impact is measured for the {IMPACT_CANDIDATES} tensors that create the most"
+    if sort == "impact" and (lacking := sum(tensor.impact is None for tensor in measured)):
+        yield f"the impact of {lacking} is unknown: the rest of the run cannot take their values"
 
 
 def _unchecked(done: Lockstep, other: Other) -> dict[str, str]:

@@ -66,6 +66,8 @@ class Level:
     pairing: Pairing
     depth: int
     held: dict[str, Produced] = field(default_factory=dict)  # Theirs, until ours catches up.
+    unrounded: dict[str, Value] = field(default_factory=dict)  # For the shadow's dequantisers.
+    too_large: set[str] = field(default_factory=set)  # Theirs overflowed on its way to the shadow.
 
 
 @dataclass(frozen=True, slots=True)

@@ -135,14 +135,6 @@ def test_the_three_errors_rank_different_tensors_first(tmp_path):
     assert (impact.tensor, impact.impact) == ("b", pytest.approx(0.01, rel=1e-3))
 
 
-def test_impact_is_bounded_and_says_so(tmp_path):
-    steps = " ".join(f"t{at + 1} = Mul(t{at}, w)" for at in range(25))
-    template = f"g (float[3] t0) => (float[3] t25) <float w = {{???}}> {{ {steps} }}"
-    result = compare_variants(tmp_path, template, "1.1", "1", sort="impact")
-    assert [row.impact for row in result.rows] == [pytest.approx(0.1, rel=1e-4)] * 20 + [None] * 5
-    assert "impact is measured for the 20" in result.notes[0]
-
-
 @pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
 def test_expected_tensors_from_a_file(tmp_path, suffix):
     b = 4 * np.exp(-X["x"].astype(np.float64))
