@@ -81,7 +81,7 @@ class Folding:
                 module(paths[-2] if len(paths) > 1 else "").children.append(modules[path])
             return modules[path]
 
-        for node in graph.nodes:
+        for node in homes:
             group = self._fused.get(node)
             if group and len(group.ops) > 1:
                 if group not in sets:
@@ -150,15 +150,21 @@ def from_weights_alone(graph: Graph, outer: Container[str] = ()) -> set[Node]:
 
 
 def _homes(graph: Graph) -> dict[Node, str]:
-    """Each node's module. One that only prepares a weight goes where that is used."""
-    homes: dict[Node, str] = {}
+    """Each node's module, with the nodes in the order in which they are drawn.
+
+    Converters add nodes that prepare a weight or cast a tensor, anywhere and in no module. Such a
+    node goes with those that read it, or else with the one that it reads.
+    """
+    homes = {node: node.origin.module for node in graph.nodes}
+    moments = {node: node.position for node in graph.nodes}
     preparing = from_weights_alone(graph)
-    for node in reversed(graph.nodes):
-        homes[node] = node.origin.module
-        if not homes[node] and node in preparing:
-            readers = (reader for name in node.outputs for reader in graph.consumers.get(name, ()))
-            homes[node] = _common([homes.get(reader, "") for reader in readers])
-    return homes
+    for node in reversed(graph.nodes if graph.in_order else []):
+        if node in preparing or (node.traits.recodes and not homes[node]):
+            near = [reader for name in node.outputs for reader in graph.consumers.get(name, ())]
+            near = near or [w for name in node.inputs[:1] for w in graph.producers.get(name, ())]
+            homes[node] = homes[node] or _common([homes[other] for other in near])
+            moments[node] = min((moments[other] for other in near), default=node.position)
+    return {node: homes[node] for node in sorted(graph.nodes, key=moments.__getitem__)}
 
 
 def _common(paths: Sequence[str]) -> str:

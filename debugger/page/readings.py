@@ -27,7 +27,7 @@ class Reading:
 
 class Reader(Observer):
     def __init__(self) -> None:
-        self.readings: dict[Node, Reading] = {}  # In the order of the run.
+        self.readings: dict[Node, Reading] = {}
 
     def before(self, machine: Machine, node: Node) -> None:
         evaluation = machine.evaluate()

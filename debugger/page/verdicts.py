@@ -113,7 +113,7 @@ def _of_comparison(compared: Compared) -> Iterator[Verdict]:
         return
     worst = max(compared.rows, key=lambda row: row.impact or 0, default=first)
     error = max((row.total for row in compared.outputs), default=0)
-    apart = f"The outputs are {error:.1%} off" if 0.001 <= error < 1e3 else "The run differs"
+    apart = f"The outputs are {100 * error:.3g}% off" if 0.001 <= error < 9 else "The run differs"
     if worst.impact:
         title = f"{apart} from {other}; {_name(worst)} does the most harm"
         text = f"Its error alone moves the output by {worst.impact:.3g}. {_rounding(worst)}"
@@ -136,7 +136,10 @@ def _rounding(row: ComparedRow) -> str:
 
 
 def _name(row: ComparedRow) -> str:
-    return row.tensor if row.index is None else f"{row.node or f'@{row.index}'} ({row.op})"
+    if row.index is None:
+        return row.tensor
+    name = row.node or f"@{row.index}"
+    return name if name.endswith(f"/{row.op}") else f"{name} ({row.op})"
 
 
 def _sentence(text: str) -> str:

@@ -41,6 +41,17 @@ for (const box of innermostFirst) {
   box.last = own ? box : box.children.findLast((child) => child.last)?.last;
 }
 
+/** The nodes from the top of the drawing to its bottom. */
+function inDrawnOrder() {
+  const found = [];
+  for (const waiting = [root]; waiting.length; ) {
+    const box = waiting.pop();
+    if (box.kind === "node") found.push(box);
+    waiting.push(...box.children.toReversed());
+  }
+  return found;
+}
+
 /** The box and those around it, innermost first. */
 function lineage(box) {
   const path = [];

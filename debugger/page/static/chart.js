@@ -1,4 +1,4 @@
-// The chart beside the graph: a bar for each node, in the order of the run from top to bottom.
+// The chart beside the graph: a bar for each node that ran, from the first to the last.
 
 const chart = { nodes: [], top: 24, bottom: 10 };
 
@@ -15,7 +15,7 @@ function drawChart() {
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = "10px system-ui, sans-serif";
 
-  const all = (chart.nodes = state.survey.readings.map(([id]) => nodes[id]));
+  const all = (chart.nodes = inDrawnOrder().filter((node) => node.type));
   const pitch = (chart.pitch = (height - chart.top - chart.bottom) / all.length);
   const [left, right] = [width > 100 ? 30 : 18, width - 14];
   const most = all.reduce((high, node) => (measure.of(node) < Infinity ? Math.max(high, measure.of(node)) : high), 0);

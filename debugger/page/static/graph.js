@@ -67,7 +67,7 @@ function drawEdges(box, lit) {
     const shape = nodes[writer]?.type?.match(/\[(.+)\]/)?.[1].replaceAll(", ", "×");
     if (shape && !rises && runs.length === 2 && !labelled.has(from) && !labelled.has(to)) {
       const [[left, , top], [right]] = runs;
-      if (Math.abs(left - right) > 30) continue; // It would lie on the curve.
+      if (Math.abs(left - right) > 16) continue; // It would lie on the curve.
       labelled.add(from);
       drawing.append(svg("text", { x: (left + right) / 2 + 10, y: top + 16 }, shape));
     }

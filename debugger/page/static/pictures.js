@@ -23,9 +23,9 @@ function drawHeatmap({ across, tiles }) {
   canvas.height = Math.ceil(tiles.length / across) * rows - 1;
   canvas.style.height = `${clamp((330 * canvas.height) / canvas.width, 14, 130)}px`;
   const pen = canvas.getContext("2d");
-  const names = ["ground", "accent", "warm", "trail", "bad", "edge"];
+  const names = ["sunken", "accent", "warm", "trail", "bad", "edge"];
   const colours = Object.fromEntries(names.map((name) => [name, themed(name)]));
-  const key = new Map([["accent", "negative"], ["warm", "positive"]]);
+  const key = new Map();
   const dab = (x, y, colour, strength) => {
     Object.assign(pen, { fillStyle: colours[colour], globalAlpha: strength });
     pen.fillRect(x, y, 1, 1);
@@ -36,10 +36,10 @@ function drawHeatmap({ across, tiles }) {
       [...row].forEach((letter, x) => {
         const special = SPECIAL_CELLS[letter];
         const shade = (letter.charCodeAt() - "m".charCodeAt()) / 12;
-        if (special) key.set(...special);
-        dab(left + x, top + y, "ground", 1);
-        if (special) dab(left + x, top + y, special[0], 1);
-        else dab(left + x, top + y, shade < 0 ? "accent" : "warm", Math.abs(shade));
+        const [colour, label] = special ?? (shade < 0 ? ["accent", "negative"] : ["warm", "positive"]);
+        if (shade) key.set(colour, label);
+        dab(left + x, top + y, "sunken", 1);
+        dab(left + x, top + y, colour, special ? 1 : Math.abs(shade));
       });
     });
   });

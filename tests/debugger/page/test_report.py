@@ -107,3 +107,12 @@ def test_a_report_spells_no_markup_of_the_model(tmp_path):
     Session(marked_up()).report(tmp_path / "r.html")
     assert MARKUP not in (tmp_path / "r.html").read_text()
     assert data_in(tmp_path / "r.html")["outline"]["nodes"][2][0] == MARKUP
+
+
+def test_a_converter_s_casts_go_into_the_modules_that_they_serve():
+    model = layered((1, 1))
+    model.graph.node[0].input[0] = "cast"
+    model.graph.node.insert(0, helper.make_node("Cast", ["x"], ["cast"], to=10))
+    outline = Session(model).page().outline
+    (holder,) = (at for at, inside in outline["insides"].items() if 0 in inside["children"])
+    assert outline["sets"][holder - len(outline["nodes"])][:2] == ["module", "layers.0.mlp"]
