@@ -42,7 +42,7 @@ class Box:
 
 class Folding:
     def __init__(self, target: Target) -> None:
-        model = target.model
+        model = target.running
         self.nodes = [Box("node", node=node) for node in model.nodes]
         self.graphs = {graph: Box("body", graph.name) for graph in model.graphs}
         self.root = self.graphs[model.graph]

@@ -16,7 +16,7 @@ _MOST_EDGES = 300  # Inside one box. Past it the longest are left out.
 
 def outline(target: Target) -> dict[str, Any]:
     """A node's box has the node's index. The other boxes follow, the whole model first."""
-    model = target.model
+    model = target.running
     if len(model.nodes) > MOST_NODES:
         raise GraphdbgError(
             f"the page shows at most {MOST_NODES:,} nodes, not {len(model.nodes):,}"
@@ -31,7 +31,7 @@ def outline(target: Target) -> dict[str, Any]:
             if siblings := _siblings(start, end, box):
                 edges[siblings[0].parent or box].setdefault(siblings, start.node)
     return {
-        "name": model.files[0].name if model.files else model.graph.name,
+        "name": target.model.files[0].name if target.model.files else target.model.graph.name,
         "nodes": [
             [node.label, node.op, node.origin.module, node.outputs[0] if node.outputs else ""]
             for node in model.nodes

@@ -98,7 +98,7 @@ class Page:
     def node(self, index: int) -> Data:
         """As it runs now, or else as it last ran, or else as it next will."""
         run, timeline = self._run, self._run.timeline
-        node = run.model.nodes[index]
+        node = run.target.running.nodes[index]
         try:
             with self._working():
                 machine = run.now.fork() if run.now.node is node else None
@@ -113,8 +113,10 @@ class Page:
         named = [verdict["node"] for verdict in survey["verdicts"]]
         named += [link[0] for link in (survey["why"] or {}).get("links", ())]
         named += [row[0] for row in (*survey["origins"], *survey["errors"])]
-        every = dict.fromkeys([*named, *range(len(run.model.nodes))])
-        chosen = [run.model.nodes[index] for index in every if index is not None][:MOST_DETAILED]
+        every = dict.fromkeys([*named, *range(len(run.target.running.nodes))])
+        chosen = [run.target.running.nodes[index] for index in every if index is not None][
+            :MOST_DETAILED
+        ]
         describer = _Describer(run, chosen)
         with self._working():
             walk_to_end(run.now.restarted(), describer, Reporter(run.timeline, "drawing"))
@@ -126,7 +128,7 @@ class _Describer(Observer):
     """Takes a node's details the first time that it runs, or that it gives a NaN or an Inf."""
 
     def __init__(self, run: Run, nodes: Iterable[Node]) -> None:
-        graphs = run.model.graphs
+        graphs = run.target.running.graphs
         self._weights = {name for graph in graphs for name in graph.constants}
         for graph in graphs:
             fixed = from_weights_alone(graph, self._weights)

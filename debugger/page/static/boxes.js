@@ -116,6 +116,8 @@ function openAround(box) {
 function foldAll() {
   state.open = new Set([root]);
   state.shown.clear();
-  const isMost = (child) => child.kind === "module" && child.count > 0.7 * root.count;
+  const isMost = ({ kind, count }) => {
+    return !["stack", "range"].includes(kind) && count > Math.max(40, 0.7 * root.count);
+  };
   for (let box = root; (box = box.children.find(isMost)); ) state.open.add(box);
 }

@@ -7,6 +7,7 @@ from selenium.webdriver import ActionChains
 from graphdbg.debugger import Session
 from support.browser import Browser
 from support.command_line import graphdbg
+from support.decoders import decoder
 from support.models import save
 from support.pages import MARKUP, chain, layered, marked_up, viewing
 
@@ -131,6 +132,15 @@ def test_a_body_or_a_fused_group_opens(browser, tmp_path, sample, options, close
     assert not browser.all(".box.open")
     browser.click(f".box.{closed}.opens > .head")
     assert len(browser.all(".box.open .box.node")) > 1
+
+
+def test_the_loop_of_generate_is_part_of_the_graph(browser, tmp_path):
+    session = Session(decoder(), generate=2)
+    session.break_("generate")
+    open_report(browser, session, tmp_path)
+    browser.type("/generate\n")
+    assert browser.texts(".box.selected.breakpoint > .head b") == ["Generate"]
+    assert "model" in browser.texts("#details .link")
 
 
 def test_a_long_chain_opens_folded(browser, tmp_path):
