@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from ....engine.execution.edits import Edit
 from ....engine.execution.machine import Machine
+from ....engine.generation.loop import Looped
 from ....engine.ir.control import Enter
+from ....engine.values import same_values
 from ...history.past import Past, PastStep
 from .parts import Number, Part, same_array
 
@@ -51,12 +53,13 @@ def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | Write 
     if machine.leaving and body.graph is step.node.bodies.get("condition"):
         # The loop holds on to what it had tested, whatever an edit has made of it there.
         return Write(past.at(body.born - 1), position, part, part.number_in(value))
-    if machine.leaving and not machine.edits.names.isdisjoint(body.graph.inputs):
+    if machine.leaving and _is_generation(step) and machine.edits.names:
         # It may hand on an argument as it passed it, before an edit took its place.
         entry = past.at(body.born - 1)
-        for at, given in enumerate(entry.results):
-            if found := same_array(part, value, given):
-                return Write(entry, at, found, part.number_in(value))
+        for at, (name, given) in enumerate(zip(entry.names, entry.results)):
+            # By value, as that step may have been run again since.
+            if name in machine.edits.names and same_values(value, given):
+                return Write(entry, at, part, part.number_in(value))
     from_end = position - len(step.results)
     if not isinstance(step.outcome, Enter):
         return _collected(step, from_end, part, past)
@@ -64,6 +67,11 @@ def cross(step: PastStep, position: int, part: Part, past: Past) -> Use | Write 
     if step.node.traits.scans:
         return _scanned(start, from_end, part, iteration)
     return _mapped(start, position, part, iteration) or "the loop's own count"
+
+
+def _is_generation(step: PastStep) -> bool:
+    model = step.machine.model
+    return isinstance(model, Looped) and step.node is model.loop
 
 
 def _in_reach(step: PastStep) -> Iterator[tuple[int, str]]:

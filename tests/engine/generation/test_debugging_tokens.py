@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphdbg.debugger import Session
+from graphdbg.debugger.history import timeline
 from graphdbg.engine.errors import GraphdbgError
 from support.command_line import batch, graphdbg
 from support.decoders import WORDS, decoder, runtime_loop, saved, write_tokenizer
@@ -104,7 +105,9 @@ def test_another_token_can_be_put_in_and_taken_out():
     assert session.evaluate("tokens").tolist() == TOKENS.tolist()
 
 
-def test_an_edit_of_an_input_holds_for_its_step_and_why_knows():
+@pytest.mark.parametrize("interval", [0, 1e9])
+def test_an_edit_of_an_input_holds_for_its_step_and_why_knows(monkeypatch, interval):
+    monkeypatch.setattr(timeline, "CHECKPOINT_INTERVAL", interval)
     session = opened()
     session.break_("@0", "$iter == 1")
     session.continue_()
