@@ -23,7 +23,7 @@ from .breakpoints import setting
 from .breakpoints.points import STOPPING, Breakpoints
 from .breakpoints.watching import value_or_reason
 from .diagnose.scan.scanner import scan
-from .history.timeline import Progress, Reporter, is_visible
+from .history.timeline import Progress, Reporter, Timeline, is_visible
 from .lookup.names import unquoted
 from .lookup.scope import Scope
 from .moves import destinations, rewinding, standing, stepping
@@ -526,29 +526,25 @@ class Session:
         """Runs from the start beside a second model, "onnxruntime", or a file of tensors.
 
         `sort` is "total", "created" or "impact". `mask` is an expression. Impact is on `output`,
-        by default the first. `by="module"` and `top` fold the rows.
+        by default the first. `by="module"` and `top` fold the rows. A generation can also be
+        compared with "uncached".
         """
+        from .diagnose.compare.generations import compare_run
         from .diagnose.compare.ranking import compare
 
         chosen = None if mask is None else self.evaluate(mask)
-        with self._working():
-            compared = compare(
-                self._run.timeline,
-                other,
-                rtol,
-                atol,
-                sort,
-                chosen,
-                output=output,
-                metric=metric,
-                by=by,
-                top=top,
-            )
+        view: dict[str, Any] = {"output": output, "metric": metric, "by": by, "top": top}
+
+        def once(timeline: Timeline, other: object) -> Compared:
+            compared = compare(timeline, other, rtol, atol, sort, chosen, **view)
             if not (isinstance(other, str) and other.lower() == "onnxruntime"):
                 return compared
             from .diagnose.bisect.whole_run import with_whole_run
 
-            return with_whole_run(compared, self._run.timeline, rtol, atol, chosen)
+            return with_whole_run(compared, timeline, rtol, atol, chosen)
+
+        with self._working():
+            return compare_run(self._run, other, rtol, atol, once)
 
     def bisect(
         self,

@@ -21,7 +21,7 @@ _COMPARE = Usage(
     Parameter(
         "OTHER",
         like="MODEL",
-        also=["onnxruntime"],
+        also=["onnxruntime", "uncached"],
         missing="what to compare with: a model, `onnxruntime`, or a file of tensors",
     ),
     Parameter("[--rtol R]", "The relative tolerance; the default suits the dtype."),
@@ -54,9 +54,11 @@ def compare(shell: Shell, other: str, **options: Any) -> Compared:
     A tensor is past tolerance if any element fails `allclose`; the default suits the dtype.
     --mask, such as attention_mask, selects the positions that count. Edits apply to this side.
     onnxruntime runs node by node, and then once as a whole with its optimisers on.
+    With --generate both sides get the same tokens, and it finds the first that would differ;
+    `compare uncached` checks each step against a run over all tokens, without the cache.
     """
-    is_runtime = other.lower() == "onnxruntime"
-    return shell.session.compare(other if is_runtime else shell.path_to_read(other), **options)
+    is_word = other.lower() in ("onnxruntime", "uncached")
+    return shell.session.compare(other if is_word else shell.path_to_read(other), **options)
 
 
 @command("repro", "Diagnose", show_reproducer, _REPRO, example="repro bug")

@@ -25,6 +25,7 @@ from .lines import (
     width_of,
 )
 from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, WARNING
+from .tokens import show_steps
 
 if TYPE_CHECKING:
     from ...debugger.results.comparison import (
@@ -43,7 +44,8 @@ _LEAST_NEEDED = ("max abs", "source", "op", "worst tensor", "scale")  # Dropped 
 
 
 def show_comparison(result: Compared, view: View) -> list[Line]:
-    head = [cut(_headline(result), view.width)]
+    head = show_steps(result.steps, result.other, view) if result.steps else []
+    head.append(cut(_headline(result), view.width))
     for failure in result.failures:
         head += _failure(failure, result.other, view)
     if result.first and any(row.impact for row in result.rows):

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
 from .common import UNLISTED, VOLATILE, Caller, Failure
+from .tokens import ComparedSteps
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,9 +83,13 @@ class Compared:
     error: float | None = None  # Of that output, in that metric.
     by: str = "tensor"
     top: int | None = None
+    first_token: int | None = None  # In a generation, the first step whose token would differ.
+    steps: ComparedSteps | None = None
 
     @property
     def has_finding(self) -> bool:
+        if self.first_token is not None or (self.steps and self.steps.first_past is not None):
+            return True
         is_wrong_whole = self.whole_run is not None and self.whole_run.is_finding
         return self.first is not None or bool(self.failures) or is_wrong_whole
 

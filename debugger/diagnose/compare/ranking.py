@@ -99,6 +99,8 @@ def compare(
 
 
 def _open(against: object, timeline: Timeline) -> Other:
+    if isinstance(against, Other):
+        return against
     if isinstance(against, str | PathLike) and str(against).lower() != RUNTIME:
         path = Path(against).expanduser()
         if holds_tensors(path):

@@ -96,13 +96,18 @@ def open_other(other: object, ours: Machine) -> Other:
         return Other(
             backend, Dispatcher(ours.model, backend, ours.dispatcher.provider), ours.inputs
         )
-    path = Path(other).expanduser() if isinstance(other, str | PathLike) else None
-    model = load_model(find_model(path) if path else other)
-    name = path.name if path else "the model in memory"
+    name, model = open_model(other)
     backend, provider = ours.dispatcher.backend, ours.dispatcher.provider
     has_backends = model.format.runs_on_onnxruntime
     dispatcher = Dispatcher(model, backend, provider) if has_backends else Dispatcher(model)
     return Other(name, dispatcher, _inputs_for(model, ours, name), model.graph.outputs)
+
+
+def open_model(source: object) -> tuple[str, Model]:
+    """From a path or from memory, with the name that a report calls it by."""
+    path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    model = load_model(find_model(path) if path else source)
+    return path.name if path else "the model in memory", model
 
 
 def _inputs_for(model: Model, ours: Machine, name: str) -> dict[str, Value]:
