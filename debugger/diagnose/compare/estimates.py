@@ -128,7 +128,7 @@ def _probes(result: Value, metric: str, mask: Array | None) -> tuple[Array, Call
         unit = (values / norm).astype(np.float32)  # A move along the output turns it by nothing.
         probes -= np.multiply.outer(probes.reshape(PROBES, -1) @ unit.ravel(), unit)
         return probes, lambda square: 1 - 1 / math.sqrt(1 + square / norm / norm)
-    rows = where.any(-1)
+    rows = np.asarray(where.any(-1))
     probes *= rows[..., None]
     if metric == "top1":
         best = np.partition(values[rows], -2)[:, -2:]
