@@ -1,5 +1,6 @@
 """`graphdbg sweep`."""
 
+import math
 import re
 import sys
 from collections.abc import Sequence
@@ -17,7 +18,8 @@ from ..output.replies import Reply
 from ..output.streams import JsonOutput, TextOutput
 from ..render.lines import counted, line
 from ..render.sweep import show_sweep
-from ..shell.launch import carried_pairs
+from ..shell import launch
+from ..shell.folders import unpacked
 from ..shell.shell import EXIT_BAD_INPUT, EXIT_FINDING, guarded
 from ..startup import SESSION_OPTIONS, configured_output, with_options
 from ..subcommands import subcommand
@@ -36,6 +38,20 @@ def _sizes(_: object, __: object, texts: Sequence[str]) -> dict[str, tuple[int, 
             raise click.BadParameter(f"{text} is not NAME=N or NAME=LOW..HIGH")
         sizes[match[1]] = int(match[2]), int(match[3] or match[2])
     return sizes
+
+
+def _not_nan(_: object, __: object, number: float) -> float:
+    """A range lets it through."""
+    if math.isnan(number):
+        raise click.BadParameter("nan is not a number")
+    return number
+
+
+def _folder(_: object, __: object, text: str | None) -> Path | None:
+    """An unset shell variable must not stand for the current folder."""
+    if text == "":
+        raise click.BadParameter("give a folder's name")
+    return None if text is None else Path(text).expanduser()
 
 
 class _Progress:
@@ -88,11 +104,14 @@ class _Progress:
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 1e6, min_open=True),
+    callback=_not_nan,
     default=600,
     metavar="SECONDS",
     help="The time that one input may take; by default 600.",
 )
-@click.option("--out", type=Path, metavar="DIR", help="Keep the results here; resume from them.")
+@click.option(
+    "--out", callback=_folder, metavar="DIR", help="Keep the results here; resume from them."
+)
 def sweep(model: str, as_json: bool, skips_config: bool, **given: Any) -> int:
     """Scan MODEL on many inputs, and group the failures by node and kind. Exits 1 on any.
 
@@ -118,9 +137,10 @@ def _run(model: str, progress: _Progress, sizes: dict[str, tuple[int, int]], **g
 
     given["dims"] = {dim: low for dim, (low, high) in sizes.items() if low == high}
     given["ops"] = tuple(map(Path, given["ops"]))
-    given["carry"] = carried_pairs(given["carry"])
+    given["carry"] = launch.carried_pairs(given["carry"])
     given["tokenizer"] = given["tokenizer"] and Path(given["tokenizer"])
     ranges = {dim: ends for dim, ends in sizes.items() if dim not in given["dims"]}
     source = Source(given["data"], given["loader"], given["random"], ranges)
+    model = unpacked(launch.Options(model))[0].model or model
     job = Job(model, Options(**fields_of(Options)), given["inputs"], **fields_of(Job))
     return Sweep(job, source, given["out"], progress).run(given["jobs"], given["scheduler"])

@@ -178,7 +178,8 @@ class Sweep:
         """The command line that opens the group's smallest case at its fault."""
         job, options, case = self._job, self._job.options, group.case
         try:
-            file = case.path if case.tensors is None else self._saved(case.tensors, group.position)
+            tensors = case.tensors or self._opened.drawn(case)
+            file = self._saved(tensors, group.position) if tensors else case.path
         except GraphdbgError:
             return None
         if case.problem:
@@ -202,7 +203,7 @@ class Sweep:
         )
 
     def _saved(self, tensors: Mapping[str, Any], position: int) -> Path:
-        """A loader's input has no file until it needs one."""
+        """An input that was loaded or drawn has no file until it needs one."""
         values = bind_inputs(self._model, [tensors], self._job.options.dims).values
         file = self._inputs_folder / f"input-{position:06}.npz"
         write_tensors(file, {name: values[name] for name in tensors})

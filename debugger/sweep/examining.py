@@ -9,7 +9,7 @@ from ...engine.errors import GraphdbgError, InputError
 from ...engine.formats import load_model
 from ...engine.inputs.arguments import Given
 from ...engine.ir.graph import Model
-from ...engine.values import arrays_in
+from ...engine.values import Value, arrays_in
 from ...sample_graphs import find_model
 from ..diagnose.scan.scanner import scan
 from ..diagnose.scan.ways import way_to
@@ -18,6 +18,7 @@ from ..run import Run
 from ..target import Target
 from ..tensors.nonfinite import SPELLING
 from .assertions import Assertions
+from .drawing import drawn
 from .ranges import Ranges, Span
 from .screening import Screen
 from .work import Case, Fault, Job, Outcome
@@ -84,10 +85,13 @@ class Examiner:
         job, target = self._job, self.target
         seed = job.options.seed if case.seed is None else case.seed
         target.options = replace(job.options, dims={**job.options.dims, **case.dims}, seed=seed)
-        inputs = [self.shared.values, case.path or case.tensors or {}]
+        inputs = [self.shared.values, case.path or case.tensors or self.drawn(case)]
         if _is_recorded(target.model):
             target = Target(job.model, replace(target.options, ops=()), inputs)
         return Run(target, inputs)
+
+    def drawn(self, case: Case) -> dict[str, Value]:
+        return drawn(self.target.model, self._job, self.shared.values, case)
 
     def _scan(self, run: Run) -> tuple[list[Fault], dict[str, Span]]:
         ranges, fail_on = Ranges(run.inputs.values), self._job.fail_on

@@ -302,3 +302,25 @@ def test_only_a_few_cases_are_read_ahead():
 )
 def test_bad_usage(arguments, message):
     assert message in sweep(*arguments)["error"]
+
+
+@pytest.mark.parametrize("flag", [("--timeout", "nan"), ("--out", "")])
+def test_a_meaningless_value_is_refused(flag):
+    assert not sweep("--random", 1, *flag)["ok"]
+
+
+def test_a_reproducer_stands_for_its_model():
+    np.savez("inputs.npz")
+    assert graphdbg("sweep", ".", "--random", 1, "--jobs", 1, "--json").replies[0]["inputs"] == 1
+
+
+def test_random_inputs_do_not_repeat_a_module_s_example():
+    Path("net.py").write_text(
+        "import torch\n"
+        "class Root(torch.nn.Module):\n"
+        "    def forward(self, x, ids): return x.sqrt()[ids]\n"
+        "def build(): return Root(), (torch.ones(30), torch.arange(30))\n"
+    )
+    (reply,) = graphdbg("sweep", "net.py:build", "--random", 2, "--jobs", 1, "--json").replies
+    assert [failure["kind"] for failure in reply["failures"]] == ["nan", "nan"]
+    assert follow(reply["groups"][0]).replies[-1]["findings"][0]["kind"] == "nan"
