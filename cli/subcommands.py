@@ -7,6 +7,7 @@ import click
 
 from .language.table import Command
 from .language.usage import Parameter
+from .language.words import words
 from .shell.shell import EXIT_BAD_INPUT, EXIT_FINDING
 from .startup import SESSION_OPTIONS, start_shell
 
@@ -72,7 +73,7 @@ def _for_click(parameter: Parameter) -> click.Parameter:
         [parameter.flag, _key(parameter)],
         type=choice if parameter.is_choice else None,
         metavar=None if parameter.is_choice else parameter.metavar,
-        is_flag=not parameter.metavar,
+        is_flag=None if parameter.metavar else True,  # False would make the value optional.
         multiple=parameter.is_repeated,
         required=required,
         help=parameter.help,
@@ -87,8 +88,14 @@ def _as_typed(parameter: Parameter, given: Any) -> Iterator[str]:
         elif isinstance(value, str):
             is_path = parameter.kind.completes in ("file", "model")
             is_plain = value.replace("/", "").replace(".", "").replace("_", "").isalnum()
-            word = f'"{value}"' if is_path and value and not is_plain else value
+            is_split = not parameter.kind.is_phrase and len(words(value)) > 1
+            word = _quoted(value) if is_split or (is_path and value and not is_plain) else value
             yield f"{parameter.flag} {word}".lstrip()
+
+
+def _quoted(text: str) -> str:
+    mark = next((mark for mark in "\"'`" if mark not in text), '"')
+    return f"{mark}{text}{mark}"
 
 
 def list_subcommands() -> str:

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from graphdbg.cli.language.table import COMMANDS
+from graphdbg.debugger import Session
 from graphdbg.sample_graphs import samples
 from support.command_line import GRAPHDBG, batch, graphdbg, spawn
 from support.graphs import CHAIN, X, model_file
@@ -208,3 +209,18 @@ def test_a_closed_output_stream_keeps_the_exit_code(descriptor):
 def test_gdbs_info_subjects_are_aliases():
     replies = batch("mlp", "info b", "info watchpoints", "info locals").replies
     assert [[*each][2:] for each in replies] == [["breakpoints"], ["watches"], ["locals"]]
+
+
+@pytest.mark.parametrize("name", ['a" b', "a' b", "a'\" b"])
+def test_a_subcommand_takes_paths_with_quotes(tmp_path, name):
+    other, page = tmp_path / f"{name}.npz", tmp_path / f"{name}.html"
+    (session := Session("mlp")).continue_()
+    session.save(other)
+    graphdbg("report", "mlp", "--against", other, "-o", page)
+    assert page.is_file()
+
+
+def test_the_value_of_an_option_may_start_with_a_dash_or_hold_a_space(tmp_path):
+    assert "not negative" in graphdbg("bisect", "mlp", "--rtol", "-1", "--json").out
+    options = "--to", "float16", "-o", tmp_path / "half.onnx", "--output", "a b", "--json"
+    assert "no output a b" in graphdbg("fix", "mlp", *options).out
