@@ -2,10 +2,21 @@
 
 from typing import Any
 
+# The trail of `why` ended at these.
+_NOW_EXPLAINED = (
+    "Scaler",
+    "TreeEnsemble",
+    "TreeEnsembleClassifier",
+    "TreeEnsembleRegressor",
+    "ZipMap",
+)
+
 
 def drop_corrected_facts(digest: dict[str, Any]) -> None:
     """0.1.0 counted no weights in Constant nodes, and had no shape rules for RNNs or trees."""
     digest.pop("modules", None)  # `tree` folds modules by their counts, so its rows change too.
+    if any(link.get("op") in _NOW_EXPLAINED for link in digest.get("chain") or ()):
+        del digest["chain"]
     if isinstance(graph := digest.get("graph"), dict):
         graph.pop("parameters", None)
     if isinstance(memory := digest.get("memory"), dict):

@@ -31,6 +31,7 @@ class Traits(NamedTuple):
     view: Literal["plain", "strided", "if_in_order", "if_same_dtype"] | None = None  # Of input 0.
     reshapes: bool = False  # To the sizes in its second input, or in the attribute `shape`.
     slices: bool = False  # By `starts`, `ends` and `axes`, as inputs or attributes.
+    resizes: bool = False  # To the sizes in its fourth input, if that is given.
     scans: bool = False  # Its body gets one slice of the last inputs in each iteration.
     makes_maps: bool = False  # Each row becomes a map, with the keys in its one attribute.
     indices: tuple[Index, ...] = ()
@@ -45,8 +46,10 @@ class Traits(NamedTuple):
     fusion: Literal["joins", "starts"] | None = None  # Only an elementwise op joins a fused group.
     product: Literal["matmul", "gemm", "conv", "conv_transpose"] | None = None  # As ONNX has them.
     normalises: bool = False  # It divides by a sum of squares.
+    divides: bool = False  # Its first input by its second, which may trap if they are integers.
     recurrent: bool = False  # It runs along the time axis of its first input.
     has_trees: bool = False  # Its attributes hold decision trees, as in `ai.onnx.ml`.
+    scales_features: bool = False  # By the attributes `offset` and `scale`, as in `ai.onnx.ml`.
     takes_probabilities: bool = False
     tests_finite: bool = False  # It is how a model guards against a NaN or an Inf.
     takes_mask: bool = False  # A -inf in its input is meant, and counts for nothing.

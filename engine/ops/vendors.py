@@ -27,6 +27,7 @@ VENDOR_OPS: dict[tuple[str, str], VendorOp] = {}  # By domain and name.
 
 # onnxruntime runs the ops of `ai.onnx.ml`, but `why` can explain these.
 ONNX_TRAITS["ZipMap"] = Traits(makes_maps=True)
+ONNX_TRAITS["Scaler"] = Traits(scales_features=True)
 for _name in ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"):
     ONNX_TRAITS[_name] = Traits(has_trees=True)
 

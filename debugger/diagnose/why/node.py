@@ -15,7 +15,7 @@ from ...tensors.nonfinite import census, holds, is_finite
 from ..fixed import is_fixed
 from .edits import named, responsible
 from .elements import RULES as ELEMENT_RULES
-from .parts import Cause, Part, Read, element, is_same, kind_of, same_array, size
+from .parts import Cause, Part, Read, element, is_same, kind_of, same_array, size, spell
 from .sizes import RULES as SIZE_RULES
 from .trees import paths_behind
 
@@ -124,8 +124,9 @@ class Inside:
     def _foreign(self, instruction: Instruction, read: Read) -> Cause:
         runtime, part = instruction.params.get("runtime"), read.part
         if runtime and self.node.traits.has_trees and part.axis is None:
-            x = self.trace.inputs[0]
-            return Cause(text=paths_behind(self.node, x, part.index, read.number))
+            return self._trees(instruction.operands[0], read)
+        if runtime and self.node.traits.scales_features and part.axis is None:
+            return self._scaling(instruction.operands[0], part)
         if runtime and self.node.traits.makes_maps and part.key is not None:
             x, keys = instruction.operands[0], max(self.node.attrs.values(), key=len)
             return Cause([element(x, (part.item, keys.index(part.key))[-x.ndim :])])
@@ -139,6 +140,20 @@ class Inside:
         name = next((name for name, value in inputs if not is_finite(value)), None)
         hint = f"; its input {name} is not finite either, so ask about that" if name else ""
         return Cause(text=f"{what}, so the trail ends here{hint}")
+
+    def _trees(self, x: Tensor, read: Read) -> Cause:
+        """The paths show the features' values, so only a computed feature is followed further."""
+        text, closest = paths_behind(self.node, x.value, read.part.index, read.number)
+        name, graph = self.node.inputs[0], self._machine.model.graph
+        if closest is None or name in graph.inputs:
+            return Cause(text=text)
+        return Cause([element(x, closest)], f"{text}; the closest decision is followed")
+
+    def _scaling(self, x: Tensor, part: Part) -> Cause:
+        used, feature = element(x, part.index), part.index[min(1, x.ndim - 1)]
+        lists = (self.node.attrs[name] for name in ("offset", "scale"))
+        offset, scale = (spell(numbers[feature % len(numbers)]) for numbers in lists)
+        return Cause([used], f"({spell(used.number)} - {offset}) x {scale}")
 
     def _set_by_parameter(self, read: Read) -> Cause:
         """The op worked the size out on the host, from numbers that it read or from sizes."""
@@ -163,7 +178,7 @@ class Inside:
             return None
         if read.part.axis is not None:
             return self._varying(reads)
-        if not cause.text:
+        if not cause.text or self.node.traits.has_trees:
             return reads[0]
         if kind_of(number):
             same = [used for used in reads if is_same(used.number, number)]

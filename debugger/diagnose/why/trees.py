@@ -13,8 +13,11 @@ _MOST_TREES = 5
 _MOST_MEMBERS = 8
 
 
-def paths_behind(node: Node, x: Array, index: Index, number: Number) -> str:
-    """`index` is a row for a classifier's label, and a row and a column for a score."""
+def paths_behind(node: Node, x: Array, index: Index, number: Number) -> tuple[str, Index | None]:
+    """The paths, and the element of x that came closest to sending one of them another way.
+
+    `index` is a row for a classifier's label, and a row and a column for a score.
+    """
     forest, row = Forest(node.attrs), index[:1] if x.ndim > 1 else ()
     target = index[1] if len(index) > 1 else _position_of(number, forest.labels)
     is_binary = len(forest.labels) == 2 and len(forest.targets) == 1
@@ -30,7 +33,17 @@ def paths_behind(node: Node, x: Array, index: Index, number: Number) -> str:
         lines += _path(path, weight, node.inputs[0], x, row)
     if rest := [weight for weight, _ in votes[_MOST_TREES:]]:
         lines.append(f"{len(rest)} more give from {spell(min(rest))} to {spell(max(rest))}")
-    return "; ".join(lines)
+    decisions = [decision for _, path in votes[:_MOST_TREES] for decision in path.decisions]
+    closest = min(decisions, key=lambda decision: _margin(decision, x[row]), default=None)
+    return "; ".join(lines), (*row, closest.feature) if closest else None
+
+
+def _margin(decision: Decision, features: Array) -> float:
+    """A NaN or an Inf is the likeliest culprit, and a test of membership the least likely."""
+    value = features.item(decision.feature)
+    if not math.isfinite(value):
+        return -1
+    return math.inf if isinstance(decision.threshold, list) else abs(value - decision.threshold)
 
 
 def _position_of(label: Number, labels: list[Number]) -> int:

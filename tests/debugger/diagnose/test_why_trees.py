@@ -128,3 +128,12 @@ def test_the_paths_add_up_to_onnxruntimes_result(layout):
     text = session.why("y[3, 0]").chain[0].text
     assert "the sum of 12 trees' votes" in text
     assert "7 more give" in text
+
+
+def test_the_trail_goes_on_through_a_scaler_to_the_raw_feature():
+    scaler = "h = ai.onnx.ml.Scaler<offset=[7.0, 3.0], scale=[9.0, 0.5]>(x) y = "
+    model = REGRESSOR.replace("(x) }", "(h) }").replace("y = ", scaler)
+    trees, scaling = finished(model, [[0, 5]]).why("y[0, 0]").chain
+    assert "h[0, 1] = 1 > 0.1" in trees.text
+    assert scaling.text == "h[0, 1] = 1: (5 - 3) x 0.5; from x[0, 1] = 5"
+    assert finished(model, [[0, np.nan]]).why("y[0, 0]").chain[-1].op == "input"
