@@ -85,9 +85,12 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     if x.ndim != 2:
         raise OpError(f"the input must be a matrix, but it has rank {x.ndim}")
+    wanted = x.dtype if dtype is None else checked_dtype(dtype)
+    if not x.size:
+        return x.astype(wanted)
     rows, columns = (iota(length=size, dtype=dtypes.INT64) for size in x.shape)
     diagonal = along_axis(rows + k, 0, 2).equals(columns)
-    return diagonal.astype(x.dtype if dtype is None else checked_dtype(dtype))
+    return diagonal.astype(wanted)
 
 
 @op("OneHot")

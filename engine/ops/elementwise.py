@@ -77,7 +77,7 @@ _unary("Tanh", prim.tanh)
 _binary("Add", prim.add, guards="adding")
 _binary("Sub", prim.subtract)
 _binary("Mul", prim.multiply)
-_binary("Div", prim.divide, infinite_at_zero=1)
+_binary("Div", prim.divide, divides=True, infinite_at_zero=1)
 _binary("Pow", power, takes_root=True)
 _binary("And", _only("bool", prim.and_))
 _binary("Or", _only("bool", prim.or_))
@@ -104,7 +104,7 @@ def reciprocal(x: Tensor) -> Tensor:
     return 1 / of_kind("floating-point", x)
 
 
-@op("Mod", fusion="joins")
+@op("Mod", fusion="joins", divides=True)
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     """The remainder has the sign of b or, with `fmod`, of a."""
     rest = prim.remainder(a, b)

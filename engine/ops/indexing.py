@@ -138,6 +138,8 @@ def reverse_sequence(
     for length in lengths.ints():
         if not 0 <= length <= duration:
             raise OpError(f"the length {length} is not between 0 and {duration}")
+    if not x.size:
+        return x
     times = along_axis(iota(length=duration, dtype=lengths.dtype), time_axis, x.ndim)
     ends = along_axis(lengths, batch_axis, x.ndim)
     sources = select(times < ends, ends - 1 - times, times)

@@ -70,7 +70,11 @@ def max_pool(
 ) -> Tensor | tuple[Tensor, Tensor]:
     axes = _rounded(spatial_sweeps(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
     y = _pool(x, "maximum", axes)
-    return y if output_count == 1 else (y, _winners(x, axes, storage_order).reshape(y.shape))
+    if output_count == 1:
+        return y
+    if not y.size:
+        return y, y.astype(dtypes.INT64)
+    return y, _winners(x, axes, storage_order).reshape(y.shape)
 
 
 def _winners(x: Tensor, axes: Sequence[Sweep], column_major: int) -> Tensor:

@@ -19,6 +19,7 @@ from ..tracing.tensor import Tensor
 from ..values import Array, format_shape
 from .registry import op
 from .shape import along_axis
+from .slicing import pad
 
 Distance = TypeVar("Distance", Array, Tensor)
 
@@ -77,7 +78,7 @@ def cubic_weights(distance: Distance, a: float) -> tuple[Distance, Distance]:
     return near, (((distance - 5) * distance + 8) * distance - 4) * a
 
 
-@op("Resize", 11)
+@op("Resize", 11, resizes=True)
 def resize(
     x: Tensor,
     roi: Tensor | None = None,
@@ -101,6 +102,9 @@ def resize(
     crops = locate is _cropped
     numbers = checked_axes(axes or range(x.ndim), x.ndim)
     plan = _plan(x, numbers, roi if crops else None, scales, sizes, keep_aspect_ratio_policy)
+    if not x.size:  # Only its shape changes, which needs no tables.
+        growth = {axis.number: axis.length - axis.size for axis in plan}
+        return pad(x, [0] * x.ndim, [growth.get(number, 0) for number in range(x.ndim)])
 
     y = _interpolable(x) if radius and plan else x
     # In float32, as runtimes do it: that decides which neighbour is the nearest in a tie.
@@ -166,7 +170,8 @@ def _plan(
     else:
         raise OpError(f"the scales {factors} must be positive and finite")
     kept = [size for number, size in enumerate(x.shape) if number not in numbers]
-    ensure_fits([max(length, 1) for length in kept + lengths], x.dtype)
+    if x.size:
+        ensure_fits([max(length, 1) for length in kept + lengths], x.dtype)
     crop = _numbers("roi", roi, 2 * count) or [0] * count + [1] * count
     axes = map(_Axis, numbers, old, lengths, factors, crop[:count], crop[count:])
     changed = [

@@ -186,25 +186,32 @@ def pad(
     checked_choice("mode", mode, dict.fromkeys(("constant", "reflect", "edge", "wrap")))
     if not any(low) and not any(high):
         return x
-    if mode == "constant":
+    if mode != "constant":
+        _require_sources(x, low, high, mode)
+    if mode == "constant" or not x.size:  # An empty tensor needs no table of positions.
         if value is None:
             value = literal("" if x.dtype == dtypes.STRING else 0, x.dtype)
         return structure.pad(x, value, low=tuple(low), high=tuple(high))
     for axis, (size, before, after) in enumerate(zip(x.shape, low, high)):
         if before or after:
-            sources = _padded_positions(axis, size, before, after, mode)
+            sources = _padded_positions(size, before, after, mode)
             x = take(x, structure.constant(value=sources), axis=axis)
     return x
 
 
-def _padded_positions(axis: int, size: int, before: int, after: int, mode: Any) -> Array:
-    start, stop = max(-before, 0), size - max(-after, 0)
-    if size + before + after < 0 or (start >= stop and max(before, after) > 0):
-        raise OpError(
-            f"cannot pad axis {axis} of size {size} by {before} and {after} in {mode} mode"
-        )
+def _require_sources(x: Tensor, low: Sequence[int], high: Sequence[int], mode: str) -> None:
+    for axis, (size, before, after) in enumerate(zip(x.shape, low, high)):
+        kept = size + min(before, 0) + min(after, 0)
+        if size + before + after < 0 or (kept <= 0 and max(before, after) > 0):
+            raise OpError(
+                f"cannot pad axis {axis} of size {size} by {before} and {after} in {mode} mode"
+            )
+
+
+def _padded_positions(size: int, before: int, after: int, mode: Any) -> Array:
     ensure_fits((size + before + after,), dtypes.INT64)
-    return np.pad(np.arange(start, stop), (max(before, 0), max(after, 0)), mode)
+    kept = np.arange(max(-before, 0), size - max(-after, 0))
+    return np.pad(kept, (max(before, 0), max(after, 0)), mode)
 
 
 @op("Trilu", 14)

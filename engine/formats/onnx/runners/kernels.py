@@ -156,7 +156,7 @@ class KernelRunner(Runner):
     def _session_for(self, values: Sequence[Value]) -> KernelSession | str:
         node = self.node
         types, weights = types_of(node, values, sized=False), self._weights_among(values)
-        if node.op == "Resize" and "$in3" in types:
+        if node.traits.resizes and "$in3" in types:
             # Told the input's rank, onnxruntime takes sizes that are no constant for empty.
             types["$in0"].tensor_type.ClearField("shape")
         key = signature(types), tuple(weights)
@@ -183,7 +183,7 @@ class KernelRunner(Runner):
 
 def _refuse_fatal_division(node: Node, values: Sequence[Value]) -> None:
     """Some processors trap on these and others do not, so graphdbg gives the one answer."""
-    if node.op not in ("Div", "Mod") or len(values) != 2:
+    if not node.traits.divides or len(values) != 2:
         return
     dividend, divisor = values
     if not all(isinstance(value, np.ndarray) and value.dtype.kind in "iu" for value in values):
