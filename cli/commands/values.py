@@ -5,6 +5,7 @@ from functools import partial
 
 from ...debugger.results.common import Shown
 from ...debugger.results.values import Difference, EditInfo, MemoryDump, Saved
+from ...engine.errors import GraphdbgError
 from ..language.table import command
 from ..language.usage import Parameter, Usage
 from ..language.words import ids, words
@@ -40,7 +41,12 @@ def print_(shell: Shell, expression: str = "") -> Shown:
     # `/x` alone may be a tensor's name.
     if formatted := re.fullmatch(r"/([a-zA-Z])(?:\s+|(?=[$`]))(.+)", expression):
         return shell.session.print(formatted[2], formatted[1])
-    return shell.session.print(expression)
+    try:
+        return shell.session.print(expression)
+    except GraphdbgError:
+        if not re.fullmatch("/[a-zA-Z]", expression):
+            raise
+        raise GraphdbgError(f"give an expression, as in print{expression} $in0") from None
 
 
 @of_expression(

@@ -11,7 +11,8 @@ from ..history.timeline import Timeline
 from ..lookup.expressions.evaluation import evaluate, truth
 from ..lookup.names import Names
 from ..lookup.scope import Pending, Scope
-from ..tensors.nonfinite import created_by
+from ..results.scan import NonfiniteKind
+from ..tensors.nonfinite import created_by, created_kinds
 from .points import Breakpoints, Point
 
 
@@ -67,8 +68,17 @@ class Triggers:
 
     def catch_hits(self, machine: Machine) -> list[Hit]:
         try:
-            kinds = created_by(machine, machine.evaluate())
+            kinds = created_by(machine, machine.evaluate()) or _edited_in(machine)
         except NodeError:
             return []
         caught = (point for kind in kinds for point in self.catches if point.what == kind)
         return self._meeting_conditions(caught, machine)
+
+
+def _edited_in(machine: Machine) -> list[NonfiniteKind]:
+    """What edits will put into the results of a node with a body, where no node inside does."""
+    node = machine.node
+    if node is None or node.index not in machine.edits.node_indices or machine.leaving:
+        return []
+    edits = machine.node_edits("output") if machine.dispatcher.is_control(node) else []
+    return created_kinds(machine.node_inputs(), [edit.data for edit in edits])

@@ -28,9 +28,10 @@ def _with_fault(title: str, broken: str | None) -> str:
 
 
 def _describe_creation(machine: Machine, kind: NonfiniteKind) -> str:
-
     node, found = machine.node, locate_creation(machine, TESTS[kind])
-    assert node is not None and found is not None
+    assert node is not None
+    if found is None:  # Its body has yet to run.
+        return f"{node.label} ({node.op}) will give {SPELLING[kind]}: an edit sets it"
     count, _ = census(machine.evaluate().outcome, kind)
     where = f", the first at {format_shape(found.position)}" if found.position else ""
     lines = [

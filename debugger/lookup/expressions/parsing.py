@@ -70,6 +70,9 @@ def parse_name(name: str) -> Expression:
 
 def parse_assignment(text: str) -> tuple[Expression, Expression]:
     """The target and the value of `a = b`, or of `a *= b` and its kin."""
+    if in_quotes := re.match(r"""\s*(["'])(.+?)\1\s*(\[|[-+*/]?=)""", text):
+        name = in_quotes[2][:200]
+        raise GraphdbgError(f"quotes make a string; a tensor's name goes in backticks: `{name}`")
     statement, stand_ins = _parse_statement(text)
     if isinstance(statement, ast.AugAssign):
         target, value = statement.target, ast.BinOp(statement.target, statement.op, statement.value)
@@ -89,7 +92,9 @@ def _parse_statement(text: str) -> tuple[ast.stmt, dict[str, Reference]]:
         with warnings.catch_warnings(action="ignore"):
             body = ast.parse(source).body
     except SyntaxError as error:
-        reason = error.msg + _backtick_hint(text)
+        is_bad_target = re.match("cannot assign|.* augmented assignment", error.msg)
+        reason = "only a tensor or a slice can be set" if is_bad_target else error.msg
+        reason += _backtick_hint(text)
         raise GraphdbgError(f"cannot read {text[:200]}: {reason}") from None
     except (ValueError, RecursionError, MemoryError):
         raise GraphdbgError(f"cannot read {text[:200]}: it is nested too deeply") from None

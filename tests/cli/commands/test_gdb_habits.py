@@ -12,6 +12,7 @@ from graphdbg.debugger import GraphdbgError, Session
 from support.command_line import batch, graphdbg
 from support.exported_models import chain
 from support.graphs import model_file
+from support.models import parse
 
 # In iteration k, `doubled` is 2 ** (k + 1) and `w` is that plus 0.
 LOOP = """
@@ -222,3 +223,28 @@ def test_flags(tmp_path):
     assert (done.code, [row[0] for row in done.out.splitlines()]) == (0, [*"1234"])
     for flag in ("-help", "-version"):
         assert graphdbg(flag).out == graphdbg(f"-{flag}").out != ""
+
+
+@pytest.mark.parametrize(
+    ("typed", "told"),
+    [
+        ("p/x", "give an expression, as in print/x $in0"),
+        ('set "x" = 1', "a tensor's name goes in backticks: `x`"),
+        ("set 'x'[0] += 1", "a tensor's name goes in backticks: `x`"),
+        ("set x + 1 = 1", "only a tensor or a slice can be set"),
+        ("set 3 *= 1", "only a tensor or a slice can be set"),
+    ],
+)
+def test_a_slip_is_told_in_the_debugger_s_words(typed, told):
+    assert told in batch("mlp", typed).out
+
+
+@pytest.mark.parametrize("kind", ["nan", "inf"])
+def test_a_catch_stops_for_what_an_edit_puts_into_a_loop_s_result(kind):
+    session = Session(parse(LOOP.replace("Div(zero", "Mul(zero")))
+    session.set(f"$out = {kind}")
+    session.continue_()
+    session.catch(kind)
+    stop = session.reverse_continue()
+    assert (stop.reason, session.position.node) == (kind, "loop")
+    assert session.continue_().reason == "finished"
