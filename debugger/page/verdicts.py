@@ -115,8 +115,10 @@ def _of_comparison(compared: Compared) -> Iterator[Verdict]:
     error = max((row.total for row in compared.outputs), default=0)
     apart = f"The outputs are {100 * error:.3g}% off" if 0.001 <= error < 9 else "The run differs"
     if worst.impact:
-        title = f"{apart} from {other}; {_name(worst)} does the most harm"
-        text = f"Its error alone moves the output by {worst.impact:.3g}. {_rounding(worst)}"
+        culprit = f"{worst.op} in {worst.module}" if worst.module else _name(worst)
+        title = f"{apart} from {other}; {culprit} does the most harm"
+        impact = "about " * worst.estimated + f"{worst.impact:.3g} ({compared.metric})"
+        text = f"Its error alone moves the output by {impact}. {_rounding(worst)}"
         yield Verdict("bad", title, f"{text}{count} are past tolerance.", worst.index, "impact")
     causes = "".join(f" {_sentence(cause)}" for cause in compared.causes)
     text = f"Its relative error is {first.total:.2g}, of which it creates {first.created:.2g}."
@@ -126,12 +128,12 @@ def _of_comparison(compared: Compared) -> Iterator[Verdict]:
 
 
 def _rounding(row: ComparedRow) -> str:
-    if (quantiser := getattr(row, "quantiser", None)) is None:
+    if (quantiser := row.quantiser) is None:
         return ""
     low, high = quantiser.values
     return (
-        f"It is rounded to {quantiser.dtype} in steps of {quantiser.scale:.3g}, "
-        f"and its values span {low:.3g} to {high:.3g}. "
+        f"The tensor is rounded to {quantiser.dtype} in steps of {quantiser.scale:.3g}, "
+        f"and spans {low:.3g} to {high:.3g}. "
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from .common import UNLISTED
+from .notebook import Displayed
 
 FailureKind: TypeAlias = Literal["error", "nan", "inf", "assert", "diverge", "unreadable"]
 
@@ -56,7 +57,7 @@ class TensorRange:
 
 
 @dataclass(frozen=True, slots=True)
-class Swept:
+class Swept(Displayed):
     inputs: int
     failed: int
     failures: tuple[InputFailure, ...]  # In the order of the inputs.
