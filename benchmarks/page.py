@@ -48,7 +48,7 @@ def time_page(browser: Browser, model: Path) -> None:
         redraw = browser.driver.execute_script(SLOWEST_REDRAW)
         browser.driver.get("about:blank")
     first = f"{boxes} boxes in {drawing:.2f} s ({drawing / loading:.1f}× onnx.load)"
-    print(f"{model.name:<16}{first}, slowest redraw {redraw:.0f} ms")
+    print(f"{model.name:<16}{first}, slowest redraw {redraw:.0f} ms", flush=True)
 
 
 def picture(browser: Browser, folder: Path) -> None:

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
 from .common import UNLISTED, VOLATILE, Caller, Failure
+from .notebook import Displayed
 from .tokens import ComparedSteps
 
 
@@ -61,7 +62,7 @@ class WholeRun:
 
 
 @dataclass(frozen=True, slots=True)
-class Compared:
+class Compared(Displayed):
     other: str = field(metadata=VOLATILE)
     sort: str
     matched: int
@@ -98,7 +99,7 @@ Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]
 
 
 @dataclass(frozen=True, slots=True)
-class Reproducer:
+class Reproducer(Displayed):
     folder: str = field(metadata=VOLATILE)
     files: tuple[str, ...]
     node: str

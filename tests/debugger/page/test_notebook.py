@@ -7,7 +7,7 @@ from support.pages import MARKUP, marked_up
 def test_results_show_as_tables_in_which_names_stay_text():
     session = Session(marked_up())
     results = session.scan(), session.step(2), session.why(), session.info_node(), session.list()
-    for result in (*results, session.break_()):
+    for result in (*results, session.break_(), session.compare(marked_up())):
         html = result._repr_html_()
         assert html.startswith("<table>")
         assert "&lt;/script&gt;&lt;b&gt;" in html
