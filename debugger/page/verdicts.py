@@ -113,7 +113,8 @@ def _of_comparison(compared: Compared) -> Iterator[Verdict]:
         return
     worst = max(compared.rows, key=lambda row: row.impact or 0, default=first)
     error = max((row.total for row in compared.outputs), default=0)
-    apart = f"The outputs are {100 * error:.3g}% off" if 0.001 <= error < 9 else "The run differs"
+    subject = "The output is" if len(compared.outputs) == 1 else "The outputs are up to"
+    apart = f"{subject} {100 * error:.3g}% off" if 0.001 <= error < 9 else "The run differs"
     if worst.impact:
         culprit = f"{worst.op} in {worst.module}" if worst.module else _name(worst)
         title = f"{apart} from {other}; {culprit} does the most harm"

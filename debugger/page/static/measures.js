@@ -99,6 +99,7 @@ function paint(target, heat) {
   const [from, to, share] = heat <= 0.5 ? ["raised", "warm", heat] : ["warm", "hot", heat - 0.5];
   const colour = `color-mix(in oklab, var(--${from}), var(--${to}) ${share * 200}%)`;
   target.style.setProperty("--fill", colour);
+  target.classList.add("painted");
   target.classList.toggle("alarm", heat > 0.85);
   return target;
 }
