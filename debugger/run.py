@@ -44,6 +44,12 @@ class Run:
     def now(self) -> Machine:
         return self.timeline.now
 
+    @property
+    def has_only_guesses(self) -> bool:
+        """Whether the user has said nothing about the inputs: no value, no size and no edit."""
+        is_generated = len(self.inputs.generated) == len(self.inputs.values)
+        return is_generated and not (self.target.options.dims or self.now.edits)
+
     def scope(self, frames_up: int = 0) -> Scope:
         """The view from a frame of the present, by default the innermost."""
         return Scope(self.timeline, self.target.names, depth=self.now.depth - frames_up)

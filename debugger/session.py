@@ -527,13 +527,14 @@ class Session:
 
         `sort` is "total", "created" or "impact". `mask` is an expression. Impact is on `output`,
         by default the first. `by="module"` and `top` fold the rows. A generation can also be
-        compared with "uncached".
+        compared with "uncached", and an export with the PyTorch model that it came from.
         """
         from .diagnose.compare.generations import compare_run
         from .diagnose.compare.ranking import compare
 
         chosen = None if mask is None else self.evaluate(mask)
         view: dict[str, Any] = {"output": output, "metric": metric, "by": by, "top": top}
+        view["prefers_examples"] = self._run.has_only_guesses
 
         def once(timeline: Timeline, other: object) -> Compared:
             compared = compare(timeline, other, rtol, atol, sort, chosen, **view)

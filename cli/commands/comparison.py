@@ -48,6 +48,7 @@ def compare(shell: Shell, other: str, **options: Any) -> Compared:
 
     OTHER is a second model, `onnxruntime`, or an .npz, .safetensors or .pb of expected tensors.
     Tensors are matched by name; a file's key may also name a module, as PyTorch's hooks do.
+    Against model.pt2 or model.py:build they are paired by value, to find the op exported wrongly.
     `total` is a tensor's relative L2 error, `created` the error that its node makes from the
     other side's inputs, and `impact` what that alone does to --output, in --metric.
     --by module keeps the worst row of each module, and --top the first N.

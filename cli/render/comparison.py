@@ -109,12 +109,21 @@ def _figure(number: float | None) -> str:
     return "" if number is None else f"{number:.1e}" if number else "0"
 
 
+def _source(row: ComparedRow, view: View) -> list[Line]:
+    if row.source is None:
+        return []
+    place = line(row.module and f"in {row.module} ", f"at {row.source}")
+    code = [line(("│ ", DIM), row.source.code)] if row.source.code else []
+    return [cut(spans, view.width) for spans in (place, *code)]
+
+
 def _first_divergence(row: ComparedRow, causes: Sequence[str], view: View) -> list[Line]:
     inner = narrower(view)
     figures = {"total": row.total, "created": row.created, "max abs": row.max_abs}
     measures = [line((f"{name} ", DIM), _figure(number)) for name, number in figures.items()]
     details = [
         cut(_tensor(row), inner.width, keep_end=True),
+        *_source(row, inner),
         cut(joined([*measures, line(("cosine ", DIM), f"{row.cosine:.6f}")]), inner.width),
         *_rounding(row, inner),
         *(_brief("; ".join(causes), WARNING, inner) if causes else ()),

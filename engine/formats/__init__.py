@@ -90,6 +90,13 @@ def _from_memory(source: object) -> Model:
     return import_module(f"{__name__}.onnx").model_from_proto(source)
 
 
+def with_example(source: object, inputs: Mapping[str, Value]) -> object:
+    """What `load_model` takes. A bare module declares no inputs, so it gets these as examples."""
+    if not is_from_pytorch(source):
+        return source
+    return import_module(f"{__name__}.pytorch.eager").with_example(source, inputs)
+
+
 def is_from_pytorch(source: object) -> bool:
     """Whether it is a module or an exported program. Whoever has one has imported torch."""
     torch = sys.modules.get("torch")

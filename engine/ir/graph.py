@@ -161,6 +161,7 @@ class Format:
     noun = "a graph"  # For messages.
     runs_on_onnxruntime = False  # As a backend, a profiler, or the reader of a reproducer.
     may_reorder = False  # No node jumps or leaves, so any order that respects the data will do.
+    is_exported_from = False  # Models of other formats are made from it, under other names.
     has_size_formulas = False  # A dimension such as `2 * n` is a formula that inputs must meet.
     nodes_are_instructions = False  # There is nothing inside a node, and no custom op replaces one.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ....engine.errors import GraphdbgError, did_you_mean
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
-from ....engine.ir.graph import Graph, Node
+from ....engine.ir.graph import Graph, Model, Node
 from ....engine.values import Value, format_shape
 from ...history.timeline import Reporter, Timeline
 from ...lookup.names import listed
@@ -18,6 +18,7 @@ from ...results.comparison import Compared, ComparedRow, SideFailure
 from ...tensors.metrics import check_metric, output_error
 from .counterparts import find_counterparts
 from .expected import holds_tensors, open_expected
+from .exports.report import compare_by_value
 from .impacts import Goal, add_impacts
 from .lockstep import Lockstep
 from .measured import Measured
@@ -45,6 +46,7 @@ def compare(
     metric: str = "l2",
     by: str = "tensor",
     top: int | None = None,
+    prefers_examples: bool = False,
 ) -> Compared:
     check_metric(metric)
     if by not in FOLDS:
@@ -57,7 +59,13 @@ def compare(
         raise GraphdbgError(f"there is no output {output}{hint}")
     if sort not in SORTS:
         raise GraphdbgError(f"cannot sort by {sort}, only by {', '.join(SORTS)}")
-    other = _open(against, timeline)
+    other = _open(against, timeline, prefers_examples)
+    if not _share_names(timeline.now.model, other):
+        if sort == "impact":
+            raise GraphdbgError("impact needs two models with the same graph; sort by created")
+        report = compare_by_value(timeline, other, Tolerance(rtol, atol, mask))
+        ranked = sorted(report.rows, key=lambda row: getattr(row, sort), reverse=True)
+        return _folded(replace(report, sort=sort, rows=tuple(ranked)), by, top)
     renames: dict[Graph, dict[str, str | None]] = defaultdict(dict)
 
     def run(keeps_faults: bool = sort == "impact") -> Lockstep:
@@ -86,26 +94,32 @@ def compare(
             source = _source(first, run(keeps_faults=False))
             done.measured.setdefault(source.key, source)
     report = _report(done, other, sort, sorted(name for _, name in namesakes))
+    report = replace(report, output=output, metric=metric, error=_output_error(done, goal))
+    return _folded(report, by, top)
+
+
+def _folded(report: Compared, by: str, top: int | None) -> Compared:
     rows = _by_module(report.rows) if by == "module" else report.rows
-    return replace(
-        report,
-        rows=tuple(rows[:top]),
-        output=output,
-        metric=metric,
-        error=_output_error(done, goal),
-        by=by,
-        top=top,
-    )
+    return replace(report, rows=tuple(rows[:top]), by=by, top=top)
 
 
-def _open(against: object, timeline: Timeline) -> Other:
+def _share_names(model: Model, other: Other) -> bool:
+    """An export names its tensors anew, and a PyTorch model numbers them as they come."""
+    theirs = other.dispatcher.model
+    if other.is_file or not (model.format.is_exported_from or theirs.format.is_exported_from):
+        return True
+    our_nodes, their_nodes = ([(n.name, n.op) for n in side.nodes] for side in (model, theirs))
+    return our_nodes == their_nodes
+
+
+def _open(against: object, timeline: Timeline, prefers_examples: bool) -> Other:
     if isinstance(against, Other):
         return against
     if isinstance(against, str | PathLike) and str(against).lower() != RUNTIME:
         path = Path(against).expanduser()
         if holds_tensors(path):
             return open_expected(path, timeline.now.restarted(), Reporter(timeline, "matching"))
-    return open_other(against, timeline.now)
+    return open_other(against, timeline.now, prefers_examples=prefers_examples)
 
 
 def _first(done: Lockstep) -> Measured | None:

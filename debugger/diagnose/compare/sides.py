@@ -1,6 +1,7 @@
 """The runs that a comparison steps: ours, its shadow, and the other side."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,7 @@ from ....engine.errors import GraphdbgError, InputError, OpError
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine, key_at
 from ....engine.execution.walk import Observer, last_evaluation
-from ....engine.formats import load_model
+from ....engine.formats import load_model, with_example
 from ....engine.inputs import bind_inputs
 from ....engine.ir.graph import Model, Node
 from ....engine.ops.quantization import dequantize_linear
@@ -79,6 +80,7 @@ class Other:
     inputs: Mapping[str, Value]
     offered: tuple[str, ...] = ()  # What the user expects to be compared: keys, or outputs.
     keys: Mapping[str, list[str]] | None = None  # A file's keys for each tensor of ours.
+    our_inputs: Mapping[str, Value] | None = None  # Its examples, in place of generated inputs.
 
     @property
     def is_file(self) -> bool:
@@ -88,37 +90,62 @@ class Other:
         return (self.keys or {}).get(name, [name])
 
 
-def open_other(other: object, ours: Machine) -> Other:
-    """From the word `onnxruntime`, a model's path, or a model in memory."""
+def open_other(other: object, ours: Machine, *, prefers_examples: bool = False) -> Other:
+    """From the word `onnxruntime`, a model's path, or a model in memory.
+
+    With `prefers_examples`, both sides run on the other's example inputs, if it has them.
+    """
     if isinstance(other, str) and other.lower() == RUNTIME:
         is_there = ours.dispatcher.backend == RUNTIME
         backend = "numpy" if is_there else RUNTIME
         return Other(
             backend, Dispatcher(ours.model, backend, ours.dispatcher.provider), ours.inputs
         )
-    name, model = open_model(other)
+    our_inputs, name = None, _name_of(other)
+
+    def inputs_for(model: Model) -> dict[str, Value]:
+        nonlocal our_inputs
+        if prefers_examples and model.samples and not ours.model.samples:
+            with suppress(GraphdbgError):  # The export may have other sizes than the examples.
+                our_inputs = _inputs_for(ours.model, model, model.samples, name)
+                return dict(model.samples)
+        return _inputs_for(model, ours.model, ours.inputs, name)
+
+    _, model = open_model(with_example(other, ours.inputs), inputs_for)
     backend, provider = ours.dispatcher.backend, ours.dispatcher.provider
     has_backends = model.format.runs_on_onnxruntime
     dispatcher = Dispatcher(model, backend, provider) if has_backends else Dispatcher(model)
-    return Other(name, dispatcher, _inputs_for(model, ours, name), model.graph.outputs)
+    inputs = dict(model.samples) if our_inputs else inputs_for(model)
+    return Other(name, dispatcher, inputs, model.graph.outputs, our_inputs=our_inputs)
 
 
-def open_model(source: object) -> tuple[str, Model]:
+def open_model(
+    source: object, inputs: Callable[[Model], Mapping[str, Value]] = lambda model: model.samples
+) -> tuple[str, Model]:
     """From a path or from memory, with the name that a report calls it by."""
-    path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
-    model = load_model(find_model(path) if path else source)
-    return path.name if path else "the model in memory", model
+    is_path = isinstance(source, str | PathLike)
+    return _name_of(source), load_model(find_model(source) if is_path else source, inputs)
 
 
-def _inputs_for(model: Model, ours: Machine, name: str) -> dict[str, Value]:
+def _name_of(source: object) -> str:
+    return Path(source).name if isinstance(source, str | PathLike) else "the model in memory"
+
+
+def _inputs_for(
+    model: Model, giver: Model, values: Mapping[str, Value], name: str
+) -> dict[str, Value]:
+    """The giver's values by name; across an export, which may rename them, also by position."""
     wanted = model.graph.inputs
-    given = {needed: ours.inputs[needed] for needed in wanted if needed in ours.inputs}
-    for needed in wanted:
-        if needed not in given and needed not in model.graph.constants:
-            if needed not in ours.model.graph.constants:
-                known = ", ".join(ours.inputs) or "none"
+    given = {needed: values[needed] for needed in wanted if needed in values}
+    missing = [needed for needed in wanted if needed not in {*given, *model.graph.constants}]
+    if model.format.is_exported_from or giver.format.is_exported_from:
+        given |= dict(zip(missing, [value for key, value in values.items() if key not in given]))
+    for needed in missing:
+        if needed not in given and needed not in model.samples:
+            if needed not in giver.graph.constants:
+                known = ", ".join(values) or "none"
                 raise GraphdbgError(f"{name} needs the input {needed}; this model's are {known}")
-            given[needed] = ours.model.graph.constants[needed]
+            given[needed] = giver.graph.constants[needed]
     try:
         return bind_inputs(model, [given]).values
     except InputError as error:

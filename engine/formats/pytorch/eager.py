@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from ...errors import LoadError, OpError
 from ...ir.graph import Format, Graph, Model, ValueType
+from ...values import Value
 from .arrays import to_array, to_tensor
 from .program import Announce, Program
 
@@ -116,3 +117,16 @@ def outline_of_built(build: Callable[[], object], file: Path, name: str, kind: F
             f"{name}() must return (module, example_inputs), not {type(built).__name__}"
         )
     return outline(built[0], built[1], kind, (file,))
+
+
+def with_example(source: object, inputs: Mapping[str, Value]) -> object:
+    """By keyword if `forward` has all those names. Floats get the dtype of the parameters."""
+    if not isinstance(source, torch.nn.Module):
+        return source
+    dtype = next(
+        (weight.dtype for weight in source.parameters() if weight.is_floating_point()), None
+    )
+    tensors = {name: to_tensor(value) for name, value in inputs.items()}
+    example = {name: x.to(dtype) if x.is_floating_point() else x for name, x in tensors.items()}
+    has_names = example.keys() <= inspect.signature(source.forward).parameters.keys()
+    return source, example if has_names else tuple(example.values())
