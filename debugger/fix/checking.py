@@ -13,7 +13,7 @@ from ...engine.formats.onnx.restoring.blending import Blend
 from ...engine.formats.onnx.restoring.saving import save_blend
 from ...engine.formats.onnx.runners import runtime
 from ...engine.formats.onnx.runners.whole_model import RuntimeSetup
-from ...engine.ir.graph import Model
+from ...engine.ir.graph import Model, Node
 from ..diagnose.validate import validate_model
 from ..history.timeline import Reporter
 from ..results.validation import Defect
@@ -109,7 +109,13 @@ class Draft:
             if done.failure:
                 return f"onnxruntime {done.failure}: {done.reason}"
             errors.append(self._survey.goal.score(done.outputs, sample).error)
+        if max(errors) > self._survey.goal.error and (drawing := self._random_node()):
+            return f"{drawing.label} draws random numbers, and onnxruntime draws others"
         return max(errors)
+
+    def _random_node(self) -> Node | None:
+        nodes = (node for node in self._survey.run.model.nodes if node.traits.random)
+        return next((node for node in nodes if node.traits.random_if_given is None), None)
 
     def check(self, choice: Choice) -> None:
         """Runs the file with true narrow arithmetic, tries the samples held back, and validates."""

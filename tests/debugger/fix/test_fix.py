@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 from graphdbg.debugger import GraphdbgError, Session
@@ -167,3 +168,18 @@ def test_a_fault_of_onnxruntime_itself_is_left_to_bisect(out):
     result = Session(WRONG_PRODUCT).fix(WRONG_PRODUCT, out)
     assert not result.reached and result.error_after < 0.01 < result.runtime_error
     assert "try bisect" in result.notes[-1]
+
+
+def test_onnxruntime_s_other_random_numbers_are_no_error(out):
+    model = build("(float[8] x) => (float[8] y) { noise = RandomNormalLike(x) y = Add(x, noise) }")
+    result = Session(model).fix(out=out, to="float16")
+    assert (result.reached, result.runtime_error) == (True, None)
+    assert "draws random numbers" in result.notes[-1]
+
+
+def test_an_input_may_also_be_an_output(out):
+    model = build("(float[8] x) => (float[8] y, float[8] x, float[8] z) { y = Neg(x) z = Abs(x) }")
+    result = Session(model).fix(out=out, to="float16")
+    assert (result.reached, result.problems) == (True, ())
+    assert result.runtime_error < 0.01
+    assert [port.name for port in onnx.load(out).graph.output] == ["y", "x", "z"]

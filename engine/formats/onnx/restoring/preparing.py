@@ -91,9 +91,17 @@ def to_float16(original: Model) -> Model:
         proto = onnx.shape_inference.infer_shapes(proto)
         for tensor in _tensors(proto.graph):
             store.leave_out(tensor)
-        return converter.convert_float_to_float16(
+        # The converter would have a Cast write to an output that is also an input.
+        inputs, outputs = {port.name for port in proto.graph.input}, proto.graph.output
+        passed = [(at, deepcopy(port)) for at, port in enumerate(outputs) if port.name in inputs]
+        for at, _ in reversed(passed):
+            del outputs[at]
+        proto = converter.convert_float_to_float16(
             proto, keep_io_types=True, disable_shape_infer=True
         )
+        for at, port in passed:
+            proto.graph.output.insert(at, port)
+        return proto
 
     try:
         proto = convert(original.parsed)
