@@ -1,6 +1,9 @@
 """The forms `graphdbg NAME ...`. A file in `commands/` adds one with a decorator from here."""
 
+import os
+import signal
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -51,12 +54,26 @@ def also_subcommand(
             reply = shell.execute(" ".join([command.name, *typed]), aliases=False)
             if reply.is_bad or shell.has_lost_data:
                 return EXIT_BAD_INPUT
-            return EXIT_FINDING if getattr(reply.result, "has_finding", False) else 0
+            return exit_code_for(reply.result)
 
         params = [click.Argument(["model"]), *map(_for_click, own), *usual]
         subcommand(summary, rank)(click.Command(command.name, None, run, params, help))
 
     return register
+
+
+def exit_code_for(result: object) -> int:
+    """What Ctrl-C has cut short must not pass for a clean result."""
+    if getattr(result, "interrupted", False):
+        return 128 + signal.SIGINT  # As a shell reports it.
+    return EXIT_FINDING if getattr(result, "has_finding", False) else 0
+
+
+def output_folder(_: object, __: object, text: str | None) -> Path | None:
+    """Reads `--out DIR`. An unset shell variable must not stand for the current folder."""
+    if text == "":
+        raise click.BadParameter("give a folder's name")
+    return None if text is None else Path(os.path.expanduser(text))
 
 
 def _key(parameter: Parameter) -> str:

@@ -20,7 +20,7 @@ from ..startup import (
     start_shell,
     with_options,
 )
-from ..subcommands import subcommand
+from ..subcommands import output_folder, subcommand
 
 _SIGNALLED = 128  # A shell adds the signal's number to this.
 
@@ -32,7 +32,12 @@ _SIGNALLED = 128  # A shell adds the signal's number to this.
 @click.argument("arguments", nargs=-1, metavar="[ARG...]", type=click.UNPROCESSED)
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
 @click.option(
-    "--out", default="graphdbg-capture", show_default=True, metavar="DIR", help="Keep it here."
+    "--out",
+    callback=output_folder,
+    default="graphdbg-capture",
+    show_default=True,
+    metavar="DIR",
+    help="Keep it here.",
 )
 @click.option("--all", "keeps_all", is_flag=True, help="Keep every call, and run to the end.")
 @click.option(
@@ -43,7 +48,7 @@ def exec_(
     script: str,
     arguments: tuple[str, ...],
     is_module: bool,
-    out: str,
+    out: Path,
     keeps_all: bool,
     max_size: str,
     batch: bool,
@@ -61,7 +66,7 @@ def exec_(
         if not is_module and not Path(script).exists():
             raise GraphdbgError(f"{script}: no such file; give a Python script, or -m and a module")
         program = ["-m" if is_module else "--", script, *arguments]
-        return watch_program(program, Path(out).expanduser(), keeps_all, parse_size(max_size))
+        return watch_program(program, out, keeps_all, parse_size(max_size))
 
     output = configured_output(options["as_json"], options["skips_config"])
     watched, error = guarded(watch)

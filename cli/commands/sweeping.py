@@ -20,11 +20,10 @@ from ..render.lines import counted, line
 from ..render.sweep import show_sweep
 from ..shell import launch
 from ..shell.folders import unpacked
-from ..shell.shell import EXIT_BAD_INPUT, EXIT_FINDING, guarded
+from ..shell.shell import EXIT_BAD_INPUT, guarded
 from ..startup import SESSION_OPTIONS, configured_output, with_options
-from ..subcommands import subcommand
+from ..subcommands import exit_code_for, output_folder, subcommand
 
-_EXIT_INTERRUPTED = 130
 _LOG_SECONDS = 10
 _SIZES = re.compile(r"\s*(.*\S)\s*=\s*(\d{1,18})\s*(?:\.\.\s*(\d{1,18})\s*)?")
 _USUAL = [option for option in SESSION_OPTIONS if option.name not in ("dims", "record")]
@@ -45,13 +44,6 @@ def _not_nan(_: object, __: object, number: float) -> float:
     if math.isnan(number):
         raise click.BadParameter("nan is not a number")
     return number
-
-
-def _folder(_: object, __: object, text: str | None) -> Path | None:
-    """An unset shell variable must not stand for the current folder."""
-    if text == "":
-        raise click.BadParameter("give a folder's name")
-    return None if text is None else Path(text).expanduser()
 
 
 class _Progress:
@@ -110,7 +102,7 @@ class _Progress:
     help="The time that one input may take; by default 600.",
 )
 @click.option(
-    "--out", callback=_folder, metavar="DIR", help="Keep the results here; resume from them."
+    "--out", callback=output_folder, metavar="DIR", help="Keep the results here; resume from them."
 )
 def sweep(model: str, as_json: bool, skips_config: bool, **given: Any) -> int:
     """Scan MODEL on many inputs, and group the failures by node and kind. Exits 1 on any.
@@ -123,9 +115,7 @@ def sweep(model: str, as_json: bool, skips_config: bool, **given: Any) -> int:
     output.end_progress()
     command = Command("sweep", "Diagnose", _run, show_sweep, Usage(), example="")
     output.reply(Reply("sweep", command, result, error))
-    if error:
-        return EXIT_BAD_INPUT
-    return _EXIT_INTERRUPTED if result.interrupted else EXIT_FINDING * result.has_finding
+    return EXIT_BAD_INPUT if error else exit_code_for(result)
 
 
 def _run(model: str, progress: _Progress, sizes: dict[str, tuple[int, int]], **given: Any) -> Any:

@@ -63,7 +63,7 @@ class Locations:
             if nodes := reading(text):
                 return sorted(nodes, key=lambda node: node.index)
         hint = did_you_mean(text, [*self.by_op, *self.by_name])
-        hint = hint or f"; the ops here are {listed(sorted(self.by_op))}"
+        hint = hint or f"; the ops here are {listed(sorted(self.by_op)) or 'none'}"
         raise GraphdbgError(f"no node matches {text}{hint}")
 
     def _at_index(self, text: str) -> list[Node]:

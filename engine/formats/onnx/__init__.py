@@ -58,7 +58,10 @@ FORMAT = OnnxFormat()
 def model_from_proto(proto: object) -> Model:
     """Loads a copy of a model in memory, so that the caller may go on changing theirs."""
     if not isinstance(proto, onnx.ModelProto):
-        raise LoadError(f"a model is a path or an onnx.ModelProto, not {type(proto).__name__}")
+        raise LoadError(
+            "a model is a path, an onnx.ModelProto, an ExportedProgram or a torch.nn.Module, "
+            f"not {type(proto).__name__}"
+        )
     copy = onnx.ModelProto()
     copy.CopyFrom(proto)
     return Importer(copy, WeightStore(None)).model(FORMAT)

@@ -1,7 +1,8 @@
 import json
+import signal
 
 from support import runtime_faults as faults
-from support.command_line import batch, graphdbg
+from support.command_line import batch, graphdbg, spawn
 from support.models import save
 from support.paths import FIXTURES
 
@@ -48,3 +49,19 @@ def test_a_recorded_compare_from_before_the_whole_run_still_verifies():
     folder = FIXTURES / "recording_v1_compare"
     assert graphdbg("compare", folder / "model.onnxtxt", "onnxruntime").code == 1
     assert graphdbg("replay", folder / "session.jsonl").code == 0
+
+
+def test_an_interrupted_search_does_not_exit_as_if_all_were_well(tmp_path):
+    runner = tmp_path / "runner.py"
+    runner.write_text(
+        "import os, signal, time\n"
+        "def run(model_path, inputs):\n"
+        "    os.kill(os.getppid(), signal.SIGINT)\n"
+        "    time.sleep(60)\n"
+    )
+    done = spawn("bisect", "mlp", "--runner", runner, "--json", preexec_fn=_heed_ctrl_c)
+    assert (done.code, done.replies[0]["interrupted"]) == (130, True)
+
+
+def _heed_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
