@@ -7,6 +7,8 @@ from itertools import takewhile
 from ...results.scan import FindingGroup
 from .findings import Origin
 
+_SHORTEST_WORD = 4  # `layernorm` and `norm` share one.
+
 
 def group_findings(origins: Sequence[Origin]) -> tuple[FindingGroup, ...]:
     """The harmful first, then those that count against the model, each in execution order."""
@@ -33,11 +35,13 @@ def _group(origins: Sequence[Origin]) -> FindingGroup:
 
 
 def module_pattern(modules: Sequence[str]) -> str:
-    """A glob for what the paths have in common: whole words at their end, or else their start."""
+    """A glob for what the paths have in common: their end, or else their start."""
     if len({*modules}) == 1:
         return modules[0]
     words = [re.split(r"(?<=[._])", module) for module in modules]
-    if end := _shared_start([path[::-1] for path in words]):
+    letters = _shared_start([list(module[::-1]) for module in modules])
+    end = _shared_start([path[::-1] for path in words])
+    if end := end or (letters if len(letters) >= _SHORTEST_WORD else []):
         return "*" + "".join(end[::-1])
     start = _shared_start(words)
     return "".join(start) + "*" if start else ""

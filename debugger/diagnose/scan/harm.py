@@ -20,12 +20,13 @@ from ...tensors.distances import distance
 from ...tensors.nonfinite import TESTS
 from .findings import Origin
 
-MOST_TRIALS = 48
+# Each trial is a run, so a long model gets fewer.
+_FEWEST_TRIALS, _MOST_TRIALS, _MOST_STEPS = 8, 48, 20_000
 _TOLERANCE = 1e-3
 
 
-def judge_harm(timeline: Timeline, origins: Sequence[Origin]) -> None:
-    """Sets `is_harmful` on each. What no trial clears counts as harmful."""
+def judge_harm(timeline: Timeline, origins: Sequence[Origin], steps: int) -> None:
+    """Sets `is_harmful` on each. What no trial clears counts as harmful. A run takes `steps`."""
     doubtful: dict[object, list[Origin]] = {}
     for origin in origins:
         finding = origin.finding()
@@ -35,10 +36,11 @@ def judge_harm(timeline: Timeline, origins: Sequence[Origin]) -> None:
     if not doubtful:
         return
     trials = _Trials(timeline, origins)
+    allowed = min(max(_MOST_STEPS // steps, _FEWEST_TRIALS, len(doubtful)), _MOST_TRIALS)
     # A harmless group is cleared by one run. A harmful one is then tried member by member.
     pending = list(doubtful.values())
     for suspects in pending:
-        if trials.count == MOST_TRIALS:
+        if trials.count == allowed:
             break
         if not trials.changes_outputs(suspects):
             for origin in suspects:
@@ -57,12 +59,12 @@ class _Trials:
         self._edits = timeline.now.edits
         if any(origin.is_narrow for origin in self._origins):
             self._edits = self._edits.plus(precision_edit(0, "", timeline.now.model.nodes))
-        self._baseline = self._outputs((), 0)
+        self._baseline = self._outputs(())
         self.count = 0
 
     def changes_outputs(self, suspects: Collection[Origin]) -> bool:
         self.count += 1
-        spoilt = self._baseline and self._outputs({*suspects}, 0)
+        spoilt = self._baseline and self._outputs({*suspects})
         if not (self._baseline and spoilt) or _differ(spoilt, self._baseline):
             return True
         # A NaN stands for no number, so a comparison may treat it as 0 and yet depend on it.
@@ -72,7 +74,7 @@ class _Trials:
         return any(not other or _differ(other, self._baseline) for other in others)
 
     def _outputs(
-        self, kept: Collection[Origin], nan_sign: int, varied: Collection[Origin] = ()
+        self, kept: Collection[Origin], nan_sign: int = 0, varied: Collection[Origin] = ()
     ) -> list[Value] | None:
         """None if the run fails."""
         machine = self._start.restarted(self._edits)

@@ -67,7 +67,7 @@ def scan(
         failure = Failure(**place_of(machine), message=message)
     origins, warnings = scanner.origins(), list(scanner.hazards.found.values())
     if tests_harm:
-        judge_harm(timeline, origins)
+        judge_harm(timeline, origins, machine.clock + 1)
     findings = [origin.finding() for origin in origins]
     # Lesser findings must not crowd out a fault.
     ranked = sorted(findings, key=lambda finding: (not finding.harmful, finding.harmless))

@@ -103,6 +103,7 @@ def test_fail_on_harm_passes_what_the_default_fails(tmp_path):
     [
         (["a.0.norm", "a.0.norm"], "a.0.norm"),
         (["a.0.layer_norm", "final_layer_norm"], "*layer_norm"),
+        (["model.0.layernorm", "model.norm"], "*norm"),
         (["block.0.q", "block.1.k"], "block.*"),
         (["a", ""], ""),
     ],
