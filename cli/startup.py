@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from ..engine.formats.python_files import split_entry
 from ..engine.storage.files import refuse_to_replace
 from .config import Config, config_path
 from .output.replies import Reply
@@ -145,10 +146,14 @@ def start_shell(
     quiet: bool = False,
     skips_config: bool = False,
     scripts: Sequence[str] = (),
+    files: Sequence[str] = (),
     has_banner: bool = True,
     **given: Any,
 ) -> Shell:
-    """Takes `model` and the values of SESSION_OPTIONS. Exits if the model does not load."""
+    """Takes `model` and the values of SESSION_OPTIONS. Exits if the model does not load.
+
+    `files` are those that a subcommand goes on to use, which a recording must not replace.
+    """
     options, output = Options(**given), configured_output(as_json, skips_config)
     shell = Shell(options, output)
 
@@ -159,7 +164,8 @@ def start_shell(
             show = show_notes if quiet else show_banner
             output.write(show(shell.session.info_graph(), output.view))
         if record is not None:
-            refuse_to_replace(Path(record), map(Path, scripts))
+            in_use = (split_entry(Path(name))[0] for name in (*scripts, *files))
+            refuse_to_replace(Path(record), in_use)
             if error := shell.run(f'record "{record}"').error:
                 raise error
 

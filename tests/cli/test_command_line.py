@@ -224,3 +224,10 @@ def test_the_value_of_an_option_may_start_with_a_dash_or_hold_a_space(tmp_path):
     assert "not negative" in graphdbg("bisect", "mlp", "--rtol", "-1", "--json").out
     options = "--to", "float16", "-o", tmp_path / "half.onnx", "--output", "a b", "--json"
     assert "no output a b" in graphdbg("fix", "mlp", *options).out
+
+
+@pytest.mark.parametrize("form", ["compare mlp", "report mlp --against", "bisect mlp --runner"])
+def test_a_recording_does_not_replace_a_file_of_the_subcommand(tmp_path, form):
+    (file := tmp_path / "other.py").write_text("precious")
+    assert graphdbg(*form.split(), file, "--record", file).code == 2
+    assert file.read_text() == "precious"
