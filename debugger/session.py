@@ -284,6 +284,10 @@ class Session:
         """The breakpoints and catches, with their hits."""
         return tuple(point.info() for point in self._points.chosen((), "breakpoint", "catch"))
 
+    def points(self) -> tuple[PointInfo, ...]:
+        """The breakpoints, catches, watches and displays. It evaluates nothing."""
+        return tuple(point.info() for point in self._points)
+
     def watches(self) -> tuple[Watched, ...]:
         """The watches and displays, with their present values."""
         points, scope = self._points.chosen((), "watch", "display"), self._scope()
@@ -605,11 +609,13 @@ class Session:
 
         `against` is what to `compare` with. `showing` are results of `compare` or `why` to show.
         """
-        from .page.report import write_report
+        from .diagnose.compare.ranking import MOST_TELLING
+        from .page.report import require_replaceable, write_report
 
         path = self._run.writable(file)
         refuse_to_replace(path, [Path(against)] if isinstance(against, str | PathLike) else [])
-        compared = [] if against is None else [self.compare(against, sort="impact")]
+        require_replaceable(path)
+        compared = [] if against is None else [self.compare(against, sort=MOST_TELLING)]
         return write_report(self.page(), path, [*showing, *compared])
 
     def page(self) -> Page:

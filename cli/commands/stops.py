@@ -17,11 +17,7 @@ changing = partial(stop, usage="[ID...]", key="points")
 
 
 def _point_ids(shell: Shell, text: str) -> list[int]:
-    def existing() -> list[int]:
-        watches = [watch.point for watch in shell.session.watches()]
-        return [point.id for point in (*shell.session.breakpoints(), *watches)]
-
-    return ids(text, existing)
+    return ids(text, lambda: [point.id for point in shell.session.points()])
 
 
 @breaking("break", aliases=("b",), example="break Softmax if $in0.max() > 10")
@@ -123,7 +119,7 @@ def clear(shell: Shell, location: str = "") -> tuple[PointInfo, ...]:
 @changing("unwatch", show=show_deleted, aliases=("undisplay",))
 def unwatch(shell: Shell, text: str = "") -> tuple[PointInfo, ...]:
     """Delete watches or displays; by default all."""
-    points = [watch.point for watch in shell.session.watches()]
+    points = [point for point in shell.session.points() if point.kind in ("watch", "display")]
     named = [point.id for point in points if point.what == text]
     return shell.session.unwatch(*(named or ids(text, lambda: [point.id for point in points])))
 

@@ -15,6 +15,7 @@ from ..subcommands import also_subcommand
 if TYPE_CHECKING:
     from ...debugger.results.page import Report
 
+_WORDS = ("onnxruntime", "uncached")
 _REPORT = Usage(
     Parameter("[FILE]", prompt_only=True),
     Parameter("[-o FILE]", "The HTML file to write; by default report.html.", name="out"),
@@ -22,7 +23,7 @@ _REPORT = Usage(
         "[--against OTHER]",
         "Also compare with a model, `onnxruntime`, or a file of tensors.",
         like="MODEL",
-        also=["onnxruntime"],
+        also=_WORDS,
     ),
 )
 
@@ -72,7 +73,7 @@ def report(
     It opens on the finding, works offline, and holds statistics and small pictures, but no
     weights. It shows the last `compare` and `why`; --against compares with OTHER first.
     """
-    is_file = against is not None and against.lower() != "onnxruntime"
+    is_file = against is not None and against.lower() not in _WORDS
     other = shell.path_to_read(against) if against and is_file else against
     path = shell.path_to_write(out or file)
     return shell.session.report(path, other, showing=shell.findings.values())

@@ -156,8 +156,7 @@ def _expression(shell: Shell, text: str) -> Readings:
 
 
 def _id(shell: Shell, text: str) -> Readings:
-    points = [*shell.session.breakpoints(), *(watch.point for watch in shell.session.watches())]
-    notes = {str(point.id): f"{point.kind} {point.what}" for point in points}
+    notes = {str(point.id): f"{point.kind} {point.what}" for point in shell.session.points()}
     yield _last_word(text), [noted(notes)]
 
 

@@ -27,6 +27,7 @@ from .pairing import weight_named
 from .sides import RUNTIME, Other, open_other
 from .tolerance import Tolerance
 
+MOST_TELLING = "auto"  # As a sort: by impact, where the two graphs allow it.
 SORTS = ("total", "created", "impact")
 FOLDS = ("tensor", "module")
 _CONFIRMED = 10
@@ -57,10 +58,13 @@ def compare(
     if output is not None and output not in outputs:
         hint = did_you_mean(output, outputs) or f"; the outputs are {listed(outputs)}"
         raise GraphdbgError(f"there is no output {output}{hint}")
-    if sort not in SORTS:
+    if sort not in (*SORTS, MOST_TELLING):
         raise GraphdbgError(f"cannot sort by {sort}, only by {', '.join(SORTS)}")
     other = _open(against, timeline, prefers_examples)
-    if not _share_names(timeline.now.model, other):
+    shares_names = _share_names(timeline.now.model, other)
+    if sort == MOST_TELLING:
+        sort = "impact" if shares_names else "created"
+    if not shares_names:
         if sort == "impact":
             raise GraphdbgError("impact needs two models with the same graph; sort by created")
         report = compare_by_value(timeline, other, Tolerance(rtol, atol, mask))

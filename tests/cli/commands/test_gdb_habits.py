@@ -248,3 +248,9 @@ def test_a_catch_stops_for_what_an_edit_puts_into_a_loop_s_result(kind):
     stop = session.reverse_continue()
     assert (stop.reason, session.position.node) == (kind, "loop")
     assert session.continue_().reason == "finished"
+
+
+def test_naming_a_watch_does_not_evaluate_it(monkeypatch):
+    monkeypatch.setattr(Session, "watches", None)
+    done = batch("mlp", "watch x", "watch w1", "b *", "disable 1-3", "unwatch x", "unwatch 1-3")
+    assert [[point["id"] for point in reply["points"]] for reply in done.replies[-2:]] == [[1], [2]]

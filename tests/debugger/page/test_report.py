@@ -2,10 +2,12 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from onnx import helper, numpy_helper
 
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.sample_graphs import samples
+from support import decoders
 from support.command_line import batch, graphdbg
 from support.models import run_onnxruntime, save
 from support.pages import MARKUP, data_in, layered, marked_up, model_of
@@ -116,3 +118,22 @@ def test_a_converter_s_casts_go_into_the_modules_that_they_serve():
     outline = Session(model).page().outline
     (holder,) = (at for at, inside in outline["insides"].items() if 0 in inside["children"])
     assert outline["sets"][holder - len(outline["nodes"])][:2] == ["module", "layers.0.mlp"]
+
+
+def test_the_other_model_may_be_the_module_that_was_exported(tmp_path):
+    session = Session(model_of([helper.make_node("Tanh", ["x"], ["y"])], {}))
+    assert not session.report(tmp_path / "r.html", torch.nn.Tanh()).has_finding
+    assert session.report(tmp_path / "r.html", torch.nn.Sigmoid()).has_finding
+
+
+def test_a_generation_is_reported_against_its_uncached_run(tmp_path):
+    options = "--generate", 2, "--against", "uncached", "-o", tmp_path / "r.html"
+    assert graphdbg("report", decoders.saved(tmp_path), *options).code == 0
+
+
+def test_a_report_replaces_only_a_page(tmp_path):
+    weights, page = tmp_path / "other.onnx.data", tmp_path / "r.html"
+    for file in weights, page:
+        file.write_text("precious")
+    assert [graphdbg("report", "mlp", "-o", file).code for file in (weights, page)] == [2, 0]
+    assert weights.read_text() == "precious" != page.read_text()
