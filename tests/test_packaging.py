@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -5,11 +6,13 @@ import zipfile
 
 import pytest
 
+from graphdbg.engine import compiled
 from graphdbg.sample_graphs import samples
 from support.paths import ROOT
 
 PACKAGES = ("cli", "debugger", "engine", "sample_graphs")
 FOR_TESTS = ("benchmarks", "docs", "tests")
+BUILT = shutil.ignore_patterns("__pycache__", "*.so")
 
 
 def files_in(root, folders):
@@ -22,7 +25,7 @@ def dist(tmp_path_factory):
     """Built from a copy, so that an old build folder cannot hide a missing file."""
     source = tmp_path_factory.mktemp("source")
     for name in (*PACKAGES, *FOR_TESTS):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, source / name, ignore=BUILT)
     for name in ("pyproject.toml", "MANIFEST.in", "README.md", "CONTRIBUTING.md", "Makefile"):
         shutil.copy(ROOT / name, source)
     build = [sys.executable, "-m", "build", "--no-isolation"]  # The wheel is made from the sdist.
@@ -47,9 +50,30 @@ def test_the_tests_run_from_the_sdist(dist, tmp_path):
 
 
 def test_the_wheel_has_every_file_under_one_name(wheel):
-    expected = {f"graphdbg/{name}" for name in files_in(ROOT, PACKAGES)}
+    files = (name for name in files_in(ROOT, PACKAGES) if not name.endswith((".c", ".h", ".so")))
     with zipfile.ZipFile(wheel) as archive:
-        assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
+        names = {name for name in archive.namelist() if ".dist-info/" not in name}
+    built = {name for name in names if name.startswith("graphdbg/engine/compiled/_kernels.")}
+    assert names - built == {f"graphdbg/{name}" for name in files}
+    assert built or not compiled.native
+
+
+def test_without_a_compiler_it_installs_and_numpy_computes(dist, tmp_path):
+    subprocess.run(["tar", "-xf", next(dist.glob("*.tar.gz"))], cwd=tmp_path, check=True)
+    (source,) = tmp_path.iterdir()
+    build = [sys.executable, "-m", "build", "--no-isolation", "--wheel"]
+    no_compiler = os.environ | {"CC": str(tmp_path / "missing")}
+    subprocess.run(build, cwd=source, env=no_compiler, check=True, capture_output=True)
+    shutil.unpack_archive(next(source.glob("dist/*.whl")), tmp_path, "zip")
+    code = """
+import graphdbg.cli.main as command
+command.run(["mlp", "--batch", "-ex", "continue", "-ex", "info"])
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "finished" in done.stdout, done.stderr
+    assert ["kernels", "NumPy"] in [line.split() for line in done.stdout.splitlines()]
 
 
 def test_every_sample_runs_from_the_wheel(wheel, tmp_path):

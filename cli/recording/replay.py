@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
-from ...engine.kernel_set import use_kernels
+from ...engine.kernel_set import COMPILED, kernels_in_use, use_kernels
 from ..language.table import find_command
 from ..output.streams import JsonOutput
 from ..render.lines import Line, counted, line
@@ -59,6 +59,11 @@ class _Replay:
         self._shell, self._path, self._recording, self._rtol = shell, path, recording, rtol
         self._base = path.absolute().parent
         self._notes = ["its last line is cut short, and is left out"] * recording.is_cut_short
+        if COMPILED in recording.kernels and COMPILED not in kernels_in_use():
+            self._notes.append(
+                "it was made with the compiled kernels, which do not run here; "
+                "NumPy's differ in the last bits, which --rtol can allow"
+            )
         self._checked = 0
         # All are looked at first, so that nothing runs of a recording that will be refused.
         self._commands = [self._command(number, entry) for number, entry in recording.entries]

@@ -66,6 +66,7 @@ def show_overview(overview: Overview, view: View) -> list[Line]:
     kernel = runtime.blas_kernel and f"({runtime.blas_kernel})"
     facts = {
         "backend": ", ".join(filter(None, [setup.backend, setup.provider, "fused" * setup.fuse])),
+        "kernels": f"compiled ({runtime.compiled})" if runtime.compiled else "NumPy",
         "SIMD": f"{runtime.simd} (NumPy {runtime.numpy})",
         "BLAS": " ".join(filter(None, [runtime.blas or "none", runtime.blas_version, kernel])),
         "threads": str(runtime.threads),

@@ -8,6 +8,7 @@ import numpy as np
 from ...engine import dtypes
 from ...engine.execution.machine import Evaluation, Machine
 from ...engine.ir.graph import Node
+from ...engine.primitives.finite import is_surely_finite
 from ...engine.tracing.tensor import PRIMITIVES
 from ...engine.values import Array, Value, arrays_in
 from ..results.scan import NonfiniteKind
@@ -17,6 +18,7 @@ SPELLING = {"nan": "NaN", "inf": "Inf"}
 TESTS = {"nan": np.isnan, "inf": np.isinf}
 
 _SMALL = 1 << 10
+_SMALL_RESULT = 1 << 12  # Checking one this small is quicker than asking if it needs a check.
 _HALF_INFINITY = 0x7C00
 # Finite in, finite out. The exceptions can add elements up, or bring in a literal.
 _MOVING = {
@@ -29,7 +31,7 @@ def is_finite(value: Value) -> bool:
 
 
 def _is_finite(array: Array) -> bool:
-    if array.dtype not in dtypes.INEXACT:
+    if array.dtype not in dtypes.INEXACT or is_surely_finite(array):
         return True
     if array.dtype == dtypes.FLOAT16:  # NumPy is far quicker on the bits, which sort as magnitudes.
         return bool((array.view(np.uint16) & 0x7FFF).max(initial=0) < _HALF_INFINITY)
@@ -80,6 +82,9 @@ def created_by(machine: Machine, evaluation: Evaluation) -> list[NonfiniteKind]:
     """What the machine's next step creates. A node with a body leaves that to the nodes in it."""
     node, outcome = machine.node, evaluation.outcome
     if node is None or not isinstance(outcome, tuple) or node.traits.stored:
+        return []
+    only = outcome[0] if len(outcome) == 1 else None
+    if type(only) is np.ndarray and only.size <= _SMALL_RESULT and is_surely_finite(only):
         return []
     if node.bodies and machine.dispatcher.is_control(node):
         return []

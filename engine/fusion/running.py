@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from time import perf_counter
 
+from .. import kernel_set
 from ..execution.machine import Evaluation, Machine
 from ..execution.runners import call
 from ..ir.graph import Node
 from ..tracing.tensor import Tensor
 from ..values import Value
 from .blocks import BlockTape, Deferred, Inspector, stand_in
+from .chains import ChainTape
 from .plan import Group
 
 
@@ -38,7 +40,7 @@ class _GroupRun:
         self._tensors: dict[str, Tensor] = {}  # The results that are still needed.
         self._values: dict[str, Value] = {}  # The results as the machine will hold them.
         self._deferred: list[tuple[Evaluation, Deferred]] = []
-        self.tape = BlockTape()
+        self.tape = ChainTape() if kernel_set.is_compiled else BlockTape()
         self.evaluations: list[Evaluation] = []
 
     def compute(self, *, span: Sequence[Node]) -> None:

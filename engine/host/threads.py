@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import kernel_set
+from ..compiled import INSTRUCTIONS
 from ..errors import GraphdbgError
 
 MAX_THREADS = 4096
@@ -21,6 +23,7 @@ class Runtime:
     blas_version: str | None
     blas_kernel: str | None  # The processor family whose kernels the BLAS picked.
     threads: int
+    compiled: str | None = None  # The vector instructions of our own kernels, if those run.
 
 
 def set_threads(count: int) -> None:
@@ -53,6 +56,7 @@ def describe_runtime() -> Runtime:
         blas_version=loaded.get("version", built_with.get("version")),
         blas_kernel=loaded.get("architecture"),
         threads=thread_count(),
+        compiled=INSTRUCTIONS if kernel_set.is_compiled else None,
     )
 
 

@@ -59,6 +59,7 @@ class Body:
 
 class Emitter(Tape):
     __slots__ = ("_stored", "_taken", "body", "program")
+    keeps_instructions = True
 
     def __init__(self, main: Function, random_key: Callable[[], int]) -> None:
         super().__init__(random_key)

@@ -1,16 +1,29 @@
-"""Matrix products, each as one BLAS call where the layout allows."""
+"""Matrix products, each as one call of the compiled kernel or of BLAS, if the layout allows."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import dtypes
+from .. import dtypes, kernel_set
+from ..compiled import native
 from ..errors import OpError
 from ..host.memory import ensure_fits
-from ..tracing.tensor import primitive
+from ..host.threads import thread_count
+from ..tracing.tensor import ON_HALF_WEIGHTS, primitive
 from ..values import Array, format_shape
+from .chains import MAX_RANK
 from .checks import checked_axes, require_same_dtype
+from .finite import note_result
+from .halves import cast
+
+Shape = tuple[int, ...]
+
+# On a smaller or thinner matrix BLAS is quicker, and uses one thread.
+FEWEST_PRODUCTS, FEWEST_COLUMNS, FEWEST_ROWS = 1 << 16, 8, 4
 
 
 def blas_dtype(lhs: Array, rhs: Array, terms: int) -> dtypes.DType:
@@ -44,43 +57,97 @@ def dot_general(
 ) -> Array:
     """Sums products over paired axes; the result has the batch axes, then lhs's, then rhs's"""
     require_same_dtype(lhs, rhs)
-    lhs_batch, lhs_free, lhs_summed = _split_axes(lhs, batch[0], contracting[0])
-    rhs_batch, rhs_free, rhs_summed = _split_axes(rhs, batch[1], contracting[1])
-    batch_shape = _paired_sizes("batch", lhs, lhs_batch, rhs, rhs_batch)
-    terms = math.prod(_paired_sizes("inner", lhs, lhs_summed, rhs, rhs_summed))
-    rows, columns = [lhs.shape[axis] for axis in lhs_free], [rhs.shape[axis] for axis in rhs_free]
-    shape = (*batch_shape, *rows, *columns)
-    ensure_fits(shape, lhs.dtype)
-    if 0 in shape:  # NumPy would still visit each of the batch's empty matrices.
-        return np.empty(shape, lhs.dtype)
+    return _dot(lhs, rhs, contracting, batch, conjugate)
 
-    working = blas_dtype(lhs, rhs, terms)
+
+def _dot_with_halves(lhs: Array, rhs: Array, **params: Any) -> Array:
+    """The bits that a widened `rhs` would give. The compiled kernel widens it as it reads."""
+    if lhs.dtype == dtypes.FLOAT32:
+        return _dot(lhs, rhs, **params)
+    return dot_general.kernel(lhs, cast(rhs, dtypes.FLOAT32), **params)
+
+
+ON_HALF_WEIGHTS[dot_general.name] = replace(dot_general, kernel=_dot_with_halves)
+
+
+def _dot(
+    lhs: Array,
+    rhs: Array,
+    contracting: Sequence[Sequence[int]],
+    batch: Sequence[Sequence[int]] = ((), ()),
+    conjugate: tuple[bool, bool] = (False, False),
+) -> Array:
+    layout = _layout(lhs.shape, rhs.shape, *map(tuple, contracting), *map(tuple, batch))
+    ensure_fits(layout.result, lhs.dtype)
+    if 0 in layout.result:  # NumPy would still visit each of the batch's empty matrices.
+        return np.empty(layout.result, lhs.dtype)
+    if layout.suits_compiled and kernel_set.is_compiled and lhs.dtype == dtypes.FLOAT32:
+        left = lhs.transpose(layout.left_order).reshape(layout.left)
+        right = rhs.transpose(layout.right_order).reshape(layout.right)
+        return compiled_product(left, right, layout.result)
+
+    working = blas_dtype(lhs, rhs, layout.left[-1])
     left = (lhs.conj() if conjugate[0] else lhs).astype(working, copy=False)
     right = (rhs.conj() if conjugate[1] else rhs).astype(working, copy=False)
-    left = left.transpose(*lhs_batch, *lhs_free, *lhs_summed)
-    right = right.transpose(*rhs_batch, *rhs_summed, *rhs_free)
     product = np.matmul(
-        left.reshape(*batch_shape, math.prod(rows), terms),
-        right.reshape(*batch_shape, terms, math.prod(columns)),
+        left.transpose(layout.left_order).reshape(layout.left),
+        right.transpose(layout.right_order).reshape(layout.right),
     )
-    return from_blas(product, lhs.dtype).reshape(shape)
+    return from_blas(product, lhs.dtype).reshape(layout.result)
 
 
-def _split_axes(
-    x: Array, batch: Sequence[int], summed: Sequence[int]
-) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
-    named = checked_axes((*batch, *summed), x.ndim)
-    free = [axis for axis in range(x.ndim) if axis not in named]
+def compiled_product(left: Array, right: Array, shape: Shape) -> Array:
+    """[*batch, rows, terms] times [*batch, terms, columns], none of them empty, as `shape`."""
+    result = np.empty(shape, dtypes.FLOAT32)
+    note_result(result, native.multiply(left, right, result, thread_count()))
+    return result
+
+
+class _Layout(NamedTuple):
+    """How to transpose and reshape the operands into two stacks of matrices."""
+
+    left_order: Shape
+    right_order: Shape
+    left: Shape
+    right: Shape
+    result: Shape
+    suits_compiled: bool
+
+
+@lru_cache(maxsize=1024)
+def _layout(
+    lhs: Shape, rhs: Shape, lhs_summed: Shape, rhs_summed: Shape, lhs_batch: Shape, rhs_batch: Shape
+) -> _Layout:
+    lhs_batch, lhs_free, lhs_summed = _split_axes(len(lhs), lhs_batch, lhs_summed)
+    rhs_batch, rhs_free, rhs_summed = _split_axes(len(rhs), rhs_batch, rhs_summed)
+    batch = _paired_sizes("batch", lhs, lhs_batch, rhs, rhs_batch)
+    terms = math.prod(_paired_sizes("inner", lhs, lhs_summed, rhs, rhs_summed))
+    row_sizes, column_sizes = [lhs[axis] for axis in lhs_free], [rhs[axis] for axis in rhs_free]
+    rows, columns = math.prod(row_sizes), math.prod(column_sizes)
+    result = (*batch, *row_sizes, *column_sizes)
+    is_thin = columns < FEWEST_COLUMNS or terms == 1 or (bool(batch) and rows < FEWEST_ROWS)
+    is_large = rows * terms * columns >= FEWEST_PRODUCTS
+    return _Layout(
+        (*lhs_batch, *lhs_free, *lhs_summed),
+        (*rhs_batch, *rhs_summed, *rhs_free),
+        (*batch, rows, terms),
+        (*batch, terms, columns),
+        result,
+        is_large and not is_thin and max(len(result), len(batch) + 2) <= MAX_RANK,
+    )
+
+
+def _split_axes(rank: int, batch: Shape, summed: Shape) -> tuple[Shape, Shape, Shape]:
+    named = checked_axes((*batch, *summed), rank)
+    free = tuple([axis for axis in range(rank) if axis not in named])
     return named[: len(batch)], free, named[len(batch) :]
 
 
-def _paired_sizes(
-    role: str, lhs: Array, lhs_axes: Sequence[int], rhs: Array, rhs_axes: Sequence[int]
-) -> list[int]:
-    left, right = [lhs.shape[axis] for axis in lhs_axes], [rhs.shape[axis] for axis in rhs_axes]
+def _paired_sizes(role: str, lhs: Shape, lhs_axes: Shape, rhs: Shape, rhs_axes: Shape) -> list[int]:
+    left, right = [lhs[axis] for axis in lhs_axes], [rhs[axis] for axis in rhs_axes]
     if left != right:
         raise OpError(
-            f"cannot multiply {format_shape(lhs.shape)} by {format_shape(rhs.shape)}: the {role} "
+            f"cannot multiply {format_shape(lhs)} by {format_shape(rhs)}: the {role} "
             f"dimensions differ, {' x '.join(map(str, left))} and {' x '.join(map(str, right))}"
         )
     return left

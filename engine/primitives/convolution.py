@@ -7,12 +7,13 @@ from itertools import product
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from .. import dtypes, kernel_set
 from ..errors import OpError
 from ..host.memory import ensure_fits
 from ..tracing.tensor import Tensor, primitive
 from ..values import Array, format_shape
 from .checks import require_same_dtype
-from .contraction import blas_dtype, from_blas
+from .contraction import FEWEST_PRODUCTS, FEWEST_ROWS, blas_dtype, compiled_product, from_blas
 from .structure import pad
 from .windows import Padding, Sweep, per_axis, sweeps
 
@@ -50,6 +51,8 @@ def convolution(
     filters = w.astype(working, copy=False).reshape(feature_group_count, -1, *w.shape[1:])
     if lhs_dilation:
         result = _scatter_products(images, filters, axes, spread)
+    elif _suits_compiled(images, filters, axes):
+        result = _multiply_compiled(images, filters, axes)
     else:
         result = _multiply_patches(images, filters, axes)
     return from_blas(result, x.dtype).reshape(shape)
@@ -106,6 +109,26 @@ def _multiply_patches(x: Array, filters: Array, axes: Sequence[Sweep]) -> Array:
         target = result[images, group, :, band.start * width : band.stop * width]
         np.matmul(weights[group], columns.reshape(*columns.shape[:2], terms, -1), out=target)
     return result
+
+
+def _suits_compiled(x: Array, filters: Array, axes: Sequence[Sweep]) -> bool:
+    products = filters[0].size * math.prod(axis.positions for axis in axes)
+    is_large = filters.shape[1] >= FEWEST_ROWS and products >= FEWEST_PRODUCTS
+    return kernel_set.is_compiled and x.dtype == dtypes.FLOAT32 and len(axes) <= 2 and is_large
+
+
+def _multiply_compiled(x: Array, filters: Array, axes: Sequence[Sweep]) -> Array:
+    """The same product, by a kernel that gathers the patches as it goes."""
+    patches = _patches(x, len(filters), axes)
+    weights = filters.reshape(*filters.shape[:2], -1)
+    weights = np.broadcast_to(weights, (len(x), *weights.shape))
+    if patches.flags.c_contiguous:
+        patches = patches.reshape(*weights.shape[:2], weights.shape[3], -1)
+    elif len(axes) == 1:  # As an image of one row.
+        patches = patches[:, :, :, None, :, None, :]
+    return compiled_product(
+        weights, patches, (*weights.shape[:3], math.prod(a.positions for a in axes))
+    )
 
 
 def _patches(x: Array, groups: int, axes: Sequence[Sweep]) -> Array:

@@ -1,5 +1,6 @@
 """Primitives that work element by element, with NumPy's broadcasting and no change of dtype."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..errors import OpError
 from ..host.memory import ensure_fits
 from ..tracing.tensor import Primitive, define_primitive, primitive
 from ..values import Array, describe
-from . import special
+from . import chains, special
 from .checks import broadcast_shape, checked_choice, require_same_dtype
 from .halves import cast
 from .numerals import format_numbers, parse_numbers
@@ -45,12 +46,24 @@ def _through_float32(function: Callable[..., Array], *operands: Array) -> Array:
     return cast(np.asarray(result), operands[0].dtype)
 
 
+def _compiled_step(name: str) -> tuple[int, dict[dtypes.DType, int]]:
+    """The step's code, and for each dtype that it takes, the size from which it is used."""
+    if name in chains.OPERATIONS:
+        return chains.OPERATIONS[name], chains.FEWEST_ELEMENTS
+    return 0, {}
+
+
 def _unary(name: str, function: Callable[[Array], Any], summary: str, **traits: Any) -> Primitive:
     return define_primitive(name, "elementwise", 1, function, summary, **traits)
 
 
 def _floating(name: str, function: Callable[..., Any], summary: str, **traits: Any) -> Primitive:
+    operation, fewest = _compiled_step(name)
+
     def kernel(x: Array) -> Array:
+        is_large = x.size >= fewest.get(x.dtype, math.inf)
+        if is_large and (result := chains.run_unary(operation, x, x.dtype)) is not None:
+            return result
         if x.dtype not in dtypes.INEXACT:
             raise OpError(f"{name} needs floating-point values, not {describe(x)}")
         return _through_float32(function, x) if x.dtype in dtypes.NARROW_FLOATS else function(x)
@@ -59,11 +72,19 @@ def _floating(name: str, function: Callable[..., Any], summary: str, **traits: A
 
 
 def _binary(name: str, function: Callable[..., Any], summary: str, **traits: Any) -> Primitive:
+    operation, fewest = _compiled_step(name)
+
     def kernel(x: Array, y: Array) -> Array:
-        _check_pair(x, y)
-        if x.dtype in dtypes.NARROW_FLOATS:
+        dtype = x.dtype
+        if dtype != y.dtype or (y.ndim and x.shape != y.shape):
+            _check_pair(x, y)
+        least = fewest.get(dtype)
+        is_large = least and (x.size >= least or y.size >= least)
+        if is_large and (result := chains.run_step(operation, [x, y], dtype)) is not None:
+            return result
+        if dtype in dtypes.NARROW_FLOATS:
             return _through_float32(function, x, y)
-        return np.asarray(function(x, y), x.dtype)
+        return np.asarray(function(x, y), dtype)
 
     return define_primitive(name, "elementwise", 2, kernel, summary, **traits)
 
@@ -92,6 +113,10 @@ def _power(x: Array, y: Array) -> Array:
         # A negative power truncates to zero, unless the base is 1 or -1.
         whole = np.power(x, np.abs(y))
         return np.where((y < 0) & (np.abs(x) != 1), 0, whole)
+    is_large = x.size >= chains.FEWEST_ELEMENTS.get(x.dtype, math.inf)
+    operation = is_large and chains.power_operation(y, x.ndim)
+    if operation and (result := chains.run_step(operation, [x], x.dtype)) is not None:
+        return result
     if y.size == 1 and y.ndim <= x.ndim:
         # Many times faster than the general routine.
         if y.item() == 2:

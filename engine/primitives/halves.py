@@ -7,9 +7,11 @@ import numpy as np
 
 from .. import dtypes
 from ..values import Array
+from . import chains
 from .blocks import in_blocks
 
 _FEWEST_ELEMENTS = 1 << 14  # Below this, the calls cost more than they save.
+_FEWEST_COMPILED = 1 << 10
 _DROPPED_BITS = 13  # float32 has this many more bits of mantissa.
 _EXPONENT_BITS = 0x7F800000
 _OVERFLOW, _SMALLEST_NORMAL = np.float32(2.0**16), np.float32(2.0**-14)
@@ -17,9 +19,11 @@ _OVERFLOW, _SMALLEST_NORMAL = np.float32(2.0**16), np.float32(2.0**-14)
 
 def cast(x: Array, dtype: dtypes.DType) -> Array:
     """The same as `x.astype(dtype)`."""
-    if x.size >= _FEWEST_ELEMENTS and (kernel := _KERNELS.get((x.dtype, dtype))):
-        return in_blocks(kernel, x, dtype)
-    return x.astype(dtype)
+    if x.size < _FEWEST_COMPILED or not (kernel := _KERNELS.get((x.dtype, dtype))):
+        return x.astype(dtype)
+    if (result := chains.run_unary(chains.OPERATIONS["convert"], x, dtype)) is not None:
+        return result
+    return in_blocks(kernel, x, dtype) if x.size >= _FEWEST_ELEMENTS else x.astype(dtype)
 
 
 def _widen(x: Array, result: Array) -> None:

@@ -4,16 +4,20 @@ import math
 
 import numpy as np
 
-from .. import dtypes
+from .. import dtypes, kernel_set
+from ..compiled import native
 from ..errors import OpError
 from ..host.memory import ensure_fits
+from ..host.threads import thread_count
 from ..tracing.tensor import primitive
 from ..values import Array, describe
 from .checks import require_same_dtype
+from .finite import note_result
 
 # Weights unpacked at a time. A few rows want them in the cache, and many want long BLAS calls.
 _WEIGHTS_FOR_FEW_ROWS, _WEIGHTS_FOR_MANY_ROWS = 1 << 18, 1 << 20
 _FEW_ROWS = 4
+_COMPILED_BYTES = 16  # The compiled kernel reads a block in pieces of this size.
 
 
 @primitive("library")
@@ -30,6 +34,9 @@ def dot_packed(x: Array, packed: Array, scales: Array, zeros: Array, *, bits: in
     terms, count = blocks * width * per_byte, math.prod(x.shape[:-1])
     if not terms or 0 in shape:
         return np.zeros(shape, x.dtype)
+    suits_compiled = bits == 4 and x.dtype == dtypes.FLOAT32 and not width % _COMPILED_BYTES
+    if suits_compiled and kernel_set.is_compiled:
+        return _compiled_product(x.reshape(count, -1), packed, scales, zeros).reshape(shape)
     rows = np.zeros((count, terms), x.dtype)
     rows[:, : x.shape[-1]] = x.reshape(count, -1)
     # Interleaving the weights of a byte is slow, so x is sorted by the place in the byte instead.
@@ -41,6 +48,13 @@ def dot_packed(x: Array, packed: Array, scales: Array, zeros: Array, *, bits: in
         steps = _steps(packed[part], zeros[part] if zeros.ndim else zeros, bits)
         result[:, part] = _product(places, steps, scales[part])
     return result.reshape(shape)
+
+
+def _compiled_product(rows: Array, packed: Array, scales: Array, zeros: Array) -> Array:
+    result = np.empty((len(rows), len(packed)), rows.dtype)
+    weights = map(np.ascontiguousarray, (packed, scales, zeros))
+    note_result(result, native.multiply_nibbles(rows, *weights, result, thread_count()))
+    return result
 
 
 def _steps(packed: Array, zeros: Array, bits: int) -> Array:

@@ -7,14 +7,16 @@ from typing import Any, cast
 
 import numpy as np
 
+from .. import dtypes, kernel_set
 from ..values import Value
-from .tensor import ACTIVE_TAPE, Primitive, Tensor
+from .tensor import ACTIVE_TAPE, Primitive, Tensor, Widened
 
 
 class Tape:
     """Runs one op function, keeping nothing but the time that each primitive took."""
 
     __slots__ = ("random_key", "timings")
+    keeps_instructions = False
 
     def __init__(self, random_key: Callable[[], int] = lambda: 0) -> None:
         self.random_key = random_key
@@ -50,6 +52,13 @@ class Tape:
     def note_read(self, tensor: Tensor) -> None:
         pass
 
+    def widen_matrix(self, halves: Tensor) -> Tensor:
+        """Widening is exact, so a product that does it as it reads gives the same bits."""
+        if self.keeps_instructions or not (kernel_set.is_compiled and halves.value.flags.forc):
+            return halves.astype(dtypes.FLOAT32)
+        self.timings.append(("convert", 0.0))
+        return Widened(halves)
+
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
@@ -65,6 +74,7 @@ class RecordingTape(Tape):
     """A tape that also keeps every instruction, and lets `edit_slot` replace what one gave."""
 
     __slots__ = ("edit_slot", "instructions", "reads", "slot_count")
+    keeps_instructions = True
 
     def __init__(
         self,

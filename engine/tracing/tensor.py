@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -20,10 +21,13 @@ class ActiveTape(Protocol):
 
     def apply(self, primitive: Primitive, operands: Any, params: Any) -> list[Tensor]: ...
     def note_read(self, tensor: Tensor) -> None: ...
+    def widen_matrix(self, halves: Tensor) -> Tensor: ...
 
 
 ACTIVE_TAPE: ContextVar[ActiveTape] = ContextVar("tape")
 PRIMITIVES: dict[str, Primitive] = {}
+# Twins of primitives, whose last operand is the float16 matrix in place of its `Widened`.
+ON_HALF_WEIGHTS: dict[str, Primitive] = {}
 
 Operand: TypeAlias = "Tensor | complex"
 
@@ -90,7 +94,11 @@ class Tensor:
 
     def widened(self) -> Tensor:
         """The tensor in float32 if it is a narrower float, ready for sums and products."""
-        return self.astype(dtypes.accumulator(self.dtype))
+        if self.dtype not in dtypes.NARROW_FLOATS:
+            return self
+        if self.ndim == 2 and self.dtype == dtypes.FLOAT16:
+            return ACTIVE_TAPE.get().widen_matrix(self)
+        return self.astype(dtypes.FLOAT32)
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
         shape = tuple(shape)
@@ -129,6 +137,56 @@ class Tensor:
         raise TypeError("use item() to branch on a tensor")
 
 
+class Postponed(Tensor):
+    """A result whose type is known, and whose value is computed only if something reads it."""
+
+    __slots__ = ("_dtype", "_shape", "is_computed")
+
+    def __init__(self, shape: tuple[int, ...], dtype: dtypes.DType) -> None:
+        self._shape, self._dtype = shape, dtype
+        self.source = self.label = None
+        self.is_computed = False
+
+    def compute(self) -> Array:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Array:
+        """Python calls this only while the slot `value` is empty."""
+        if name != "value":
+            raise AttributeError(name)
+        self.value, self.is_computed = self.compute(), True
+        return self.value
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        return self._dtype
+
+
+class Widened(Postponed):
+    """A float16 matrix as float32. A product reads the original, which is half the size."""
+
+    __slots__ = ("halves",)
+
+    def __init__(self, halves: Tensor) -> None:
+        super().__init__(halves.shape, dtypes.FLOAT32)
+        self.halves = halves
+
+    def compute(self) -> Array:
+        return PRIMITIVES["convert"].kernel(self.halves.value, dtype=dtypes.FLOAT32)
+
+
 def literal(number: complex | str, dtype: dtypes.DType) -> Tensor:
     """A scalar written into an instruction."""
     return Tensor(np.array(number, dtype))
@@ -155,6 +213,11 @@ class Primitive:
         """Runs the primitive and gives all of its results, where a call gives only the first."""
         for operand in operands:
             if type(operand) is not Tensor:
+                if type(operands[-1]) is Widened and self.name in ON_HALF_WEIGHTS:
+                    twin = ON_HALF_WEIGHTS[self.name]
+                    return ACTIVE_TAPE.get().apply(
+                        twin, [*operands[:-1], operands[-1].halves], params
+                    )
                 operands = _with_literals(operands)
                 break
         return ACTIVE_TAPE.get().apply(self, operands, params)

@@ -26,7 +26,7 @@ def record(tmp_path):
 def test_a_recording_replays_on_the_kernels_that_it_states(record):
     assert graphdbg("replay", record()).code == 0
     assert graphdbg("replay", record(kernels=[])).code == 1
-    assert kernel_set.kernels_in_use() == kernel_set.KNOWN
+    assert kernel_set.kernels_in_use() == kernel_set.AVAILABLE
 
 
 def test_one_that_states_none_runs_vendor_ops_on_onnxruntime(record):
@@ -38,6 +38,17 @@ def test_one_that_states_none_runs_vendor_ops_on_onnxruntime(record):
     done = graphdbg("replay", path, "--json")
     assert done.code == 0
     assert "opaque" in done.out
+
+
+def test_numpy_stands_in_for_compiled_kernels_that_are_not_there(record, monkeypatch):
+    path = record(kernels=sorted(kernel_set.KNOWN))
+    before = kernel_set.kernels_in_use()
+    with monkeypatch.context() as patch:
+        patch.setattr(kernel_set, "AVAILABLE", frozenset({kernel_set.VENDOR_OPS}))
+        done = graphdbg("replay", path)
+    kernel_set.use_kernels(before)
+    assert done.code == 0
+    assert "made with the compiled kernels" in done.out + done.err
 
 
 def test_kernels_of_a_later_release_are_refused_by_name(record):

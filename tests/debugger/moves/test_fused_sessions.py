@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.debugger.history import timeline
 from graphdbg.debugger.moves import fusing
-from graphdbg.engine.fusion import blocks
 from support.graphs import CHAIN, NESTED, X, open_graph, where
+from support.kernels import BOTH_SETS, fusing_small_tensors
 from support.models import minilm_inputs, minilm_path
 
 # Where absorbs the NaN of the logarithm, and Tanh the infinity of the division.
@@ -24,11 +24,11 @@ ABSORBING = """g (float[N, 3] x) => (float[N, 3] y) <float zero = {0}> {
 CHAIN_GROUP = ["scale", "shift", "relu", "again"]
 
 
-@pytest.fixture(autouse=True)
-def _small_blocks_and_many_checkpoints(monkeypatch):
-    monkeypatch.setattr(blocks, "SMALL", 2)
-    monkeypatch.setattr(blocks, "BLOCK", 3)
+@pytest.fixture(autouse=True, params=BOTH_SETS)
+def _small_blocks_and_many_checkpoints(request, monkeypatch):
     monkeypatch.setattr(timeline.Timeline, "checkpoint_if_due", _checkpoint)
+    with fusing_small_tensors(request.param, small=2, block=3):
+        yield
 
 
 def _checkpoint(line, machine):

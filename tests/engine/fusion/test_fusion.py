@@ -15,6 +15,7 @@ from graphdbg.engine.fusion.plan import MAX_SPAN, Plan
 from graphdbg.engine.fusion.running import evaluate_group
 from support import graph_files as native
 from support.graphs import model_file
+from support.kernels import BOTH_SETS, fusing_small_tensors
 from support.models import parse, run_onnxruntime
 
 
@@ -59,10 +60,10 @@ def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
-@pytest.fixture
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "SMALL", 8)
-    monkeypatch.setattr(blocks, "BLOCK", 50)
+@pytest.fixture(params=BOTH_SETS)
+def small_blocks(request):
+    with fusing_small_tensors(request.param, small=8, block=50):
+        yield
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,103 @@
+/* Runs elementwise steps on one strip of elements after another, all in the nearest cache. */
+
+#include "functions.h"
+
+enum { STRIP = 512, REGISTER = STRIP + 16, TASK_ELEMENTS = 32 * STRIP };
+
+/* Gives the elements from `start` as float32: where they are if it can, or else in `buffer`. */
+static TARGET const float *read_strip(const View *view, long start, long count, float *buffer) {
+    int last = view->rank - 1;
+    long length = view->shape[last], stride = view->strides[last];
+    long row = last ? start / length : 0, at = start - row * length;
+    for (long done = 0; done < count; row++, at = 0) {
+        const char *from = view->data + offset_of(view, 0, last, row) + at * stride;
+        long run = MIN(length - at, count - done);
+        if (run == STRIP && stride == 4 && !view->is_half) return (const float *)from;
+        read_run(buffer + done, from, stride, run, view->is_half);
+        done += run;
+    }
+    /* Spare lanes repeat an element, so that they bring no NaN of their own. */
+    for (long spare = count; spare % LANES; spare++) buffer[spare] = buffer[0];
+    return buffer;
+}
+
+#define FOR_STRIP(formula)                                                                         \
+    for (long at = 0; at < count; at += LANES) {                                                   \
+        Floats x = load(xs + at), y = load(ys + at), value = formula;                              \
+        (void)y;                                                                                   \
+        store(to + at, value);                                                                     \
+        peak = raise_peak(peak, value);                                                            \
+    }                                                                                              \
+    return peak
+
+static TARGET Floats run_step(int operation, const float *xs, const float *ys, float *to,
+                              long count, Floats peak) {
+    switch (operation) {
+    case ADD: FOR_STRIP(x + y);
+    case SUBTRACT: FOR_STRIP(x - y);
+    case MULTIPLY: FOR_STRIP(x * y);
+    case DIVIDE: FOR_STRIP(x / y);
+    case MAXIMUM: FOR_STRIP(choose(y != y, y, larger(y, x)));
+    case SQUARE: FOR_STRIP(x * x);
+    case CUBE: FOR_STRIP(x * x * x);
+    case NEGATE: FOR_STRIP(-x);
+    case SQRT: FOR_STRIP(square_root(x));
+    case EXP: FOR_STRIP(exponential(x));
+    case TANH: FOR_STRIP(hyperbolic_tangent(x));
+    case LOGISTIC: FOR_STRIP(1.f / (exponential(-x) + 1.f));
+    case ERF: FOR_STRIP(error_function(x));
+    default: FOR_STRIP(x);
+    }
+}
+
+/* Rounds to float16, into `halves` and also as float32 into `to`. */
+INLINE Floats round_strip(const float *from, float *to, char *halves, long count, Floats peak) {
+    for (long at = 0; at < count; at += LANES) {
+        store_halves(halves + 2 * at, load(from + at));
+        Floats rounded = load_halves(halves + 2 * at);
+        store(to + at, rounded);
+        peak = raise_peak(peak, rounded);
+    }
+    return peak;
+}
+
+static TARGET void chain_task(void *job, long index, float *scratch) {
+    Chain *chain = job;
+    const float *registers[MAX_REGISTERS];
+    char halves[2 * STRIP];
+    Floats peak = splat(0);
+    long first = index * TASK_ELEMENTS, end = MIN(first + TASK_ELEMENTS, chain->size);
+    for (long start = first; start < end; start += STRIP) {
+        long count = MIN(STRIP, end - start);
+        int slot = 0;
+        for (; slot < chain->operand_count; slot++) {
+            const View *view = &chain->operands[slot];
+            int is_scalar = view->rank == 1 && view->strides[0] == 0;
+            if (start == first || !is_scalar)
+                registers[slot] = read_strip(view, start, count, scratch + slot * REGISTER);
+        }
+        for (int number = 0; number < chain->step_count; number++, slot++) {
+            Step step = chain->steps[number];
+            int is_last = number == chain->step_count - 1, width = step.is_half ? 2 : 4;
+            int is_direct = is_last && count == STRIP;
+            char *result = chain->result + start * width;
+            float *to = is_direct && !step.is_half ? (float *)result : scratch + slot * REGISTER;
+            const float *x = registers[step.x];
+            if (step.operation != COPY || !step.is_half) {
+                peak = run_step(step.operation, x, registers[step.y], to, count, peak);
+                x = to;
+            }
+            if (step.is_half) peak = round_strip(x, to, is_direct ? result : halves, count, peak);
+            if (is_last && !is_direct)
+                memcpy(result, step.is_half ? halves : (char *)to, count * width);
+            registers[slot] = to;
+        }
+    }
+    int seen = seen_in(peak);
+    if (seen) chain->seen |= seen;
+}
+
+static TARGET void run_chain(Chain *chain, int threads) {
+    long tasks = PIECES(chain->size, TASK_ELEMENTS);
+    chain->seen |= run_tasks(chain_task, chain, tasks, MIN(threads, tasks / 2));
+}

@@ -1,0 +1,76 @@
+/* What the module hands to the kernels. Strides are in bytes. */
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if !defined(__x86_64__) || !defined(__GNUC__)
+#error "The compiled kernels need x86-64, and GCC or Clang. Without them graphdbg uses NumPy's."
+#endif
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define PIECES(length, piece) (((length) + (piece) - 1) / (piece))
+
+enum { MAX_RANK = 8, MAX_REGISTERS = 48, SCRATCH_FLOATS = 1 << 17 };
+
+/* What a kernel met, as bits of `seen`. */
+enum { HAS_INF = 1, HAS_NAN = 2, OUT_OF_MEMORY = 4 };
+
+/* An array of float32 or float16. */
+typedef struct {
+    char *data;
+    int rank, is_half;
+    long shape[MAX_RANK], strides[MAX_RANK];
+} View;
+
+/* Weights of 4 bits as [column, block, byte], with scales and zeros as [column, block]. */
+typedef struct {
+    const uint8_t *levels;
+    const float *scales, *zeros;
+    long blocks, block_bytes;
+    int has_one_zero;
+} Nibbles;
+
+/* result[*batch, row, column] = left[*batch, row, term] x right[*batch, term, column].
+ * In a convolution, right has three axes of terms and two of columns. */
+typedef struct {
+    View left, right;
+    const Nibbles *nibbles; /* In place of right. */
+    float *result;
+    long batch, rows, terms, columns;
+    atomic_int seen;
+} Product;
+
+/* In the order of OPERATIONS in chains.py. */
+enum { COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, SQUARE, CUBE, NEGATE, SQRT, EXP, TANH,
+       LOGISTIC, ERF };
+
+/* The registers are the chain's operands, then the results of its steps. */
+typedef struct {
+    uint8_t operation, x, y, is_half;
+} Step;
+
+/* Elementwise steps. Every operand has been broadcast to the size of the result. */
+typedef struct {
+    View operands[MAX_REGISTERS];
+    const Step *steps;
+    int operand_count, step_count;
+    char *result;
+    long size;
+    atomic_int seen;
+} Chain;
+
+typedef struct {
+    const char *name;
+    void (*multiply)(Product *, int threads);
+    void (*run_chain)(Chain *, int threads);
+    int (*survey)(const char *data, long size, int is_half);
+} Kernels;
+
+extern const Kernels avx2_kernels, avx512_kernels;
+
+/* Calls task(job, index, scratch) for every index below count, on at most so many threads.
+ * Gives 0, or OUT_OF_MEMORY. */
+typedef void Task(void *job, long index, float *scratch);
+int run_tasks(Task *task, void *job, long count, int threads);

@@ -1,0 +1,164 @@
+/* The kernels as Python functions. Their callers in this package check dtypes and shapes. */
+
+#include <Python.h>
+#include <cpuid.h>
+
+#include "kernels.h"
+
+static const Kernels *kernels;
+
+/* The buffers that one call has borrowed. */
+typedef struct {
+    Py_buffer buffers[MAX_REGISTERS + 1];
+    int count;
+} Loans;
+
+static Py_buffer *borrow(Loans *loans, PyObject *array, int flags) {
+    Py_buffer *buffer = &loans->buffers[loans->count];
+    if (PyErr_Occurred() || PyObject_GetBuffer(array, buffer, flags)) return NULL;
+    loans->count++;
+    if (buffer->ndim <= MAX_RANK) return buffer;
+    PyErr_SetString(PyExc_ValueError, "too many axes");
+    return NULL;
+}
+
+static void borrow_view(Loans *loans, PyObject *array, View *view) {
+    Py_buffer *buffer = borrow(loans, array, PyBUF_STRIDES);
+    if (!buffer) return;
+    *view = (View){.data = buffer->buf, .rank = buffer->ndim, .is_half = buffer->itemsize == 2};
+    for (int axis = 0; axis < view->rank; axis++)
+        view->shape[axis] = buffer->shape[axis], view->strides[axis] = buffer->strides[axis];
+}
+
+/* Ends a call, and gives what the kernel saw. */
+static PyObject *give_back(Loans *loans, int seen) {
+    while (loans->count) PyBuffer_Release(&loans->buffers[--loans->count]);
+    if (seen & OUT_OF_MEMORY) return PyErr_NoMemory();
+    return PyErr_Occurred() ? NULL : PyLong_FromLong(seen);
+}
+
+static PyObject *run_product(Loans *loans, Product *product, PyObject *left, PyObject *result,
+                             int threads) {
+    borrow_view(loans, left, &product->left);
+    Py_buffer *results = borrow(loans, result, PyBUF_CONTIG);
+    if (!results) return give_back(loans, 0);
+    int batch_rank = product->left.rank - 2;
+    product->result = results->buf;
+    product->batch = 1;
+    for (int axis = 0; axis < batch_rank; axis++) product->batch *= product->left.shape[axis];
+    product->rows = product->left.shape[batch_rank];
+    product->terms = product->left.shape[batch_rank + 1];
+    product->columns = results->len / sizeof(float) / (product->batch * product->rows);
+    Py_BEGIN_ALLOW_THREADS
+    kernels->multiply(product, threads);
+    Py_END_ALLOW_THREADS
+    return give_back(loans, product->seen);
+}
+
+static PyObject *multiply(PyObject *module, PyObject *arguments) {
+    PyObject *left, *right, *result;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "OOOi", &left, &right, &result, &threads)) return NULL;
+    Loans loans;
+    loans.count = 0;
+    Product product = {0};
+    borrow_view(&loans, right, &product.right);
+    return run_product(&loans, &product, left, result, threads);
+}
+
+static PyObject *multiply_nibbles(PyObject *module, PyObject *arguments) {
+    PyObject *left, *arrays[3], *result;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "OOOOOi", &left, &arrays[0], &arrays[1], &arrays[2], &result,
+                          &threads))
+        return NULL;
+    Loans loans;
+    loans.count = 0;
+    for (int at = 0; at < 3; at++)
+        if (!borrow(&loans, arrays[at], PyBUF_ND)) return give_back(&loans, 0);
+    Py_buffer *levels = &loans.buffers[0], *scales = levels + 1, *zeros = levels + 2;
+    Nibbles nibbles = {levels->buf,      scales->buf,      zeros->buf,
+                       levels->shape[1], levels->shape[2], zeros->len == sizeof(float)};
+    Product product = {.nibbles = &nibbles};
+    return run_product(&loans, &product, left, result, threads);
+}
+
+/* Stretches a view to the result's shape, in as few axes as will do. */
+static void broadcast(View *view, const Py_buffer *result) {
+    View given = *view;
+    view->rank = 0;
+    for (int axis = 0; axis < result->ndim; axis++) {
+        int own = axis - (result->ndim - given.rank), last = view->rank - 1;
+        long length = result->shape[axis];
+        long stride = own < 0 || given.shape[own] == 1 ? 0 : given.strides[own];
+        if (length == 1) continue;
+        if (last >= 0 && view->strides[last] == stride * length)
+            view->shape[last] *= length, view->strides[last] = stride;
+        else
+            view->shape[view->rank] = length, view->strides[view->rank++] = stride;
+    }
+    if (!view->rank) view->rank = 1, view->shape[0] = 1, view->strides[0] = 0;
+}
+
+static PyObject *run_chain(PyObject *module, PyObject *arguments) {
+    PyObject *steps, *operands, *result;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "SO!Oi", &steps, &PyList_Type, &operands, &result, &threads))
+        return NULL;
+    Chain chain;
+    chain.steps = (const Step *)PyBytes_AS_STRING(steps);
+    chain.step_count = PyBytes_GET_SIZE(steps) / sizeof(Step);
+    chain.operand_count = PyList_GET_SIZE(operands);
+    atomic_init(&chain.seen, 0);
+    if (chain.operand_count + chain.step_count > MAX_REGISTERS)
+        return PyErr_Format(PyExc_ValueError, "the chain is too long");
+    Loans loans;
+    loans.count = 0;
+    for (int at = 0; at < chain.operand_count; at++)
+        borrow_view(&loans, PyList_GET_ITEM(operands, at), &chain.operands[at]);
+    Py_buffer *results = borrow(&loans, result, PyBUF_CONTIG);
+    if (!results) return give_back(&loans, 0);
+    for (int at = 0; at < chain.operand_count; at++) broadcast(&chain.operands[at], results);
+    chain.result = results->buf;
+    chain.size = results->len / results->itemsize;
+    Py_BEGIN_ALLOW_THREADS
+    kernels->run_chain(&chain, threads);
+    Py_END_ALLOW_THREADS
+    return give_back(&loans, chain.seen);
+}
+
+static PyObject *survey(PyObject *module, PyObject *array) {
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(array, &buffer, PyBUF_ND)) return NULL;
+    int seen = kernels->survey(buffer.buf, buffer.len / buffer.itemsize, buffer.itemsize == 2);
+    PyBuffer_Release(&buffer);
+    return PyLong_FromLong(seen);
+}
+
+static PyObject *choose(PyObject *module, PyObject *arguments) {
+    int most_lanes;
+    if (!PyArg_ParseTuple(arguments, "i", &most_lanes)) return NULL;
+    unsigned a, b, features = 0, d;
+    __get_cpuid(1, &a, &b, &features, &d);
+    if (!__builtin_cpu_supports("avx2") || !(features & bit_FMA) || !(features & bit_F16C))
+        Py_RETURN_NONE;
+    int is_wide = most_lanes >= 16 && __builtin_cpu_supports("avx512f");
+    kernels = is_wide ? &avx512_kernels : &avx2_kernels;
+    return PyUnicode_FromString(kernels->name);
+}
+
+static PyMethodDef functions[] = {
+    {"choose", choose, METH_VARARGS,
+     "choose(most_lanes): picks and names the widest kernels that this processor runs. Call it "
+     "first, and nothing else if it gives None."},
+    {"multiply", multiply, METH_VARARGS, "multiply(left, right, result, threads)"},
+    {"multiply_nibbles", multiply_nibbles, METH_VARARGS,
+     "multiply_nibbles(left, levels, scales, zeros, result, threads)"},
+    {"run_chain", run_chain, METH_VARARGS, "run_chain(steps, operands, result, threads)"},
+    {"survey", survey, METH_O, "survey(array): not 0 if it holds a NaN or an infinity"},
+    {0},
+};
+
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__kernels(void) { return PyModule_Create(&module); }
