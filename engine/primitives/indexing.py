@@ -42,9 +42,16 @@ def _coordinates(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     for other, (size, wanted) in enumerate(zip(x.shape, indices.shape)):
         if other != axis and wanted > size:
             raise OpError(f"axis {other} is {wanted} in the indices but only {size} in the data")
-    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
+    coordinates = _grid(indices.shape)
     coordinates[axis] = checked_indices(indices, x.shape[axis], axis)
     return tuple(coordinates)
+
+
+def _grid(shape: tuple[int, ...]) -> list[Array]:
+    """The positions along each axis. An empty shape has none, however long its other axes."""
+    if 0 in shape:
+        return [np.zeros(shape, np.intp)] * len(shape)
+    return list(np.indices(shape, sparse=True))
 
 
 @primitive("structure")
@@ -81,7 +88,7 @@ def _row_coordinates(x: Array, indices: Array, batch_dims: int) -> tuple[Array, 
             f"but {format_shape(rows[:batch_dims])} in the indices"
         )
     columns = np.moveaxis(checked_indices(indices, x.shape[batch_dims:end], batch_dims), -1, 0)
-    return np.zeros(rows, np.intp), *np.indices(rows, sparse=True)[:batch_dims], *columns
+    return np.zeros(rows, np.intp), *_grid(rows)[:batch_dims], *columns
 
 
 @primitive("structure")
