@@ -128,7 +128,7 @@ def average_pool(
             axis._replace(size=plain.padded, low=0, high=axis.high - plain.high)
             for axis, plain in zip(axes, declared)
         ]
-    if any(axis.low or axis.high for axis in axes):
+    if sums.size and any(axis.low or axis.high for axis in axes):
         counts = _pool(full((1, 1, *[axis.size for axis in axes]), 1, sums.dtype), "add", axes)
     else:
         counts = math.prod(kernel_shape)

@@ -216,5 +216,7 @@ def _padded_positions(size: int, before: int, after: int, mode: Any) -> Array:
 
 @op("Trilu", 14)
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    if x.ndim > 1 and not x.size:
+        return x
     triangle = structure.triu if upper else structure.tril
     return triangle(x, diagonal=0 if k is None else k.item())

@@ -23,6 +23,8 @@ NO_LENGTHS = "n = Constant<value=int64[0] {}>()"
         (f'{PADS} y = Pad<mode="reflect">(x, p)', (0, LONG + 2)),
         ("k = Constant<value_ints=[0]>() y, i = TopK<axis=0>(x, k)", (0, LONG)),
         ("k = Constant<value_ints=[2]>() y, i = TopK(x, k)", (0, 2)),
+        ("y = Trilu(x)", (0, LONG)),
+        (f"{PLANES} y = AveragePool<kernel_shape=[2], pads=[1, 1]>(z)", (0, 1, LONG + 1)),
         ("y = EyeLike(x)", (0, LONG)),
         ("i = Cast<to=7>(x) y = GatherElements(x, i)", (0, LONG)),
         ("i = Cast<to=7>(x) y = ScatterElements(x, i, x)", (0, LONG)),
