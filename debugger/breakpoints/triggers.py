@@ -51,7 +51,8 @@ class Triggers:
         if node is None or machine.leaving:
             return []
         hits = self.catch_hits(machine) if self.catches else []
-        return hits + self._meeting_conditions(self.by_node.get(node.index, ()), machine)
+        points = self.by_node.get(node.index)
+        return hits + self._meeting_conditions(points, machine) if points else hits
 
     def _meeting_conditions(self, points: Iterable[Point], machine: Machine) -> list[Hit]:
         hits = []
@@ -70,6 +71,8 @@ class Triggers:
         try:
             kinds = created_by(machine, machine.evaluate()) or _edited_in(machine)
         except NodeError:
+            return []
+        if not kinds:
             return []
         caught = (point for kind in kinds for point in self.catches if point.what == kind)
         return self._meeting_conditions(caught, machine)

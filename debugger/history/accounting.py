@@ -1,8 +1,7 @@
 """What the steps taken have cost in time and memory. Each step adds a constant amount of work."""
 
 import math
-from collections import deque
-from typing import NamedTuple
+from collections import defaultdict, deque
 
 import numpy as np
 
@@ -14,34 +13,32 @@ from ..results.timing import Stats, TakenStep, Timing
 from .checkpoints import computed_buffers, live_buffers
 
 TRACE_LENGTH = 1000
+_STEPS_PER_SUM = 256
 _VALUES_COUNTED_PER_STEP = 128  # With more than this live, the peak is not sampled at every step.
 
 _Type = tuple[dtypes.DType, tuple[int, ...]] | None
 
 
-class _LastRun(NamedTuple):
-    result: _Type
-    depth: int
-    allocations: int
+_LastRun = tuple[_Type, int, int]  # The result, the depth and the number of allocations.
 
 
 class _Timers:
     def __init__(self) -> None:
-        self._sums: dict[str, list[float]] = {}
+        self._sums: dict[str, tuple[int, float, float, float]] = {}
+        self.recent: defaultdict[str, list[float]] = defaultdict(list)  # Not yet in the sums.
 
-    def add(self, name: str, seconds: float) -> None:
-        sums = self._sums.get(name) or self._sums.setdefault(name, [0, 0.0, math.inf, 0.0])
-        sums[0] += 1
-        sums[1] += seconds
-        if seconds < sums[2]:
-            sums[2] = seconds
-        if seconds > sums[3]:
-            sums[3] = seconds
+    def sum_up(self) -> None:
+        for name, times in self.recent.items():
+            count, total, least, most = self._sums.get(name, (0, 0.0, math.inf, 0.0))
+            least, most = min(least, *times), max(most, *times)
+            self._sums[name] = count + len(times), total + sum(times), least, most
+        self.recent.clear()
 
     def timings(self) -> tuple[Timing, ...]:
+        self.sum_up()
         whole = sum(sums[1] for sums in self._sums.values()) or 1
         return tuple(
-            Timing(name, int(count), total, total / count, least, most, total / whole)
+            Timing(name, count, total, total / count, least, most, total / whole)
             for name, (count, total, least, most) in sorted(self._sums.items())
         )
 
@@ -69,16 +66,19 @@ class Accounts:
         result = (first.dtype, first.shape) if isinstance(first, np.ndarray) else None
         last, depth = self._last_runs.get(node), len(machine.frames)
         # A loop's next pass costs what the last did, unless its sizes change or it recurses.
-        if last is None or last.result != result or last.depth < depth:
+        if last is None or last[0] != result or last[1] < depth:
             allocated = self._record_memory(machine, evaluation, outputs)
-            last = self._last_runs[node] = _LastRun(result, depth, allocated)
-        self.allocations += last.allocations
+            last = self._last_runs[node] = result, depth, allocated
+        self.allocations += last[2]
         if machine.leaving:
             return
         self.steps += 1
-        self._ops.add(node.op, evaluation.seconds)
+        self._ops.recent[node.op].append(evaluation.seconds)
         for name, seconds in evaluation.primitive_seconds:
-            self._primitives.add(name, seconds)
+            self._primitives.recent[name].append(seconds)
+        if not self.steps % _STEPS_PER_SUM:
+            self._ops.sum_up()
+            self._primitives.sum_up()
         iteration = machine.frames[-1].iteration
         self._trace.append((self.steps, node, iteration, result, evaluation.seconds))
 
@@ -113,7 +113,7 @@ class Accounts:
         )
 
     def last_result(self, node: Node) -> str | None:
-        return _spelled(self._last_runs[node].result) if node in self._last_runs else None
+        return _spelled(self._last_runs[node][0]) if node in self._last_runs else None
 
 
 def _spelled(result: _Type) -> str | None:

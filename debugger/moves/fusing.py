@@ -26,14 +26,14 @@ class Fusing:
     def __init__(self, run: Run, points: Breakpoints, targets: Set[Node] | None) -> None:
         """`targets` are the nodes inside groups at which the move may arrive; None is any."""
         self._machine = run.now
-        self._groups: dict[Node, Group] = {}
+        self.groups: dict[Node, Group] = {}  # By their first nodes.
         self._evaluated: tuple[int, list[Evaluation] | None] = _NOTHING  # With its clock.
         caught = {point.what for point in points.enabled("catch")}
         self._kinds: list[NonfiniteKind] = [kind for kind in KINDS if kind in caught]
         watches = points.enabled("watch")
         is_free = targets is not None and run.interrupt_at is None
         if run.target.options.fuse and is_free and not any(map(is_positional, watches)):
-            self._groups = run.target.plan.starting_at
+            self.groups = run.target.plan.starting_at
         self._avoided = {
             *(targets or ()),
             *(node for point in points.enabled("breakpoint") for node in point.nodes),
@@ -43,7 +43,7 @@ class Fusing:
     def ahead(self) -> list[Evaluation] | None:
         """The steps of the group that starts here, if it may run at once. No catch fires in it."""
         machine = self._machine
-        group = machine.node and self._groups.get(machine.node)
+        group = machine.node and self.groups.get(machine.node)
         if group is None or not self._avoided.isdisjoint(group.span):
             return None
         if self._evaluated[0] != machine.clock:
@@ -59,7 +59,7 @@ class Fusing:
     def _object_if_caught(self, block: Array) -> None:
         if not is_finite(block) and any(holds(block, kind) for kind in self._kinds):
             # Such values spread, and every later group would be computed twice.
-            self._groups = {}
+            self.groups = {}
             raise _Caught
 
 

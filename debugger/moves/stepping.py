@@ -84,15 +84,16 @@ class _Move:
         if not machine.finished and (halt := self._stop_for(self._unreported(arrived is None))):
             return halt
         changes: list[Change] = []
-        stop_at = self._run.interrupt_at
+        stop_at, pause, fusing = self._run.interrupt_at, self._pause, self._fusing
         while machine.node is not None:
-            if machine.clock == stop_at or (self._pause.requested and self._may_pause(changes)):
+            if machine.clock == stop_at or (pause.requested and self._may_pause(changes)):
                 return Halt("interrupt")
-            self._step(changes)
+            self._step(machine, changes)
             if triggers.catches or (machine.node and machine.node.index in triggers.by_node):
-                self._pause.abortable = self._may_pause(changes)
-                hits = [] if self._fusing.ahead() else triggers.hits(machine)
-                self._pause.abortable = False
+                pause.abortable = not (changes or machine.leaving) or self._may_pause(changes)
+                is_fused = machine.node in fusing.groups and fusing.ahead()
+                hits = [] if is_fused else triggers.hits(machine)
+                pause.abortable = False
                 if hits and (halt := self._stop_for(hits)):
                     return replace(halt, changes=tuple(changes))
             if changes and is_visible(machine):
@@ -115,12 +116,11 @@ class _Move:
         hits = self._triggers.catch_hits(run.now) if is_new and self._triggers.catches else []
         return [hit for hit in hits if hit.point.passed_at != run.now.clock]
 
-    def _step(self, changes: list[Change]) -> None:
+    def _step(self, machine: Machine, changes: list[Change]) -> None:
         run, pause = self._run, self._pause
-        machine = run.now
-        pause.abortable = self._may_pause(changes)
+        pause.abortable = not (changes or machine.leaving) or self._may_pause(changes)
         try:
-            fused = self._fusing.take()
+            fused = self._fusing.take() if machine.node in self._fusing.groups else None
             evaluation = fused[-1] if fused else machine.evaluate()
         finally:
             pause.abortable = False

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..errors import OpError
 from ..ir.control import Control, Enter, Jump, Outcome, Unwind
+from ..ir.definition import Definition
 from ..ir.graph import Node
 from ..tracing.tape import Instruction, RecordingTape, Tape
 from ..tracing.tensor import Tensor
@@ -143,8 +144,11 @@ class Machine:
 
     def node_inputs(self) -> list[Value]:
         assert self.node is not None
-        depth = self.depth
-        return [self.read(name, depth) if name else None for name in self.node.inputs]
+        depth = len(self.frames) - 1 - self.leaving
+        live, inputs = self.frames[depth].values, []
+        for name in self.node.inputs:
+            inputs.append(live[name] if name in live else self.read(name, depth) if name else None)
+        return inputs
 
     def outputs(self) -> dict[str, Value]:
         return {name: self.read(name, 0) for name in self.model.graph.outputs}
@@ -180,7 +184,7 @@ class Machine:
         outputs, error = [], None
         if not self.dispatcher.is_control(node):
             try:
-                outputs = self._call(node, inputs, tape)
+                outputs = self._call(self.dispatcher.definition(node), node, inputs, tape)
             except Exception as cause:
                 error = NodeError(node, inputs, cause)
         return Trace(inputs, tape.instructions, outputs, tape.reads, error)
@@ -189,10 +193,11 @@ class Machine:
         node = self.node
         assert node is not None
         started = perf_counter()
-        edited = node.index in self.edits.node_indices
-        records = edited and self.node_edits("slot")
-        tape = self._recording_tape() if records else Tape(self._random_key)
-        output_edits = self.node_edits("output") if edited else []
+        if node.index in self.edits.node_indices:
+            tape = self._recording_tape() if self.node_edits("slot") else Tape(self._random_key)
+            output_edits = self.node_edits("output")
+        else:
+            tape, output_edits = Tape(self._random_key), ()
         inputs: list[Value] = []
         try:
             if self._misfit is not None:
@@ -211,9 +216,12 @@ class Machine:
         return Evaluation(inputs, outcome, perf_counter() - started, tape.timings)
 
     def _outcome(self, node: Node, inputs: list[Value], tape: Tape) -> Outcome:
-        run = self.dispatcher.definition(node).run
+        definition = self.dispatcher.definition(node)
+        run = definition.run
         if not isinstance(run, Control):
-            results = self._call(node, inputs, tape)
+            results = self._call(definition, node, inputs, tape)
+            if len(results) == 1 == len(node.outputs) and results[0] is not None:
+                return (results[0].value,)
             outcome = tuple([None if result is None else result.value for result in results])
         elif self.leaving:
             outcome = self._resume(run, node)
@@ -227,8 +235,9 @@ class Machine:
             self._check_entry(outcome)
         return outcome
 
-    def _call(self, node: Node, inputs: Sequence[Value], tape: Tape) -> list[Tensor | None]:
-        definition = self.dispatcher.definition(node)
+    def _call(
+        self, definition: Definition, node: Node, inputs: Sequence[Value], tape: Tape
+    ) -> list[Tensor | None]:
         function: Any = definition.run
         attrs = node.attrs
         if definition.wants_output_count:
@@ -276,7 +285,7 @@ class Machine:
 
     def step(self) -> Evaluation:
         """Takes one step. Raises NodeError, with nothing changed, if the node fails."""
-        evaluation = self.evaluate()
+        evaluation = self._evaluation or self.evaluate()
         outcome = evaluation.outcome
         self.clock += 1
         if self.leaving:
@@ -306,8 +315,9 @@ class Machine:
     def _complete(self, frame: Frame, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
         node, values = frame.graph.nodes[frame.position], frame.values
         if isinstance(outcome, tuple):
-            values.update(zip(node.outputs, outcome))
-            values.pop("", None)
+            for name, value in zip(node.outputs, outcome):
+                if name:
+                    values[name] = value
             frame.position += 1
         elif isinstance(outcome, Jump):
             frame.laps += outcome.position <= frame.position
@@ -316,7 +326,7 @@ class Machine:
             frame.unwinding, frame.position = outcome, len(frame.graph.nodes)
         for name in node.frees:
             values.pop(name, None)
-        if isinstance(outcome, Unwind) and len(self.frames) == 1:
+        if type(outcome) is Unwind and len(self.frames) == 1:
             values.update(zip(frame.graph.outputs, outcome.values))
 
     def _arrive(self) -> None:

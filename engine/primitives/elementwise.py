@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,14 @@ def _check_pair(x: Array, y: Array) -> None:
 
 
 def _check_shapes(*operands: Array) -> None:
-    shapes = {operand.shape: None for operand in operands if operand.ndim}
-    if len(shapes) > 1:
-        ensure_fits(broadcast_shape(*shapes), operands[-1].dtype)
+    ensure_fits(_common_shape(*[operand.shape for operand in operands]), operands[-1].dtype)
+
+
+@lru_cache(maxsize=1024)
+def _common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """Empty if there is nothing to broadcast, and so nothing that could be too large."""
+    distinct = dict.fromkeys(filter(None, shapes))
+    return broadcast_shape(*distinct) if len(distinct) > 1 else ()
 
 
 def _through_float32(function: Callable[..., Array], *operands: Array) -> Array:

@@ -114,15 +114,20 @@ def concatenate(*parts: Array, axis: int) -> Array:
     shape = list(parts[0].shape)
     axis = checked_axis(axis, len(shape))
     for part in parts[1:]:
-        conflict = f"cannot concatenate {format_shape(shape)} and {format_shape(part.shape)}"
         if part.ndim != len(shape):
-            raise OpError(f"{conflict}: their ranks are {len(shape)} and {part.ndim}")
+            raise _conflict(shape, part, f": their ranks are {len(shape)} and {part.ndim}")
         for other, (size, its_size) in enumerate(zip(shape, part.shape)):
             if other != axis and size != its_size:
-                raise OpError(f"{conflict} on axis {axis}: axis {other} is {size} and {its_size}")
+                reason = f" on axis {axis}: axis {other} is {size} and {its_size}"
+                raise _conflict(shape, part, reason)
     shape[axis] = sum(part.shape[axis] for part in parts)
     ensure_fits(shape, parts[0].dtype)
     return np.concatenate(parts, axis)
+
+
+def _conflict(shape: Sequence[int], part: Array, reason: str) -> OpError:
+    both = f"{format_shape(shape)} and {format_shape(part.shape)}"
+    return OpError(f"cannot concatenate {both}{reason}")
 
 
 @primitive("structure")

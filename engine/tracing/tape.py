@@ -1,6 +1,7 @@
 """The one place where primitives run: plainly for `step`, or recorded for `stepi`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, cast
@@ -10,6 +11,19 @@ import numpy as np
 from .. import dtypes, kernel_set
 from ..values import Value
 from .tensor import ACTIVE_TAPE, Primitive, Tensor, Widened
+
+
+def _silent_errors() -> tuple[Any, Any]:
+    """NumPy's context variable, and its value under `errstate(all="ignore")`.
+
+    Setting it directly is several times quicker than `errstate`, and every step does it.
+    """
+    context = Context()
+    context.run(np.seterr, all="ignore")
+    return next(iter(context.items()))
+
+
+_ERROR_STATE, _SILENT = _silent_errors()
 
 
 class Tape:
@@ -22,28 +36,38 @@ class Tape:
         self.random_key = random_key
         self.timings: list[tuple[str, float]] = []
 
-    @np.errstate(all="ignore")
     def run(
         self, function: Callable[..., Any], inputs: Sequence[Value], attrs: Mapping[str, Any]
     ) -> list[Tensor | None]:
         """Calls an op function. An omitted input and an empty optional are both None."""
-        operands = [
-            None if value is None else Tensor(value, f"$in{position}")
-            for position, value in enumerate(inputs)
-        ]
-        token = ACTIVE_TAPE.set(self)
+        operands = [None if value is None else Tensor(value) for value in inputs]
+        if self.keeps_instructions:
+            for position, operand in enumerate(operands):
+                if operand is not None:
+                    operand.source = f"$in{position}"
+        tape_before, errors_before = ACTIVE_TAPE.set(self), _ERROR_STATE.set(_SILENT)
         try:
             results = function(*operands, **attrs)
         finally:
-            ACTIVE_TAPE.reset(token)
+            _ERROR_STATE.reset(errors_before)
+            ACTIVE_TAPE.reset(tape_before)
+        if type(results) is Tensor:
+            return [results]
         return list(results) if isinstance(results, tuple | list) else [results]
 
     def apply(
         self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
     ) -> list[Tensor]:
         started = perf_counter()
-        result = primitive.kernel(*[operand.value for operand in operands], **params)
+        if len(operands) == 1:  # The usual counts are spelled out, which saves building a list.
+            result = primitive.kernel(operands[0].value, **params)
+        elif len(operands) == 2:
+            result = primitive.kernel(operands[0].value, operands[1].value, **params)
+        else:
+            result = primitive.kernel(*[operand.value for operand in operands], **params)
         self.timings.append((primitive.name, perf_counter() - started))
+        if type(result) is np.ndarray:
+            return [Tensor(result)]
         if type(result) is tuple:
             return [Tensor(value) for value in result]
         # NumPy turns a 0-d result into a scalar.

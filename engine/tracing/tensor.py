@@ -207,20 +207,20 @@ class Primitive:
     traits: Traits
 
     def __call__(self, *operands: Operand, **params: Any) -> Tensor:
-        return self.results(operands, params)[0]
+        for operand in operands:
+            if type(operand) is not Tensor:
+                return self.results(operands, params)[0]
+        return ACTIVE_TAPE.get().apply(self, operands, params)[0]
 
     def results(self, operands: Sequence[Any], params: dict[str, Any]) -> list[Tensor]:
         """Runs the primitive and gives all of its results, where a call gives only the first."""
+        tape, last = ACTIVE_TAPE.get(), operands[-1] if operands else None
+        if type(last) is Widened and self.name in ON_HALF_WEIGHTS:
+            return tape.apply(ON_HALF_WEIGHTS[self.name], [*operands[:-1], last.halves], params)
         for operand in operands:
-            if type(operand) is not Tensor:
-                if type(operands[-1]) is Widened and self.name in ON_HALF_WEIGHTS:
-                    twin = ON_HALF_WEIGHTS[self.name]
-                    return ACTIVE_TAPE.get().apply(
-                        twin, [*operands[:-1], operands[-1].halves], params
-                    )
-                operands = _with_literals(operands)
-                break
-        return ACTIVE_TAPE.get().apply(self, operands, params)
+            if not isinstance(operand, Tensor):
+                return tape.apply(self, _with_literals(operands), params)
+        return tape.apply(self, operands, params)
 
 
 def _with_literals(operands: Sequence[Operand]) -> list[Tensor]:
