@@ -8,8 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self, TypeVar
 
 import pexpect
@@ -36,18 +37,35 @@ def timed(function: Callable[..., Any], *arguments: Any) -> float:
     return time.perf_counter() - started
 
 
-def run_command(command: Sequence[Any]) -> Cost:
-    """From start to exit. A command that fails ends the benchmark."""
+def run_command(command: Sequence[Any], *, prints_its_time: bool = False) -> Cost:
+    """From start to exit, unless it times itself. A command that fails ends the benchmark."""
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
         if process.returncode:
-            output.seek(0)
             sys.exit(f"{' '.join(map(str, command))} failed:\n{output.read()[-2000:]}")
+        if prints_its_time:
+            seconds = float(output.read().split()[-1])
     return Cost(seconds, usage.ru_maxrss * _RSS_UNIT)
+
+
+@contextmanager
+def busy_machine() -> Iterator[None]:
+    """Keeps every core busy with another process."""
+    command = [sys.executable, "-S", "-c", "print(flush=True)\nwhile True: pass"]
+    rivals = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(os.cpu_count() or 1)]
+    try:
+        for rival in rivals:
+            assert rival.stdout and rival.stdout.readline()
+        yield
+    finally:
+        for rival in rivals:
+            rival.kill()
+            rival.communicate()
 
 
 def time_to_prompt(command: Sequence[Any], prompt: str) -> float:

@@ -1,8 +1,8 @@
 """Fetches and exports the benchmark models: `python benchmarks/models.py [NAME...]`.
 
 Each becomes `<name>.onnx` and `<name>.inputs.npz` in ~/.cache/graphdbg/models, or in the folder
-that GRAPHDBG_MODELS names. Fetching needs huggingface_hub; exporting resnet50 and gpt2 also needs
-torch, transformers and onnxscript. Using a model that is already there needs none of them.
+that GRAPHDBG_MODELS names. Fetching needs huggingface_hub; exporting or converting also needs
+the rest of requirements.txt. Using a model that is already there needs none of them.
 """
 
 import argparse
@@ -58,6 +58,63 @@ def _export_gpt2(target: Path) -> None:
     _export(model, example, target, dynamic_shapes=dict.fromkeys(example, axes))
 
 
+def export_smol(target: Path) -> None:
+    import torch
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    class WithFlatCache(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.decoder = AutoModelForCausalLM.from_pretrained(
+                _SMOL, dtype=torch.float32, attn_implementation="eager"
+            )
+
+        def forward(self, ids: Any, mask: Any, positions: Any, pasts: list[Any]) -> list[Any]:
+            cache = DynamicCache()
+            for layer, pair in enumerate(zip(pasts[::2], pasts[1::2])):
+                cache.update(*pair, layer)
+            logits = self.decoder(ids, mask, positions, cache, use_cache=True).logits
+            return [logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
+
+    model = WithFlatCache().eval()
+    config = model.decoder.config
+    parts = [f"{at}.{x}" for at in range(config.num_hidden_layers) for x in ("key", "value")]
+    pasts = [torch.zeros(2, config.num_key_value_heads, 4, config.head_dim) for _ in parts]
+    ids, mask = torch.ones(2, 6, dtype=torch.int64), torch.ones(2, 10, dtype=torch.int64)
+    new = {0: "batch", 1: "tokens"}
+    torch.onnx.export(
+        model,
+        (ids, mask, ids.cumsum(1) + 3, pasts),
+        target,
+        input_names=["input_ids", "attention_mask", "position_ids"]
+        + [f"past_key_values.{part}" for part in parts],
+        output_names=["logits", *(f"present.{part}" for part in parts)],
+        dynamic_shapes=(
+            new,
+            {0: "batch", 1: "total"},
+            new,
+            [{0: "batch", 2: "past"} for _ in parts],
+        ),
+        verbose=False,
+    )
+
+
+def _convert_to_float16(name: str, target: Path) -> None:
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(path(name)), keep_io_types=True), target)
+
+
+def _convert_to_four_bits(name: str, target: Path) -> None:
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantiser = MatMulNBitsQuantizer(onnx.load(path(name)), block_size=32, is_symmetric=True)
+    quantiser.process()
+    quantiser.model.save_model_to_file(str(target), False)
+
+
 def _token_ids(batch: int, tokens: int) -> np.ndarray:
     return np.random.default_rng(0).integers(1000, 30000, (batch, tokens))
 
@@ -73,6 +130,16 @@ def _sentences(batch: int = 4, tokens: int = 128) -> Inputs:
 
 def _prompt(batch: int = 1, tokens: int = 128) -> Inputs:
     return {"input_ids": _token_ids(batch, tokens)}
+
+
+def _next_token(cached: int = 32) -> Inputs:
+    random, shape = np.random.default_rng(0), (1, 3, cached, 64)
+    names = [f"past_key_values.{layer}.{x}" for layer in range(30) for x in ("key", "value")]
+    return {
+        "input_ids": _token_ids(1, 1),
+        "attention_mask": np.ones((1, cached + 1), np.int64),
+        "position_ids": np.array([[cached]]),
+    } | {name: random.standard_normal(shape, np.float32) for name in names}
 
 
 def _image() -> Inputs:
@@ -94,6 +161,7 @@ class Recipe(NamedTuple):
 
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
+_SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 MODELS = {
@@ -105,11 +173,19 @@ MODELS = {
     "gpt2": Recipe(_export_gpt2, _prompt),
     "piper": Recipe(partial(_download, "rhasspy/piper-voices", _VOICE), _phonemes),
 }
+# The checks that go over every model leave these out.
+_ONLY_TIMED = {
+    "minilm-float16": Recipe(partial(_convert_to_float16, "minilm"), _sentences),
+    "smol": Recipe(export_smol, _next_token),
+    "smol-float16": Recipe(partial(_convert_to_float16, "smol"), _next_token),
+    "smol-4bit": Recipe(partial(_convert_to_four_bits, "smol"), _next_token),
+}
+_RECIPES = MODELS | _ONLY_TIMED
 
 
 def inputs(name: str, **sizes: int) -> Inputs:
     """Seeded inputs. The text models take `batch` and `tokens`; piper takes `tokens`."""
-    return MODELS[name].inputs(**sizes)
+    return _RECIPES[name].inputs(**sizes)
 
 
 def path(name: str) -> Path:
@@ -118,7 +194,7 @@ def path(name: str) -> Path:
     if not target.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            MODELS[name].write(Path(folder, target.name))
+            _RECIPES[name].write(Path(folder, target.name))
             np.savez(Path(folder, f"{name}.inputs.npz"), **inputs(name))
             # The model goes last, so that it is never there without its weights and inputs.
             for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == target.name):

@@ -8,7 +8,7 @@ import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,14 +16,37 @@ from typing import NamedTuple
 import models
 import numpy as np
 import workloads
-from measuring import Cost, Worker, alternate, in_new_process, run_command, time_to_prompt
+from measuring import (
+    Cost,
+    Worker,
+    alternate,
+    busy_machine,
+    in_new_process,
+    run_command,
+    time_to_prompt,
+)
 
 MODELS = ("minilm", "resnet50", "gpt2")
+DECODERS, HALVES = ("smol", "smol-float16", "smol-4bit"), "minilm-float16"
 GRAPHDBG, POLYGRAPHY = (Path(sys.executable).with_name(name) for name in ("graphdbg", "polygraphy"))
 
 _BARE_SCRIPT = """
 import sys, numpy, onnxruntime
 onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))
+"""
+# It runs on another installation too, so it uses nothing of this folder.
+_SESSION_SCRIPT = """
+import sys, time, numpy
+from graphdbg.debugger import Session
+count, model, *inputs = sys.argv[1:]
+session, times = Session(model, dict(numpy.load(*inputs)) if inputs else ()), []
+session.catch("nan")
+for _ in range(int(count)):
+    session.restart()
+    started = time.perf_counter()
+    assert session.continue_().reason == "finished"
+    times.append(time.perf_counter() - started)
+print(min(times))
 """
 _POLYGRAPHY_LOADER = """
 import numpy
@@ -54,17 +77,25 @@ class Figure(NamedTuple):
 
 
 def _print_costs(costs: Costs) -> None:
-    print(" " * 16 + "".join(f"{name:>21}" for name in next(iter(costs.values()))))
+    print(" " * 16 + "".join(f"{name:>18}" for name in next(iter(costs.values()))))
     for name, row in costs.items():
-        cells = (f"{each.seconds * 1e3:9.0f} ms {each.peak / 1e6:5.0f} MB" for each in row.values())
-        print(f"{name:16}{''.join(cells)}")
+        cells = (f"{cost.seconds * 1e3:7.0f} ms {cost.peak / 1e6:4.0f} MB" for cost in row.values())
+        print(f"{name:16}{''.join(cells)}", flush=True)
 
 
-def _ratio(costs: Costs, top: str, bottom: str, **target: float) -> Figure:
+def _listed(ratios: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
+
+
+def _ratio(what: str, costs: Costs, top: str, bottom: str, **target: float) -> Figure:
     ratios = {name: row[top].seconds / row[bottom].seconds for name, row in costs.items()}
-    each = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
-    mean = statistics.geometric_mean(ratios.values())
-    return Figure(f"{top} / {bottom} ({each}), geometric mean", mean, "x", **target)
+    if len(ratios) > 1:
+        what = f"{what} ({_listed(ratios)}), geometric mean"
+    return Figure(what, statistics.geometric_mean(ratios.values()), "x", **target)
+
+
+def _worst(what: str, ratios: Mapping[str, float], at_most: float) -> Figure:
+    return Figure(f"{what} ({_listed(ratios)}), the worst", max(ratios.values()), "x", at_most)
 
 
 def _inputs_file(folder: Path, name: str, **sizes: int) -> Path:
@@ -72,7 +103,7 @@ def _inputs_file(folder: Path, name: str, **sizes: int) -> Path:
     return file
 
 
-def _whole_processes(folder: Path, name: str, rounds: int) -> dict[str, Cost]:
+def _scans(folder: Path, name: str, rounds: int, peer: str) -> dict[str, Cost]:
     model, inputs, loader = models.path(name), _inputs_file(folder, name), folder / f"{name}.py"
     loader.write_text(_POLYGRAPHY_LOADER.format(str(inputs)))
     check_all = ["--onnxrt", "--onnx-outputs", "mark", "all", "--validate"]
@@ -81,36 +112,92 @@ def _whole_processes(folder: Path, name: str, rounds: int) -> dict[str, Cost]:
         "bare onnxruntime": [sys.executable, "-c", _BARE_SCRIPT, model, inputs],
         "polygraphy": [POLYGRAPHY, "run", model, *check_all, "--data-loader-script", loader],
     }
-    return alternate({who: partial(run_command, each) for who, each in commands.items()}, rounds)
+    turns = {who: partial(run_command, commands[who]) for who in ("graphdbg scan", peer)}
+    return alternate(turns, rounds)
 
 
-def scan(folder: Path, rounds: int) -> Iterator[Figure]:
-    """Whole processes, from start to exit"""
-    costs = {name: _whole_processes(folder, name, rounds) for name in MODELS}
-    _print_costs(costs)
-    yield _ratio(costs, "graphdbg scan", "bare onnxruntime", at_most=1.25)
-    yield _ratio(costs, "polygraphy", "graphdbg scan", at_least=7)
+def _when_busy(run: Callable[[], Cost]) -> Cost:
+    with busy_machine():
+        return run()
 
 
 def _warm_runs(name: str, rounds: int) -> dict[str, Cost]:
-    with Worker() as plain, Worker() as fused, Worker() as peer:
+    with Worker() as plain, Worker() as fused, Worker() as peer, Worker() as halves:
+        run = partial(plain.call, workloads.warm_graphdbg, name, False)
         contenders = {
-            "graphdbg": partial(plain.call, workloads.warm_graphdbg, name, False),
-            "graphdbg --fuse": partial(fused.call, workloads.warm_graphdbg, name, True),
+            "graphdbg": run,
             "onnxruntime": partial(peer.call, workloads.warm_onnxruntime, name),
         }
+        if name in MODELS:
+            contenders["--fuse"] = partial(fused.call, workloads.warm_graphdbg, name, True)
+        contenders["when busy"] = partial(_when_busy, run)
+        if name == "minilm":
+            contenders["in float16"] = partial(halves.call, workloads.warm_graphdbg, HALVES, False)
         return alternate(contenders, rounds)
 
 
-def warm(folder: Path, rounds: int) -> Iterator[Figure]:
-    """A warm `continue` with `catch nan`, against a warm run of optimised onnxruntime"""
-    costs = {name: _warm_runs(name, rounds) for name in MODELS}
+def _both_installations(folder: Path, rounds: int, other: Path) -> Iterator[Figure]:
+    pythons = {"graphdbg": sys.executable, "the other": other.with_name("python")}
+
+    def runs(count: int, *files: Path) -> dict[str, Callable[[], Cost]]:
+        arguments = ["-P", "-c", _SESSION_SCRIPT, str(count), *files]
+        return {
+            who: partial(run_command, [python, *arguments], prints_its_time=True)
+            for who, python in pythons.items()
+        }
+
+    in_new_process(workloads.write_chain, file := folder / "tiny.onnx", 5000)
+    costs = {"5000 tiny steps": alternate(runs(5, file), rounds)}
+    yield _ratio("A tiny step / the other graphdbg", costs, *pythons, at_most=0.5)
+    peaks = {}
+    for name in (*MODELS, "smol-4bit"):
+        turns = runs(2, models.path(name), _inputs_file(folder, name))
+        costs[name] = {who: run() for who, run in turns.items()}
+        peaks[name] = costs[name]["graphdbg"].peak / costs[name]["the other"].peak
     _print_costs(costs)
-    yield _ratio(costs, "graphdbg", "onnxruntime", at_most=2.5)
-    yield _ratio(costs, "graphdbg --fuse", "graphdbg")
+    yield _worst("Peak memory / the other graphdbg", peaks, at_most=1)
 
 
-def chain(folder: Path, rounds: int) -> Iterator[Figure]:
+def _speed_figures(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
+    warm = {name: _warm_runs(name, given.rounds) for name in MODELS}
+    _print_costs(warm)
+    decode = {name: _warm_runs(name, given.rounds) for name in DECODERS}
+    _print_costs(decode)
+    scans = {name: _scans(folder, name, given.rounds, "bare onnxruntime") for name in MODELS}
+    _print_costs(scans)
+    yield _ratio("A warm run / onnxruntime", warm, "graphdbg", "onnxruntime", at_most=1.5)
+    for name, row in decode.items():
+        what = f"A decode step of {name} / onnxruntime"
+        yield _ratio(what, {name: row}, "graphdbg", "onnxruntime", at_most=2.5)
+    minilm = {"minilm": warm["minilm"]}
+    yield _ratio("MiniLM in float16 / float32", minilm, "in float16", "graphdbg", at_most=1.3)
+    yield _ratio("--fuse / plain", warm, "--fuse", "graphdbg", at_most=0.8)
+    yield _ratio("scan / a bare script", scans, "graphdbg scan", "bare onnxruntime", at_most=0.75)
+    rows = (warm | decode).items()
+    slowdowns = {name: row["when busy"].seconds / row["graphdbg"].seconds for name, row in rows}
+    yield _worst("A busy machine / a quiet one", slowdowns, at_most=3)
+    if given.against:
+        yield from _both_installations(folder, given.rounds, given.against)
+    else:
+        print("A tiny step and peak memory are measured only with --against.")
+
+
+def speed(given: argparse.Namespace, folder: Path) -> list[Figure]:
+    """Warm runs with `catch nan`, and `scan` as a process, beside optimised onnxruntime"""
+    for name in (HALVES, *DECODERS):
+        in_new_process(models.path, name)
+    print(f"Kernels: {in_new_process(workloads.kernels)}")
+    return list(_speed_figures(given, folder))
+
+
+def polygraphy(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
+    """Looking for NaN in every tensor, from start to exit"""
+    costs = {name: _scans(folder, name, given.rounds, "polygraphy") for name in MODELS}
+    _print_costs(costs)
+    yield _ratio("Polygraphy / scan", costs, "polygraphy", "graphdbg scan", at_least=7)
+
+
+def chain(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
     """Loading and running a chain of small nodes"""
     files = {length: folder / f"chain{length}.onnx" for length in (10_000, 100_000)}
     for length, file in files.items():
@@ -119,7 +206,7 @@ def chain(folder: Path, rounds: int) -> Iterator[Figure]:
     def both_lengths(breakpoints: int) -> dict[str, Cost]:
         run = partial(in_new_process, workloads.run_chain)
         runs = {f"{n} nodes": partial(run, file, n, breakpoints) for n, file in files.items()}
-        return alternate(runs, rounds)
+        return alternate(runs, given.rounds)
 
     costs = {f"{count} breakpoints": both_lengths(count) for count in (0, 100)}
     _print_costs(costs)
@@ -128,18 +215,18 @@ def chain(folder: Path, rounds: int) -> Iterator[Figure]:
         yield Figure(f"long / short with {name}", long.seconds / short.seconds, "x", at_most=12)
 
 
-def prompt(folder: Path, rounds: int) -> Iterator[Figure]:
+def prompt(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
     """Waiting times on GPT-2"""
     model, inputs = models.path("gpt2"), _inputs_file(folder, "gpt2")
     command = [GRAPHDBG, model, "-i", inputs]
-    _, *starts = (time_to_prompt(command, "(graphdbg)") for _ in range(1 + rounds))
+    _, *starts = (time_to_prompt(command, "(graphdbg)") for _ in range(1 + given.rounds))
     yield Figure("the first prompt", statistics.median(starts) * 1e3, " ms")
-    times = [in_new_process(workloads.command_times, model, inputs) for _ in range(rounds)]
+    times = [in_new_process(workloads.command_times, model, inputs) for _ in range(given.rounds)]
     for name in times[0]:
         yield Figure(name, statistics.median(each[name] for each in times) * 1e3, " ms")
 
 
-def memory(folder: Path, rounds: int) -> Iterator[Figure]:
+def memory(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
     """Bounded history"""
     inputs = _inputs_file(folder, "gpt2", tokens=1024)
     options = ["--history", "256MB", "--batch", "-ex", "continue", "-ex", "print softmax"]
@@ -152,8 +239,8 @@ def memory(folder: Path, rounds: int) -> Iterator[Figure]:
     yield Figure("its peak / that of 100000 iterations", long.peak / short.peak, "x", at_most=1.05)
 
 
-SECTIONS: dict[str, Callable[[Path, int], Iterator[Figure]]] = {
-    section.__name__: section for section in (scan, warm, chain, prompt, memory)
+SECTIONS: dict[str, Callable[[argparse.Namespace, Path], Iterable[Figure]]] = {
+    section.__name__: section for section in (speed, polygraphy, chain, prompt, memory)
 }
 
 
@@ -161,7 +248,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--rounds", type=int, default=5, help="timed turns of each contender")
+    parser.add_argument(
+        "--against", type=Path, metavar="GRAPHDBG", help="the command of another installation"
+    )
     given = parser.parse_args()
+    if given.against and not given.against.with_name("python").exists():
+        parser.error(f"there is no `python` beside {given.against}")
     if unknown := [name for name in given.sections if name not in SECTIONS]:
         parser.error(f"{unknown[0]} is not one of {', '.join(SECTIONS)}")
     if given.rounds < 1:
@@ -176,7 +268,7 @@ def main() -> int:
         os.environ["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))
         for name in given.sections or SECTIONS:
             print(f"\n{name}: {SECTIONS[name].__doc__}", flush=True)
-            for figure in SECTIONS[name](Path(folder), given.rounds):
+            for figure in SECTIONS[name](given, Path(folder)):
                 print(figure, flush=True)
                 missed |= figure.misses
     return int(missed)

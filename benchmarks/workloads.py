@@ -12,7 +12,7 @@ import models
 import numpy as np
 from measuring import Cost, peak_memory, timed
 
-_RUNS_PER_TURN = 5
+_RUNS_PER_TURN = 3
 _LOOP = """
 <ir_version: 10, opset_import: ["" : 21]>
 counting (int64 count, float[256] x) => (float[256] y) {
@@ -68,6 +68,13 @@ def warm_graphdbg(name: str, fuse: bool) -> Cost:
 
 def warm_onnxruntime(name: str) -> Cost:
     return _warm(_onnxruntime_run(name))
+
+
+def kernels() -> str:
+    instructions = _session(Path("mlp")).info_setup().runtime.compiled
+    return (
+        f"compiled ({instructions})" if instructions else "NumPy's; the compiled ones are not built"
+    )
 
 
 def write_chain(file: Path, length: int) -> None:
