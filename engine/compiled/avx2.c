@@ -28,6 +28,9 @@ INLINE void store_halves(void *to, Floats x) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 INLINE __m256i load_bytes(const void *from) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64(from)); }
+INLINE Floats even_lanes(Floats x, Floats y) {
+    return (Floats)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(x, y, 0x88), 0xD8);
+}
 INLINE Floats multiply_add(Floats x, Floats y, Floats z) { return _mm256_fmadd_ps(x, y, z); }
 INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
 /* These two give y if either is NaN. */

@@ -24,6 +24,10 @@ INLINE void store_halves(void *to, Floats x) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 INLINE __m512i load_bytes(const void *from) { return _mm512_cvtepu8_epi32(_mm_loadu_si128(from)); }
+INLINE Floats even_lanes(Floats x, Floats y) {
+    __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    return _mm512_permutex2var_ps(x, even, y);
+}
 INLINE Floats multiply_add(Floats x, Floats y, Floats z) { return _mm512_fmadd_ps(x, y, z); }
 INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
 /* These two give y if either is NaN. */

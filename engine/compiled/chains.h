@@ -2,7 +2,7 @@
 
 #include "functions.h"
 
-enum { STRIP = 512, REGISTER = STRIP + 16, TASK_ELEMENTS = 32 * STRIP };
+enum { STRIP = 512, REGISTER = STRIP + 16, AHEAD = 2 * STRIP, TASK_ELEMENTS = 32 * STRIP };
 
 /* Gives the elements from `start` as float32: where they are if it can, or else in `buffer`. */
 static TARGET const float *read_strip(const View *view, long start, long count, float *buffer) {
@@ -25,13 +25,16 @@ static TARGET const float *read_strip(const View *view, long start, long count, 
     for (long at = 0; at < count; at += LANES) {                                                   \
         Floats x = load(xs + at), y = load(ys + at), value = formula;                              \
         (void)y;                                                                                   \
+        __builtin_prefetch(soon[0] + at, 0, 2), __builtin_prefetch(soon[1] + at, 0, 2);            \
         store(to + at, value);                                                                     \
         peak = raise_peak(peak, value);                                                            \
     }                                                                                              \
     return peak
 
+/* Meanwhile it fetches two strips that will be needed soon. */
 static TARGET Floats run_step(int operation, const float *xs, const float *ys, float *to,
-                              long count, Floats peak) {
+                              long count, Floats peak, const float *first, const float *second) {
+    const float *soon[] = {first, second};
     switch (operation) {
     case ADD: FOR_STRIP(x + y);
     case SUBTRACT: FOR_STRIP(x - y);
@@ -66,15 +69,20 @@ static TARGET void chain_task(void *job, long index, float *scratch) {
     const float *registers[MAX_REGISTERS];
     char halves[2 * STRIP];
     Floats peak = splat(0);
+    int result_width = chain->steps[chain->step_count - 1].is_half ? 2 : 4;
     long first = index * TASK_ELEMENTS, end = MIN(first + TASK_ELEMENTS, chain->size);
     for (long start = first; start < end; start += STRIP) {
         long count = MIN(STRIP, end - start);
-        int slot = 0;
+        const float *streams[MAX_REGISTERS + 1]; /* What is read and written in place. */
+        int slot = 0, stream_count = 0;
+        streams[stream_count++] = (float *)(chain->result + (start + AHEAD) * result_width);
         for (; slot < chain->operand_count; slot++) {
             const View *view = &chain->operands[slot];
+            float *buffer = scratch + slot * REGISTER;
             int is_scalar = view->rank == 1 && view->strides[0] == 0;
             if (start == first || !is_scalar)
-                registers[slot] = read_strip(view, start, count, scratch + slot * REGISTER);
+                registers[slot] = read_strip(view, start, count, buffer);
+            if (registers[slot] != buffer) streams[stream_count++] = registers[slot] + AHEAD;
         }
         for (int number = 0; number < chain->step_count; number++, slot++) {
             Step step = chain->steps[number];
@@ -84,7 +92,9 @@ static TARGET void chain_task(void *job, long index, float *scratch) {
             float *to = is_direct && !step.is_half ? (float *)result : scratch + slot * REGISTER;
             const float *x = registers[step.x];
             if (step.operation != COPY || !step.is_half) {
-                peak = run_step(step.operation, x, registers[step.y], to, count, peak);
+                peak = run_step(step.operation, x, registers[step.y], to, count, peak,
+                                streams[2 * number % stream_count],
+                                streams[(2 * number + 1) % stream_count]);
                 x = to;
             }
             if (step.is_half) peak = round_strip(x, to, is_direct ? result : halves, count, peak);

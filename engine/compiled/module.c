@@ -127,12 +127,30 @@ static PyObject *run_chain(PyObject *module, PyObject *arguments) {
     return give_back(&loans, chain.seen);
 }
 
-static PyObject *survey(PyObject *module, PyObject *array) {
+enum { SURVEY_BYTES = 1 << 18 };
+
+typedef struct {
     Py_buffer buffer;
-    if (PyObject_GetBuffer(array, &buffer, PyBUF_ND)) return NULL;
-    int seen = kernels->survey(buffer.buf, buffer.len / buffer.itemsize, buffer.itemsize == 2);
-    PyBuffer_Release(&buffer);
-    return PyLong_FromLong(seen);
+    atomic_int seen;
+} Survey;
+
+static void survey_task(void *any, long index, float *scratch) {
+    Survey *job = any;
+    long start = index * SURVEY_BYTES, bytes = MIN(SURVEY_BYTES, job->buffer.len - start);
+    int width = job->buffer.itemsize;
+    int seen = kernels->survey((char *)job->buffer.buf + start, bytes / width, width == 2);
+    if (seen) job->seen |= seen;
+}
+
+static PyObject *survey(PyObject *module, PyObject *arguments) {
+    PyObject *array;
+    int threads;
+    Survey job = {0};
+    if (!PyArg_ParseTuple(arguments, "Oi", &array, &threads)) return NULL;
+    if (PyObject_GetBuffer(array, &job.buffer, PyBUF_ND)) return NULL;
+    job.seen |= run_tasks(survey_task, &job, PIECES(job.buffer.len, SURVEY_BYTES), threads);
+    PyBuffer_Release(&job.buffer);
+    return PyLong_FromLong(job.seen);
 }
 
 static PyObject *choose(PyObject *module, PyObject *arguments) {
@@ -155,7 +173,7 @@ static PyMethodDef functions[] = {
     {"multiply_nibbles", multiply_nibbles, METH_VARARGS,
      "multiply_nibbles(left, levels, scales, zeros, result, threads)"},
     {"run_chain", run_chain, METH_VARARGS, "run_chain(steps, operands, result, threads)"},
-    {"survey", survey, METH_O, "survey(array): not 0 if it holds a NaN or an infinity"},
+    {"survey", survey, METH_VARARGS, "survey(array, threads): 0 if all of it is finite"},
     {0},
 };
 

@@ -56,6 +56,11 @@ INLINE void read_run(float *to, const char *from, long stride, long count, int i
     } else if (!is_half && stride == 4) {
         for (long at = 0; at < count; at += LANES)
             store(to + at, read_vector(from, at, count - at, 0));
+    } else if (!is_half && stride == 8) { /* A convolution with a stride of 2. */
+        for (long at = 0, left = 2 * count - 1; at < count; at += LANES, left -= 2 * LANES) {
+            Floats later = read_vector(from, 2 * at + LANES, left - LANES, 0);
+            store(to + at, even_lanes(read_vector(from, 2 * at, left, 0), later));
+        }
     } else {
         for (long at = 0; at < count; at++) to[at] = read_one(from + at * stride, is_half);
     }

@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 from .. import dtypes
 from ..compiled import INSTRUCTIONS, native
+from ..host.threads import thread_count
 from ..values import Array
 
+_LARGE = 1 << 17
 _SURVEYED = frozenset({dtypes.FLOAT32, dtypes.FLOAT16} if INSTRUCTIONS else ())
 
 
@@ -34,4 +36,5 @@ def is_surely_finite(array: Array) -> bool:
         array is latest or (array.base is latest and array.dtype == latest.dtype)
     ):
         return True
-    return array.flags.c_contiguous and not native.survey(array)
+    threads = thread_count() if array.size > _LARGE else 1
+    return array.flags.c_contiguous and not native.survey(array, threads)

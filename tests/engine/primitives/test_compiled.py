@@ -147,6 +147,15 @@ def test_one_bad_number_is_found_anywhere(size, at, dtype, bad):
     assert is_finite(x[:size:2]) == (at >= size or at % 2 == 1)
 
 
+@pytest.mark.parametrize("at", [0, 65535, 65536, -1])
+def test_one_bad_number_is_found_by_any_thread(at, monkeypatch):
+    monkeypatch.setattr(threads, "_chosen_count", 3)
+    x = np.ones(300_001, np.float32)
+    assert is_finite(x)
+    x[at] = np.inf
+    assert not is_finite(x)
+
+
 def assert_sums_agree(ours, theirs, terms):
     np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=2e-5 * terms**0.5 * 9, strict=True)
 
