@@ -4,15 +4,15 @@
  * machine, where the others get no turn, it simply does all the work itself. */
 
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "kernels.h"
 
-/* Waking a thread takes as long as a small product, so each stays awake for the next one. */
-enum { AWAKE_MICROSECONDS = 400, WAITING_MICROSECONDS = 200, MAX_HELPERS = 63 };
+/* Waking a thread takes as long as a small task, so each stays awake for a moment. Any longer, and
+ * on a busy machine it would spend its turn on waiting. */
+enum { AWAKE_MICROSECONDS = 60, WAITING_MICROSECONDS = 200, MAX_HELPERS = 63 };
 
 static struct Pool {
     pthread_mutex_t in_use, lock;
@@ -72,7 +72,7 @@ static void *help(void *number) {
     float *scratch = own_scratch();
     while (scratch) {
         long until = microseconds() + AWAKE_MICROSECONDS;
-        while (!has_work_for((long)number) && microseconds() < until) sched_yield();
+        while (!has_work_for((long)number) && microseconds() < until) __builtin_ia32_pause();
         if (has_work_for((long)number)) {
             take_tasks(scratch);
             continue;

@@ -8,7 +8,7 @@ from ..compiled import INSTRUCTIONS, native
 from ..host.threads import thread_count
 from ..values import Array
 
-_LARGE = 1 << 17
+_SMALL = 1 << 12
 _SURVEYED = frozenset({dtypes.FLOAT32, dtypes.FLOAT16} if INSTRUCTIONS else ())
 
 
@@ -31,10 +31,10 @@ def is_surely_finite(array: Array) -> bool:
     """False if the array is not finite, but also if there is no quick way to tell."""
     if array.dtype not in _SURVEYED:
         return False
+    if array.size <= _SMALL:
+        return array.flags.c_contiguous and not native.survey(array, 1)
     latest = _latest()
-    if latest is not None and (
-        array is latest or (array.base is latest and array.dtype == latest.dtype)
-    ):
+    is_view = latest is not None and array.base is latest and array.dtype == latest.dtype
+    if array is latest or is_view:
         return True
-    threads = thread_count() if array.size > _LARGE else 1
-    return array.flags.c_contiguous and not native.survey(array, threads)
+    return array.flags.c_contiguous and not native.survey(array, thread_count())
