@@ -127,9 +127,7 @@ class ChainTape(Tape):
             operation, operands = chains.power_operation(y.value, x.ndim), [x]
         if operation is None:
             return None
-        shape = (
-            x.shape if x.shape == y.shape or not y.ndim else np.broadcast_shapes(x.shape, y.shape)
-        )
+        shape = chains.common_shape(x.shape, y.shape)
         ensure_fits(shape, dtype)
         for operand in operands:
             # A smaller result is computed once, and not for every element that it stretches to.

@@ -1,6 +1,7 @@
 """Elementwise steps on the compiled kernels: one for a primitive, or several for a fused group."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,6 +25,8 @@ HAS_INF, HAS_NAN = 1, 2
 # On fewer elements NumPy is quicker.
 FEWEST_ELEMENTS = {dtypes.FLOAT32: 1 << 14, dtypes.FLOAT16: 1 << 8}
 
+common_shape = lru_cache(maxsize=1024)(np.broadcast_shapes)
+
 
 def is_readable(x: Array) -> bool:
     """NumPy lays a result out as its operands are, and the compiled kernels write in row order."""
@@ -45,7 +48,7 @@ def run_step(operation: int, operands: Sequence[Array], dtype: dtypes.DType) -> 
     x, y = operands[0], operands[-1]
     if not (kernel_set.is_compiled and is_readable(x) and is_readable(y)):
         return None
-    shape = x.shape if x.shape == y.shape or not y.ndim else np.broadcast(x, y).shape
+    shape = common_shape(x.shape, y.shape)
     ensure_fits(shape, dtype)
     result = np.empty(shape, dtype)
     run_chain(step(operation, 0, len(operands) - 1, dtype), list(operands), result)
