@@ -25,7 +25,6 @@ from onnx import TensorProto, helper
 
 from graphdbg.debugger import Session
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = [[504, 1573, 33059, 9318, 335]]  # "The old lighthouse stood on"
 HISTORY = 512 << 20
 GB = 1 << 30
@@ -90,47 +89,6 @@ def report(name: str, ours: Generated, theirs: Generated, limit: int, parts: str
 # SmolLM2.
 
 
-def export_smol(target: Path) -> None:
-    import torch
-    from transformers import AutoModelForCausalLM, DynamicCache
-
-    class WithFlatCache(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.decoder = AutoModelForCausalLM.from_pretrained(
-                SMOL, dtype=torch.float32, attn_implementation="eager"
-            )
-
-        def forward(self, ids: Any, mask: Any, positions: Any, pasts: list[Any]) -> list[Any]:
-            cache = DynamicCache()
-            for layer, pair in enumerate(zip(pasts[::2], pasts[1::2])):
-                cache.update(*pair, layer)
-            logits = self.decoder(ids, mask, positions, cache, use_cache=True).logits
-            return [logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
-
-    model = WithFlatCache().eval()
-    config = model.decoder.config
-    parts = [f"{at}.{x}" for at in range(config.num_hidden_layers) for x in ("key", "value")]
-    pasts = [torch.zeros(2, config.num_key_value_heads, 4, config.head_dim) for _ in parts]
-    ids, mask = torch.ones(2, 6, dtype=torch.int64), torch.ones(2, 10, dtype=torch.int64)
-    new = {0: "batch", 1: "tokens"}
-    torch.onnx.export(
-        model,
-        (ids, mask, ids.cumsum(1) + 3, pasts),
-        target,
-        input_names=["input_ids", "attention_mask", "position_ids"]
-        + [f"past_key_values.{part}" for part in parts],
-        output_names=["logits", *(f"present.{part}" for part in parts)],
-        dynamic_shapes=(
-            new,
-            {0: "batch", 1: "total"},
-            new,
-            [{0: "batch", 2: "past"} for _ in parts],
-        ),
-        verbose=False,
-    )
-
-
 def size_of(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.iterdir())
 
@@ -143,7 +101,7 @@ def smol() -> bool:
         with tempfile.TemporaryDirectory(dir=models.CACHE) as folder:
             draft = Path(folder, "smol")
             draft.mkdir()
-            in_new_process(export_smol, draft / model.name)
+            in_new_process(models.export_smol, draft / model.name)
             draft.replace(model.parent)
     ours = in_new_process(on_graphdbg, model, PROMPT, 256)
     theirs = in_new_process(on_onnxruntime, model, PROMPT, 256)
