@@ -32,7 +32,7 @@ _MOST_KINDS = 7
 _MOST_SLOTS = 6
 _KERNELS = {
     "pytorch": "PyTorch's kernels",
-    "instructions": "graphdbg's NumPy kernels",
+    "instructions": "graphdbg's own kernels",
     "onnxruntime": "onnxruntime's kernels, unoptimised and single-threaded",
     "reference": "onnx.reference",
     "custom": "custom ops",
