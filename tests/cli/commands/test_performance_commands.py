@@ -41,7 +41,7 @@ def test_the_profile_subcommand(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ([], "NumPy kernels"),
+        ([], "own kernels"),
         (["--fuse"], "fused"),
         (["--backend", "onnxruntime"], "single-threaded"),
         (["--runtime"], "optimised model"),
