@@ -104,10 +104,22 @@ class Session:
         that must fail. `carry` has an input's name for each output that is fed back. The other
         arguments are the command line's options.
         """
-        files = tuple(map(Path, [ops] if isinstance(ops, str | PathLike) else ops))
-        running = backend, provider, files, history, fuse, threads
-        looping = generate, prompt, Path(tokenizer) if tokenizer else None, dict(carry or {})
-        options = Options(dict(dims or {}), seed, *running, fit_sizes, backward, *looping)
+        options = Options(
+            dims=dict(dims or {}),
+            seed=seed,
+            backend=backend,
+            provider=provider,
+            ops=tuple(map(Path, [ops] if isinstance(ops, str | PathLike) else ops)),
+            history=history,
+            fuse=fuse,
+            threads=threads,
+            fit_sizes=fit_sizes,
+            backward=backward,
+            generate=generate,
+            prompt=prompt,
+            tokenizer=Path(tokenizer) if tokenizer else None,
+            carry=dict(carry or {}),
+        )
         has_arguments = is_from_pytorch(model) and not isinstance(inputs, str | PathLike)
         given = _listed(() if has_arguments else inputs)
         self._target = Target((model, inputs) if has_arguments else model, options, given)
