@@ -101,9 +101,15 @@ def open_other(other: object, ours: Machine, *, prefers_examples: bool = False) 
         return Other(
             backend, Dispatcher(ours.model, backend, ours.dispatcher.provider), ours.inputs
         )
-    our_inputs, name = None, _name_of(other)
+    our_inputs, inputs, name = None, None, _name_of(other)
 
     def inputs_for(model: Model) -> dict[str, Value]:
+        """Bound once: a recorded model asks while it loads, and any other after."""
+        nonlocal inputs
+        inputs = bind(model) if inputs is None else inputs
+        return inputs
+
+    def bind(model: Model) -> dict[str, Value]:
         nonlocal our_inputs
         if prefers_examples and model.samples and not ours.model.samples:
             with suppress(GraphdbgError):  # The export may have other sizes than the examples.
@@ -115,8 +121,8 @@ def open_other(other: object, ours: Machine, *, prefers_examples: bool = False) 
     backend, provider = ours.dispatcher.backend, ours.dispatcher.provider
     has_backends = model.format.runs_on_onnxruntime
     dispatcher = Dispatcher(model, backend, provider) if has_backends else Dispatcher(model)
-    inputs = dict(model.samples) if our_inputs else inputs_for(model)
-    return Other(name, dispatcher, inputs, model.graph.outputs, our_inputs=our_inputs)
+    bound = inputs_for(model)
+    return Other(name, dispatcher, bound, model.graph.outputs, our_inputs=our_inputs)
 
 
 def open_model(
