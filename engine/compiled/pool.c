@@ -1,28 +1,41 @@
 /* Threads that share out tasks, and sleep when there are none.
  *
- * The caller takes tasks too, and waits only for those that another thread has begun. So on a busy
- * machine, where the others get no turn, it simply does all the work itself. */
+ * Each has its own share of the tasks, so that from one kernel to the next it keeps the same part
+ * of a tensor in its cache. Then it takes what the others have left. The caller waits only for
+ * tasks that another thread has begun, so on a busy machine it simply does all the work itself. */
 
+#define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "kernels.h"
 
-/* Waking a thread takes as long as a small task, so each stays awake for a moment. Any longer, and
- * on a busy machine it would spend its turn on waiting. */
-enum { AWAKE_MICROSECONDS = 60, WAITING_MICROSECONDS = 200, MAX_HELPERS = 63 };
+enum { MAX_THREADS = 64 };
+
+/* In microseconds. Waking a helper takes as long as a small task, so it stays awake between two
+ * kernels. But where other processes want its core, that would spend its turn on waiting. */
+enum { AWAKE = 1500, AWAKE_IF_CROWDED = 50, LOST_TURN = 1000, CROWDED = 100000, WAITING = 300 };
+
+typedef struct {
+    int32_t first, end;
+} Range;
 
 static struct Pool {
     pthread_mutex_t in_use, lock;
     pthread_cond_t has_work, is_done;
+    pthread_t threads[MAX_THREADS]; /* Number 0 is the caller. */
+    int helpers, callers_core;
     Task *task;
     void *job;
-    long count;
-    atomic_long unclaimed, unfinished;
-    atomic_int wanted_helpers;
-    int helpers;
+    atomic_int sharers;
+    _Alignas(64) atomic_long jobs;
+    _Alignas(64) atomic_long unfinished;
+    struct {
+        _Alignas(64) _Atomic Range unclaimed;
+    } shares[MAX_THREADS];
 } pool;
 
 static pthread_key_t scratch_key;
@@ -53,12 +66,24 @@ static long microseconds(void) {
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+/* The owner takes from the front, and others from the back. Gives -1 if no task is left. */
+static long claim(int share, int is_own) {
+    _Atomic Range *unclaimed = &pool.shares[share].unclaimed;
+    for (Range old = *unclaimed; old.first < old.end;) {
+        Range rest = {old.first + is_own, old.end - !is_own};
+        if (atomic_compare_exchange_weak(unclaimed, &old, rest))
+            return is_own ? old.first : rest.end;
+    }
+    return -1;
+}
+
 /* A job cannot end while one of its tasks is claimed, so only then are its fields read. */
-static void take_tasks(float *scratch) {
-    for (long left = pool.unclaimed; left > 0; left = pool.unclaimed) {
-        if (!atomic_compare_exchange_weak(&pool.unclaimed, &left, left - 1)) continue;
-        pool.task(pool.job, pool.count - left, scratch);
-        if (--pool.unfinished == 0) {
+static void take_tasks(int thread, float *scratch) {
+    for (int turn = 0, sharers = pool.sharers; thread < sharers && turn < sharers; turn++) {
+        long done = 0;
+        for (long index; (index = claim((thread + turn) % sharers, !turn)) >= 0; done++)
+            pool.task(pool.job, index, scratch);
+        if (done && (pool.unfinished -= done) == 0 && thread) {
             pthread_mutex_lock(&pool.lock);
             pthread_cond_signal(&pool.is_done);
             pthread_mutex_unlock(&pool.lock);
@@ -66,20 +91,25 @@ static void take_tasks(float *scratch) {
     }
 }
 
-static int has_work_for(long helper) { return pool.unclaimed > 0 && helper < pool.wanted_helpers; }
+static void wait_for_job(long last_job, long *crowded_until) {
+    long now = microseconds(), until = now + (now < *crowded_until ? AWAKE_IF_CROWDED : AWAKE);
+    while (pool.jobs == last_job && now < until) {
+        long before = now;
+        for (int turn = 0; turn < 8 && pool.jobs == last_job; turn++) __builtin_ia32_pause();
+        if ((now = microseconds()) - before > LOST_TURN) *crowded_until = now + CROWDED;
+    }
+    if (pool.jobs != last_job) return;
+    pthread_mutex_lock(&pool.lock);
+    while (pool.jobs == last_job) pthread_cond_wait(&pool.has_work, &pool.lock);
+    pthread_mutex_unlock(&pool.lock);
+}
 
 static void *help(void *number) {
-    float *scratch = own_scratch();
-    while (scratch) {
-        long until = microseconds() + AWAKE_MICROSECONDS;
-        while (!has_work_for((long)number) && microseconds() < until) __builtin_ia32_pause();
-        if (has_work_for((long)number)) {
-            take_tasks(scratch);
-            continue;
-        }
-        pthread_mutex_lock(&pool.lock);
-        if (!has_work_for((long)number)) pthread_cond_wait(&pool.has_work, &pool.lock);
-        pthread_mutex_unlock(&pool.lock);
+    long crowded_until = 0;
+    for (float *scratch = own_scratch(); scratch;) {
+        long job = pool.jobs;
+        take_tasks((long)number, scratch);
+        wait_for_job(job, &crowded_until);
     }
     return NULL;
 }
@@ -89,41 +119,60 @@ static void start_helpers(int count) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    for (; pool.helpers < count; pool.helpers++) {
-        if (pthread_create(&thread, NULL, help, (void *)(long)pool.helpers)) break;
-        pthread_detach(thread);
+    for (long number = pool.helpers + 1; number <= count; pool.helpers = number++) {
+        if (pthread_create(&pool.threads[number], NULL, help, (void *)number)) break;
+        pthread_detach(pool.threads[number]);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pool.callers_core = -1;
+}
+
+/* Linux may leave a helper on the caller's core for seconds, where the two can only take turns. */
+static void keep_helpers_off_this_core(void) {
+#ifdef __linux__
+    cpu_set_t others;
+    int core = sched_getcpu();
+    if (core == pool.callers_core || sched_getaffinity(0, sizeof(others), &others)) return;
+    pool.callers_core = core;
+    if (CPU_COUNT(&others) > 1) CPU_CLR(core, &others);
+    for (int number = 1; number <= pool.helpers; number++)
+        pthread_setaffinity_np(pool.threads[number], sizeof(others), &others);
+#endif
+}
+
+static void wait_for_helpers(void) {
+    long until = microseconds() + WAITING;
+    while (pool.unfinished && microseconds() < until) __builtin_ia32_pause();
+    if (!pool.unfinished) return;
+    pthread_mutex_lock(&pool.lock);
+    while (pool.unfinished) pthread_cond_wait(&pool.is_done, &pool.lock);
+    pthread_mutex_unlock(&pool.lock);
 }
 
 int run_tasks(Task *task, void *job, long count, int threads) {
     pthread_once(&once, set_up);
     float *scratch = own_scratch();
     if (!scratch) return OUT_OF_MEMORY;
-    int helpers = MIN(MIN(threads, count) - 1, MAX_HELPERS);
-    if (helpers < 1 || pthread_mutex_trylock(&pool.in_use)) {
+    int sharers = MIN(MIN(threads, count), MAX_THREADS);
+    if (sharers < 2 || count > INT32_MAX || pthread_mutex_trylock(&pool.in_use)) {
         for (long index = 0; index < count; index++) task(job, index, scratch);
         return 0;
     }
-    if (pool.helpers < helpers) start_helpers(helpers);
-    pool.task = task, pool.job = job, pool.count = count;
-    pool.wanted_helpers = helpers;
+    if (pool.helpers < sharers - 1) start_helpers(sharers - 1);
+    keep_helpers_off_this_core();
+    pool.task = task, pool.job = job;
+    pool.sharers = sharers;
     pool.unfinished = count;
-    pool.unclaimed = count;
+    for (int at = 0; at < sharers; at++)
+        pool.shares[at].unclaimed = (Range){count * at / sharers, count * (at + 1) / sharers};
+    pool.jobs++;
     /* Taking the lock lets a helper that is about to sleep get there, and so hear the call. */
     pthread_mutex_lock(&pool.lock);
     pthread_mutex_unlock(&pool.lock);
     pthread_cond_broadcast(&pool.has_work);
 
-    take_tasks(scratch);
-    long until = microseconds() + WAITING_MICROSECONDS;
-    while (pool.unfinished && microseconds() < until) __builtin_ia32_pause();
-    if (pool.unfinished) {
-        pthread_mutex_lock(&pool.lock);
-        while (pool.unfinished) pthread_cond_wait(&pool.is_done, &pool.lock);
-        pthread_mutex_unlock(&pool.lock);
-    }
+    take_tasks(0, scratch);
+    wait_for_helpers();
     pthread_mutex_unlock(&pool.in_use);
     return 0;
 }

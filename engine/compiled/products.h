@@ -10,36 +10,56 @@
 enum {
     TILE_VECTORS = 3,
     PANEL = TILE_VECTORS * LANES, /* Columns. */
-    BLOCK_COLUMNS = 384,
+    BLOCK_COLUMNS = 192,
     BLOCK_TERMS = 256,
     LINE = BLOCK_TERMS + 16, /* The room for one row's terms. */
-    WORK_PER_THREAD = 1 << 19,
+    WORK_PER_TASK = 1 << 19,
+    TASKS_PER_THREAD = 2,
+    TERMS_PER_FETCH = 8,
+    LINES_PER_FETCH = 6, /* At most, as more would hold up the arithmetic. */
+    BAND = 8,            /* Terms that are copied together. */
 };
 
 typedef struct {
     Product *product;
-    long rows, columns, row_pieces, column_pieces; /* Of one task, and the tasks of one matrix. */
+    long row_pieces, column_pieces; /* The tasks of one matrix. */
 } Tiling;
+
+/* A part of one matrix product. */
+typedef struct {
+    const char *left, *right; /* The corners of the whole matrices. */
+    float *result;
+    long row, rows, term, terms, column, columns;
+} Block;
 
 /* Memory that will be read next, to be fetched while the arithmetic goes on. */
 typedef struct {
     const char *run;
     long at, bytes, stride, runs;
+    long rate; /* Cache lines at a time. */
 } Lookahead;
 
-INLINE void fetch_a_line(Lookahead *ahead) {
-    if (ahead->runs <= 0) return;
-    __builtin_prefetch(ahead->run + ahead->at, 0, 2);
-    if ((ahead->at += 64) >= ahead->bytes)
-        ahead->at = 0, ahead->run += ahead->stride, ahead->runs--;
+INLINE void fetch_some(Lookahead *ahead) {
+    for (long line = 0; line < ahead->rate; line++) {
+        __builtin_prefetch(ahead->run + ahead->at, 0, 2);
+        if ((ahead->at += 64) < ahead->bytes) continue;
+        ahead->at = 0, ahead->run += ahead->stride;
+        if (!--ahead->runs) ahead->rate = 0;
+    }
 }
 
-INLINE Lookahead lookahead(const View *matrix, const char *corner, long rows, long columns) {
-    long down = matrix->strides[matrix->rank - 2], across = matrix->strides[matrix->rank - 1];
-    long width = matrix->is_half ? 2 : 4;
-    if (rows <= 0) return (Lookahead){0};
-    if (across == width) return (Lookahead){corner, 0, columns * width + 63, down, rows};
-    return (Lookahead){corner, 0, rows * width + 63, across, down == width ? columns : 0};
+/* A rectangle of a matrix, to be fetched in so many turns. */
+INLINE Lookahead lookahead(const View *view, const char *matrix, long row, long rows, long column,
+                           long columns, long turns) {
+    long down = view->strides[view->rank - 2], across = view->strides[view->rank - 1];
+    long width = view->is_half ? 2 : 4;
+    if (rows <= 0 || (across != width && down != width)) return (Lookahead){0};
+    Lookahead ahead = {matrix + row * down + column * across, 0, columns * width, down, rows};
+    if (across != width) ahead.bytes = rows * width, ahead.stride = across, ahead.runs = columns;
+    ahead.bytes += (uintptr_t)ahead.run % 64;
+    long lines = PIECES(ahead.bytes, 64) * ahead.runs;
+    ahead.rate = MIN(PIECES(lines, MAX(turns, 1)), LINES_PER_FETCH);
+    return ahead;
 }
 
 /* Writes 8 terms of 8 lines as 8 rows of a panel. */
@@ -60,13 +80,8 @@ INLINE void transpose_square(const float *lines, float *panel) {
     }
 }
 
-typedef struct {
-    long term, terms, column, columns;
-} Block;
-
 /* For a right operand that is stored column by column. */
-static TARGET void copy_columns(const Product *product, const char *matrix, Block block,
-                                float *panels, float *lines) {
+static TARGET void copy_columns(const Product *product, Block block, float *panels, float *lines) {
     const View *right = &product->right;
     for (long first = 0; first < PIECES(block.columns, LANES) * LANES; first += 8) {
         for (int at = 0; at < 8; at++) {
@@ -78,7 +93,7 @@ static TARGET void copy_columns(const Product *product, const char *matrix, Bloc
                 unpack_nibbles(product->nibbles, column, block.term, block.terms, line);
             } else {
                 long down = right->strides[right->rank - 2];
-                const char *top = matrix + column * right->strides[right->rank - 1];
+                const char *top = block.right + column * right->strides[right->rank - 1];
                 read_run(line, top + block.term * down, down, block.terms, right->is_half);
             }
         }
@@ -88,27 +103,43 @@ static TARGET void copy_columns(const Product *product, const char *matrix, Bloc
     }
 }
 
+/* Copies the same few elements of each term, to lanes from `lane` on. Lane 0 clears the rest. */
+INLINE void copy_lanes(float *to, int lane, const char *const *terms, int term_count, long offset,
+                       long stride, long count, int is_half) {
+    for (int term = 0; term < term_count; term++, to += PANEL) {
+        Floats some = read_spaced(terms[term] + offset, stride, count, is_half);
+        lane ? store_first(to + lane, some, count) : store(to, some);
+    }
+}
+
 /* For one that is stored row by row. A row of patches is in several runs. */
-static TARGET void copy_rows(const Product *product, const char *matrix, Block block,
-                             float *panels, float *line) {
+static TARGET void copy_rows(const Product *product, Block block, float *panels) {
     const View *right = &product->right;
-    int last = right->rank - 1, first_term_axis = product->left.rank - 2;
+    int last = right->rank - 1, first_term_axis = product->left.rank - 2, is_half = right->is_half;
     int first_column_axis = right->rank == product->left.rank ? last : last - 1;
     long length = right->shape[last], across = right->strides[last];
-    long first_run = block.column / length, first_at = block.column % length;
-    for (long term = 0; term < block.terms; term++) {
-        const char *run = matrix + first_run * right->strides[last - 1] +
-                          offset_of(right, first_term_axis, first_column_axis, block.term + term);
-        for (long done = 0, at = first_at; done < block.columns; at = 0) {
-            long count = MIN(length - at, block.columns - done);
-            read_run(line + done, run + at * across, across, count, right->is_half);
-            done += count, run += right->strides[last - 1];
-        }
-        store(line + block.columns, splat(0));
-        for (long column = 0; column < block.columns; column += PANEL) {
-            float *to = panels + column * BLOCK_TERMS + term * PANEL;
-            UNROLLED for (int at = 0; at < PANEL; at += LANES)
-                store(to + at, load(line + column + at));
+    const char *terms[BLOCK_TERMS];
+    for (long term = 0; term < block.terms; term++)
+        terms[term] = block.right + block.column / length * right->strides[last - 1] +
+                      offset_of(right, first_term_axis, first_column_axis, block.term + term);
+    for (long term = 0; term < block.terms; term += BAND) {
+        long run = 0, at = block.column % length, band = MIN(BAND, block.terms - term);
+        for (long column = 0, count; column < block.columns; column += count) {
+            int lane = column % LANES;
+            count = MIN(MIN(LANES - lane, length - at), block.columns - column);
+            float *to = panels + column / PANEL * PANEL * BLOCK_TERMS + term * PANEL;
+            to += column % PANEL - lane;
+            long offset = run + at * across;
+            /* The usual cases are compiled apart. */
+            if (count == LANES && across == 4 && !is_half)
+                copy_lanes(to, 0, terms + term, band, offset, 4, LANES, 0);
+            else if (count == LANES && across == 2 && is_half)
+                copy_lanes(to, 0, terms + term, band, offset, 2, LANES, 1);
+            else if (count < LANES && across == 4 && !is_half)
+                copy_lanes(to, lane, terms + term, band, offset, 4, count, 0);
+            else
+                copy_lanes(to, lane, terms + term, band, offset, across, count, is_half);
+            if ((at += count) == length) at = 0, run += right->strides[last - 1];
         }
     }
 }
@@ -143,9 +174,9 @@ INLINE void multiply_tile(Tile *tile, int vectors) {
     }
     const float *lines = tile->lines, *panel = tile->panel, *end = lines + tile->terms;
     Lookahead left = tile->left, right = tile->right;
-    while (lines + 4 <= end) {
-        fetch_a_line(&left), fetch_a_line(&right);
-        UNROLLED for (int turn = 0; turn < 4; turn++, lines++, panel += PANEL)
+    while (lines + TERMS_PER_FETCH <= end) {
+        fetch_some(&left), fetch_some(&right);
+        UNROLLED for (int turn = 0; turn < TERMS_PER_FETCH; turn++, lines++, panel += PANEL)
             add_term(sums, lines, panel, vectors);
     }
     for (; lines < end; lines++, panel += PANEL) add_term(sums, lines, panel, vectors);
@@ -176,72 +207,92 @@ static TARGET __attribute__((noinline)) void multiply_any_tile(Tile *tile) {
     else multiply_tile(tile, 1);
 }
 
-static TARGET void tiles_task(void *job, long index, float *scratch) {
-    const Tiling *tiling = job;
-    Product *product = tiling->product;
+/* Where piece `number` of so many begins, if a length is cut evenly into multiples of `unit`. */
+INLINE long cut(long length, long unit, long pieces, long number) {
+    return MIN(PIECES(length, unit) * number / pieces * unit, length);
+}
+
+/* It has no rows if there is no such task. */
+static TARGET Block first_block(const Tiling *tiling, long index) {
+    const Product *product = tiling->product;
+    long across = tiling->column_pieces, down = tiling->row_pieces;
+    long matrix = index / (down * across), row = index / across % down, column = index % across;
+    if (matrix == product->batch) return (Block){0};
+    int batch_rank = product->left.rank - 2;
+    Block block = {
+        .left = product->left.data + offset_of(&product->left, 0, batch_rank, matrix),
+        .right = product->right.data + offset_of(&product->right, 0, batch_rank, matrix),
+        .result = product->result + matrix * product->rows * product->columns,
+        .row = cut(product->rows, TILE_ROWS, down, row),
+        .terms = MIN(BLOCK_TERMS, product->terms),
+        .column = cut(product->columns, LANES, across, column),
+    };
+    block.rows = cut(product->rows, TILE_ROWS, down, row + 1) - block.row;
+    block.columns = cut(product->columns, LANES, across, column + 1) - block.column;
+    return block;
+}
+
+/* Meanwhile it fetches what the next block begins with. Gives what it saw in the sums. */
+static TARGET int multiply_block(const Product *product, Block block, Block next, float *scratch) {
     const View *left = &product->left, *right = &product->right;
-    long matrix = index / (tiling->row_pieces * tiling->column_pieces);
-    long first_row = index / tiling->column_pieces % tiling->row_pieces * tiling->rows;
-    long end_row = MIN(first_row + tiling->rows, product->rows);
-    Block block = {.column = index % tiling->column_pieces * tiling->columns};
-    block.columns = MIN(tiling->columns, product->columns - block.column);
-
-    int batch_rank = left->rank - 2, is_matrix = !product->nibbles && right->rank == left->rank;
-    const char *lefts = left->data + offset_of(left, 0, batch_rank, matrix);
-    const char *rights = right->data + offset_of(right, 0, batch_rank, matrix);
-    long row_stride = left->strides[batch_rank], term_stride = left->strides[batch_rank + 1];
-    long down = right->strides[batch_rank], across = right->strides[batch_rank + 1];
-    float *results = product->result + matrix * product->rows * product->columns + block.column;
     float *panels = scratch, *lines = scratch + BLOCK_TERMS * BLOCK_COLUMNS;
-    Tile tile = {.lines = lines, .result_stride = product->columns};
+    long row_stride = left->strides[left->rank - 2], term_stride = left->strides[left->rank - 1];
+    long turns = PIECES(block.columns, PANEL) * (block.terms / TERMS_PER_FETCH); /* In one line. */
+    Tile tile = {.lines = lines, .terms = block.terms, .result_stride = product->columns};
+    tile.adds = block.term > 0;
 
-    for (; block.term < product->terms; block.term += BLOCK_TERMS) {
-        tile.terms = block.terms = MIN(BLOCK_TERMS, product->terms - block.term);
-        tile.adds = block.term > 0;
-        if (product->nibbles || (is_matrix && labs(down) < labs(across)))
-            copy_columns(product, rights, block, panels, lines);
-        else
-            copy_rows(product, rights, block, panels, lines);
-        long next = block.term + BLOCK_TERMS;
-        if (is_matrix)
-            tile.right = lookahead(right, rights + next * down + block.column * across,
-                                   MIN(BLOCK_TERMS, product->terms - next), block.columns);
-        for (long row = first_row; row < end_row; row += TILE_ROWS) {
-            const char *corner = lefts + row * row_stride + block.term * term_stride;
-            tile.rows = MIN(TILE_ROWS, end_row - row);
-            for (int at = 0; at < TILE_ROWS; at++) /* Spare rows repeat the last. */
-                read_run(lines + at * LINE, corner + MIN(at, tile.rows - 1) * row_stride,
-                         term_stride, block.terms, left->is_half);
-            tile.left = lookahead(left, corner + TILE_ROWS * row_stride,
-                                  MIN(TILE_ROWS, end_row - row - TILE_ROWS), block.terms);
-            for (long column = 0; column < block.columns; column += PANEL) {
-                tile.panel = panels + column * BLOCK_TERMS;
-                tile.result = results + row * product->columns + column;
-                tile.columns = block.columns - column;
-                multiply_any_tile(&tile);
-            }
+    int last = right->rank - 1, is_matrix = !product->nibbles && right->rank == left->rank;
+    int by_columns = is_matrix && labs(right->strides[last - 1]) < labs(right->strides[last]);
+    if (product->nibbles || by_columns) copy_columns(product, block, panels, lines);
+    else copy_rows(product, block, panels);
+    if (is_matrix)
+        tile.right = lookahead(right, next.right, next.term, next.terms, next.column, next.columns,
+                               turns * PIECES(block.rows, TILE_ROWS));
+    for (long row = block.row, end = row + block.rows; row < end; row += TILE_ROWS) {
+        const char *corner = block.left + row * row_stride + block.term * term_stride;
+        tile.rows = MIN(TILE_ROWS, end - row);
+        for (int at = 0; at < TILE_ROWS; at++) /* Spare rows repeat the last. */
+            read_run(lines + at * LINE, corner + MIN(at, tile.rows - 1) * row_stride, term_stride,
+                     block.terms, left->is_half);
+        Block soon = row + TILE_ROWS < end ? block : next;
+        if (row + TILE_ROWS < end) soon.row = row + TILE_ROWS;
+        tile.left = lookahead(left, soon.left, soon.row, MIN(TILE_ROWS, soon.rows), soon.term,
+                              soon.terms, turns);
+        for (long column = 0; column < block.columns; column += PANEL) {
+            tile.panel = panels + column * BLOCK_TERMS;
+            tile.result = block.result + row * product->columns + block.column + column;
+            tile.columns = block.columns - column;
+            multiply_any_tile(&tile);
         }
     }
-    int seen = seen_in(tile.peak);
+    return seen_in(tile.peak);
+}
+
+static TARGET void tiles_task(void *job, long index, float *scratch) {
+    Product *product = ((Tiling *)job)->product;
+    int seen = 0;
+    for (Block block = first_block(job, index), next = block; next.terms > 0; block = next) {
+        next.term += BLOCK_TERMS, next.terms = MIN(BLOCK_TERMS, product->terms - next.term);
+        Block soon = next.terms > 0 ? next : first_block(job, index + 1);
+        seen |= multiply_block(product, block, soon, scratch);
+    }
     if (seen) product->seen |= seen;
 }
 
 static TARGET void multiply(Product *product, int threads) {
     if (multiply_few_rows(product, threads)) return;
     long work = product->batch * product->rows * product->terms * product->columns;
-    threads = MAX(MIN(threads, work / WORK_PER_THREAD), 1);
-    long row_pieces = 1, column_pieces = PIECES(product->columns, BLOCK_COLUMNS);
-    /* Cuts further until the threads have equal shares, or so many that it does not matter. */
-    for (long tasks; (tasks = product->batch * row_pieces * column_pieces) < 8 * threads;) {
-        if (tasks % threads == 0) break;
-        if (product->rows / row_pieces > product->columns / column_pieces) row_pieces++;
-        else column_pieces++;
+    long wanted = MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, work / WORK_PER_TASK), tasks;
+    Tiling tiling = {product, 1, PIECES(product->columns, BLOCK_COLUMNS)};
+    /* Small tasks even out the threads' speeds, but each copies both operands for itself. */
+    while ((tasks = product->batch * tiling.row_pieces * tiling.column_pieces) < wanted ||
+           (tasks < 4 * wanted && tasks % threads)) {
+        long rows = product->rows / tiling.row_pieces;
+        long columns = product->columns / tiling.column_pieces;
+        int is_wide = columns >= 2 * PANEL;
+        if (rows >= 2 * TILE_ROWS && (rows > 2 * columns || !is_wide)) tiling.row_pieces++;
+        else if (is_wide) tiling.column_pieces++;
+        else break;
     }
-    Tiling tiling = {.product = product};
-    tiling.rows = PIECES(product->rows, row_pieces * TILE_ROWS) * TILE_ROWS;
-    tiling.columns = PIECES(product->columns, column_pieces * PANEL) * PANEL;
-    tiling.row_pieces = PIECES(product->rows, tiling.rows);
-    tiling.column_pieces = PIECES(product->columns, tiling.columns);
-    long tasks = product->batch * tiling.row_pieces * tiling.column_pieces;
     product->seen |= run_tasks(tiles_task, &tiling, tasks, threads);
 }

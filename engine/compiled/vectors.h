@@ -45,25 +45,35 @@ INLINE Floats read_vector(const char *from, long at, long count, int is_half) {
     return load_halves(halves);
 }
 
+/* The same for elements that are `stride` bytes apart. */
+INLINE Floats read_spaced(const char *from, long stride, long count, int is_half) {
+    if (stride == (is_half ? 2 : 4)) return read_vector(from, 0, count, is_half);
+    if (stride == 8 && !is_half) { /* A window that moves by 2. */
+        long reach = 2 * MIN(count, LANES) - 1;
+        Floats first = read_vector(from, 0, reach, 0);
+        return even_lanes(first, read_vector(from, LANES, reach - LANES, 0));
+    }
+    float some[LANES] = {0};
+    for (long at = 0; at < MIN(count, LANES); at++, from += stride)
+        some[at] = read_one(from, is_half);
+    return load(some);
+}
+
 /* Copies elements as float32. It may write up to a vector past the last. */
 INLINE void read_run(float *to, const char *from, long stride, long count, int is_half) {
-    if (stride == 0) {
-        Floats same = splat(read_one(from, is_half));
-        for (long at = 0; at < count; at += LANES) store(to + at, same);
-    } else if (is_half && stride == 2) {
-        for (long at = 0; at < count; at += LANES)
-            store(to + at, read_vector(from, at, count - at, 1));
-    } else if (!is_half && stride == 4) {
-        for (long at = 0; at < count; at += LANES)
-            store(to + at, read_vector(from, at, count - at, 0));
-    } else if (!is_half && stride == 8) { /* A convolution with a stride of 2. */
-        for (long at = 0, left = 2 * count - 1; at < count; at += LANES, left -= 2 * LANES) {
-            Floats later = read_vector(from, 2 * at + LANES, left - LANES, 0);
-            store(to + at, even_lanes(read_vector(from, 2 * at, left, 0), later));
+    long at = 0;
+    if (stride == 0)
+        for (Floats same = splat(read_one(from, is_half)); at < count; at += LANES)
+            store(to + at, same);
+    else if (stride == 2 && is_half)
+        for (; at + LANES <= count; at += LANES) store(to + at, load_halves(from + 2 * at));
+    else if (stride == 4 && !is_half)
+        for (; at + LANES <= count; at += LANES) {
+            store(to + at, load(from + 4 * at));
+            __asm__(""); /* Or the loop would become a call of memcpy, which is slow to start. */
         }
-    } else {
-        for (long at = 0; at < count; at++) to[at] = read_one(from + at * stride, is_half);
-    }
+    for (; at < count; at += LANES)
+        store(to + at, read_spaced(from + at * stride, stride, count - at, is_half));
 }
 
 /* Where an element is, given its number in row order over the axes from `first` to before `end`. */
