@@ -69,7 +69,9 @@ class Triggers:
 
     def catch_hits(self, machine: Machine) -> list[Hit]:
         try:
-            kinds = created_by(machine, machine.evaluate()) or _edited_in(machine)
+            kinds = created_by(machine, machine.evaluate())
+            if machine.edits.node_indices and not kinds:
+                kinds = _edited_in(machine)
         except NodeError:
             return []
         if not kinds:

@@ -2,12 +2,15 @@
 
 import math
 from collections import defaultdict, deque
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 
 from ...engine import dtypes
 from ...engine.execution.machine import Evaluation, Machine
 from ...engine.ir.graph import Node
+from ...engine.tracing.tape import Timings
 from ...engine.values import format_shape
 from ..results.timing import Stats, TakenStep, Timing
 from .checkpoints import computed_buffers, live_buffers
@@ -17,25 +20,25 @@ _STEPS_PER_SUM = 256
 _VALUES_COUNTED_PER_STEP = 128  # With more than this live, the peak is not sampled at every step.
 
 _Type = tuple[dtypes.DType, tuple[int, ...]] | None
-
-
 _LastRun = tuple[_Type, int, int]  # The result, the depth and the number of allocations.
+_NEVER_RUN: _LastRun = (None, 0, 0)
 
 
 class _Timers:
     def __init__(self) -> None:
         self._sums: dict[str, tuple[int, float, float, float]] = {}
-        self.recent: defaultdict[str, list[float]] = defaultdict(list)  # Not yet in the sums.
 
-    def sum_up(self) -> None:
-        for name, times in self.recent.items():
+    def add(self, timings: Iterable[tuple[str, float]]) -> None:
+        by_name: defaultdict[str, list[float]] = defaultdict(list)
+        for name, seconds in timings:
+            by_name[name].append(seconds)
+        for name, times in by_name.items():
             count, total, least, most = self._sums.get(name, (0, 0.0, math.inf, 0.0))
-            least, most = min(least, *times), max(most, *times)
+            times.sort()
+            least, most = min(least, times[0]), max(most, times[-1])
             self._sums[name] = count + len(times), total + sum(times), least, most
-        self.recent.clear()
 
     def timings(self) -> tuple[Timing, ...]:
-        self.sum_up()
         whole = sum(sums[1] for sums in self._sums.values()) or 1
         return tuple(
             Timing(name, count, total, total / count, least, most, total / whole)
@@ -56,31 +59,33 @@ class Accounts:
     def reset(self) -> None:
         self.steps = self.breakpoint_hits = self.watch_hits = 0
         self._ops, self._primitives = _Timers(), _Timers()
+        self._unsummed: list[tuple[str, float, Timings]] = []
 
     def record(self, machine: Machine, evaluation: Evaluation) -> None:
         """Call just before the step, while the inputs are still live."""
-        node, outcome = machine.node, evaluation.outcome
+        node, outcome, frames = machine.node, evaluation.outcome, machine.frames
         assert node is not None
-        outputs = outcome if isinstance(outcome, tuple) else ()
+        outputs = outcome if type(outcome) is tuple else ()
         first = outputs[0] if outputs else None
-        result = (first.dtype, first.shape) if isinstance(first, np.ndarray) else None
-        last, depth = self._last_runs.get(node), len(machine.frames)
+        result = (first.dtype, first.shape) if type(first) is np.ndarray else None
+        last_result, depth, allocated = self._last_runs.get(node, _NEVER_RUN)
         # A loop's next pass costs what the last did, unless its sizes change or it recurses.
-        if last is None or last[0] != result or last[1] < depth:
+        if last_result != result or depth < len(frames):
             allocated = self._record_memory(machine, evaluation, outputs)
-            last = self._last_runs[node] = result, depth, allocated
-        self.allocations += last[2]
+            self._last_runs[node] = result, len(frames), allocated
+        self.allocations += allocated
         if machine.leaving:
             return
-        self.steps += 1
-        self._ops.recent[node.op].append(evaluation.seconds)
-        for name, seconds in evaluation.primitive_seconds:
-            self._primitives.recent[name].append(seconds)
-        if not self.steps % _STEPS_PER_SUM:
-            self._ops.sum_up()
-            self._primitives.sum_up()
-        iteration = machine.frames[-1].iteration
-        self._trace.append((self.steps, node, iteration, result, evaluation.seconds))
+        self.steps = steps = self.steps + 1
+        self._trace.append((steps, node, frames[-1].iteration, result, evaluation.seconds))
+        self._unsummed.append((node.op, evaluation.seconds, evaluation.primitive_seconds))
+        if not steps % _STEPS_PER_SUM:
+            self._sum_up()
+
+    def _sum_up(self) -> None:
+        self._ops.add([(op, seconds) for op, seconds, _ in self._unsummed])
+        self._primitives.add(chain.from_iterable([step[2] for step in self._unsummed]))
+        self._unsummed.clear()
 
     def _record_memory(
         self, machine: Machine, evaluation: Evaluation, outputs: tuple[object, ...]
@@ -103,6 +108,7 @@ class Accounts:
         return len(fresh)
 
     def stats(self) -> Stats:
+        self._sum_up()
         hits = self.breakpoint_hits, self.watch_hits
         return Stats(self.steps, *hits, self._ops.timings(), self._primitives.timings())
 

@@ -46,11 +46,12 @@ class Reporter(Observer):
     leaves_checkpoints: bool = False  # Only for a machine that is on this timeline.
 
     def after(self, machine: Machine) -> None:
-        timeline = self.timeline
-        timeline.pause.check()
-        if self.leaves_checkpoints:
-            timeline.checkpoint_if_due(machine)
-        if (now := perf_counter()) >= timeline.next_report:
+        timeline, now = self.timeline, perf_counter()
+        if timeline.pause.requested:
+            timeline.pause.check()
+        if now >= timeline.next_checkpoint and self.leaves_checkpoints:
+            timeline.checkpoint(machine)
+        if now >= timeline.next_report:
             timeline.next_report = now + CHECKPOINT_INTERVAL
             timeline.progress(self.activity, self.share(machine))
 
@@ -66,28 +67,27 @@ class Timeline:
         self.progress, self.pause = progress, pause
         self._running = Reporter(self, "running", leaves_checkpoints=True)
         self.writes, self.foresight = Writes(), Foresight()
-        self._next_checkpoint = self.next_report = perf_counter() + CHECKPOINT_INTERVAL
+        self.next_checkpoint = self.next_report = perf_counter() + CHECKPOINT_INTERVAL
 
     def advance(self, *, may_checkpoint: bool = True) -> Evaluation:
         machine = self.now
         node = machine.node
         assert node is not None
         evaluation = machine.step()
-        self.writes.note(writer_of(node, evaluation.outcome), machine.clock - 1)
+        if machine.clock > self.writes.end:
+            self.writes.note(writer_of(node, evaluation.outcome), machine.clock - 1)
         self.instruction = None
         if may_checkpoint:
             self._running.after(machine)
         return evaluation
 
-    def checkpoint_if_due(self, machine: Machine) -> None:
+    def checkpoint(self, machine: Machine) -> None:
         started = perf_counter()
-        if started < self._next_checkpoint:
-            return
         if machine.clock <= self.now.clock:
             self.checkpoints.add(machine)
         # With very many live values, checkpoints must not come to cost more than the run.
         ended = perf_counter()
-        self._next_checkpoint = ended + max(CHECKPOINT_INTERVAL, 20 * (ended - started))
+        self.next_checkpoint = ended + max(CHECKPOINT_INTERVAL, 20 * (ended - started))
 
     def look_ahead(self, node: Node) -> Machine:
         """A copy that stands before the node's next run."""

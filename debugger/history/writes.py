@@ -29,12 +29,12 @@ class Writes:
     def __init__(self) -> None:
         self._first: dict[Writer, int] = {}
         self._last: dict[Writer, int] = {}
-        self._end = 0  # No step from this clock on is known.
+        self.end = 0  # No step from this clock on is known.
 
     def note(self, writer: Writer, clock: int) -> None:
-        if clock >= self._end:
-            self._first.setdefault(writer, clock)
-            self._last[writer], self._end = clock, clock + 1
+        """For a step that was not known."""
+        self._first.setdefault(writer, clock)
+        self._last[writer], self.end = clock, clock + 1
 
     def end_before(self, writers: Iterable[Writer], clock: int) -> int:
         """A clock from which on, up to the given one, none of them writes. 0 if none ever has."""
@@ -43,10 +43,10 @@ class Writes:
 
     def before(self, clock: int) -> Writes:
         """Without the steps from a clock on."""
-        if clock >= self._end:
+        if clock >= self.end:
             return self
         kept = Writes()
         kept._first = {writer: at for writer, at in self._first.items() if at < clock}
         kept._last = {writer: min(self._last[writer], clock - 1) for writer in kept._first}
-        kept._end = clock
+        kept.end = clock
         return kept

@@ -1,13 +1,13 @@
 """Moves forward. Every way of stepping is one loop with a different test for arrival."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import replace
 from typing import TypeAlias
 
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Evaluation, Machine
 from ...engine.ir.graph import Node
-from ..breakpoints.points import Breakpoints
+from ..breakpoints.points import Breakpoints, Point
 from ..breakpoints.triggers import Hit, Triggers
 from ..breakpoints.watching import Watcher
 from ..history.timeline import is_visible
@@ -85,10 +85,22 @@ class _Move:
             return halt
         changes: list[Change] = []
         stop_at, pause, fusing = self._run.interrupt_at, self._pause, self._fusing
-        while machine.node is not None:
+        record, advance = self._run.accounts.record, self._run.timeline.advance
+        while (node := machine.node) is not None:
             if machine.clock == stop_at or (pause.requested and self._may_pause(changes)):
                 return Halt("interrupt")
-            self._step(machine, changes)
+            pause.abortable = not (changes or machine.leaving) or self._may_pause(changes)
+            try:
+                fused = fusing.take() if node in fusing.groups else None
+                evaluation = fused[-1] if fused else machine.evaluate()
+            finally:
+                pause.abortable = False
+            if fused:
+                node = self._reach_last_node(fused)
+            record(machine, evaluation)
+            advance()
+            if self._watcher:
+                changes += self._watch_hits(self._watcher.after_step(node, evaluation))
             if triggers.catches or (machine.node and machine.node.index in triggers.by_node):
                 pause.abortable = not (changes or machine.leaving) or self._may_pause(changes)
                 is_fused = machine.node in fusing.groups and fusing.ahead()
@@ -116,33 +128,21 @@ class _Move:
         hits = self._triggers.catch_hits(run.now) if is_new and self._triggers.catches else []
         return [hit for hit in hits if hit.point.passed_at != run.now.clock]
 
-    def _step(self, machine: Machine, changes: list[Change]) -> None:
-        run, pause = self._run, self._pause
-        pause.abortable = not (changes or machine.leaving) or self._may_pause(changes)
-        try:
-            fused = self._fusing.take() if machine.node in self._fusing.groups else None
-            evaluation = fused[-1] if fused else machine.evaluate()
-        finally:
-            pause.abortable = False
-        if fused:
-            self._reach_last_node(fused)
-        node = machine.node
-        assert node is not None
-        run.accounts.record(machine, evaluation)
-        run.timeline.advance()
-        if self._watcher:
-            for watch, change in self._watcher.after_step(node, evaluation):
-                run.accounts.watch_hits += 1
-                if watch.count_hit():
-                    changes.append(change)
+    def _watch_hits(self, changed: Iterable[tuple[Point, Change]]) -> Iterator[Change]:
+        for watch, change in changed:
+            self._run.accounts.watch_hits += 1
+            if watch.count_hit():
+                yield change
 
-    def _reach_last_node(self, fused: list[Evaluation]) -> None:
+    def _reach_last_node(self, fused: list[Evaluation]) -> Node:
         run, machine = self._run, self._run.now
         for evaluation in fused[:-1]:
             machine.assume(evaluation)
             run.accounts.record(machine, evaluation)
             run.timeline.advance(may_checkpoint=False)  # The values here are stand-ins.
         machine.assume(fused[-1])
+        assert machine.node is not None
+        return machine.node
 
     def _stop_for(self, hits: list[Hit]) -> Halt | None:
         run = self._run

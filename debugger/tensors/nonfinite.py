@@ -18,7 +18,6 @@ SPELLING = {"nan": "NaN", "inf": "Inf"}
 TESTS = {"nan": np.isnan, "inf": np.isinf}
 
 _SMALL = 1 << 10
-_SMALL_RESULT = 1 << 12  # Checking one this small is quicker than asking if it needs a check.
 _HALF_INFINITY = 0x7C00
 # Finite in, finite out. The exceptions can add elements up, or bring in a literal.
 _MOVING = {
@@ -31,7 +30,7 @@ def is_finite(value: Value) -> bool:
 
 
 def _is_finite(array: Array) -> bool:
-    if array.dtype not in dtypes.INEXACT or is_surely_finite(array):
+    if is_surely_finite(array):
         return True
     if array.dtype == dtypes.FLOAT16:  # NumPy is far quicker on the bits, which sort as magnitudes.
         return bool((array.view(np.uint16) & 0x7FFF).max(initial=0) < _HALF_INFINITY)
@@ -61,8 +60,10 @@ def census(value: Value, kind: NonfiniteKind) -> tuple[int, tuple[int, ...]]:
 
 def only_moves(machine: Machine, node: Node, evaluation: Evaluation) -> bool:
     """Whether every number that the step gives is one that it was given."""
-    is_edited = node.index in machine.edits.node_indices
-    return not is_edited and all(name in _MOVING for name, _ in evaluation.primitive_seconds)
+    for name, _ in evaluation.primitive_seconds:
+        if name not in _MOVING:
+            return False
+    return node.index not in machine.edits.node_indices
 
 
 def created_kinds(inputs: Sequence[Value], outputs: Sequence[Value]) -> list[NonfiniteKind]:
@@ -81,14 +82,11 @@ def created_kinds(inputs: Sequence[Value], outputs: Sequence[Value]) -> list[Non
 def created_by(machine: Machine, evaluation: Evaluation) -> list[NonfiniteKind]:
     """What the machine's next step creates. A node with a body leaves that to the nodes in it."""
     node, outcome = machine.node, evaluation.outcome
-    if node is None or not isinstance(outcome, tuple) or node.traits.stored:
+    if node is None or type(outcome) is not tuple or only_moves(machine, node, evaluation):
         return []
-    only = outcome[0] if len(outcome) == 1 else None
-    if type(only) is np.ndarray and only.size <= _SMALL_RESULT and is_surely_finite(only):
+    if len(outcome) == 1 and type(outcome[0]) is np.ndarray and is_surely_finite(outcome[0]):
         return []
-    if node.bodies and machine.dispatcher.is_control(node):
-        return []
-    if only_moves(machine, node, evaluation):
+    if node.traits.stored or (node.bodies and machine.dispatcher.is_control(node)):
         return []
     return created_kinds(evaluation.inputs, outcome)
 

@@ -17,14 +17,17 @@ static Py_buffer *borrow(Loans *loans, PyObject *array, int flags) {
     Py_buffer *buffer = &loans->buffers[loans->count];
     if (PyErr_Occurred() || PyObject_GetBuffer(array, buffer, flags)) return NULL;
     loans->count++;
-    if (buffer->ndim <= MAX_RANK) return buffer;
-    PyErr_SetString(PyExc_ValueError, "too many axes");
-    return NULL;
+    return buffer;
+}
+
+static int has_few_axes(const Py_buffer *buffer) {
+    if (buffer && buffer->ndim > MAX_RANK) PyErr_SetString(PyExc_ValueError, "too many axes");
+    return !PyErr_Occurred();
 }
 
 static void borrow_view(Loans *loans, PyObject *array, View *view) {
     Py_buffer *buffer = borrow(loans, array, PyBUF_STRIDES);
-    if (!buffer) return;
+    if (!has_few_axes(buffer)) return;
     *view = (View){.data = buffer->buf, .rank = buffer->ndim, .is_half = buffer->itemsize == 2};
     for (int axis = 0; axis < view->rank; axis++)
         view->shape[axis] = buffer->shape[axis], view->strides[axis] = buffer->strides[axis];
@@ -103,21 +106,21 @@ static void broadcast(View *view, const Py_buffer *result) {
 static PyObject *run_chain(PyObject *module, PyObject *arguments) {
     PyObject *steps, *operands, *result;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "SO!Oi", &steps, &PyList_Type, &operands, &result, &threads))
+    if (!PyArg_ParseTuple(arguments, "SO!Oi", &steps, &PyTuple_Type, &operands, &result, &threads))
         return NULL;
     Chain chain;
     chain.steps = (const Step *)PyBytes_AS_STRING(steps);
     chain.step_count = PyBytes_GET_SIZE(steps) / sizeof(Step);
-    chain.operand_count = PyList_GET_SIZE(operands);
+    chain.operand_count = PyTuple_GET_SIZE(operands);
     atomic_init(&chain.seen, 0);
     if (chain.operand_count + chain.step_count > MAX_REGISTERS)
         return PyErr_Format(PyExc_ValueError, "the chain is too long");
     Loans loans;
     loans.count = 0;
     for (int at = 0; at < chain.operand_count; at++)
-        borrow_view(&loans, PyList_GET_ITEM(operands, at), &chain.operands[at]);
+        borrow_view(&loans, PyTuple_GET_ITEM(operands, at), &chain.operands[at]);
     Py_buffer *results = borrow(&loans, result, PyBUF_CONTIG);
-    if (!results) return give_back(&loans, 0);
+    if (!has_few_axes(results)) return give_back(&loans, 0);
     for (int at = 0; at < chain.operand_count; at++) broadcast(&chain.operands[at], results);
     chain.result = results->buf;
     chain.size = results->len / results->itemsize;

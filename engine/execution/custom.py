@@ -86,7 +86,7 @@ def load_ops_file(path: Path) -> None:
         raise GraphdbgError(f'{path} registers no op; put @custom_op("MyOp") above a function')
 
 
-@primitive("library")
+@primitive("library", sized_by_values=True)
 def extension(
     *operands: Value, name: str, omitted: Sequence[int] = (), **attrs: Any
 ) -> tuple[Array, ...]:

@@ -1,6 +1,6 @@
 """Finds the code that runs each node: a custom op, or else whatever its format chooses."""
 
-from typing import Any
+from typing import Any, Literal
 
 from .. import dtypes
 from ..errors import GraphdbgError
@@ -9,6 +9,7 @@ from ..ir.definition import Definition
 from ..ir.graph import Model, Node, ValueType
 from ..tracing.tensor import Tensor
 from .custom import find_custom
+from .recipes import Recipes, kind_of
 from .runners import Operands, call, chain
 from .widening import Widening
 
@@ -28,11 +29,22 @@ class Dispatcher:
         self._runners = model.format.runners(model, backend, self.provider)
         self.widening = Widening(model)
         self._definitions: list[Definition | None] = [None] * len(model.nodes)
+        self._recipes: list[Recipes | bool] = [True] * len(model.nodes)  # True: not yet asked.
+        self._recipes_by_kind: dict[tuple[Any, ...], Recipes] = {}
 
     def definition(self, node: Node) -> Definition:
         found = self._definitions[node.index]
         if found is None:
             found = self._definitions[node.index] = self._choose(node)
+        return found
+
+    def recipes(self, node: Node) -> Recipes | Literal[False]:
+        found = self._recipes[node.index]
+        if found is True:
+            definition, found = self.definition(node), False
+            if definition.is_transparent and (kind := kind_of(node)):
+                found = self._recipes_by_kind.setdefault(kind, Recipes(definition))
+            self._recipes[node.index] = found
         return found
 
     def is_control(self, node: Node) -> bool:

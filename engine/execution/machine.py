@@ -14,7 +14,7 @@ from ..errors import OpError
 from ..ir.control import Control, Enter, Jump, Outcome, Unwind
 from ..ir.definition import Definition
 from ..ir.graph import Node
-from ..tracing.tape import Instruction, RecordingTape, Tape
+from ..tracing.tape import Instruction, RecordingTape, Tape, Timings
 from ..tracing.tensor import Tensor
 from ..values import Value
 from .dispatch import Dispatcher
@@ -31,7 +31,7 @@ class Evaluation:
     inputs: list[Value]
     outcome: Outcome
     seconds: float
-    primitive_seconds: list[tuple[str, float]]
+    primitive_seconds: Timings
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +78,7 @@ class Machine:
         self.edits = Edits() if edits is None else edits
         self.frames = [Frame(self.model.graph, dict(inputs), born=0)]
         self.clock = 0
+        self.node: Node | None
         # The edits that shaped this state, by id, in the order met. Forks share it.
         self.edits_met: Mapping[int, Edit] = {e.id: e for e in self.edits if not e.place}
         self._arrive()
@@ -137,17 +138,22 @@ class Machine:
             if name in frame.values:
                 return frame.values[name]
             if name in frame.graph.constants:
-                return frame.graph.constants[name]
+                return frame.graph.constants_read.setdefault(name, frame.graph.constants[name])
             if name not in frame.graph.captures:
                 break
         raise KeyError(name)
 
     def node_inputs(self) -> list[Value]:
         assert self.node is not None
-        depth = len(self.frames) - 1 - self.leaving
-        live, inputs = self.frames[depth].values, []
+        frame, inputs = self.frames[-1 - self.leaving], []
+        live, weights = frame.values, frame.graph.constants_read
         for name in self.node.inputs:
-            inputs.append(live[name] if name in live else self.read(name, depth) if name else None)
+            if name in live:
+                inputs.append(live[name])
+            elif name in weights:
+                inputs.append(weights[name])
+            else:
+                inputs.append(self.read(name, self.depth) if name else None)
         return inputs
 
     def outputs(self) -> dict[str, Value]:
@@ -156,8 +162,21 @@ class Machine:
     # Looking ahead: pure, and remembered until the next step or edit.
 
     def evaluate(self) -> Evaluation:
-        if self._evaluation is None:
-            self._evaluation = self._evaluate()
+        if self._evaluation is not None:
+            return self._evaluation
+        node, edits, started = self.node, self.edits, perf_counter()
+        assert node is not None
+        inputs: list[Value] = []
+        try:
+            if self._misfit is not None:
+                raise self._misfit
+            inputs = self.node_inputs()
+            is_edited = node.index in edits.node_indices or edits.wide
+            recipes = None if is_edited else self.dispatcher.recipes(node)
+            outcome, timings = (recipes and recipes.cook(node, inputs)) or self._run(node, inputs)
+        except Exception as cause:
+            raise NodeError(node, inputs, cause) from cause
+        self._evaluation = Evaluation(inputs, outcome, perf_counter() - started, timings)
         return self._evaluation
 
     def unedited_outcome(self) -> Outcome | None:
@@ -189,31 +208,22 @@ class Machine:
                 error = NodeError(node, inputs, cause)
         return Trace(inputs, tape.instructions, outputs, tape.reads, error)
 
-    def _evaluate(self) -> Evaluation:
-        node = self.node
-        assert node is not None
-        started = perf_counter()
+    def _run(self, node: Node, inputs: list[Value]) -> tuple[Outcome, Timings]:
+        """Calls the node's op function, and applies the edits that it has here."""
         if node.index in self.edits.node_indices:
             tape = self._recording_tape() if self.node_edits("slot") else Tape(self._random_key)
             output_edits = self.node_edits("output")
         else:
             tape, output_edits = Tape(self._random_key), ()
-        inputs: list[Value] = []
         try:
-            if self._misfit is not None:
-                raise self._misfit
-            inputs = self.node_inputs()
-            try:
-                outcome = self._outcome(node, inputs, tape)
-            except Exception:
-                if not _replace_all_outputs(output_edits, node):
-                    raise
-                outcome = (None,) * len(node.outputs)
-            if output_edits and isinstance(outcome, tuple):
-                outcome = _edited_outputs(outcome, output_edits)
-        except Exception as cause:
-            raise NodeError(node, inputs, cause) from cause
-        return Evaluation(inputs, outcome, perf_counter() - started, tape.timings)
+            outcome = self._outcome(node, inputs, tape)
+        except Exception:
+            if not _replace_all_outputs(output_edits, node):
+                raise
+            outcome = (None,) * len(node.outputs)
+        if output_edits and isinstance(outcome, tuple):
+            outcome = _edited_outputs(outcome, output_edits)
+        return outcome, tape.timings
 
     def _outcome(self, node: Node, inputs: list[Value], tape: Tape) -> Outcome:
         definition = self.dispatcher.definition(node)
@@ -290,13 +300,12 @@ class Machine:
         self.clock += 1
         if self.leaving:
             self.frames.pop()
-        frame = self.frames[-1]
-        if isinstance(outcome, Enter):
+        if type(outcome) is Enter:
             values = dict(zip(outcome.graph.inputs, outcome.arguments))
             body = Frame(outcome.graph, values, self.clock, outcome.state, outcome.iteration)
             self.frames.append(body)
         else:
-            self._complete(frame, outcome)
+            self._complete(self.frames[-1], outcome)
         self._arrive()
         return evaluation
 
@@ -315,9 +324,12 @@ class Machine:
     def _complete(self, frame: Frame, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
         node, values = frame.graph.nodes[frame.position], frame.values
         if isinstance(outcome, tuple):
-            for name, value in zip(node.outputs, outcome):
-                if name:
-                    values[name] = value
+            if len(outcome) == 1 == len(node.outputs):  # Spelled out, as it is nearly always so.
+                values[node.outputs[0]] = outcome[0]
+            else:
+                values.update(zip(node.outputs, outcome))
+            if "" in values:
+                del values[""]
             frame.position += 1
         elif isinstance(outcome, Jump):
             frame.laps += outcome.position <= frame.position
@@ -333,9 +345,12 @@ class Machine:
         self._evaluation: Evaluation | None = None
         self._trace: Trace | None = None
         self._misfit: OpError | None = None
-        node = self.frames[-1].node
-        self.leaving = node is None and len(self.frames) > 1
-        self.node = self.frames[-2].node if self.leaving else node
+        frame = self.frames[-1]
+        try:
+            self.node, self.leaving = frame.graph.nodes[frame.position], False
+        except IndexError:
+            self.leaving = len(self.frames) > 1
+            self.node = self.frames[-2].node if self.leaving else None
         self.edited_here: tuple[Edit, ...] = ()  # The `value` edits that took effect on arrival.
         if self.edits.node_indices:
             for edit in self.edits.at(self.frames, len(self.frames) - 1):

@@ -22,6 +22,7 @@ class Runner:
     """One way to run one node. It declines before any instruction has run, so none is wasted."""
 
     runs_on: RunsOn = "instructions"
+    is_transparent = False  # As for a `Definition`; and it declines by types alone.
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -97,6 +98,7 @@ def chain(node: Node, runners: Sequence[Runner]) -> Definition:
 
     first = next((runner for runner in runners if runner.obstacle is None), None)
     definition = Definition(run, first.runs_on if first else "nothing")
+    definition.is_transparent = first is not None and first is runners[0] and first.is_transparent
     return definition
 
 

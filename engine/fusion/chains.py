@@ -103,7 +103,7 @@ class ChainTape(Tape):
             operands = link.instruction.operands
             x, y = register[operands[0]], register[operands[-1]]
             steps += chains.step(link.operation, x, y, link.dtype)
-        seen = chains.run_chain(steps, [source.value for source in sources], result)
+        seen = chains.run_chain(steps, tuple([source.value for source in sources]), result)
         for link in links:
             link.instruction.seconds += (perf_counter() - started) / len(links)
             self._unrun.pop(link, None)

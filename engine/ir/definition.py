@@ -25,6 +25,8 @@ class Definition:
     runs_on: RunsOn = "instructions"
     traits: Traits = NO_TRAITS
     first_refusal: str = ""  # Why the first choice of runner declined, if another has run it.
+    # Whether `run` learns its inputs' values only through `Tensor.read`, as recipes require.
+    is_transparent: bool = False
     wants_output_count: bool = field(init=False)
 
     def __post_init__(self) -> None:

@@ -114,6 +114,7 @@ class Graph:
     literals: frozenset[str] = frozenset()  # The constants that a program writes as operands.
 
     def __post_init__(self) -> None:
+        self.constants_read: dict[str, Value] = {}  # `constants` may be lazy, and so slow to ask.
         for position, node in enumerate(self.nodes):
             node.position, node.graph = position, self
 

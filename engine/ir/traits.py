@@ -23,6 +23,7 @@ class Traits(NamedTuple):
     random_if_given: int | None = None  # It may be random when the input at this position is there.
     reads_only: Literal["shape", "length"] | None = None  # It looks at no element.
     fills_shape: bool = False  # It makes data of the sizes that it is given.
+    sized_by_values: bool = False  # For a primitive: its operands' types do not tell its result's.
     overwrites_input: bool = False  # It names an input only to write to it.
 
     # How it moves elements about.

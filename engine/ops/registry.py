@@ -25,7 +25,7 @@ def op(name: str, since: int = 1, until: int = NEWEST_OPSET, **traits: Any) -> C
     declared = ONNX_TRAITS.setdefault(name, Traits(**traits))
 
     def register(run: Run) -> Run:
-        definition = Definition(run, traits=declared)
+        definition = Definition(run, traits=declared, is_transparent=not isinstance(run, Control))
         ONNX_OPS.setdefault(name, []).append((range(since, until + 1), definition))
         return run
 

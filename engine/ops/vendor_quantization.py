@@ -60,7 +60,7 @@ def _is_plain_product(b: Array, bits: int, block_size: int, **others: Any) -> bo
     return is_plain and bits in widths and block_size in (16, 32, 64, 128, 256)
 
 
-@vendor_op("MatMulNBits", idle={"weight_prepacked": 0}, covers=_is_plain_product)
+@vendor_op("MatMulNBits", idle={"weight_prepacked": 0}, covers=_is_plain_product, by_types=True)
 def matmul_n_bits(
     a: Tensor,
     b: Tensor,

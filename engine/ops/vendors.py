@@ -39,15 +39,20 @@ def vendor_op(
     outputs: int = 1,
     idle: Mapping[str, Any] | None = None,
     covers: Callable[..., Any] | None = None,
+    by_types: bool = False,
     **traits: Any,
 ) -> Callable[[Run], Run]:
-    """Registers a definition. The other keywords are traits, which a standard namesake shares."""
+    """Registers a definition. `by_types` says that `covers` looks at no array's values.
+
+    The other keywords are traits, which a standard namesake shares.
+    """
     if traits:
         assert name not in ONNX_TRAITS, f"the traits of {name} are already declared"
         ONNX_TRAITS[name] = Traits(**traits)
 
     def register(run: Run) -> Run:
-        VENDOR_OPS[domain, name] = VendorOp(Definition(run), outputs, idle or {}, covers)
+        definition = Definition(run, is_transparent=by_types or not covers)
+        VENDOR_OPS[domain, name] = VendorOp(definition, outputs, idle or {}, covers)
         return run
 
     return register

@@ -1,5 +1,6 @@
 """Elementwise steps on the compiled kernels: one for a primitive, or several for a fused group."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from .. import dtypes, kernel_set
 from ..compiled import native
 from ..host.memory import ensure_fits
 from ..host.threads import thread_count
+from ..tracing.tensor import Computation
 from ..values import Array
 from .finite import note_result
 
@@ -38,34 +40,44 @@ def step(operation: int, x: int, y: int, dtype: dtypes.DType) -> bytes:
     return bytes((operation, x, y, dtype.itemsize == 2))
 
 
-def run_chain(steps: bytes, operands: list[Array], result: Array) -> int:
+def run_chain(steps: bytes, operands: tuple[Array, ...], result: Array) -> int:
     """Writes the last step's result. Gives what any step made; HAS_NAN may hide HAS_INF."""
     return note_result(result, native.run_chain(steps, operands, result, thread_count()))
 
 
-def run_step(operation: int, operands: Sequence[Array], dtype: dtypes.DType) -> Array | None:
-    """The result of one step, or None if NumPy should compute it."""
-    x, y = operands[0], operands[-1]
-    if not (kernel_set.is_compiled and is_readable(x) and is_readable(y)):
-        return None
-    shape = common_shape(x.shape, y.shape)
+def prepare_step(operation: int, operands: Sequence[Array], on_numpy: Computation) -> Computation:
+    """What computes one step on operands of these types: compiled, if that suits them."""
+    x, y, dtype = operands[0], operands[-1], operands[0].dtype
+    is_large = max(x.size, y.size) >= FEWEST_ELEMENTS.get(dtype, math.inf)
+    if not (is_large and kernel_set.is_compiled and x.size and y.size):
+        return on_numpy
+    shape, steps = common_shape(x.shape, y.shape), step(operation, 0, len(operands) - 1, dtype)
     ensure_fits(shape, dtype)
-    result = np.empty(shape, dtype)
-    run_chain(step(operation, 0, len(operands) - 1, dtype), list(operands), result)
-    return result
+
+    def compute(*operands: Array) -> Array:
+        if not (operands[0].flags.c_contiguous and operands[-1].flags.c_contiguous):
+            return on_numpy(*operands)
+        run_chain(steps, operands, result := np.empty(shape, dtype))
+        return result
+
+    return compute if len(shape) <= MAX_RANK else on_numpy
 
 
-def run_unary(operation: int, x: Array, dtype: dtypes.DType) -> Array | None:
-    """The same for one operand in any layout, which the result keeps."""
-    if not kernel_set.is_compiled:
-        return None
-    result = target = np.empty_like(x, dtype)
-    if not is_readable(x):
-        order = sorted(range(x.ndim), key=lambda axis: -result.strides[axis])
-        x, target = x.transpose(order).ravel(), result.transpose(order).ravel()
-    seen = run_chain(step(operation, 0, 0, dtype), [x], target)
-    # The processor's conversion sets a bit in a signalling NaN, and NumPy's does not.
-    return None if seen & HAS_NAN and operation == OPERATIONS["convert"] else result
+def prepare_unary(operation: int, dtype: dtypes.DType, on_numpy: Computation) -> Computation:
+    """The same for one large operand in any layout, which the result keeps."""
+    steps, is_conversion = step(operation, 0, 0, dtype), operation == OPERATIONS["convert"]
+
+    def compute(x: Array) -> Array:
+        source, result = x, np.empty_like(x, dtype)
+        target = result
+        if not is_readable(x):
+            order = sorted(range(x.ndim), key=lambda axis: -result.strides[axis])
+            source, target = x.transpose(order).ravel(), result.transpose(order).ravel()
+        seen = run_chain(steps, (source,), target)
+        # The processor's conversion sets a bit in a signalling NaN, and NumPy's does not.
+        return on_numpy(x) if seen & HAS_NAN and is_conversion else result
+
+    return compute if kernel_set.is_compiled else on_numpy
 
 
 def power_operation(exponent: Array, rank: int) -> int | None:

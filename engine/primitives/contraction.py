@@ -13,7 +13,7 @@ from ..compiled import native
 from ..errors import OpError
 from ..host.memory import ensure_fits
 from ..host.threads import thread_count
-from ..tracing.tensor import ON_HALF_WEIGHTS, primitive
+from ..tracing.tensor import ON_HALF_WEIGHTS, Computation, primitive, staged
 from ..values import Array, format_shape
 from .chains import MAX_RANK
 from .checks import checked_axes, require_same_dtype
@@ -24,6 +24,7 @@ Shape = tuple[int, ...]
 
 # On a smaller or thinner matrix BLAS is quicker, and uses one thread.
 FEWEST_PRODUCTS, FEWEST_COLUMNS, FEWEST_ROWS = 1 << 16, 8, 4
+_SINGLE = np.empty(0, dtypes.FLOAT32)
 
 
 def blas_dtype(lhs: Array, rhs: Array, terms: int) -> dtypes.DType:
@@ -47,6 +48,7 @@ def from_blas(result: Array, dtype: dtypes.DType) -> Array:
 
 
 @primitive("library")
+@staged
 def dot_general(
     lhs: Array,
     rhs: Array,
@@ -54,46 +56,48 @@ def dot_general(
     contracting: tuple[Sequence[int], Sequence[int]],
     batch: tuple[Sequence[int], Sequence[int]] = ((), ()),
     conjugate: tuple[bool, bool] = (False, False),
-) -> Array:
+) -> Computation:
     """Sums products over paired axes; the result has the batch axes, then lhs's, then rhs's"""
     require_same_dtype(lhs, rhs)
-    return _dot(lhs, rhs, contracting, batch, conjugate)
+    return _prepare_dot(lhs, rhs, contracting, batch, conjugate)
 
 
-def _dot_with_halves(lhs: Array, rhs: Array, **params: Any) -> Array:
+@staged
+def _dot_with_halves(lhs: Array, rhs: Array, **params: Any) -> Computation:
     """The bits that a widened `rhs` would give. The compiled kernel widens it as it reads."""
-    if lhs.dtype == dtypes.FLOAT32:
-        return _dot(lhs, rhs, **params)
-    return dot_general.kernel(lhs, cast(rhs, dtypes.FLOAT32), **params)
+    require_same_dtype(lhs, _SINGLE)
+    dot = _prepare_dot(lhs, rhs, **params)
+    # The order of a sum may depend on the layout, and widening would close the gaps in one.
+    return lambda lhs, rhs: dot(lhs, rhs if rhs.flags.forc else cast(rhs, dtypes.FLOAT32))
 
 
 ON_HALF_WEIGHTS[dot_general.name] = replace(dot_general, kernel=_dot_with_halves)
 
 
-def _dot(
+def _prepare_dot(
     lhs: Array,
     rhs: Array,
     contracting: Sequence[Sequence[int]],
     batch: Sequence[Sequence[int]] = ((), ()),
     conjugate: tuple[bool, bool] = (False, False),
-) -> Array:
+) -> Computation:
     layout = _layout(lhs.shape, rhs.shape, *map(tuple, contracting), *map(tuple, batch))
-    ensure_fits(layout.result, lhs.dtype)
-    if 0 in layout.result:  # NumPy would still visit each of the batch's empty matrices.
-        return np.empty(layout.result, lhs.dtype)
-    if layout.suits_compiled and kernel_set.is_compiled and lhs.dtype == dtypes.FLOAT32:
-        left = lhs.transpose(layout.left_order).reshape(layout.left)
-        right = rhs.transpose(layout.right_order).reshape(layout.right)
-        return compiled_product(left, right, layout.result)
+    as_left, as_right, shape, terms, suits_compiled = layout
+    ensure_fits(shape, dtype := lhs.dtype)
+    if 0 in shape:  # NumPy would still visit each of the batch's empty matrices.
+        return lambda lhs, rhs: np.empty(shape, dtype)
+    if suits_compiled and kernel_set.is_compiled and dtype == dtypes.FLOAT32:
+        return lambda lhs, rhs: compiled_product(as_left(lhs), as_right(rhs), shape)
+    if dtype == rhs.dtype == dtypes.FLOAT32:
+        return lambda lhs, rhs: np.matmul(as_left(lhs), as_right(rhs)).reshape(shape)
 
-    working = blas_dtype(lhs, rhs, layout.left[-1])
-    left = (lhs.conj() if conjugate[0] else lhs).astype(working, copy=False)
-    right = (rhs.conj() if conjugate[1] else rhs).astype(working, copy=False)
-    product = np.matmul(
-        left.transpose(layout.left_order).reshape(layout.left),
-        right.transpose(layout.right_order).reshape(layout.right),
-    )
-    return from_blas(product, lhs.dtype).reshape(layout.result)
+    def in_working_dtype(lhs: Array, rhs: Array) -> Array:
+        working = blas_dtype(lhs, rhs, terms)
+        left = (lhs.conj() if conjugate[0] else lhs).astype(working, copy=False)
+        right = (rhs.conj() if conjugate[1] else rhs).astype(working, copy=False)
+        return from_blas(np.matmul(as_left(left), as_right(right)), dtype).reshape(shape)
+
+    return in_working_dtype
 
 
 def compiled_product(left: Array, right: Array, shape: Shape) -> Array:
@@ -104,13 +108,12 @@ def compiled_product(left: Array, right: Array, shape: Shape) -> Array:
 
 
 class _Layout(NamedTuple):
-    """How to transpose and reshape the operands into two stacks of matrices."""
+    """How to make two stacks of matrices of the operands."""
 
-    left_order: Shape
-    right_order: Shape
-    left: Shape
-    right: Shape
+    as_left: Computation
+    as_right: Computation
     result: Shape
+    terms: int
     suits_compiled: bool
 
 
@@ -128,13 +131,18 @@ def _layout(
     is_thin = columns < FEWEST_COLUMNS or terms == 1 or (bool(batch) and rows < FEWEST_ROWS)
     is_large = rows * terms * columns >= FEWEST_PRODUCTS
     return _Layout(
-        (*lhs_batch, *lhs_free, *lhs_summed),
-        (*rhs_batch, *rhs_summed, *rhs_free),
-        (*batch, rows, terms),
-        (*batch, terms, columns),
+        _arranging(lhs, (*lhs_batch, *lhs_free, *lhs_summed), (*batch, rows, terms)),
+        _arranging(rhs, (*rhs_batch, *rhs_summed, *rhs_free), (*batch, terms, columns)),
         result,
+        terms,
         is_large and not is_thin and max(len(result), len(batch) + 2) <= MAX_RANK,
     )
+
+
+def _arranging(given: Shape, order: Shape, shape: Shape) -> Computation:
+    if order != tuple(range(len(order))):
+        return lambda x: x.transpose(order).reshape(shape)
+    return np.asarray if shape == given else lambda x: x.reshape(shape)
 
 
 def _split_axes(rank: int, batch: Shape, summed: Shape) -> tuple[Shape, Shape, Shape]:

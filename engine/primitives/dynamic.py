@@ -55,7 +55,7 @@ def shape_of(x: Array, *, axis: int) -> Array:
     return np.array(x.shape[checked_axis(axis, x.ndim)], dtypes.INT64)
 
 
-@primitive("host")
+@primitive("host", sized_by_values=True)
 def dynamic_truncate(x: Array, length: Array, *, axis: int) -> Array:
     """Keeps at most `length` elements from the start of an axis"""
     axis = checked_axis(axis, x.ndim)

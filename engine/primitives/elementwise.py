@@ -10,11 +10,11 @@ import numpy as np
 from .. import dtypes
 from ..errors import OpError
 from ..host.memory import ensure_fits
-from ..tracing.tensor import Primitive, define_primitive, primitive
+from ..tracing.tensor import Computation, Primitive, define_primitive, primitive, staged
 from ..values import Array, describe
 from . import chains, special
 from .checks import broadcast_shape, checked_choice, require_same_dtype
-from .halves import cast
+from .halves import cast, prepare_cast
 from .numerals import format_numbers, parse_numbers
 
 _HARDWARE_FLOATS = frozenset({dtypes.FLOAT32, dtypes.FLOAT64})
@@ -46,51 +46,49 @@ def _common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     return broadcast_shape(*distinct) if len(distinct) > 1 else ()
 
 
-def _through_float32(function: Callable[..., Array], *operands: Array) -> Array:
+def _through_float32(function: Computation, *operands: Array) -> Computation:
     """Computes on narrow floats in float32, as NumPy does, but converting whole arrays at once."""
-    result = function(*[cast(operand, dtypes.FLOAT32) for operand in operands])
-    return cast(np.asarray(result), operands[0].dtype)
-
-
-def _compiled_step(name: str) -> tuple[int, dict[dtypes.DType, int]]:
-    """The step's code, and for each dtype that it takes, the size from which it is used."""
-    if name in chains.OPERATIONS:
-        return chains.OPERATIONS[name], chains.FEWEST_ELEMENTS
-    return 0, {}
+    dtype = operands[0].dtype
+    widen_x, widen_y = (prepare_cast(operands[at], dtypes.FLOAT32) for at in (0, -1))
+    if len(operands) == 1:
+        return lambda x: cast(np.asarray(function(widen_x(x))), dtype)
+    return lambda x, y: cast(np.asarray(function(widen_x(x), widen_y(y))), dtype)
 
 
 def _unary(name: str, function: Callable[[Array], Any], summary: str, **traits: Any) -> Primitive:
     return define_primitive(name, "elementwise", 1, function, summary, **traits)
 
 
-def _floating(name: str, function: Callable[..., Any], summary: str, **traits: Any) -> Primitive:
-    operation, fewest = _compiled_step(name)
+def _floating(name: str, function: Computation, summary: str, **traits: Any) -> Primitive:
+    operation = chains.OPERATIONS.get(name)
 
-    def kernel(x: Array) -> Array:
-        is_large = x.size >= fewest.get(x.dtype, math.inf)
-        if is_large and (result := chains.run_unary(operation, x, x.dtype)) is not None:
-            return result
-        if x.dtype not in dtypes.INEXACT:
+    @staged
+    def kernel(x: Array) -> Computation:
+        dtype = x.dtype
+        if dtype not in dtypes.INEXACT:
             raise OpError(f"{name} needs floating-point values, not {describe(x)}")
-        return _through_float32(function, x) if x.dtype in dtypes.NARROW_FLOATS else function(x)
+        on_numpy = _through_float32(function, x) if dtype in dtypes.NARROW_FLOATS else function
+        if operation and x.size >= chains.FEWEST_ELEMENTS.get(dtype, math.inf):
+            return chains.prepare_unary(operation, dtype, on_numpy)
+        return on_numpy
 
     return _unary(name, kernel, summary, **traits)
 
 
-def _binary(name: str, function: Callable[..., Any], summary: str, **traits: Any) -> Primitive:
-    operation, fewest = _compiled_step(name)
+def _binary(name: str, function: Computation, summary: str, **traits: Any) -> Primitive:
+    operation = chains.OPERATIONS.get(name)
 
-    def kernel(x: Array, y: Array) -> Array:
+    @staged
+    def kernel(x: Array, y: Array) -> Computation:
+        _check_pair(x, y)
         dtype = x.dtype
-        if dtype != y.dtype or (y.ndim and x.shape != y.shape):
-            _check_pair(x, y)
-        least = fewest.get(dtype)
-        is_large = least and (x.size >= least or y.size >= least)
-        if is_large and (result := chains.run_step(operation, [x, y], dtype)) is not None:
-            return result
         if dtype in dtypes.NARROW_FLOATS:
-            return _through_float32(function, x, y)
-        return np.asarray(function(x, y), dtype)
+            on_numpy = _through_float32(function, x, y)
+        elif dtype in _HARDWARE_FLOATS:
+            on_numpy = function
+        else:
+            on_numpy = lambda x, y: np.asarray(function(x, y), dtype)  # noqa: E731
+        return chains.prepare_step(operation, (x, y), on_numpy) if operation else on_numpy
 
     return define_primitive(name, "elementwise", 2, kernel, summary, **traits)
 
@@ -119,19 +117,20 @@ def _power(x: Array, y: Array) -> Array:
         # A negative power truncates to zero, unless the base is 1 or -1.
         whole = np.power(x, np.abs(y))
         return np.where((y < 0) & (np.abs(x) != 1), 0, whole)
-    is_large = x.size >= chains.FEWEST_ELEMENTS.get(x.dtype, math.inf)
-    operation = is_large and chains.power_operation(y, x.ndim)
-    if operation and (result := chains.run_step(operation, [x], x.dtype)) is not None:
-        return result
-    if y.size == 1 and y.ndim <= x.ndim:
-        # Many times faster than the general routine.
-        if y.item() == 2:
-            return x * x
-        if y.item() == 3:
-            cube = x * x
-            cube *= x
-            return cube
-    return np.power(x, y)
+    if not (operation := chains.power_operation(y, x.ndim)):
+        return np.power(x, y)
+    # Many times faster than the general routine.
+    return chains.prepare_step(operation, (x,), _square if y.item() == 2 else _cube)(x)
+
+
+def _square(x: Array) -> Array:
+    return x * x
+
+
+def _cube(x: Array) -> Array:
+    cube = x * x
+    cube *= x
+    return cube
 
 
 def _maximum(x: Array, y: Array) -> Array:
@@ -214,9 +213,16 @@ def clamp(low: Array, x: Array, high: Array) -> Array:
 
 
 @primitive("elementwise", casts=True)
-def convert(x: Array, *, dtype: dtypes.DType) -> Array:
+@staged
+def convert(x: Array, *, dtype: dtypes.DType) -> Computation:
     """Changes the dtype; floats truncate to integers"""
     ensure_fits(x.shape, dtype)
+    if x.dtype.kind in "biuf" and dtype.kind in "biuf" and np.can_cast(x.dtype, dtype, "unsafe"):
+        return prepare_cast(x, dtype)
+    return lambda x: _convert_unusual(x, dtype)
+
+
+def _convert_unusual(x: Array, dtype: dtypes.DType) -> Array:
     if x.dtype in dtypes.COMPLEX and dtype not in dtypes.COMPLEX:
         x = np.real(x)
     if x.dtype == dtypes.STRING != dtype:

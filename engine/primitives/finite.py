@@ -30,7 +30,7 @@ def note_result(result: Array, seen: int) -> int:
 def is_surely_finite(array: Array) -> bool:
     """False if the array is not finite, but also if there is no quick way to tell."""
     if array.dtype not in _SURVEYED:
-        return False
+        return array.dtype not in dtypes.INEXACT
     if array.size <= _SMALL:
         return array.flags.c_contiguous and not native.survey(array, 1)
     latest = _latest()

@@ -6,6 +6,7 @@ NumPy converts one element at a time, whereas its integer and float32 arithmetic
 import numpy as np
 
 from .. import dtypes
+from ..tracing.tensor import Computation
 from ..values import Array
 from . import chains
 from .blocks import in_blocks
@@ -19,11 +20,17 @@ _OVERFLOW, _SMALLEST_NORMAL = np.float32(2.0**16), np.float32(2.0**-14)
 
 def cast(x: Array, dtype: dtypes.DType) -> Array:
     """The same as `x.astype(dtype)`."""
+    return prepare_cast(x, dtype)(x)
+
+
+def prepare_cast(x: Array, dtype: dtypes.DType) -> Computation:
     if x.size < _FEWEST_COMPILED or not (kernel := _KERNELS.get((x.dtype, dtype))):
-        return x.astype(dtype)
-    if (result := chains.run_unary(chains.OPERATIONS["convert"], x, dtype)) is not None:
-        return result
-    return in_blocks(kernel, x, dtype) if x.size >= _FEWEST_ELEMENTS else x.astype(dtype)
+        return lambda x: x.astype(dtype)
+
+    def on_numpy(x: Array) -> Array:
+        return in_blocks(kernel, x, dtype) if x.size >= _FEWEST_ELEMENTS else x.astype(dtype)
+
+    return chains.prepare_unary(chains.OPERATIONS["convert"], dtype, on_numpy)
 
 
 def _widen(x: Array, result: Array) -> None:

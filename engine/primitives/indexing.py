@@ -91,7 +91,7 @@ def _row_coordinates(x: Array, indices: Array, batch_dims: int) -> tuple[Array, 
     return np.zeros(rows, np.intp), *_grid(rows)[:batch_dims], *columns
 
 
-@primitive("structure")
+@primitive("structure", sized_by_values=True)
 def nonzero(x: Array) -> Array:
     """The coordinates of the true elements, one column each, in row-major order"""
     ensure_fits((x.ndim, int(np.count_nonzero(x))), dtypes.INT64)

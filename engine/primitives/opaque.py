@@ -8,7 +8,7 @@ from ..tracing.tensor import Tensor, primitive
 from ..values import Value
 
 
-@primitive("library")
+@primitive("library", sized_by_values=True)
 def opaque(*operands: Value, op: str, runtime: str) -> Value:
     """A whole ONNX node, run by onnxruntime or onnx.reference"""
     raise OpError(f"{op} runs on {runtime} only as a node of its ONNX model")

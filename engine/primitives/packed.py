@@ -1,6 +1,7 @@
 """The product with a matrix of packed integers, which is never unpacked as a whole."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ..compiled import native
 from ..errors import OpError
 from ..host.memory import ensure_fits
 from ..host.threads import thread_count
-from ..tracing.tensor import primitive
+from ..tracing.tensor import Computation, primitive, staged
 from ..values import Array, describe
 from .checks import require_same_dtype
 from .finite import note_result
@@ -21,22 +22,27 @@ _COMPILED_BYTES = 16  # The compiled kernel reads a block in pieces of this size
 
 
 @primitive("library")
-def dot_packed(x: Array, packed: Array, scales: Array, zeros: Array, *, bits: int) -> Array:
+@staged
+def dot_packed(x: Array, packed: Array, scales: Array, zeros: Array, *, bits: int) -> Computation:
     """Multiplies x[..., k] by the weights (packed[n, k] - zeros) * scales, and sums over k
 
     `packed` is uint8[columns, blocks, bytes], low bits first. `scales` is [columns, blocks], and
     `zeros` is that too, or a scalar. The last block may reach past the end of x.
     """
     _check(x, packed, scales, zeros, bits)
-    columns, blocks, width = packed.shape
-    shape, per_byte = (*x.shape[:-1], columns), 8 // bits
-    ensure_fits(shape, x.dtype)
-    terms, count = blocks * width * per_byte, math.prod(x.shape[:-1])
-    if not terms or 0 in shape:
-        return np.zeros(shape, x.dtype)
-    suits_compiled = bits == 4 and x.dtype == dtypes.FLOAT32 and not width % _COMPILED_BYTES
+    shape, dtype = (*x.shape[:-1], len(packed)), x.dtype
+    ensure_fits(shape, dtype)
+    if not packed.size or 0 in shape:
+        return lambda *_: np.zeros(shape, dtype)
+    suits_compiled = bits == 4 and dtype == dtypes.FLOAT32 and not packed.shape[2] % _COMPILED_BYTES
     if suits_compiled and kernel_set.is_compiled:
-        return _compiled_product(x.reshape(count, -1), packed, scales, zeros).reshape(shape)
+        return partial(_compiled_product, shape)
+    return lambda *operands: _product_in_pieces(*operands, bits=bits).reshape(shape)
+
+
+def _product_in_pieces(x: Array, packed: Array, scales: Array, zeros: Array, *, bits: int) -> Array:
+    (columns, blocks, width), per_byte = packed.shape, 8 // bits
+    terms, count = blocks * width * per_byte, math.prod(x.shape[:-1])
     rows = np.zeros((count, terms), x.dtype)
     rows[:, : x.shape[-1]] = x.reshape(count, -1)
     # Interleaving the weights of a byte is slow, so x is sorted by the place in the byte instead.
@@ -47,13 +53,13 @@ def dot_packed(x: Array, packed: Array, scales: Array, zeros: Array, *, bits: in
         part = slice(start, start + step)
         steps = _steps(packed[part], zeros[part] if zeros.ndim else zeros, bits)
         result[:, part] = _product(places, steps, scales[part])
-    return result.reshape(shape)
+    return result
 
 
-def _compiled_product(rows: Array, packed: Array, scales: Array, zeros: Array) -> Array:
-    result = np.empty((len(rows), len(packed)), rows.dtype)
-    weights = map(np.ascontiguousarray, (packed, scales, zeros))
-    note_result(result, native.multiply_nibbles(rows, *weights, result, thread_count()))
+def _compiled_product(shape: tuple[int, ...], x: Array, *weights: Array) -> Array:
+    rows, result = x.reshape(-1, x.shape[-1]), np.empty(shape, dtypes.FLOAT32)
+    in_order = map(np.ascontiguousarray, weights)
+    note_result(result, native.multiply_nibbles(rows, *in_order, result, thread_count()))
     return result
 
 

@@ -98,7 +98,7 @@ def argsort(x: Array, *, axis: int, descending: bool = False) -> Array:
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
 
 
-@primitive("reduction")
+@primitive("reduction", sized_by_values=True)
 def unique(x: Array, *, axis: int) -> tuple[Array, Array]:
     """Where each distinct slice of an axis first occurs, in sorted order; and each slice's rank"""
     slices = np.moveaxis(x.astype(dtypes.native(x.dtype)), checked_axis(axis, x.ndim), 0)

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
 from ..host.memory import ensure_fits
-from ..tracing.tensor import primitive
+from ..tracing.tensor import Computation, primitive, staged
 from ..values import Array, describe, format_shape
 from .checks import checked_axes, checked_axis, require_same_dtype
+
+_HAVE_BUFFERS = frozenset(dtype for dtype in dtypes.ONNX_CODE if dtype.isbuiltin == 1) - {
+    dtypes.STRING
+}
 
 
 def _require_one_per_axis(x: Array, **lists: Sequence[int]) -> None:
@@ -23,25 +28,29 @@ def _require_one_per_axis(x: Array, **lists: Sequence[int]) -> None:
 
 
 @primitive("structure", reshapes=True, moves="first", passes_all_on=True, view="if_in_order")
-def reshape(x: Array, *, shape: Sequence[int]) -> Array:
+@staged
+def reshape(x: Array, *, shape: Sequence[int]) -> Computation:
     """The same elements in another shape"""
     if min(shape, default=0) < 0 or math.prod(shape) != x.size:
         raise OpError(
             f"cannot reshape {format_shape(x.shape)} ({x.size} elements) "
             f"into {format_shape(shape)} ({math.prod(shape)} elements)"
         )
-    return x.reshape(shape)
+    return lambda x: x.reshape(shape)
 
 
 @primitive("structure", moves="first", view="strided")
-def transpose(x: Array, *, permutation: Sequence[int]) -> Array:
+@staged
+def transpose(x: Array, *, permutation: Sequence[int]) -> Computation:
     """Reorders the axes"""
     _require_one_per_axis(x, permutation=permutation)
-    return x.transpose(checked_axes(permutation, x.ndim))
+    order = checked_axes(permutation, x.ndim)
+    return lambda x: x.transpose(order)
 
 
 @primitive("structure", passes_all_on=True)
-def broadcast_in_dim(x: Array, *, shape: Sequence[int], dimensions: Sequence[int]) -> Array:
+@staged
+def broadcast_in_dim(x: Array, *, shape: Sequence[int], dimensions: Sequence[int]) -> Computation:
     """Repeats x to fill a shape; its axis i becomes axis dimensions[i]"""
     _require_one_per_axis(x, dimensions=dimensions)
     if min(shape, default=0) < 0:
@@ -56,21 +65,32 @@ def broadcast_in_dim(x: Array, *, shape: Sequence[int], dimensions: Sequence[int
                 f"axis {target} is {size}, not 1 or {shape[target]}"
             )
         aligned[target] = size
-    in_order = x.transpose(sorted(range(x.ndim), key=targets.__getitem__))
-    return np.broadcast_to(in_order.reshape(aligned), shape)
+    order = sorted(range(x.ndim), key=targets.__getitem__)
+    return lambda x: stretched(x.transpose(order).reshape(aligned), shape)
+
+
+def stretched(x: Array, shape: Sequence[int]) -> Array:
+    """`np.broadcast_to` for a shape of the same rank that is known to fit, in less time."""
+    if not (x.flags.c_contiguous and x.size and x.dtype in _HAVE_BUFFERS):
+        return np.broadcast_to(x, shape)
+    strides = [0 if size == 1 else stride for size, stride in zip(x.shape, x.strides)]
+    view = np.ndarray(shape, x.dtype, x, 0, strides)
+    view.setflags(False)
+    return view
 
 
 @primitive("structure", moves="first", view="strided")
+@staged
 def slice_(
     x: Array, *, start: Sequence[int], limit: Sequence[int], strides: Sequence[int] | None = None
-) -> Array:
+) -> Computation:
     """The elements from start up to limit on each axis, at positive strides"""
     strides = (1,) * x.ndim if strides is None else strides
     _require_one_per_axis(x, start=start, limit=limit, strides=strides)
     for axis, (first, end, stride, size) in enumerate(zip(start, limit, strides, x.shape)):
         if not 0 <= first <= end <= size or stride < 1:
             raise OpError(f"cannot slice {first}:{end}:{stride} from axis {axis} of size {size}")
-    return x[(*map(slice, start, limit, strides), ...)]
+    return itemgetter((*map(slice, start, limit, strides), ...))
 
 
 @primitive("structure")
@@ -106,7 +126,8 @@ def pad(
 
 
 @primitive("structure")
-def concatenate(*parts: Array, axis: int) -> Array:
+@staged
+def concatenate(*parts: Array, axis: int) -> Computation:
     """Joins tensors along an axis"""
     if not parts:
         raise OpError("there is nothing to concatenate")
@@ -122,7 +143,7 @@ def concatenate(*parts: Array, axis: int) -> Array:
                 raise _conflict(shape, part, reason)
     shape[axis] = sum(part.shape[axis] for part in parts)
     ensure_fits(shape, parts[0].dtype)
-    return np.concatenate(parts, axis)
+    return lambda *parts: np.concatenate(parts, axis)
 
 
 def _conflict(shape: Sequence[int], part: Array, reason: str) -> OpError:

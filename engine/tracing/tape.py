@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -24,6 +25,9 @@ def _silent_errors() -> tuple[Any, Any]:
 
 
 _ERROR_STATE, _SILENT = _silent_errors()
+silence_errors, unsilence_errors = partial(_ERROR_STATE.set, _SILENT), _ERROR_STATE.reset
+
+Timings: TypeAlias = list[tuple[str, float]]  # The seconds that each primitive took.
 
 
 class Tape:
@@ -34,7 +38,7 @@ class Tape:
 
     def __init__(self, random_key: Callable[[], int] = lambda: 0) -> None:
         self.random_key = random_key
-        self.timings: list[tuple[str, float]] = []
+        self.timings: Timings = []
 
     def run(
         self, function: Callable[..., Any], inputs: Sequence[Value], attrs: Mapping[str, Any]
@@ -45,11 +49,11 @@ class Tape:
             for position, operand in enumerate(operands):
                 if operand is not None:
                     operand.source = f"$in{position}"
-        tape_before, errors_before = ACTIVE_TAPE.set(self), _ERROR_STATE.set(_SILENT)
+        tape_before, errors_before = ACTIVE_TAPE.set(self), silence_errors()
         try:
             results = function(*operands, **attrs)
         finally:
-            _ERROR_STATE.reset(errors_before)
+            unsilence_errors(errors_before)
             ACTIVE_TAPE.reset(tape_before)
         if type(results) is Tensor:
             return [results]
@@ -78,7 +82,7 @@ class Tape:
 
     def widen_matrix(self, halves: Tensor) -> Tensor:
         """Widening is exact, so a product that does it as it reads gives the same bits."""
-        if self.keeps_instructions or not (kernel_set.is_compiled and halves.value.flags.forc):
+        if self.keeps_instructions or not kernel_set.is_compiled:
             return halves.astype(dtypes.FLOAT32)
         self.timings.append(("convert", 0.0))
         return Widened(halves)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial, wraps
 from typing import Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
@@ -30,6 +32,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 ON_HALF_WEIGHTS: dict[str, Primitive] = {}
 
 Operand: TypeAlias = "Tensor | complex"
+Computation: TypeAlias = Callable[..., Any]  # From a primitive's operands to its result.
 
 
 def _operator(name: str, *, swapped: bool = False, **params: str) -> Callable[..., Tensor]:
@@ -222,6 +225,27 @@ class Primitive:
                 return tape.apply(self, _with_literals(operands), params)
         return tape.apply(self, operands, params)
 
+    def prepared(self, operands: Sequence[Array], params: dict[str, Any]) -> Computation:
+        """The kernel, for any operands that have the types of these."""
+        if first_stage := getattr(self.kernel, "first_stage", None):
+            return first_stage(*operands, **params)
+        return partial(self.kernel, **params)
+
+
+def staged(first_stage: Callable[..., Computation]) -> Callable[..., Any]:
+    """Makes a kernel of a function that checks the operands, and gives what computes on them.
+
+    A recipe calls that function only once. So it may look at dtypes and shapes, but not at values
+    or strides, and what it gives must not keep the operands.
+    """
+
+    @wraps(first_stage)
+    def kernel(*operands: Array, **params: Any) -> Any:
+        return first_stage(*operands, **params)(*operands)
+
+    vars(kernel)["first_stage"] = first_stage
+    return kernel
+
 
 def _with_literals(operands: Sequence[Operand]) -> list[Tensor]:
     dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, Tensor))
@@ -239,7 +263,7 @@ def primitive(kind: str, **traits: Any) -> Callable[[Callable[..., Array | Any]]
     """Enters a kernel in the table under its own name, with its docstring's first line."""
 
     def register(kernel: Callable[..., Any]) -> Primitive:
-        code = kernel.__code__
+        code = inspect.unwrap(kernel).__code__
         is_variadic = code.co_flags & 0x04
         summary = (kernel.__doc__ or "").partition("\n")[0]
         arity = None if is_variadic else code.co_argcount

@@ -38,7 +38,7 @@ def operand_counts(primitive: Primitive) -> tuple[int, int | None]:
     """The fewest and the most operands that a primitive takes. None for any number."""
     if not inspect.isfunction(primitive.kernel):
         return primitive.arity or 0, primitive.arity
-    kernel = primitive.kernel
+    kernel = inspect.unwrap(primitive.kernel)
     return kernel.__code__.co_argcount - len(kernel.__defaults__ or ()), primitive.arity
 
 

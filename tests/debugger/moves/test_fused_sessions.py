@@ -26,7 +26,8 @@ CHAIN_GROUP = ["scale", "shift", "relu", "again"]
 
 @pytest.fixture(autouse=True, params=BOTH_SETS)
 def _small_blocks_and_many_checkpoints(request, monkeypatch):
-    monkeypatch.setattr(timeline.Timeline, "checkpoint_if_due", _checkpoint)
+    monkeypatch.setattr(timeline, "CHECKPOINT_INTERVAL", 0)
+    monkeypatch.setattr(timeline.Timeline, "checkpoint", _checkpoint)
     with fusing_small_tensors(request.param, small=2, block=3):
         yield
 

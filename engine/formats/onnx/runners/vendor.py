@@ -34,7 +34,7 @@ def parameters_of(function: Callable[..., Any]) -> tuple[dict[str, Any], dict[st
 class _VendorRunner(Runner):
     def __init__(self, node: Node, op: VendorOp) -> None:
         super().__init__(node)
-        self._op = op
+        self._op, self.is_transparent = op, op.definition.is_transparent
         self._inputs, self._defaults = parameters_of(op.definition.run)
         idle = [
             name for name, off in op.idle.items() if np.array_equal(node.attrs.get(name, off), off)
