@@ -132,27 +132,32 @@ class _Sums:
         self.max_abs = self.excess = 0.0
 
     def add(self, ours: Array, theirs: Array) -> None:
+        if ours.dtype.kind == "f":  # Only once. Integers must first be compared as they are.
+            ours, theirs = _wide(ours), _wide(theirs)
         gaps = gaps_between(ours, theirs)
         ours, theirs = _wide(ours), _wide(theirs)
-        if gaps.max() > 1 and np.real(theirs).min() <= _MILD_MASK:
+        widest, lowest = float(gaps.max()), np.real(theirs).min()
+        if widest > 1 and lowest <= _MILD_MASK:
             rest = ~are_masks(ours, theirs)
             ours, theirs, gaps = ours[rest], theirs[rest], gaps[rest]
             if not gaps.size:
                 return
-        self.changed += int(np.count_nonzero(gaps))
-        self.max_abs = max(self.max_abs, float(gaps.max()))
+            widest, lowest = float(gaps.max()), np.real(theirs).min()
+        self.changed += int(np.count_nonzero(gaps != 0))
+        self.max_abs = max(self.max_abs, widest)
         self.gap = math.hypot(self.gap, _norm(gaps))
-        plain = theirs
-        if not (math.isfinite(self.gap + abs(theirs.sum())) and np.real(theirs).min() > _MILD_MASK):
+        plain, size = theirs, _norm(theirs)
+        if not (math.isfinite(self.gap + size) and lowest > _MILD_MASK):
             is_mask = (np.real(theirs) <= _MASK) & (gaps == 0)
             kept = np.isfinite(ours) & np.isfinite(theirs) & ~is_mask
             ours, theirs, gaps = ours[kept], theirs[kept], gaps[kept]
-            plain = theirs[np.real(theirs) > _MILD_MASK]
-        excess = (gaps - self.rtol * np.abs(theirs)).max(initial=0)
-        self.excess = max(self.excess, float(excess))
+            plain, size = theirs[np.real(theirs) > _MILD_MASK], _norm(theirs)
+        if widest > self.excess:  # No excess is larger than its gap.
+            excesses = gaps - self.rtol * np.abs(theirs) if self.rtol else gaps
+            self.excess = max(self.excess, float(excesses.max(initial=0)))
         self.ours = math.hypot(self.ours, _norm(ours))
-        self.theirs = math.hypot(self.theirs, _norm(theirs))
-        self.plain = math.hypot(self.plain, _norm(plain))
+        self.theirs = math.hypot(self.theirs, size)
+        self.plain = math.hypot(self.plain, size if plain is theirs else _norm(plain))
         self.plain_count += plain.size
         self.dot += _dot(ours, theirs)
 

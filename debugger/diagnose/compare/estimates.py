@@ -108,7 +108,8 @@ def _reverse(
 def _square(gradient: Array, slip: Slip) -> float:
     wrong, right = (side.astype(np.float64) for side in (slip.wrong, slip.right))
     error = np.where(wrong == right, 0, wrong - right).astype(np.float32)
-    moves = gradient.reshape(len(gradient), -1) @ error.ravel()
+    # Not through BLAS, whose threads would go on spinning beside those of the next product.
+    moves = np.einsum("pi,i->p", gradient.reshape(len(gradient), -1), error.ravel())
     return float(np.square(moves, dtype=np.float64).sum())
 
 
@@ -118,7 +119,7 @@ def _probes(result: Value, metric: str, mask: Array | None) -> tuple[Array, Call
     where = None if mask is None else spread(mask, result.shape)
     where = np.ones(result.shape, bool) if where is None else where
     values = result.astype(np.float32)
-    probes = np.random.default_rng(0).standard_normal((PROBES, *result.shape), np.float32)
+    probes = _random_signs((PROBES, *result.shape))
     if metric in ("l2", "cosine"):
         probes *= where
         values = np.where(where & np.isfinite(values), values, 0).astype(np.float64)
@@ -142,6 +143,12 @@ def _probes(result: Value, metric: str, mask: Array | None) -> tuple[Array, Call
         probes *= np.sqrt(chances)
         probes -= chances * probes.sum(-1, keepdims=True)
     return probes, lambda square: square / 2 / int(rows.sum())
+
+
+def _random_signs(shape: tuple[int, ...]) -> Array:
+    """Quicker to draw than normal numbers, and their estimates scatter less."""
+    bits = np.random.default_rng(0).integers(2, size=shape, dtype=bool)
+    return (bits.view(np.int8) * 2 - 1).astype(np.float32)
 
 
 def _share_flipped(margins: list[float], variance: float) -> float:

@@ -14,6 +14,7 @@ from ....engine import dtypes
 from ....engine.execution.machine import Trace
 from ....engine.primitives.contraction import dot_general
 from ....engine.primitives.convolution import convolution
+from ....engine.primitives.elementwise import add, multiply
 from ....engine.primitives.windows import per_axis, sweeps
 from ....engine.tracing.tape import Instruction
 from ....engine.values import Array, Value, is_numeric
@@ -84,7 +85,7 @@ def pull_back(
 
 
 def accumulate(gradients: dict[Any, Array], key: object, gradient: Array) -> None:
-    gradients[key] = gradients[key] + gradient if key in gradients else gradient
+    gradients[key] = add.kernel(gradients[key], gradient) if key in gradients else gradient
 
 
 def _single(array: Array) -> Array:
@@ -100,7 +101,7 @@ def _pull(step: Instruction, at: int, gradient: Array) -> Array:
     if name in _SLOPES:
         slope = _SLOPES[name][at](*map(_single, (result, *operands)))
         if not isinstance(slope, int) or slope != 1:
-            gradient = gradient * _single(np.asarray(slope))
+            gradient = multiply.kernel(gradient, _single(np.asarray(slope)))
         return _summed_to(gradient, x.shape)
     if name in _PICKING:
         return _unpicked(step, at, gradient)
