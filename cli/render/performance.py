@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ...debugger.results.common import UNLISTED
 from ...debugger.results.facts import GraphInfo, GroupInfo, PlanInfo, Setup
 from ...debugger.results.timing import Profile, ProfileRow
 from ...engine.fusion.memory_plan import Lifetime, MemoryPlan, Slot
+from ...engine.records import record
 from ...engine.values import format_size
 from .facts import labelled_facts, show_banner
 from .lines import (
@@ -40,19 +41,19 @@ _KERNELS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Overview:
     graph: GraphInfo
     setup: Setup
     subjects: tuple[str, ...] = field(metadata=UNLISTED)
 
 
-@dataclass(frozen=True)
+@record
 class ShownPlan(PlanInfo):
     in_full: bool = field(metadata=UNLISTED)
 
 
-@dataclass(frozen=True)
+@record
 class ShownProfile(Profile):
     in_full: bool = field(metadata=UNLISTED)
 

@@ -18,6 +18,7 @@ from ...engine.fusion.plan import Group
 from ...engine.fusion.running import evaluate_group
 from ...engine.ir.definition import RunsOn
 from ...engine.ir.graph import Node
+from ...engine.records import record
 from ...engine.values import arrays_in
 from ..history.timeline import Reporter
 from ..run import Run
@@ -40,7 +41,7 @@ class TimedUnit:
     seconds: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))  # By run.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Timings:
     parts: list[TimedUnit]
     kernels: dict[RunsOn, int]  # How many nodes ran on each kind.

@@ -1,15 +1,15 @@
 """What `bisect` finds."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from ...engine.records import record
 from .common import NodeInfo
 from .notebook import Displayed
 
 Verdict: TypeAlias = Literal["agrees", "optimizer", "kernel", "refused", "crash"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Bisected(Displayed):
     """Who makes a runtime get the model wrong. After Ctrl-C, as much as was known by then."""
 

@@ -1,15 +1,16 @@
 """Breakpoints, catches, watches and displays, as they are listed."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
+from ...engine.records import record
 from .common import UNLISTED, NodeInfo, Shown
 from .notebook import Displayed
 
 PointKind: TypeAlias = Literal["breakpoint", "catch", "watch", "display"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class PointInfo(Displayed):
     id: int
     kind: PointKind
@@ -23,7 +24,7 @@ class PointInfo(Displayed):
     first: NodeInfo | None = field(metadata=UNLISTED)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Watched(Displayed):
     point: PointInfo
     value: Shown

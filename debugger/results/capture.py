@@ -1,12 +1,13 @@
 """What `exec` keeps of a program's calls."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from ...engine.records import record
 
-@dataclass(frozen=True, slots=True)
+
+@record
 class StackFrame:
     file: str
     line: int
@@ -14,7 +15,7 @@ class StackFrame:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Caught:
     """The first call that went wrong."""
 
@@ -26,7 +27,7 @@ class Caught:
     inputs: Path | None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Capture:
     """The kept calls of one model."""
 
@@ -38,7 +39,7 @@ class Capture:
     changed: tuple[Path, ...]  # The model's files that are no longer as they were.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Watched:
     exit_code: int  # The program's; negative if a signal ended it.
     captures: tuple[Capture, ...]  # The one with the fault, or else the most calls, comes first.

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import TypedDict
 
 from ...engine.execution.machine import Machine
 from ...engine.ir.graph import Node
 from ...engine.ir.origin import Source
+from ...engine.records import record
 from ...engine.values import Value
 from .notebook import Displayed, tensor
 from .summaries import Summary, summarise
@@ -19,7 +20,7 @@ UNLISTED = {"unlisted": True}
 VOLATILE = {"volatile": True}
 
 
-@dataclass(frozen=True)
+@record
 class Shown(Displayed):
     """A value under the name or expression that gave it. `value` is read-only."""
 
@@ -36,7 +37,7 @@ class Shown(Displayed):
         return tensor(self.name, self.value, self.summary, self.note)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class NodeInfo:
     node: str
     index: int
@@ -67,7 +68,7 @@ class NodeInfo:
         return self.node or f"@{self.index}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Caller:
     """An enclosing node. `iteration` counts from 0, and is None outside loops."""
 
@@ -100,7 +101,7 @@ def place_of(machine: Machine) -> NodePlace:
     return NodePlace(node=node.label, index=node.index, op=node.op, frames=callers_of(machine))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Failure:
     """A node that failed in a run of the whole graph."""
 

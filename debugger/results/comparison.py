@@ -1,15 +1,16 @@
 """What `compare` and `repro` find."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
+from ...engine.records import record
 from .common import UNLISTED, VOLATILE, Caller, Failure
 from .notebook import Displayed
 from .tokens import ComparedSteps
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Quantiser:
     """What rounds a tensor. With a scale for each channel, the coarsest and the widest count."""
 
@@ -20,7 +21,7 @@ class Quantiser:
     values: tuple[float, float]  # What the other side's tensor spans.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ComparedRow:
     """One matched tensor. The errors are relative L2 distances, the worst of all its passes."""
 
@@ -47,12 +48,12 @@ class ComparedRow:
     folded: int = 1  # By module: how many tensors this one is the worst of.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SideFailure(Failure):
     side: str  # `ours` or `other`.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class WholeRun:
     """One run of the whole model on onnxruntime, with its optimisers on."""
 
@@ -61,7 +62,7 @@ class WholeRun:
     is_finding: bool = field(metadata=UNLISTED)  # Not if a habit or gap of onnxruntime explains it.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Compared(Displayed):
     other: str = field(metadata=VOLATILE)
     sort: str
@@ -98,7 +99,7 @@ class Compared(Displayed):
 Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reproducer(Displayed):
     folder: str = field(metadata=VOLATILE)
     files: tuple[str, ...]

@@ -1,17 +1,18 @@
 """What `info` reports."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from ...engine.fusion.memory_plan import MemoryPlan
 from ...engine.host.threads import Runtime
 from ...engine.ir.definition import RunsOn
 from ...engine.ir.origin import Source
+from ...engine.records import record
 from .common import VOLATILE
 from .notebook import Displayed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Port:
     name: str
     declared: str | None
@@ -19,7 +20,7 @@ class Port:
     generated: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class GraphInfo(Displayed):
     file: str = field(metadata=VOLATILE)
     name: str
@@ -38,7 +39,7 @@ class GraphInfo(Displayed):
     notes: tuple[str, ...] = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class NodeDetails(Displayed):
     node: str
     index: int
@@ -55,7 +56,7 @@ class NodeDetails(Displayed):
     stack: tuple[Source, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class OpUse:
     op: str
     domain: str
@@ -63,7 +64,7 @@ class OpUse:
     runs_on: str = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class PrimitiveInfo:
     name: str
     kind: str
@@ -71,7 +72,7 @@ class PrimitiveInfo:
     summary: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MemoryInfo(Displayed):
     """Sizes are in bytes. `peak` is of live values, and `allocations` counts nodes' results."""
 
@@ -85,7 +86,7 @@ class MemoryInfo(Displayed):
     allocations: int = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class GroupInfo:
     number: int
     nodes: tuple[str, ...]  # `@17` stands for a node that has no name.
@@ -93,7 +94,7 @@ class GroupInfo:
     ops: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class PlanInfo(Displayed):
     """The memory plans are the main graph's."""
 
@@ -105,7 +106,7 @@ class PlanInfo(Displayed):
     unfused: MemoryPlan = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Setup(Displayed):
     backend: str
     provider: str | None = field(metadata=VOLATILE)

@@ -1,12 +1,11 @@
 """What `fix` did."""
 
-from dataclasses import dataclass
-
 from ...engine.ir.origin import Source
+from ...engine.records import record
 from .notebook import Displayed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Restored:
     """A node that has its full precision again, or a quantiser that is gone."""
 
@@ -19,7 +18,7 @@ class Restored:
     source: Source | None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tradeoff:
     """One model that was tried, and that no smaller one beat."""
 
@@ -28,7 +27,7 @@ class Tradeoff:
     error: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Fixed(Displayed):
     """An error is that of the worst sample. None means that it was not measured."""
 

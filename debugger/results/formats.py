@@ -1,7 +1,7 @@
 """A value in one of gdb's output formats, as `print/x` shows it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import field
 from typing import Any
 
 import ml_dtypes
@@ -9,6 +9,7 @@ import numpy as np
 
 from ...engine import dtypes
 from ...engine.errors import GraphdbgError
+from ...engine.records import record
 from ...engine.values import Array, describe
 from .common import Shown
 
@@ -61,11 +62,11 @@ FORMATS: dict[str, Callable[[Any], str]] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Formatted(Shown):
     """A tensor of real numbers, with the format that its elements are shown in."""
 
-    format: str
+    format: str = field(kw_only=True)
 
     @staticmethod
     def of(shown: Shown, format: str) -> "Formatted":

@@ -1,11 +1,10 @@
 """What `report` wrote."""
 
-from dataclasses import dataclass
-
+from ...engine.records import record
 from .notebook import Displayed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Report(Displayed):
     file: str
     bytes: int

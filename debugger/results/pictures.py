@@ -1,12 +1,13 @@
 """The data behind histograms and heatmaps."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from ...engine.records import record
 from .common import VOLATILE
 from .notebook import Displayed, bars, captioned, shades
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spread:
     """The range of the ordinary values, and how many others there are."""
 
@@ -19,7 +20,7 @@ class Spread:
     hugest: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Bin:
     """From `low` up to `high`, which only the last bin includes. They are equal for one value."""
 
@@ -28,7 +29,7 @@ class Bin:
     count: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Histogram(Displayed):
     name: str
     dtype: str
@@ -40,7 +41,7 @@ class Histogram(Displayed):
         return captioned(self.name, self.spread, bars([found.count for found in self.bins]))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tile:
     """The matrices from `first` to `last`, which index the leading axes."""
 
@@ -49,7 +50,7 @@ class Tile:
     cells: tuple[tuple[float, ...], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Heatmap(Displayed):
     """What depends on the size of the screen is volatile."""
 

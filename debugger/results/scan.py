@@ -1,16 +1,17 @@
 """What `scan` finds."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
+from ...engine.records import record
 from .common import UNLISTED, VOLATILE, Caller, Failure
 from .notebook import Displayed
 
 NonfiniteKind: TypeAlias = Literal["nan", "inf"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Finding:
     """For a weight, an input or an edit, `node` is the tensor's name and `op` says which it is."""
 
@@ -35,7 +36,7 @@ class Finding:
     gradient_of: str | None = None  # In a backward pass, the forward op.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FindingGroup:
     """Findings of one kind, in one op, with one fate."""
 
@@ -51,7 +52,7 @@ class FindingGroup:
 HazardKind: TypeAlias = Literal["near_limit", "epsilon", "wrap", "saturation"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Hazard:
     kind: HazardKind
     node: str
@@ -61,7 +62,7 @@ class Hazard:
     text: str = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ScanReport(Displayed):
     """Findings and warnings are in execution order. `omitted` counts those past the limit."""
 

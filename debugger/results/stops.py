@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from ...engine.records import record
 from .common import UNLISTED, VOLATILE, Caller, NodeInfo, Shown
 from .notebook import Displayed
 
@@ -11,7 +12,7 @@ Reason: TypeAlias = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Change:
     """A watch's value before and after. `old` is not available if it was pending."""
 
@@ -21,7 +22,7 @@ class Change:
     broken: str | None = field(default=None, metadata=UNLISTED)  # Why its condition failed.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class InGroup:
     """A place in the fused plan. Groups count from 1, as `info plan` lists them."""
 
@@ -30,7 +31,7 @@ class InGroup:
     done: int  # How many of its nodes are behind.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True)  # Exported, so a dataclass from the start.
 class Stop(Displayed):
     """Where a move ended, and why. The session stands before `node`; None is the end."""
 
@@ -57,7 +58,7 @@ class Stop(Displayed):
     texts: tuple[str, ...] = field(default=(), metadata=UNLISTED)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Position(Displayed):
     """Enough for a status bar, and cheap to get."""
 
@@ -74,7 +75,7 @@ class Position(Displayed):
     generated: str | tuple[int, ...] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FrameInfo(Displayed):
     level: int  # 0 is the innermost.
     graph: str
@@ -85,7 +86,7 @@ class FrameInfo(Displayed):
     at: NodeInfo | None = field(metadata=UNLISTED)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Halt:
     """Why a move ends."""
 

@@ -1,14 +1,15 @@
 """The graph as rows: nodes, instructions, neighbours and modules."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from ...engine.records import record
 from .common import UNLISTED, VOLATILE, NodeInfo
 from .notebook import Displayed
 
 MOST_FOUND = 1000
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class NodeRow:
     node: str
     index: int
@@ -23,20 +24,20 @@ class NodeRow:
     folded_before: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class NodeList(Displayed):
     graph: str
     nodes: tuple[NodeRow, ...]
     total: int  # How many there are, shown or not.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class InstructionInfo:
     primitive: str
     text: str = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Disassembly(Displayed):
     node: str
     instructions: tuple[InstructionInfo, ...] = field(metadata=VOLATILE)
@@ -47,7 +48,7 @@ class Disassembly(Displayed):
     labels: dict[int, str] = field(default_factory=dict, metadata=UNLISTED)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Edge:
     """A tensor, and the nodes at its other end."""
 
@@ -57,13 +58,13 @@ class Edge:
     type: str | None = field(metadata=UNLISTED)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Neighbours(Displayed):
     centre: NodeRow | None  # None if a tensor was asked about.
     links: tuple[Edge, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Found(Displayed):
     nodes: tuple[NodeRow, ...]  # The first MOST_FOUND of each.
     tensors: tuple[str, ...]
@@ -71,7 +72,7 @@ class Found(Displayed):
     tensor_count: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ModuleRow:
     """A module, or a run of like ones from `path` to `last`. The counts cover all of a run."""
 
@@ -85,13 +86,13 @@ class ModuleRow:
     hidden: int  # Modules directly below it that are past the depth.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ModuleTree(Displayed):
     modules: tuple[ModuleRow, ...]  # Each is followed by those inside it.
     complete: bool  # False if it was cut off at MOST_ROWS.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Exported(Displayed):
     file: str = field(metadata=VOLATILE)
     nodes: int

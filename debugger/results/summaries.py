@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from ...engine import dtypes
+from ...engine.records import record
 from ...engine.values import Array, Value, is_numeric
 
 _PIECE = 1 << 15
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Summary:
     """min, max, mean and std cover the finite elements (of complex ones, the magnitudes)."""
 

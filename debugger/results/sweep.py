@@ -1,15 +1,16 @@
 """What `sweep` finds."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
+from ...engine.records import record
 from .common import UNLISTED
 from .notebook import Displayed
 
 FailureKind: TypeAlias = Literal["error", "nan", "inf", "assert", "diverge", "unreadable"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class InputFailure:
     input: str
     position: int  # Among the inputs, from 0.
@@ -19,7 +20,7 @@ class InputFailure:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Boundary:
     """Two neighbouring sizes of a dimension, of which only one fails."""
 
@@ -29,7 +30,7 @@ class Boundary:
     is_sharp: bool  # No input that was tried passes on the failing side.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FailureGroup:
     """The failures of one kind at one node. The message and the command are the smallest one's."""
 
@@ -43,7 +44,7 @@ class FailureGroup:
     boundaries: tuple[Boundary, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TensorRange:
     """The finite values of a tensor over all inputs. A share above 1 is past the limit."""
 
@@ -56,7 +57,7 @@ class TensorRange:
     quantiser_limits: tuple[float, float] | None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Swept(Displayed):
     inputs: int
     failed: int

@@ -1,13 +1,14 @@
 """Where the time goes: `stats`, `trace` and `profile`."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ...engine.ir.definition import RunsOn
+from ...engine.records import record
 from .common import VOLATILE
 from .notebook import Displayed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Timing:
     """Times are in seconds. `op` is an op type or a primitive."""
 
@@ -20,7 +21,7 @@ class Timing:
     share: float = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Stats(Displayed):
     steps: int
     breakpoint_hits: int
@@ -29,7 +30,7 @@ class Stats(Displayed):
     primitives: tuple[Timing, ...] = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TakenStep:
     number: int
     node: str
@@ -40,7 +41,7 @@ class TakenStep:
     seconds: float = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ProfileRow:
     """The seconds that it takes in one run, over the runs. The amounts are one run's too."""
 
@@ -56,7 +57,7 @@ class ProfileRow:
     gflops: float | None  # Per second of the median.
 
 
-@dataclass(frozen=True)
+@record
 class Profile(Displayed):
     by: str
     runs: int

@@ -1,10 +1,11 @@
 """The tokens that a decoder might have chosen, and where two generations part."""
 
 import json
-from dataclasses import dataclass
+
+from ...engine.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Candidate:
     id: int
     text: str | None  # None without a tokenizer.
@@ -19,7 +20,7 @@ class Candidate:
         return f"{self.label} {self.probability:.1%}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Parting:
     """The first token on which two sides disagree."""
 
@@ -30,7 +31,7 @@ class Parting:
     other: tuple[Candidate, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ComparedSteps:
     """Two generations, step by step. Steps count from 0, as `$iter` does."""
 

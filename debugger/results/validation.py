@@ -1,13 +1,12 @@
 """What `validate` finds."""
 
-from dataclasses import dataclass
-
 from ...engine.ir.origin import Source
+from ...engine.records import record
 from .common import Caller
 from .notebook import Displayed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Defect:
     """A problem or a warning. `node` is None for the file as a whole."""
 
@@ -20,7 +19,7 @@ class Defect:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Validation(Displayed):
     """A problem stops the model from loading or running, and a warning does not.
 

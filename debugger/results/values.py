@@ -1,12 +1,13 @@
 """What reading, saving, editing and `diff` give."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from ...engine.records import record
 from .common import VOLATILE, Shown
 from .notebook import Displayed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MemoryDump(Displayed):
     dtype: str
     shape: tuple[int, ...]
@@ -19,13 +20,13 @@ class MemoryDump(Displayed):
     offset: int = field(metadata=VOLATILE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Saved(Displayed):
     file: str = field(metadata=VOLATILE)
     tensors: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class EditInfo(Displayed):
     id: int
     text: str
@@ -37,14 +38,14 @@ class EditInfo(Displayed):
     widened: int = 0  # For `widen`, which belongs to no position: the number of its nodes.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ElementChange:
     position: tuple[int, ...]
     old: object
     new: object
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Difference(Displayed):
     """The measures are None if the two values cannot be laid over each other."""
 

@@ -1,12 +1,13 @@
 """What `why` answers."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from ...engine.records import record
 from .common import VOLATILE, Caller
 from .notebook import Displayed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Link:
     """For a weight, an input or an edit, `node` is the tensor's name and `op` says which it is."""
 
@@ -19,7 +20,7 @@ class Link:
     is_last: bool = False  # Its trail ends here.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Why(Displayed):
     """At a conflict of sizes the chain has one trail after the other."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ...engine.errors import GraphdbgError
 from ...engine.ir.graph import Graph, Model, Node
+from ...engine.records import record
 from ...engine.storage.files import write_text
 from ..results.printable import printable
 from ..results.structure import Exported
@@ -17,7 +18,7 @@ _LONGEST_LABEL = 200
 _CURRENT_COLOUR = "#ffd75f"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Box:
     key: str
     label: tuple[str, ...]  # Its lines.
@@ -25,7 +26,7 @@ class Box:
     is_current: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Arrow:
     start: str
     end: str

@@ -300,7 +300,7 @@ class Machine:
         self.clock += 1
         if self.leaving:
             self.frames.pop()
-        if type(outcome) is Enter:
+        if isinstance(outcome, Enter):
             values = dict(zip(outcome.graph.inputs, outcome.arguments))
             body = Frame(outcome.graph, values, self.clock, outcome.state, outcome.iteration)
             self.frames.append(body)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from ..ir.graph import Graph, Node
 from ..ops.registry import own_definition
+from ..records import record
 from ..shapes import ShapeReport
 from .plan import Group
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Lifetime:
     """A tensor and its views live from the node that writes it to the last that reads one."""
 
@@ -20,7 +21,7 @@ class Lifetime:
     last: int | None  # None if it outlives the run.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Slot:
     """Memory of one size, and the tensors that can take turns in it."""
 
@@ -28,7 +29,7 @@ class Slot:
     lifetimes: tuple[Lifetime, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MemoryPlan:
     peak: int  # The most bytes that are live at once, less weights and inputs.
     peak_at: int | None  # A node's index.

@@ -1,15 +1,17 @@
 """Instructions as text, which is what `disasm` shows."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from ..records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ListedInstruction:
     primitive: str
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Listing:
     """`lines` has one entry for each instruction of the trace or the function.
 

@@ -1,12 +1,11 @@
 """What inference found."""
 
-from dataclasses import dataclass
-
 from ..dtypes import DType
+from ..records import record
 from ..values import Dim
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Problem:
     """A node that will fail when it is reached, or whose declared shape is wrong."""
 
@@ -19,7 +18,7 @@ class Problem:
         return f"{self.node or f'@{self.index}'} ({self.op}): {self.message}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Constraint:
     """A condition on symbols that a node needs."""
 
@@ -28,7 +27,7 @@ class Constraint:
     index: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ShapeReport:
     """The shapes, problems and constraints that inference found.
 

@@ -55,6 +55,10 @@ def _through_float32(function: Computation, *operands: Array) -> Computation:
     return lambda x, y: cast(np.asarray(function(widen_x(x), widen_y(y))), dtype)
 
 
+def _giving(dtype: dtypes.DType, function: Computation) -> Computation:
+    return lambda x, y: np.asarray(function(x, y), dtype)
+
+
 def _unary(name: str, function: Callable[[Array], Any], summary: str, **traits: Any) -> Primitive:
     return define_primitive(name, "elementwise", 1, function, summary, **traits)
 
@@ -87,7 +91,7 @@ def _binary(name: str, function: Computation, summary: str, **traits: Any) -> Pr
         elif dtype in _HARDWARE_FLOATS:
             on_numpy = function
         else:
-            on_numpy = lambda x, y: np.asarray(function(x, y), dtype)  # noqa: E731
+            on_numpy = _giving(dtype, function)
         return chains.prepare_step(operation, (x, y), on_numpy) if operation else on_numpy
 
     return define_primitive(name, "elementwise", 2, kernel, summary, **traits)

@@ -75,7 +75,7 @@ def stretched(x: Array, shape: Sequence[int]) -> Array:
         return np.broadcast_to(x, shape)
     strides = [0 if size == 1 else stride for size, stride in zip(x.shape, x.strides)]
     view = np.ndarray(shape, x.dtype, x, 0, strides)
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 
