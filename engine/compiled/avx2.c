@@ -39,10 +39,16 @@ INLINE Floats smaller(Floats x, Floats y) { return _mm256_min_ps(x, y); }
 INLINE Floats larger_bits(Floats x, Floats y) {
     return (Floats)_mm256_max_epi32((__m256i)x, (__m256i)y);
 }
+INLINE int32_t largest_bits(Floats x) {
+    x = larger_bits(x, _mm256_permute2f128_ps(x, x, 1));
+    x = larger_bits(x, _mm256_permute_ps(x, 0x4E));
+    return _mm256_extract_epi32((__m256i)larger_bits(x, _mm256_permute_ps(x, 0xB1)), 0);
+}
 
 #include "vectors.h"
 
 #include "chains.h"
+#include "folds.h"
 #include "products.h"
 
-const Kernels avx2_kernels = {"AVX2", multiply, run_chain, survey};
+const Kernels avx2_kernels = {"AVX2", multiply, run_chain, fold_rows, survey};

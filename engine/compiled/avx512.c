@@ -36,10 +36,12 @@ INLINE Floats smaller(Floats x, Floats y) { return _mm512_min_ps(x, y); }
 INLINE Floats larger_bits(Floats x, Floats y) {
     return (Floats)_mm512_max_epi32((__m512i)x, (__m512i)y);
 }
+INLINE int32_t largest_bits(Floats x) { return _mm512_reduce_max_epi32((__m512i)x); }
 
 #include "vectors.h"
 
 #include "chains.h"
+#include "folds.h"
 #include "products.h"
 
-const Kernels avx512_kernels = {"AVX-512", multiply, run_chain, survey};
+const Kernels avx512_kernels = {"AVX-512", multiply, run_chain, fold_rows, survey};

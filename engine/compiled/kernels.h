@@ -61,10 +61,19 @@ typedef struct {
     atomic_int seen;
 } Chain;
 
+/* ADD or MAXIMUM along each row of a float32 matrix. */
+typedef struct {
+    const float *data;
+    float *result;
+    long rows, length;
+    int operation;
+} Fold;
+
 typedef struct {
     const char *name;
     void (*multiply)(Product *, int threads);
     void (*run_chain)(Chain *, int threads);
+    int (*fold_rows)(Fold *, int threads);
     int (*survey)(const char *data, long size, int is_half);
 } Kernels;
 

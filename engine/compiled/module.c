@@ -130,6 +130,23 @@ static PyObject *run_chain(PyObject *module, PyObject *arguments) {
     return give_back(&loans, chain.seen);
 }
 
+static PyObject *fold_rows(PyObject *module, PyObject *arguments) {
+    PyObject *array, *result;
+    int operation, threads, seen;
+    if (!PyArg_ParseTuple(arguments, "iOOi", &operation, &array, &result, &threads)) return NULL;
+    Loans loans;
+    loans.count = 0;
+    Py_buffer *given = borrow(&loans, array, PyBUF_ND);
+    Py_buffer *results = borrow(&loans, result, PyBUF_CONTIG);
+    if (!results) return give_back(&loans, 0);
+    long rows = results->len / sizeof(float);
+    Fold fold = {given->buf, results->buf, rows, given->len / results->len, operation};
+    Py_BEGIN_ALLOW_THREADS
+    seen = kernels->fold_rows(&fold, threads);
+    Py_END_ALLOW_THREADS
+    return give_back(&loans, seen);
+}
+
 enum { SURVEY_BYTES = 1 << 18 };
 
 typedef struct {
@@ -176,6 +193,7 @@ static PyMethodDef functions[] = {
     {"multiply_nibbles", multiply_nibbles, METH_VARARGS,
      "multiply_nibbles(left, levels, scales, zeros, result, threads)"},
     {"run_chain", run_chain, METH_VARARGS, "run_chain(steps, operands, result, threads)"},
+    {"fold_rows", fold_rows, METH_VARARGS, "fold_rows(operation, array, result, threads)"},
     {"survey", survey, METH_VARARGS, "survey(array, threads): 0 if all of it is finite"},
     {0},
 };

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 
 enum {
-    SUMS = 16, /* A long sum is taken in so many interleaved parts, whatever LANES is. */
-    SUM_VECTORS = SUMS / LANES,
     BAND_TERMS = 64,
     BAND_COLUMNS = 4096,
     TASK_COLUMNS = 64,
@@ -16,14 +14,6 @@ typedef struct {
     const float *row;
     float *result;
 } RowProduct;
-
-INLINE float total(const Floats parts[SUM_VECTORS]) {
-    __m256 halves[2];
-    memcpy(halves, parts, sizeof(halves));
-    __m256 eight = halves[0] + halves[1];
-    __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
-    return (four[0] + four[2]) + (four[1] + four[3]);
-}
 
 /* Weights stored row by row: sums a band of them, into that band's own row of the result. */
 INLINE void sum_band(const RowProduct *job, long index, int is_half) {

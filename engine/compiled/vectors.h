@@ -20,12 +20,19 @@ INLINE Floats choose(Ints condition, Floats yes, Floats no) {
 /* As integers, magnitudes sort with infinity above all numbers, and NaN above that. */
 INLINE Floats raise_peak(Floats peak, Floats x) { return larger_bits(peak, magnitude(x)); }
 INLINE int seen_in(Floats peak) {
-    int seen = 0;
-    for (int lane = 0; lane < LANES; lane++) {
-        int32_t bits = ((Ints)peak)[lane];
-        seen |= (bits > INFINITY_BITS ? HAS_NAN : 0) | (bits == INFINITY_BITS ? HAS_INF : 0);
-    }
-    return seen;
+    int32_t bits = largest_bits(peak);
+    return bits > INFINITY_BITS ? HAS_NAN : bits == INFINITY_BITS ? HAS_INF : 0;
+}
+
+/* A long sum is taken in so many interleaved parts, whatever LANES is. */
+enum { SUMS = 16, SUM_VECTORS = SUMS / LANES };
+
+INLINE float total(const Floats parts[SUM_VECTORS]) {
+    __m256 halves[2];
+    memcpy(halves, parts, sizeof(halves));
+    __m256 eight = halves[0] + halves[1];
+    __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+    return (four[0] + four[2]) + (four[1] + four[3]);
 }
 
 INLINE float read_one(const char *from, int is_half) {

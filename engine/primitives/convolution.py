@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
+from operator import mul
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -10,10 +11,17 @@ from numpy.lib.stride_tricks import as_strided
 from .. import dtypes, kernel_set
 from ..errors import OpError
 from ..host.memory import ensure_fits
-from ..tracing.tensor import Tensor, primitive
+from ..tracing.tensor import Computation, Tensor, primitive, staged
 from ..values import Array, format_shape
 from .checks import require_same_dtype
-from .contraction import FEWEST_PRODUCTS, FEWEST_ROWS, blas_dtype, compiled_product, from_blas
+from .contraction import (
+    FEWEST_PRODUCTS,
+    FEWEST_ROWS,
+    Shape,
+    blas_dtype,
+    compiled_product,
+    from_blas,
+)
 from .structure import pad
 from .windows import Padding, Sweep, per_axis, sweeps
 
@@ -24,6 +32,7 @@ _LARGEST_BLOCK = 1 << 21
 
 
 @primitive("library")
+@staged
 def convolution(
     x: Array,
     w: Array,
@@ -33,7 +42,7 @@ def convolution(
     lhs_dilation: Sequence[int] | None = None,
     rhs_dilation: Sequence[int] | None = None,
     feature_group_count: int = 1,
-) -> Array:
+) -> Computation:
     """Slides filters [out, in / groups, *kernel] over [batch, in, *space], without flipping them"""
     require_same_dtype(x, w)
     require_kernel_rank(x, w)
@@ -42,20 +51,26 @@ def convolution(
     sizes = [max((size - 1) * step + 1, 0) for size, step in zip(x.shape[2:], spread)]
     axes = sweeps(sizes, w.shape[2:], strides, rhs_dilation, padding)
     shape = (x.shape[0], w.shape[0], *[axis.positions for axis in axes])
-    ensure_fits(shape, x.dtype)
+    ensure_fits(shape, dtype := x.dtype)
     if 0 in shape or x.size == 0:
-        return np.zeros(shape, x.dtype)
+        return lambda x, w: np.zeros(shape, dtype)
+    in_groups = (feature_group_count, len(w) // feature_group_count, *w.shape[1:])
+    may_compile = not lhs_dilation and _suits_compiled(in_groups, axes)
+    patches_of = _prepare_patches(x.shape, feature_group_count, axes)
 
-    working = blas_dtype(x, w, math.prod(w.shape[1:]))
-    images = x.astype(working, copy=False)
-    filters = w.astype(working, copy=False).reshape(feature_group_count, -1, *w.shape[1:])
-    if lhs_dilation:
-        result = _scatter_products(images, filters, axes, spread)
-    elif _suits_compiled(images, filters, axes):
-        result = _multiply_compiled(images, filters, axes)
-    else:
-        result = _multiply_patches(images, filters, axes)
-    return from_blas(result, x.dtype).reshape(shape)
+    def compute(x: Array, w: Array) -> Array:
+        working = blas_dtype(x, w, math.prod(in_groups[2:]))
+        images = x.astype(working, copy=False)
+        filters = w.astype(working, copy=False).reshape(in_groups)
+        if lhs_dilation:
+            result = _scatter_products(images, filters, axes, spread)
+        elif may_compile and working == dtypes.FLOAT32:
+            result = _multiply_compiled(patches_of(images), filters, shape)
+        else:
+            result = _multiply_patches(patches_of(images), filters, axes)
+        return from_blas(result, dtype).reshape(shape)
+
+    return compute
 
 
 def require_kernel_rank(x: Array | Tensor, w: Array | Tensor) -> None:
@@ -92,17 +107,16 @@ def _pieces(length: int, longest: int) -> list[slice]:
     return [slice(length * at // count, length * (at + 1) // count) for at in range(count)]
 
 
-def _multiply_patches(x: Array, filters: Array, axes: Sequence[Sweep]) -> Array:
+def _multiply_patches(patches: Array, filters: Array, axes: Sequence[Sweep]) -> Array:
     """Multiplies the filters with a matrix that has a column for each position of the window."""
-    batch, (groups, outputs) = len(x), filters.shape[:2]
+    batch, (groups, outputs) = len(patches), filters.shape[:2]
     weights = filters.reshape(groups, outputs, -1)
     terms = weights.shape[2]
-    patches = _patches(x, groups, axes)
     if patches.flags.c_contiguous:  # A 1x1 kernel: the input is that matrix already.
         return weights @ patches.reshape(batch, groups, terms, -1)
 
     rows, width = axes[0].positions, math.prod(axis.positions for axis in axes[1:])
-    result = np.empty((batch, groups, outputs, rows * width), x.dtype)
+    result = np.empty((batch, groups, outputs, rows * width), patches.dtype)
     every_term = [slice(None)] * (1 + len(axes))
     for images, group, band in _blocks(batch, groups, rows, terms * width):
         columns = np.ascontiguousarray(patches[images, group, *every_term, band])
@@ -111,36 +125,41 @@ def _multiply_patches(x: Array, filters: Array, axes: Sequence[Sweep]) -> Array:
     return result
 
 
-def _suits_compiled(x: Array, filters: Array, axes: Sequence[Sweep]) -> bool:
-    products = filters[0].size * math.prod(axis.positions for axis in axes)
-    is_large = filters.shape[1] >= FEWEST_ROWS and products >= FEWEST_PRODUCTS
-    return kernel_set.is_compiled and x.dtype == dtypes.FLOAT32 and len(axes) <= 2 and is_large
+def _suits_compiled(filters: Shape, axes: Sequence[Sweep]) -> bool:
+    products = math.prod(filters[1:]) * math.prod(axis.positions for axis in axes)
+    is_large = filters[1] >= FEWEST_ROWS and products >= FEWEST_PRODUCTS
+    return kernel_set.is_compiled and len(axes) <= 2 and is_large
 
 
-def _multiply_compiled(x: Array, filters: Array, axes: Sequence[Sweep]) -> Array:
+def _multiply_compiled(patches: Array, filters: Array, shape: Shape) -> Array:
     """The same product, by a kernel that gathers the patches as it goes."""
-    patches = _patches(x, len(filters), axes)
-    weights = filters.reshape(*filters.shape[:2], -1)
-    weights = np.broadcast_to(weights, (len(x), *weights.shape))
+    weights = filters.reshape(1, *filters.shape[:2], -1)
+    if len(patches) > 1:
+        weights = np.broadcast_to(weights, (len(patches), *weights.shape[1:]))
     if patches.flags.c_contiguous:
         patches = patches.reshape(*weights.shape[:2], weights.shape[3], -1)
-    elif len(axes) == 1:  # As an image of one row.
+    elif len(shape) == 3:  # As an image of one row.
         patches = patches[:, :, :, None, :, None, :]
-    return compiled_product(
-        weights, patches, (*weights.shape[:3], math.prod(a.positions for a in axes))
-    )
+    return compiled_product(weights, patches, shape)
 
 
-def _patches(x: Array, groups: int, axes: Sequence[Sweep]) -> Array:
-    """A view [batch, group, channel, *tap, *position] of the padded input."""
-    low, high = [axis.low for axis in axes], [axis.high for axis in axes]
-    if any(low + high):
-        x = pad.kernel(x, np.zeros((), x.dtype), low=(0, 0, *low), high=(0, 0, *high))
-    x = x.reshape(len(x), groups, -1, *x.shape[2:])
-    taps = [(axis.taps, step * axis.dilation) for axis, step in zip(axes, x.strides[3:])]
-    moves = [(axis.positions, step * axis.stride) for axis, step in zip(axes, x.strides[3:])]
-    shape, strides = zip(*zip(x.shape[:3], x.strides), *taps, *moves)
-    return as_strided(x, shape, strides)
+def _prepare_patches(images: Shape, groups: int, axes: Sequence[Sweep]) -> Computation:
+    """What gives a view [batch, group, channel, *tap, *position] of the padded input."""
+    low, high = (0, 0, *[axis.low for axis in axes]), (0, 0, *[axis.high for axis in axes])
+    outer = (images[0], groups, images[1] // groups)
+    shape = (*outer, *[axis.taps for axis in axes], *[axis.positions for axis in axes])
+    steps = [axis.dilation for axis in axes] + [axis.stride for axis in axes]
+
+    def patches(x: Array) -> Array:
+        if any(low + high):
+            x = pad.kernel(x, np.zeros((), x.dtype), low=low, high=high)
+        x = x.reshape(*outer, *x.shape[2:])
+        strides = (*x.strides[:3], *map(mul, x.strides[3:] * 2, steps))
+        if x.flags.c_contiguous:  # Many times quicker.
+            return np.ndarray(shape, x.dtype, x, 0, strides)
+        return as_strided(x, shape, strides)
+
+    return patches
 
 
 def _scatter_products(

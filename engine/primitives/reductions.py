@@ -1,19 +1,24 @@
 """Primitives that fold or order the elements along axes. None widens the dtype."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from .. import dtypes
+from .. import dtypes, kernel_set
+from ..compiled import native
 from ..errors import OpError
-from ..tracing.tensor import primitive
+from ..host.threads import thread_count
+from ..tracing.tensor import Computation, primitive, staged
 from ..values import Array
+from .chains import OPERATIONS
 from .checks import checked_axes, checked_axis
 
 # einsum is three times faster than a pairwise sum, and about as accurate up to this length.
 _LONGEST_PLAIN_SUM = 1024
 _LONGEST_TRANSPOSED_ROW = 32
 _FEWEST_ROWS = 64
+_COMPILED_ROWS = range(16, 4097)  # A longer sum is more accurate if it is taken pairwise.
 
 
 def _are_short_rows(x: Array, axes: tuple[int, ...], longest: int) -> bool:
@@ -21,10 +26,34 @@ def _are_short_rows(x: Array, axes: tuple[int, ...], longest: int) -> bool:
     return axes == (x.ndim - 1,) and x.shape[-1] <= min(longest, x.size // _FEWEST_ROWS)
 
 
+def _prepare_rows(
+    step: str, x: Array, axes: tuple[int, ...], keepdims: bool, on_numpy: Computation
+) -> Computation:
+    """Folds on the compiled kernels if the axes are the last ones, and x comes in row order."""
+    kept, operation = x.ndim - len(axes), OPERATIONS[step]
+    are_rows = min(axes, default=0) == kept and math.prod(x.shape[kept:]) in _COMPILED_ROWS
+    if not (are_rows and x.size and x.dtype == dtypes.FLOAT32 and kernel_set.is_compiled):
+        return on_numpy
+    shape = x.shape[:kept] + (1,) * len(axes) * keepdims
+
+    def compute(x: Array) -> Array:
+        if not x.flags.c_contiguous:
+            return on_numpy(x)
+        native.fold_rows(operation, x, result := np.empty(shape, x.dtype), thread_count())
+        return result
+
+    return compute
+
+
 @primitive("reduction")
-def reduce_sum(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
+@staged
+def reduce_sum(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Computation:
     """The sum over axes"""
     axes = checked_axes(axes, x.ndim)
+    return _prepare_rows("add", x, axes, keepdims, lambda x: _sum(x, axes, keepdims))
+
+
+def _sum(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     if x.dtype == dtypes.FLOAT32 and _are_short_rows(x, axes, _LONGEST_PLAIN_SUM):
         sums = np.einsum("...i->...", x)
         return sums[..., None] if keepdims else sums
@@ -38,9 +67,13 @@ def reduce_prod(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Arr
 
 
 @primitive("reduction")
-def reduce_max(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
+@staged
+def reduce_max(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Computation:
     """The largest element over axes; NaN wins, and none gives the lowest value"""
-    return _extreme(np.maximum, x, axes, keepdims, dtypes.extremes(x.dtype)[0])
+    axes, lowest = checked_axes(axes, x.ndim), dtypes.extremes(x.dtype)[0]
+    return _prepare_rows(
+        "maximum", x, axes, keepdims, lambda x: _extreme(np.maximum, x, axes, keepdims, lowest)
+    )
 
 
 @primitive("reduction")

@@ -156,6 +156,22 @@ def test_one_bad_number_is_found_by_any_thread(at, monkeypatch):
     assert not is_finite(x)
 
 
+@settings(max_examples=120)
+@given(
+    st.sampled_from([(0, 16), (16,), (3, 17), (2, 3, 49), (700, 131), (5, 4096), (2, 4097)]),
+    st.sampled_from([(-1,), (0,), (-2, -1)]),
+    st.sampled_from([0, 0.01, 0.5]),
+    LAYOUTS,
+    SEEDS,
+)
+def test_sums_and_maxima_of_rows(shape, axes, special, layout, seed):
+    x = numbers(seed, shape, special=special) - np.float32(20 * (seed % 3 == 0))
+    x = laid_out(np.atleast_2d(np.where(x == np.float32(3e38), 1, x)), layout)
+    params = {"axes": axes, "keepdims": bool(seed % 2)}
+    np.testing.assert_array_equal(*both("reduce_max", x, **params), strict=True)
+    assert_sums_agree(*both("reduce_sum", x, **params), x.size)
+
+
 def assert_sums_agree(ours, theirs, terms):
     np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=2e-5 * terms**0.5 * 9, strict=True)
 
