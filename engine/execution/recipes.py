@@ -18,6 +18,7 @@ from ..ir.graph import Node
 from ..tracing.tape import Tape, Timings, silence_errors, unsilence_errors
 from ..tracing.tensor import PRIMITIVES, Computation, Primitive, Tensor, Widened
 from ..values import Value, buffer_of
+from .joining import Step, join
 from .runners import call
 
 _MOST_RECIPES = 512  # For nodes of one kind. A loop may bring new sizes without end.
@@ -35,6 +36,7 @@ class _Recipe(NamedTuple):
     room: list[Value]  # All after the inputs, with None for each result.
     steps: list[tuple[str, Computation, _Picker, int, list[int]]]  # Its place, and those it frees.
     outputs: _Picker
+    loops: list[list[int]]  # Steps that run as one, and so share their time.
 
 
 class Recipes:
@@ -52,7 +54,7 @@ class Recipes:
             recipe = self._by_inputs.get(key := self._key(inputs))
             if type(recipe) is not _Recipe:
                 return self._learn(node, inputs) if recipe else self._note(key)
-            room, steps, outputs = recipe
+            room, steps, outputs, loops = recipe
             values, timings, started = inputs + room, [], perf_counter()
             for name, compute, operands, place, used_up in steps:
                 values[place] = compute(*operands(values))
@@ -61,6 +63,8 @@ class Recipes:
                 ended = perf_counter()
                 timings.append((name, ended - started))
                 started = ended
+            for loop in loops:
+                _share_time(timings, loop)
             return tuple(outputs(values)), timings
         except Exception:
             return None
@@ -96,6 +100,12 @@ class Recipes:
         return outcome, tape.timings
 
 
+def _share_time(timings: Timings, loop: list[int]) -> None:
+    share = timings[loop[-1]][1] / len(loop)
+    for at in loop:
+        timings[at] = timings[at][0], share
+
+
 def kind_of(node: Node) -> tuple[Any, ...] | None:
     """Equal for nodes that can share recipes. None if an attribute cannot be compared."""
     if not _SIMPLE.issuperset(map(type, node.attrs.values())):
@@ -112,7 +122,7 @@ class _Learner(Tape):
         self.read: set[int] = set()
         self._input_count = len(inputs)
         self._values: list[Value] = [None] * len(inputs)  # Only the literals are kept.
-        self._steps: list[tuple[str, Computation, list[int], int]] = []
+        self._steps: list[Step] = []
         self._postponed: set[int] = set()  # The results that a plain tape may never compute.
         self._is_repeatable = True
 
@@ -136,6 +146,7 @@ class _Learner(Tape):
             self._is_repeatable = False
         if self._is_repeatable:
             self._add(primitive.name, primitive.prepared(values, params), operands, results[0])
+            self._steps[-1].observe(primitive, values, params, results[0].value)
         return results
 
     def widen_matrix(self, halves: Tensor) -> Tensor:
@@ -159,7 +170,7 @@ class _Learner(Tape):
             compute = _as_array(compute)
         places = [self._place(operand) for operand in given]
         result.source = str(len(self._values))
-        self._steps.append((name, compute, places, len(self._values)))
+        self._steps.append(Step(name, compute, places, len(self._values)))
         self._values.append(None)
 
     def _place(self, tensor: Tensor | None) -> int:
@@ -175,14 +186,15 @@ class _Learner(Tape):
         buffers = (id(buffer_of(x.value)) for x in results if x is not None)
         if not (self._is_repeatable and literals.isdisjoint(buffers)):
             return None
-        steps, needed, made = [], set(outputs), {place for *_, place in self._steps}
-        for name, compute, places, place in reversed(self._steps):
-            if place in self._postponed and place not in needed:
-                compute, places = type(None), []
-            used_up = list({*places, place} & made - needed)
-            steps.insert(0, (name, compute, _picker(places), place, used_up))
-            needed.update(places)
-        return _Recipe(self._values[self._input_count :], steps, _picker(outputs))
+        loops = join(self._steps, outputs)
+        steps, needed, made = [], set(outputs), {step.place for step in self._steps}
+        for step in reversed(self._steps):
+            if step.place in self._postponed and step.place not in needed:
+                step.skip()
+            used_up = list({*step.operands, step.place} & made - needed)
+            steps.insert(0, (step.name, step.compute, _picker(step.operands), step.place, used_up))
+            needed.update(step.operands)
+        return _Recipe(self._values[self._input_count :], steps, _picker(outputs), loops)
 
 
 def _as_array(compute: Computation) -> Computation:

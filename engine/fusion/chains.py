@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from ..host.memory import ensure_fits
 from ..primitives import chains
 from ..tracing.tape import Tape
@@ -116,12 +115,10 @@ class ChainTape(Tape):
         self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
     ) -> _Link | None:
         """None unless the primitive's own kernel would be a compiled step too."""
+        if not chains.are_linkable(operands, params):
+            return None
         x, y = operands[0], operands[-1]
-        fewest, dtype = chains.FEWEST_ELEMENTS, params.get("dtype", x.dtype)
-        if max(x.size, y.size) < fewest[dtypes.FLOAT32]:
-            return None
-        if x.dtype != y.dtype or x.dtype not in fewest or dtype not in fewest:
-            return None
+        dtype = params.get("dtype", x.dtype)
         operation = chains.OPERATIONS.get(primitive.name)
         if primitive.name == "pow" and y.size == 1:
             operation, operands = chains.power_operation(y.value, x.ndim), [x]

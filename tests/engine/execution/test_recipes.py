@@ -1,6 +1,7 @@
 """A remembered op must give what its function gives. The trace always calls the function."""
 
 import tracemalloc
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,7 @@ from graphdbg.engine.formats.onnx import model_from_proto
 from graphdbg.engine.tracing.tape import Tape
 from support import core_op_cases, layout_op_cases, network_op_cases, vendor_op_cases
 from support.graphs import model_file
+from support.kernels import fusing_small_tensors, needs_compiled
 from support.op_comparison import Draw
 
 _TABLES = (core_op_cases.TABLE, layout_op_cases.TABLE, network_op_cases.TABLE)
@@ -45,6 +47,13 @@ def facts(x):
     return x.dtype, x.shape, x.strides, x.tolist() if x.dtype == object else x.tobytes()
 
 
+@pytest.fixture(params=["apart", pytest.param("joined", marks=needs_compiled)])
+def _steps(request):
+    with fusing_small_tensors("compiled", 1, None) if request.param == "joined" else nullcontext():
+        yield
+
+
+@pytest.mark.usefixtures("_steps")
 @pytest.mark.parametrize("op", CASES)
 def test_every_op_gives_the_bits_of_its_function(op):
     opset, generate = CASES[op]
@@ -56,7 +65,7 @@ def test_every_op_gives_the_bits_of_its_function(op):
             continue
         for feeds in variants(call.feeds, draw.rng):
             machine = Machine(dispatcher, feeds)
-            trace = machine.trace()
+            trace, given = machine.trace(), facts(list(feeds.values()))
             if trace.error:
                 with pytest.raises(NodeError) as failure:
                     machine.evaluate()
@@ -65,6 +74,7 @@ def test_every_op_gives_the_bits_of_its_function(op):
             evaluation = machine.evaluate()
             expected = [None if x is None else x.value for x in trace.outputs[: call.outputs]]
             assert facts(list(evaluation.outcome)) == facts(expected), call
+            assert facts(list(feeds.values())) == given
             names = [name for name, _ in evaluation.primitive_seconds]
             assert names == [instruction.primitive.name for instruction in trace.instructions]
 
@@ -128,6 +138,18 @@ def test_a_recipe_holds_no_tensor_and_frees_each_temporary_when_it_is_used_up():
     tracemalloc.stop()
     assert kept < 1.9 * x.nbytes  # The session may have its own copy of the input.
     assert peak - kept < 3.5 * x.nbytes  # Of nine results.
+
+
+@needs_compiled
+@pytest.mark.parametrize("node", ["Softmax(x)", "Gelu(x)", "Gemm(x, w, x)"])
+def test_joined_steps_need_room_only_for_the_result(node):
+    feeds = {"x": np.ones((512, 256), np.float32), "w": np.ones((256, 256), np.float32)}
+    run = warm(f"g (float[N, M] x, float[M, M] w) => (float[N, M] y) {{ y = {node} }}", **feeds)
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.1 * feeds["x"].nbytes
 
 
 def test_sizes_that_never_repeat_do_not_fill_the_memory():
