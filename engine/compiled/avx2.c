@@ -9,6 +9,7 @@
 
 enum { LANES = 8, TILE_ROWS = 4 };
 typedef __m256 Floats;
+typedef __m256i Integers;
 
 INLINE __m256i first_lanes(int count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -28,6 +29,10 @@ INLINE void store_halves(void *to, Floats x) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 INLINE __m256i load_bytes(const void *from) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64(from)); }
+/* The low four bits of each lane as a number, less `zero`. */
+INLINE Floats nibble_less(__m256i x, Floats zero) {
+    return _mm256_cvtepi32_ps(x & _mm256_set1_epi32(15)) - zero;
+}
 INLINE Floats even_lanes(Floats x, Floats y) {
     return (Floats)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(x, y, 0x88), 0xD8);
 }

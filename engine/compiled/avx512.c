@@ -9,6 +9,7 @@
 
 enum { LANES = 16, TILE_ROWS = 8 };
 typedef __m512 Floats;
+typedef __m512i Integers;
 
 INLINE Floats splat(float x) { return _mm512_set1_ps(x); }
 INLINE Floats load(const void *from) { return _mm512_loadu_ps(from); }
@@ -24,6 +25,11 @@ INLINE void store_halves(void *to, Floats x) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 INLINE __m512i load_bytes(const void *from) { return _mm512_cvtepu8_epi32(_mm_loadu_si128(from)); }
+/* The low four bits of each lane as a number, less `zero`. */
+INLINE Floats nibble_less(__m512i x, Floats zero) {
+    Floats levels = _mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    return _mm512_permutexvar_ps(x, levels - zero);
+}
 INLINE Floats even_lanes(Floats x, Floats y) {
     __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
     return _mm512_permutex2var_ps(x, even, y);

@@ -290,7 +290,10 @@ static TARGET void multiply(Product *product, int threads) {
         long rows = product->rows / tiling.row_pieces;
         long columns = product->columns / tiling.column_pieces;
         int is_wide = columns >= 2 * PANEL;
-        if (rows >= 2 * TILE_ROWS && (rows > 2 * columns || !is_wide)) tiling.row_pieces++;
+        int cuts_rows = rows >= 2 * TILE_ROWS && (rows > 2 * columns || !is_wide);
+        /* Gathering patches is slow, and each piece of the rows would do it again. */
+        if (cuts_rows && product->right.rank > product->left.rank && tasks % threads == 0) break;
+        if (cuts_rows) tiling.row_pieces++;
         else if (is_wide) tiling.column_pieces++;
         else break;
     }

@@ -67,18 +67,19 @@ INLINE float zero_of(const Nibbles *nibbles, long block) {
 }
 
 /* The row has been sorted to match: for each 16 bytes, the low nibbles' terms, then the high. */
-INLINE float sum_nibbles(const float *row, const Nibbles *nibbles, long column) {
+INLINE float sum_nibbles(const float *row, const Nibbles *nibbles, long column, long block_bytes) {
     Floats sums[SUM_VECTORS] = {0};
     long block = column * nibbles->blocks, end = block + nibbles->blocks;
-    const uint8_t *bytes = nibbles->levels + block * nibbles->block_bytes;
-    for (; block < end; block++) {
-        Floats zero = splat(zero_of(nibbles, block)), scale = splat(nibbles->scales[block]);
+    const uint8_t *bytes = nibbles->levels + block * block_bytes;
+    const float *zeros = nibbles->zeros + (nibbles->has_one_zero ? 0 : block);
+    for (; block < end; block++, zeros += !nibbles->has_one_zero) {
+        Floats zero = splat(*zeros), scale = splat(nibbles->scales[block]);
         __builtin_prefetch(bytes + 2048);
-        for (long at = 0; at < nibbles->block_bytes; at += SUMS, bytes += SUMS, row += 2 * SUMS) {
+        for (long at = 0; at < block_bytes; at += SUMS, bytes += SUMS, row += 2 * SUMS) {
             UNROLLED for (int part = 0; part < SUM_VECTORS; part++) {
-                Ints levels = (Ints)load_bytes(bytes + part * LANES);
-                Floats low = as_floats(levels & 15) - zero;
-                Floats high = as_floats(levels >> 4) - zero;
+                Integers levels = load_bytes(bytes + part * LANES);
+                Floats low = nibble_less(levels, zero);
+                Floats high = nibble_less((Integers)((Ints)levels >> 4), zero);
                 const float *x = row + part * LANES;
                 Floats pair = multiply_add(low, load(x), high * load(x + SUMS));
                 sums[part] = multiply_add(pair, scale, sums[part]);
@@ -110,7 +111,10 @@ static TARGET void columns_task(void *any, long index, float *scratch) {
     for (long column = index * TASK_COLUMNS; column < end; column++) {
         const char *weights = product->right.data + column * product->right.strides[1];
         float *sum = job->result + column;
-        if (product->nibbles) *sum = sum_nibbles(job->row, product->nibbles, column);
+        const Nibbles *nibbles = product->nibbles;
+        /* The usual size of a block is compiled apart. */
+        if (nibbles && nibbles->block_bytes == 16) *sum = sum_nibbles(job->row, nibbles, column, 16);
+        else if (nibbles) *sum = sum_nibbles(job->row, nibbles, column, nibbles->block_bytes);
         else if (product->right.is_half) *sum = sum_column(job->row, weights, product->terms, 1);
         else *sum = sum_column(job->row, weights, product->terms, 0);
     }
@@ -138,7 +142,8 @@ static TARGET int multiply_few_rows(Product *product, int threads) {
     long room = nibbles ? 2 * nibbles->blocks * nibbles->block_bytes : product->terms + SUMS;
     long bands = by_columns ? 0 : PIECES(product->terms, BAND_TERMS);
     long band_length = PIECES(columns, SUMS) * SUMS;
-    float *row = malloc((room + bands * band_length) * sizeof(float));
+    room = PIECES(room, SUMS) * SUMS; /* So that no vector lies across two cache lines. */
+    float *row = aligned_alloc(64, (room + bands * band_length) * sizeof(float));
     if (!row) return product->seen |= OUT_OF_MEMORY;
     memset(row, 0, room * sizeof(float));
     for (long number = 0; number < product->rows; number++) {
