@@ -1,5 +1,6 @@
 """Finds the code that runs each node: a custom op, or else whatever its format chooses."""
 
+from collections.abc import Hashable
 from typing import Any, Literal
 
 from .. import dtypes
@@ -30,7 +31,7 @@ class Dispatcher:
         self.widening = Widening(model)
         self._definitions: list[Definition | None] = [None] * len(model.nodes)
         self._recipes: list[Recipes | bool] = [True] * len(model.nodes)  # True: not yet asked.
-        self._recipes_by_kind: dict[tuple[Any, ...], Recipes] = {}
+        self._recipes_by_kind: dict[Hashable, Recipes] = {}
 
     def definition(self, node: Node) -> Definition:
         found = self._definitions[node.index]
@@ -42,8 +43,8 @@ class Dispatcher:
         found = self._recipes[node.index]
         if found is True:
             definition, found = self.definition(node), False
-            if definition.is_transparent and (kind := kind_of(node)):
-                found = self._recipes_by_kind.setdefault(kind, Recipes(definition))
+            if definition.is_transparent:
+                found = self._recipes_by_kind.setdefault(kind_of(node), Recipes(definition))
             self._recipes[node.index] = found
         return found
 

@@ -5,7 +5,7 @@ When all those come round again, in another layer or another run, the same kerne
 directly. Anything unusual, and any failure, is left to the op function.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
@@ -106,10 +106,10 @@ def _share_time(timings: Timings, loop: list[int]) -> None:
         timings[at] = timings[at][0], share
 
 
-def kind_of(node: Node) -> tuple[Any, ...] | None:
-    """Equal for nodes that can share recipes. None if an attribute cannot be compared."""
+def kind_of(node: Node) -> Hashable:
+    """Equal for nodes that can share recipes."""
     if not _SIMPLE.issuperset(map(type, node.attrs.values())):
-        return None
+        return node
     used = tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs))
     return node.op, node.domain, node.opset, repr(node.attrs), used
 
@@ -141,8 +141,10 @@ class _Learner(Tape):
         results = super().apply(primitive, operands, params)
         values = [operand.value for operand in operands]
         is_plain = all(type(x) is np.ndarray for x in [*values, results[0].value])
-        is_foreseen = not (primitive.traits.sized_by_values or primitive.traits.stored)
-        if not (is_plain and is_foreseen) or len(results) > 1 or len(self._steps) >= _MOST_STEPS:
+        # A stored tensor that is no weight has been made anew by the op function.
+        is_new = is_plain and primitive.traits.stored and results[0].value.flags.writeable
+        is_foreseen = is_plain and not (is_new or primitive.traits.sized_by_values)
+        if not is_foreseen or len(results) > 1 or len(self._steps) >= _MOST_STEPS:
             self._is_repeatable = False
         if self._is_repeatable:
             self._add(primitive.name, primitive.prepared(values, params), operands, results[0])
