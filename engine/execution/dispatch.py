@@ -10,7 +10,7 @@ from ..ir.definition import Definition
 from ..ir.graph import Model, Node, ValueType
 from ..tracing.tensor import Tensor
 from .custom import find_custom
-from .recipes import Recipes, kind_of
+from .recipes import Recipes, kind_of, recipes_of
 from .runners import Operands, call, chain
 from .widening import Widening
 
@@ -42,9 +42,9 @@ class Dispatcher:
     def recipes(self, node: Node) -> Recipes | Literal[False]:
         found = self._recipes[node.index]
         if found is True:
-            definition, found = self.definition(node), False
-            if definition.is_transparent:
-                found = self._recipes_by_kind.setdefault(kind_of(node), Recipes(definition))
+            found = self.definition(node).is_transparent and self._recipes_by_kind.setdefault(
+                kind_of(node), recipes_of(node, self._choose)
+            )
             self._recipes[node.index] = found
         return found
 

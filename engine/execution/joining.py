@@ -1,121 +1,199 @@
-"""Joins a recipe's large elementwise steps into compiled loops, which pass over memory once.
+"""Puts off large elementwise instructions, then runs them as one compiled loop.
 
-The bits stay the same, since each step alone would run in such a loop too.
+The bits stay the same, since each instruction alone would run in such a loop too.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import math
+from collections.abc import Container, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from .. import dtypes, kernel_set
+from ..host.memory import ensure_fits
 from ..primitives import chains
-from ..tracing.tensor import Computation, Primitive
+from ..primitives.halves import cast
+from ..tracing.tensor import Postponed, Primitive, Tensor
 from ..values import Array
+from .learning import Inspector, Learner, do_nothing
 
-# A loop has at most two such branches, and each step brings at most two registers more.
-_LONGEST_BRANCH = chains.MAX_REGISTERS // 4
+END_OF_NODE = "end of node"  # Among a group's timings.
 
-
-class _Fresh(NamedTuple):
-    """A result in row order that is no view of an operand."""
-
-    shape: tuple[int, ...]
-    dtype: dtypes.DType
+# What an inspector is shown in place of the results inside a loop. A NaN may have hidden an Inf.
+_SAMPLES = {chains.HAS_INF: np.array([np.inf]), chains.HAS_NAN: np.array([np.inf, np.nan])}
 
 
-@dataclass(slots=True, eq=False)
-class Step:
-    """One kernel call. Operands and result are places in the recipe's list of values."""
+class _Link(Postponed):
+    """The result of an instruction that has yet to run. Reading it runs all that it depends on."""
 
-    name: str
-    compute: Computation
-    operands: list[int]
-    place: int
-    operation: int | None = None  # As a step of a compiled loop, if it can be one.
-    fresh: _Fresh | None = None
-    may_give_view: bool = True
+    __slots__ = ("number", "operands", "operation", "registers", "tape")
 
-    def observe(
-        self, primitive: Primitive, operands: Sequence[Array], params: dict[str, Any], result: Array
+    def __init__(
+        self, tape: "Joiner", operation: int, operands: Sequence[Tensor], shape: Any, dtype: Any
     ) -> None:
-        """Learns what joining needs to know from one real call."""
-        is_step = primitive.kind == "elementwise" and chains.are_linkable(operands, params)
-        if is_step and kernel_set.is_compiled and all(map(chains.is_readable, operands)):
-            self.operation = chains.OPERATIONS.get(primitive.name)
-        computes = self.operation is not None or primitive.kind in ("library", "reduction")
-        self.may_give_view = not computes or any(np.may_share_memory(result, x) for x in operands)
-        if not self.may_give_view and result.flags.carray:
-            self.fresh = _Fresh(result.shape, result.dtype)
+        super().__init__(shape, dtype)
+        self.tape, self.operation, self.operands = tape, operation, operands
+        self.number = len(tape.timings)
+        self.registers: int = 1 + sum(map(_registers, operands))  # At most.
 
-    def skip(self) -> None:
-        self.compute, self.operands = type(None), []
+    def compute(self) -> Array:
+        return self.tape.run_loop(self)
 
 
-def join(steps: list[Step], outputs: Collection[int]) -> list[list[int]]:
-    """Moves each loop's work into its last step. Gives the numbers of the steps in each loop."""
-    readers: defaultdict[int, set[Step]] = defaultdict(set)
-    for step in steps:
-        for place in step.operands:
-            readers[place].add(step)
-    temporaries = {step.place: step for step in steps if step.fresh and step.place not in outputs}
-    loops = _loops(steps, temporaries, readers)
-    number = {step: at for at, step in enumerate(steps)}
-    runs_at = number | {step: number[loop[-1]] for loop in loops for step in loop}
-
-    def may_overwrite(last: Step, place: int) -> bool:
-        is_alike = place in temporaries and temporaries[place].fresh == last.fresh
-        return is_alike and all(
-            runs_at[reader] <= number[last] and not reader.may_give_view
-            for reader in readers[place]
-        )
-
-    for loop in loops:
-        made = [step.place for step in loop]
-        sources = [*dict.fromkeys(x for step in loop for x in step.operands if x not in made)]
-        spare = next((at for at, x in enumerate(sources) if may_overwrite(loop[-1], x)), None)
-        if len(loop) > 1 or spare is not None:
-            compute = _compiled(loop, sources + made, spare)
-            for step in loop:
-                step.skip()
-            loop[-1].compute, loop[-1].operands = compute, sources
-    return [[number[step] for step in loop] for loop in loops if len(loop) > 1]
+def _is_waiting(tensor: Tensor | None) -> bool:
+    return type(tensor) is _Link and not tensor.is_computed
 
 
-def _loops(
-    steps: list[Step], temporaries: dict[int, Step], readers: dict[int, set[Step]]
-) -> list[list[Step]]:
-    """A step joins the loop of its only reader, unless that would stretch its result."""
-    by_last: dict[Step, list[Step]] = {}
-    for step in steps:
-        if step.operation is None or not step.fresh:
-            continue
-        loop = []
-        for feeder in filter(None, map(temporaries.get, step.operands)):
-            is_short = 0 < len(by_last.get(feeder, ())) < _LONGEST_BRANCH
-            is_alike = feeder.fresh and feeder.fresh.shape == step.fresh.shape
-            if is_short and is_alike and readers[feeder.place] == {step}:
-                loop += by_last.pop(feeder)
-        by_last[step] = [*loop, step]
-    return list(by_last.values())
+def _registers(tensor: Any) -> int:
+    return tensor.registers if _is_waiting(tensor) else 1
 
 
-def _compiled(loop: list[Step], registers: list[int], spare: int | None) -> Computation:
-    """`spare` is the operand whose buffer takes the result."""
-    code = b""
-    for step in loop:
-        assert step.operation is not None and step.fresh
-        x, y = registers.index(step.operands[0]), registers.index(step.operands[-1])
-        code += chains.step(step.operation, x, y, step.fresh.dtype)
-    layout: Any = loop[-1].fresh
+class Joiner(Learner):
+    """A learner whose recipe has those loops. With NumPy's kernels it joins nothing."""
 
-    def compute(*sources: Array) -> Array:
-        if not all(source.flags.c_contiguous for source in sources):
-            raise ValueError("NumPy would give the result this other layout")
-        result = np.empty(*layout) if spare is None else sources[spare]
-        chains.run_chain(code, sources, result)
+    def __init__(self, input_count: int, inspector: Inspector | None) -> None:
+        super().__init__(input_count, inspector)
+        self._unrun: dict[_Link, None] = {}  # Those that have been in no loop yet.
+        self._spare: Tensor | None = None  # The latest large result, if nothing else shows it.
+
+    def apply(
+        self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
+    ) -> list[Tensor]:
+        may_join = primitive.kind == "elementwise" and kernel_set.is_compiled
+        if may_join and (link := self._link(primitive, operands, params)) is not None:
+            self.timings.append((primitive.name, 0.0))
+            self.add_step(do_nothing, (), link)
+            self._unrun[link] = None
+            return [link]
+        results = super().apply(primitive, operands, params)
+        if primitive.kind == "library" and _is_new(results[0].value, operands):
+            self._spare = results[0]
+        elif primitive.kind != "reduction" and self._spare in operands:
+            self._spare = None  # The result may be a view of it.
+        return results
+
+    def widen_matrix(self, halves: Tensor) -> Tensor:
+        if _is_waiting(halves):
+            return halves.astype(dtypes.FLOAT32)
+        return super().widen_matrix(halves)
+
+    def end_node(self, result: Tensor) -> None:
+        """For a group. A result that is in a loop is inspected as that runs."""
+        shown = [] if result in self._unrun else [self.inspector, result]
+        compute = _inspect if shown else do_nothing
+        compute(*[tensor.value for tensor in shown])
+        self.timings.append((END_OF_NODE, 0.0))
+        self.add_step(compute, shown)
+
+    def finish(self, results: Sequence[Tensor | None]) -> None:
+        """Runs what is pending. The last loop may write over a buffer that nothing needs now."""
+        waiting = [x for x in dict.fromkeys(results) if isinstance(x, _Link) and not x.is_computed]
+        for link in waiting[:-1]:
+            _ = link.value
+        self._run_all_but(_ordered(waiting[-1], {}) if waiting else ())
+        if waiting and not (last := waiting[-1]).is_computed:
+            spare = self._spare
+            fits = spare is not None and (spare.shape, spare.dtype) == (last.shape, last.dtype)
+            last.value = self.run_loop(last, spare if fits and spare not in results else None)
+        self._spare = None  # It points back here, and would wait for the collector.
+
+    def _run_all_but(self, spared: Container[Tensor]) -> None:
+        """A result that nothing reads must still be inspected."""
+        for link in reversed(list(self._unrun)):
+            if link in self._unrun and link not in spared:
+                _ = link.value
+
+    def run_loop(self, last: _Link, spare: Tensor | None = None) -> Array:
+        order = _ordered(last, {})
+        sources = [tensor for tensor, is_step in order.items() if not is_step]
+        links: list[Any] = [tensor for tensor, is_step in order.items() if is_step]
+        register = {tensor: number for number, tensor in enumerate(sources + links)}
+        steps = b""
+        for link in links:
+            x, y = register[link.operands[0]], register[link.operands[-1]]
+            steps += chains.step(link.operation, x, y, link.dtype)
+            self._unrun.pop(link, None)
+        compute = partial(_loop, steps, last.shape, last.dtype)
+        if all(link.operation == chains.OPERATIONS["convert"] for link in links):
+            compute = partial(_conversions, [link.dtype for link in links])
+        operands = [self.inspector, Tensor(None) if spare is None else spare, *sources]
+        started = perf_counter()
+        result = compute(*[operand.value for operand in operands])
+        self.loops[len(self.timings)] = [link.number for link in links]
+        self.timings.append(("loop", perf_counter() - started))
+        self.add_step(compute, operands, last)
+        last.operands, self._spare = (), last
         return result
 
-    return compute
+    def _link(
+        self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
+    ) -> _Link | None:
+        """None unless the primitive's own kernel would be a compiled step too."""
+        x, y = operands[0], operands[-1]
+        fewest, dtype = chains.FEWEST_ELEMENTS, params.get("dtype", x.dtype)
+        if x.dtype != y.dtype or x.dtype not in fewest or dtype not in fewest:
+            return None
+        if max(x.size, y.size) < fewest[dtypes.FLOAT32]:
+            return None
+        operation = chains.OPERATIONS.get(primitive.name)
+        if primitive.name == "pow" and y.size == 1 and self.is_readable(y):
+            operation, operands = chains.power_operation(y.read(), x.ndim), [x]
+        if operation is None:
+            return None
+        shape = chains.common_shape(x.shape, y.shape)
+        ensure_fits(shape, dtype)
+        for operand in operands:
+            # A smaller result is computed once, and not for every element that it stretches to.
+            joins = _is_waiting(operand) and operand.size == math.prod(shape)
+            if joins and _registers(operand) < chains.MAX_REGISTERS // 2:
+                continue
+            if not chains.is_readable(operand.value):
+                return None
+        return _Link(self, operation, operands, shape, dtype)
+
+
+def _is_new(result: Array, operands: Sequence[Tensor]) -> bool:
+    return result.flags.carray and not any(np.may_share_memory(result, x.value) for x in operands)
+
+
+def _inspect(inspector: Inspector | None, result: Array) -> None:
+    if inspector:
+        inspector(result)
+
+
+def _loop(
+    steps: bytes,
+    shape: tuple[int, ...],
+    dtype: dtypes.DType,
+    inspector: Inspector | None,
+    spare: Array | None,
+    *sources: Array,
+) -> Array:
+    for source in sources:
+        if not source.flags.c_contiguous:
+            raise ValueError("NumPy would lay the result out as this operand is")
+    result = np.empty(shape, dtype) if spare is None else spare
+    if seen := chains.run_chain(steps, sources, result):
+        _inspect(inspector, _SAMPLES[seen & chains.HAS_NAN or seen])
+    return result
+
+
+def _conversions(
+    targets: list[dtypes.DType], inspector: Inspector | None, _: Any, x: Array
+) -> Array:
+    """With no arithmetic among them, a signalling NaN must come through as it is."""
+    for dtype in targets:
+        _inspect(inspector, x := cast(x, dtype))
+    return x
+
+
+def _ordered(tensor: Any, order: dict[Tensor, bool]) -> dict[Tensor, bool]:
+    """Adds the tensor after all that it waits for, each with whether it is a step."""
+    if tensor not in order:
+        is_step = _is_waiting(tensor)
+        for operand in tensor.operands if is_step else ():
+            _ordered(operand, order)
+        order[tensor] = is_step
+    return order

@@ -173,7 +173,7 @@ class Machine:
             inputs = self.node_inputs()
             is_edited = node.index in edits.node_indices or edits.wide
             recipes = None if is_edited else self.dispatcher.recipes(node)
-            outcome, timings = (recipes and recipes.cook(node, inputs)) or self._run(node, inputs)
+            outcome, timings = (recipes and recipes.cook(inputs)) or self._run(node, inputs)
         except Exception as cause:
             raise NodeError(node, inputs, cause) from cause
         self._evaluation = Evaluation(inputs, outcome, perf_counter() - started, timings)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import dtypes
+from ..execution.learning import Inspector
 from ..host.memory import ensure_fits
 from ..tracing.tape import Tape
 from ..tracing.tensor import Primitive, Tensor
@@ -23,8 +24,6 @@ BLOCK = 1 << 19
 
 Shape: TypeAlias = tuple[int, ...]
 Index: TypeAlias = tuple[slice, ...]
-# Shown a node's result, whole or block by block. It objects by raising.
-Inspector: TypeAlias = Callable[[Array], None]
 
 _ZEROS = bytes(16)
 _ALL = slice(None)

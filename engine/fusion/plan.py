@@ -1,23 +1,31 @@
 """Finds the runs of nodes that can be computed in one go."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..execution.dispatch import Dispatcher
+from ..execution.recipes import Recipes
 from ..ir.graph import Graph, Node
 from ..ops.registry import own_definition
+from .recipes import GroupRecipes
 
 # A breakpoint takes its whole group apart, so groups stay short.
 MAX_SPAN = 64
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Group:
     """Neighbours in execution order. Only the last one's result is read outside them."""
 
     number: int  # From 1.
     span: tuple[Node, ...]  # With the constants that stand between them.
+    plan: "Plan"
+
+    @cached_property
+    def recipes(self) -> GroupRecipes:
+        return GroupRecipes(self.plan.dispatcher, self.span, self.plan.recipes_by_kind)
 
     @property
     def nodes(self) -> list[Node]:
@@ -32,10 +40,11 @@ class Plan:
     """A model's groups, in every body too. Only our own definitions are fused."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+        self.dispatcher = dispatcher
+        self.recipes_by_kind: dict[Hashable, Recipes] = {}
         graphs = dispatcher.model.graphs if dispatcher.backend == "numpy" else []
         spans = [span for graph in graphs if graph.in_order for span in self._spans(graph)]
-        self.groups = [Group(number, span) for number, span in enumerate(spans, 1)]
+        self.groups = [Group(number, span, self) for number, span in enumerate(spans, 1)]
         self.group_of = {node: group for group in self.groups for node in group.span}
         self.starting_at = {group.span[0]: group for group in self.groups}
 
@@ -54,7 +63,7 @@ class Plan:
         """Whether the node has this role in a group, and our own definition is what runs it."""
         if node.traits.fusion != role or len(node.outputs) != 1:
             return False
-        return self._dispatcher.definition(node) is own_definition(node)
+        return self.dispatcher.definition(node) is own_definition(node)
 
 
 def _last_reads(graph: Graph) -> dict[str, int]:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from .. import kernel_set
+from ..execution.learning import Inspector
 from ..execution.machine import Evaluation, Machine
 from ..execution.runners import call
 from ..ir.graph import Node
 from ..tracing.tensor import Tensor
 from ..values import Value
-from .blocks import BlockTape, Deferred, Inspector, stand_in
-from .chains import ChainTape
+from .blocks import BlockTape, Deferred, stand_in
 from .plan import Group
 
 
@@ -26,21 +26,25 @@ def evaluate_group(
     edited = machine.edits.node_indices
     if machine.edits.wide or (edited and any(node.index in edited for node in group.span)):
         return None
-    run = _GroupRun(machine, inspector)
     try:
+        if kernel_set.is_compiled:
+            return group.recipes.evaluate(machine, inspector)
+        run = _RunInBlocks(machine, inspector)
         run.tape.run(run.compute, (), {"span": group.span})
     except Exception:
         return None
     return run.evaluations
 
 
-class _GroupRun:
+class _RunInBlocks:
+    """For NumPy's kernels, which have no loop for several instructions."""
+
     def __init__(self, machine: Machine, inspector: Inspector | None) -> None:
         self._machine, self._inspector = machine, inspector
         self._tensors: dict[str, Tensor] = {}  # The results that are still needed.
         self._values: dict[str, Value] = {}  # The results as the machine will hold them.
         self._deferred: list[tuple[Evaluation, Deferred]] = []
-        self.tape = ChainTape() if kernel_set.is_compiled else BlockTape()
+        self.tape = BlockTape()
         self.evaluations: list[Evaluation] = []
 
     def compute(self, *, span: Sequence[Node]) -> None:

@@ -1,9 +1,8 @@
 """Elementwise steps on the compiled kernels: one for a primitive, or several for a fused group."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -34,14 +33,6 @@ common_shape = lru_cache(maxsize=1024)(np.broadcast_shapes)
 def is_readable(x: Array) -> bool:
     """NumPy lays a result out as its operands are, and the compiled kernels write in row order."""
     return x.flags.c_contiguous and x.ndim <= MAX_RANK and x.size > 0
-
-
-def are_linkable(operands: Sequence[Any], params: Mapping[str, Any]) -> bool:
-    """Whether an elementwise instruction's types suit a loop of several. Arrays or tensors."""
-    x, y = operands[0], operands[-1]
-    is_large = max(x.size, y.size) >= FEWEST_ELEMENTS[dtypes.FLOAT32]
-    are_floats = x.dtype in FEWEST_ELEMENTS and params.get("dtype", x.dtype) in FEWEST_ELEMENTS
-    return is_large and are_floats and x.dtype == y.dtype
 
 
 def step(operation: int, x: int, y: int, dtype: dtypes.DType) -> bytes:

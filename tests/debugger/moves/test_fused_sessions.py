@@ -1,5 +1,7 @@
 """With `fuse`, a session stops where it would without, and sees the same values."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.debugger.history import timeline
 from graphdbg.debugger.moves import fusing
+from graphdbg.engine.fusion import blocks
 from support.graphs import CHAIN, NESTED, X, open_graph, where
 from support.kernels import BOTH_SETS, fusing_small_tensors
 from support.models import minilm_inputs, minilm_path
@@ -182,6 +185,7 @@ def test_minilm_keeps_its_bits(monkeypatch):
     results = []
     for fuse in (False, True):
         session = Session(minilm_path(), minilm_inputs(2, 128), fuse=fuse)
-        session.continue_()
+        with mock.patch.object(blocks, "BLOCK", 1 << 14):  # Blocks of 3 would take minutes.
+            session.continue_()
         results.append(session.outputs()["last_hidden_state"].tobytes())
     assert results[0] == results[1]

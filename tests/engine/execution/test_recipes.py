@@ -152,6 +152,12 @@ def test_joined_steps_need_room_only_for_the_result(node):
     assert peak < 1.1 * feeds["x"].nbytes
 
 
+def test_a_signalling_nan_is_cast_alike_every_time():
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    run = warm("g (float16[N] x) => (float[N] y) { y = Cast<to = 1>(x) }", x=x)
+    assert run()["y"].tobytes() == x.astype(np.float32).tobytes()
+
+
 def test_sizes_that_never_repeat_do_not_fill_the_memory():
     text = "g (float[N] x) => (float[N] y) { y = Neg(x) }"
     dispatcher = Session(model_file(text), {"x": X[0]})._run.now.dispatcher

@@ -15,7 +15,7 @@ from graphdbg.engine.fusion.plan import MAX_SPAN, Plan
 from graphdbg.engine.fusion.running import evaluate_group
 from support import graph_files as native
 from support.graphs import model_file
-from support.kernels import BOTH_SETS, fusing_small_tensors
+from support.kernels import BOTH_SETS, fusing_small_tensors, needs_compiled
 from support.models import parse, run_onnxruntime
 
 
@@ -27,10 +27,9 @@ def groups_of(model, backend="numpy"):
     return ["+".join(group.ops) for group in Plan(Dispatcher(model, backend)).groups]
 
 
-def run_fused(model, inputs):
+def run_fused(plan, inputs):
     """Unlike the debugger, it does not fall back to single steps."""
-    machine = Machine(Dispatcher(model), inputs)
-    plan = Plan(machine.dispatcher)
+    machine = Machine(plan.dispatcher, inputs)
     assert plan.groups
     while machine.node is not None:
         if group := plan.starting_at.get(machine.node):
@@ -44,14 +43,16 @@ def run_fused(model, inputs):
 
 def assert_same_bits(model, inputs):
     before = {name: value.tobytes() for name, value in inputs.items()}
-    fused, single = run_fused(model, inputs), Machine(Dispatcher(model), inputs).run()
-    for name, expected in single.items():
-        actual = fused[name]
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        assert actual.flags.c_contiguous == expected.flags.c_contiguous
-        # Which NaN an operation on two of them gives is left open by IEEE 754.
-        assert np.array_equal(actual != actual, expected != expected)
-        assert actual[actual == actual].tobytes() == expected[expected == expected].tobytes()
+    plan, single = Plan(Dispatcher(model)), Machine(Dispatcher(model), inputs).run()
+    for _ in ("learning the recipes", "following them"):
+        fused = run_fused(plan, inputs)
+        for name, expected in single.items():
+            actual = fused[name]
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            assert actual.flags.c_contiguous == expected.flags.c_contiguous
+            # Which NaN an operation on two of them gives is left open by IEEE 754.
+            assert np.array_equal(actual != actual, expected != expected)
+            assert actual[actual == actual].tobytes() == expected[expected == expected].tobytes()
     assert before == {name: value.tobytes() for name, value in inputs.items()}
     return fused
 
@@ -194,8 +195,21 @@ def test_what_lies_between_is_never_allocated():
     body = "p = MatMul(x, w) a = Add(p, w) e = Exp(a) m = Mul(a, e) y = Relu(m)"
     model = onnx_model(body, "float[N, 1] x, float[1, M] w", "float[N, M] y")
     inputs = {"x": normal(4096, 1), "w": normal(1, 1024)}
-    tracemalloc.start()
-    result = run_fused(model, inputs)["y"]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert result.nbytes < peak < 1.5 * result.nbytes
+    plan = Plan(Dispatcher(model))
+    for _ in range(2):
+        tracemalloc.start()
+        result = run_fused(plan, inputs)["y"]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert result.nbytes < peak < 1.5 * result.nbytes
+
+
+@needs_compiled
+def test_like_groups_share_a_recipe_but_not_their_constants():
+    layer = """a{0} = Abs(x{0}) k{0} = Constant<value = float {{{2}}}>() p{0} = Pow(a{0}, k{0})
+        m{0} = Mul(p{0}, k{0}) t{0} = Tanh(m{0}) x{1} = Transpose(t{0}) """
+    body = "".join(layer.format(at, at + 1, power) for at, power in enumerate([2, 3, 2, 0.5, 3]))
+    model, inputs = onnx_model(body, "float[N] x0", "float[N] x5"), {"x0": normal(1 << 15)}
+    assert_same_bits(model, inputs)
+    run_fused(plan := Plan(Dispatcher(model)), inputs)
+    assert (len(plan.groups), len(plan.recipes_by_kind)) == (5, 1)

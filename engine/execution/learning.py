@@ -1,0 +1,137 @@
+"""Writes down the kernel calls of one run of a function, as a recipe."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .. import dtypes
+from ..tracing.tape import Tape
+from ..tracing.tensor import PRIMITIVES, Computation, Primitive, Tensor, Widened
+from ..values import Array, Value, buffer_of
+
+MOST_READ = 64  # Elements of one input.
+_MOST_STEPS = 512
+
+# Shown a node's result, or a sample of it. It objects by raising.
+Inspector: TypeAlias = Callable[[Array], None]
+_Picker: TypeAlias = Callable[[list[Value]], Sequence[Value]]
+
+
+class Recipe(NamedTuple):
+    """Works on one list: the inputs, the inspector, then literals and results as first used."""
+
+    room: list[Value]  # All after the inspector, with None for each result.
+    steps: list[tuple[str, Computation, _Picker, int, list[int]]]  # Its place, and those it frees.
+    outputs: _Picker
+    loops: dict[int, list[int]]  # By a step's number, the steps whose work it does.
+
+
+@dataclass(slots=True)
+class _Step:
+    name: str
+    compute: Computation
+    operands: list[int]
+    place: int
+
+
+class Learner(Tape):
+    """A plain tape that has a step for each of its timings. A tensor's `source` is its place."""
+
+    def __init__(self, input_count: int, inspector: Inspector | None) -> None:
+        super().__init__(self._refuse)
+        self.read: set[int] = set()
+        self.loops: dict[int, list[int]] = {}
+        self.inspector = Tensor(inspector, str(input_count))
+        self._input_count = input_count
+        self._values: list[Value] = [None] * (input_count + 1)  # Only the literals are kept.
+        self._steps: list[_Step] = []
+        self._postponed: set[int] = set()  # The results that a plain tape may never compute.
+        self._is_repeatable = True
+
+    def _refuse(self) -> int:
+        raise ValueError("a random op has no recipe")
+
+    def apply(
+        self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
+    ) -> list[Tensor]:
+        values = [operand.value for operand in operands]
+        results = super().apply(primitive, operands, params)
+        is_plain = all(type(x) is np.ndarray for x in [*values, results[0].value])
+        # A stored tensor that is no weight has been made anew by the op function.
+        is_new = is_plain and primitive.traits.stored and results[0].value.flags.writeable
+        is_foreseen = is_plain and not (is_new or primitive.traits.sized_by_values)
+        if not is_foreseen or len(results) > 1 or len(self._steps) >= _MOST_STEPS:
+            self._is_repeatable = False
+        if self._is_repeatable:
+            compute = primitive.prepared(values, params)
+            # NumPy turns a 0-d result into a scalar.
+            self.add_step(compute if results[0].ndim else _as_array(compute), operands, results[0])
+        return results
+
+    def widen_matrix(self, halves: Tensor) -> Tensor:
+        result = super().widen_matrix(halves)
+        if type(result) is Widened:
+            convert = PRIMITIVES["convert"].prepared([halves.value], {"dtype": dtypes.FLOAT32})
+            self.add_step(convert, [halves], result)
+            self._postponed.add(self._place(result))
+        return result
+
+    def note_read(self, tensor: Tensor) -> None:
+        if not self.is_readable(tensor):
+            self._is_repeatable = False
+        elif tensor.source is not None:
+            self.read.add(int(tensor.source))
+
+    def is_readable(self, tensor: Tensor) -> bool:
+        """Whether a recipe may depend on its numbers: it is a literal, or a small input."""
+        is_given = tensor.source is None or int(tensor.source) < self._input_count
+        return is_given and tensor.size <= MOST_READ and tensor.dtype != dtypes.STRING
+
+    def add_step(
+        self, compute: Computation, operands: Sequence[Tensor], result: Tensor | None = None
+    ) -> None:
+        """For the latest timing, which gives its name."""
+        places = [self._place(operand) for operand in operands]
+        if result is not None:
+            result.source = str(len(self._values))
+        self._steps.append(_Step(self.timings[-1][0], compute, places, len(self._values)))
+        self._values.append(None)
+
+    def _place(self, tensor: Tensor | None) -> int:
+        if tensor is not None and tensor.source is not None:
+            return int(tensor.source)
+        self._values.append(None if tensor is None else tensor.value)
+        return len(self._values) - 1
+
+    def recipe(self, results: Sequence[Tensor | None]) -> Recipe | None:
+        outputs = [self._place(result) for result in results]
+        literals = {id(x) for x in self._values if x is not None and x.flags.writeable}
+        # A view of a literal would be one buffer where the op function makes one for each run.
+        buffers = (id(buffer_of(x.value)) for x in results if x is not None)
+        if not (self._is_repeatable and literals.isdisjoint(buffers)):
+            return None
+        steps, needed, made = [], set(outputs), {step.place for step in self._steps}
+        for step in reversed(self._steps):
+            if step.place in self._postponed and step.place not in needed:
+                step.compute, step.operands = do_nothing, []
+            used_up = list({*step.operands, step.place} & made - needed)
+            steps.insert(0, (step.name, step.compute, _picker(step.operands), step.place, used_up))
+            needed.update(step.operands)
+        return Recipe(self._values[self._input_count + 1 :], steps, _picker(outputs), self.loops)
+
+
+def do_nothing() -> None:
+    pass
+
+
+def _as_array(compute: Computation) -> Computation:
+    return lambda *operands: np.asarray(compute(*operands))
+
+
+def _picker(places: list[int]) -> _Picker:
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
