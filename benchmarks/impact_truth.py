@@ -63,9 +63,10 @@ def switchable(original: onnx.ModelProto, quantised: onnx.ModelProto) -> list[st
 
 
 def check_layers(args: argparse.Namespace) -> None:
-    rows, seconds = ranking(OURS, args)
+    rows, _ = ranking(OURS, args)
     if args.peer:
-        print(f"time against the peer: {seconds / ranking(args.peer, args)[1]:.2f}")
+        ratios = [ranking(OURS, args)[1] / ranking(args.peer, args)[1] for _ in range(3)]
+        print(f"time against the peer, the median of three turns: {np.median(ratios):.2f}")
     model, given = onnx.load(args.original), dict(np.load(args.inputs))
     for needed in model.graph.input:  # A cache starts empty.
         dims = needed.type.tensor_type.shape.dim

@@ -14,6 +14,7 @@ started again after it has ended.
 import faulthandler
 import os
 import pickle
+import pkgutil
 import runpy
 import select
 import signal
@@ -34,7 +35,7 @@ from .allocation import reuse_freed_buffers
 
 Result = TypeVar("Result")
 
-_STARTUP = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
+_STARTUP = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve()"
 _PARENT_POLL_SECONDS = 0.2
 _WAITING_MILLISECONDS = 100
 # How long after its time limit a child ends itself, should its parent be gone.
@@ -55,9 +56,13 @@ class TimedOut(ChildEnded):
 
 
 class Child:
-    """One child process. Calls from several threads take turns."""
+    """One child process. Calls from several threads take turns.
 
-    def __init__(self) -> None:
+    `warm_up` names a function as `module:name`, which the child calls as soon as it has started.
+    """
+
+    def __init__(self, warm_up: str = "") -> None:
+        self._warm_up = warm_up
         self._process: _Process | None = None
         self._lock = threading.RLock()
 
@@ -71,7 +76,7 @@ class Child:
         """Lets the child start while the caller does other work. `call` does so if need be."""
         with self._lock:
             if self._process is None or not self._process.is_usable():
-                self._process = _Process()
+                self._process = _Process(self._warm_up)
 
     def call(
         self,
@@ -127,7 +132,7 @@ def _run_as_main(argv: list[str]) -> str | None:
 class _Process:
     """The parent's side of a running child."""
 
-    def __init__(self) -> None:
+    def __init__(self, warm_up: str) -> None:
         self._owner = os.getpid()
         self._is_late = False
         try:
@@ -135,7 +140,7 @@ class _Process:
             # In a session of its own, it does not get the terminal's Ctrl-C, and whatever it
             # starts can be ended with it.
             self._popen = subprocess.Popen(
-                [sys.executable, "-c", _STARTUP, str(self._owner), *map(str, sys.path)],
+                [sys.executable, "-c", _STARTUP, str(self._owner), warm_up, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -228,6 +233,9 @@ def serve() -> None:
     os.dup2(2, 1)
     threading.Thread(target=_end_with_parent, args=[int(sys.argv[1])], daemon=True).start()
     reuse_freed_buffers()
+    if warm_up := sys.argv[2]:
+        with suppress(GraphdbgError):  # The first call will meet it again, and can answer.
+            pkgutil.resolve_name(warm_up)()
     with suppress(EOFError, BrokenPipeError):
         while True:
             _send(_answer(*pickle.load(requests)), replies)

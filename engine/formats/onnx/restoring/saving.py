@@ -1,9 +1,10 @@
 """Writes a blend as an ONNX file, with its weights in a second file if need be."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from itertools import starmap
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import onnx
 from onnx import helper, numpy_helper
@@ -22,6 +23,8 @@ _FIRST_IR_WITH_CONSTANTS = 4
 _LARGE_TENSOR = 1024  # Shape inference reads small constants, and only inside the model.
 _ALIGNMENT = 4096
 
+_Pieces: TypeAlias = list[bytes | memoryview]
+
 
 def data_file_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.data")
@@ -30,13 +33,13 @@ def data_file_of(path: Path) -> Path:
 def save_blend(blend: Blend, path: Path) -> list[Path]:
     """Returns the files. Weights go beside the model if they were there before, or do not fit."""
     was_external = len(blend.sites.converted.model.files) > 1
+    is_inline = not was_external and blend.weight_bytes <= MOST_INLINE_BYTES
     try:
-        if not was_external and blend.weight_bytes <= MOST_INLINE_BYTES:
-            path.write_bytes(_Writer(blend, None).model().SerializeToString())
-            return [path]
-        with data_file_of(path).open("wb") as data:
-            path.write_bytes(_Writer(blend, data).model().SerializeToString())
-        return [path, data_file_of(path)]
+        with nullcontext() if is_inline else data_file_of(path).open("wb") as data:
+            pieces = _Writer(blend, data).pieces()
+        with path.open("wb") as file:
+            file.writelines(pieces)
+        return [path] if is_inline else [path, data_file_of(path)]
     except OSError as error:
         raise GraphdbgError(f"cannot write {path.name}: {error.strerror}") from None
 
@@ -45,6 +48,7 @@ class _Writer:
     def __init__(self, blend: Blend, data: BinaryIO | None) -> None:
         self._blend, self._names, self._data = blend, blend.names, data
         self._converted, self._original = blend.sites.converted, blend.sites.original
+        self._weights: _Pieces = []  # The main graph's large initializers, if they are inline.
         self._protos: dict[Graph, onnx.GraphProto] = {}
         self._declared: dict[Named, onnx.ValueInfoProto] = {}
         for side in (self._converted, self._original):
@@ -63,7 +67,8 @@ class _Writer:
     def _is_kept(self, node: Node) -> bool:
         return self._blend.side_of(node.graph) is self._converted
 
-    def model(self) -> onnx.ModelProto:
+    def pieces(self) -> _Pieces:
+        """The file's bytes. The weights are not copied into protobuf and out again."""
         ours, theirs = self._converted.model.parsed, self._original.model.parsed
         proto = onnx.ModelProto(
             ir_version=max(ours.ir_version, theirs.ir_version, _FIRST_IR_WITH_CONSTANTS),
@@ -76,8 +81,9 @@ class _Writer:
         )
         opsets = opsets_of(theirs.opset_import) | opsets_of(ours.opset_import)
         proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
-        self._fill(proto.graph, self._blend.main)
-        return proto
+        self._fill(graph := onnx.GraphProto(), self._blend.main)
+        contents = [graph.SerializeToString(), *self._weights]
+        return [proto.SerializeToString(), *_field(proto.GRAPH_FIELD_NUMBER, contents)]
 
     def _fill(self, proto: onnx.GraphProto, scope: Scope) -> None:
         source, graph = self._protos[scope.graph], scope.graph
@@ -85,14 +91,20 @@ class _Writer:
         proto.metadata_props.extend(source.metadata_props)
         has_defaults = self._converted.model.parsed.ir_version >= _FIRST_IR_WITH_CONSTANTS
         for port in source.input:
-            tensor = Named(graph, text_of(port.name))
-            if tensor in scope.done and (tensor.name not in graph.constants or has_defaults):
-                self._declare(proto.input.add(), port, tensor)
+            given = Named(graph, text_of(port.name))
+            if given in scope.done and (given.name not in graph.constants or has_defaults):
+                self._declare(proto.input.add(), port, given)
         for port, ref in zip(source.output, scope.results):
             self._declare(proto.output.add(), port, ref)
         for weight in scope.weights:
-            array = weight.graph.constants[weight.name]
-            self._store(proto.initializer.add(), array, self._names[weight])
+            array, name = weight.graph.constants[weight.name], self._names[weight]
+            if self._data is None and scope is self._blend.main and _is_large(array):
+                tensor = _without_data(array, name)
+                raw = _field(tensor.RAW_DATA_FIELD_NUMBER, [_raw_data(array)])
+                contents = [tensor.SerializeToString(), *raw]
+                self._weights += _field(proto.INITIALIZER_FIELD_NUMBER, contents)
+            else:
+                self._store(proto.initializer.add(), array, name)
         for step in scope.steps:
             self._add_node(proto.node.add(), step)
         results = set(scope.results)
@@ -141,18 +153,36 @@ class _Writer:
                 self._store(attribute.t, origin.attrs[key], name)
 
     def _store(self, tensor: onnx.TensorProto, array: Array, name: str) -> None:
-        data, size = self._data, stored_size(array.dtype, array.shape)
-        if data is None or size < _LARGE_TENSOR or array.dtype == dtypes.STRING:
+        if (data := self._data) is None or not _is_large(array):
             tensor.CopyFrom(numpy_helper.from_array(array, name))
             return
-        tensor.name, tensor.data_type = name, dtypes.ONNX_CODE[array.dtype]
-        tensor.dims.extend(array.shape)
+        tensor.CopyFrom(_without_data(array, name))
         tensor.data_location = onnx.TensorProto.EXTERNAL
         data.write(bytes(-data.tell() % _ALIGNMENT))
-        entries = {"location": Path(data.name).name, "offset": data.tell(), "length": size}
+        raw = _raw_data(array)
+        entries = {"location": Path(data.name).name, "offset": data.tell(), "length": len(raw)}
         for key, value in entries.items():
             tensor.external_data.add(key=key, value=str(value))
-        is_packed = size < array.nbytes
-        data.write(
-            numpy_helper.from_array(array).raw_data if is_packed else array.ravel().view("u1").data
-        )
+        data.write(raw)
+
+
+def _is_large(array: Array) -> bool:
+    return stored_size(array.dtype, array.shape) >= _LARGE_TENSOR and array.dtype != dtypes.STRING
+
+
+def _without_data(array: Array, name: str) -> onnx.TensorProto:
+    return onnx.TensorProto(name=name, data_type=dtypes.ONNX_CODE[array.dtype], dims=array.shape)
+
+
+def _raw_data(array: Array) -> bytes | memoryview:
+    is_packed = stored_size(array.dtype, array.shape) < array.nbytes
+    return numpy_helper.from_array(array).raw_data if is_packed else array.ravel().view("u1").data
+
+
+def _field(number: int, contents: _Pieces) -> _Pieces:
+    """Protobuf's tag, then the length in groups of 7 bits, then the contents."""
+    header, length = [number << 3 | 2], sum(map(len, contents))
+    while length >= 0x80:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return [bytes([*header, length]), *contents]

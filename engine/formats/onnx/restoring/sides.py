@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from ..weights import stored_size
 
 # The types that hold real numbers. The narrower floats are codes, which need a scale.
 REALS = frozenset({dtypes.BFLOAT16, dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64})
+
+_name_of = cache(attrgetter("name"))  # NumPy works a dtype's name out anew each time.
 
 
 class Named(NamedTuple):
@@ -101,7 +105,7 @@ class Side(Observer):
     def type_name(self, tensor: Named | None) -> str:
         """Its dtype's name, which is safe to compare: to NumPy, float64 equals None."""
         seen = self.seen.get(tensor) if tensor else None
-        return seen.dtype.name if seen else ""
+        return _name_of(seen.dtype) if seen else ""
 
     def is_real(self, tensor: Named | None) -> bool:
         seen = self.seen.get(tensor) if tensor else None

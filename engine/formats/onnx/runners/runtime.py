@@ -39,7 +39,7 @@ _NOISE = re.compile(
 )
 
 # One child serves every model, since starting one takes longer than most calls.
-child = Child()
+child = Child(warm_up=f"{__name__}:import_onnxruntime")
 
 
 class RuntimeCrash(OpError):
