@@ -153,7 +153,7 @@ def _ranking(result: Compared, room: int, view: View) -> list[Line]:
         lead = f"{result.output} and " if chosen else ""
         count = f", {lead}the worst {len(worst)} of {len(ranked)}" if worst != ranked else ""
         lines.insert(1 + len(top), line((f"outputs{count}", DIM)))
-    if any(row.estimated for row in top):
+    if any(row.estimated for row in (*top, *outputs)):
         lines.append(line(("~ estimated from gradients; the other impacts are measured", DIM)))
     return [*culprit, *lines]
 

@@ -183,3 +183,14 @@ def test_an_input_may_also_be_an_output(out):
     assert (result.reached, result.problems) == (True, ())
     assert result.runtime_error < 0.01
     assert [port.name for port in onnx.load(out).graph.output] == ["y", "x", "z"]
+
+
+def test_a_weight_may_be_an_output(out):
+    model = build(
+        "(float[2] x) => (float[2] y, float[2] w) <float[2] w = {0.1, 3}> { y = Mul(x, w) }"
+    )
+    result = Session(model).fix(out=out, to="float16")
+    assert (result.reached, result.problems) == (True, ())
+    written = Session(out)
+    written.continue_()
+    np.testing.assert_array_equal(written.outputs()["w"], np.float16([0.1, 3]).astype(np.float32))

@@ -96,6 +96,7 @@ def to_float16(original: Model) -> Model:
         passed = [(at, deepcopy(port)) for at, port in enumerate(outputs) if port.name in inputs]
         for at, _ in reversed(passed):
             del outputs[at]
+        _compute_stored_outputs(proto.graph)
         proto = converter.convert_float_to_float16(
             proto, keep_io_types=True, disable_shape_infer=True
         )
@@ -111,6 +112,15 @@ def to_float16(original: Model) -> Model:
         store.put_back(tensor)
     _move_casts_into_bodies(proto.graph)
     return Importer(proto, store).model(original.format)
+
+
+def _compute_stored_outputs(main: onnx.GraphProto) -> None:
+    """Puts an Identity before each output that is a weight, as a Cast cannot write to a weight."""
+    outputs = {port.name for port in main.output}
+    for weight in main.initializer:
+        if (name := weight.name) in outputs:
+            weight.name = f"{name}_as_stored"
+            main.node.insert(0, onnx.helper.make_node("Identity", [weight.name], [name]))
 
 
 def _move_casts_into_bodies(main: onnx.GraphProto) -> None:
