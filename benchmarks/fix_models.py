@@ -77,13 +77,17 @@ def on_graphdbg(model: Path, inputs: models.Inputs) -> np.ndarray:
 
 
 def fix(converted: Path, original: Path, inputs: models.Inputs, *flags: str) -> tuple[Path, float]:
-    """The written model, and the command's time in runs."""
+    """The written model, and the command's time in runs: the median of three turns."""
     out, sample = converted.with_name("fixed.onnx"), converted.with_name("sample.npz")
     np.savez(sample, **inputs)
     session = Session(converted, inputs)
-    one_run = statistics.median(measuring.timed(session.run) for _ in range(5))
     command = [GRAPHDBG, "fix", converted, original, "-i", sample, "-o", out, *flags]
-    return out, measuring.run_command(command).seconds / one_run
+
+    def turn() -> float:
+        one_run = statistics.median(measuring.timed(session.run) for _ in range(5))
+        return measuring.run_command(command).seconds / one_run
+
+    return out, statistics.median(turn() for _ in range(3))
 
 
 def check_t5(folder: Path) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from ...engine.errors import GraphdbgError
@@ -46,6 +46,8 @@ class Draft:
         self._options, self._timeline = survey.run.target.options, survey.run.timeline
         self._choice: Choice | None = None
         self._files: Sequence[Path] = ()
+        self._dispatcher: Dispatcher | None = None  # Of the file, once it has been opened.
+        self._scores: dict[Sample, Score] = {}  # Of the file, with true narrow arithmetic.
         self.checks = Checks()
         if uses_runtime:
             runtime.child.start()  # It gets ready during the search.
@@ -53,9 +55,23 @@ class Draft:
     def write(self, choice: Choice) -> None:
         if choice != self._choice:
             self._timeline.progress("writing", 0.95)
-            self._choice = None
+            self._choice, self._dispatcher, self._scores = None, None, {}
             self._files = save_blend(Blend(self._survey.sites, choice), self._path)
             self._choice = choice
+
+    def _opened(self) -> Dispatcher:
+        if self._dispatcher is None:
+            model, options = load_model(self._path), self._options
+            self._dispatcher = Dispatcher(model, options.backend, options.provider)
+        return self._dispatcher
+
+    def _score(self, sample: Sample) -> Score:
+        if sample not in self._scores:
+            machine = start(self._opened(), sample.inputs.values, self._options.seed)
+            failed = walk_to_end(machine, Reporter(self._timeline, "checking the written model"))
+            score = FAILED if failed else self._survey.goal.score(machine.outputs(), sample)
+            self._scores[sample] = score
+        return self._scores[sample]
 
     def refused(self) -> list[Group]:
         """The sites that `validate` blames, as when a kernel lacks their type."""
@@ -64,7 +80,7 @@ class Draft:
         if not self._uses_runtime or converted.format.is_plainly_sound(converted):
             return []
         self.write(frozenset())
-        model = load_model(self._path)
+        model = self._opened().model
         indices = (flaw.index for flaw in self._problems(model))
         blamed = {model.nodes[index].outputs for index in indices if index is not None}
         found = [site for site in sites.all if site.converted and site.converted.outputs in blamed]
@@ -72,12 +88,12 @@ class Draft:
 
     def satisfy_runtime(self, search: Search) -> None:
         """onnxruntime rounds at other places than the file says, and may need more restored."""
-        survey = self._survey
+        survey, first = self._survey, search.choice
 
         @cache
         def error_of(choice: Choice) -> float | str:
             self.write(choice)
-            return self._runtime_error(survey.tuning)
+            return self._runtime_error(survey.tuning, is_likely_final=choice == first)
 
         def is_good(choice: Choice) -> bool:
             error = error_of(choice)
@@ -95,14 +111,23 @@ class Draft:
         else:
             self.checks.on_runtime = error
 
-    def _runtime_error(self, samples: Sequence[Sample]) -> float | str:
+    def _runtime_error(self, samples: Sequence[Sample], is_likely_final: bool) -> float | str:
         """As a whole, with the optimisers on; or the reason why onnxruntime does not run it."""
-        errors, waiting = [], self._timeline.pause.check
+
+        def meanwhile(sample: Sample) -> None:
+            self._timeline.pause.check()
+            if is_likely_final:
+                self._score(sample)  # `check` will want it.
+
+        errors, provider = [], self._options.provider
         for sample in samples:
             self._timeline.progress("checking on onnxruntime", 0.96)
-            waiting()
+            self._timeline.pause.check()
             try:
-                setup = RuntimeSetup(runtime.resolve_provider(self._options.provider))
+                setup = RuntimeSetup(
+                    runtime.resolve_provider(provider) if provider else runtime.CPU
+                )
+                waiting = partial(meanwhile, sample)
                 done = setup.run(runtime.child, self._path, sample.inputs.values, waiting=waiting)
             except GraphdbgError as error:
                 return str(error)
@@ -120,25 +145,16 @@ class Draft:
     def check(self, choice: Choice) -> None:
         """Runs the file with true narrow arithmetic, tries the samples held back, and validates."""
         self.write(choice)
-        survey, checks, options = self._survey, self.checks, self._options
-        model = load_model(self._path)
-        dispatcher = Dispatcher(model, options.backend, options.provider)
-
-        def score(sample: Sample) -> Score:
-            machine = start(dispatcher, sample.inputs.values, options.seed)
-            if walk_to_end(machine, Reporter(self._timeline, "checking the written model")):
-                return FAILED
-            return survey.goal.score(machine.outputs(), sample)
-
-        checks.after = Score.worst(list(map(score, survey.tuning)))
+        survey, checks = self._survey, self.checks
+        checks.after = Score.worst(list(map(self._score, survey.tuning)))
         if survey.held_back:
-            errors = [score(sample).error for sample in survey.held_back]
+            errors = [self._score(sample).error for sample in survey.held_back]
             if checks.on_runtime is not None:
-                error = self._runtime_error(survey.held_back)
+                error = self._runtime_error(survey.held_back, is_likely_final=True)
                 errors.append(FAILED.error if isinstance(error, str) else error)
             checks.held_back = max(errors)
         if self._uses_runtime:
-            problems = self._problems(model)
+            problems = self._problems(self._opened().model)
             checks.problems = tuple(
                 f"{flaw.node or 'the file'}: {flaw.message}" for flaw in problems
             )
