@@ -1,6 +1,7 @@
 """Finds the code that runs each node: a custom op, or else whatever its format chooses."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any, Literal
 
 from .. import dtypes
@@ -10,7 +11,7 @@ from ..ir.definition import Definition
 from ..ir.graph import Model, Node, ValueType
 from ..tracing.tensor import Tensor
 from .custom import find_custom
-from .recipes import Recipes, kind_of, recipes_of
+from .recipes import Recipes, Stored, kind_of, recipes_of
 from .runners import Operands, call, chain
 from .widening import Widening
 
@@ -30,7 +31,8 @@ class Dispatcher:
         self._runners = model.format.runners(model, backend, self.provider)
         self.widening = Widening(model)
         self._definitions: list[Definition | None] = [None] * len(model.nodes)
-        self._recipes: list[Recipes | bool] = [True] * len(model.nodes)  # True: not yet asked.
+        # True: not yet asked for.
+        self._recipes: list[Recipes | Stored | bool] = [True] * len(model.nodes)
         self._recipes_by_kind: dict[Hashable, Recipes] = {}
 
     def definition(self, node: Node) -> Definition:
@@ -39,14 +41,21 @@ class Dispatcher:
             found = self._definitions[node.index] = self._choose(node)
         return found
 
-    def recipes(self, node: Node) -> Recipes | Literal[False]:
+    def recipes(self, node: Node) -> Recipes | Stored | Literal[False]:
         found = self._recipes[node.index]
         if found is True:
-            found = self.definition(node).is_transparent and self._recipes_by_kind.setdefault(
-                kind_of(node), recipes_of(node, self._choose)
-            )
-            self._recipes[node.index] = found
+            found = self._recipes[node.index] = self._find_recipes(node)
         return found
+
+    def _find_recipes(self, node: Node) -> Recipes | Stored | Literal[False]:
+        if not (definition := self.definition(node)).is_transparent:
+            return False
+        if node.is_constant and not node.inputs and len(node.outputs) == 1:
+            with suppress(Exception):  # The op function will fail again, and explain.
+                return Stored(definition, node)
+        if (kind := kind_of(node)) not in self._recipes_by_kind:
+            self._recipes_by_kind[kind] = recipes_of(node, self._choose)
+        return self._recipes_by_kind[kind]
 
     def is_control(self, node: Node) -> bool:
         return isinstance(self.definition(node).run, Control)

@@ -60,9 +60,7 @@ class Learner(Tape):
         values = [operand.value for operand in operands]
         results = super().apply(primitive, operands, params)
         is_plain = all(type(x) is np.ndarray for x in [*values, results[0].value])
-        # A stored tensor that is no weight has been made anew by the op function.
-        is_new = is_plain and primitive.traits.stored and results[0].value.flags.writeable
-        is_foreseen = is_plain and not (is_new or primitive.traits.sized_by_values)
+        is_foreseen = is_plain and not (primitive.traits.stored or primitive.traits.sized_by_values)
         if not is_foreseen or len(results) > 1 or len(self._steps) >= _MOST_STEPS:
             self._is_repeatable = False
         if self._is_repeatable:

@@ -10,9 +10,11 @@ from functools import partial
 from time import perf_counter
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ..ir.definition import Definition
 from ..ir.graph import Node
-from ..tracing.tape import Timings, silence_errors, unsilence_errors
+from ..tracing.tape import Tape, Timings, silence_errors, unsilence_errors
 from ..tracing.tensor import Tensor
 from ..values import Value
 from .joining import Joiner
@@ -91,6 +93,21 @@ class Recipes:
                 operand.source = str(place)
         tape.finish(results := self._function(tape, operands))
         return results
+
+
+class Stored:
+    """Takes the place of recipes for a constant, whose op function runs only once."""
+
+    def __init__(self, definition: Definition, node: Node) -> None:
+        tape = Tape()
+        results = tape.run(partial(call, definition, node, ()), (), {})
+        self.outcome = tuple([None if result is None else result.value for result in results])
+        self._timings = [(name, 0.0) for name, _ in tape.timings]
+
+    def cook(self, inputs: list[Value]) -> Cooked | None:
+        # One that is no weight must be a new buffer each time, as the history counts those.
+        is_weight = type(value := self.outcome[0]) is np.ndarray and not value.flags.writeable
+        return (self.outcome, self._timings) if is_weight else None
 
 
 def _shared_out(timings: Timings, loops: dict[int, list[int]]) -> Timings:

@@ -7,12 +7,11 @@ from ..execution.dispatch import Dispatcher
 from ..execution.joining import END_OF_NODE, Joiner
 from ..execution.learning import Inspector
 from ..execution.machine import Evaluation, Machine
-from ..execution.recipes import Recipes, kind_of
+from ..execution.recipes import Recipes, Stored, kind_of
 from ..execution.runners import Operands, call
 from ..ir.graph import Node
-from ..tracing.tape import Tape, Timings
+from ..tracing.tape import Timings
 from ..tracing.tensor import Tensor
-from ..values import Value
 from .blocks import stand_in
 
 # A node, and where its inputs are among the group's inputs and then its results.
@@ -28,7 +27,9 @@ class GroupRecipes:
         nodes = [node for node in span if not node.is_constant]
         self._span = span
         self._constants = {
-            node.outputs[0]: _value_of(dispatcher, node) for node in span if node.is_constant
+            node.outputs[0]: Stored(dispatcher.definition(node), node).outcome[0]
+            for node in span
+            if node.is_constant
         }
         results = [node.outputs[0] for node in nodes]
         read = dict.fromkeys(name for node in nodes for name in node.inputs)
@@ -58,11 +59,6 @@ class GroupRecipes:
             inputs = [values[place] for place in places]
             evaluations.append(Evaluation(inputs, (result,), seconds, timings))
         return evaluations
-
-
-def _value_of(dispatcher: Dispatcher, constant: Node) -> Value:
-    [result] = Tape().run(partial(call, dispatcher.definition(constant), constant, ()), (), {})
-    return None if result is None else result.value
 
 
 def _run_nodes(dispatcher: Dispatcher, wiring: _Wiring, tape: Joiner, inputs: Operands) -> Operands:

@@ -152,6 +152,15 @@ def test_joined_steps_need_room_only_for_the_result(node):
     assert peak < 1.1 * feeds["x"].nbytes
 
 
+def test_a_constant_is_computed_once():
+    text = (
+        "g (float[2] x) => (float[2] y) { k = Constant<value = float[2] {1, 2}>() y = Add(x, k) }"
+    )
+    run = warm(text, x=np.float32([10, 20]))
+    with mock.patch.object(Tape, "run", side_effect=AssertionError):
+        assert run()["y"].tolist() == [11, 22]
+
+
 def test_a_signalling_nan_is_cast_alike_every_time():
     x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     run = warm("g (float16[N] x) => (float[N] y) { y = Cast<to = 1>(x) }", x=x)
