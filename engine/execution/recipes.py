@@ -102,12 +102,13 @@ class Stored:
         tape = Tape()
         results = tape.run(partial(call, definition, node, ()), (), {})
         self.outcome = tuple([None if result is None else result.value for result in results])
-        self._timings = [(name, 0.0) for name, _ in tape.timings]
-
-    def cook(self, inputs: list[Value]) -> Cooked | None:
         # One that is no weight must be a new buffer each time, as the history counts those.
         is_weight = type(value := self.outcome[0]) is np.ndarray and not value.flags.writeable
-        return (self.outcome, self._timings) if is_weight else None
+        timings = [(name, 0.0) for name, _ in tape.timings]
+        self._cooked = (self.outcome, timings) if is_weight else None
+
+    def cook(self, inputs: list[Value]) -> Cooked | None:
+        return self._cooked
 
 
 def _shared_out(timings: Timings, loops: dict[int, list[int]]) -> Timings:

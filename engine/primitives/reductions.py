@@ -79,11 +79,14 @@ def reduce_max(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Comp
 @primitive("reduction")
 def reduce_min(x: Array, *, axes: Sequence[int], keepdims: bool = False) -> Array:
     """The smallest element over axes; NaN wins, and none gives the highest value"""
-    return _extreme(np.minimum, x, axes, keepdims, dtypes.extremes(x.dtype)[1])
+    return _extreme(
+        np.minimum, x, checked_axes(axes, x.ndim), keepdims, dtypes.extremes(x.dtype)[1]
+    )
 
 
-def _extreme(fold: np.ufunc, x: Array, axes: Sequence[int], keepdims: bool, start: float) -> Array:
-    axes = checked_axes(axes, x.ndim)
+def _extreme(
+    fold: np.ufunc, x: Array, axes: tuple[int, ...], keepdims: bool, start: float
+) -> Array:
     if _are_short_rows(x, axes, _LONGEST_TRANSPOSED_ROW):
         result = fold.reduce(np.ascontiguousarray(np.moveaxis(x, -1, 0)), initial=start)
         return result[..., None] if keepdims else result

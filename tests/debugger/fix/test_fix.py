@@ -187,7 +187,8 @@ def test_an_input_may_also_be_an_output(out):
 
 def test_a_weight_may_be_an_output(out):
     model = build(
-        "(float[2] x) => (float[2] y, float[2] w) <float[2] w = {0.1, 3}> { y = Mul(x, w) }"
+        "(float[2] x) => (float[2] y, float[2] w) <float[2] w = {0.1, 3}>"
+        "{ w_as_stored = Neg(x) y = Mul(w_as_stored, w) }"
     )
     result = Session(model).fix(out=out, to="float16")
     assert (result.reached, result.problems) == (True, ())

@@ -20,6 +20,7 @@ from ..importer import Importer, opsets_of
 from ..parts import nested_nodes
 from ..runners.runtime import import_onnxruntime
 from ..weights import WeightStore
+from .blending import unique
 
 _STAND_IN = "graphdbg stand-in "  # With a number, the doc string of a weight that was left out.
 
@@ -117,9 +118,11 @@ def to_float16(original: Model) -> Model:
 def _compute_stored_outputs(main: onnx.GraphProto) -> None:
     """Puts an Identity before each output that is a weight, as a Cast cannot write to a weight."""
     outputs = {port.name for port in main.output}
+    taken = {port.name for port in (*main.input, *main.initializer)}
+    taken.update(name for node in nested_nodes(main.node) for name in node.output)
     for weight in main.initializer:
         if (name := weight.name) in outputs:
-            weight.name = f"{name}_as_stored"
+            weight.name = unique(name, taken, "as_stored")
             main.node.insert(0, onnx.helper.make_node("Identity", [weight.name], [name]))
 
 
