@@ -1,9 +1,11 @@
 """One run of a target: its inputs, its timeline with the edits, and why it last stopped."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..engine.execution.machine import Machine
 from ..engine.storage.files import refuse_to_replace
@@ -11,8 +13,11 @@ from .history.accounting import Accounts
 from .history.pause import Pause
 from .history.timeline import Progress, Timeline
 from .lookup.scope import Scope
+from .results.judgement import Finding, Judged
 from .results.stops import Halt
 from .target import FilePath, Target
+
+Result = TypeVar("Result", bound=Judged)
 
 
 class Run:
@@ -29,6 +34,7 @@ class Run:
             inputs, options.dims, options.seed, options.fit_sizes
         )
         self.inputs = self.first_step.inputs
+        self.opening = target.arguments(inputs)  # Empty if no command line can open this run.
         files = (*self.model.files, *self.inputs.files, *target.generation.files)
         self.files = tuple(path.absolute() for path in files)
         values = self.inputs.values | self.first_step.streams
@@ -72,6 +78,19 @@ class Run:
         can_run = failed.dispatcher.definition(failed.node).runs_on != "nothing"
         path = [frame.node for frame in failed.frames[: failed.depth + 1] if frame.node]
         return self.inputs.guess.advice(path) if can_run else None
+
+    def with_next_commands(self, result: Result) -> Result:
+        """The result, in which each finding has the command line that opens its evidence."""
+
+        def completed(finding: Finding) -> Finding:
+            if finding.next or not self.opening:
+                return finding
+            first = [word for command in finding.commands for word in ("-ex", command)]
+            return replace(finding, next=shlex.join(["graphdbg", *self.opening, *first]))
+
+        old = result.judgement
+        findings, notes = (tuple(map(completed, some)) for some in (old.findings, old.notes))
+        return replace(result, judgement=replace(old, findings=findings, notes=notes))
 
     def writable(self, file: FilePath) -> Path:
         """Nothing that graphdbg writes may take the place of the model or its inputs."""

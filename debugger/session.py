@@ -503,7 +503,7 @@ class Session:
         from .diagnose.validate import validate
 
         with self._working():
-            return validate(self._run, self.shapes, provider)
+            return self._run.with_next_commands(validate(self._run, self.shapes, provider))
 
     def glance(self) -> tuple[Defect, ...]:
         """The quick form of `validate` that the banner shows. It may miss a problem."""
@@ -517,7 +517,8 @@ class Session:
         With `fail_on="harm"`, only what changes the outputs sets the result's `has_finding`.
         """
         with self._working():
-            return scan(self._run.timeline, self._run.size_advice, fail_on)
+            run = self._run
+            return run.with_next_commands(scan(run.timeline, run.size_advice, fail_on))
 
     def why(self, expression: str = "") -> Why:
         """Follows an element or a size back to its origin; by default, the evident one."""

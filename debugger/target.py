@@ -48,6 +48,22 @@ class Options:
     tokenizer: Path | None = None
     carry: Mapping[str, str] = field(default_factory=dict)
 
+    def arguments(self) -> list[str]:
+        """Those that decide a run's values, as a command line gives them."""
+        flags = {
+            "--dim": [f"{dim}={size}" for dim, size in self.dims.items()],
+            "--seed": [self.seed or None],
+            "--backend": [self.backend if self.backend != "numpy" else None],
+            "--provider": [self.provider],
+            "--ops": self.ops,
+            "--generate": [self.generate],
+            "--prompt": [self.prompt],
+            "--tokenizer": [self.tokenizer],
+            "--carry": [f"{output}={name}" for output, name in self.carry.items()],
+        }
+        pairs = [(flag, value) for flag in flags for value in flags[flag] if value is not None]
+        return [*["--backward"] * self.backward, *(str(word) for pair in pairs for word in pair)]
+
 
 class Target:
     """What all runs of a model share: its graph, its runners, and the indexes of its names."""
@@ -69,6 +85,7 @@ class Target:
         for file in options.ops:
             load_ops_file(file)
         is_path = isinstance(source, str | PathLike)
+        self._path = str(source) if is_path else None
         self.model = load_model(
             find_model(source) if is_path else source,
             lambda model: bind_inputs(model, inputs, options.dims, options.seed).values,
@@ -83,6 +100,13 @@ class Target:
         self.names = Names(self.running, self.generation.companions)
         self.locations = Locations(self.running)
         self.problems: tuple[Defect, ...] = ()  # As last found by `validate` or `glance`.
+
+    def arguments(self, inputs: Sequence[object]) -> list[str]:
+        """The command line that opens it on these inputs. Empty if any of that is in memory."""
+        if self._path is None or not all(isinstance(given, str | PathLike) for given in inputs):
+            return []
+        named = [word for given in inputs for word in ("-i", str(given))]
+        return [self._path, *named, *self.options.arguments()]
 
     @cached_property
     def dispatcher(self) -> Dispatcher:

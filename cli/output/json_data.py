@@ -10,6 +10,7 @@ import numpy as np
 
 from ...debugger.results.common import Shown
 from ...debugger.results.formats import Formatted
+from ...debugger.results.judgement import Judged
 from ...engine import dtypes
 from ...engine.values import Array
 
@@ -60,11 +61,17 @@ class JsonData:
                 return self._shown(value)
         if not is_dataclass(value):
             return str(value)
-        return {
+        data = {
             field.name: self(getattr(value, field.name))
             for field in fields(value)
             if not any(mark in field.metadata for mark in self._left_out)
         }
+        if isinstance(value, Judged):
+            wording = {} if "volatile" in self._left_out else self(value.judgement)
+            own = {field.name for field in fields(value)}
+            data |= {key: item for key, item in wording.items() if key not in own}
+            data["has_finding"] = value.has_finding
+        return data
 
     def _shown(self, shown: Shown) -> dict[str, Any]:
         data: dict[str, Any] = {"name": shown.name, "available": shown.available}

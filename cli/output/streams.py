@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from ..config import Config
+from ..render.judgement import show_not_checked
 from ..render.lines import Line, View, line, paragraph, plain
 from ..render.styles import BAD, DIM, STRONG, WARNING
 from .json_data import JsonData
@@ -43,7 +44,8 @@ class TextOutput:
         if reply.error is not None:
             self.error(_error_text(reply, origin), is_finding=isinstance(reply.error, CheckFailed))
         elif reply.command is not None:
-            self.write(reply.command.show(reply.result, self.view))
+            result, view = reply.result, self.view
+            self.write([*reply.command.show(result, view), *show_not_checked(result, view)])
 
     def error(self, message: str, *, is_finding: bool = False) -> None:
         first, *rest = paragraph(message) or [[]]

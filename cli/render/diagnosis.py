@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
 from ...debugger.results.common import Caller
-from ...debugger.results.scan import Finding, FindingGroup, Hazard, ScanReport
+from ...debugger.results.scan import Hazard, Nonfinite, NonfiniteGroup, ScanReport
 from ...debugger.tensors.nonfinite import SPELLING
 from ...engine.values import format_shape
 from .lines import Line, Part, View, counted, joined, line, name_between, prose
@@ -54,7 +54,7 @@ def show_scan(scan: ScanReport, view: View) -> list[Line]:
     return [*lines, _verdict(scan)]
 
 
-def _group(group: FindingGroup, view: View) -> list[Line]:
+def _group(group: NonfiniteGroup, view: View) -> list[Line]:
     first, name = group.first, SPELLING[group.kind]
     label = f"{name}  ", DIM if not group.harmful else NAN if group.kind == "nan" else INF
     heading = _heading(label, first.node, first.op, first.frames, view)
@@ -80,7 +80,7 @@ def _likewise(nodes: Sequence[str], view: View) -> list[Line]:
     return [line(_INDENT, (f"likewise {named}", DIM))] if nodes else []
 
 
-def _fate(finding: Finding) -> Line:
+def _fate(finding: Nonfinite) -> Line:
     ending = ("reaches an output", DIM if finding.harmless else BAD)
     turn = finding.becomes_nan_at and f"becomes NaN at {finding.becomes_nan_at}"
     if finding.reaches_output:

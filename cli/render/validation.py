@@ -23,7 +23,7 @@ def show_validation(result: Validation, view: View) -> list[Line]:
     lines += [spans for found in warnings for spans in _defect(("warn ", WARNING), found, view)]
     if hidden := len(result.problems) + len(result.warnings) - len(problems) - len(warnings):
         lines.append(line((f"… {hidden} more; --json or a pipe lists them", DIM)))
-    return [*lines, _summary(result), *(prose(result.note, view, DIM) if result.note else [])]
+    return [*lines, _summary(result)]
 
 
 def _defect(label: Span, defect: Defect, view: View) -> list[Line]:

@@ -9,6 +9,7 @@ from ...engine.ir.shape_report import ShapeReport
 from ...engine.shapes import infer_shapes
 from ...engine.values import Value
 from ..results.common import Caller
+from ..results.judgement import Finding, Judgement
 from ..results.validation import Defect, Validation
 from ..run import Run
 
@@ -65,14 +66,27 @@ def _validation(model: Model, inquiry: Inquiry) -> Validation:
         if predicted.index not in blamed
     ]
     frames = _frames_in_graph_order(model) if problems or verdict.warnings else {}
+    defects, warnings = (_described(model, flaws, frames) for flaws in (problems, verdict.warnings))
+    loading = [f"whether {verdict.runtime} loads it, unoptimised"] if verdict.runtime else []
+    judgement = Judgement(
+        findings=tuple(_as_finding(defect, "The model is not valid") for defect in defects),
+        notes=tuple(_as_finding(defect, "This is seldom meant") for defect in warnings),
+        checked=("the graph, its types and its shapes", *loading),
+        not_checked=(verdict.note,) if verdict.note else (),
+    )
     return Validation(
-        problems=_described(model, problems, frames),
-        warnings=_described(model, verdict.warnings, frames),
+        problems=defects,
+        warnings=warnings,
         runtime=verdict.runtime,
         loads=verdict.loads,
         note=verdict.note,
-        has_finding=bool(problems),
+        judgement=judgement,
     )
+
+
+def _as_finding(defect: Defect, headline: str) -> Finding:
+    headline += f": {defect.node} ({defect.op})" if defect.node else ""
+    return Finding("invalid", headline, **vars(defect), commands=("validate",))
 
 
 def _frames_in_graph_order(model: Model) -> dict[Node, tuple[Caller, ...]]:

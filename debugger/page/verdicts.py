@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from ...engine.ir.graph import Node
 from ..results.comparison import Compared, ComparedRow
-from ..results.scan import Finding, FindingGroup, Hazard, ScanReport
+from ..results.scan import Hazard, Nonfinite, NonfiniteGroup, ScanReport
 from ..tensors.nonfinite import SPELLING
 from .readings import Reading
 
@@ -47,7 +47,7 @@ def _failure(scan: ScanReport) -> Iterator[Verdict]:
         yield Verdict("bad", title, _sentence(failure.message), failure.index)
 
 
-def _of_group(group: FindingGroup) -> Verdict:
+def _of_group(group: NonfiniteGroup) -> Verdict:
     first, kind, is_one = group.first, SPELLING[group.kind], group.count == 1
     verb = ("hold" if first.constant else "create") + "s" * is_one
     if first.index is None:
@@ -63,7 +63,7 @@ def _of_group(group: FindingGroup) -> Verdict:
     return Verdict(tone, f"{subject} {verb} {kind}{effect}", f"{made}. {_fate(first)}", first.index)
 
 
-def _fate(finding: Finding) -> str:
+def _fate(finding: Nonfinite) -> str:
     if finding.becomes_nan_at:
         ending = ", which reaches an output" * finding.reaches_output
         return f"It becomes NaN at {finding.becomes_nan_at}{ending}."

@@ -6,13 +6,13 @@ from typing import Literal, TypeAlias
 from ...engine.ir.origin import Source
 from ...engine.records import record
 from .common import UNLISTED, VOLATILE, Caller, Failure
-from .notebook import Displayed
+from .judgement import Judged
 
 NonfiniteKind: TypeAlias = Literal["nan", "inf"]
 
 
 @record
-class Finding:
+class Nonfinite:
     """For a weight, an input or an edit, `node` is the tensor's name and `op` says which it is."""
 
     kind: NonfiniteKind
@@ -37,7 +37,7 @@ class Finding:
 
 
 @record
-class FindingGroup:
+class NonfiniteGroup:
     """Findings of one kind, in one op, with one fate."""
 
     kind: NonfiniteKind
@@ -46,7 +46,7 @@ class FindingGroup:
     count: int
     harmful: bool
     nodes: tuple[str, ...]
-    first: Finding = field(metadata=UNLISTED)
+    first: Nonfinite = field(metadata=UNLISTED)
 
 
 HazardKind: TypeAlias = Literal["near_limit", "epsilon", "wrap", "saturation"]
@@ -63,13 +63,12 @@ class Hazard:
 
 
 @record
-class ScanReport(Displayed):
+class ScanReport(Judged):
     """Findings and warnings are in execution order. `omitted` counts those past the limit."""
 
-    findings: tuple[Finding, ...]
+    findings: tuple[Nonfinite, ...]
     warnings: tuple[Hazard, ...]
     failure: Failure | None
     omitted: int
     steps: int
-    has_finding: bool
-    groups: tuple[FindingGroup, ...]  # The harmful first.
+    groups: tuple[NonfiniteGroup, ...]  # The harmful first.

@@ -3,7 +3,7 @@
 from ...engine.ir.origin import Source
 from ...engine.records import record
 from .common import Caller
-from .notebook import Displayed
+from .judgement import Judged
 
 
 @record
@@ -20,7 +20,7 @@ class Defect:
 
 
 @record
-class Validation(Displayed):
+class Validation(Judged):
     """A problem stops the model from loading or running, and a warning does not.
 
     Both are in graph order, with those of the whole file first.
@@ -31,4 +31,3 @@ class Validation(Displayed):
     runtime: str | None  # Who was asked to load it.
     loads: bool | None  # Its answer.
     note: str | None  # What could not be checked.
-    has_finding: bool

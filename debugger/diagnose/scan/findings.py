@@ -11,7 +11,7 @@ from ....engine import dtypes
 from ....engine.execution.machine import Machine
 from ....engine.ir.graph import Node
 from ....engine.values import Array, Value, arrays_in
-from ...results.scan import Finding, NonfiniteKind
+from ...results.scan import Nonfinite, NonfiniteKind
 
 MOST_SIGHTINGS = 1000
 
@@ -42,7 +42,7 @@ class Sighting:
 class Origin:
     """A finding while the run goes on."""
 
-    first: Finding
+    first: Nonfinite
     is_mask: bool  # It looks like a deliberate -inf.
     repeats: int = 1
     in_output: bool = False
@@ -75,7 +75,7 @@ class Origin:
             self.absorber = node
             self.is_absorber_final = any(x.dtype in dtypes.INEXACT for x in arrays_in(outputs))
 
-    def finding(self) -> Finding:
+    def finding(self) -> Nonfinite:
         nan = max(self.nans, key=lambda nan: nan.in_output, default=None)
         reaches_output = self.in_output or bool(nan and nan.in_output)
         is_absorbed = not reaches_output and nan is None

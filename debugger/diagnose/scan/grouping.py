@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-from ...results.scan import FindingGroup
+from ...results.scan import NonfiniteGroup
 from .findings import Origin
 
 _SHORTEST_WORD = 4  # `layernorm` and `norm` share one.
 
 
-def group_findings(origins: Sequence[Origin]) -> tuple[FindingGroup, ...]:
+def group_findings(origins: Sequence[Origin]) -> tuple[NonfiniteGroup, ...]:
     """The harmful first, then those that count against the model, each in execution order."""
     alike: dict[object, list[Origin]] = {}
     for origin in origins:
@@ -21,9 +21,9 @@ def group_findings(origins: Sequence[Origin]) -> tuple[FindingGroup, ...]:
     return tuple(sorted(groups, key=lambda group: (not group.harmful, group.first.harmless)))
 
 
-def _group(origins: Sequence[Origin]) -> FindingGroup:
+def _group(origins: Sequence[Origin]) -> NonfiniteGroup:
     first = origins[0].finding()
-    return FindingGroup(
+    return NonfiniteGroup(
         kind=first.kind,
         op=first.op,
         module=module_pattern([origin.first.module for origin in origins]),

@@ -23,7 +23,7 @@ from ....engine.ir.graph import Node
 from ....engine.values import Array, Value, arrays_in
 from ...history.timeline import Reporter, Timeline
 from ...results.common import Failure, place_of
-from ...results.scan import Finding, NonfiniteKind, ScanReport
+from ...results.scan import Nonfinite, NonfiniteKind, ScanReport
 from ...tensors.nonfinite import (
     KINDS,
     TESTS,
@@ -37,6 +37,7 @@ from .findings import Origin
 from .grouping import group_findings
 from .harm import judge_harm
 from .hazards import Hazards
+from .judging import judge_scan
 
 if TYPE_CHECKING:
     from ..why.creation import Creation
@@ -72,15 +73,15 @@ def scan(
     # Lesser findings must not crowd out a fault.
     ranked = sorted(findings, key=lambda finding: (not finding.harmful, finding.harmless))
     listed = {*map(id, ranked[:MOST_LISTED])}
-    counts = (found.harmful if fail_on == "harm" else not found.harmless for found in findings)
+    groups = group_findings(origins)
     return ScanReport(
         findings=tuple(finding for finding in findings if id(finding) in listed),
         warnings=tuple(warnings[:MOST_LISTED]),
         failure=failure,
         omitted=len(findings) - len(listed) + len(warnings[MOST_LISTED:]),
         steps=machine.clock,
-        has_finding=bool(failure) or any(counts),
-        groups=group_findings(origins),
+        groups=groups,
+        judgement=judge_scan(machine.model, failure, groups, warnings, fail_on),
     )
 
 
@@ -166,7 +167,7 @@ class _Scanner(Observer):
         results = (slot.value for step in machine.trace().instructions for slot in step.results)
         if (overflown := next((value for value in results if holds(value, "inf")), None)) is None:
             return
-        first = Finding(
+        first = Nonfinite(
             kind="inf",
             **place_of(machine),
             tensor=node.outputs[0],
@@ -243,7 +244,7 @@ class _Scanner(Observer):
     # Origins.
 
     def _held(self, name: str, role: str, value: Value, kind: NonfiniteKind) -> Origin:
-        first = Finding(kind, name, None, role, (), name, *census(value, kind), constant=True)
+        first = Nonfinite(kind, name, None, role, (), name, *census(value, kind), constant=True)
         origin = self._origins[id(value), kind] = Origin(first, _is_mask(value))
         return origin
 
@@ -262,7 +263,7 @@ class _Scanner(Observer):
         found = found or _locate(machine, TESTS[kind])
         assert found is not None
         is_constant |= found.is_literal and kind == "inf"
-        first = Finding(
+        first = Nonfinite(
             kind=kind,
             **place_of(machine),
             tensor=node.outputs[found.output],

@@ -1,10 +1,10 @@
 """The commands that lead a fresh session to a finding."""
 
 from ...lookup.names import quoted
-from ...results.scan import Finding
+from ...results.scan import Nonfinite
 
 
-def way_to(finding: Finding) -> list[str]:
+def way_to(finding: Nonfinite) -> list[str]:
     """Empty for what a weight or an input holds, as no node creates that."""
     if finding.index is None:
         return []
