@@ -1,0 +1,1 @@
+"""The engines that people ship on, one in each file."""
