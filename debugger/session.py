@@ -58,9 +58,10 @@ if TYPE_CHECKING:
     from ..engine.lowering.writing import Lowered
     from .page.page import Page
     from .results.bisection import Bisected
-    from .results.comparison import Compared, Reproducer
+    from .results.comparison import Compared
     from .results.fixing import Fixed
     from .results.page import Report
+    from .results.reproducer import Reproducer
     from .results.validation import Defect, Validation
     from .results.why import Why
 

@@ -1,17 +1,21 @@
-"""Finding out why a runtime gets the model wrong."""
+"""Finding out why a runtime gets the model wrong, and cutting out a reproducer."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ...debugger.lookup.names import unquoted
+from ...engine.errors import GraphdbgError
 from ..language.table import command
 from ..language.usage import Parameter, Usage
-from ..render.bisection import show_bisection
+from ..language.words import words
+from ..render.bisection import show_bisection, show_reproducer
 from ..shell.shell import Shell
 from ..subcommands import also_subcommand
 
 if TYPE_CHECKING:
     from ...debugger.results.bisection import Bisected
+    from ...debugger.results.reproducer import Reproducer
 
 _BISECT = Usage(
     Parameter("[--provider NAME]", "The onnxruntime execution provider to test."),
@@ -21,6 +25,7 @@ _BISECT = Usage(
     Parameter("[--rtol R]", "The relative tolerance; the default allows for rounding."),
     Parameter("[--atol A]", "The absolute tolerance.", like="R"),
 )
+_REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
 
 
 @also_subcommand(
@@ -47,3 +52,16 @@ def bisect(
         out=None if out is None else shell.path_to_write(out),
         **options,
     )
+
+
+@command("repro", "Diagnose", show_reproducer, _REPRO, example="repro bug")
+def repro(shell: Shell, folder: str, ends: str = "") -> Reproducer:
+    """Write the current node, or a range of nodes, as a reproducer.
+
+    DIR gets model.onnx, the real inputs, our outputs, and a run.py that needs only onnxruntime
+    and numpy. It is run once, to say whether the failure, the NaN or Inf, or a disagreement shows
+    there. FROM and TO are locations in one graph; quote one that has spaces.
+    """
+    if len(locations := words(ends)) > 2:
+        raise GraphdbgError("give a folder and at most two locations; quote one that has spaces")
+    return shell.session.repro(shell.path_to_write(folder), *map(unquoted, locations))

@@ -1,20 +1,17 @@
-"""Comparing with another run, and cutting out a reproducer."""
+"""Comparing with another run."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...debugger.lookup.names import unquoted
-from ...engine.errors import GraphdbgError
 from ..language.table import command
 from ..language.usage import Parameter, Usage
-from ..language.words import words
-from ..render.comparison import show_comparison, show_reproducer
+from ..render.comparison import show_comparison
 from ..shell.shell import Shell
 from ..subcommands import also_subcommand
 
 if TYPE_CHECKING:
-    from ...debugger.results.comparison import Compared, Reproducer
+    from ...debugger.results.comparison import Compared
 
 
 _COMPARE = Usage(
@@ -33,7 +30,6 @@ _COMPARE = Usage(
     "[--by tensor|module]",
     Parameter("[--top N]", "Give only the first N rows."),
 )
-_REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
 
 
 @also_subcommand(
@@ -60,16 +56,3 @@ def compare(shell: Shell, other: str, **options: Any) -> Compared:
     """
     is_word = other.lower() in ("onnxruntime", "uncached")
     return shell.session.compare(other if is_word else shell.path_to_read(other), **options)
-
-
-@command("repro", "Diagnose", show_reproducer, _REPRO, example="repro bug")
-def repro(shell: Shell, folder: str, ends: str = "") -> Reproducer:
-    """Write the current node, or a range of nodes, as a reproducer.
-
-    DIR gets model.onnx, the real inputs, our outputs, and a run.py that needs only onnxruntime
-    and numpy. It is run once, to say whether the failure, the NaN or Inf, or a disagreement shows
-    there. FROM and TO are locations in one graph; quote one that has spaces.
-    """
-    if len(locations := words(ends)) > 2:
-        raise GraphdbgError("give a folder and at most two locations; quote one that has spaces")
-    return shell.session.repro(shell.path_to_write(folder), *map(unquoted, locations))

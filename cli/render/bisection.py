@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .lines import Line, View, counted, indented, line, narrower, prose, table, wrapped
+from .places import brief, node_heading
 from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, WARNING
 
 if TYPE_CHECKING:
     from ...debugger.results.bisection import Bisected
+    from ...debugger.results.reproducer import Reproducer
 
 _MOST_NODES = 12
 _MOST_SYMPTOM_LINES = 5
@@ -63,3 +65,21 @@ def _nodes(result: Bisected, view: View) -> list[Line]:
         for node in shown
     ]
     return [line((title, DIM)), *indented(table(rows, narrower(view), names=[0, 2]))]
+
+
+def show_reproducer(result: Reproducer, view: View) -> list[Line]:
+    lead = "wrote " if result.node_count == 1 else f"wrote {result.node_count:,} nodes from "
+    script = shlex.quote(str(Path(result.folder, "run.py")))
+    if result.reproduced is None:
+        verdict = ("not tried", WARNING)
+    elif result.fault is None:
+        verdict = ("no fault to reproduce", GOOD)
+    else:
+        verdict = ("reproduced", GOOD) if result.reproduced else ("not reproduced", WARNING)
+    return [
+        *node_heading(lead, result, view),
+        line("  to ", (result.folder, NAME), ": ", ", ".join(result.files)),
+        line(("  run it with ", DIM), f"python {script}"),
+        line(verdict),
+        *indented(brief(result.message, "", narrower(view), most_lines=8)),
+    ]

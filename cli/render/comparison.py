@@ -1,13 +1,10 @@
-"""A comparison on one screen, and the verdict on a reproducer."""
+"""A comparison on one screen."""
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...debugger.results.common import Caller
 from .lines import (
     Line,
     Part,
@@ -18,22 +15,20 @@ from .lines import (
     indented,
     joined,
     line,
-    name_between,
     narrower,
-    prose,
     table,
     width_of,
 )
+from .places import brief, node_heading
 from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, WARNING
 from .tokens import show_steps
 
 if TYPE_CHECKING:
+    from ...debugger.results.bisection import WholeRun
     from ...debugger.results.comparison import (
         Compared,
         ComparedRow,
-        Reproducer,
         SideFailure,
-        WholeRun,
     )
 
 _SCREEN_LINES = 23  # And one for the prompt.
@@ -49,11 +44,13 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
     for failure in result.failures:
         head += _failure(failure, result.other, view)
     if result.first and any(row.impact for row in result.rows):
-        head += _node(("first divergence at ", DIM), result.first, view)  # The culprit says more.
+        head += node_heading(
+            ("first divergence at ", DIM), result.first, view
+        )  # The culprit says more.
     elif result.first:
         head += _first_divergence(result.first, result.causes, view)
     remarks = [*_unmatched(result), *result.notes]
-    notes = [spans for note in remarks for spans in _brief(note, WARNING, view)]
+    notes = [spans for note in remarks for spans in brief(note, WARNING, view)]
     if result.whole_run:
         notes += _whole_run(result.whole_run, view)
     return [*head, *_ranking(result, _SCREEN_LINES - len(head) - len(notes), view), *notes]
@@ -79,30 +76,14 @@ def _whole_run(run: WholeRun, view: View) -> list[Line]:
     is_wrong = run.outcome in ("differs", "fails")
     style = BAD if run.is_finding else WARNING if is_wrong else GOOD
     text = f"that was node by node, unoptimised; the whole optimised model {run.outcome}"
-    lines = _brief(text + "; `bisect` finds why" * is_wrong, style, view)
-    return lines + indented(_brief(run.message, "", narrower(view)) if run.message else [])
-
-
-def _brief(text: str, style: str, view: View, most_lines: int = 2) -> list[Line]:
-    lines = prose(text, view, style, max_lines=most_lines, break_on_hyphens=True)
-    return [cut(spans, view.width) for spans in lines]
-
-
-def _node(lead: Part, place: ComparedRow | SideFailure | Reproducer, view: View) -> list[Line]:
-    label = "the outputs" if place.index is None else place.node or f"@{place.index}"
-    title = name_between(lead, (label, STRONG), line("  ", (place.op or "", OP)), view)
-    return [cut(title, view.width), *_inside(place.frames, view)]
-
-
-def _inside(frames: Sequence[Caller], view: View) -> list[Line]:
-    path = cut(line((" › ".join(map(str, frames)), DIM)), narrower(view, 9).width, keep_end=True)
-    return [line(("  inside ", DIM), path)] if frames else []
+    lines = brief(text + "; `bisect` finds why" * is_wrong, style, view)
+    return lines + indented(brief(run.message, "", narrower(view)) if run.message else [])
 
 
 def _failure(failure: SideFailure, other: str, view: View) -> list[Line]:
     who = "this model" if failure.side == "ours" else other
-    reason = _brief(failure.message, "", narrower(view))
-    return [*_node((f"{who} fails at ", BAD), failure, view), *indented(reason)]
+    reason = brief(failure.message, "", narrower(view))
+    return [*node_heading((f"{who} fails at ", BAD), failure, view), *indented(reason)]
 
 
 def _figure(number: float | None) -> str:
@@ -126,9 +107,9 @@ def _first_divergence(row: ComparedRow, causes: Sequence[str], view: View) -> li
         *_source(row, inner),
         cut(joined([*measures, line(("cosine ", DIM), f"{row.cosine:.6f}")]), inner.width),
         *_rounding(row, inner),
-        *(_brief("; ".join(causes), WARNING, inner) if causes else ()),
+        *(brief("; ".join(causes), WARNING, inner) if causes else ()),
     ]
-    return [*_node(("first divergence at ", BAD), row, view), *indented(details)]
+    return [*node_heading(("first divergence at ", BAD), row, view), *indented(details)]
 
 
 def _ranking(result: Compared, room: int, view: View) -> list[Line]:
@@ -171,8 +152,8 @@ def _culprit(result: Compared, view: View) -> list[Line]:
         effect += f"; the whole model, by {_figure(result.error)}"
     place = joined([(row.module, STRONG), (str(row.source or ""), DIM)])
     details = [cut(place, inner.width, keep_end=True)] if place else []
-    details += [*_rounding(row, inner), *_brief(effect, "", inner)]
-    return [*_node(("most impact at ", BAD), row, view), *indented(details)]
+    details += [*_rounding(row, inner), *brief(effect, "", inner)]
+    return [*node_heading(("most impact at ", BAD), row, view), *indented(details)]
 
 
 def _rounding(row: ComparedRow, view: View) -> list[Line]:
@@ -180,7 +161,7 @@ def _rounding(row: ComparedRow, view: View) -> list[Line]:
         return []
     held, met = ("{:.3g} to {:.3g}".format(*ends) for ends in (quantiser.range, quantiser.values))
     text = f"{quantiser.dtype}, scale {quantiser.scale:.3g}, holds {held}; the values span {met}"
-    return _brief(text, WARNING, view)
+    return brief(text, WARNING, view)
 
 
 def _columns(
@@ -216,21 +197,3 @@ def _says_module(row: ComparedRow) -> bool:
 def _path(row: ComparedRow) -> Part:
     path = "".join(f"{caller.node or f'@{caller.index}'} › " for caller in row.frames)
     return line((path, DIM), _tensor(row))
-
-
-def show_reproducer(result: Reproducer, view: View) -> list[Line]:
-    lead = "wrote " if result.node_count == 1 else f"wrote {result.node_count:,} nodes from "
-    script = shlex.quote(str(Path(result.folder, "run.py")))
-    if result.reproduced is None:
-        verdict = ("not tried", WARNING)
-    elif result.fault is None:
-        verdict = ("no fault to reproduce", GOOD)
-    else:
-        verdict = ("reproduced", GOOD) if result.reproduced else ("not reproduced", WARNING)
-    return [
-        *_node(lead, result, view),
-        line("  to ", (result.folder, NAME), ": ", ", ".join(result.files)),
-        line(("  run it with ", DIM), f"python {script}"),
-        line(verdict),
-        *indented(_brief(result.message, "", narrower(view), most_lines=8)),
-    ]

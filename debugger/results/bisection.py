@@ -1,9 +1,10 @@
 """What `bisect` finds."""
 
+from dataclasses import field
 from typing import Literal, TypeAlias
 
 from ...engine.records import record
-from .common import NodeInfo
+from .common import UNLISTED, NodeInfo
 from .notebook import Displayed
 
 Verdict: TypeAlias = Literal["agrees", "optimizer", "kernel", "refused", "crash"]
@@ -30,3 +31,12 @@ class Bisected(Displayed):
     @property
     def has_finding(self) -> bool:
         return self.verdict not in ("agrees", None)
+
+
+@record
+class WholeRun:
+    """One run of the whole model on onnxruntime, with its optimisers on."""
+
+    outcome: Literal["agrees", "differs", "fails", "runs"]  # `runs`: there is nothing to expect.
+    message: str | None
+    is_finding: bool = field(metadata=UNLISTED)  # Not if a habit or gap of onnxruntime explains it.

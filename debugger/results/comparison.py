@@ -1,10 +1,10 @@
-"""What `compare` and `repro` find."""
+"""What `compare` finds."""
 
 from dataclasses import field
-from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
 from ...engine.records import record
+from .bisection import WholeRun
 from .common import UNLISTED, VOLATILE, Caller, Failure
 from .notebook import Displayed
 from .tokens import ComparedSteps
@@ -54,15 +54,6 @@ class SideFailure(Failure):
 
 
 @record
-class WholeRun:
-    """One run of the whole model on onnxruntime, with its optimisers on."""
-
-    outcome: Literal["agrees", "differs", "fails", "runs"]  # `runs`: there is nothing to expect.
-    message: str | None
-    is_finding: bool = field(metadata=UNLISTED)  # Not if a habit or gap of onnxruntime explains it.
-
-
-@record
 class Compared(Displayed):
     other: str = field(metadata=VOLATILE)
     sort: str
@@ -94,22 +85,3 @@ class Compared(Displayed):
             return True
         is_wrong_whole = self.whole_run is not None and self.whole_run.is_finding
         return self.first is not None or bool(self.failures) or is_wrong_whole
-
-
-Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]
-
-
-@record
-class Reproducer(Displayed):
-    folder: str = field(metadata=VOLATILE)
-    files: tuple[str, ...]
-    node: str
-    index: int
-    op: str
-    frames: tuple[Caller, ...]
-    node_count: int
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    fault: Fault | None
-    reproduced: bool | None  # None if onnxruntime could not be asked.
-    message: str = field(metadata=VOLATILE)

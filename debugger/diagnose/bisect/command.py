@@ -14,7 +14,7 @@ from ...results.bisection import Bisected
 from ...results.common import NodeInfo
 from ...run import Run
 from ...target import FilePath
-from ..compare.tolerance import Tolerance
+from ...tensors.tolerance import Tolerance
 from ..repro.files import require_free
 from . import reproducer
 from .judging import Judge

@@ -20,7 +20,7 @@ from ....engine.formats.onnx.runners.whole_model import Attempt, FailureKind, Ru
 from ....engine.ir.graph import Node
 from ....engine.values import Value
 from ...tensors.distances import Distance, distance
-from ..compare.tolerance import Tolerance
+from ...tensors.tolerance import Tolerance
 from .reference import Part, Reference
 
 _BITS_DROPPED = {dtypes.FLOAT64: 5, dtypes.FLOAT32: 5, dtypes.FLOAT16: 1, dtypes.BFLOAT16: 1}

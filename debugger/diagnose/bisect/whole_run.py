@@ -9,7 +9,8 @@ from ....engine.formats.onnx.runners import runtime
 from ....engine.formats.onnx.runners.whole_model import RuntimeSetup
 from ....engine.values import Value
 from ...history.timeline import Reporter, Timeline
-from ...results.comparison import Compared, WholeRun
+from ...results.bisection import WholeRun
+from ...results.comparison import Compared
 from .judging import Judge, skips_rounding
 from .reference import Reference
 from .trials import Trials, default_seconds

@@ -29,10 +29,10 @@ from ...results.comparison import Compared
 from ...results.tokens import ComparedSteps, Parting
 from ...run import Run
 from ...tensors.candidates import candidates
+from ...tensors.tolerance import Tolerance
 from .expected import holds_tensors
 from .sides import RUNTIME, Other, open_model
 from .steps import Side, Step
-from .tolerance import Tolerance
 from .uncached import expected_of_step
 
 UNCACHED = "uncached"

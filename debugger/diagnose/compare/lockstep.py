@@ -20,12 +20,12 @@ from ...history.timeline import Reporter, Timeline, share_done
 from ...results.common import callers_of
 from ...tensors.distances import are_masks, distance
 from ...tensors.nonfinite import created_by, is_finite
+from ...tensors.tolerance import Tolerance
 from .faults import Fault, Site, Slip
 from .gradients import is_real
 from .measured import Key, Measured
 from .pairing import Pairing, Renames
 from .sides import Follower, Level, Other, Produced, converted
-from .tolerance import Tolerance
 
 
 class Lockstep:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import TypeAlias
 
 from ....engine.ir.graph import Graph, Model, Node
-from ....engine.values import Value
-from ...lookup.expressions.evaluation import as_value
 from .quantisers import RoundTrip, round_trips
 
 # Where the names mislead: their name for a tensor of ours, or None if they have no such tensor.
@@ -133,14 +131,3 @@ def twin_indices(ours: Model, theirs: Model) -> dict[int, int]:
             if queue := waiting[key(node)]:
                 found[node.index] = queue.popleft()
     return found
-
-
-def weight_named(name: str, graphs: list[Graph]) -> Value:
-    """The weight or constant that the last of these nested graphs sees, or None."""
-    graph = next((graph for graph in reversed(graphs) if graph.defines(name)), None)
-    if graph is None:
-        return None
-    for node in graph.producers.get(name, ()):
-        values = [value for key, value in node.attrs.items() if key.startswith("value")]
-        return as_value(values[0]) if node.is_constant and values else None
-    return graph.constants.get(name)

@@ -16,6 +16,8 @@ from ...lookup.names import listed
 from ...results.common import callers_of
 from ...results.comparison import Compared, ComparedRow, SideFailure
 from ...tensors.metrics import check_metric, output_error
+from ...tensors.tolerance import Tolerance
+from ..fixed import weight_named
 from .counterparts import find_counterparts
 from .expected import holds_tensors, open_expected
 from .exports.report import compare_by_value
@@ -23,9 +25,7 @@ from .impacts import Goal, add_impacts
 from .lockstep import Lockstep
 from .measured import Measured
 from .namesakes import find_namesakes
-from .pairing import weight_named
 from .sides import RUNTIME, Other, open_other
-from .tolerance import Tolerance
 
 MOST_TELLING = "auto"  # As a sort: by impact, where the two graphs allow it.
 SORTS = ("total", "created", "impact")

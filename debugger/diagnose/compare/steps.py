@@ -12,7 +12,7 @@ from ....engine.generation.loop import Looped
 from ....engine.ir.control import Enter
 from ....engine.ir.graph import Node
 from ....engine.values import Array, Value
-from .tolerance import Tolerance
+from ...tensors.tolerance import Tolerance
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,8 @@ from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer, walk_to_end
 from ....engine.ir.graph import Graph, Model, Node
 from ....engine.values import Array, Value, is_numeric
+from ...tensors.tolerance import Tolerance
 from .sides import Other
-from .tolerance import Tolerance
 
 
 class _Tensors(Observer):

@@ -14,7 +14,7 @@ from ...history.timeline import Reporter
 from ...lookup.scope import Scope
 from ...results.common import Caller, callers_of
 from ...run import Run
-from ..compare.pairing import weight_named
+from ..fixed import weight_named
 
 
 @dataclass(frozen=True, slots=True)

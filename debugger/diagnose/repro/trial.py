@@ -10,12 +10,12 @@ from ....engine.host.child import run_script
 from ....engine.storage.tensor_files import read_tensors
 from ....engine.values import Array
 from ...lookup.scope import Scope
-from ...results.comparison import Fault, Reproducer
+from ...results.reproducer import Fault, Reproducer
 from ...results.scan import NonfiniteKind
 from ...run import Run
 from ...tensors.nonfinite import KINDS, SPELLING, holds
+from ...tensors.tolerance import Tolerance
 from ..compare.ranking import HIDDEN_OVERFLOW
-from ..compare.tolerance import Tolerance
 from .cutting import Cutting, cut_out
 from .files import FILES, SCRIPT, flattened, staged, write_files
 

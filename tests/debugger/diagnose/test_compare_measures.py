@@ -11,8 +11,8 @@ from hypothesis.extra.numpy import arrays
 from safetensors.numpy import save_file
 
 from graphdbg.debugger import GraphdbgError, Session
-from graphdbg.debugger.diagnose.compare.tolerance import Tolerance
 from graphdbg.debugger.tensors.distances import distance
+from graphdbg.debugger.tensors.tolerance import Tolerance
 from graphdbg.engine.execution.machine import Machine
 from support.model_pairs import (
     TIGHT,

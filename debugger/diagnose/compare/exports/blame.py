@@ -16,9 +16,9 @@ from .....engine.execution.machine import Machine
 from .....engine.execution.walk import Observer
 from .....engine.ir.graph import Graph, Node
 from .....engine.values import Value
+from ....tensors.tolerance import Tolerance
 from ...fixed import is_fixed
 from ..sides import converted
-from ..tolerance import Tolerance
 from .hints import are_hinted_twins
 from .matching import Matching
 from .pool import Held, Pool, pass_node

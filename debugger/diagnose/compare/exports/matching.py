@@ -13,8 +13,8 @@ from .....engine.execution.walk import Observer, last_evaluation, walk_to_end
 from .....engine.ir.graph import Node
 from .....engine.values import Value
 from ....tensors.distances import Distance
+from ....tensors.tolerance import Tolerance
 from ..sides import converted
-from ..tolerance import Tolerance
 from .pool import Held, Pool, pass_node
 
 # The other side stays this many nodes ahead of the latest match, whatever the memory allowed.

@@ -11,7 +11,7 @@ from .....engine.execution.walk import Observer, last_evaluation
 from .....engine.ir.graph import Node
 from .....engine.values import Array, Value, is_numeric
 from ....tensors.distances import Distance
-from ..tolerance import Tolerance
+from ....tensors.tolerance import Tolerance
 
 _SAMPLES = 24
 _MOST_CANDIDATES = 256

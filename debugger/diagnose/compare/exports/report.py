@@ -10,8 +10,8 @@ from ....history.timeline import Reporter, Timeline, share_done
 from ....lookup.names import listed
 from ....results.common import callers_of
 from ....results.comparison import Compared, ComparedRow, SideFailure
+from ....tensors.tolerance import Tolerance
 from ..sides import Other
-from ..tolerance import Tolerance
 from .blame import Blame, Search, ancestry
 from .matching import Matching, Pair
 

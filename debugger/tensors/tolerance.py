@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from ....engine import dtypes
-from ....engine.errors import GraphdbgError
-from ....engine.values import Array, Value, arrays_in
-from ...results.summaries import summarise
-from ...tensors.distances import Distance, distance
-from ...tensors.masks import checked_mask, spread
+from ...engine import dtypes
+from ...engine.errors import GraphdbgError
+from ...engine.values import Array, Value, arrays_in
+from ..results.summaries import summarise
+from .distances import Distance, distance
+from .masks import checked_mask, spread
 
 # By the size of a float in bytes. Narrower ones get a few units in their last place.
 _RTOL = {8: 1e-9, 4: 1e-4}

@@ -1,0 +1,26 @@
+"""What `repro` wrote."""
+
+from dataclasses import field
+from typing import Literal, TypeAlias
+
+from ...engine.records import record
+from .common import VOLATILE, Caller
+from .notebook import Displayed
+
+Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]
+
+
+@record
+class Reproducer(Displayed):
+    folder: str = field(metadata=VOLATILE)
+    files: tuple[str, ...]
+    node: str
+    index: int
+    op: str
+    frames: tuple[Caller, ...]
+    node_count: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    fault: Fault | None
+    reproduced: bool | None  # None if onnxruntime could not be asked.
+    message: str = field(metadata=VOLATILE)
