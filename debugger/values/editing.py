@@ -13,9 +13,9 @@ from ...engine.execution.edits import Edit, precision_edit
 from ...engine.execution.failures import NodeError
 from ...engine.execution.frames import END, Place
 from ...engine.execution.machine import Machine
-from ...engine.execution.widening import round_trip
 from ...engine.inputs.conversion import conformed
 from ...engine.ir.graph import ValueType
+from ...engine.ir.round_trips import round_trip
 from ...engine.values import Array, Value, describe, format_shape, freeze
 from ..lookup.expressions.evaluation import as_value, evaluate, reference_in
 from ..lookup.expressions.parsing import Expression, parse_assignment

@@ -9,6 +9,7 @@ from collections.abc import Sequence, Set
 from .. import dtypes
 from ..ir.definition import Definition
 from ..ir.graph import Graph, Model, Node
+from ..ir.round_trips import round_trip
 from ..tracing.tape import Tape
 from ..tracing.tensor import Tensor
 from ..values import Value
@@ -84,17 +85,6 @@ def _in_float32(
     if node.traits.casts and widened[0] is not None and _is_narrow(results[0]):
         return [widened[0].astype(dtypes.FLOAT32)]
     return results
-
-
-def round_trip(node: Node) -> list[Node]:
-    """The quantiser that a node is or undoes, and its readers, if they all only undo it."""
-    graph = node.graph
-    if node.traits.recodes == "dequantise":
-        node = graph.producers.get(node.inputs[0], [node])[0]
-    if node.traits.recodes != "quantise" or node.outputs[0] in graph.outputs:
-        return []
-    readers = graph.consumers.get(node.outputs[0], [])
-    return [node, *readers] if all(r.traits.recodes == "dequantise" for r in readers) else []
 
 
 def _is_skipped_rounding(node: Node, wide: Set[Node]) -> bool:
