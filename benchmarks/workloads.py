@@ -115,11 +115,11 @@ def command_times(model: Path, inputs: Path) -> dict[str, float]:
     import graphdbg.cli.commands  # noqa: F401
     from graphdbg.cli.config import Config
     from graphdbg.cli.output.streams import TextOutput
-    from graphdbg.cli.shell.launch import Options
+    from graphdbg.cli.shell.launch import Launch
     from graphdbg.cli.shell.shell import Shell
 
-    shell = Shell(Options(), TextOutput(Config()))
-    shell.open(Options(str(model), (str(inputs),)))
+    shell = Shell(Launch(), TextOutput(Config()))
+    shell.open(Launch(str(model), (str(inputs),)))
 
     def execute(command: str) -> None:
         with redirect_stdout(io.StringIO()):

@@ -14,7 +14,7 @@ from .config import Config, config_path
 from .output.replies import Reply
 from .output.streams import JsonOutput, TextOutput
 from .render.facts import show_banner, show_notes
-from .shell.launch import Options
+from .shell.launch import Launch
 from .shell.shell import EXIT_BAD_INPUT, Shell, guarded
 
 _MOST_WARNINGS = 10
@@ -87,13 +87,14 @@ SESSION_OPTIONS: list[click.Parameter] = [
     OPS_OPTION,
     click.Option(
         ["--history"],
-        default=Options().history,
+        default=Launch().history,
         show_default=True,
         metavar="SIZE",
         help="The memory kept for past values.",
     ),
     click.Option(["--fuse"], is_flag=True, help="Run the fused plan."),
     click.Option(["--backward"], is_flag=True, help="Append a PyTorch model's backward pass."),
+    click.Option(["--loss"], metavar="NAME", help="The output that the backward pass starts from."),
     click.Option(["--threads"], type=click.IntRange(1, 4096), metavar="N", help="Threads to use."),
     click.Option(["--record"], metavar="FILE", help="Record the session."),
     JSON_OPTION,
@@ -154,10 +155,11 @@ def start_shell(
 
     `files` are those that a subcommand goes on to use, which a recording must not replace.
     """
-    options, output = Options(**given), configured_output(as_json, skips_config)
-    shell = Shell(options, output)
+    output = configured_output(as_json, skips_config)
+    shell = Shell(Launch(), output)
 
     def start() -> None:
+        shell.options = options = Launch(**given)
         if options.model is not None:
             shell.open(options)
         if options.model is not None and has_banner:
@@ -170,7 +172,7 @@ def start_shell(
                 raise error
 
     if error := guarded(start)[1]:
-        output.reply(Reply(f"load {options.model}", error=error))
+        output.reply(Reply(f"load {given.get('model')}", error=error))
         raise click.exceptions.Exit(EXIT_BAD_INPUT)
     return shell
 

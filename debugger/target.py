@@ -1,11 +1,11 @@
 """A model that is open for debugging, and the options that it was opened with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from ..engine.errors import GraphdbgError
 from ..engine.execution.custom import load_ops_file
@@ -29,9 +29,13 @@ DEFAULT_HISTORY = "512MB"
 FilePath: TypeAlias = str | PathLike[str]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
-    """The command line's options as one value, which can be pickled and sent to a worker."""
+    """How a model is opened and run, as one value that can be pickled and sent to a worker.
+
+    Each field is also a keyword of `Session`, a key of a recording, and the name of a flag in
+    `cli/startup.py`. Paths may be given as text, and `carry` as OUT=IN.
+    """
 
     dims: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
@@ -43,26 +47,56 @@ class Options:
     threads: int | None = None
     fit_sizes: bool = True
     backward: bool = False
+    loss: str | None = None  # The output that the backward pass starts from. It implies one.
     generate: int | None = None
     prompt: str | None = None
     tokenizer: Path | None = None
     carry: Mapping[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        vars(self).update(  # pyright: ignore[reportAttributeAccessIssue]
+            dims=dict(self.dims or {}),
+            ops=tuple(map(Path, [self.ops] if isinstance(self.ops, str | PathLike) else self.ops)),
+            backward=self.backward or self.loss is not None,
+            tokenizer=Path(self.tokenizer) if self.tokenizer else None,
+            carry=_carried_pairs(self.carry or ()),
+        )
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """The options in a mapping that may hold other things too, such as a command line's."""
+        return cls(**{key.name: values[key.name] for key in fields(cls) if key.name in values})
+
+    def chosen(self) -> dict[str, Any]:
+        """Those that differ from their defaults, as keywords."""
+        defaults = vars(Options()).items()
+        return {name: getattr(self, name) for name, at in defaults if getattr(self, name) != at}
+
     def arguments(self) -> list[str]:
         """Those that decide a run's values, as a command line gives them."""
-        flags = {
-            "--dim": [f"{dim}={size}" for dim, size in self.dims.items()],
-            "--seed": [self.seed or None],
-            "--backend": [self.backend if self.backend != "numpy" else None],
-            "--provider": [self.provider],
-            "--ops": self.ops,
-            "--generate": [self.generate],
-            "--prompt": [self.prompt],
-            "--tokenizer": [self.tokenizer],
-            "--carry": [f"{output}={name}" for output, name in self.carry.items()],
-        }
-        pairs = [(flag, value) for flag in flags for value in flags[flag] if value is not None]
-        return [*["--backward"] * self.backward, *(str(word) for pair in pairs for word in pair)]
+        words = []
+        for name, value in self.chosen().items():
+            if name in ("history", "fuse", "threads", "fit_sizes"):
+                continue
+            if isinstance(value, Mapping):
+                value = tuple(f"{key}={item}" for key, item in value.items())
+            flag = "--dim" if name == "dims" else f"--{name}"
+            for item in value if isinstance(value, tuple) else [value]:
+                words += [flag] if item is True else [flag, str(item)]
+        return words
+
+
+def _carried_pairs(carry: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
+    if isinstance(carry, Mapping):
+        return dict(carry)
+    pairs: dict[str, str] = {}
+    for text in carry:
+        output, _, name = map(str.strip, text.partition("="))
+        if not output or not name:
+            raise GraphdbgError(f"--carry takes OUT=IN, an output and an input, not {text[:80]}")
+        if pairs.setdefault(output, name) != name:
+            raise GraphdbgError(f"--carry names {output} twice; an output feeds one input")
+    return pairs
 
 
 class Target:
@@ -91,6 +125,7 @@ class Target:
             lambda model: bind_inputs(model, inputs, options.dims, options.seed).values,
             seed=options.seed,
             backward=options.backward,
+            loss=options.loss,
         )
         self.generation = Generation(
             self.model, options.generate, options.prompt, options.tokenizer, options.carry

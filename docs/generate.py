@@ -21,7 +21,7 @@ from graphdbg.cli.language.table import COMMANDS, GROUPS
 from graphdbg.cli.main import run
 from graphdbg.cli.output.streams import PROMPT, TextOutput
 from graphdbg.cli.render.lines import Line, View
-from graphdbg.cli.shell.launch import Options
+from graphdbg.cli.shell.launch import Launch
 from graphdbg.cli.shell.shell import Shell
 from graphdbg.cli.subcommands import SUBCOMMANDS
 
@@ -107,8 +107,8 @@ class _PictureOutput(TextOutput):
 
 def session_picture() -> str:
     output = _PictureOutput()
-    shell = Shell(Options(), output)
-    shell.open(Options("planted_nan"))
+    shell = Shell(Launch(), output)
+    shell.open(Launch("planted_nan"))
     shell.echoes = True
     shell.execute_all(PICTURE_SESSION)
     svg = output.console.export_svg(

@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from ...engine.formats.python_files import trusting_only
+from ...engine.formats.python_files import split_entry
 from ...engine.kernel_set import kernels_in_use, use_kernels
+from ...engine.storage.user_code import trusting_only
 from ..output.replies import Reply
 from ..render.stops import show_stop
-from ..shell.launch import Options
+from ..shell.launch import Launch
 from ..shell.shell import EXIT_BAD_INPUT, EXIT_FINDING, Shell, guarded
 from ..startup import JSON_OPTION, OPS_OPTION, configured_output, read_commands, with_options
 from ..subcommands import subcommand
@@ -33,7 +34,7 @@ from ..subcommands import subcommand
     multiple=True,
     type=Path,
     metavar="FILE.py",
-    help="Let it run this file as a model; repeatable.",
+    help="Let it run this Python file; repeatable.",
 )
 def replay(
     recording: Path, interactive: bool, as_json: bool, trust: Sequence[Path], **options: Any
@@ -46,8 +47,8 @@ def replay(
 
     # The recording's kernels serve to the end of this command, its prompt included.
     click.get_current_context().call_on_close(partial(use_kernels, kernels_in_use()))
-    shell = Shell(Options(), configured_output(as_json))
-    with trusting_only(trust):
+    shell = Shell(Launch(), configured_output(as_json))
+    with trusting_only([*(split_entry(file)[0] for file in trust), *map(Path, options["ops"])]):
         agrees, error = guarded(lambda: replay_recording(shell, recording, **options))
     if error:
         shell.output.reply(Reply(f"replay {recording}", error=error))

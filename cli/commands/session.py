@@ -59,6 +59,8 @@ _LOAD = Usage(
     Parameter("MODEL", missing="a model's file or a sample's name"),
     Parameter("[-i INPUT]...", like="FILE", name="inputs"),
     Parameter("[--dim NAME=N]...", name="dims"),
+    "[--backward]",
+    "[--loss NAME]",
     "[--generate N]",
     "[--prompt TEXT]",
     "[--tokenizer FILE]",
@@ -73,6 +75,8 @@ def load(
     model: str,
     inputs: Sequence[str] = (),
     dims: Sequence[str] = (),
+    backward: bool = False,
+    loss: str | None = None,
     generate: int | None = None,
     prompt: str | None = None,
     tokenizer: str | None = None,
@@ -80,7 +84,7 @@ def load(
 ) -> Loaded:
     """Open another model or a sample, in place of this one.
 
-    Inputs, generation, breakpoints and edits start afresh. The seed, backend and custom ops stay.
+    The seed, backend and custom ops stay. The other options, breakpoints and edits start afresh.
     """
     model, *extra = map(unquoted, words(model))
     if extra:
@@ -89,13 +93,15 @@ def load(
     sizes = {name: integer(size) for name, _, size in pairs}
     found = tuple(_as_found(shell, unquoted(given)) for given in inputs)
     path = str(shell.path_to_read(model))
-    generation = {
+    afresh = {
+        "backward": backward,
+        "loss": loss and unquoted(loss),
         "generate": generate,
         "prompt": prompt and unquoted(prompt),
         "tokenizer": tokenizer and str(shell.path_to_read(tokenizer)),
         "carry": tuple(map(unquoted, carry)),
     }
-    shell.open(replace(shell.options, model=path, inputs=found, dims=sizes, **generation))
+    shell.open(replace(shell.options, model=path, inputs=found, dims=sizes, **afresh))
     alert = shell.alert()
     return Loaded(shell.session.info_graph(), shell.session.stop, alert)
 

@@ -1,10 +1,9 @@
 """The recording file: a header line, then one line for each command as it ends."""
 
-import hashlib
 import json
 import os
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,11 @@ from ...engine.errors import GraphdbgError
 from ...engine.formats.python_files import split_entry
 from ...engine.kernel_set import kernels_in_use
 from ...engine.storage.files import read_text, write_text
+from ...engine.storage.manifests import file_hash, record
 from ...sample_graphs import samples
 from ..language.words import numbered_lines
 from ..output.replies import Reply
-from ..shell.launch import Options
+from ..shell.launch import Launch
 from ..shell.shell import Shell
 from .digests import digest_of
 from .older import drop_corrected_facts
@@ -25,45 +25,30 @@ VERSION = 1
 
 _TEXT, _TEXT_OR_NULL = {"type": "string"}, {"type": ["string", "null"]}
 _HASHES = {"type": "object", "additionalProperties": _TEXT}
-_FLAG = {"type": "boolean"}
 _COUNT = {"type": "integer", "minimum": 0}
-_OPTIONS = {
-    "model": _TEXT_OR_NULL,
-    "inputs": {
-        "type": "array",
-        "items": {
-            "type": "object",
-            "properties": dict.fromkeys(("name", "path", "literal"), _TEXT_OR_NULL),
-            "required": ["name", "path", "literal"],
-        },
-    },
-    "dims": {"type": "object", "additionalProperties": _COUNT},
-    "seed": _COUNT,
-    "backend": _TEXT,
-    "provider": _TEXT_OR_NULL,
-    "ops": {"type": "array", "items": _TEXT},
-    "history": _TEXT,
-    "fuse": _FLAG,
-    "threads": {"type": ["integer", "null"], "minimum": 1, "maximum": 4096},
+_TEXTS = {"type": "array", "items": _TEXT}
+_INPUT = record(name=_TEXT_OR_NULL, path=_TEXT_OR_NULL, literal=_TEXT_OR_NULL)
+_SCHEMA_OF_TYPE = {
+    bool: {"type": "boolean"},
+    int: _COUNT,
+    int | None: {"type": ["integer", "null"]},
+    str: _TEXT,
+    str | int: _TEXT,
+    str | None: _TEXT_OR_NULL,
+    Path | None: _TEXT_OR_NULL,
+    tuple[Path, ...]: _TEXTS,
+    tuple[str, ...]: {"type": "array", "items": _INPUT},
+    Mapping[str, int]: {"type": "object", "additionalProperties": _COUNT},
+    Mapping[str, str]: _TEXTS,  # Each is KEY=VALUE.
 }
-_LATER_OPTIONS = {  # A recording of 0.1.0 has none of these.
-    "fit_sizes": _FLAG,
-    "backward": _FLAG,
-    "generate": {"type": ["integer", "null"]},
-    "prompt": _TEXT_OR_NULL,
-    "tokenizer": _TEXT_OR_NULL,
-    "carry": {"type": "array", "items": _TEXT},
-}
+_OPTIONS = {option.name: _SCHEMA_OF_TYPE[option.type] for option in fields(Launch)}
+_PATH_OPTIONS = [option.name for option in fields(Launch) if option.type == Path | None]
 _HEADER = {
     "properties": {
         "folder": _TEXT,
-        "options": {
-            "type": "object",
-            "properties": _OPTIONS | _LATER_OPTIONS,
-            "required": [*_OPTIONS],
-        },
+        "options": {"type": "object", "properties": _OPTIONS, "required": ["model", "inputs"]},
         "files": _HASHES,
-        "kernels": {"type": "array", "items": _TEXT},
+        "kernels": _TEXTS,
     },
     "required": ["folder", "options", "files"],
 }
@@ -93,12 +78,7 @@ def _sample_name(path: Path) -> str | None:
 
 
 def file_hashes(paths: Iterable[Path], folder: Path) -> dict[str, str]:
-    hashes = {}
-    for path in paths:
-        with path.open("rb") as file:
-            name = _sample_name(path) or _relative(path, folder)
-            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return hashes
+    return {_sample_name(path) or _relative(path, folder): file_hash(path) for path in paths}
 
 
 class RecordingWriter:
@@ -114,7 +94,10 @@ class RecordingWriter:
         session, folder = self._shell.loaded, self.path.parent
         options = asdict(self._shell.options)
         options["ops"] = [_relative(file, folder) for file in options["ops"]]
-        options["tokenizer"] = options["tokenizer"] and _relative(options["tokenizer"], folder)
+        options |= {
+            name: _relative(options[name], folder) for name in _PATH_OPTIONS if options[name]
+        }
+        options["carry"] = [*map("=".join, options["carry"].items())]
         options["inputs"] = []
         if session is not None:
             model = session.files[0]
@@ -154,7 +137,7 @@ def _entry(text: str, clock: int | None) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    options: Options  # With whole paths.
+    options: Launch  # With whole paths.
     folder: Path  # Where the commands were typed.
     files: dict[str, str]
     entries: list[tuple[int, dict[str, Any]]]  # Each with its line number.
@@ -206,17 +189,17 @@ def _validate(path: Path, lines: list[tuple[int, Any]], schema: dict[str, Any]) 
             raise GraphdbgError(f"{path}:{number}: {field}{error.message[:200]}")
 
 
-def _whole_paths(stored: dict[str, Any], base: Path) -> Options:
+def _whole_paths(stored: dict[str, Any], base: Path) -> Launch:
     """The stored options, with paths that no longer depend on the recording's folder."""
     from ...engine.inputs import InputArgument
 
-    stored = {"fit_sizes": False} | stored
-    options = Options(**{key: stored[key] for key in _OPTIONS | _LATER_OPTIONS if key in stored})
-    model = options.model and str(samples().get(options.model) or base / options.model)
+    model = stored["model"] and str(samples().get(stored["model"]) or base / stored["model"])
     inputs = tuple(
         str(InputArgument(given["name"], given["path"] and base / given["path"], given["literal"]))
         for given in stored["inputs"]
     )
-    ops = tuple(os.path.relpath(base / file) for file in options.ops)
-    tokenizer = options.tokenizer and str(base / options.tokenizer)
-    return replace(options, model=model, inputs=inputs, ops=ops, tokenizer=tokenizer)
+    whole = {name: base / stored[name] for name in _PATH_OPTIONS if stored.get(name)}
+    ops = [os.path.relpath(base / file) for file in stored.get("ops", ())]
+    whole |= {"model": model, "inputs": inputs, "ops": ops}
+    # Where a recording does not say, its sizes were not fitted.
+    return Launch.among({"fit_sizes": False} | stored | whole)

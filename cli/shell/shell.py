@@ -17,7 +17,7 @@ from ..render.capture import show_capture
 from ..render.lines import Line
 from ..render.validation import show_alert
 from .folders import unpacked
-from .launch import Options
+from .launch import Launch
 from .turns import Turns
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def guarded(action: Callable[[], Any]) -> tuple[Any, GraphdbgError | None]:
 class Shell:
     """What a command's handler works with: the session, the settings and the output."""
 
-    def __init__(self, options: Options, output: TextOutput) -> None:
+    def __init__(self, options: Launch, output: TextOutput) -> None:
         self.options = options
         self.output = output
         self.config = output.config
@@ -97,7 +97,7 @@ class Shell:
             raise GraphdbgError("no model is open; `load MODEL` opens one, or a sample such as mlp")
         return self.loaded
 
-    def open(self, options: Options) -> None:
+    def open(self, options: Launch) -> None:
         """Opens a model in place of the present one, which stays if the new one does not load."""
         options, capture = unpacked(options)
         if capture:  # It is worth reading even if the model does not load.

@@ -1,11 +1,9 @@
 """Ops that users write in NumPy. Each runs as one `extension` instruction."""
 
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +12,7 @@ from .. import dtypes
 from ..errors import GraphdbgError, OpError, did_you_mean
 from ..ir.definition import Definition
 from ..ops.registry import find_traits
-from ..storage.files import read_text
+from ..storage.user_code import UserCode, located
 from ..tracing.tensor import Tensor, primitive
 from ..values import Array, Value, read_only
 
@@ -67,21 +65,13 @@ def find_custom(name: str, domain: str = "") -> Definition | None:
 
 def load_ops_file(path: Path) -> None:
     """Runs a Python file for the ops that it registers."""
-    source, before = read_text(path), dict(_FUNCTIONS)
-    module = ModuleType(f"graphdbg_ops_{path.stem}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    # Like a script, it may import the modules beside it.
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)
+    before = dict(_FUNCTIONS)
     try:
-        # Standard output may be carrying JSON.
-        with redirect_stdout(sys.stderr):
-            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
+        UserCode(path)
+    except GraphdbgError:
         _FUNCTIONS.clear()
         _FUNCTIONS.update(before)
-        raise GraphdbgError(located(error, str(path))) from None
+        raise
     if not _FUNCTIONS:
         raise GraphdbgError(f'{path} registers no op; put @custom_op("MyOp") above a function')
 
@@ -122,13 +112,3 @@ def _owned(result: Any, name: str) -> Array:
         what = f"an array of {array.dtype}" if array.ndim else type(result).__name__
         raise OpError(f"the custom op {name} must return numbers or strings, not {what}")
     return array
-
-
-def located(error: BaseException, filename: str) -> str:
-    """The error's message, led by the last line of the user's file that it passed through."""
-    frames = traceback.extract_tb(error.__traceback__)
-    lines, reason = [frame.lineno for frame in frames if frame.filename == filename], str(error)
-    if isinstance(error, SyntaxError) and error.filename == filename:
-        lines, reason = [error.lineno], error.msg
-    place = f"{filename}:{lines[-1]}" if lines else filename
-    return f"{place}: {type(error).__name__}: {reason}"

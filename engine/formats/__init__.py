@@ -50,6 +50,7 @@ def load_model(
     *,
     seed: int = 0,
     backward: bool = False,
+    loss: str | None = None,
 ) -> Model:
     """Loads a model from a file, or from a model in memory.
 
@@ -58,7 +59,9 @@ def load_model(
     """
     try:
         model = _from_file(source) if isinstance(source, Path) else _from_memory(source)
-        return model.format.as_run(model, lambda: inputs(model), seed, backward)
+        return model.format.as_run(
+            model, lambda: inputs(model), seed, backward, *filter(None, [loss])
+        )
     except OSError as error:
         raise LoadError(f"{source}: {error.strerror}") from None
     except LoadError as error:

@@ -11,7 +11,7 @@ from graphdbg.cli.language.usage import Parameter, Usage
 from graphdbg.cli.output.streams import TextOutput
 from graphdbg.cli.prompt.completion import complete
 from graphdbg.cli.render.lines import line
-from graphdbg.cli.shell.launch import Options
+from graphdbg.cli.shell.launch import Launch
 from graphdbg.cli.shell.shell import Shell
 from graphdbg.cli.subcommands import SUBCOMMANDS, also_subcommand, list_subcommands
 from graphdbg.debugger import GraphdbgError
@@ -87,7 +87,7 @@ def test_help_and_completion_know_it(mend):
     assert "mend [ORIGINAL] -o FILE [--error E]" in batch("mlp", "help mend", as_json=False).out
     assert re.search(r"-o FILE +Where it goes", graphdbg("mend", "--help").out)
     assert re.search(r"graphdbg mend MODEL \[ORIGINAL\] +mend a model", list_subcommands())
-    shell = Shell(Options(), TextOutput(Config()))
+    shell = Shell(Launch(), TextOutput(Config()))
     offered = {"mend atten": "attention", "mend --met": "--metric", "mend --metric c": "cosine"}
     for typed, name in offered.items():
         assert [match.name for match in complete(shell, typed)] == [name]

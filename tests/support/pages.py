@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from graphdbg.cli.config import Config
 from graphdbg.cli.main import run as run  # Importing it fills the table of commands.
 from graphdbg.cli.output.streams import TextOutput
-from graphdbg.cli.shell.launch import Options
+from graphdbg.cli.shell.launch import Launch
 from graphdbg.cli.shell.shell import Shell
 
 MARKUP = "</script><b>"
@@ -63,7 +63,7 @@ def data_in(report):
 @contextmanager
 def viewing(model, *inputs):
     """A shell in this process, whose page is served at `shell.server.url`."""
-    shell = Shell(Options(str(model), inputs), TextOutput(Config()))
+    shell = Shell(Launch(str(model), inputs), TextOutput(Config()))
     shell.open(shell.options)
     assert not shell.execute("view").error
     try:

@@ -12,6 +12,7 @@ import tempfile
 
 from graphdbg import debugger, engine
 from graphdbg.cli.language.table import COMMANDS, find_command
+from graphdbg.debugger.target import Options
 from graphdbg.engine import onnx_backend
 from graphdbg.sample_graphs import samples
 from support.command_line import batch, graphdbg
@@ -99,6 +100,8 @@ def python_names():
             exported, path = getattr(module, name), f"{module.__name__}.{name}"
             found.update([path] if name.endswith("Error") else _parameters(path, exported))
     session = debugger.Session("mlp")
+    path = f"{debugger.__name__}.Session"
+    found.update(fact for fact in _parameters(path, Options) if fact != path)
     for name in (name for name in dir(session) if not name.startswith("_")):
         member, path = getattr(session, name), f"Session.{name}"
         found.update(_parameters(path, member) if inspect.ismethod(member) else [path])

@@ -6,7 +6,7 @@ import pytest
 from graphdbg.cli.config import Config
 from graphdbg.cli.output.streams import TextOutput
 from graphdbg.cli.prompt.completion import complete
-from graphdbg.cli.shell.launch import Options
+from graphdbg.cli.shell.launch import Launch
 from graphdbg.cli.shell.shell import Shell
 from graphdbg.debugger import GraphdbgError, Session
 from support.command_line import batch, graphdbg
@@ -210,8 +210,8 @@ def test_they_are_recorded_and_replayed(tmp_path):
     [("p/x $in", "$in0"), ("clear Soft", "Softmax"), ("cond 1 prob", "probs"), ("cond ", "1")],
 )
 def test_their_arguments_are_completed(typed, offered):
-    shell = Shell(Options(), TextOutput(Config()))
-    shell.open(Options("mlp"))
+    shell = Shell(Launch(), TextOutput(Config()))
+    shell.open(Launch("mlp"))
     shell.run("break fc1")
     assert offered in [match.name for match in complete(shell, typed)]
 

@@ -8,15 +8,15 @@ from graphdbg.cli.language.table import COMMANDS
 from graphdbg.cli.output.streams import TextOutput
 from graphdbg.cli.prompt.completion import complete
 from graphdbg.cli.prompt.matching import MOST_MATCHES
-from graphdbg.cli.shell.launch import Options
+from graphdbg.cli.shell.launch import Launch
 from graphdbg.cli.shell.shell import Shell
 from support.exported_models import HOSTILE_NAMES, chain, transformer
 
 
 def opened(model=None):
-    shell = Shell(Options(), TextOutput(Config()))
+    shell = Shell(Launch(), TextOutput(Config()))
     if model:
-        shell.open(Options(str(model)))
+        shell.open(Launch(str(model)))
     return shell
 
 
