@@ -4,31 +4,38 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ...engine.errors import GraphdbgError
 from ...engine.formats import format_of, load_model
-from ...engine.storage.files import write_text
 from ...engine.storage.manifests import file_hash
+from ...engine.storage.outputs import Output, OutputKind
 from ..results.capture import Capture
-from .files import CALLS, FORMAT, MANIFEST, MODEL_COPY, OTHER_MODELS, VERSION, read_capture
+from .files import (
+    CALLS,
+    FORMAT,
+    MANIFEST,
+    MODEL_COPY,
+    OTHER_MODELS,
+    VERSION,
+    files_of,
+    read_capture,
+)
 
 CAUGHT = "caught.json"
 
 
-def require_free(out: Path) -> None:
-    """Only an earlier capture may be replaced. This is asked before the program starts."""
-    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if not nearest.is_dir():
-        raise GraphdbgError(f"{nearest} is a file; name a folder")
-    if not os.access(nearest, os.W_OK):
-        raise GraphdbgError(f"cannot write in {nearest}; name another folder with --out")
-    if (out / MANIFEST).exists():
-        read_capture(out, checks_hashes=False)
-    elif taken := [*out.glob(CALLS), *out.glob(MODEL_COPY)]:
-        raise GraphdbgError(f"{taken[0]} exists and is no capture's; choose another folder")
+def capture_output(out: Path, models_in_use: Collection[str] = ()) -> Output:
+    """Only an earlier capture may be replaced, less a model in it that the program has used."""
+
+    def files_at(folder: Path) -> list[Path]:
+        return [file for file in files_of(folder) if os.path.abspath(file) not in models_in_use]
+
+    expected = [MANIFEST, *(file.name for file in out.glob(CALLS))]
+    return Output(out, OutputKind("a capture", files_at, is_folder=True), expected=expected)
 
 
 def collect(scratch: Path, out: Path) -> list[Capture]:
@@ -39,31 +46,25 @@ def collect(scratch: Path, out: Path) -> list[Capture]:
         calls, key=lambda notes: (notes.name != caught.get("model"), -len(calls[notes]))
     )
     facts = {notes: json.loads((notes / "session.json").read_text()) for notes in models}
-    if models:
-        _remove_capture(out, {model["path"] for model in facts.values()})
-    captures = []
-    for number, notes in enumerate(models, 1):
-        stem = re.sub(r"\W", "_", Path(facts[notes]["path"] or "memory").stem)[:50]
-        folder = out if number == 1 else out / f"model-{number}-{stem}"
-        _write_capture(folder, notes, facts[notes], calls[notes], caught if number == 1 else {})
-        captures.append(read_capture(folder, checks_hashes=False))
-    return captures
+    stems = {
+        notes: re.sub(r"\W", "_", Path(facts[notes]["path"] or "memory").stem) for notes in models
+    }
+    names = [f"model-{n}-{stems[notes][:50]}" for n, notes in enumerate(models, 1)]
+    folders = dict(zip(models, ["", *names[1:]]))
+    earlier = [manifest.parent for manifest in out.glob(OTHER_MODELS)]
+    with capture_output(out, {model["path"] for model in facts.values()}).draft() as draft:
+        for notes, name in folders.items():
+            (draft / name).mkdir(exist_ok=True)
+            content = _moved_in(draft / name, calls[notes], {} if name else caught)
+            content["model"] = _keep_model(draft / name, out / name, notes / "copy", facts[notes])
+            content["session"] = facts[notes]["session"]
+            (draft / name / MANIFEST).write_text(json.dumps(content, indent=1) + "\n")
+    for emptied in (folder for folder in earlier if not os.listdir(folder)):
+        emptied.rmdir()
+    return [read_capture(out / name, checks_hashes=False) for name in folders.values()]
 
 
-def _remove_capture(folder: Path, models_in_use: set[str]) -> None:
-    for manifest in folder.glob(OTHER_MODELS):
-        _remove_capture(manifest.parent, models_in_use)
-        with suppress(OSError):  # The user has put files of their own there.
-            manifest.parent.rmdir()
-    for file in (*folder.glob(CALLS), folder / MODEL_COPY, folder / MANIFEST):
-        if os.path.abspath(file) not in models_in_use:
-            file.unlink(missing_ok=True)
-
-
-def _write_capture(
-    folder: Path, notes: Path, facts: dict[str, Any], calls: list[Path], caught: dict[str, Any]
-) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+def _moved_in(folder: Path, calls: list[Path], caught: dict[str, Any]) -> dict[str, Any]:
     # A call that is kept alone goes by its number in the program.
     first = caught["call"] if caught and len(calls) == 1 else 1
     names = {call.name: f"call-{number:06}.npz" for number, call in enumerate(calls, first)}
@@ -74,21 +75,15 @@ def _write_capture(
         from ...engine.formats.onnx.runners.runtime import explained
 
         fault["message"] = explained(Exception(fault["message"])).removeprefix("onnxruntime: ")
-    content = {
-        "format": FORMAT,
-        "version": VERSION,
-        "model": _keep_model(folder, notes / "copy", facts),
-        "session": facts["session"],
-        "caught": fault | {"inputs": names.get(fault["inputs"])} if fault else None,
-    }
-    write_text(folder / MANIFEST, json.dumps(content, indent=1) + "\n")
+    fault = fault | {"inputs": names.get(fault["inputs"])} if fault else None
+    return {"format": FORMAT, "version": VERSION, "caught": fault}
 
 
-def _keep_model(folder: Path, copy: Path, facts: dict[str, Any]) -> dict[str, Any]:
+def _keep_model(draft: Path, folder: Path, copy: Path, facts: dict[str, Any]) -> dict[str, Any]:
     """It is copied only if it came from memory, or from a temporary file that has gone."""
-    path = Path(facts["path"] or folder / MODEL_COPY)
+    final = path = Path(facts["path"] or folder / MODEL_COPY)
     if copy.exists() and not (facts["path"] and path.exists()):
-        path = Path(shutil.copyfile(copy, folder / MODEL_COPY))
+        final, path = folder / MODEL_COPY, Path(shutil.copyfile(copy, draft / MODEL_COPY))
     files = [path] if path.is_file() else []
     with suppress(GraphdbgError):  # A model that does not load has no other files to name.
         files = load_model(path).files if files and format_of(path).runs_on_onnxruntime else files
@@ -99,5 +94,5 @@ def _keep_model(folder: Path, copy: Path, facts: dict[str, Any]) -> dict[str, An
         status = path.stat()
         if [status.st_size, status.st_mtime_ns] != facts["stamp"]:
             hashes[path.name] = None  # The program has replaced it since it was loaded.
-    relative = Path(os.path.relpath(path, folder)).as_posix()
-    return {"path": os.path.abspath(path), "relative": relative, "sha256": hashes}
+    relative = Path(os.path.relpath(final, folder)).as_posix()
+    return {"path": os.path.abspath(final), "relative": relative, "sha256": hashes}

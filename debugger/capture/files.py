@@ -78,6 +78,14 @@ def _caught(stored: Mapping[str, Any], folder: Path) -> Caught:
     )
 
 
+def files_of(folder: Path) -> list[Path]:
+    """All that belongs to the capture in a folder, if there is one."""
+    if not (folder / MANIFEST).exists():
+        return []
+    own = [folder / MANIFEST, folder / MODEL_COPY, *read_capture(folder, checks_hashes=False).calls]
+    return own + [file for other in folder.glob(OTHER_MODELS) for file in files_of(other.parent)]
+
+
 def calls_for(model: Path | None, folder: Path) -> tuple[Path, ...]:
     """The calls of this model, in a capture of several. Any other gets those of the first."""
     folders = [folder, *(manifest.parent for manifest in folder.glob(OTHER_MODELS))]

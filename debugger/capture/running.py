@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..results.capture import Watched
-from .collecting import CAUGHT, collect, require_free
+from .collecting import CAUGHT, capture_output, collect
 
 MOST_CALLS = 100_000
 _POLL_SECONDS = 0.1
@@ -20,7 +20,7 @@ _GRACE_SECONDS = 3
 
 def watch_program(arguments: Sequence[str], out: Path, keeps_all: bool, most_bytes: int) -> Watched:
     """`arguments` are Python's. Unless all calls are kept, the first fault ends the program."""
-    require_free(out)
+    capture_output(out)  # It refuses before the program starts.
     with TemporaryDirectory(prefix="graphdbg-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         settings = {"scratch": name, "prefix": sys.prefix, "keeps_all": keeps_all}
