@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _MOST_GROUPS = 12  # On a terminal. A pipe gets all.
 _MOST_OPS = 3
+_MOST_FINDINGS = 4
 _CAVEATS = {
     "node_block_list": "to convert it yourself; no Cast may stay between these nodes, so after "
     "onnxruntime's converter, call OnnxModel(model).remove_cascaded_cast_nodes()",
@@ -42,11 +43,10 @@ def show_fixed(result: Fixed, view: View) -> list[Line]:
         if names := getattr(result, keyword):
             # It is never wrapped, so that it can be copied.
             lines += [*prose(caveat, view, DIM), line(f"{keyword}={list(names)!r}")]
-    lines.append(line(("wrote ", DIM), (result.file, NAME)))
-    for problem in result.problems[:3]:
-        lines += prose(f"validate: {problem}", view, WARNING, max_lines=3)
-    interrupted = ["interrupted; this is the best so far, and not fully checked"]
-    for note in (*result.notes, *interrupted * result.interrupted):
+    lines += [line(("wrote ", DIM), (file, NAME)) for file in result.files]
+    for finding in result.judgement.findings[:_MOST_FINDINGS]:
+        lines += prose(f"{finding.headline}: {finding.message}", view, BAD, max_lines=3)
+    for note in result.notes:
         lines += prose(note, view, WARNING)
     return lines
 

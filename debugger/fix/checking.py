@@ -10,16 +10,16 @@ from ...engine.execution.dispatch import Dispatcher
 from ...engine.execution.walk import walk_to_end
 from ...engine.formats import load_model
 from ...engine.formats.onnx.restoring.blending import Blend
-from ...engine.formats.onnx.restoring.saving import save_blend
+from ...engine.formats.onnx.restoring.saving import data_file_of, save_blend
 from ...engine.formats.onnx.runners import runtime
 from ...engine.formats.onnx.runners.whole_model import RuntimeSetup
 from ...engine.ir.graph import Model, Node
 from ..diagnose.validate import validate_model
 from ..history.timeline import Reporter
-from ..results.validation import Defect
+from ..results.judgement import Finding
 from .hazards import Group
 from .samples import Sample
-from .search import Search
+from .search import SiteSearch
 from .survey import Survey
 from .trials import FAILED, Choice, Score, start
 
@@ -35,7 +35,8 @@ class Checks:
     runtime_floor: float | str | None = None  # With all restored, if even that is off.
     held_back: float | None = None
     refusal: str = ""  # Why onnxruntime did not run it.
-    problems: tuple[str, ...] = ()
+    problems: tuple[Finding, ...] = ()  # Those of `validate`.
+    are_done: bool = False
 
 
 class Draft:
@@ -45,7 +46,6 @@ class Draft:
         self._survey, self._path, self._uses_runtime = survey, path, uses_runtime
         self._options, self._timeline = survey.run.target.options, survey.run.timeline
         self._choice: Choice | None = None
-        self._files: Sequence[Path] = ()
         self._dispatcher: Dispatcher | None = None  # Of the file, once it has been opened.
         self._scores: dict[Sample, Score] = {}  # Of the file, with true narrow arithmetic.
         self.checks = Checks()
@@ -56,7 +56,8 @@ class Draft:
         if choice != self._choice:
             self._timeline.progress("writing", 0.95)
             self._choice, self._dispatcher, self._scores = None, None, {}
-            self._files = save_blend(Blend(self._survey.sites, choice), self._path)
+            data_file_of(self._path).unlink(missing_ok=True)  # This choice may need none.
+            save_blend(Blend(self._survey.sites, choice), self._path)
             self._choice = choice
 
     def _opened(self) -> Dispatcher:
@@ -86,7 +87,7 @@ class Draft:
         found = [site for site in sites.all if site.converted and site.converted.outputs in blamed]
         return [Group(frozenset(found), REFUSED)] if found else []
 
-    def satisfy_runtime(self, search: Search) -> None:
+    def satisfy_runtime(self, search: SiteSearch) -> None:
         """onnxruntime rounds at other places than the file says, and may need more restored."""
         survey, first = self._survey, search.choice
 
@@ -100,6 +101,7 @@ class Draft:
             return not isinstance(error, str) and error <= survey.goal.error
 
         if not self._uses_runtime:
+            self.checks.refusal = "--no-runtime was given"
             return
         if not is_good(search.choice) and search.has_reached:
             if is_good(everything := frozenset(survey.sites.all)):
@@ -154,19 +156,9 @@ class Draft:
                 errors.append(FAILED.error if isinstance(error, str) else error)
             checks.held_back = max(errors)
         if self._uses_runtime:
-            problems = self._problems(self._opened().model)
-            checks.problems = tuple(
-                f"{flaw.node or 'the file'}: {flaw.message}" for flaw in problems
-            )
+            checks.problems = self._problems(self._opened().model)
+        checks.are_done = True
 
-    def _problems(self, model: Model) -> tuple[Defect, ...]:
+    def _problems(self, model: Model) -> tuple[Finding, ...]:
         inputs = self._survey.tuning[0].inputs.values
-        return validate_model(model, self._options.provider, inputs).problems
-
-    def move_to(self, out: Path) -> None:
-        """The model goes last, so that it never refers to weights that are not there yet."""
-        try:
-            for file in reversed(self._files):
-                file.replace(out.with_name(file.name))
-        except OSError as error:
-            raise GraphdbgError(f"cannot write {out}: {error.strerror}") from None
+        return validate_model(model, self._options.provider, inputs).judgement.findings

@@ -1,18 +1,18 @@
 """Checks the request, sets the search up, and sees that a file comes of it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from ...engine.errors import GraphdbgError, did_you_mean
 from ...engine.formats import load_model
 from ...engine.formats.onnx.restoring import preparing
+from ...engine.formats.onnx.restoring.blending import SAVED_AS
 from ...engine.formats.onnx.restoring.saving import data_file_of
 from ...engine.ir.graph import Model
-from ...engine.storage.files import refuse_to_replace
+from ...engine.storage.outputs import Output, OutputKind
 from ...sample_graphs import find_model
 from ..results.fixing import Fixed
 from ..run import Run
@@ -22,9 +22,9 @@ from .checking import Draft
 from .hazards import index_sums, overflows
 from .report import report
 from .samples import Source, read_samples
-from .search import Search
+from .search import SiteSearch
 from .survey import Survey
-from .trials import Goal, Trials
+from .trials import BlendTrials, Goal
 
 
 def fix(
@@ -50,18 +50,20 @@ def fix(
     if not outputs or output not in (None, *outputs):
         raise GraphdbgError(f"the model has no output {output}{did_you_mean(str(output), outputs)}")
     samples, input_files = read_samples(converted, full, sources, run.target.options)
-    path = _destination(out, [*run.files, *model_files, *input_files])
+    destination = _destination(out, [*run.files, *model_files, *input_files])
     goal = Goal(output or outputs[0], metric, error)
-    with _scratch_beside(path) as scratch:
+    with destination.draft() as file:
         survey = Survey(run, converted, full, goal, samples, mask)
-        return _search_and_write(survey, Draft(survey, scratch / path.name, runtime), path)
+        draft = Draft(survey, file, runtime)
+        search = _search_and_write(survey, draft)
+    return report(survey, search, draft.checks, destination.written)
 
 
-def _search_and_write(survey: Survey, draft: Draft, out: Path) -> Fixed:
+def _search_and_write(survey: Survey, draft: Draft) -> SiteSearch:
     run, sites, peaks = survey.run, survey.sites, survey.peaks
     memory = run.target.history_budget // 2
-    trials = Trials(sites, survey.tuning, survey.goal, peaks.too_large(), run.timeline, memory)
-    search, interrupted = Search(trials), True
+    trials = BlendTrials(sites, survey.tuning, survey.goal, peaks.too_large(), run.timeline, memory)
+    search = SiteSearch(trials)
     try:
         search.run(overflows(sites, peaks), [*index_sums(sites, peaks), *draft.refused()])
     except KeyboardInterrupt:
@@ -70,10 +72,8 @@ def _search_and_write(survey: Survey, draft: Draft, out: Path) -> Fixed:
         with suppress(KeyboardInterrupt):
             draft.satisfy_runtime(search)
             draft.check(search.choice)
-            interrupted = False
     draft.write(search.choice)
-    draft.move_to(out)
-    return report(survey, search, draft.checks, out, interrupted)
+    return search
 
 
 def _open_models(run: Run, original: object, to: str | None) -> tuple[Model, Model, list[Path]]:
@@ -97,23 +97,19 @@ def _open_models(run: Run, original: object, to: str | None) -> tuple[Model, Mod
     return *pair, files
 
 
-def _destination(out: FilePath, in_use: list[Path]) -> Path:
+def _files_of_fixed_model(path: Path) -> Sequence[Path]:
+    """A model that was made from a fixed one has its metadata too, but not its name."""
+    with suppress(GraphdbgError):
+        model = load_model(path)
+        if (SAVED_AS, path.name) in ((e.key, e.value) for e in model.parsed.metadata_props):
+            used = {file.name for file in model.files}
+            return [file for file in (path, data_file_of(path)) if file.name in used]
+    return ()
+
+
+def _destination(out: FilePath, in_use: list[Path]) -> Output:
     path = Path(out).expanduser()
     if path.suffix.lower() != ".onnx":
         raise GraphdbgError(f"{path}: the fixed model's name must end in .onnx")
-    for file in (path, data_file_of(path)):
-        refuse_to_replace(file, in_use)
-        if file.exists() and not file.is_file():
-            raise GraphdbgError(f"cannot write {file}: it is not a regular file")
-    return path
-
-
-@contextmanager
-def _scratch_beside(path: Path) -> Iterator[Path]:
-    """From there, a finished file moves into place in one step."""
-    try:
-        folder = TemporaryDirectory(prefix=".graphdbg-", dir=path.absolute().parent)
-    except OSError as error:
-        raise GraphdbgError(f"cannot write {path}: {error.strerror}") from None
-    with folder as name:
-        yield Path(name)
+    kind = OutputKind("a model that fix wrote under this name", _files_of_fixed_model)
+    return Output(path, kind, in_use, [data_file_of(path).name])

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from ...engine.formats.onnx.restoring.sites import Site
 from .hazards import Group
 from .reasons import impact_reason
-from .trials import Choice, Trials
+from .trials import BlendTrials, Choice
 
 _FAN_OUT = 8
 _MOST_SAMPLES = 4  # The worst ones.
@@ -27,7 +27,7 @@ class _Block:
 
 
 class Ranking:
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: BlendTrials) -> None:
         self._trials, self._sites = trials, trials.sites
         side = self._sites.converted
         self._size = max(1, sum(map(side.weight_bytes, side.fixed)))

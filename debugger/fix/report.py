@@ -1,6 +1,6 @@
 """Puts what the search and the checks found into a result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +9,17 @@ from ...engine.formats.onnx.restoring import exclusions
 from ...engine.formats.onnx.restoring.blending import Blend
 from ...engine.formats.onnx.restoring.sites import SMALL_WEIGHT
 from ..results.fixing import Fixed, Tradeoff
+from ..results.judgement import Finding, Judgement
 from ..tensors.nonfinite import is_finite
 from .checking import REFUSED, Checks
 from .reasons import describe_choice
-from .search import Search
+from .search import SiteSearch
 from .survey import Survey
 
 _MORE_THAN_ROUNDING = 1e-3
 
 
-def report(survey: Survey, search: Search, checks: Checks, out: Path, interrupted: bool) -> Fixed:
+def report(survey: Survey, search: SiteSearch, checks: Checks, files: Sequence[Path]) -> Fixed:
     sites, goal, choice = survey.sites, survey.goal, search.choice
     after = checks.after or search.trials.tried.get(choice) or survey.before
     blocked = exclusions.node_block_list(sites, choice)
@@ -37,8 +38,9 @@ def report(survey: Survey, search: Search, checks: Checks, out: Path, interrupte
         )
     if nameless := (blocked + excluded).count(""):
         notes.append(f"{nameless} of the nodes have no name, so no list can hold them")
+    judgement = _judge(survey, after.error, checks)
     return Fixed(
-        reached=max(after.error, checks.on_runtime or 0.0) <= goal.error,
+        reached=all(finding.kind != "diverge" for finding in judgement.findings),
         target=goal.error,
         metric=goal.metric,
         output=goal.output,
@@ -51,19 +53,37 @@ def report(survey: Survey, search: Search, checks: Checks, out: Path, interrupte
         restored=tuple(describe_choice(sites, choice, search.groups)),
         node_block_list=tuple(filter(None, blocked)),
         nodes_to_exclude=tuple(filter(None, excluded)),
-        file=str(out),
+        file=str(files[0]),
+        files=tuple(map(str, files)),
         bytes_before=before,
         bytes_after=Blend(sites, choice).weight_bytes,
         bytes_original=original,
         tradeoffs=tuple(_tradeoffs(survey, search)),
-        problems=checks.problems,
+        problems=tuple(f"{flaw.node or 'the file'}: {flaw.message}" for flaw in checks.problems),
         trials=search.trials.count,
-        interrupted=interrupted,
+        interrupted=not checks.are_done,
         notes=tuple(notes),
+        judgement=judgement,
     )
 
 
-def _notes(survey: Survey, search: Search, checks: Checks) -> Iterator[str]:
+def _judge(survey: Survey, error: float, checks: Checks) -> Judgement:
+    goal = survey.goal
+    errors = {"on the samples": error, "on onnxruntime": checks.on_runtime}
+    measured = {where: error for where, error in errors.items() if error is not None}
+    misses = [
+        Finding("diverge", "The goal is not reached", f"{goal.output} is {error:.3g} off {where}")
+        for where, error in measured.items()
+        if error > goal.error
+    ]
+    gaps = [f"the whole model on onnxruntime: {checks.refusal}"] if checks.refusal else []
+    if not checks.are_done:
+        gaps.append("the written file, in full: fix was interrupted, and this is its best so far")
+    checked = (f"the {goal.metric} error of {goal.output} {where}" for where in measured)
+    return Judgement((*misses[:1], *checks.problems), (), tuple(checked), tuple(gaps))
+
+
+def _notes(survey: Survey, search: SiteSearch, checks: Checks) -> Iterator[str]:
     goal, inputs = survey.goal, survey.tuning[0].inputs
     if made_up := [name for name in inputs.generated if np.size(inputs.values[name])]:
         yield f"real inputs (-i) would be safer than the generated {', '.join(made_up[:3])}"
@@ -83,8 +103,6 @@ def _notes(survey: Survey, search: Search, checks: Checks) -> Iterator[str]:
         yield f"onnxruntime is {floor:.3g} off even with all restored{advice}"
     if not all(is_finite(sample.expected[goal.output]) for sample in survey.tuning):
         yield f"the original's {goal.output} holds NaN or Inf; try scan on it"
-    if checks.refusal:
-        yield f"it is not checked as a whole: {checks.refusal}"
     if checks.held_back is not None and checks.held_back > goal.error:
         yield "the samples held back miss the goal; give more samples, or a lower --error"
     if checks.after and goal.metric == "l2" and checks.after.elsewhere > goal.error:
@@ -93,7 +111,7 @@ def _notes(survey: Survey, search: Search, checks: Checks) -> Iterator[str]:
         yield "the edits do not apply here"
 
 
-def _tradeoffs(survey: Survey, search: Search) -> Iterator[Tradeoff]:
+def _tradeoffs(survey: Survey, search: SiteSearch) -> Iterator[Tradeoff]:
     sites, trials = survey.sites, search.trials
     points = [(0, survey.before.error, Blend(sites, frozenset()).weight_bytes)]
     for choice, groups in search.candidates.items():

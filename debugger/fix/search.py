@@ -12,7 +12,7 @@ from itertools import islice
 
 from .hazards import Group, gaps
 from .ranking import Ranking
-from .trials import Choice, Score, Trials
+from .trials import BlendTrials, Choice, Score
 
 # A search fits the samples that it sees. Stopping right at the goal, it would miss it on others.
 _MARGIN = 0.9
@@ -22,8 +22,10 @@ _MOST_RETRIES = 96  # For the ranked groups.
 _MOST_ROUNDS = 6  # Of `satisfy`.
 
 
-class Search:
-    def __init__(self, trials: Trials) -> None:
+class SiteSearch:
+    """Holds the groups of sites that are chosen so far, and improves that choice."""
+
+    def __init__(self, trials: BlendTrials) -> None:
         self.trials, self._sites = trials, trials.sites
         self.groups: list[Group] = []  # What is chosen so far.
         self.candidates: dict[Choice, list[Group]] = {}  # All that it has weighed.

@@ -12,7 +12,7 @@ from ...engine import dtypes
 from ...engine.execution.dispatch import Dispatcher
 from ...engine.execution.machine import Evaluation, Machine, key_at
 from ...engine.execution.walk import Observer, walk_to_end
-from ...engine.formats.onnx.restoring.blending import Blend, Step
+from ...engine.formats.onnx.restoring.blending import Blend, BlendNode
 from ...engine.formats.onnx.restoring.sides import Named
 from ...engine.formats.onnx.restoring.sites import Site, Sites
 from ...engine.ir.graph import Node
@@ -59,7 +59,7 @@ def start(dispatcher: Dispatcher, inputs: Mapping[str, Value], seed: int) -> Mac
     return Machine(dispatcher, inputs, seed, random_key=lambda machine: key_at(seed, ()))
 
 
-class Trials:
+class BlendTrials:
     """Scores choices of sites, as if float16 had less range: that is what leaves headroom."""
 
     def __init__(
@@ -104,7 +104,9 @@ class Trials:
 class _Squeeze(Observer):
     """Turns the float16 numbers that are too near the limit into infinities."""
 
-    def __init__(self, blend: Blend, steps: Mapping[Node, Step], too_large: set[Named]) -> None:
+    def __init__(
+        self, blend: Blend, steps: Mapping[Node, BlendNode], too_large: set[Named]
+    ) -> None:
         # Nothing can be done about the type of an output, and a constant cannot grow.
         exempt = {*blend.main.results, *blend.sites.converted.fixed}
         self._nodes = {
@@ -135,7 +137,7 @@ class _Memory(Observer):
         self._serials = count()
         self._results: dict[object, tuple[int, tuple[Value, ...] | None]] = {}
 
-    def begin(self, steps: Mapping[Node, Step]) -> None:
+    def begin(self, steps: Mapping[Node, BlendNode]) -> None:
         self._steps, self._room = steps, self._budget
         self._last, self._results = self._results, {}
         self._sources: dict[str, object] = {}  # What each value of this run was computed from.

@@ -2,7 +2,7 @@
 
 from ...engine.ir.origin import Source
 from ...engine.records import record
-from .notebook import Displayed
+from .judgement import Judged
 
 
 @record
@@ -28,7 +28,7 @@ class Tradeoff:
 
 
 @record
-class Fixed(Displayed):
+class Fixed(Judged):
     """An error is that of the worst sample. None means that it was not measured."""
 
     reached: bool
@@ -45,6 +45,7 @@ class Fixed(Displayed):
     node_block_list: tuple[str, ...]  # For a float16 converter.
     nodes_to_exclude: tuple[str, ...]  # For a quantiser.
     file: str
+    files: tuple[str, ...]  # All that was written: `file`, and any that holds its weights.
     bytes_before: int  # Of the weights, as are the next two.
     bytes_after: int
     bytes_original: int
@@ -53,7 +54,3 @@ class Fixed(Displayed):
     trials: int
     interrupted: bool
     notes: tuple[str, ...]
-
-    @property
-    def has_finding(self) -> bool:
-        return not self.reached or bool(self.problems)

@@ -82,15 +82,15 @@ def test_a_pause_keeps_the_best_so_far(out):
 
 @pytest.mark.parametrize("trials", [0, 1, 4])
 def test_ctrl_c_in_the_search_keeps_the_best_so_far(out, monkeypatch, trials):
-    from graphdbg.debugger.fix.trials import Trials
+    from graphdbg.debugger.fix.trials import BlendTrials
 
     def score(self, *arguments):
         if self.count == trials:
             raise KeyboardInterrupt
         return real_score(self, *arguments)
 
-    real_score, original = Trials.score, rms_norm()
-    monkeypatch.setattr(Trials, "score", score)
+    real_score, original = BlendTrials.score, rms_norm()
+    monkeypatch.setattr(BlendTrials, "score", score)
     result = Session(halved(original), X).fix(original, out, error=1e-5)
     assert result.interrupted and not result.reached
     assert result.error_after == pytest.approx(error(out, original, X, run_rounded), abs=1e-3)
@@ -102,6 +102,25 @@ def test_weights_that_do_not_fit_in_one_file_go_beside_it(out, monkeypatch):
     monkeypatch.setattr(saving, "MOST_INLINE_BYTES", 1000)
     assert Session(rms_norm(), X).fix(out=out, to="float16").reached
     assert out.stat().st_size < 2000 and error(out, rms_norm(), X) < 0.01
+
+
+def test_it_replaces_only_its_own_model_and_names_every_file(out, monkeypatch):
+    def fix(path=out):
+        return Session(rms_norm(), X).fix(out=path, to="float16", runtime=False)
+
+    data, kept = out.with_name("out.onnx.data"), out.with_name("kept.onnx")
+    with monkeypatch.context() as patch:
+        patch.setattr(saving, "MOST_INLINE_BYTES", 1000)
+        assert fix().files == fix().files == (str(out), str(data))
+    out.rename(kept)  # It still reads its weights from `data`.
+    foreign = saved(rms_norm(), out.with_name("foreign.onnx"))
+    before = {path: path.read_bytes() for path in out.parent.iterdir()}
+    for path in (out, kept, foreign):
+        with pytest.raises(GraphdbgError, match="exists and is not"):
+            fix(path)
+    assert {path: path.read_bytes() for path in out.parent.iterdir()} == before
+    kept.rename(out)
+    assert fix().files == (str(out),) and not data.exists()
 
 
 def test_mistakes_are_refused(out, tmp_path):
@@ -174,7 +193,7 @@ def test_onnxruntime_s_other_random_numbers_are_no_error(out):
     model = build("(float[8] x) => (float[8] y) { noise = RandomNormalLike(x) y = Add(x, noise) }")
     result = Session(model).fix(out=out, to="float16")
     assert (result.reached, result.runtime_error) == (True, None)
-    assert "draws random numbers" in result.notes[-1]
+    assert "draws random numbers" in result.not_checked[0]
 
 
 def test_an_input_may_also_be_an_output(out):

@@ -19,6 +19,9 @@ from ..weights import LazyArrays
 from .sides import Named, Side
 from .sites import SMALL_WEIGHT, Codes, Site, Sites
 
+# The key of the metadata by which a saved blend is known: its value is the name of the file.
+SAVED_AS = "graphdbg.fixed_as"
+
 
 class Bridge(NamedTuple):
     """A tensor that neither model has: another one, cast, quantised, dequantised or copied."""
@@ -34,11 +37,16 @@ class Bridge(NamedTuple):
 Ref: TypeAlias = Named | Bridge
 
 
-class Step(NamedTuple):
+class BlendNode(NamedTuple):
+    """A node of either model, or a bridge, with the tensors that it has in the blend."""
+
     origin: Node | Bridge
     inputs: list[Ref | None]
     outputs: list[Ref | None]
     bodies: dict[str, Scope]
+
+
+Step = BlendNode
 
 
 @dataclass(eq=False)
@@ -46,7 +54,7 @@ class Scope:
     """One graph of the blend. Its inputs and outputs have the types of those of `graph`."""
 
     graph: Graph
-    steps: list[Step] = field(default_factory=list)
+    steps: list[BlendNode] = field(default_factory=list)
     weights: list[Named] = field(default_factory=list)
     results: list[Ref] = field(default_factory=list)
     done: set[Ref] = field(default_factory=set)
@@ -75,7 +83,7 @@ class Blend:
         return ref if ref.graph in self._original_graphs else self._matching.meanings.get(ref)
 
     @property
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[BlendNode]:
         return (step for scope in self.scopes for step in scope.steps)
 
     @property
@@ -195,7 +203,7 @@ class Blend:
                 )
                 pending += [(ref, operands), *((o, None) for o in reversed(operands) if o)]
             else:
-                step = Step(maker, operands, [ref], {})
+                step = BlendNode(maker, operands, [ref], {})
                 if isinstance(maker, Node):
                     step.outputs[:] = self.side_of(maker.graph).outputs[maker]
                     step.bodies.update({key: self._build(b) for key, b in maker.bodies.items()})
@@ -227,12 +235,12 @@ class Blend:
 
     # As a model that can run. It shares the weights and the runners of the two sides.
 
-    def runnable(self) -> tuple[Model, dict[Node, Step]]:
-        steps: dict[Node, Step] = {}
+    def runnable(self) -> tuple[Model, dict[Node, BlendNode]]:
+        steps: dict[Node, BlendNode] = {}
         opset = opsets_of(self._converted.model.parsed.opset_import).get("", 1)
         return Model(self._graph(self.main, steps, opset), Format()), steps
 
-    def _graph(self, scope: Scope, steps: dict[Node, Step], opset: int) -> Graph:
+    def _graph(self, scope: Scope, steps: dict[Node, BlendNode], opset: int) -> Graph:
         names, source, nodes = self.names, scope.graph, []
         for step in scope.steps:
             origin = step.origin
