@@ -45,7 +45,7 @@ from .structure.browsing import Browser
 from .structure.disassembly import disassemble
 from .structure.modules import module_tree
 from .structure.vocabulary import Vocabulary
-from .target import DEFAULT_HISTORY, FilePath, Options, Target
+from .target import FilePath, Options, Target
 from .tensors.distributions import histogram
 from .tensors.heatmaps import heatmap
 from .values import editing, reading
@@ -81,46 +81,18 @@ class Session:
         model: FilePath | ModelProto | Module | ExportedProgram,
         inputs: InputSource | Sequence[InputSource] | Any = (),
         *,
-        dims: Mapping[str, int] | None = None,
-        seed: int = 0,
-        backend: str = "numpy",
-        provider: str | None = None,
-        ops: FilePath | Iterable[FilePath] = (),
-        history: str | int = DEFAULT_HISTORY,
-        fuse: bool = False,
-        threads: int | None = None,
-        fit_sizes: bool = True,
         progress: Progress | None = None,
-        backward: bool = False,
-        generate: int | None = None,
-        prompt: str | None = None,
-        tokenizer: FilePath | None = None,
-        carry: Mapping[str, str] | None = None,
+        **keywords: Any,
     ) -> None:
         """Opens a file, a bundled sample or a model in memory, and stands before its first node.
 
         `inputs` is a mapping of names to arrays, an argument as `-i` takes it, or a list of
         those. A PyTorch model in memory takes its arguments instead: a tuple, or a mapping of
-        keywords. Without `fit_sizes`, generated inputs keep the first guess at each size, even one
-        that must fail. `carry` has an input's name for each output that is fed back. The other
-        arguments are the command line's options.
+        keywords. The other `keywords` are the command line's options, as the fields of `Options`.
+        Without `fit_sizes`, generated inputs keep the first guess at each size, even one that must
+        fail. `carry` has an input's name for each output that is fed back.
         """
-        options = Options(
-            dims=dict(dims or {}),
-            seed=seed,
-            backend=backend,
-            provider=provider,
-            ops=tuple(map(Path, [ops] if isinstance(ops, str | PathLike) else ops)),
-            history=history,
-            fuse=fuse,
-            threads=threads,
-            fit_sizes=fit_sizes,
-            backward=backward,
-            generate=generate,
-            prompt=prompt,
-            tokenizer=Path(tokenizer) if tokenizer else None,
-            carry=dict(carry or {}),
-        )
+        options = Options(**keywords)
         has_arguments = is_from_pytorch(model) and not isinstance(inputs, str | PathLike)
         given = _listed(() if has_arguments else inputs)
         self._target = Target((model, inputs) if has_arguments else model, options, given)
