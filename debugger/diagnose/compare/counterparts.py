@@ -3,10 +3,9 @@
 import numpy as np
 
 from ....engine.ir.graph import Graph, Node
+from ....engine.ir.round_trips import undone_by
 from ..fixed import is_fixed
 from .pairing import Pairing
-
-_ROUND_TRIPS = {("cast", "cast"), ("quantise", "dequantise")}
 
 
 def find_counterparts(pairing: Pairing, matched: str) -> dict[str, str]:
@@ -18,7 +17,7 @@ def find_counterparts(pairing: Pairing, matched: str) -> dict[str, str]:
         if node is None:
             continue
         is_inserted = name != their_name and their_name in pairing.names
-        if is_inserted and _ends_round_trip(node):
+        if is_inserted and undone_by(node):  # What a trip loses, it loses on the way there.
             pairs = [(node.inputs[0], their_name)]
         else:
             pairs = _operand_pairs(node, twin) if twin and _are_alike(node, twin) else []
@@ -58,9 +57,3 @@ def _origin(graph: Graph, name: str) -> str | None:
         return None
     node = _producer(graph, name)
     return node.op if node else name
-
-
-def _ends_round_trip(node: Node) -> bool:
-    """What a trip through a narrower type loses, it loses on the way there."""
-    start = _producer(node.graph, node.inputs[0]) if node.inputs else None
-    return start is not None and (start.traits.recodes, node.traits.recodes) in _ROUND_TRIPS

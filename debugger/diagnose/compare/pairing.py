@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import TypeAlias
 
 from ....engine.ir.graph import Graph, Model, Node
+from ....engine.ir.round_trips import undone_by
 from .quantisers import RoundTrip, round_trips
 
 # Where the names mislead: their name for a tensor of ours, or None if they have no such tensor.
@@ -42,10 +43,8 @@ class Pairing:
     def trip_ending_at(self, name: str) -> RoundTrip | None:
         """For a tensor that is matched after its quantiser, as a model's output is."""
         for back in self.graph.producers.get(name, ()):
-            if back.traits.recodes == "dequantise":
-                for there in self.graph.producers.get(back.inputs[0], ()):
-                    if there.traits.recodes == "quantise":
-                        return RoundTrip(there, back, (name,))
+            if back.traits.recodes == "dequantise" and (there := undone_by(back)):
+                return RoundTrip(there, back, (name,))
         return None
 
     def region(self, last: Node) -> list[Node]:

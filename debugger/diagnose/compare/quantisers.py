@@ -9,6 +9,7 @@ from ....engine import dtypes
 from ....engine.errors import OpError
 from ....engine.execution.machine import Machine
 from ....engine.ir.graph import Graph, Node
+from ....engine.ir.round_trips import round_trip
 from ....engine.tracing.tape import Tape
 from ....engine.values import Value
 from ...lookup.expressions.evaluation import as_value
@@ -67,28 +68,16 @@ def _run(node: Node, value: Value, machine: Machine, depth: int) -> Value:
     return None if result is None else result.value
 
 
-def _readers(graph: Graph, name: str) -> list[Node]:
-    return [node for node in graph.consumers.get(name, ()) if not node.traits.reads_only]
-
-
-def _all_recode(nodes: list[Node], name: str, kind: str) -> bool:
-    return bool(nodes) and all(
-        node.traits.recodes == kind and node.inputs[0] == name for node in nodes
-    )
-
-
 def round_trips(
     graph: Graph, twin: Graph, names: Iterable[tuple[str, str]]
 ) -> Iterator[tuple[str, RoundTrip]]:
     """Of these pairs of our name and theirs, the tensors that nothing here reads unrounded."""
     for name, theirs in names:
-        there = _readers(graph, name)
-        if name in graph.outputs or not _all_recode(there, name, "quantise"):
+        there = [node for node in graph.consumers.get(name, ()) if not node.traits.reads_only]
+        trips = [*map(round_trip, there)]
+        if name in graph.outputs or not all(t and t[0].inputs[0] == name for t in trips):
             continue
-        is_shared = any(node.traits.recodes == "quantise" for node in _readers(twin, theirs))
-        back = {node.outputs[0]: _readers(graph, node.outputs[0]) for node in there}
-        is_one_grid = len({node.inputs[1:] for node in there}) == 1
-        comes_back = all(_all_recode(nodes, codes, "dequantise") for codes, nodes in back.items())
-        if is_one_grid and comes_back and not is_shared:
-            ends = [node for nodes in back.values() for node in nodes]
+        is_shared = any(n.traits.recodes == "quantise" for n in twin.consumers.get(theirs, ()))
+        if len({node.inputs[1:] for node in there}) == 1 and not is_shared:
+            ends = [node for trip in trips for node in trip[1:]]
             yield name, RoundTrip(there[0], ends[0], tuple(node.outputs[0] for node in ends))
