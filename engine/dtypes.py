@@ -1,5 +1,7 @@
 """The element types, by name and by ONNX code."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -72,3 +74,12 @@ def finite_range(dtype: DType) -> tuple[Any, Any]:
 def extremes(dtype: DType) -> tuple[Any, Any]:
     """The lowest and highest value, infinities included: where a running max or min starts."""
     return (-np.inf, np.inf) if dtype in INEXACT else finite_range(dtype)
+
+
+PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+PACKED_BITS |= {"float6_e2m3fn": 6, "float6_e3m2fn": 6}
+
+
+def stored_size(dtype: DType, shape: Sequence[int]) -> int:
+    """The bytes that a tensor takes in a file. ONNX packs the types that are narrower than one."""
+    return (math.prod(shape) * PACKED_BITS.get(dtype.name, dtype.itemsize * 8) + 7) // 8
