@@ -66,6 +66,10 @@ class Child:
         self._process: _Process | None = None
         self._lock = threading.RLock()
 
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        """A process cannot be sent along, so a copy starts its own."""
+        return type(self), (self._warm_up,)
+
     def __enter__(self) -> Self:
         return self
 

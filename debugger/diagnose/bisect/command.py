@@ -1,102 +1,116 @@
 """Sets a search up, and words what it found."""
 
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from ....engine.errors import GraphdbgError
-from ....engine.formats.onnx.runners import runtime
-from ....engine.formats.onnx.runners.whole_model import RuntimeSetup, UserRunner
-from ....engine.host.child import Child
-from ....engine.ir.graph import Model
+from ....engine.formats.onnx.runners.runtime import binary_file
+from ....engine.runtimes import DEFAULT_ENGINE, engine_names, find_engine
+from ....engine.runtimes.base import Engine
 from ...history.timeline import Reporter
 from ...results.bisection import Bisected
 from ...results.common import NodeInfo
+from ...results.judgement import Finding, Judgement, located_at
 from ...run import Run
 from ...target import FilePath
 from ...tensors.tolerance import Tolerance
+from ..parts.judging import Judge
+from ..parts.reference import Reference
+from ..parts.trials import default_seconds, trying
 from ..repro.files import require_free
 from . import reproducer
-from .judging import Judge
-from .reference import Reference
-from .search import Findings, Search
-from .trials import Trials, default_seconds
-from .wording import level_name, name_of, workaround
+from .search import Progress, Search
 
 MAX_TIMEOUT = 86_400
+_HEADLINES = {
+    "optimizer": "An optimiser breaks this model in {}",
+    "kernel": "{} disagrees with graphdbg",
+    "refused": "{} refuses this model",
+    "crash": "{} crashes or hangs on this model",
+}
 
 
 def bisect(
     run: Run,
     provider: str | None,
-    runner: FilePath | None,
+    named: FilePath | Engine | None,
     out: FilePath | None,
     timeout: float | None,
     rtol: float | None,
     atol: float | None,
+    options: Mapping[str, str] = {},
 ) -> Bisected:
     timeline, machine = run.timeline, run.now
-    model = machine.model
     # Mistakes are refused before the long work.
-    if not model.format.runs_on_onnxruntime:
-        raise GraphdbgError(f"bisect needs an ONNX model, and this is {model.format.noun}")
     if timeout is not None and not 0 < timeout <= MAX_TIMEOUT:
         raise GraphdbgError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds")
     Tolerance(rtol, atol)
+    options = {**options, "provider": provider} if provider else options
+    if (engine := find_engine(named or DEFAULT_ENGINE, options)) is None:
+        known = ", ".join(engine_names())
+        raise GraphdbgError(f"there is no engine {named}; give {known} or a .py file")
+    engine = engine.ready_for(machine.dispatcher)
     folder = None if out is None else Path(out).expanduser()
     if folder:
         for name in reproducer.FILES:
             run.writable(folder / name)
         require_free(folder, reproducer.FILES)
-    target = _target(provider or (None if runner else machine.dispatcher.provider), runner)
 
-    reference = Reference(model, machine.inputs, machine.seed, Reporter(timeline, "running here"))
-    seconds = timeout or default_seconds(target, reference)
-    # A runner's modules and threads should not outlive the search, so it gets its own child.
-    with TemporaryDirectory(prefix="graphdbg-") as scratch, Child() as own_child:
-        child = own_child if runner else runtime.child
-        trials = Trials(reference, child, Path(scratch), seconds, timeline)
-        search = Search(reference, trials, Judge(reference, rtol, atol))
+    reporter = Reporter(timeline, "running here")
+    reference = Reference(machine.model, machine.inputs, machine.seed, reporter)
+    seconds = timeout or default_seconds(engine, reference)
+    with trying(timeline, seconds) as trials, closing(engine):
+        search = Search(engine, reference, trials, Judge(reference, rtol, atol))
         found, reproduced, is_finished = search.found, None, False
         with suppress(KeyboardInterrupt):
-            search.run(target)
+            search.run()
             if folder and found.part:
                 tolerances = reproducer.tolerances(reference, rtol, atol)
-                reproduced = reproducer.write(folder, found, tolerances, child, seconds)
+                reproduced = reproducer.write(folder, found, tolerances, engine.child, seconds)
             is_finished = True
     if len(machine.edits):
         found.notes.append("the edits do not apply here")
     if folder and reproduced is None:
         found.notes.append(f"nothing was written to {folder}")
-    return Bisected(
+    file = binary_file(machine.model)
+    model_code = repr(str(file)) if file else "model.SerializeToString()"
+    workaround = found.cure and found.cure.opening_code(model_code)
+    cured = found.cure.options.items() if found.cure else ()
+    result = Bisected(
         verdict=found.verdict,
-        runtime=name_of(target),
+        runtime=engine.title,
         symptom=found.symptom and found.symptom.sentence,
-        level=found.level and level_name(found.level),
-        optimizers=tuple(sorted(found.cure.disabled)) if found.cure else (),
+        level=found.level,
+        optimizers=tuple(sorted(found.optimizers)),
+        settings={key: value for key, value in cured if engine.options.get(key) != value},
         nodes=tuple(node.label for node in found.nodes),
         places=tuple(map(NodeInfo.of, found.nodes)),
-        workaround=_workaround(found, model),
+        source=next((n.origin.source for n in reversed(found.nodes) if n.origin.source), None),
+        workaround=workaround,
         folder=None if reproduced is None else str(folder),
         reproduced=reproduced,
         trials=trials.count,
         interrupted=not is_finished,
         notes=tuple(found.notes),
+        judgement=_judgement(found, engine.title, workaround),
     )
+    return run.with_next_commands(result)
 
 
-def _target(provider: str | None, runner: FilePath | None) -> RuntimeSetup | UserRunner:
-    if runner is None:
-        return RuntimeSetup(runtime.resolve_provider(provider))
-    if provider:
-        raise GraphdbgError("give a provider or a runner, not both")
-    file = Path(runner).expanduser()
-    if file.suffix.lower() != ".py" or not file.is_file():
-        raise GraphdbgError(f"{runner}: a runner is a .py file that exists")
-    return UserRunner(file)
-
-
-def _workaround(found: Findings, model: Model) -> str | None:
-    file = runtime.binary_file(model)
-    source = repr(str(file)) if file else "model.SerializeToString()"
-    return found.cure and workaround(found.cure, source)
+def _judgement(found: Progress, engine: str, workaround: str | None) -> Judgement:
+    if found.verdict is None:
+        return Judgement(not_checked=(f"the model on {engine}: the search was interrupted",))
+    checked = (f"the whole model on {engine}, on these inputs",)
+    if found.verdict == "agrees" or not found.symptom:
+        return Judgement(checked=checked, not_checked=tuple(found.gaps))
+    node = found.nodes[-1] if found.nodes else None  # The part ends at the first wrong result.
+    finding = Finding(
+        "runtime",
+        _HEADLINES[found.verdict].format(engine),
+        f"on {engine}, {found.symptom.sentence}",
+        **located_at(node),
+        cure=workaround,
+        commands=(f"until @{node.index}",) if node else (),
+    )
+    return Judgement((finding,), checked=checked, not_checked=tuple(found.gaps))

@@ -1,29 +1,26 @@
-"""Finds a smallest set of onnxruntime's optimisers without which the model is right."""
+"""Finds a smallest set of an engine's optimisers without which the model is right."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from ....engine.formats.onnx.runners.whole_model import Attempt, words_in_library
-
-# One optimiser in the log stands for many rewrite rules, which can be disabled one by one.
-_RULE_GROUP = "RuleBased"
-_LIKE_A_RULE = re.compile(r"(Eliminate|Fuse)[A-Za-z]+|\w+(Elimination|Fusion|Rewrite)")
+from ....engine.runtimes.base import Attempt, Engine
 
 
 class CureSearch:
-    """`run_without` runs the model with some optimisers disabled, and says whether it is right."""
+    """`run` runs the model on an engine, and says whether it is right."""
 
     def __init__(
-        self, usual: Attempt, run_without: Callable[[frozenset[str]], tuple[Attempt, bool]]
+        self, engine: Engine, usual: Attempt, run: Callable[[Engine], tuple[Attempt, bool]]
     ) -> None:
         self.best: list[str] = []  # The smallest cure so far. A run has confirmed it.
-        self._logged = dict(usual.optimizers)
+        self._engine, self._logged = engine, dict(usual.optimizers)
 
         @cache
         def cures(names: frozenset[str]) -> bool:
-            attempt, is_right = run_without(names)
+            if not names or (changed := engine.without(names)) is None:
+                return False
+            attempt, is_right = run(changed)
             for name, has_changed in attempt.optimizers.items():
                 self._logged[name] = self._logged.get(name) or has_changed
             return is_right
@@ -39,7 +36,7 @@ class CureSearch:
             # No name of these can be spared, but another one might do alone.
             alone = next((name for name in first_suspects if self._cures([name])), None)
             self.best = [alone] if alone else self.best
-        for group in [name for name in self.best if _RULE_GROUP in name]:
+        for group in list(self.best):
             self._narrow_to_rule(group)
         return self.best
 
@@ -54,7 +51,8 @@ class CureSearch:
             if self._cures(tried := suspects):
                 return suspects
         # One that crashes never gets to log its name.
-        everything = list(dict.fromkeys([*tried, *self._logged, *words_in_library()]))
+        hidden = (name for names in self._engine.hidden_optimizers() for name in names)
+        everything = list(dict.fromkeys([*tried, *self._logged, *hidden]))
         return everything if self._cures(everything) else []
 
     def _fewest(self, candidates: Sequence[str], kept: list[str]) -> list[str]:
@@ -74,8 +72,8 @@ class CureSearch:
 
     def _narrow_to_rule(self, group: str) -> None:
         others = [name for name in self.best if name != group]
-        words = [word for word in words_in_library() if word not in self._logged]
-        for candidates in (list(filter(_LIKE_A_RULE.fullmatch, words)), words):
+        for names in self._engine.hidden_optimizers(inside=group):
+            candidates = [name for name in names if name not in self._logged]
             if self._cures([*others, *candidates]):
                 rules = self._fewest(candidates, kept=others)
                 if len(rules) == 1:

@@ -8,14 +8,13 @@ from pathlib import Path
 import onnx
 
 from ....engine.formats.onnx.parts import WEIGHTS_FILE, PartWriter
-from ....engine.formats.onnx.runners.whole_model import RuntimeSetup, UserRunner
 from ....engine.host.child import Child, run_script
+from ....engine.runtimes.base import Engine
 from ....engine.storage.tensor_files import write_tensors
 from ....engine.values import Value
+from ..parts.reference import Part, Reference
 from ..repro import files
-from .reference import Part, Reference
-from .search import Findings
-from .wording import level_name, name_of, workaround
+from .search import Progress
 
 REPORT = "report.md"
 FILES = (*files.FILES, REPORT, WEIGHTS_FILE)
@@ -32,7 +31,7 @@ def tolerances(reference: Reference, rtol: float | None, atol: float | None) -> 
 
 
 def write(
-    folder: Path, found: Findings, settings: Mapping[str, object], child: Child, seconds: float
+    folder: Path, found: Progress, settings: Mapping[str, object], child: Child, seconds: float
 ) -> bool:
     """Returns whether the script, as written, shows the fault."""
     part, culprit = found.part, found.culprit
@@ -45,10 +44,11 @@ def write(
             n: len(value) for n, value in inputs.items() if isinstance(value, list)
         },
     }
-    if isinstance(culprit, UserRunner):
-        settings["RUNNER"] = str(culprit.file.absolute())
+    if hasattr(culprit, "file"):
+        settings["RUNNER"] = str(culprit.file)
     else:
-        settings |= {"PROVIDER": culprit.provider, "LEVEL": culprit.level}
+        level = culprit.options.get("graph_optimization_level", "ORT_ENABLE_ALL")
+        settings |= {"PROVIDER": culprit.options["provider"], "LEVEL": level}
     expected = {} if part.is_random else files.flattened(part.expected or {})
     with files.staged(folder, FILES) as draft:
         PartWriter(part.whole, draft, _INLINE_BYTES).write(proto, files.MODEL)
@@ -85,14 +85,14 @@ def _script(settings: Mapping[str, object]) -> str:
     return re.sub(r"^([A-Z_]+) = .*$", assignment, template, flags=re.MULTILINE)
 
 
-def _report(found: Findings, culprit: RuntimeSetup | UserRunner, proto: onnx.ModelProto) -> str:
+def _report(found: Progress, culprit: Engine, proto: onnx.ModelProto) -> str:
     assert found.symptom and found.part
     ops = ", ".join(dict.fromkeys(node.op for node in found.nodes[:_MOST_NODES_LISTED]))
     facts = {
-        "Runtime": name_of(culprit),
+        "Runtime": culprit.title,
         "Platform": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
-        "Lowest optimisation level": found.level and level_name(found.level),
-        "Mended by disabling": found.cure and ", ".join(sorted(found.cure.disabled)),
+        "Lowest optimisation level": found.level,
+        "Mended by disabling": ", ".join(sorted(found.optimizers)),
         "Ops": ops,
         "In the original model": found.symptom.sentence,
     }
@@ -107,7 +107,7 @@ def _report(found: Findings, culprit: RuntimeSetup | UserRunner, proto: onnx.Mod
     if len(proto.graph.node) <= _MOST_NODES_LISTED:
         sections.append(_verbatim(_listing(proto)))
     if found.cure:
-        sections += ["# Workaround", _verbatim(workaround(found.cure, repr(files.MODEL)))]
+        sections += ["# Workaround", _verbatim(found.cure.opening_code(repr(files.MODEL)))]
     return "\n\n".join(sections) + "\n"
 
 

@@ -8,7 +8,8 @@ import onnxruntime
 import pytest
 
 from graphdbg.debugger import GraphdbgError, Session
-from graphdbg.debugger.diagnose.bisect import optimizers, reference, reproducer, search, trials
+from graphdbg.debugger.diagnose.bisect import optimizers, reproducer, search
+from graphdbg.debugger.diagnose.parts import reference, trials
 from support import runtime_faults as faults
 from support.models import minilm_inputs, minilm_path, parse, run_onnxruntime, save
 
@@ -259,8 +260,12 @@ def test_bad_arguments_are_refused_before_the_search(tmp_path):
         ({"out": tmp_path}, "is no reproducer's"),
         ({"timeout": 0}, "above 0"),
         ({"provider": "abacus"}, "no provider abacus"),
-        ({"runner": tmp_path / "absent.py"}, "a runner is a .py file"),
-        ({"runner": runner(tmp_path), "provider": "cpu"}, "not both"),
+        ({"runner": tmp_path / "absent.py"}, "no such file"),
+        ({"runner": "tensorflow"}, "there is no engine tensorflow; give onnxruntime"),
+        (
+            {"runner": runner(tmp_path), "provider": "cpu"},
+            r"must define run\(model_path, inputs, provider\)",
+        ),
     ]:
         with pytest.raises(GraphdbgError, match=message):
             Session(faults.WRONG_PRODUCT).bisect(**arguments)
@@ -279,11 +284,11 @@ def test_compare_ends_with_one_run_of_the_whole_optimised_model(backend):
     assert Session("mlp", backend=backend).compare("mlp").whole_run is None
 
 
-def test_a_model_that_lacks_a_kernel_fails_as_a_whole_and_is_still_no_finding_of_compare():
+def test_a_model_that_lacks_a_kernel_fails_as_a_whole_and_that_is_a_finding():
     proto = parse("g (double[1, 1, 3] x) => (double[1, 1, 1] y) { y = Conv(x, x) }")
     compared = Session(proto).compare("onnxruntime")
     assert (compared.unchecked, compared.whole_run.outcome) == (("Conv",), "fails")
-    assert not compared.has_finding
+    assert compared.has_finding
 
 
 def test_a_pause_gets_out_of_a_trial_that_hangs(tmp_path):

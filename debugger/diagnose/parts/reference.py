@@ -15,6 +15,7 @@ from ....engine.execution.walk import Observer, positions
 from ....engine.formats.onnx.parts import load_part, part_proto
 from ....engine.ir.graph import Model, Node
 from ....engine.values import Value, arrays_in
+from ...lookup.names import listed
 
 # Values past this are computed again when a part needs them.
 _KEPT_BYTES = 512 << 20
@@ -28,8 +29,8 @@ class Part:
     nodes: Sequence[Node]  # Constant nodes come along, but are not among these.
     proto: onnx.ModelProto
     inputs: Mapping[str, Value]
-    expected: Mapping[str, Value] | None  # By output. None if graphdbg fails before they are known.
-    is_random: bool
+    expected: Mapping[str, Value] | None = None  # By output, unless graphdbg fails before them.
+    is_random: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -102,6 +103,23 @@ class Reference:
                 found[name] = value
                 missing.remove(name)
         return {name: found[name] if name in found else constants[name] for name in names}
+
+    def gaps(self) -> list[str]:
+        """What an engine's outputs cannot be checked for, by this run."""
+        gaps = []
+        if drawing := [node for node in self.model.graph.nodes if node in self.random_nodes]:
+            mode = {False: "", True: " in training mode"}
+            names = [
+                f"{node.label} ({node.op}{mode[node.traits.random_if_given is not None]})"
+                for node in drawing
+            ]
+            gaps.append(
+                f"{listed(names)}: each side draws its own random numbers, so the outputs cannot "
+                "be compared; the other nodes were given graphdbg's numbers"
+            )
+        if failure := self.failure:
+            gaps.append(f"the outputs, as graphdbg fails at {failure.node.label}: {failure.reason}")
+        return gaps
 
     def whole(self) -> Part:
         model = self.model

@@ -7,6 +7,7 @@ how far its outputs move when every float loses a few more bits.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,10 +16,10 @@ from ....engine import dtypes
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer, walk_to_end
-from ....engine.formats.onnx.runners.runtime import CPU
-from ....engine.formats.onnx.runners.whole_model import Attempt, FailureKind, RuntimeSetup
 from ....engine.ir.graph import Node
+from ....engine.runtimes.base import Attempt, Engine, FailureKind
 from ....engine.values import Value
+from ...results.judgement import Finding
 from ...tensors.distances import Distance, distance
 from ...tensors.tolerance import Tolerance
 from .reference import Part, Reference
@@ -28,6 +29,10 @@ _BITS_DROPPED = {dtypes.FLOAT64: 5, dtypes.FLOAT32: 5, dtypes.FLOAT16: 1, dtypes
 _MARGIN = 3
 # Below this relative distance, a difference that is put down to rounding is not worth a note.
 _NOTEWORTHY = 1e-3
+_HEADLINES = {
+    None: "The whole model gives other outputs on {}",
+    "refuses": "It does not load on {}",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +44,16 @@ class Symptom:
     @property
     def sentence(self) -> str:
         lead = {"refuses": "it does not load: ", "fails": "the run fails: "}
-        return lead.get(self.failure or "", "") + self.text
+        return lead.get("fails" if self.failure == "raises" else self.failure or "", "") + self.text
+
+    def as_finding(self, engine: str, **more: Any) -> Finding:
+        headline = _HEADLINES.get(self.failure, "The whole model fails on {}")
+        return Finding("runtime", headline.format(engine), f"on {engine}, {self.sentence}", **more)
 
 
-def skips_rounding(target: object, reference: Reference) -> bool:
-    """On a CPU, onnxruntime keeps float16 tensors in float32 from one node to the next."""
-    on_cpu = isinstance(target, RuntimeSetup) and target.provider == CPU
-    return on_cpu and dtypes.FLOAT16 in reference.narrow_floats
+def float16_caveat(engine: Engine, reference: Reference) -> str:
+    """How the engine departs from float16's rounding, if that bears on this run."""
+    return engine.float16_caveat if dtypes.FLOAT16 in reference.narrow_floats else ""
 
 
 class Judge:
@@ -70,7 +78,7 @@ class Judge:
             return None
         for name, right in expected.items():
             if name not in attempt.outputs:
-                return Symptom("fails", f"it does not give the output {name}")
+                return Symptom("raises", f"it does not give the output {name}")
             apart, is_past = self._tolerance.judge(attempt.outputs[name], right)
             if is_past and not self._is_rounding(part, name, attempt.outputs[name], right, apart):
                 return Symptom(None, _described(name, apart), apart.relative_l2)

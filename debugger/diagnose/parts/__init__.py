@@ -1,0 +1,1 @@
+"""Cuts parts out of a model, runs them on an engine, judges them, and writes reproducers."""

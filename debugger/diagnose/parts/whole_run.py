@@ -1,0 +1,84 @@
+"""Runs the whole model on an engine, as users do. Node by node, no optimiser would act."""
+
+from collections.abc import Mapping, Sequence
+
+from ....engine.errors import OpError
+from ....engine.formats.onnx.parts import part_proto
+from ....engine.runtimes.base import Attempt, Engine
+from ....engine.values import Value
+from ...history.timeline import Reporter, Timeline
+from ...results.bisection import WholeRun
+from ...results.judgement import Judgement
+from .judging import Judge, Symptom, float16_caveat
+from .reference import Part, Reference
+from .trials import Trials, default_seconds, trying
+
+
+def run_whole(
+    engine: Engine, timeline: Timeline, rtol: float | None, atol: float | None, mask: Value
+) -> tuple[WholeRun, Judgement]:
+    """Whether the engine loads the model, runs it, and gives our outputs."""
+    machine = timeline.now
+    engine = engine.ready_for(machine.dispatcher)
+    reporter = Reporter(timeline, "running here")
+    reference = Reference(machine.model, machine.inputs, machine.seed, reporter, keeps_values=False)
+    # A tolerance meant for single nodes may loosen this check, but is too tight for a fusion.
+    judges = [Judge(reference, *limits, mask) for limits in {(None, None): 0, (rtol, atol): 0}]
+    whole = reference.whole()
+    with trying(timeline, default_seconds(engine, reference)) as trials:
+        try:
+            symptom, doubt = _examine(engine, whole, reference, trials, judges)
+            if not symptom and whole.is_random and (rest := reference.without_random_nodes()):
+                symptom, doubt = _examine(engine, rest, reference, trials, judges)
+        except OpError as error:
+            gap = f"the whole model on {engine.name}: {error}"
+            return WholeRun("skipped", str(error), False), Judgement(not_checked=(gap,))
+    gaps = (*reference.gaps(), *([f"{doubt}; `bisect` looks closer"] if doubt else ()))
+    if symptom:
+        found = (symptom.as_finding(engine.name, commands=(f"bisect --engine {engine.argument}",)),)
+        outcome = "fails" if symptom.failure else "differs"
+        return WholeRun(outcome, symptom.sentence, True), Judgement(found, not_checked=gaps)
+    is_compared = whole.expected is not None and not whole.is_random
+    checked = f"{'the outputs' if is_compared else 'one run'} of the whole model on {engine.title}"
+    outcome = (
+        "runs" if not is_compared else "differs" if doubt and not judges[0].excused else "agrees"
+    )
+    return WholeRun(outcome, doubt, False), Judgement(checked=(checked,), not_checked=gaps)
+
+
+def _examine(
+    engine: Engine, part: Part, reference: Reference, trials: Trials, judges: Sequence[Judge]
+) -> tuple[Symptom | None, str | None]:
+    """What is wrong; or else a difference that was let pass, and may hide a fault."""
+    attempt = trials.run(engine, part)
+    symptom = _by_all(judges, part, attempt, part.expected)
+    if symptom is None:
+        return None, judges[0].excused
+    caveat = float16_caveat(engine, reference)
+    if symptom.failure or not caveat or not (levels := engine.levels()):
+        return symptom, None
+    # Its own plainest run has the same habit, so what differs from that is a fault.
+    plain = trials.run(next(iter(levels.values())), part)
+    if plain.failure or _by_all(judges, part, attempt, plain.outputs):
+        return symptom, None
+    return None, f"{symptom.text}, but {caveat}"
+
+
+def _by_all(
+    judges: Sequence[Judge], part: Part, attempt: Attempt, right: Mapping[str, Value] | None
+) -> Symptom | None:
+    return judges[0].symptom(part, attempt, right) and judges[-1].symptom(part, attempt, right)
+
+
+def every_tensor(engine: Engine, timeline: Timeline) -> dict[str, Value]:
+    """The main graph's tensors, from one run in which all are outputs. Empty if that run fails."""
+    machine = timeline.now
+    engine, model = engine.ready_for(machine.dispatcher), machine.model
+    nodes = [node for node in model.graph.nodes if not node.is_constant]
+    names = [*(name for node in nodes for name in node.outputs if name), *model.graph.outputs]
+    proto = part_proto(model, model.graph.nodes, machine.inputs, dict.fromkeys(names))
+    with trying(timeline, None) as trials:
+        try:
+            return dict(trials.run(engine, Part(model, nodes, proto, machine.inputs)).outputs)
+        except OpError:
+            return {}

@@ -1,0 +1,129 @@
+"""What an engine is. It needs only a name and `execute`; other hooks let `bisect` say more."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+from ..errors import GraphdbgError
+from ..execution.dispatch import Dispatcher
+from ..host.child import Child, Crashed, TimedOut
+from ..ir.graph import Node
+from ..values import Value
+
+# It would not load the model; it failed while running; one of those two, and it cannot tell which;
+# it took its process down; or it never ended.
+FailureKind: TypeAlias = Literal["refuses", "fails", "raises", "crashes", "hangs"]
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """How one run ended: with outputs, or with a failure."""
+
+    outputs: Mapping[str, Value] = field(default_factory=dict)
+    failure: FailureKind | None = None
+    reason: str = ""  # For the failure, in the words of whoever failed.
+    # The optimisers that ran, in order, and whether each changed the graph.
+    optimizers: Mapping[str, bool] = field(default_factory=dict)
+
+
+class Engine:
+    """Something that runs model files, with its options. It judges nothing."""
+
+    name = ""
+    format, noun = "onnx", "an ONNX model"  # What it runs, as that `Format` says it.
+
+    def __init__(self, options: Mapping[str, str] = {}) -> None:
+        self.options = dict(options)
+        self.child = Child()
+
+    def execute(self, model_path: Path, inputs: Mapping[str, Value]) -> Attempt:
+        """Runs a file, in the child process. An OpError says that a value cannot be handed over."""
+        raise NotImplementedError
+
+    def run(self, model_path: Path, inputs: Mapping[str, Value], **limits: Any) -> Attempt:
+        """Has the child process `execute`. `limits` are the keywords of `Child.call`."""
+        try:
+            return self.child.call(self.execute, model_path, inputs, **limits)
+        except Crashed as end:
+            return Attempt(failure="crashes", reason=f"it {end}")
+        except TimedOut as end:
+            return Attempt(failure="hangs", reason=f"it {end}")
+
+    def close(self) -> None:
+        """Ends the child process. Another run would start it again."""
+        self.child.close()
+
+    def with_options(self, options: Mapping[str, str]) -> Self:
+        changed = copy(self)
+        changed.options = {**self.options, **options}
+        return changed
+
+    def ready_for(self, ours: Dispatcher) -> Self:
+        """The engine as it will run our model. Refuses a model or option that it cannot take."""
+        if (theirs := ours.model.format).name != self.format:
+            raise GraphdbgError(f"{self.name} needs {self.noun}, and this is {theirs.noun}")
+        return self
+
+    @property
+    def argument(self) -> str:
+        """What a command takes to find it."""
+        return self.name
+
+    @property
+    def title(self) -> str:
+        """The name, with the version and the device if those are known."""
+        return self.name
+
+    @property
+    def patience(self) -> float:
+        """The seconds that it may take to load a small model. Some compile for minutes."""
+        return 600
+
+    @property
+    def float16_caveat(self) -> str:
+        """How it departs from float16's rounding, if it does."""
+        return ""
+
+    def node_by_node(self, ours: Dispatcher) -> Dispatcher | None:
+        """The other side for a comparison of each node. None if it can run only whole files."""
+        return None
+
+    # What `bisect` tries, in this order, to get a right result.
+
+    def levels(self) -> Mapping[str, Self]:
+        """The engine at each of its levels or stages, from the plainest up to its present one."""
+        return {}
+
+    def without(self, optimizers: Collection[str]) -> Self | None:
+        """The engine with some of `Attempt.optimizers` off. None if they cannot be turned off."""
+        return None
+
+    def hidden_optimizers(self, inside: str = "") -> Iterable[Sequence[str]]:
+        """Ever longer lists of names that no attempt reports: of all, or inside one optimiser."""
+        return ()
+
+    def switches(self) -> Iterable[Self]:
+        """Other settings, such as a device or a precision, for a fault that every level has."""
+        return ()
+
+    def rewritten(
+        self, nodes: Sequence[Node], run: Callable[[Self], Attempt], scratch: Path
+    ) -> Collection[Node]:
+        """Those of a part's nodes that its optimisers change. `run` runs that part."""
+        return nodes
+
+    # The same engine in the user's own code.
+
+    def opening_code(self, model_code: str) -> str:
+        """One line that opens a model with these options. `model_code` is Python for its path."""
+        return " ".join(f"{key}={value}" for key, value in self.options.items())
+
+    def running_code(self) -> str:
+        """For a reproducer: the body of `run(model_path, inputs)`, which names its outputs."""
+        return (
+            f"from {__package__} import find_engine\n"
+            f"attempt = find_engine({self.name!a}, {self.options!a}).execute(model_path, inputs)\n"
+            "return sys.exit(attempt.reason) if attempt.failure else attempt.outputs"
+        )
