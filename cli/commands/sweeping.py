@@ -18,8 +18,8 @@ from ..output.replies import Reply
 from ..output.streams import JsonOutput, TextOutput
 from ..render.lines import counted, line
 from ..render.sweep import show_sweep
-from ..shell import launch
 from ..shell.folders import unpacked
+from ..shell.launch import Launch
 from ..shell.shell import EXIT_BAD_INPUT, guarded
 from ..startup import SESSION_OPTIONS, configured_output, with_options
 from ..subcommands import exit_code_for, output_folder, subcommand
@@ -126,11 +126,8 @@ def _run(model: str, progress: _Progress, sizes: dict[str, tuple[int, int]], **g
         return {field.name: given[field.name] for field in fields(kind) if field.name in given}
 
     given["dims"] = {dim: low for dim, (low, high) in sizes.items() if low == high}
-    given["ops"] = tuple(map(Path, given["ops"]))
-    given["carry"] = launch.carried_pairs(given["carry"])
-    given["tokenizer"] = given["tokenizer"] and Path(given["tokenizer"])
     ranges = {dim: ends for dim, ends in sizes.items() if dim not in given["dims"]}
     source = Source(given["data"], given["loader"], given["random"], ranges)
-    model = unpacked(launch.Options(model))[0].model or model
-    job = Job(model, Options(**fields_of(Options)), given["inputs"], **fields_of(Job))
+    model = unpacked(Launch(model))[0].model or model
+    job = Job(model, Options.among(given), given["inputs"], **fields_of(Job))
     return Sweep(job, source, given["out"], progress).run(given["jobs"], given["scheduler"])

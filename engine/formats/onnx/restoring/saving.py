@@ -15,7 +15,7 @@ from ....ir.graph import Graph, Node
 from ....values import Array
 from ..importer import opsets_of
 from ..weights import stored_size, text_of
-from .blending import Blend, Bridge, Ref, Scope, Step, bridge_attributes, unique
+from .blending import SAVED_AS, Blend, BlendNode, Bridge, Ref, Scope, bridge_attributes, unique
 from .sides import Named
 
 MOST_INLINE_BYTES = 1900 << 20  # Protobuf stops at 2 GB, and the graph needs some of it.
@@ -36,7 +36,7 @@ def save_blend(blend: Blend, path: Path) -> list[Path]:
     is_inline = not was_external and blend.weight_bytes <= MOST_INLINE_BYTES
     try:
         with nullcontext() if is_inline else data_file_of(path).open("wb") as data:
-            pieces = _Writer(blend, data).pieces()
+            pieces = _Writer(blend, data).pieces(path.name)
         with path.open("wb") as file:
             file.writelines(pieces)
         return [path] if is_inline else [path, data_file_of(path)]
@@ -67,7 +67,7 @@ class _Writer:
     def _is_kept(self, node: Node) -> bool:
         return self._blend.side_of(node.graph) is self._converted
 
-    def pieces(self) -> _Pieces:
+    def pieces(self, file_name: str) -> _Pieces:
         """The file's bytes. The weights are not copied into protobuf and out again."""
         ours, theirs = self._converted.model.parsed, self._original.model.parsed
         proto = onnx.ModelProto(
@@ -77,8 +77,9 @@ class _Writer:
             domain=ours.domain,
             model_version=ours.model_version,
             doc_string=ours.doc_string,
-            metadata_props=ours.metadata_props,
+            metadata_props=[entry for entry in ours.metadata_props if entry.key != SAVED_AS],
         )
+        proto.metadata_props.add(key=SAVED_AS, value=file_name)
         opsets = opsets_of(theirs.opset_import) | opsets_of(ours.opset_import)
         proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
         self._fill(graph := onnx.GraphProto(), self._blend.main)
@@ -126,7 +127,7 @@ class _Writer:
         info.CopyFrom(source)
         info.name = self._names[ref]
 
-    def _add_node(self, proto: onnx.NodeProto, step: Step) -> None:
+    def _add_node(self, proto: onnx.NodeProto, step: BlendNode) -> None:
         origin = step.origin
         inputs, outputs = (
             [self._names[ref] for ref in refs] for refs in (step.inputs, step.outputs)
