@@ -1,7 +1,8 @@
-"""Finding out why a runtime gets the model wrong, and cutting out a reproducer."""
+"""Finding out why an engine gets the model wrong, and cutting out a reproducer."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...debugger.lookup.names import unquoted
@@ -18,8 +19,15 @@ if TYPE_CHECKING:
     from ...debugger.results.reproducer import Reproducer
 
 _BISECT = Usage(
-    Parameter("[--provider NAME]", "The onnxruntime execution provider to test."),
-    Parameter("[--runner FILE.py]", "Test another engine: it defines run(model_path, inputs)."),
+    Parameter(
+        "[--engine NAME|FILE.py]",
+        "The engine to test: onnxruntime, or a file that defines run(model_path, inputs).",
+        like="FILE",
+        also=["onnxruntime"],
+    ),
+    Parameter("[--engine-option KEY=VALUE]...", "One of the engine's settings.", name="settings"),
+    Parameter("[--runner FILE.py]", "The same as --engine."),
+    Parameter("[--provider NAME]", "The same as --engine-option provider=NAME."),
     Parameter("[--out DIR]", "Write a reproducer and a report there."),
     Parameter("[--timeout SECONDS]", "The time limit of one trial.", like="R"),
     Parameter("[--rtol R]", "The relative tolerance; the default allows for rounding."),
@@ -29,26 +37,38 @@ _REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
 
 
 @also_subcommand(
-    "find why a runtime gets it wrong",
+    "find why an engine gets it wrong",
     "Run MODEL as users do. If it fails or is wrong, find the optimiser or the nodes to blame.\n\n"
-    "Exits 1 unless the runtime agrees with graphdbg.",
+    "Exits 1 unless the engine agrees with graphdbg.",
     rank=35,
 )
-# It is not recorded: it changes nothing, and a replay must not run a stranger's --runner.
+# It is not recorded: it changes nothing, and a replay must not run a stranger's engine.
 @command("bisect", "Diagnose", show_bisection, _BISECT, recorded=False)
 def bisect(
-    shell: Shell, runner: str | None = None, out: str | None = None, **options: Any
+    shell: Shell,
+    engine: str | None = None,
+    runner: str | None = None,
+    settings: Sequence[str] = (),
+    out: str | None = None,
+    **options: Any,
 ) -> Bisected:
     """Find why onnxruntime, or another engine, gets the model wrong.
 
     The whole model runs as users run it, with the optimisers on. If it fails or differs, bisect
     finds the lowest optimisation level, a smallest set of optimisers and the nodes, and prints a
-    line of Python that works around it. If it is wrong without optimisers, or on --runner, it cuts
+    line of Python that works around it. If it is wrong without optimisers too, it cuts
     the graph down to the smallest part that is still wrong. --out writes that part as a reproducer.
     Ctrl-C gives what is known so far. Edits do not apply.
     """
+    if engine and runner:
+        raise GraphdbgError("--runner is the same as --engine; give only one")
+    pairs = [unquoted(text).partition("=") for text in settings]
+    if not all(key and equals for key, equals, _ in pairs):
+        raise GraphdbgError("--engine-option takes KEY=VALUE, as in graph_optimization_level=basic")
+    named = engine or runner
     return shell.session.bisect(
-        runner=None if runner is None else shell.path_to_read(runner),
+        engine=named and unquoted(named),
+        engine_options={key: value for key, _, value in pairs},
         out=None if out is None else shell.path_to_write(out),
         **options,
     )

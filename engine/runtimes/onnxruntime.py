@@ -55,7 +55,10 @@ class OnnxRuntime(Engine):
 
     def ready_for(self, ours: Dispatcher) -> Self:
         super().ready_for(ours)
-        provider = runtime.resolve_provider(self.options.get(_PROVIDER) or ours.provider)
+        self.child.start()
+        # Naming no provider spares this process the import of onnxruntime.
+        named = self.options.get(_PROVIDER) or ours.provider
+        provider = runtime.resolve_provider(named) if named else runtime.CPU
         for key, text in self.options.items():
             if key not in (_PROVIDER, _DISABLED) and "." not in key:
                 _session_option(key, text)

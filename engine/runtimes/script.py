@@ -1,10 +1,8 @@
 """A user's FILE.py as an engine. Its `run(model_path, inputs)` gets the options as keywords."""
 
 import inspect
-import runpy
 import shlex
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,8 +11,7 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import GraphdbgError
-from ..execution.custom import located
-from ..formats import python_files
+from ..storage.user_code import UserCode, UserCodeError, require_trusted
 from ..values import Value
 from .base import Attempt, Engine
 
@@ -24,8 +21,7 @@ class Script(Engine):
         super().__init__(options)
         if not file.is_file():
             raise GraphdbgError(f"{file}: there is no such file")
-        if (trusted := python_files._TRUSTED.get()) is not None and file.resolve() not in trusted:
-            raise GraphdbgError(f"{file} is Python code; if you trust it add --trust {file}")
+        require_trusted(file)
         self.name, self.file = file.name, file.absolute()
 
     @property
@@ -33,7 +29,9 @@ class Script(Engine):
         return shlex.quote(str(self.file))
 
     def execute(self, model_path: Path, inputs: Mapping[str, Value]) -> Attempt:
-        run = _function_in(self.file)
+        code = _loaded(self.file)
+        advice = f"to be an engine; a PyTorch model is named as {self.name}:NAME"
+        run = code.function("run", f"run(model_path, inputs) {advice}")
         arguments = str(model_path), {name: _writable(value) for name, value in inputs.items()}
         try:
             inspect.signature(run).bind(*arguments, **self.options)
@@ -41,9 +39,10 @@ class Script(Engine):
             wanted = ", ".join(["model_path", "inputs", *self.options])
             raise GraphdbgError(f"{self.name} must define run({wanted}): {error}") from None
         try:
-            outputs = run(*arguments, **self.options)
-        except (Exception, SystemExit) as error:
-            return Attempt(failure="raises", reason=located(error, str(self.file)))
+            with code.running():
+                outputs = run(*arguments, **self.options)
+        except UserCodeError as error:
+            return Attempt(failure="raises", reason=str(error).replace(str(self.file), self.name))
         if not isinstance(outputs, Mapping):
             wanted = "run must return a dict of outputs by name"
             raise GraphdbgError(f"{self.name}: {wanted}, not a {type(outputs).__name__}")
@@ -71,18 +70,8 @@ class Script(Engine):
 
 
 @cache
-def _function_in(file: Path) -> Callable[..., Any]:
-    sys.path.append(str(file.parent))  # Like a script, it may import the modules beside it.
-    try:
-        run = runpy.run_path(str(file)).get("run")
-    except (Exception, SystemExit) as error:
-        raise GraphdbgError(located(error, str(file))) from None
-    if not callable(run):
-        raise GraphdbgError(
-            f"{file.name} must define run(model_path, inputs) to be an engine; "
-            f"a PyTorch model is named as {file.name}:NAME"
-        )
-    return run
+def _loaded(file: Path) -> UserCode:
+    return UserCode(file)
 
 
 def _writable(value: Value) -> Value:

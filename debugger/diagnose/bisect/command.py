@@ -33,20 +33,18 @@ _HEADLINES = {
 
 def bisect(
     run: Run,
-    provider: str | None,
     named: FilePath | Engine | None,
+    options: Mapping[str, str],
     out: FilePath | None,
     timeout: float | None,
     rtol: float | None,
     atol: float | None,
-    options: Mapping[str, str] = {},
 ) -> Bisected:
     timeline, machine = run.timeline, run.now
     # Mistakes are refused before the long work.
     if timeout is not None and not 0 < timeout <= MAX_TIMEOUT:
         raise GraphdbgError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds")
     Tolerance(rtol, atol)
-    options = {**options, "provider": provider} if provider else options
     if (engine := find_engine(named or DEFAULT_ENGINE, options)) is None:
         known = ", ".join(engine_names())
         raise GraphdbgError(f"there is no engine {named}; give {known} or a .py file")
