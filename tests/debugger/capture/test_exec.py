@@ -229,7 +229,7 @@ def test_the_debugger_opens_on_a_terminal(tmp_path):
 
 def test_files_of_the_user_are_not_replaced():
     write_app("open('ran', 'w')")
-    Path("call-1.npz").touch()
+    Path("call-1.npz").write_text("mine")
     for options in (["--out", "."], ["--out", "app.py"], ["--max-size", "much"]):
         assert graphdbg("exec", *options, "app.py").code == 2
     assert "no such file" in graphdbg("exec", "missing.py").err
