@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .launch import Options
+from .launch import Launch
 
 if TYPE_CHECKING:
     from ...debugger.results.capture import Capture
 
 
-def unpacked(options: Options) -> tuple[Options, Capture | None]:
+def unpacked(options: Launch) -> tuple[Launch, Capture | None]:
     """The options with the folder's model, and with its inputs before the user's own."""
     folder = Path(os.path.expanduser(options.model or ""))
     if not os.path.isdir(folder):
