@@ -14,9 +14,10 @@ from ...engine import dtypes
 from ...engine.execution.machine import Machine
 from ...engine.execution.walk import Observer
 from ...engine.formats.onnx.restoring.exclusions import is_narrowed
-from ...engine.formats.onnx.restoring.sides import REALS, Named, values_at
 from ...engine.formats.onnx.restoring.sites import SMALL_WEIGHT, Site, Sites
 from ...engine.ir.graph import Node
+from ...engine.pairing.pairing import Named
+from ...engine.pairing.sides import REALS, values_at
 from ...engine.values import arrays_in
 
 LIMIT = 65504.0

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ...engine.errors import GraphdbgError
-from ...engine.formats.onnx.restoring.matching import paired_inputs
 from ...engine.inputs import BoundInputs, bind_inputs
 from ...engine.inputs.arguments import Given, samples_in
 from ...engine.ir.graph import Model
+from ...engine.pairing.structure import paired_inputs
 from ...engine.values import Value
 from ..target import Options
 

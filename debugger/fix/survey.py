@@ -7,11 +7,11 @@ import numpy as np
 from ...engine.errors import GraphdbgError
 from ...engine.execution.dispatch import Dispatcher
 from ...engine.execution.walk import Observer, walk_to_end
-from ...engine.formats.onnx.restoring.matching import Matching, paired_outputs
 from ...engine.formats.onnx.restoring.preparing import with_declared_casts
-from ...engine.formats.onnx.restoring.sides import Side
 from ...engine.formats.onnx.restoring.sites import Sites
 from ...engine.ir.graph import Model
+from ...engine.pairing.sides import Side
+from ...engine.pairing.structure import ByStructure, paired_outputs
 from ...engine.values import format_shape
 from ..history.timeline import Reporter
 from ..lookup.expressions.evaluation import evaluate_value
@@ -51,7 +51,7 @@ class Survey:
             self._score(ours, self.tuning[0])
         ours.infer_the_rest()
         theirs.infer_the_rest()
-        self.sites = Sites(Matching(ours, theirs))
+        self.sites = Sites(ByStructure(ours, theirs))
 
     def _side(self, model: Model) -> Side:
         options = self.run.target.options

@@ -13,9 +13,9 @@ from ...engine.execution.dispatch import Dispatcher
 from ...engine.execution.machine import Evaluation, Machine, key_at
 from ...engine.execution.walk import Observer, walk_to_end
 from ...engine.formats.onnx.restoring.blending import Blend, BlendNode
-from ...engine.formats.onnx.restoring.sides import Named
 from ...engine.formats.onnx.restoring.sites import Site, Sites
 from ...engine.ir.graph import Node
+from ...engine.pairing.pairing import Named
 from ...engine.values import Value, arrays_in
 from ..history.timeline import Reporter, Timeline
 from ..tensors.metrics import output_error

@@ -1,5 +1,5 @@
 """Rewrites a converted model so that chosen parts of it are the original's again.
 
-`matching` says which tensor of the original each converted tensor stands for, `sites` lists what
-can be restored, `blending` builds the graph for a choice of sites, and `saving` writes it.
+From a pairing of the two graphs, `sites` lists what can be restored. `blending` builds the graph
+for a choice of sites, and `saving` writes it.
 """

@@ -14,9 +14,10 @@ from .... import dtypes
 from ....ir.graph import Format, Graph, Model, Node, ValueType
 from ....ir.scheduling import build_graph
 from ....ops.registry import own_definition
+from ....pairing.pairing import Named
+from ....pairing.sides import Side
 from ..importer import opsets_of
 from ..weights import LazyArrays
-from .sides import Named, Side
 from .sites import SMALL_WEIGHT, Codes, Site, Sites
 
 # The key of the metadata by which a saved blend is known: its value is the name of the file.

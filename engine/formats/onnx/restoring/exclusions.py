@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Set
 
 from .... import dtypes
 from ....ir.graph import Node
-from .sides import REALS
+from ....pairing.sides import REALS
 from .sites import Site, Sites
 
 _NARROW = {dtype.name for dtype in REALS & dtypes.NARROW_FLOATS}

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ....ir.graph import Node
+from ....pairing.pairing import Named
+from ....pairing.structure import QUANTISERS, ByStructure, ports
 from ....values import same_values
-from .matching import QUANTISERS, Matching, ports
-from .sides import Named
 
 # A restored node always gets the original of a weight up to this size. A larger one that the
 # converted model holds in a narrow float is cast up, unless it is restored as a site of its own.
@@ -41,7 +41,7 @@ class Codes(NamedTuple):
 class Sites:
     """A *form* of a tensor of the original is a converted tensor that stands for it."""
 
-    def __init__(self, matching: Matching) -> None:
+    def __init__(self, matching: ByStructure) -> None:
         self.matching = matching
         self.converted, self.original = matching.converted, matching.original
         self.entries: dict[Named, Named] = {}  # The form that a restored node can start from.

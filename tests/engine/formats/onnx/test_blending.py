@@ -12,10 +12,10 @@ from graphdbg.engine.execution.machine import Machine
 from graphdbg.engine.execution.walk import walk
 from graphdbg.engine.formats import load_model
 from graphdbg.engine.formats.onnx.restoring.blending import Blend
-from graphdbg.engine.formats.onnx.restoring.matching import Matching
 from graphdbg.engine.formats.onnx.restoring.saving import save_blend
-from graphdbg.engine.formats.onnx.restoring.sides import Side
 from graphdbg.engine.formats.onnx.restoring.sites import Sites
+from graphdbg.engine.pairing.sides import Side
+from graphdbg.engine.pairing.structure import ByStructure
 from support.conversions import anonymous, build, halved, normal, quantised, run
 
 INPUTS = {"x": normal(20, 20)}
@@ -74,7 +74,7 @@ def here(model):
 @given(original=models(), data=st.data())
 def test_any_blend_is_sound(tmp_path, conversion, original, data):
     converted = anonymous(CONVERSIONS[conversion](original, tmp_path))
-    sites, file = Sites(Matching(watched(converted), watched(original))), tmp_path / "blend.onnx"
+    sites, file = Sites(ByStructure(watched(converted), watched(original))), tmp_path / "blend.onnx"
 
     def written(choice):
         blend = Blend(sites, frozenset(choice))
