@@ -11,9 +11,8 @@ from ...engine.execution.walk import walk_to_end
 from ...engine.formats import load_model
 from ...engine.formats.onnx.restoring.blending import Blend
 from ...engine.formats.onnx.restoring.saving import data_file_of, save_blend
-from ...engine.formats.onnx.runners import runtime
-from ...engine.formats.onnx.runners.whole_model import RuntimeSetup
 from ...engine.ir.graph import Model, Node
+from ...engine.runtimes.onnxruntime import OnnxRuntime
 from ..diagnose.validate import validate_model
 from ..history.timeline import Reporter
 from ..results.judgement import Finding
@@ -49,8 +48,9 @@ class Draft:
         self._dispatcher: Dispatcher | None = None  # Of the file, once it has been opened.
         self._scores: dict[Sample, Score] = {}  # Of the file, with true narrow arithmetic.
         self.checks = Checks()
+        self._engine = OnnxRuntime()
         if uses_runtime:
-            runtime.child.start()  # It gets ready during the search.
+            self._engine.child.start()  # It gets ready during the search.
 
     def write(self, choice: Choice) -> None:
         if choice != self._choice:
@@ -121,16 +121,14 @@ class Draft:
             if is_likely_final:
                 self._score(sample)  # `check` will want it.
 
-        errors, provider = [], self._options.provider
+        errors = []
         for sample in samples:
             self._timeline.progress("checking on onnxruntime", 0.96)
             self._timeline.pause.check()
             try:
-                setup = RuntimeSetup(
-                    runtime.resolve_provider(provider) if provider else runtime.CPU
-                )
+                engine = self._engine.ready_for(self._survey.run.target.dispatcher)
                 waiting = partial(meanwhile, sample)
-                done = setup.run(runtime.child, self._path, sample.inputs.values, waiting=waiting)
+                done = engine.run(self._path, sample.inputs.values, waiting=waiting)
             except GraphdbgError as error:
                 return str(error)
             if done.failure:
