@@ -12,7 +12,6 @@ import click
 
 from ..engine.errors import GraphdbgError, did_you_mean
 from ..engine.storage.files import read_text, write_text
-from .language.table import RELEASED_NAMES
 
 VERSION = 1
 MAX_FILE_BYTES = 1 << 20
@@ -56,9 +55,6 @@ class Config:
     def set_alias(self, name: str, expansion: str) -> None:
         if not re.fullmatch(r"[a-zA-Z][\w-]*", name, re.ASCII):
             raise GraphdbgError(f"{name} cannot be an alias: use letters, digits, - and _")
-        # An alias may hide a newer command, as it may have been saved before that existed.
-        if name.lower() in RELEASED_NAMES:
-            raise GraphdbgError(f"{name} is a command already")
         self.aliases[name.lower()] = expansion
         self._changed_aliases.add(name.lower())
 

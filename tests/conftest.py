@@ -7,6 +7,12 @@ os.environ["GRAPHDBG_TRACEBACK"] = "1"
 import pytest
 from hypothesis import HealthCheck, settings
 
+from graphdbg.engine.errors import GraphdbgError
+from graphdbg.engine.execution import learning, recipes
+
+# So does a fault in a recipe, which a user would only notice as a slower run.
+recipes.LEFT_TO_THE_OP = (GraphdbgError, learning.Declined, MemoryError)
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,4 +1,4 @@
-"""A program written against a release keeps working. The fixture only ever grows."""
+"""A program that follows the docs of a release keeps working."""
 
 import inspect
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from ...engine import kernel_set
 from ...engine.formats.python_files import split_entry
-from ...engine.kernel_set import kernels_in_use, use_kernels
 from ...engine.storage.user_code import trusting_only
 from ..output.replies import Reply
 from ..render.stops import show_stop
@@ -46,7 +46,9 @@ def replay(
     from ..recording.replay import replay_recording
 
     # The recording's kernels serve to the end of this command, its prompt included.
-    click.get_current_context().call_on_close(partial(use_kernels, kernels_in_use()))
+    click.get_current_context().call_on_close(
+        partial(kernel_set.use_compiled, kernel_set.is_compiled)
+    )
     shell = Shell(Launch(), configured_output(as_json))
     with trusting_only([*(split_entry(file)[0] for file in trust), *map(Path, options["ops"])]):
         agrees, error = guarded(lambda: replay_recording(shell, recording, **options))

@@ -12,7 +12,7 @@ from ...debugger.results.facts import GraphInfo
 from ...engine.errors import GraphdbgError
 from ...engine.storage.files import write_text
 from ..config import SETTINGS, config_path, setting_name
-from ..language.table import command, find_command
+from ..language.table import command, find_command, first_words
 from ..language.usage import Parameter, Usage
 from ..language.words import integer, split_word, words
 from ..output.replies import CheckFailed
@@ -201,6 +201,9 @@ def alias(shell: Shell, text: str = "") -> dict[str, str]:
     elif expansion:
         expansion = expansion.removeprefix("=").strip()
         find_command(expansion)
+        # One in the config file may hide a command, as it may be the older of the two.
+        if name.lower() in first_words().keys() - shell.config.aliases.keys():
+            raise GraphdbgError(f"{name} is a command already")
         shell.config.set_alias(name, expansion)
     return dict(shell.config.aliases)
 

@@ -12,19 +12,6 @@ from .words import split_name, split_word
 
 GROUPS = ("Move", "Move back", "Stop", "Values", "Graph", "Diagnose", "Time", "Session")
 
-# The names and aliases that have been released, with `_` for a space. Their abbreviations keep
-# their meaning: a prefix is tried on these before any newer command. The list stays as it is.
-_RELEASED = """
-? alias assert b backtrace break breakpoints bt c catch compare config consumers continue d delete
-diff dis disable disasm disassemble display down edits enable exit export find finish goto h heatmap
-help hist history ignore info info_breakpoints info_display info_graph info_locals info_memory
-info_node info_ops info_plan info_primitives info_watchpoints inspect l list load locals lower
-memory n next out p print producers profile q quit r rc record repro restart reverse-continue
-reverse-next reverse-step reverse-stepi rn rs rsi run s save scan set shapes si source stack stats
-step stepi tb tbreak trace tree u undisplay undo until unwatch up w watch watches where why x
-"""
-RELEASED_NAMES = frozenset(name.replace("_", " ") for name in _RELEASED.split())
-
 # It is given the shell, and then what `Usage.parse` has read. Its docstring is the help.
 Handler: TypeAlias = Callable[..., Any]
 Renderer: TypeAlias = Callable[[Any, View], Iterable[Line]]
@@ -114,9 +101,9 @@ def _expanded(typed: str, spellings: Mapping[str, str], noun: str, lead: str = "
         return spellings[prefix]
     fitting = [spelling for spelling in spellings if spelling.startswith(prefix)]
     names = {spellings[spelling] for spelling in fitting}
-    released = {spellings[spelling] for spelling in fitting if spelling in RELEASED_NAMES}
-    if len(preferred := released or names) == 1:
-        return preferred.pop()
+    # `nex` is `next`, as whoever means `next-line` has a longer way to go.
+    if len(names) == 1 or (fitting and all(other.startswith(min(fitting)) for other in fitting)):
+        return spellings[min(fitting)]
     if names:
         raise GraphdbgError(f"{typed} is ambiguous: it may be {', '.join(sorted(names))}")
     hint = did_you_mean(typed.lower(), sorted({*spellings.values()})) or "; `help` lists them"

@@ -7,18 +7,17 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from ...engine import kernel_set
 from ...engine.errors import GraphdbgError
 from ...engine.formats.python_files import split_entry
-from ...engine.kernel_set import kernels_in_use
 from ...engine.storage.files import read_text, write_text
-from ...engine.storage.manifests import file_hash, record
+from ...engine.storage.manifests import file_hash, installed_version, record
 from ...sample_graphs import samples
 from ..language.words import numbered_lines
 from ..output.replies import Reply
 from ..shell.launch import Launch
 from ..shell.shell import Shell
 from .digests import digest_of
-from .older import drop_corrected_facts
 
 FORMAT = "graphdbg recording"
 VERSION = 1
@@ -45,6 +44,7 @@ _OPTIONS = {option.name: _SCHEMA_OF_TYPE[option.type] for option in fields(Launc
 _PATH_OPTIONS = [option.name for option in fields(Launch) if option.type == Path | None]
 _HEADER = {
     "properties": {
+        "graphdbg": _TEXT,
         "folder": _TEXT,
         "options": {"type": "object", "properties": _OPTIONS, "required": ["model", "inputs"]},
         "files": _HASHES,
@@ -109,8 +109,15 @@ class RecordingWriter:
                 for name, path, literal in session.input_arguments
             ]
         where = Path(os.path.relpath(Path.cwd(), folder.resolve())).as_posix()
-        facts = {"folder": where, "options": options, "files": self._hashes()}
-        return {"format": FORMAT, "version": VERSION, "kernels": sorted(kernels_in_use())} | facts
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "graphdbg": installed_version(),
+            "kernels": ["compiled"] if kernel_set.is_compiled else [],
+            "folder": where,
+            "options": options,
+            "files": self._hashes(),
+        }
 
     def _hashes(self) -> dict[str, str]:
         session = self._shell.loaded
@@ -142,7 +149,8 @@ class Recording:
     files: dict[str, str]
     entries: list[tuple[int, dict[str, Any]]]  # Each with its line number.
     is_cut_short: bool
-    kernels: list[str]  # Those that it was made with. 0.1.0 had none with a name.
+    is_compiled: bool  # Whether it was made with the compiled kernels.
+    recorded_by: str  # The version of graphdbg.
 
 
 def read_recording(path: Path) -> Recording:
@@ -169,14 +177,17 @@ def read_recording(path: Path) -> Recording:
         )
     _validate(path, parsed[:1], _HEADER)
     _validate(path, parsed[1:], _ENTRY)
-    if "fit_sizes" not in header["options"]:  # Made by 0.1.0.
-        for _, entry in parsed[1:]:
-            drop_corrected_facts(entry.get("digest", {}))
     base = path.absolute().parent.resolve()
     folder = base / header["folder"]
-    options = _whole_paths(header["options"], base)
-    folder, kernels = folder if folder.is_dir() else base, header.get("kernels", [])
-    return Recording(options, folder, header["files"], parsed[1:], is_cut_short, kernels)
+    return Recording(
+        options=_whole_paths(header["options"], base),
+        folder=folder if folder.is_dir() else base,
+        files=header["files"],
+        entries=parsed[1:],
+        is_cut_short=is_cut_short,
+        is_compiled="compiled" in header.get("kernels", ()),
+        recorded_by=header.get("graphdbg", "0.1.0"),
+    )
 
 
 def _validate(path: Path, lines: list[tuple[int, Any]], schema: dict[str, Any]) -> None:

@@ -9,8 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ...engine import kernel_set
 from ...engine.errors import GraphdbgError
-from ...engine.kernel_set import COMPILED, kernels_in_use, use_kernels
+from ...engine.storage.manifests import installed_version
 from ..language.table import find_command
 from ..output.streams import JsonOutput
 from ..render.lines import Line, counted, line
@@ -37,9 +38,9 @@ def replay_recording(
             f"{path} was made with custom ops, which are Python code; "
             f"read them, and if you trust them add {flags}"
         )
-    use_kernels(recording.kernels)
+    kernel_set.use_compiled(recording.is_compiled)
     replay = _Replay(shell, path, recording, rtol)
-    options = replace(recording.options, ops=tuple(str(Path(file).absolute()) for file in ops))
+    options = replace(recording.options, ops=tuple(Path(file).absolute() for file in ops))
     shell.options = options
     if options.model is not None:
         shell.open(options)
@@ -59,7 +60,7 @@ class _Replay:
         self._shell, self._path, self._recording, self._rtol = shell, path, recording, rtol
         self._base = path.absolute().parent
         self._notes = ["its last line is cut short, and is left out"] * recording.is_cut_short
-        if COMPILED in recording.kernels and COMPILED not in kernels_in_use():
+        if recording.is_compiled and not kernel_set.is_compiled:
             self._notes.append(
                 "it was made with the compiled kernels, which do not run here; "
                 "NumPy's differ in the last bits, which --rtol can allow"
@@ -114,8 +115,14 @@ class _Replay:
             verdict = f"{self._path}: the results of {counted(self._checked, 'command')} agree"
         else:
             verdict = f"{self._path}:{difference['line']}: `{difference['command']}` differs"
+            if (then := self._recording.recorded_by) != (now := installed_version()):
+                self._notes.append(
+                    f"graphdbg {then} recorded it, and this is {now}; "
+                    "the result may have been corrected since"
+                )
         if isinstance(output, JsonOutput):
             data = {"command": f"replay {self._path}", "ok": not difference, "notes": self._notes}
+            data["recorded_by"] = self._recording.recorded_by
             output.emit(data | ({"error": verdict, "difference": difference} if difference else {}))
             return
         lines = [line((verdict, BAD if difference else GOOD))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 
+from ...engine.execution.learning import Declined
 from ...engine.execution.machine import Evaluation
 from ...engine.fusion.plan import Group
 from ...engine.fusion.running import evaluate_group
@@ -14,10 +15,6 @@ from ..run import Run
 from ..tensors.nonfinite import KINDS, holds, is_finite
 
 _NOTHING = (-1, None)
-
-
-class _Caught(Exception):
-    pass
 
 
 class Fusing:
@@ -52,15 +49,15 @@ class Fusing:
         return self._evaluated[1]
 
     def take(self) -> list[Evaluation] | None:
-        """The same, for the steps to be taken: their values are held no longer."""
+        """Hands the steps of `ahead` to a move that takes them, and holds them no longer."""
         evaluations, self._evaluated = self.ahead(), _NOTHING
         return evaluations
 
-    def _object_if_caught(self, block: Array) -> None:
-        if not is_finite(block) and any(holds(block, kind) for kind in self._kinds):
+    def _object_if_caught(self, result: Array) -> None:
+        if not is_finite(result) and any(holds(result, kind) for kind in self._kinds):
             # Such values spread, and every later group would be computed twice.
             self.groups = {}
-            raise _Caught
+            raise Declined
 
 
 def _writers(watch: Point) -> list[Node]:

@@ -17,7 +17,7 @@ from ..primitives import chains
 from ..primitives.halves import cast
 from ..tracing.tensor import Postponed, Primitive, Tensor
 from ..values import Array
-from .learning import Inspector, Learner, do_nothing
+from .learning import Declined, Inspector, Learner, do_nothing
 
 END_OF_NODE = "end of node"  # Among a group's timings.
 
@@ -173,7 +173,7 @@ def _loop(
 ) -> Array:
     for source in sources:
         if not source.flags.c_contiguous:
-            raise ValueError("NumPy would lay the result out as this operand is")
+            raise Declined("NumPy would lay the result out as this operand is")
     result = np.empty(shape, dtype) if spare is None else spare
     if seen := chains.run_chain(steps, sources, result):
         _inspect(inspector, _SAMPLES[seen & chains.HAS_NAN or seen])

@@ -15,9 +15,13 @@ from ..values import Array, Value, buffer_of
 MOST_READ = 64  # Elements of one input.
 _MOST_STEPS = 512
 
-# Shown a node's result, or a sample of it. It objects by raising.
+# Shown a node's result, or a sample of it. It objects by raising Declined.
 Inspector: TypeAlias = Callable[[Array], None]
 _Picker: TypeAlias = Callable[[list[Value]], Sequence[Value]]
+
+
+class Declined(Exception):
+    """Ends a recipe on purpose, so that the op functions run in its place."""
 
 
 class Recipe(NamedTuple):
@@ -52,7 +56,7 @@ class Learner(Tape):
         self._is_repeatable = True
 
     def _refuse(self) -> int:
-        raise ValueError("a random op has no recipe")
+        raise Declined("a random op has no recipe")
 
     def apply(
         self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]
@@ -105,11 +109,13 @@ class Learner(Tape):
         return len(self._values) - 1
 
     def recipe(self, results: Sequence[Tensor | None]) -> Recipe | None:
+        if not self._is_repeatable:
+            return None
         outputs = [self._place(result) for result in results]
         literals = {id(x) for x in self._values if x is not None and x.flags.writeable}
         # A view of a literal would be one buffer where the op function makes one for each run.
         buffers = (id(buffer_of(x.value)) for x in results if x is not None)
-        if not (self._is_repeatable and literals.isdisjoint(buffers)):
+        if not literals.isdisjoint(buffers):
             return None
         steps, needed, made = [], set(outputs), {step.place for step in self._steps}
         for step in reversed(self._steps):

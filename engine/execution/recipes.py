@@ -18,11 +18,15 @@ from ..tracing.tape import Tape, Timings, silence_errors, unsilence_errors
 from ..tracing.tensor import Tensor
 from ..values import Value
 from .joining import Joiner
-from .learning import MOST_READ, Inspector, Recipe
+from .learning import MOST_READ, Declined, Inspector, Recipe
 from .runners import Operands, call
 
 _MOST_RECIPES = 512  # For nodes of one kind. A loop may bring new sizes without end.
 _SIMPLE = frozenset({int, float, str, tuple})  # Attributes that `repr` spells in full.
+
+# Whatever goes wrong in a recipe, the op function can still give the result or the reason. Tests
+# narrow this to what is meant to happen, as a broken recipe would otherwise only be slow.
+LEFT_TO_THE_OP: tuple[type[Exception], ...] = (Exception,)
 
 Cooked: TypeAlias = tuple[tuple[Value, ...], Timings]
 Function: TypeAlias = Callable[[Joiner, Operands], Operands]
@@ -57,15 +61,18 @@ class Recipes:
                 timings.append((name, ended - started))
                 started = ended
             return tuple(outputs(values)), _shared_out(timings, loops) if loops else timings
-        except Exception:
+        except LEFT_TO_THE_OP:
             return None
         finally:
             unsilence_errors(errors_before)
 
     def _key(self, inputs: list[Value]) -> tuple[Any, ...]:
         key = ()
-        for x in inputs:
-            key += (None,) if x is None else (x.dtype, x.shape)
+        try:
+            for x in inputs:
+                key += (None,) if x is None else (x.dtype, x.shape)
+        except AttributeError:
+            raise Declined("a sequence or a map has no recipe") from None
         for at in self._read:
             key += (inputs[at].tobytes() if inputs[at].size <= MOST_READ else None,)
         return key
@@ -129,7 +136,7 @@ def recipes_of(node: Node, choose: Callable[[Node], Definition]) -> Recipes:
     def function(_: Joiner, operands: Operands) -> Operands:
         results = call(definition := choose(node), node, operands)
         if len(results) < len(node.outputs) or definition.first_refusal:
-            raise ValueError("the op function must see to this")
+            raise Declined("the op function must see to this")
         return results[: len(node.outputs)]
 
     return Recipes(function)

@@ -1,4 +1,4 @@
-"""Opens a model, by way of the Format that knows its kind of file."""
+"""Opens a model, by way of the Format that claims it."""
 
 import json
 import re
@@ -6,31 +6,70 @@ import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import GraphdbgError, InputError, LoadError
 from ..host.allocation import collector_paused
 from ..ir.graph import Format, Model
 from ..storage.files import is_lfs_pointer, read_text
+from ..storage.outputs import starts_with
 from ..values import Value
 from .python_files import split_entry
 
-# By suffix. A string names a package here that has a FORMAT: it is imported on demand, so that
-# each format pays only for its own libraries. Any other suffix is taken for ONNX.
-FORMATS: dict[str, Format | str] = {".json": "native", ".gir": "program"}
-FORMATS |= dict.fromkeys((".pt2", ".py"), "pytorch")
-# A zip or a pickle is PyTorch's to open or to explain, whatever its suffix.
-_PYTORCH_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+TEST_OUTPUTS = "output_*.[pP][bB]"  # In a folder of ONNX's test data.
+
+_is_zip_or_pickle = starts_with(b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _ONNX_KEY = re.compile(r'"(irVersion|ir_version|opsetImport|opset_import)"')
 
 
+class Claim(NamedTuple):
+    """Which sources are a format's. It tells them without importing the format's libraries."""
+
+    format: Format | str  # A string names a package here that has a FORMAT, imported on demand.
+    has_file: Callable[[Path], bool]
+    from_memory: Callable[[object], Model | None] = lambda source: None  # None if it is another's.
+
+
+def ends_in(*suffixes: str) -> Callable[[Path], bool]:
+    return lambda path: path.suffix.lower() in suffixes
+
+
+def _is_pytorch_file(path: Path) -> bool:
+    """A zip or a pickle is PyTorch's to open or to explain, whatever its suffix."""
+    return ends_in(".pt2", ".py")(path) or (path.is_file() and _is_zip_or_pickle(path))
+
+
+def _from_pytorch(source: object) -> Model | None:
+    if not is_from_pytorch(source[0] if isinstance(source, tuple) and source else source):
+        return None
+    return import_module(f"{__name__}.pytorch").model_from_object(source)
+
+
+def _from_onnx(source: object) -> Model:
+    return import_module(f"{__name__}.onnx").model_from_proto(source)
+
+
+# The first claim that fits wins, and ONNX takes all that is left.
+FORMATS = [
+    Claim("pytorch", _is_pytorch_file, _from_pytorch),
+    Claim("native", lambda path: ends_in(".json")(path) and not _is_onnx_json(path)),
+    Claim("program", ends_in(".gir")),
+    Claim("onnx", lambda path: True, _from_onnx),
+]
+
+
 def format_of(path: Path) -> Format:
-    found = FORMATS.get(path.suffix.lower(), "onnx")
-    if path.is_file():
-        with path.open("rb") as file:
-            found = "pytorch" if file.read(4).startswith(_PYTORCH_STARTS) else found
-    if found == "native" and _is_onnx_json(path):
-        found = "onnx"
+    found = next(claim.format for claim in FORMATS if claim.has_file(path))
     return import_module(f"{__name__}.{found}").FORMAT if isinstance(found, str) else found
+
+
+def holds_tensors(path: Path) -> bool:
+    """Whether a file or folder is to be read as tensors, and not as a model."""
+    if path.is_dir():
+        return any(path.glob(TEST_OUTPUTS))
+    if path.suffix.lower() == ".pb":  # It can be either.
+        return path.is_file() and import_module(f"{__name__}.onnx.reading").is_test_data(path)
+    return path.suffix.lower() in (".npz", ".npy", ".safetensors")
 
 
 def _is_onnx_json(path: Path) -> bool:
@@ -88,9 +127,7 @@ def _from_file(path: Path) -> Model:
 def _from_memory(source: object) -> Model:
     if isinstance(source, Model):  # A sweep opens the other side of `compare` only once.
         return source
-    if is_from_pytorch(source[0] if isinstance(source, tuple) and source else source):
-        return import_module(f"{__name__}.pytorch").model_from_object(source)
-    return import_module(f"{__name__}.onnx").model_from_proto(source)
+    return next(filter(None, (claim.from_memory(source) for claim in FORMATS)))
 
 
 def with_example(source: object, inputs: Mapping[str, Value]) -> object:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from .traits import NO_TRAITS, Traits
 
 # Tensors positional (None where omitted), attributes as keywords; returns a tensor or several.
 OpFunction: TypeAlias = Callable[..., Any]
-RunsOn: TypeAlias = Literal[
-    "instructions", "onnxruntime", "reference", "pytorch", "custom", "nothing"
-]
+# Whose code runs a node: "instructions" (ours), "custom" (the user's), "nothing", or the name of
+# the library that a format leaves it to, such as "onnxruntime".
+RunsOn: TypeAlias = str
 
 
 @dataclass(slots=True)

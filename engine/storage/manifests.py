@@ -40,3 +40,10 @@ def record(**fields: Mapping[str, Any]) -> dict[str, Any]:
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def installed_version() -> str:
+    """That of graphdbg itself, for files whose content may depend on it."""
+    from importlib.metadata import version
+
+    return version("graphdbg")

@@ -15,7 +15,6 @@ from graphdbg.cli.shell.launch import Launch
 from graphdbg.cli.shell.shell import Shell
 from graphdbg.cli.subcommands import SUBCOMMANDS, also_subcommand, list_subcommands
 from graphdbg.debugger import GraphdbgError
-from support import surface
 from support.command_line import batch, graphdbg
 
 
@@ -93,12 +92,10 @@ def test_help_and_completion_know_it(mend):
         assert [match.name for match in complete(shell, typed)] == [name]
 
 
-def test_a_new_command_takes_no_released_abbreviation():
-    for name in ("generate", "backward", "finite", "validity", "widest", "contrast", "info grid"):
+def test_a_prefix_means_the_one_command_that_it_fits_or_that_the_others_extend():
+    for name in ("generate", "scan-all", "contrast", "info grid"):
         command(name, "Graph", lambda result, view: [])(lambda shell: None)
-    assert set(surface.released()["abbreviations"]) <= surface.abbreviations()
-    meanings = {"g": "goto", "ge": "generate", "ba": "backtrace", "backw": "backward"}
-    meanings |= {"fini": "finish", "finit": "finite", "info gr": "info graph", "w": "watch"}
+    meanings = {"ge": "generate", "sca": "scan", "scan-": "scan-all", "info gri": "info grid"}
     assert {typed: find_command(typed)[0].name for typed in meanings} == meanings
     with pytest.raises(GraphdbgError, match=r"ambiguous: it may be .*continue, contrast"):
         find_command("con")

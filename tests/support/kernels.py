@@ -1,12 +1,10 @@
 """Runs a test on one set of kernels."""
 
-from contextlib import contextmanager
 from unittest import mock
 
 import pytest
 
 from graphdbg.engine import compiled, dtypes, kernel_set
-from graphdbg.engine.fusion import blocks
 from graphdbg.engine.primitives import chains
 
 needs_compiled = pytest.mark.skipif(
@@ -15,23 +13,12 @@ needs_compiled = pytest.mark.skipif(
 BOTH_SETS = ["numpy", pytest.param("compiled", marks=needs_compiled)]
 
 
-@contextmanager
 def numpy_kernels():
-    before = kernel_set.kernels_in_use()
-    kernel_set.use_kernels(before - {kernel_set.COMPILED})
-    try:
-        yield
-    finally:
-        kernel_set.use_kernels(before)
+    return mock.patch.object(kernel_set, "is_compiled", False)
 
 
-@contextmanager
-def fusing_small_tensors(kernels, small, block):
-    """Lowers the sizes from which the named kernels fuse, so that tiny models will do."""
+def fusing_small_tensors(kernels, small):
+    """Lowers the size from which the compiled kernels join steps, so that tiny models will do."""
     if kernels == "numpy":
-        with numpy_kernels(), mock.patch.multiple(blocks, SMALL=small, BLOCK=block):
-            yield
-    else:
-        sizes = {dtypes.FLOAT32: small, dtypes.FLOAT16: small}
-        with mock.patch.dict(chains.FEWEST_ELEMENTS, sizes):
-            yield
+        return numpy_kernels()
+    return mock.patch.dict(chains.FEWEST_ELEMENTS, {dtypes.FLOAT32: small, dtypes.FLOAT16: small})

@@ -1,4 +1,4 @@
-"""What programs rely on, as sets of plain facts: flags, abbreviations, JSON keys, signatures.
+"""What the docs let programs rely on, as sets of facts: flags, commands, JSON keys, signatures.
 
 A release adds its facts to the fixture with `python -m support.surface`, run in `tests/`.
 """
@@ -9,6 +9,7 @@ import json
 import os
 import re
 import tempfile
+from functools import cache, partial
 
 from graphdbg import debugger, engine
 from graphdbg.cli.language.table import COMMANDS, find_command
@@ -16,7 +17,7 @@ from graphdbg.debugger.target import Options
 from graphdbg.engine import onnx_backend
 from graphdbg.sample_graphs import samples
 from support.command_line import batch, graphdbg
-from support.paths import FIXTURES
+from support.paths import DOCS, FIXTURES
 
 FIXTURE = FIXTURES / "released_surface.json"
 SUBCOMMANDS = ("", "samples", "scan", "compare", "profile", "replay")
@@ -43,14 +44,12 @@ def flags():
     return found
 
 
-def abbreviations():
-    found = set()
-    for command in COMMANDS.values():
-        for spelling in (command.name, *command.aliases):
-            for typed in (spelling[:end].strip() for end in range(1, len(spelling) + 1)):
-                with contextlib.suppress(debugger.GraphdbgError):
-                    found.add(f"{typed} -> {find_command(typed)[0].name}")
-    return found
+def commands():
+    return {
+        f"{spelling} -> {command.name}"
+        for command in COMMANDS.values()
+        for spelling in (command.name, *command.aliases)
+    }
 
 
 def _key_paths(data, path):
@@ -98,7 +97,8 @@ def python_names():
     for module in (debugger, engine, onnx_backend):
         for name in module.__all__:
             exported, path = getattr(module, name), f"{module.__name__}.{name}"
-            found.update([path] if name.endswith("Error") else _parameters(path, exported))
+            is_only_received = name in ("GraphdbgError", "Stop")
+            found.update([path] if is_only_received else _parameters(path, exported))
     session = debugger.Session("mlp")
     path = f"{debugger.__name__}.Session"
     found.update(fact for fact in _parameters(path, Options) if fact != path)
@@ -108,7 +108,26 @@ def python_names():
     return found
 
 
-FACTS = {facts.__name__: facts for facts in (flags, abbreviations, json_keys, python_names)}
+FACTS = {facts.__name__: facts for facts in (flags, commands, json_keys, python_names)}
+
+
+@cache
+def _words_in_docs():
+    """All that the docs set as code. The architecture page is not for users."""
+    pages = [page for page in DOCS.rglob("*.md") if page.name != "architecture.md"]
+    texts = (page.read_text(encoding="utf-8") for page in pages)
+    code = [span for text in texts for span in re.findall(r"(?s)```.*?```|`[^`]+`", text)]
+    return set(re.findall(r"-*\w[\w-]*", " ".join(code)))
+
+
+def is_documented(kind, fact):
+    """Whether the docs show each name in it."""
+    if kind == "python_names":
+        path, *parameter = fact.partition("=")[0].split()
+        names = [path.rpartition(".")[2], *parameter[1:]]
+    else:
+        names = fact.partition(" -> ")[0].replace(":", "").split()
+    return _words_in_docs().issuperset(names)
 
 
 def released():
@@ -117,5 +136,6 @@ def released():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["XDG_CONFIG_HOME"]:
-        facts = {kind: sorted({*released().get(kind, ()), *FACTS[kind]()}) for kind in FACTS}
+        shown = {kind: filter(partial(is_documented, kind), FACTS[kind]()) for kind in FACTS}
+        facts = {kind: sorted({*released().get(kind, ()), *shown[kind]}) for kind in FACTS}
     FIXTURE.write_text(json.dumps(facts, indent=0) + "\n", encoding="utf-8")

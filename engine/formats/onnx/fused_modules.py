@@ -6,16 +6,12 @@ from itertools import takewhile
 
 import onnx
 
-from ... import kernel_set
 from ...ir.graph import Graph, Node
 from ...ops.vendors import MICROSOFT, VENDOR_OPS
 from .origins import origin_of
 
 
 def place_fused_nodes(graph: Graph) -> None:
-    # A location in a recording of 0.1.0 must find the node that it found then.
-    if kernel_set.VENDOR_OPS not in kernel_set.kernels_in_use():
-        return
     for node in graph.nodes:
         is_fused = node.domain == MICROSOFT or (node.domain, node.op) in VENDOR_OPS
         if is_fused and not node.origin.module and node.inputs and node.outputs:

@@ -1,7 +1,5 @@
 """With `fuse`, a session stops where it would without, and sees the same values."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +8,6 @@ from hypothesis import strategies as st
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.debugger.history import timeline
 from graphdbg.debugger.moves import fusing
-from graphdbg.engine.fusion import blocks
 from support.graphs import CHAIN, NESTED, X, open_graph, where
 from support.kernels import BOTH_SETS, fusing_small_tensors
 from support.models import minilm_inputs, minilm_path
@@ -28,10 +25,10 @@ CHAIN_GROUP = ["scale", "shift", "relu", "again"]
 
 
 @pytest.fixture(autouse=True, params=BOTH_SETS)
-def _small_blocks_and_many_checkpoints(request, monkeypatch):
+def _small_loops_and_many_checkpoints(request, monkeypatch):
     monkeypatch.setattr(timeline, "CHECKPOINT_INTERVAL", 0)
     monkeypatch.setattr(timeline.Timeline, "checkpoint", _checkpoint)
-    with fusing_small_tensors(request.param, small=2, block=3):
+    with fusing_small_tensors(request.param, small=2):
         yield
 
 
@@ -185,7 +182,6 @@ def test_minilm_keeps_its_bits(monkeypatch):
     results = []
     for fuse in (False, True):
         session = Session(minilm_path(), minilm_inputs(2, 128), fuse=fuse)
-        with mock.patch.object(blocks, "BLOCK", 1 << 14):  # Blocks of 3 would take minutes.
-            session.continue_()
+        session.continue_()
         results.append(session.outputs()["last_hidden_state"].tobytes())
     assert results[0] == results[1]

@@ -1,11 +1,9 @@
 """Which tensors count as parameters."""
 
-import json
-
 import numpy as np
 from onnx import helper, numpy_helper
 
-from support.command_line import batch, graphdbg
+from support.command_line import batch
 from support.models import parse, save
 
 
@@ -25,15 +23,3 @@ def test_weights_in_constant_nodes_are_parameters_but_shapes_and_scalars_are_not
     ).replies
     assert (graph["graph"]["parameters"], memory["memory"]["weights"]) == (9, 36)
     assert {row["path"]: row["parameters"] for row in tree["modules"]} == {"": 9, "fc": 9}
-
-
-def test_a_recording_that_did_not_count_them_still_verifies(tmp_path):
-    path = tmp_path / "session.jsonl"
-    batch(with_constants(tmp_path), "info graph", "info memory", "tree", options=["--record", path])
-    text = path.read_text().replace('"parameters": 9', '"parameters": 0')
-    path.write_text(text := text.replace('"weights": 36', '"weights": 0'))
-    assert graphdbg("replay", path).code == 1
-    header, *entries = map(json.loads, text.splitlines())
-    del header["options"]["fit_sizes"]
-    path.write_text("".join(f"{json.dumps(line)}\n" for line in (header, *entries)))
-    assert graphdbg("replay", path).code == 0

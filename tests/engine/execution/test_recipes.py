@@ -49,7 +49,7 @@ def facts(x):
 
 @pytest.fixture(params=["apart", pytest.param("joined", marks=needs_compiled)])
 def _steps(request):
-    with fusing_small_tensors("compiled", 1, None) if request.param == "joined" else nullcontext():
+    with fusing_small_tensors("compiled", 1) if request.param == "joined" else nullcontext():
         yield
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from graphdbg.debugger import Session
-from graphdbg.engine.formats import FORMATS
+from graphdbg.engine import formats
+from graphdbg.engine.formats import Claim, ends_in
 from graphdbg.engine.ir.graph import Format, Model, Node, ValueType
 from graphdbg.engine.ir.origin import NodeOrigin, Source
 from graphdbg.engine.ir.scheduling import build_graph
@@ -30,7 +31,7 @@ class Toy(Format):
 
 @pytest.fixture
 def session(tmp_path, monkeypatch):
-    monkeypatch.setitem(FORMATS, ".toy", Toy())
+    monkeypatch.setattr(formats, "FORMATS", [Claim(Toy(), ends_in(".toy")), *formats.FORMATS])
     (tmp_path / "ours.toy").write_text("a neg x\nb sqrt a\ny add b x")
     (tmp_path / "theirs.toy").write_text("a neg x\nb abs a\ny add b x")
     return Session(tmp_path / "ours.toy", {"x": np.float32([-4, 9])})

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from graphdbg.debugger import Session
+from graphdbg.engine import formats
 from graphdbg.engine.execution.dispatch import Dispatcher
-from graphdbg.engine.formats import FORMATS, load_model
+from graphdbg.engine.formats import Claim, ends_in, load_model
 from graphdbg.engine.fusion.plan import Plan
 from graphdbg.engine.ir.definition import Definition
 from graphdbg.engine.ir.graph import Format, Model, Node, ValueType
@@ -44,7 +45,9 @@ class Foreign(Format):
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setitem(FORMATS, ".foreign", Foreign())
+    monkeypatch.setattr(
+        formats, "FORMATS", [Claim(Foreign(), ends_in(".foreign")), *formats.FORMATS]
+    )
     (tmp_path / "model.foreign").write_text("foreign")
     return tmp_path / "model.foreign"
 

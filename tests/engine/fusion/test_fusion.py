@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from graphdbg.engine.execution.dispatch import Dispatcher
 from graphdbg.engine.execution.machine import Machine
 from graphdbg.engine.formats import load_model
-from graphdbg.engine.fusion import blocks
 from graphdbg.engine.fusion.plan import MAX_SPAN, Plan
 from graphdbg.engine.fusion.running import evaluate_group
 from support import graph_files as native
@@ -62,8 +61,8 @@ def normal(*shape, seed=0):
 
 
 @pytest.fixture(params=BOTH_SETS)
-def small_blocks(request):
-    with fusing_small_tensors(request.param, small=8, block=50):
+def both_kernel_sets(request):
+    with fusing_small_tensors(request.param, small=8):
         yield
 
 
@@ -148,7 +147,7 @@ def chains(draw):
 
 @settings(max_examples=300)
 @given(chains())
-def test_any_chain_gives_the_bits_of_single_steps(small_blocks, chain):
+def test_any_chain_gives_the_bits_of_single_steps(both_kernel_sets, chain):
     assert_same_bits(*chain)
 
 
@@ -160,16 +159,15 @@ CONVOLUTION = """g (float[1, 3, H, W] x, float[8, 3, 3, 3] w, float[8] b, float[
 }"""
 
 
-def test_conv_batch_norm_relu_in_blocks_of_the_real_size():
+def test_conv_batch_norm_relu_at_a_real_size():
     inputs = {"x": normal(1, 3, 400, 401), "w": normal(8, 3, 3, 3), "b": normal(8)}
     inputs["v"] = np.exp(normal(8, seed=1))
     fused = assert_same_bits(load_model(model_file(CONVOLUTION)), inputs)
-    assert fused["y"].size > 2 * blocks.BLOCK
     expected = run_onnxruntime(parse(CONVOLUTION), inputs)["y"]
     np.testing.assert_allclose(fused["y"], expected, rtol=1e-4, atol=1e-4)
 
 
-def test_casts_comparisons_and_integers(small_blocks):
+def test_casts_comparisons_and_integers(both_kernel_sets):
     body = """i = Cast<to = 7>(x) j = Mul(i, i) big = Greater(j, i) b = Cast<to = 16>(x)
         n = Neg(b) f = Cast<to = 1>(n) y = Where(big, f, x)"""
     assert_same_bits(onnx_model(body), {"x": normal(300) * 3})
@@ -177,7 +175,7 @@ def test_casts_comparisons_and_integers(small_blocks):
 
 @pytest.mark.parametrize("shape", [(2, 3, 9, 9), (3, 9, 9)])
 @pytest.mark.parametrize("statistics", ["c", "c b b"])
-def test_graph_files(small_blocks, shape, statistics):
+def test_graph_files(both_kernel_sets, shape, statistics):
     nodes = [
         native.node("conv2d", "x w b", "c", attrs={"padding": 1}),
         native.node("batch_norm", statistics if len(shape) == 4 else "c", "n"),
@@ -191,6 +189,7 @@ def test_graph_files(small_blocks, shape, statistics):
     assert_same_bits(model, inputs)
 
 
+@needs_compiled
 def test_what_lies_between_is_never_allocated():
     body = "p = MatMul(x, w) a = Add(p, w) e = Exp(a) m = Mul(a, e) y = Relu(m)"
     model = onnx_model(body, "float[N, 1] x, float[1, M] w", "float[N, M] y")

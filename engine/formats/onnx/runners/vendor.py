@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .... import kernel_set
 from ....execution.runners import Prepared, Runner, Unsupported
 from ....ir.graph import Node
 from ....ops.vendors import VENDOR_OPS, VendorOp
@@ -19,8 +18,7 @@ _REQUIRED = inspect.Parameter.empty
 def vendor_runners(node: Node) -> list[Runner]:
     """The node's runner, or none."""
     op = VENDOR_OPS.get((node.domain, node.op))
-    is_wanted = kernel_set.VENDOR_OPS in kernel_set.kernels_in_use()
-    return [_VendorRunner(node, op)] if op and is_wanted else []
+    return [_VendorRunner(node, op)] if op else []
 
 
 @cache

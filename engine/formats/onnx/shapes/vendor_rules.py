@@ -5,7 +5,7 @@ from typing import Any
 
 from onnx import defs
 
-from .... import dtypes, kernel_set
+from .... import dtypes
 from ....ir.graph import Node
 from ....primitives.checks import checked_axis
 from ....shapes import rules
@@ -28,8 +28,8 @@ def _rule(ops: str, *types: int | dtypes.DType, domain: str = "com.microsoft.") 
 
 
 def vendor_facts(node: Node, inputs: Sequence[Fact | None]) -> list[Fact] | None:
-    """None if the op has no rule here. A recording of 0.1.0 expects the declared shapes."""
-    if node.qualified_op not in _RULES or kernel_set.VENDOR_OPS not in kernel_set.kernels_in_use():
+    """None if the op has no rule here."""
+    if node.qualified_op not in _RULES:
         return None
     if not node.domain and defs.has(node.op, node.opset):
         return None
