@@ -11,7 +11,9 @@ from typing import Any
 import click
 
 from ..engine.errors import GraphdbgError, did_you_mean
-from ..engine.storage.files import read_text, write_text
+from ..engine.storage.files import read_text
+from ..engine.storage.outputs import Output, file_kind
+from .language.table import first_words
 
 VERSION = 1
 MAX_FILE_BYTES = 1 << 20
@@ -72,6 +74,8 @@ class Config:
                 take(name, str(value))
             except (ValueError, GraphdbgError) as error:
                 faults.append(f"{path}: {error}")
+        hiding = sorted(self.aliases.keys() & first_words().keys())
+        faults += [f"{path}: the alias {name} hides the command of that name" for name in hiding]
         self._changed_settings.clear()
         self._changed_aliases.clear()
         return faults
@@ -96,7 +100,8 @@ class Config:
         for name in sorted(self._changed_aliases):
             _put(document.setdefault("alias", {}), name, self.aliases.get(name), str.lower)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path.resolve(), tomlkit.dumps(document))  # It may be a link, which must stay.
+        kind = file_kind("a config file", lambda path: True)  # It has just been read as one.
+        Output(path.resolve(), kind).write_text(tomlkit.dumps(document))  # A link must stay.
         self._changed_settings.clear()
         self._changed_aliases.clear()
 

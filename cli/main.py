@@ -62,7 +62,7 @@ _run_first = partial(click.option, cls=GdbOption, multiple=True, help="Run this 
 @_run_first("-x", "--x", "-command", "--command", "scripts", metavar="SCRIPT")
 @click.option("--batch", "-batch", cls=GdbOption, is_flag=True, help="Exit after -ex and -x.")
 @click.option("--echo", is_flag=True, help="Show each command that was not typed at the prompt.")
-def debug(lines: object, batch: bool, echo: bool, **options: Any) -> int:
+def debug(lines: object, scripts: object, batch: bool, echo: bool, **options: Any) -> int:
     """gdb and rr for tensor graphs.
 
     MODEL is an ONNX file in any of its forms, a .json or .gir file, or a bundled sample's name.

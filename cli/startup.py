@@ -3,13 +3,10 @@
 import sys
 from collections.abc import Callable, Sequence
 from copy import copy
-from pathlib import Path
 from typing import Any
 
 import click
 
-from ..engine.formats.python_files import split_entry
-from ..engine.storage.files import refuse_to_replace
 from .config import Config, config_path
 from .output.replies import Reply
 from .output.streams import JsonOutput, TextOutput
@@ -146,15 +143,10 @@ def start_shell(
     record: str | None,
     quiet: bool = False,
     skips_config: bool = False,
-    scripts: Sequence[str] = (),
-    files: Sequence[str] = (),
     has_banner: bool = True,
     **given: Any,
 ) -> Shell:
-    """Takes `model` and the values of SESSION_OPTIONS. Exits if the model does not load.
-
-    `files` are those that a subcommand goes on to use, which a recording must not replace.
-    """
+    """Takes `model` and the values of SESSION_OPTIONS. Exits if the model does not load."""
     output = configured_output(as_json, skips_config)
     shell = Shell(Launch(), output)
 
@@ -165,11 +157,8 @@ def start_shell(
         if options.model is not None and has_banner:
             show = show_notes if quiet else show_banner
             output.write(show(shell.session.info_graph(), output.view))
-        if record is not None:
-            in_use = (split_entry(Path(name))[0] for name in (*scripts, *files))
-            refuse_to_replace(Path(record), in_use)
-            if error := shell.run(f'record "{record}"').error:
-                raise error
+        if record is not None and (error := shell.run(f'record "{record}"').error):
+            raise error
 
     if error := guarded(start)[1]:
         output.reply(Reply(f"load {given.get('model')}", error=error))

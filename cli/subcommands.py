@@ -51,8 +51,7 @@ def also_subcommand(
         def run(**values: Any) -> int:
             given = {parameter: values.pop(_key(parameter)) for parameter in own}
             typed = [text for pair in given.items() for text in _as_typed(*pair)]
-            files = [text for p, text in given.items() if _is_path(p) and isinstance(text, str)]
-            shell = start_shell(has_banner=has_banner, files=files, **values)
+            shell = start_shell(has_banner=has_banner, **values)
             reply = shell.execute(" ".join([command.name, *typed]), aliases=False)
             if reply.is_bad or shell.has_lost_data:
                 return EXIT_BAD_INPUT
@@ -99,17 +98,13 @@ def _for_click(parameter: Parameter) -> click.Parameter:
     )
 
 
-def _is_path(parameter: Parameter) -> bool:
-    return parameter.kind.completes in ("file", "model")
-
-
 def _as_typed(parameter: Parameter, given: Any) -> Iterator[str]:
     """What one would type at the prompt for this value. JSON and recordings hold that text."""
     for value in given if parameter.is_repeated else [given]:
         if value is True:
             yield parameter.flag
         elif isinstance(value, str):
-            is_path = _is_path(parameter)
+            is_path = parameter.kind.completes in ("file", "model")
             is_plain = value.replace("/", "").replace(".", "").replace("_", "").isalnum()
             is_split = not parameter.kind.is_phrase and len(words(value)) > 1
             word = _quoted(value) if is_split or (is_path and value and not is_plain) else value

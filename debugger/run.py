@@ -1,7 +1,7 @@
 """One run of a target: its inputs, its timeline with the edits, and why it last stopped."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from ..engine.execution.machine import Machine
 from ..engine.storage.files import refuse_to_replace
+from ..engine.storage.outputs import Output, OutputKind
 from .history.accounting import Accounts
 from .history.pause import Pause
 from .history.timeline import Progress, Timeline
@@ -91,6 +92,16 @@ class Run:
         old = result.judgement
         findings, notes = (tuple(map(completed, some)) for some in (old.findings, old.notes))
         return replace(result, judgement=replace(old, findings=findings, notes=notes))
+
+    def output(
+        self,
+        file: FilePath,
+        kind: OutputKind,
+        in_use: Iterable[Path] = (),
+        expected: Iterable[str] = (),
+    ) -> Output:
+        """Where a command writes. It never takes the place of the model or its inputs."""
+        return Output(Path(file).expanduser(), kind, [*self.files, *in_use], expected)
 
     def writable(self, file: FilePath) -> Path:
         """Nothing that graphdbg writes may take the place of the model or its inputs."""

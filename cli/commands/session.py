@@ -10,7 +10,7 @@ from ...debugger.lookup.names import unquoted
 from ...debugger.results.common import UNLISTED, VOLATILE
 from ...debugger.results.facts import GraphInfo
 from ...engine.errors import GraphdbgError
-from ...engine.storage.files import write_text
+from ...engine.storage.outputs import Output, file_kind, starts_with
 from ..config import SETTINGS, config_path, setting_name
 from ..language.table import command, find_command, first_words
 from ..language.usage import Parameter, Usage
@@ -24,6 +24,7 @@ from ..render.tensors import one_line
 from ..shell.shell import Shell
 
 SCRIPT_HEADER = "# graphdbg script, version 1"
+_SCRIPT = file_kind("a script from `history`", starts_with(SCRIPT_HEADER))
 
 housekeeping = partial(command, group="Session", recorded=False)
 
@@ -171,7 +172,7 @@ def history(shell: Shell, file: str = "") -> list[str] | Done:
     if not file:
         return commands
     path = shell.path_to_write(file)
-    write_text(path, "\n".join([SCRIPT_HEADER, *commands, ""]))
+    Output(path, _SCRIPT).write_text("\n".join([SCRIPT_HEADER, *commands, ""]))
     return Done(f"wrote {len(commands)} commands to {path}")
 
 

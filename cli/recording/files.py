@@ -10,8 +10,9 @@ from typing import Any
 from ...engine import kernel_set
 from ...engine.errors import GraphdbgError
 from ...engine.formats.python_files import split_entry
-from ...engine.storage.files import read_text, write_text
+from ...engine.storage.files import read_text
 from ...engine.storage.manifests import file_hash, installed_version, record
+from ...engine.storage.outputs import Output, file_kind, starts_with
 from ...sample_graphs import samples
 from ..language.words import numbered_lines
 from ..output.replies import Reply
@@ -21,6 +22,7 @@ from .digests import digest_of
 
 FORMAT = "graphdbg recording"
 VERSION = 1
+_RECORDING = file_kind("a recording", starts_with(f'{{"format": "{FORMAT}"'))
 
 _TEXT, _TEXT_OR_NULL = {"type": "string"}, {"type": ["string", "null"]}
 _HASHES = {"type": "object", "additionalProperties": _TEXT}
@@ -88,7 +90,8 @@ class RecordingWriter:
         self.path = path.absolute()
         self._shell = shell
         earlier = [_entry(text, clock) for text, clock in shell.journal[shell.journal_start :]]
-        write_text(self.path, "".join(map(_json_line, [self._header(), *earlier])))
+        output = Output(path, _RECORDING, [shell.recorder.path] if shell.recorder else [])
+        output.write_text("".join(map(_json_line, [self._header(), *earlier])))
 
     def _header(self) -> dict[str, Any]:
         session, folder = self._shell.loaded, self.path.parent

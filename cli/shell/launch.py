@@ -4,18 +4,14 @@ from dataclasses import dataclass
 
 from ...debugger import Session
 from ...debugger.history.timeline import Progress
-from ...debugger.target import Options as _Options
+from ...debugger.target import Options
 
 
 @dataclass(frozen=True)
-class Launch(_Options):
+class Launch(Options):
     model: str | None = None
     inputs: tuple[str, ...] = ()
 
     def open(self, progress: Progress) -> Session:
         assert self.model is not None
         return Session(self.model, self.inputs, progress=progress, **self.chosen())
-
-
-Options = Launch
-carried_pairs = tuple

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TextIO
 from ...debugger import Session
 from ...debugger.lookup.names import unquoted
 from ...engine.errors import GraphdbgError
-from ...engine.storage.files import read_text, refuse_to_replace
+from ...engine.storage.files import read_text
 from ..language.table import Command, find_command
 from ..language.words import numbered_lines, split_name
 from ..output.replies import CheckFailed, Reply
@@ -127,16 +127,11 @@ class Shell:
         return self.sandbox and self.sandbox.joinpath("root", *path.resolve().parts[1:])
 
     def path_to_write(self, text: str) -> Path:
-        """Where a command may write the file that it names.
-
-        A file that the session reads is refused, and a replay's files go to its sandbox.
-        """
+        """Where a command may write the file that it names. In a replay, that is the sandbox."""
         path = _path(text)
         if harmless := self._in_sandbox(path):
             harmless.parent.mkdir(parents=True, exist_ok=True)
             return harmless
-        recording = [self.recorder.path] if self.recorder else []
-        refuse_to_replace(path, [*(self.loaded.files if self.loaded else ()), *recording])
         return path
 
     def run(self, typed: str, *, aliases: bool = True) -> Reply:

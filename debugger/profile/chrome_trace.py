@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
-from ...engine.storage.files import atomic_write
+from ...engine.storage.outputs import Output, file_kind, starts_with
 
 MAX_EVENTS = 200_000
+
+_START = b'{"displayTimeUnit": "ms", "traceEvents": ['
+TRACE = file_kind("a trace from `profile`", starts_with(_START))
 
 
 @dataclass(slots=True)
@@ -32,14 +34,14 @@ class ChromeTrace:
             self.left_out += 1
         return event
 
-    def write(self, path: Path) -> None:
+    def write(self, output: Output) -> None:
         origin = self.events[0].start if self.events else 0
 
         def nanoseconds(time: float) -> int:
             return round((time - origin) * 1e9)
 
-        with atomic_write(path) as file:
-            file.write(b'{"displayTimeUnit": "ms", "traceEvents": [')
+        with output.draft() as draft, draft.open("wb") as file:
+            file.write(_START)
             for at, event in enumerate(self.events):
                 start, end = nanoseconds(event.start), nanoseconds(event.end)
                 record = {"name": event.name, "cat": event.category, "ph": "X", "pid": 1, "tid": 1}

@@ -9,7 +9,7 @@ from ..results.facts import GroupInfo, PlanInfo
 from ..results.timing import Profile
 from ..run import Run
 from ..target import FilePath
-from .chrome_trace import ChromeTrace
+from .chrome_trace import TRACE, ChromeTrace
 from .measuring import measure_runtime, measure_steps
 from .table import ROWS_BY, tabulate
 
@@ -22,11 +22,11 @@ def profile(run: Run, runs: int, by: str, trace: FilePath | None, runtime: bool)
         raise GraphdbgError(f"the number of runs must be from 1 to {MAX_RUNS}, not {runs}")
     if by not in ROWS_BY:
         raise GraphdbgError(f"a profile is by op, node or module, not by {by[:80]}")
-    path = None if trace is None else run.writable(trace)
+    output = None if trace is None else run.output(trace, TRACE)
     events = ChromeTrace()
-    measured = (measure_runtime if runtime else measure_steps)(run, runs, path and events)
-    if path:
-        events.write(path)
+    measured = (measure_runtime if runtime else measure_steps)(run, runs, output and events)
+    if output:
+        events.write(output)
     total, rows = tabulate(measured.parts, by, runs)
     return Profile(
         by=by,
@@ -39,7 +39,7 @@ def profile(run: Run, runs: int, by: str, trace: FilePath | None, runtime: bool)
         total=total,
         rows=rows,
         failure=measured.failure,
-        trace=path and str(path),
+        trace=output and str(output.path),
         events_left_out=events.left_out,
     )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ...engine.errors import GraphdbgError
 from ...engine.ir.graph import Graph, Model, Node
 from ...engine.records import record
-from ...engine.storage.files import write_text
+from ...engine.storage.outputs import file_kind, starts_with
 from ..results.printable import printable
 from ..results.structure import Exported
 from ..run import Run
@@ -16,6 +16,10 @@ from .listing import declared_type
 
 _LONGEST_LABEL = 200
 _CURRENT_COLOUR = "#ffd75f"
+_DOT_START = """digraph model {
+  node [shape=box, style=rounded, fontname="Helvetica", fontsize=11];"""
+_MERMAID_START = f"flowchart TD\n  classDef current fill:{_CURRENT_COLOUR},color:#000"
+_DIAGRAM = file_kind("a diagram from `export`", starts_with(_DOT_START, _MERMAID_START))
 
 
 @record
@@ -96,8 +100,7 @@ def _dot_text(*lines: str) -> str:
 
 
 def dot(drawn: Diagram) -> Iterator[str]:
-    yield "digraph model {"
-    yield '  node [shape=box, style=rounded, fontname="Helvetica", fontsize=11];'
+    yield _DOT_START
     yield '  edge [fontname="Helvetica", fontsize=9];'
     for number, (graph, boxes) in enumerate(drawn.boxes.items()):
         is_body = graph is not drawn.main
@@ -124,8 +127,7 @@ def _mermaid_text(*lines: str) -> str:
 
 
 def mermaid(drawn: Diagram) -> Iterator[str]:
-    yield "flowchart TD"
-    yield f"  classDef current fill:{_CURRENT_COLOUR},color:#000"
+    yield _MERMAID_START
     for number, (graph, boxes) in enumerate(drawn.boxes.items()):
         is_body = graph is not drawn.main
         if is_body:
@@ -149,11 +151,12 @@ WRITERS: dict[str, Callable[[Diagram], Iterator[str]]] = {
 
 
 def export(run: Run, file: FilePath, module: str) -> Exported:
-    path = run.writable(file)
+    output = run.output(file, _DIAGRAM)
+    path = output.path
     writer = WRITERS.get(path.suffix.lower())
     if writer is None:
         raise GraphdbgError(f"{path}: the name must end in .dot or .gv, or in .mmd for Mermaid")
     nodes = run.target.locations.find(f"* in {module}") if module else run.model.nodes
     lines = writer(diagram(run.model, nodes, run.now.node))
-    write_text(path, "".join(f"{text}\n" for text in lines))
+    output.write_text("".join(f"{text}\n" for text in lines))
     return Exported(str(path), len(nodes))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...engine import dtypes
 from ...engine.errors import GraphdbgError
-from ...engine.storage.tensor_files import write_tensors
+from ...engine.storage.tensor_files import SAVED_TENSORS, save_tensors
 from ...engine.values import Value, buffer_of, describe, read_only
 from ..lookup.expressions.evaluation import callee, evaluate_value, reference_in, references
 from ..lookup.expressions.parsing import Expression
@@ -90,7 +90,7 @@ def memory_dump(array: Value) -> MemoryDump:
 
 
 def save(run: Run, scope: Scope, file: FilePath, tensors: Sequence[str]) -> Saved:
-    path, values = run.writable(file), {} if tensors else outputs(run)
+    output, values = run.output(file, SAVED_TENSORS), {} if tensors else outputs(run)
     for given in map(scope.names.meant, tensors):
         text = unquoted(given) if is_string(given) else given  # Quotes hold words together.
         is_port = text.lower().startswith(("$in", "$out")) and text[1:].isalnum()
@@ -99,8 +99,8 @@ def save(run: Run, scope: Scope, file: FilePath, tensors: Sequence[str]) -> Save
             run.target.parse(f"`{text}`" if is_name and text.isdecimal() else text), scope
         )
         values[scope.symbol_of(text).name if is_port or is_name else found.name] = found.value
-    write_tensors(path, values)
-    return Saved(str(path), tuple(values))
+    save_tensors(output, values)
+    return Saved(str(output.path), tuple(values))
 
 
 def diff(run: Run, scope: Scope, expression: Expression) -> Difference:

@@ -17,10 +17,12 @@ from ..formats.program.spelling import (
 )
 from ..formats.program.syntax import VERSION, Program, is_free_name
 from ..ir.graph import Model
-from ..storage.files import atomic_write
+from ..storage.outputs import Output, OutputKind
 from ..storage.tensor_files import write_tensors
 from .control_rules import find_rule
 from .walker import Translator
+
+_VERSION_LINE = f"version {VERSION}  # Written by `lower`, which may replace it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,15 +31,27 @@ class Lowered:
     instruction_count: int
 
 
+def _lowered_files(path: Path) -> list[Path]:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        _, version, weights = (file.readline(1 << 16).rstrip() for _ in range(3))
+    if version != _VERSION_LINE:
+        return []
+    beside = path.with_suffix(".weights.npz")
+    return [path, beside] if weights == f"weights {quoted(beside.name)}" else [path]
+
+
+_LOWERED = OutputKind("a program from `lower`", _lowered_files)
+
+
 def lower(machine: Machine, path: Path, progress: Observer | None = None) -> Lowered:
-    """From the start of the run and without edits, wherever the machine stands.
+    """Writes the run as a program: from its start and without edits, wherever the machine stands.
 
     A graph is first run once, and `progress` observes that run.
     """
     model = machine.model
     if path.suffix.lower() != ".gir":
         raise GraphdbgError(f"cannot write {path}: the name of a program must end in .gir")
-    _require_foreign(model, path)
+    output = Output(path, _LOWERED, model.files)
     program = (
         model.parsed
         if isinstance(model.parsed, Program)
@@ -45,19 +59,12 @@ def lower(machine: Machine, path: Path, progress: Observer | None = None) -> Low
     )
     large = {name: value for name, value in program.weights.items() if not fits_in_line(value)}
     weights_path = path.with_suffix(".weights.npz") if large else None
-    with atomic_write(path) as file:
+    with output.draft() as draft, draft.open("wb") as file:
         file.writelines(f"{line}\n".encode() for line in _lines(model, program, weights_path))
-        file.flush()  # So that a full disk shows before the weights are replaced.
         if weights_path:
-            _require_foreign(model, weights_path)
-            write_tensors(weights_path, large)
+            write_tensors(draft.with_name(weights_path.name), large)
     count = sum(len(function.statements) for function in program.functions.values())
-    return Lowered((path, weights_path) if weights_path else (path,), count)
-
-
-def _require_foreign(model: Model, path: Path) -> None:
-    if any(path.exists() and own.exists() and path.samefile(own) for own in model.files):
-        raise GraphdbgError(f"cannot write {path}: it is a file of the loaded model")
+    return Lowered(output.written, count)
 
 
 def _translated(machine: Machine, progress: Observer) -> Program:
@@ -74,7 +81,7 @@ def _translated(machine: Machine, progress: Observer) -> Program:
 def _lines(model: Model, program: Program, weights_path: Path | None) -> Iterator[str]:
     description = model.description.partition("\n")[0] or f"Lowered from {model.graph.name}"
     yield "# " + "".join(filter(str.isprintable, description))
-    yield f"version {VERSION}"
+    yield _VERSION_LINE
     if weights_path:
         yield f"weights {quoted(weights_path.name)}"
     for name, value in program.weights.items():

@@ -17,7 +17,7 @@ VERSION = 1
 _MARK = b'{"graphdbg": '
 
 
-def write_value(file: IO[bytes], value: Value) -> None:
+def write_value(file: IO[bytes], value: Value, note: str = "") -> None:
     arrays: list[Array] = []
     layout = _layout(value, arrays)
     if len({array.dtype for array in arrays}) > 1:
@@ -30,8 +30,9 @@ def write_value(file: IO[bytes], value: Value) -> None:
     else:
         stored = np.concatenate([array.ravel() for array in plain] or [[]])
     np.lib.format.write_array(file, stored, allow_pickle=False)
-    if stored is not value:
-        file.write(json.dumps({"graphdbg": VERSION, "layout": layout}).encode())
+    if stored is not value or note:
+        trailer = {"graphdbg": VERSION, "layout": layout} | ({"note": note} if note else {})
+        file.write(json.dumps(trailer).encode())
 
 
 def read_value(file: IO[bytes]) -> Value:

@@ -31,7 +31,9 @@ def file_kind(noun: str, recognises: Callable[[Path], bool]) -> OutputKind:
     return OutputKind(noun, lambda path: [path] if recognises(path) else [])
 
 
-def starts_with(*beginnings: bytes) -> Callable[[Path], bool]:
+def starts_with(*texts: bytes | str) -> Callable[[Path], bool]:
+    beginnings = tuple(text.encode() if isinstance(text, str) else text for text in texts)
+
     def recognises(path: Path) -> bool:
         with path.open("rb") as file:
             return file.read(max(map(len, beginnings))).startswith(beginnings)

@@ -12,8 +12,11 @@ from ..errors import GraphdbgError
 from ..values import Value, describe
 from .files import atomic_write
 from .numpy_files import read_value, write_value
+from .outputs import Output, file_kind
 
 _LONGEST_NPZ_KEY = 0xFFFF - len(".npy")  # A zip file has two bytes for the length of a name.
+_SIGNATURE = "saved by graphdbg"
+_SIGNATURE_ROOM = 100  # It stands within so many bytes of the start or the end.
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -49,14 +52,36 @@ def read_tensors(path: Path) -> dict[str, Value]:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Value]) -> None:
+    """Writes a part of some larger output, in its draft."""
+    with atomic_write(path) as file:
+        _write(file, path, tensors, is_signed=False)
+
+
+def save_tensors(output: Output, tensors: Mapping[str, Value]) -> None:
+    """Writes an output of the kind SAVED_TENSORS."""
+    with output.draft() as draft, draft.open("wb") as file:
+        _write(file, output.path, tensors, is_signed=True)
+
+
+def _write(file: BinaryIO, path: Path, tensors: Mapping[str, Value], is_signed: bool) -> None:
     writer = _WRITERS.get(path.suffix.lower())
     if writer is None:
         raise GraphdbgError(f"cannot write {path}: the name must end in {', '.join(_WRITERS)}")
     try:
-        with atomic_write(path) as file:
-            writer(file, tensors)
+        writer(file, tensors, is_signed)
     except ValueError as error:
         raise GraphdbgError(f"cannot write {path}: {error}") from None
+
+
+def _is_signed(path: Path) -> bool:
+    """A file of tensors may as well be someone's weights or data, so `save` signs its own."""
+    with path.open("rb") as file:
+        start = file.read(_SIGNATURE_ROOM)
+        file.seek(max(0, path.stat().st_size - _SIGNATURE_ROOM))
+        return _SIGNATURE.encode() in start + file.read()
+
+
+SAVED_TENSORS = file_kind("a file from `save`", _is_signed)
 
 
 def _read_npy(path: Path) -> dict[str, Value]:
@@ -110,15 +135,16 @@ def _read_proto(path: Path) -> dict[str, Value]:
     return {sequence.name or path.stem: items}
 
 
-def _write_npy(file: BinaryIO, tensors: Mapping[str, Value]) -> None:
+def _write_npy(file: BinaryIO, tensors: Mapping[str, Value], is_signed: bool) -> None:
     if len(tensors) != 1:
         raise ValueError(f"an .npy file holds one tensor, not {len(tensors)}; use .npz")
-    write_value(file, *tensors.values())
+    write_value(file, next(iter(tensors.values())), _SIGNATURE * is_signed)
 
 
-def _write_npz(file: BinaryIO, tensors: Mapping[str, Value]) -> None:
+def _write_npz(file: BinaryIO, tensors: Mapping[str, Value], is_signed: bool) -> None:
     # np.savez takes names as keywords, so it cannot save a tensor called `file`.
     with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = _SIGNATURE.encode() * is_signed
         for name, value in tensors.items():
             if "\0" in name:
                 raise ValueError(f"the name {name!r} holds a NUL; use .safetensors")
@@ -131,14 +157,16 @@ def _write_npz(file: BinaryIO, tensors: Mapping[str, Value]) -> None:
                 write_value(member, value)
 
 
-def _write_safetensors(file: BinaryIO, tensors: Mapping[str, Value]) -> None:
+def _write_safetensors(file: BinaryIO, tensors: Mapping[str, Value], is_signed: bool) -> None:
     from safetensors.numpy import save
 
     for name, value in tensors.items():
         fits = isinstance(value, np.ndarray) and value.dtype.name in _SAFETENSORS_DTYPES.values()
         if not fits or name == "__metadata__":
             raise ValueError(f"safetensors cannot hold {name}, a {describe(value)}; use .npz")
-    file.write(save({name: np.asarray(value, order="C") for name, value in tensors.items()}))
+    arrays = {name: np.asarray(value, order="C") for name, value in tensors.items()}
+    # transformers refuses metadata that names no format.
+    file.write(save(arrays, {"format": "pt", "note": _SIGNATURE} if is_signed else None))
 
 
 _READERS: dict[str, Callable[[Path], dict[str, Value]]] = {

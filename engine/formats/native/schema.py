@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...storage.files import write_text
 from .attributes import DTYPE, NAME, SHAPE, Attribute, Schema, described
 from .table import NATIVE_OPS, PARAMETER_FIELDS
 
@@ -120,4 +119,4 @@ def whole_schema() -> Schema:
 
 
 if __name__ == "__main__":
-    write_text(PUBLISHED, json.dumps(whole_schema(), indent=2) + "\n")
+    PUBLISHED.write_text(json.dumps(whole_schema(), indent=2) + "\n", "utf-8")

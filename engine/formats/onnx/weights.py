@@ -1,6 +1,5 @@
 """Turns TensorProtos into arrays: checked when the model opens, read when first needed."""
 
-import math
 import mmap
 import os
 import re
@@ -15,6 +14,7 @@ import numpy as np
 import onnx
 
 from ... import dtypes
+from ...dtypes import stored_size as stored_size
 from ...errors import LoadError, OpError
 from ...host.memory import ensure_fits
 from ...ir.graph import Model
@@ -24,8 +24,6 @@ from ...values import Array, format_shape, freeze
 # The location of data that stayed in the model's own file. ONNX reserves names that start with #.
 _IN_MODEL_FILE = "#model"
 _BYTE_COUNT = re.compile("[0-9]{1,20}")
-_PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
-_PACKED_BITS |= {"float6_e2m3fn": 6, "float6_e3m2fn": 6}
 
 
 class LazyArrays(Mapping[str, Array]):
@@ -202,14 +200,9 @@ def _element_type(code: int, label: str) -> dtypes.DType:
     return dtypes.BY_ONNX_CODE[code]
 
 
-def stored_size(dtype: dtypes.DType, shape: Sequence[int]) -> int:
-    """The bytes that a tensor takes in a file. ONNX packs the types that are narrower than one."""
-    return (math.prod(shape) * _PACKED_BITS.get(dtype.name, dtype.itemsize * 8) + 7) // 8
-
-
 def from_stored(data: Array, dtype: dtypes.DType, shape: Sequence[int]) -> Array:
     """The tensor that these bytes hold: a view of them, unless they are packed."""
-    if dtype.name not in _PACKED_BITS:
+    if dtype.name not in dtypes.PACKED_BITS:
         return data.view(dtype).reshape(shape)
     code = dtypes.ONNX_CODE[dtype]
     packed = onnx.TensorProto(data_type=code, dims=shape, raw_data=data.tobytes())

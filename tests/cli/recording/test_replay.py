@@ -87,6 +87,8 @@ def test_a_replay_writes_no_file_unless_allowed(project):
     Path("out.npz").write_text("mine")
     assert graphdbg("replay", recording).code == 0
     assert Path("out.npz").read_text() == "mine"
+    assert "not a file from `save`" in graphdbg("replay", recording, "--allow-write").out
+    Path("out.npz").unlink()
     assert graphdbg("replay", recording, "--allow-write").code == 0
     assert "y" in np.load("out.npz")
 

@@ -303,7 +303,7 @@ def test_it_never_writes_over_the_models_files(path, check):
     machine = start(load_model(moved), {"x": floats(1)})
     before = {file: file.read_bytes() for file in path.parent.iterdir()}
     for target in (moved, path):  # The second would take the weights' file.
-        with pytest.raises(GraphdbgError, match="a file of the loaded model"):
+        with pytest.raises(GraphdbgError, match="a file that this session uses"):
             lower(machine, target)
     with pytest.raises(GraphdbgError, match=r"must end in \.gir"):
         lower(machine, path.with_suffix(".txt"))
