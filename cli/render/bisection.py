@@ -46,7 +46,8 @@ def show_bisection(result: Bisected, view: View) -> list[Line]:
     if result.folder:
         script = shlex.quote(str(Path(result.folder, "run.py")))
         shows = ("shows the fault", GOOD) if result.reproduced else ("does not show it", WARNING)
-        lines.append(line(("wrote ", DIM), (result.folder, NAME), f": python {script} ", shows))
+        lines.append(line(("wrote ", DIM), (result.folder, NAME), ": ", ", ".join(result.files)))
+        lines.append(line(f"  python {script} ", shows))
     interrupted = ["interrupted; this is what is known so far"] * result.interrupted
     for note in (*result.notes, *interrupted):
         lines += prose(note, view, WARNING)

@@ -27,6 +27,7 @@ class Bisected(Judged):
     source: Source | None
     workaround: str | None  # A line of Python, confirmed by a run.
     folder: str | None  # Of the reproducer, if one was written.
+    files: tuple[str, ...]
     reproduced: bool | None  # Whether its script shows the fault.
     trials: int
     interrupted: bool

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from ..errors import GraphdbgError
+from ..errors import GraphdbgError, OpError
 from ..execution.dispatch import Dispatcher
 from ..host.child import Child, Crashed, TimedOut
-from ..ir.graph import Node
+from ..ir.graph import Model, Node
 from ..values import Value
 
 # It would not load the model; it failed while running; one of those two, and it cannot tell which;
@@ -90,11 +90,18 @@ class Engine:
         """The other side for a comparison of each node. None if it can run only whole files."""
         return None
 
+    def probed(self, model: Model, names: Collection[str], whole: Collection[str]) -> Any:
+        """For `sweep`, in this process: the model with a probe on these tensors, or an OpError."""
+        raise OpError(f"{self.name} has no probes")
+
     # What `bisect` tries, in this order, to get a right result.
 
     def levels(self) -> Mapping[str, Self]:
         """The engine at each of its levels or stages, from the plainest up to its present one."""
         return {}
+
+    def plainest(self) -> Self | None:
+        return next(iter(self.levels().values()), None)
 
     def without(self, optimizers: Collection[str]) -> Self | None:
         """The engine with some of `Attempt.optimizers` off. None if they cannot be turned off."""

@@ -17,24 +17,24 @@ import onnx
 from .. import dtypes
 from ..errors import GraphdbgError, OpError, did_you_mean
 from ..execution.dispatch import Dispatcher
-from ..formats.onnx.parts import nested_nodes
+from ..formats.onnx.exporter import nested_nodes
 from ..formats.onnx.runners import runtime
+from ..formats.onnx.runners.probing import ProbedModel
 from ..host.threads import thread_count
-from ..ir.graph import Node
+from ..ir.graph import Model, Node
 from ..values import Value
 from .base import Attempt, Engine
 
 _PROVIDER, _LEVEL, _DISABLED = "provider", "graph_optimization_level", "disabled_optimizers"
+_ENUMS = {
+    _LEVEL: "GraphOptimizationLevel",
+    "execution_mode": "ExecutionMode",
+    "execution_order": "ExecutionOrder",
+}
 _SESSION_OPTIONS = (
-    _LEVEL,
-    "execution_mode",
-    "execution_order",
-    "intra_op_num_threads",
-    "inter_op_num_threads",
-    "enable_cpu_mem_arena",
-    "enable_mem_pattern",
-    "enable_mem_reuse",
-    "use_deterministic_compute",
+    *_ENUMS,
+    *("intra_op_num_threads", "inter_op_num_threads", "use_deterministic_compute"),
+    *("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse"),
 )
 _SAVE_AS = "optimized_model_filepath"
 _INFO = 1  # The level of the log at which each optimiser says whether it changed the graph.
@@ -59,10 +59,14 @@ class OnnxRuntime(Engine):
         # Naming no provider spares this process the import of onnxruntime.
         named = self.options.get(_PROVIDER) or ours.provider
         provider = runtime.resolve_provider(named) if named else runtime.CPU
-        for key, text in self.options.items():
-            if key not in (_PROVIDER, _DISABLED) and "." not in key:
-                _session_option(key, text)
-        return self.with_options({_PROVIDER: provider})
+        values = {
+            key: _session_option(key, text)
+            for key, text in self.options.items()
+            if key not in (_PROVIDER, _DISABLED) and "." not in key
+        }
+        # From here on they are spelt as in Python.
+        spelt = {key: str(getattr(value, "name", value)) for key, value in values.items()}
+        return self.with_options({**spelt, _PROVIDER: provider})
 
     @property
     def _provider(self) -> str:
@@ -121,6 +125,9 @@ class OnnxRuntime(Engine):
             return Attempt(failure="fails", reason=str(error).removeprefix("onnxruntime: "))
         return Attempt({port.name: value for port, value in zip(session.get_outputs(), outputs)})
 
+    def probed(self, model: Model, names: Collection[str], whole: Collection[str]) -> ProbedModel:
+        return ProbedModel(model, names, whole)
+
     def levels(self) -> Mapping[str, Self]:
         present = _session_option(_LEVEL, self.options.get(_LEVEL, "all"))
         levels = sorted(type(present).__members__.values(), key=int)
@@ -153,14 +160,14 @@ class OnnxRuntime(Engine):
         intact = set(map(_wiring, nested_nodes(optimized.graph.node)))
         return {node for node in nodes if _wiring(node.parsed) not in intact}
 
-    def opening_code(self, model_code: str) -> str:
+    def opening_code(self, model_code: str, separator: str = "; ") -> str:
         settings, arguments = [], [model_code]
         for key, text in self.options.items():
             if "." in key:
                 settings.append(f"options.add_session_config_entry({key!a}, {text!a})")
             elif key in _SESSION_OPTIONS:
-                value = _session_option(key, text)
-                settings.append(f"options.{key} = {'onnxruntime.' * hasattr(value, 'name')}{value}")
+                owner = f"onnxruntime.{_ENUMS[key]}." if key in _ENUMS else ""
+                settings.append(f"options.{key} = {owner}{text}")
         if settings:
             settings.insert(0, "options = onnxruntime.SessionOptions()")
             arguments.append("options")
@@ -169,14 +176,15 @@ class OnnxRuntime(Engine):
         if self._disabled:
             arguments.append(f"disabled_optimizers={self._disabled!a}")
         opening = f"session = onnxruntime.InferenceSession({', '.join(arguments)})"
-        return "; ".join([*settings, opening])
+        return separator.join([*settings, opening])
 
     def running_code(self) -> str:
         lines = [
+            "import os",
             "os.environ['ORT_DISABLE_TELEMETRY'] = '1'",
             "import onnxruntime",
             f"onnxruntime.set_default_logger_severity({runtime.ONLY_FATAL})",
-            self.opening_code("model_path").replace("; ", "\n"),
+            self.opening_code("model_path", "\n"),
             "names = [port.name for port in session.get_outputs()]",
             "return dict(zip(names, session.run(None, inputs)))",
         ]
@@ -184,6 +192,7 @@ class OnnxRuntime(Engine):
 
 
 ENGINE = OnnxRuntime
+UNOPTIMISED = {_LEVEL: "ORT_DISABLE_ALL"}
 
 
 def _session_option(key: str, text: str) -> Any:

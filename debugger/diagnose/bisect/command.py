@@ -8,6 +8,7 @@ from ....engine.errors import GraphdbgError
 from ....engine.formats.onnx.runners.runtime import binary_file
 from ....engine.runtimes import DEFAULT_ENGINE, engine_names, find_engine
 from ....engine.runtimes.base import Engine
+from ....engine.storage.outputs import Output
 from ...history.timeline import Reporter
 from ...results.bisection import Bisected
 from ...results.common import NodeInfo
@@ -17,9 +18,9 @@ from ...target import FilePath
 from ...tensors.tolerance import Tolerance
 from ..parts.judging import Judge
 from ..parts.reference import Reference
+from ..parts.reproducer import FILES, REPORT, REPRODUCER
 from ..parts.trials import default_seconds, trying
-from ..repro.files import require_free
-from . import reproducer
+from .report import tolerances, write_report
 from .search import Progress, Search
 
 MAX_TIMEOUT = 86_400
@@ -50,10 +51,7 @@ def bisect(
         raise GraphdbgError(f"there is no engine {named}; give {known} or a .py file")
     engine = engine.ready_for(machine.dispatcher)
     folder = None if out is None else Path(out).expanduser()
-    if folder:
-        for name in reproducer.FILES:
-            run.writable(folder / name)
-        require_free(folder, reproducer.FILES)
+    output = folder and Output(folder, REPRODUCER, run.files, [*FILES, REPORT])
 
     reporter = Reporter(timeline, "running here")
     reference = Reference(machine.model, machine.inputs, machine.seed, reporter)
@@ -63,9 +61,11 @@ def bisect(
         found, reproduced, is_finished = search.found, None, False
         with suppress(KeyboardInterrupt):
             search.run()
-            if folder and found.part:
-                tolerances = reproducer.tolerances(reference, rtol, atol)
-                reproduced = reproducer.write(folder, found, tolerances, engine.child, seconds)
+            if output and found.part:
+                limits = {"RTOL": tolerances(reference, rtol), "ATOL": atol}
+                with output.draft() as draft:
+                    shows_fault = write_report(draft, found, seconds, **limits)
+                reproduced = shows_fault
             is_finished = True
     if len(machine.edits):
         found.notes.append("the edits do not apply here")
@@ -87,6 +87,7 @@ def bisect(
         source=next((n.origin.source for n in reversed(found.nodes) if n.origin.source), None),
         workaround=workaround,
         folder=None if reproduced is None else str(folder),
+        files=tuple(file.name for file in output.written) if output else (),
         reproduced=reproduced,
         trials=trials.count,
         interrupted=not is_finished,

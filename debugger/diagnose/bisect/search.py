@@ -53,7 +53,7 @@ class Search:
     def __init__(self, engine: Engine, reference: Reference, trials: Trials, judge: Judge) -> None:
         self.found = Progress(gaps=reference.gaps())
         self._engine, self._levels = engine, engine.levels()
-        self.plainest = next(iter(self._levels.values()), None)
+        self._plainest = engine.plainest()
         self._reference, self._trials, self._judge = reference, trials, judge
         self._caveat = float16_caveat(engine, reference)
         self._is_blurred = False  # Rounding moves the outputs enough to hide a fault.
@@ -79,8 +79,8 @@ class Search:
                 self._is_blurred = True
                 found.notes.append(judge.excused)
             return
-        if self.plainest:
-            plain = self._trials.run(self.plainest, whole)
+        if self._plainest:
+            plain = self._trials.run(self._plainest, whole)
             if not plain.failure and (change := judge.symptom(whole, usual, plain.outputs)):
                 found.symptom = change
                 self._blame_optimizer(whole, usual, plain)
@@ -89,7 +89,7 @@ class Search:
                 return
             plain_symptom = judge.symptom(whole, plain, whole.expected)
             if symptom and plain_symptom and bool(usual.failure) == bool(plain.failure):
-                culprit, symptom = self.plainest, plain_symptom
+                culprit, symptom = self._plainest, plain_symptom
             elif symptom and not plain.failure:
                 # It is as near to the unoptimised run as that is to ours.
                 symptom, self._is_blurred = None, True
@@ -108,7 +108,7 @@ class Search:
             try:
                 usual = trials.run(self._engine, part)
                 change = judge.symptom(part, usual, part.expected)
-                plain = change and self.plainest and trials.run(self.plainest, part)
+                plain = change and self._plainest and trials.run(self._plainest, part)
             except OpError:  # What crosses this cut cannot be handed to the engine.
                 continue
             if plain:
@@ -138,7 +138,7 @@ class Search:
             return attempt, judge.symptom(whole, attempt, plain.outputs) is None
 
         trials.activity = "finding the level"
-        found.cure, (_, *names) = self.plainest, self._levels
+        found.cure, (_, *names) = self._plainest, self._levels
         for name in names:
             if name == names[-1] or not run_whole(self._levels[name])[1]:
                 found.level = name

@@ -55,10 +55,10 @@ def _examine(
     if symptom is None:
         return None, judges[0].excused
     caveat = float16_caveat(engine, reference)
-    if symptom.failure or not caveat or not (levels := engine.levels()):
+    if symptom.failure or not caveat or not (plainest := engine.plainest()):
         return symptom, None
     # Its own plainest run has the same habit, so what differs from that is a fault.
-    plain = trials.run(next(iter(levels.values())), part)
+    plain = trials.run(plainest, part)
     if plain.failure or _by_all(judges, part, attempt, plain.outputs):
         return symptom, None
     return None, f"{symptom.text}, but {caveat}"

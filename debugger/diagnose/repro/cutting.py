@@ -1,29 +1,30 @@
 """Cuts some nodes out of a run, with the values that go in and come out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+
+import onnx
 
 from ....engine.errors import GraphdbgError
 from ....engine.execution.edits import Edits
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import last_evaluation
-from ....engine.ir.graph import Node
-from ....engine.values import Value
+from ....engine.formats.onnx.parts import part_proto
+from ....engine.formats.onnx.runners.runtime import COMMON_IR_VERSION
+from ....engine.ir.graph import Node, ValueType
 from ...history.timeline import Reporter
 from ...lookup.scope import Scope
 from ...results.common import Caller, callers_of
 from ...run import Run
 from ..fixed import weight_named
+from ..parts.reference import Part
 
 
 @dataclass(frozen=True, slots=True)
 class Cutting:
-    nodes: Sequence[Node]
+    part: Part
     frames: tuple[Caller, ...]
-    inputs: Mapping[str, Value]
-    weights: Mapping[str, Value]
-    outputs: Mapping[str, Value]  # Each is None if a node failed.
     error: NodeError | None
 
 
@@ -56,8 +57,30 @@ def cut_out(run: Run, scope: Scope, start: str | None, end: str | None) -> Cutti
             machine.step()
     except NodeError as failure:
         error, outputs = failure, dict.fromkeys(outputs)
-    inputs = {name: value for name, value in given.items() if name not in weights}
-    return Cutting(nodes, frames, inputs, weights, outputs, error)
+    types = nodes[0].graph.types
+    inputs = {
+        name: value
+        for name, value in given.items()
+        if name not in weights and (value is not None or types.get(name, ValueType()).optional)
+    }
+    own = run.model.graph.constants
+    constants = {name: value for name, value in weights.items() if own.get(name) is not value}
+    proto = part_proto(run.model, nodes, inputs, outputs, constants)
+    _tidy(proto, omitted=given.keys() - {*inputs, *weights}, has_sizes=not error)
+    return Cutting(Part(run.model, nodes, proto, inputs, outputs), frames, error)
+
+
+def _tidy(proto: onnx.ModelProto, omitted: Collection[str], has_sizes: bool) -> None:
+    """Removes what onnxruntime would refuse before it got to the fault."""
+    proto.ir_version, graph, seen = min(proto.ir_version, COMMON_IR_VERSION), proto.graph, set()
+    for node in graph.node:
+        node.name = "" if node.name in seen else node.name
+        seen.add(node.name)
+        # A function's caller may have omitted an input.
+        node.input[:] = ["" if name in omitted else name for name in node.input]
+    for port in () if has_sizes else graph.input:  # So that the kernel fails, and names the sizes.
+        for dim in port.type.tensor_type.shape.dim:
+            dim.Clear()
 
 
 def _chosen_nodes(run: Run, scope: Scope, start: str | None, end: str | None) -> list[Node]:

@@ -1,74 +1,23 @@
-"""Builds a self-contained ONNX model around some nodes of a loaded one."""
+"""The pieces of which new ONNX models are built around the nodes of a loaded one."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
 from ... import dtypes
-from ...errors import GraphdbgError
-from ...ir.graph import Model, Node, ValueType
-from ...values import Value
-from .importer import domain_of, function_key, opsets_of
-from .weights import WeightStore
+from ...ir.graph import Model, ValueType
+from ...values import Array, Value
+from .importer import domain_of, function_key, functions_by_key, opsets_of
+from .weights import WeightStore, stored_size
 
 # Before this IR version, every initializer has to be an input too.
-_FIRST_IR_WITH_CONSTANTS = 4
-
-
-def model_of_nodes(
-    model: Model,
-    nodes: Sequence[Node],
-    inputs: Mapping[str, Value],
-    outputs: Sequence[str],
-    constants: Mapping[str, Value],
-) -> onnx.ModelProto:
-    """An ONNX model that runs just these nodes. Its inputs take their types from the values.
-
-    Between them, `inputs` and `constants` must hold all that the nodes read (`Node.reads`) and do
-    not write.
-    """
-    if not isinstance(model.parsed, onnx.ModelProto):
-        raise GraphdbgError("only the nodes of an ONNX model can be written as ONNX")
-    declared = nodes[0].graph.types if nodes else {}
-    graph = helper.make_graph(
-        [node.parsed for node in nodes],
-        model.graph.name or "graph",
-        [
-            helper.make_value_info(name, type_proto(value, declared.get(name)))
-            for name, value in inputs.items()
-        ],
-        [onnx.ValueInfoProto(name=name) for name in outputs],
-        [onnx.numpy_helper.from_array(value, name) for name, value in constants.items()],
-    )
-    proto = model_of_graph(model, graph, {node.domain: node.opset for node in nodes})
-    for output, inferred in zip(proto.graph.output, inferred_outputs(proto)):
-        dtype = declared.get(output.name, ValueType()).dtype
-        if inferred.WhichOneof("value"):
-            output.type.CopyFrom(inferred)
-        elif dtype is not None and declared[output.name].kind == "tensor":
-            output.type.tensor_type.elem_type = dtypes.ONNX_CODE[dtype]
-    if all(_is_as_declared(value, declared.get(name)) for name, value in inputs.items()):
-        _declare_dtypes(proto.graph, declared)
-    return proto
-
-
-def _is_as_declared(value: Value, declared: ValueType | None) -> bool:
-    """After an edit or an earlier fault it may not be, and then later declarations do not hold."""
-    if declared is None or declared.dtype is None or not isinstance(value, np.ndarray):
-        return True
-    return value.dtype == declared.dtype
-
-
-def _declare_dtypes(graph: onnx.GraphProto, declared: Mapping[str, ValueType]) -> None:
-    """As the file does, right or wrong: a runtime refuses a model for a wrong one."""
-    outputs = {port.name: port for port in graph.output}
-    for name in [name for node in graph.node for name in node.output if name in declared]:
-        kind = declared[name]
-        if kind.dtype is not None and kind.kind == "tensor" and not kind.optional:
-            port = outputs[name] if name in outputs else graph.value_info.add(name=name)
-            port.type.tensor_type.elem_type = dtypes.ONNX_CODE[kind.dtype]
+FIRST_IR_WITH_CONSTANTS = 4
+_LARGE_TENSOR = 1024  # Shape inference reads small constants, and only inside the model.
+_ALIGNMENT = 4096
 
 
 def model_of_graph(
@@ -79,24 +28,29 @@ def model_of_graph(
     `opsets` override the model's, because a node from a function has that function's.
     """
     proto = onnx.ModelProto(graph=graph, producer_name="graphdbg")
-    proto.ir_version = max(model.parsed.ir_version, _FIRST_IR_WITH_CONSTANTS)
-    functions = {
-        function_key(local.domain, local.name, local): local for local in model.parsed.functions
-    }
-    versions = {**opsets_of(model.parsed.opset_import), **opsets}
+    proto.ir_version = max(model.parsed.ir_version, FIRST_IR_WITH_CONSTANTS)
+    versions = add_functions(model, proto) | opsets_of(model.parsed.opset_import) | {**opsets}
     used, store = {""} & set(versions), WeightStore.of(model)
-    pending = list(_nested(proto.graph.node))
-    for node in pending:
-        used.add(domain_of(node.domain))
-        _inline_tensors(node, store)
-        if function := functions.pop(function_key(node.domain, node.op_type, node), None):
-            proto.functions.append(function)
-            versions = opsets_of(function.opset_import) | versions
-            pending += _nested(proto.functions[-1].node)
+    for owner in (proto.graph, *proto.functions):
+        used.update(domain_of(node.domain) for node in nested_nodes(owner.node))
+    for tensor in tensors_in(proto):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(array_of(tensor, store), tensor.name))
     proto.opset_import.extend(
         helper.make_opsetid(domain, versions.get(domain, 1)) for domain in sorted(used)
     )
     return proto
+
+
+def add_functions(model: Model, proto: onnx.ModelProto) -> dict[str, int]:
+    """Copies in those of the model's functions that `proto` calls. Returns their opsets."""
+    functions, opsets = functions_by_key(model.parsed), {}
+    for node in (pending := list(nested_nodes(proto.graph.node))):
+        if function := functions.pop(function_key(node.domain, node.op_type, node), None):
+            proto.functions.append(function)
+            opsets = opsets_of(function.opset_import) | opsets
+            pending += nested_nodes(function.node)
+    return opsets
 
 
 def type_proto(
@@ -134,16 +88,46 @@ def inferred_outputs(proto: onnx.ModelProto) -> list[onnx.TypeProto]:
     return [types[output.name] for output in proto.graph.output]
 
 
-def _nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
-            yield from _nested(attribute.g.node)
+            yield from nested_nodes(attribute.g.node)
 
 
-def _inline_tensors(node: onnx.NodeProto, store: WeightStore) -> None:
-    for attribute in node.attribute:
-        for tensor in (attribute.t, *attribute.tensors, *attribute.g.initializer):
-            if tensor.data_location == TensorProto.EXTERNAL:
-                array = store.reader(tensor, f"the tensor {tensor.name}")()
-                tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+def tensors_in(proto: onnx.ModelProto) -> Iterator[TensorProto]:
+    yield from proto.graph.initializer
+    for owner in (proto.graph, *proto.functions):
+        for node in nested_nodes(owner.node):
+            for attribute in node.attribute:
+                yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
+
+
+def array_of(tensor: TensorProto, store: WeightStore) -> Array:
+    return store.reader(tensor, f"the tensor {tensor.name}")()
+
+
+def stored_tensor(array: Array, name: str, data: BinaryIO | None) -> TensorProto:
+    """A weight as a file holds it. A large one is added to `data`, the file beside the model."""
+    if data is None or not is_large(array):
+        return onnx.numpy_helper.from_array(array, name)
+    tensor, raw = split_tensor(array, name)
+    tensor.data_location = TensorProto.EXTERNAL
+    data.write(bytes(-data.tell() % _ALIGNMENT))
+    entries = {"location": Path(data.name).name, "offset": data.tell(), "length": len(raw)}
+    for key, value in entries.items():
+        tensor.external_data.add(key=key, value=str(value))
+    data.write(raw)
+    return tensor
+
+
+def is_large(array: Array) -> bool:
+    return stored_size(array.dtype, array.shape) >= _LARGE_TENSOR and array.dtype != dtypes.STRING
+
+
+def split_tensor(array: Array, name: str) -> tuple[TensorProto, bytes | memoryview]:
+    """The tensor without its data, and that data, which is not copied unless it must be packed."""
+    tensor = TensorProto(name=name, data_type=dtypes.ONNX_CODE[array.dtype], dims=array.shape)
+    if stored_size(array.dtype, array.shape) < array.nbytes:
+        return tensor, onnx.numpy_helper.from_array(array).raw_data
+    return tensor, array.ravel().view("u1").data

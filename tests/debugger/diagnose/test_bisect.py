@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 from graphdbg.debugger import GraphdbgError, Session
-from graphdbg.debugger.diagnose.bisect import optimizers, reproducer, search
-from graphdbg.debugger.diagnose.parts import reference, trials
+from graphdbg.debugger.diagnose.bisect import optimizers, search
+from graphdbg.debugger.diagnose.parts import reference, reproducer, trials
 from support import runtime_faults as faults
 from support.models import minilm_inputs, minilm_path, parse, run_onnxruntime, save
 
@@ -90,7 +90,11 @@ def test_the_reproducer_fails_while_the_fault_is_there_and_passes_without_it(tmp
     Session(faults.WRONG_PRODUCT).bisect(out=tmp_path)
     assert "Mismatched elements" in run_reproducer(tmp_path).stderr
     script = tmp_path / "run.py"
-    script.write_text(script.read_text().replace("'ORT_ENABLE_ALL'", "'ORT_ENABLE_BASIC'"))
+    script.write_text(
+        script.read_text().replace(
+            "Provider'])", "Provider'], disabled_optimizers=['MatmulTransposeFusion'])"
+        )
+    )
     assert run_reproducer(tmp_path).returncode == 0
 
 
@@ -257,7 +261,7 @@ def test_a_broken_runner_is_bad_input(tmp_path, source, message):
 def test_bad_arguments_are_refused_before_the_search(tmp_path):
     (tmp_path / "report.md").write_text("mine")
     for arguments, message in [
-        ({"out": tmp_path}, "is no reproducer's"),
+        ({"out": tmp_path}, "is not part of a reproducer"),
         ({"timeout": 0}, "above 0"),
         ({"provider": "abacus"}, "no provider abacus"),
         ({"runner": tmp_path / "absent.py"}, "no such file"),

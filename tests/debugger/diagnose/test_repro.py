@@ -156,7 +156,7 @@ def test_only_an_earlier_reproducer_is_replaced(tmp_path, untried):
     for name in FILES:
         (folder := tmp_path / f"has {name}").mkdir()
         (folder / name).write_text("mine")
-        with pytest.raises(GraphdbgError, match="no reproducer's"):
+        with pytest.raises(GraphdbgError, match="not part of a reproducer"):
             session.repro(folder)
         assert [path.read_text() for path in folder.iterdir()] == ["mine"]
 

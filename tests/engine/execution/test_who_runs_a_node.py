@@ -12,7 +12,7 @@ from graphdbg.engine.execution.dispatch import Dispatcher
 from graphdbg.engine.execution.failures import NodeError
 from graphdbg.engine.formats import load_model
 from graphdbg.engine.formats.onnx import model_from_proto
-from graphdbg.engine.formats.onnx.exporter import model_of_nodes
+from graphdbg.engine.formats.onnx.parts import PartWriter, part_proto
 from graphdbg.engine.formats.onnx.runners import kernels
 from graphdbg.engine.ir.graph import Model
 from graphdbg.engine.ops import registry
@@ -236,7 +236,9 @@ def test_exported_nodes_bring_their_functions_and_external_tensors(tmp_path):
     path = tmp_path / "model.onnx"
     onnx.save(proto, path, save_as_external_data=True, size_threshold=0, convert_attribute=True)
     model = load_model(path)
-    exported = model_of_nodes(model, model.graph.nodes, {"x": X}, ["y"], model.graph.constants)
+    part = part_proto(model, model.graph.nodes, {"x": X}, {"y": X}, {})
+    written = PartWriter(model, tmp_path, 1 << 20).write(part, "part.onnx")
+    exported = onnx.load(written, load_external_data=False)
     onnx.checker.check_model(exported, full_check=True)
     assert [function.name for function in exported.functions] == ["Outer", "Inner"]
     np.testing.assert_array_equal(run_onnxruntime(exported, {"x": X})["y"], 2 * X * X)

@@ -7,21 +7,18 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from .... import dtypes
 from ....errors import GraphdbgError
 from ....ir.graph import Graph, Node
-from ....values import Array
+from ....pairing.pairing import Named
+from ..exporter import FIRST_IR_WITH_CONSTANTS, is_large, split_tensor, stored_tensor
 from ..importer import opsets_of
-from ..weights import stored_size, text_of
+from ..weights import text_of
 from .blending import SAVED_AS, Blend, BlendNode, Bridge, Ref, Scope, bridge_attributes, unique
-from .sides import Named
 
 MOST_INLINE_BYTES = 1900 << 20  # Protobuf stops at 2 GB, and the graph needs some of it.
-_FIRST_IR_WITH_CONSTANTS = 4
-_LARGE_TENSOR = 1024  # Shape inference reads small constants, and only inside the model.
-_ALIGNMENT = 4096
 
 _Pieces: TypeAlias = list[bytes | memoryview]
 
@@ -71,7 +68,7 @@ class _Writer:
         """The file's bytes. The weights are not copied into protobuf and out again."""
         ours, theirs = self._converted.model.parsed, self._original.model.parsed
         proto = onnx.ModelProto(
-            ir_version=max(ours.ir_version, theirs.ir_version, _FIRST_IR_WITH_CONSTANTS),
+            ir_version=max(ours.ir_version, theirs.ir_version, FIRST_IR_WITH_CONSTANTS),
             producer_name=ours.producer_name,
             producer_version=ours.producer_version,
             domain=ours.domain,
@@ -90,7 +87,7 @@ class _Writer:
         source, graph = self._protos[scope.graph], scope.graph
         proto.name, proto.doc_string = graph.name or "graph", source.doc_string
         proto.metadata_props.extend(source.metadata_props)
-        has_defaults = self._converted.model.parsed.ir_version >= _FIRST_IR_WITH_CONSTANTS
+        has_defaults = self._converted.model.parsed.ir_version >= FIRST_IR_WITH_CONSTANTS
         for port in source.input:
             given = Named(graph, text_of(port.name))
             if given in scope.done and (given.name not in graph.constants or has_defaults):
@@ -99,13 +96,13 @@ class _Writer:
             self._declare(proto.output.add(), port, ref)
         for weight in scope.weights:
             array, name = weight.graph.constants[weight.name], self._names[weight]
-            if self._data is None and scope is self._blend.main and _is_large(array):
-                tensor = _without_data(array, name)
-                raw = _field(tensor.RAW_DATA_FIELD_NUMBER, [_raw_data(array)])
+            if self._data is None and scope is self._blend.main and is_large(array):
+                tensor, data = split_tensor(array, name)
+                raw = _field(tensor.RAW_DATA_FIELD_NUMBER, [data])
                 contents = [tensor.SerializeToString(), *raw]
                 self._weights += _field(proto.INITIALIZER_FIELD_NUMBER, contents)
             else:
-                self._store(proto.initializer.add(), array, name)
+                proto.initializer.append(stored_tensor(array, name, self._data))
         for step in scope.steps:
             self._add_node(proto.node.add(), step)
         results = set(scope.results)
@@ -149,35 +146,7 @@ class _Writer:
                 attribute.g.Clear()
                 self._fill(attribute.g, step.bodies[key])
             elif attribute.type == onnx.AttributeProto.TENSOR:
-                name = attribute.t.name
-                attribute.t.Clear()
-                self._store(attribute.t, origin.attrs[key], name)
-
-    def _store(self, tensor: onnx.TensorProto, array: Array, name: str) -> None:
-        if (data := self._data) is None or not _is_large(array):
-            tensor.CopyFrom(numpy_helper.from_array(array, name))
-            return
-        tensor.CopyFrom(_without_data(array, name))
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        data.write(bytes(-data.tell() % _ALIGNMENT))
-        raw = _raw_data(array)
-        entries = {"location": Path(data.name).name, "offset": data.tell(), "length": len(raw)}
-        for key, value in entries.items():
-            tensor.external_data.add(key=key, value=str(value))
-        data.write(raw)
-
-
-def _is_large(array: Array) -> bool:
-    return stored_size(array.dtype, array.shape) >= _LARGE_TENSOR and array.dtype != dtypes.STRING
-
-
-def _without_data(array: Array, name: str) -> onnx.TensorProto:
-    return onnx.TensorProto(name=name, data_type=dtypes.ONNX_CODE[array.dtype], dims=array.shape)
-
-
-def _raw_data(array: Array) -> bytes | memoryview:
-    is_packed = stored_size(array.dtype, array.shape) < array.nbytes
-    return numpy_helper.from_array(array).raw_data if is_packed else array.ravel().view("u1").data
+                attribute.t.CopyFrom(stored_tensor(origin.attrs[key], attribute.t.name, self._data))
 
 
 def _field(number: int, contents: _Pieces) -> _Pieces:
