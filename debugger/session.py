@@ -540,6 +540,8 @@ class Session:
     def bisect(
         self,
         *,
+        engine: FilePath | None = None,
+        engine_options: Mapping[str, str] = {},
         provider: str | None = None,
         runner: FilePath | None = None,
         out: FilePath | None = None,
@@ -547,16 +549,18 @@ class Session:
         rtol: float | None = None,
         atol: float | None = None,
     ) -> Bisected:
-        """Finds the optimiser or the nodes that make onnxruntime, or a runner, get the model wrong.
+        """Finds the optimiser or the nodes that make an engine get the model wrong.
 
+        `engine`, or `runner`, is a name or a Python file; by default it is onnxruntime.
         `out` is a folder for a reproducer, and `timeout` the seconds that one trial may take.
         After Ctrl-C or `pause`, the result has what was known by then.
         """
         from .diagnose.bisect.command import bisect
 
         self._target.require_single_run("bisect")
+        options = {**engine_options, "provider": provider} if provider else engine_options
         with self._working():
-            return bisect(self._run, provider, runner, out, timeout, rtol, atol)
+            return bisect(self._run, engine or runner, options, out, timeout, rtol, atol)
 
     def fix(
         self,
