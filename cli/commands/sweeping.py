@@ -80,7 +80,7 @@ class _Progress:
 @click.option(
     "--assert", "asserts", multiple=True, metavar="EXPR", help="Test this at the end; repeatable."
 )
-@click.option("--against", metavar="OTHER", help="Compare with a model, or with onnxruntime.")
+@click.option("--against", metavar="OTHER", help="Compare with a model, or on an engine.")
 @click.option("--rtol", type=click.FloatRange(0), metavar="R", help="As for compare.")
 @click.option("--atol", type=click.FloatRange(0), metavar="R", help="As for compare.")
 @click.option(

@@ -5,7 +5,19 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from .lines import Line, View, counted, duration, indented, joined, line, narrower, prose, table
+from .lines import (
+    Line,
+    View,
+    counted,
+    duration,
+    indented,
+    joined,
+    line,
+    narrower,
+    prose,
+    table,
+    wrapped,
+)
 from .styles import BAD, DIM, GOOD, INF, NAME, NAN, OP, STRONG, WARNING
 
 if TYPE_CHECKING:
@@ -27,6 +39,8 @@ def show_sweep(result: Swept, view: View) -> list[Line]:
         lines.append(line((f"and {counted(hidden, 'smaller group')}; --json lists all", DIM)))
     for note in result.notes:
         lines += prose(note, view, WARNING)
+    if result.files:
+        lines += wrapped(line(("wrote ", DIM), ", ".join(result.files)), view.width)
     inputs = counted(result.inputs, "input")
     verdict = f"{result.failed:,} of {inputs} failed" if result.failed else f"{inputs} passed"
     resumed = f", {result.resumed:,} done earlier" if result.resumed else ""

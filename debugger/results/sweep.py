@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from ...engine.records import record
 from .common import UNLISTED
-from .notebook import Displayed
+from .judgement import Judged
 
 FailureKind: TypeAlias = Literal["error", "nan", "inf", "assert", "diverge", "unreadable"]
 
@@ -58,7 +58,7 @@ class TensorRange:
 
 
 @record
-class Swept(Displayed):
+class Swept(Judged):
     inputs: int
     failed: int
     failures: tuple[InputFailure, ...]  # In the order of the inputs.
@@ -68,7 +68,4 @@ class Swept(Displayed):
     interrupted: bool
     notes: tuple[str, ...]
     seconds: float = field(metadata=UNLISTED)
-
-    @property
-    def has_finding(self) -> bool:
-        return bool(self.failures)
+    files: tuple[str, ...]  # Those that it wrote.

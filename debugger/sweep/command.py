@@ -3,7 +3,7 @@
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,11 +16,13 @@ from ...engine.errors import GraphdbgError
 from ...engine.inputs import bind_inputs
 from ...engine.inputs.dimensions import Sizes, input_types
 from ...engine.storage.manifests import file_hash
-from ...engine.storage.tensor_files import write_tensors
+from ...engine.storage.outputs import Output
+from ...engine.storage.tensor_files import SAVED_TENSORS, save_tensors
+from ..results.judgement import Finding, FindingKind, Judgement
 from ..results.sweep import Boundary, FailureGroup, Swept
 from . import data
 from .examining import Examiner
-from .journal import Journal
+from .journal import JOURNAL, Journal
 from .narrowing import narrow
 from .ranges import describe_ranges
 from .tally import Group, Tally
@@ -28,6 +30,12 @@ from .work import Case, Job, Outcome
 from .workers import LocalWorkers, Workers
 
 _MOST_NARROWED = 20
+_FINDING_KINDS: dict[str, FindingKind] = {
+    "nan": "nonfinite",
+    "inf": "nonfinite",
+    "diverge": "diverge",
+    "unreadable": "input",
+}
 
 # Is told how many inputs are done, how many there are, and how many have failed.
 SweepProgress = Callable[[int, int | None, int], None]
@@ -62,6 +70,7 @@ class Sweep:
         else:
             self._data = data.from_files(source.patterns, next(iter(model.files), None))
         self._tally, self._notes = Tally(), []
+        self._written: list[Path] = [out / JOURNAL] if out else []
         self._boundaries: dict[int, tuple[Boundary, ...]] = {}
 
     def run(self, jobs: int | None, scheduler: str | None) -> Swept:
@@ -87,18 +96,29 @@ class Sweep:
                 is_interrupted = True
         if not tally.inputs and not is_interrupted:
             raise GraphdbgError(f"{self._source.loader} yields no inputs")
-        groups = sorted(tally.groups.values(), key=lambda group: -group.count)
+        by_size = sorted(tally.groups.values(), key=lambda group: -group.count)
+        groups = tuple(map(self._described, by_size))
         return Swept(
             inputs=tally.inputs,
             failed=tally.failed,
             failures=tuple(tally.failures),
-            groups=tuple(map(self._described, groups)),
+            groups=groups,
             ranges=describe_ranges(self._opened.target.running, tally.spans),
             resumed=resumed,
             interrupted=is_interrupted,
             notes=(*tally.notes, *self._notes),
             seconds=monotonic() - started,
+            files=tuple(map(str, self._written)),
+            judgement=self._judgement(groups, is_interrupted),
         )
+
+    def _judgement(self, groups: Sequence[FailureGroup], is_interrupted: bool) -> Judgement:
+        job, tally = self._job, self._tally
+        checks = ["each node's result for NaN and Inf", *job.asserts]
+        checks += [f"agreement with {job.against}"] if job.against else []
+        checked = tuple(f"{check}, on {tally.inputs:,} of the inputs" for check in checks)
+        gaps = ["the other inputs, since the sweep was interrupted"] * is_interrupted
+        return Judgement(tuple(map(_finding, groups)), checked=checked, not_checked=tuple(gaps))
 
     def _workers(self, jobs: int | None, scheduler: str | None) -> Workers:
         # A product's bits depend on the number of threads, so that is the same everywhere.
@@ -184,29 +204,18 @@ class Sweep:
             return None
         if case.problem:
             return None
-        flags = {
-            "-i": [*job.shared, file],
-            "--dim": [f"{dim}={size}" for dim, size in {**options.dims, **case.dims}.items()],
-            "--seed": [(options.seed if case.seed is None else case.seed) or None],
-            "--backend": [options.backend if options.backend != "numpy" else None],
-            "--provider": [options.provider],
-            "--ops": options.ops,
-            "--generate": [options.generate],
-            "--prompt": [options.prompt],
-            "--tokenizer": [options.tokenizer],
-            "--carry": [f"{output}={name}" for output, name in options.carry.items()],
-            "-ex": group.fault.commands,
-        }
-        pairs = [(flag, str(value)) for flag in flags for value in flags[flag] if value is not None]
-        return shlex.join(
-            ["graphdbg", job.model, *["--backward"] * options.backward, *chain(*pairs)]
-        )
+        seed = options.seed if case.seed is None else case.seed
+        usual = replace(options, dims={**options.dims, **case.dims}, seed=seed).arguments()
+        inputs = [word for given in (*job.shared, file) if given for word in ("-i", str(given))]
+        first = [word for command in group.fault.commands for word in ("-ex", command)]
+        return shlex.join(["graphdbg", job.model, *inputs, *usual, *first])
 
     def _saved(self, tensors: Mapping[str, Any], position: int) -> Path:
         """An input that was loaded or drawn has no file until it needs one."""
         values = bind_inputs(self._model, [tensors], self._job.options.dims).values
         file = self._inputs_folder / f"input-{position:06}.npz"
-        write_tensors(file, {name: values[name] for name in tensors})
+        save_tensors(Output(file, SAVED_TENSORS), {name: values[name] for name in tensors})
+        self._written += [file] * (file not in self._written)
         return file
 
     @cached_property
@@ -214,3 +223,10 @@ class Sweep:
         folder = self._out / "inputs" if self._out else Path(tempfile.mkdtemp(prefix="graphdbg-"))
         folder.mkdir(exist_ok=True)
         return folder
+
+
+def _finding(group: FailureGroup) -> Finding:
+    place = f" at {group.node}" if group.node else ""
+    headline = f"{group.count:,} of the inputs failed{place}"
+    kind, message = _FINDING_KINDS.get(group.kind, "error"), f"{group.smallest}: {group.message}"
+    return Finding(kind, headline, message, group.node, op=group.op, next=group.command)

@@ -5,11 +5,8 @@ import hashlib
 import os
 import pickle
 import re
-import runpy
-import sys
-import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -18,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.errors import GraphdbgError
+from ...engine.storage.user_code import UserCode, UserCodeError
 from ..capture.files import MANIFEST, calls_for
 from .work import Case
 
@@ -108,30 +106,21 @@ def generated(dims: Mapping[str, int], seed: int) -> Case:
 
 def from_loader(file: Path) -> Data:
     """Runs a Python file that defines `load_data()`. What it prints goes to standard error."""
-    if not file.is_file():
-        raise GraphdbgError(f"{file}: no such file")
-    sys.path.append(str(file.absolute().parent))  # Like a script, it may import its neighbours.
-    try:
-        with redirect_stdout(sys.stderr):
-            load_data = runpy.run_path(str(file)).get("load_data")
-            items = iter(load_data()) if callable(load_data) else None  # pyright: ignore
-    except (Exception, SystemExit) as error:
-        raise GraphdbgError(_located(error, file)) from None
-    if items is None:
-        raise GraphdbgError(f"{file} must define load_data(), which yields inputs by name")
-    return Data(_loaded_cases(items, file), None)
+    code = UserCode(file)
+    load_data = code.function("load_data", "load_data(), which yields inputs by name")
+    with code.running():
+        return Data(_loaded_cases(iter(load_data()), code), None)
 
 
-def _loaded_cases(items: Iterator[Any], file: Path) -> Iterator[Case]:
+def _loaded_cases(items: Iterator[Any], code: UserCode) -> Iterator[Case]:
     for position in count():
-        name = f"{file.name}[{position}]"
+        name = f"{code.file.name}[{position}]"
         try:
-            with redirect_stdout(sys.stderr):
-                item = next(items)
-        except StopIteration:
-            return
-        except (Exception, SystemExit) as error:
-            problem = f"{_located(error, file)}; the loader gives no more after that"
+            with code.running():
+                if (item := next(items, code)) is code:
+                    return
+        except UserCodeError as error:
+            problem = f"{error}; the loader gives no more after that"
             yield Case(name, problem, problem=problem)
             return
         try:
@@ -155,9 +144,3 @@ def _own_copy(value: Any) -> Any:
     if not hasattr(value, "__array__"):
         raise TypeError(f"a {type(value).__name__} is no array")
     return np.asarray(value).copy()
-
-
-def _located(error: BaseException, file: Path) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(file)]
-    return f"{file.name}{''.join(lines[-1:])}: {type(error).__name__}: {error}"

@@ -12,11 +12,11 @@ from ...engine.ir.graph import Model
 from ...engine.values import Value, arrays_in
 from ...sample_graphs import find_model
 from ..diagnose.scan.scanner import scan
-from ..diagnose.scan.ways import way_to
+from ..results.judgement import Finding
 from ..results.scan import ScanReport
+from ..results.sweep import FailureKind
 from ..run import Run
 from ..target import Target
-from ..tensors.nonfinite import SPELLING
 from .assertions import Assertions
 from .drawing import drawn
 from .ranges import Ranges, Span
@@ -98,7 +98,7 @@ class Examiner:
         self._assertions.start(run.inputs.values)
         observers = [ranges, self._assertions]
         report = scan(run.timeline, run.size_advice, fail_on, observers, fail_on == "harm")
-        faults = list(_scan_faults(report, fail_on))
+        faults = _scan_faults(report)
         # After a failure, or with NaN in the outputs, the other checks would only repeat that.
         spoilt = (found.reaches_output and not found.harmless for found in report.findings)
         if not report.failure and not any(spoilt):
@@ -144,21 +144,16 @@ def _is_recorded(model: Model) -> bool:
     return bool(model.edit_caveat)
 
 
-def _scan_faults(report: ScanReport, fail_on: str) -> Iterator[Fault]:
-    """At most one: the node that fails, or else the first finding, of those that reach furthest."""
-    if failure := report.failure:
-        yield Fault("error", failure.message, failure.node, failure.op, ("continue",))
-    elif report.has_finding:
-        counted = (
-            found
-            for found in report.findings
-            if (found.harmful if fail_on == "harm" else not found.harmless)
+def _fault_of(finding: Finding, kind: FailureKind) -> Fault:
+    return Fault(kind, finding.message, finding.node, finding.op, finding.commands)
+
+
+def _scan_faults(report: ScanReport) -> list[Fault]:
+    """Only the gravest finding, since the others follow from it."""
+    for finding in report.judgement.findings[:1]:
+        groups = (group for group in report.groups if group.first.node == finding.node)
+        kinds = sorted(
+            groups, key=lambda group: (group.first.harmless, not group.first.reaches_output)
         )
-        first = min(counted, key=lambda found: not found.reaches_output)
-        verb = "holds" if first.constant else "creates"
-        message = f"{verb} {first.count} {SPELLING[first.kind]}{first.text and f': {first.text}'}"
-        if first.becomes_nan_at:
-            message += f"; becomes NaN at {first.becomes_nan_at}"
-        elif first.absorbed_by:
-            message += f"; absorbed by {first.absorbed_by}"
-        yield Fault(first.kind, message, first.node, first.op, (*way_to(first), "scan"))
+        return [_fault_of(finding, "error" if report.failure else kinds[0].kind)]
+    return []

@@ -5,12 +5,13 @@ A line holds only the ranges that its input widened, so reading them in order gi
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
 from ...engine.errors import GraphdbgError
-from ...engine.storage.files import write_text
 from ...engine.storage.manifests import parse_manifest, record
+from ...engine.storage.outputs import Output, OutputKind
 from ..results.sweep import FailureKind
 from .work import Case, Fault, Outcome
 
@@ -20,16 +21,25 @@ JOURNAL = "sweep.jsonl"
 _LONGEST_LINE = 256 << 20
 
 
+def _results_in(folder: Path) -> list[Path]:
+    with suppress(OSError), (folder / JOURNAL).open("rb") as file:
+        return [folder / JOURNAL] * (f'"{FORMAT}"'.encode() in file.read(64))
+    return []
+
+
+_RESULTS = OutputKind("a sweep's results", _results_in, is_folder=True)
+
+
 class Journal:
     def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
         """`settings` is all that the results depend on, beside the data."""
         self.path = path = folder / JOURNAL
         settings = json.loads(json.dumps(settings))
-        if folder.exists() and not folder.is_dir():
-            raise GraphdbgError(f"{folder} is a file; name a folder")
-        if not path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            write_text(path, _line({"format": FORMAT, "version": VERSION, "settings": settings}))
+        output = Output(folder, _RESULTS, expected=[JOURNAL])
+        if not (path.exists() and path.stat().st_size):
+            with output.draft() as draft:
+                header = {"format": FORMAT, "version": VERSION, "settings": settings}
+                (draft / JOURNAL).write_text(_line(header), "utf-8")
         self._file = path.open("r+b")
         try:
             self._check_header(settings)

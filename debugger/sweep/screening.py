@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ...engine.errors import GraphdbgError, OpError
+from ...engine.runtimes import DEFAULT_ENGINE, named_engine
 from ...engine.values import Value
 from ..target import Target
 from ..tensors.nonfinite import is_finite
@@ -27,8 +28,6 @@ class Cleared(NamedTuple):
 class Screen:
     def __init__(self, target: Target, wanted: Collection[str]) -> None:
         """`wanted` are the tensors whose values are needed."""
-        from ...engine.formats.onnx.runners.probing import ProbedModel
-
         graph = target.model.graph
         self._constants = {
             name for node in graph.nodes if node.is_constant for name in node.outputs
@@ -40,7 +39,9 @@ class Screen:
             source = self._sources.get(node.inputs[0]) if is_rearranged(node) else None
             self._sources |= {name: source or name for name in node.outputs if name}
         probed = dict.fromkeys(self._sources.values())
-        self._model = ProbedModel(target.model, probed, graph.producers.keys() & set(wanted))
+        self._model = named_engine(DEFAULT_ENGINE).probed(
+            target.model, probed, graph.producers.keys() & set(wanted)
+        )
 
     @staticmethod
     def of(target: Target, wanted: Collection[str]) -> "Screen | None":

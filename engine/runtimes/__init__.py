@@ -6,6 +6,7 @@ from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
+from ..errors import GraphdbgError
 from .base import Engine
 from .script import Script
 
@@ -16,6 +17,14 @@ def engine_names() -> list[str]:
     """The file llama_cpp.py would hold the engine llama.cpp."""
     files = {module.name for module in pkgutil.iter_modules(__path__)} - {"base", "script"}
     return sorted(file.replace("_", ".") for file in files)
+
+
+def named_engine(named: object, options: Mapping[str, str] = {}) -> Engine:
+    """Like `find_engine`, where nothing but an engine will do."""
+    if engine := find_engine(named, options):
+        return engine
+    known = ", ".join(engine_names())
+    raise GraphdbgError(f"there is no engine {named}; give {known} or a .py file")
 
 
 def find_engine(other: object, options: Mapping[str, str] = {}) -> Engine | None:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from ....engine.errors import GraphdbgError
 from ....engine.formats.onnx.runners.runtime import binary_file
-from ....engine.runtimes import DEFAULT_ENGINE, engine_names, find_engine
+from ....engine.runtimes import DEFAULT_ENGINE, named_engine
 from ....engine.runtimes.base import Engine
-from ....engine.storage.outputs import Output
 from ...history.timeline import Reporter
 from ...results.bisection import Bisected
 from ...results.common import NodeInfo
@@ -46,12 +45,9 @@ def bisect(
     if timeout is not None and not 0 < timeout <= MAX_TIMEOUT:
         raise GraphdbgError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds")
     Tolerance(rtol, atol)
-    if (engine := find_engine(named or DEFAULT_ENGINE, options)) is None:
-        known = ", ".join(engine_names())
-        raise GraphdbgError(f"there is no engine {named}; give {known} or a .py file")
-    engine = engine.ready_for(machine.dispatcher)
+    engine = named_engine(named or DEFAULT_ENGINE, options).ready_for(machine.dispatcher)
     folder = None if out is None else Path(out).expanduser()
-    output = folder and Output(folder, REPRODUCER, run.files, [*FILES, REPORT])
+    output = folder and run.output(folder, REPRODUCER, expected=[*FILES, REPORT])
 
     reporter = Reporter(timeline, "running here")
     reference = Reference(machine.model, machine.inputs, machine.seed, reporter)

@@ -9,7 +9,6 @@ from ....engine.execution.failures import NodeError
 from ....engine.formats.onnx.runners.runtime import INSTALL, explained
 from ....engine.host.child import run_script
 from ....engine.runtimes.onnxruntime import UNOPTIMISED, OnnxRuntime
-from ....engine.storage.outputs import Output
 from ....engine.storage.tensor_files import read_tensors
 from ....engine.values import Array
 from ...lookup.scope import Scope
@@ -38,7 +37,7 @@ def reproduce(
         raise GraphdbgError(
             f"a reproducer is an ONNX model, and this is {kind}; `save` writes a node's inputs"
         )
-    output = Output(folder, REPRODUCER, run.files, FILES)
+    output = run.output(folder, REPRODUCER, expected=FILES)
     cutting, engine = cut_out(run, scope, start, end), OnnxRuntime(UNOPTIMISED)
     part, first = cutting.part, cutting.part.nodes[0]
     with output.draft() as draft:
