@@ -50,7 +50,7 @@ def fix(
     if not outputs or output not in (None, *outputs):
         raise GraphdbgError(f"the model has no output {output}{did_you_mean(str(output), outputs)}")
     samples, input_files = read_samples(converted, full, sources, run.target.options)
-    destination = _destination(out, [*run.files, *model_files, *input_files])
+    destination = _destination(run, out, [*model_files, *input_files])
     goal = Goal(output or outputs[0], metric, error)
     with destination.draft() as file:
         survey = Survey(run, converted, full, goal, samples, mask)
@@ -107,9 +107,9 @@ def _files_of_fixed_model(path: Path) -> Sequence[Path]:
     return ()
 
 
-def _destination(out: FilePath, in_use: list[Path]) -> Output:
-    path = Path(out).expanduser()
+def _destination(run: Run, out: FilePath, in_use: list[Path]) -> Output:
+    path = Path(out)
     if path.suffix.lower() != ".onnx":
         raise GraphdbgError(f"{path}: the fixed model's name must end in .onnx")
     kind = OutputKind("a model that fix wrote under this name", _files_of_fixed_model)
-    return Output(path, kind, in_use, [data_file_of(path).name])
+    return run.output(path, kind, in_use, [data_file_of(path).name])

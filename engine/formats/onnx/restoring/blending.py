@@ -47,9 +47,6 @@ class BlendNode(NamedTuple):
     bodies: dict[str, Scope]
 
 
-Step = BlendNode
-
-
 @dataclass(eq=False)
 class Scope:
     """One graph of the blend. Its inputs and outputs have the types of those of `graph`."""

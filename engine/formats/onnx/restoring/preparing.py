@@ -16,8 +16,8 @@ from ....errors import GraphdbgError
 from ....ir.graph import Model, ValueType
 from ....primitives.halves import cast
 from ....values import Array, freeze
+from ..exporter import nested_nodes
 from ..importer import Importer, opsets_of
-from ..parts import nested_nodes
 from ..runners.runtime import import_onnxruntime
 from ..weights import WeightStore
 from .blending import unique

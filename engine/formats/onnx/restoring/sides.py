@@ -1,1 +1,0 @@
-from ....pairing.pairing import Named as Named
