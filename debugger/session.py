@@ -650,7 +650,7 @@ class Session:
         self._target.require_single_run("lower")
         run = self._run
         with self._working():
-            return lower(run.now, run.writable(file), Reporter(run.timeline, "lowering"))
+            return lower(run.now, Path(file).expanduser(), Reporter(run.timeline, "lowering"))
 
 
 def _at_least_one(count: int) -> int:
