@@ -28,6 +28,7 @@ FindingKind: TypeAlias = Literal[
     "broadcast",
     "gradient",
     "growth",
+    "condition",
 ]
 
 
