@@ -11,7 +11,13 @@ from ...engine import kernel_set
 from ...engine.errors import GraphdbgError
 from ...engine.formats.python_files import split_entry
 from ...engine.storage.files import read_text
-from ...engine.storage.manifests import file_hash, installed_version, record
+from ...engine.storage.manifests import (
+    file_hash,
+    installed_version,
+    parse_manifest,
+    record,
+    validator,
+)
 from ...engine.storage.outputs import Output, file_kind, starts_with
 from ...sample_graphs import samples
 from ..language.words import numbered_lines
@@ -173,13 +179,10 @@ def read_recording(path: Path) -> Recording:
         raise GraphdbgError(
             f"{path} is not a recording; run a script with `graphdbg MODEL -x FILE`"
         )
-    if header.get("version") != VERSION:
-        raise GraphdbgError(
-            f"{path} is a recording of version {header.get('version')}, "
-            f"and this graphdbg reads version {VERSION}; upgrade it"
-        )
-    _validate(path, parsed[:1], _HEADER)
-    _validate(path, parsed[1:], _ENTRY)
+    parse_manifest(json.dumps(header), path, FORMAT, VERSION, _HEADER)
+    check = validator(_ENTRY)
+    for number, entry in parsed[1:]:
+        check(entry, f"{path}:{number}")
     base = path.absolute().parent.resolve()
     folder = base / header["folder"]
     return Recording(
@@ -191,16 +194,6 @@ def read_recording(path: Path) -> Recording:
         is_compiled="compiled" in header.get("kernels", ()),
         recorded_by=header.get("graphdbg", "0.1.0"),
     )
-
-
-def _validate(path: Path, lines: list[tuple[int, Any]], schema: dict[str, Any]) -> None:
-    from jsonschema import Draft202012Validator
-
-    validator = Draft202012Validator(schema)
-    for number, content in lines:
-        for error in validator.iter_errors(content):
-            field = "".join(f"{part}: " for part in error.absolute_path)
-            raise GraphdbgError(f"{path}:{number}: {field}{error.message[:200]}")
 
 
 def _whole_paths(stored: dict[str, Any], base: Path) -> Launch:

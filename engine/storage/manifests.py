@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,6 @@ def parse_manifest(
     text: str, path: Path, format_name: str, version: int, schema: Mapping[str, Any]
 ) -> dict[str, Any]:
     """An object with this `format`, at most this `version`, and the fields of the schema."""
-    from jsonschema import Draft202012Validator
-
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -26,10 +24,21 @@ def parse_manifest(
             f"{path} is a {format_name} of version {str(found)[:20]}, and this graphdbg reads "
             f"up to version {version}; upgrade graphdbg"
         )
-    for error in Draft202012Validator(schema).iter_errors(content):
-        field = "".join(f"{part}: " for part in error.absolute_path)
-        raise GraphdbgError(f"{path}: {field}{error.message[:200]}")
+    validator(schema)(content, path)
     return content
+
+
+def validator(schema: Mapping[str, Any]) -> Callable[[Any, object], None]:
+    """A check of some content against the schema. Its second argument says where that is from."""
+    from jsonschema import Draft202012Validator
+
+    def check(content: Any, origin: object) -> None:
+        for error in errors_in(content):
+            field = "".join(f"{part}: " for part in error.absolute_path)
+            raise GraphdbgError(f"{origin}: {field}{error.message[:200]}")
+
+    errors_in = Draft202012Validator(schema).iter_errors
+    return check
 
 
 def record(**fields: Mapping[str, Any]) -> dict[str, Any]:
