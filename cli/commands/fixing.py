@@ -32,7 +32,7 @@ _FIX = Usage(
     "mend a float16 or quantised model",
     "Restore as little of MODEL to the precision of ORIGINAL as it takes to reach --error.\n\n"
     "Each -i file, or file in an -i folder, is one sample; of several, some are held back to "
-    "judge by. Exits 1 if the error is not reached; the best model is still written.",
+    "judge by. Exits 1 if any misses the error; the best model is still written.",
     rank=37,
     has_banner=False,
 )

@@ -33,9 +33,15 @@ class Checks:
     on_runtime: float | None = None
     runtime_floor: float | str | None = None  # With all restored, if even that is off.
     held_back: float | None = None
+    missed: Sequence[Sample] = ()  # Of those held back.
     refusal: str = ""  # Why onnxruntime did not run it.
     problems: tuple[Finding, ...] = ()  # Those of `validate`.
     are_done: bool = False
+
+    @property
+    def error(self) -> float:
+        """On the samples of the search, on either engine."""
+        return max((self.after or FAILED).error, self.on_runtime or 0.0)
 
 
 class Draft:
@@ -147,15 +153,17 @@ class Draft:
         self.write(choice)
         survey, checks = self._survey, self.checks
         checks.after = Score.worst(list(map(self._score, survey.tuning)))
-        if survey.held_back:
-            errors = [self._score(sample).error for sample in survey.held_back]
-            if checks.on_runtime is not None:
-                error = self._runtime_error(survey.held_back, is_likely_final=True)
-                errors.append(FAILED.error if isinstance(error, str) else error)
-            checks.held_back = max(errors)
+        errors = {sample: self._held_back_error(sample) for sample in survey.held_back}
+        checks.held_back = max(errors.values(), default=None)
+        checks.missed = [sample for sample, error in errors.items() if error > survey.goal.error]
         if self._uses_runtime:
             checks.problems = self._problems(self._opened().model)
         checks.are_done = True
+
+    def _held_back_error(self, sample: Sample) -> float:
+        runs_there = self.checks.on_runtime is not None
+        there = self._runtime_error([sample], is_likely_final=True) if runs_there else 0.0
+        return max(self._score(sample).error, FAILED.error if isinstance(there, str) else there)
 
     def _problems(self, model: Model) -> tuple[Finding, ...]:
         inputs = self._survey.tuning[0].inputs.values

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from ..results.fixing import Fixed
 from ..run import Run
 from ..target import FilePath
 from ..tensors.metrics import check_metric
-from .checking import Draft
+from .checking import Checks, Draft
 from .hazards import index_sums, overflows
 from .report import report
 from .samples import Source, read_samples
@@ -51,7 +52,7 @@ def fix(
         raise GraphdbgError(f"the model has no output {output}{did_you_mean(str(output), outputs)}")
     samples, input_files = read_samples(converted, full, sources, run.target.options)
     destination = _destination(run, out, [*model_files, *input_files])
-    goal = Goal(output or outputs[0], metric, error)
+    goal = Goal(output or outputs[0], metric, error, [output] if output else outputs)
     with destination.draft() as file:
         survey = Survey(run, converted, full, goal, samples, mask)
         draft = Draft(survey, file, runtime)
@@ -60,6 +61,24 @@ def fix(
 
 
 def _search_and_write(survey: Survey, draft: Draft) -> SiteSearch:
+    """Samples that were held back and miss the goal join a second search, and all join a third."""
+    search = _search(survey, draft)
+    for is_last in (False, True):
+        checks = draft.checks
+        if not (checks.are_done and checks.missed and checks.error <= survey.goal.error):
+            break
+        draft.checks = Checks()
+        with suppress(KeyboardInterrupt):
+            survey.tune_on(survey.held_back if is_last else checks.missed)
+            later = _search(survey, draft)
+            search = later if draft.checks.are_done else search
+        if not draft.checks.are_done:
+            draft.checks = replace(checks, are_done=False)
+    draft.write(search.choice)
+    return search
+
+
+def _search(survey: Survey, draft: Draft) -> SiteSearch:
     run, sites, peaks = survey.run, survey.sites, survey.peaks
     memory = run.target.history_budget // 2
     trials = BlendTrials(sites, survey.tuning, survey.goal, peaks.too_large(), run.timeline, memory)
@@ -72,7 +91,6 @@ def _search_and_write(survey: Survey, draft: Draft) -> SiteSearch:
         with suppress(KeyboardInterrupt):
             draft.satisfy_runtime(search)
             draft.check(search.choice)
-    draft.write(search.choice)
     return search
 
 

@@ -15,6 +15,7 @@ from .checking import REFUSED, Checks
 from .reasons import describe_choice
 from .search import SiteSearch
 from .survey import Survey
+from .trials import Score
 
 _MORE_THAN_ROUNDING = 1e-3
 
@@ -38,7 +39,7 @@ def report(survey: Survey, search: SiteSearch, checks: Checks, files: Sequence[P
         )
     if nameless := (blocked + excluded).count(""):
         notes.append(f"{nameless} of the nodes have no name, so no list can hold them")
-    judgement = _judge(survey, after.error, checks)
+    judgement = _judge(survey, after, checks)
     return Fixed(
         reached=all(finding.kind != "diverge" for finding in judgement.findings),
         target=goal.error,
@@ -67,16 +68,24 @@ def report(survey: Survey, search: SiteSearch, checks: Checks, files: Sequence[P
     )
 
 
-def _judge(survey: Survey, error: float, checks: Checks) -> Judgement:
+def _judge(survey: Survey, after: Score, checks: Checks) -> Judgement:
     goal = survey.goal
-    errors = {"on the samples": error, "on onnxruntime": checks.on_runtime}
+    errors = {
+        "on the samples": after.error,
+        "on onnxruntime": checks.on_runtime,
+        "on the samples held back": checks.held_back,
+    }
     measured = {where: error for where, error in errors.items() if error is not None}
     misses = [
-        Finding("diverge", "The goal is not reached", f"{goal.output} is {error:.3g} off {where}")
+        Finding(
+            "diverge", "The goal is not reached", after.lost or f"the error is {error:.3g} {where}"
+        )
         for where, error in measured.items()
         if error > goal.error
     ]
     gaps = [f"the whole model on onnxruntime: {checks.refusal}"] if checks.refusal else []
+    if not survey.held_back:
+        gaps.append("inputs that the search has not seen: no sample is held back")
     if not checks.are_done:
         gaps.append("the written file, in full: fix was interrupted, and this is its best so far")
     checked = (f"the {goal.metric} error of {goal.output} {where}" for where in measured)
@@ -90,6 +99,8 @@ def _notes(survey: Survey, search: SiteSearch, checks: Checks) -> Iterator[str]:
     yield from dict.fromkeys(note for sample in survey.tuning for note in sample.inputs.notes)
     if survey.failure:
         yield f"as converted, it does not even run: {survey.failure}"
+    if survey.before.lost:
+        yield f"as converted, {survey.before.lost}"
     if not survey.sites.all:
         yield "the model is nowhere less precise than the original; is it the converted one?"
     elif search.floor is not None and search.floor > goal.error:
@@ -103,8 +114,11 @@ def _notes(survey: Survey, search: SiteSearch, checks: Checks) -> Iterator[str]:
         yield f"onnxruntime is {floor:.3g} off even with all restored{advice}"
     if not all(is_finite(sample.expected[goal.output]) for sample in survey.tuning):
         yield f"the original's {goal.output} holds NaN or Inf; try scan on it"
-    if checks.held_back is not None and checks.held_back > goal.error:
-        yield "the samples held back miss the goal; give more samples, or a lower --error"
+    if survey.taken_back:
+        yield (
+            f"a first search missed the goal on samples that it had not seen, so it was given "
+            f"{survey.taken_back} of them; other inputs may miss it too, so give more samples"
+        )
     if checks.after and goal.metric == "l2" and checks.after.elsewhere > goal.error:
         yield f"another output has an error of {checks.after.elsewhere:.3g}; see --output"
     if len(survey.run.now.edits):

@@ -35,6 +35,7 @@ class Survey:
     ) -> None:
         self.run, self.goal = run, goal
         self.tuning, self.held_back = hold_back(samples)
+        self.taken_back = 0  # The samples that were held back at first, and then searched with.
         self.peaks = Peaks()
         self.failure = ""  # Of the converted model.
         ours, theirs = self._side(converted), self._side(original)
@@ -52,6 +53,16 @@ class Survey:
         ours.infer_the_rest()
         theirs.infer_the_rest()
         self.sites = Sites(ByStructure(ours, theirs))
+
+    def tune_on(self, held: Sequence[Sample]) -> None:
+        """Lets the search see samples that were held back."""
+        ours, theirs = self.sites.converted, self.sites.original
+        for sample in held:
+            self._expect(sample, ours.model, theirs, [self.peaks])
+        self.before = Score.worst([self.before, *(self._score(ours, sample) for sample in held)])
+        self.tuning = [*held, *self.tuning]
+        self.held_back = [sample for sample in self.held_back if sample not in held]
+        self.taken_back += len(held)
 
     def _side(self, model: Model) -> Side:
         options = self.run.target.options

@@ -18,21 +18,26 @@ from ...engine.ir.graph import Node
 from ...engine.pairing.pairing import Named
 from ...engine.values import Value, arrays_in
 from ..history.timeline import Reporter, Timeline
+from ..tensors.channels import lost_channels
 from ..tensors.metrics import output_error
 from .hazards import HEADROOM, LIMIT
 from .samples import Sample
 
 Choice: TypeAlias = frozenset[Site]
 
+_LOST = 0.7  # With this relative error, nothing is left of an output.
+
 
 class Score(NamedTuple):
-    error: float
+    error: float  # Of the output as a whole, or of a part that is lost.
     harm: float  # A measure that the errors of separate causes roughly add up in.
     elsewhere: float  # The worst l2 error among the other outputs.
+    lost: str = ""  # What is lost, in words.
 
     @staticmethod
     def worst(scores: Sequence["Score"]) -> "Score":
-        return Score(*map(max, zip(*scores)))
+        error, harm, elsewhere, _ = map(max, zip(*scores))
+        return Score(error, harm, elsewhere, max(scores).lost)
 
 
 FAILED = Score(math.inf, math.inf, math.inf)
@@ -42,6 +47,7 @@ class Goal(NamedTuple):
     output: str
     metric: str
     error: float
+    guarded: Sequence[str]  # The outputs of which no part may be lost.
 
     def score(self, outputs: Mapping[str, Value], sample: Sample) -> Score:
         def error(name: str, metric: str) -> float:
@@ -50,8 +56,18 @@ class Goal(NamedTuple):
         own = error(self.output, self.metric)
         # One cause alone seldom moves a top class, so top1 cannot rank them.
         harm = error(self.output, "kl") if self.metric == "top1" else own
-        others = [error(name, "l2") for name in sample.expected if name != self.output]
-        return Score(own, harm * harm if self.metric == "l2" else harm, max(others, default=0.0))
+        others = {name: error(name, "l2") for name in sample.expected if name != self.output}
+        losses = [(0.0, "")]
+        for name in self.guarded:
+            expected = sample.expected[name]
+            if found := lost_channels(name, outputs[name], expected, sample.mask):
+                losses.append((found.error, found.message))
+            elif others.get(name, 0) > _LOST and getattr(expected, "dtype", None) in dtypes.FLOATS:
+                losses.append((others[name], f"{name} is lost: its error is {others[name]:.3g}"))
+        loss, lost = max(losses)
+        own, harm = max(own, loss), max(harm, loss)
+        elsewhere = max(others.values(), default=0.0)
+        return Score(own, harm * harm if self.metric == "l2" else harm, elsewhere, lost)
 
 
 def start(dispatcher: Dispatcher, inputs: Mapping[str, Value], seed: int) -> Machine:

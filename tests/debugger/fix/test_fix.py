@@ -13,14 +13,28 @@ def out(tmp_path):
     return tmp_path / "out.onnx"
 
 
-def test_a_held_back_sample_plays_no_part_in_the_search(out):
-    original, large = rms_norm(gain=1), {"x": X["x"] * 300}
-    result = Session(halved(original), [X, X, large]).fix(original, out)
-    assert (result.reached, result.restored, result.samples, result.held_back) == (True, (), 2, 1)
-    assert result.held_back_error == pytest.approx(error(out, original, large, run_rounded), 0.01)
-    assert "held back miss the goal" in result.notes[-1]
-    assert Session(halved(original), [X, large, X]).fix(original, out).held_back_error < 0.01
-    assert error(out, original, large, run_rounded) < 0.01
+@pytest.mark.parametrize("position", range(3))
+def test_the_goal_holds_on_every_sample_wherever_the_hard_one_stands(out, position):
+    original, large, samples = rms_norm(gain=1), {"x": X["x"] * 300}, [X, X]
+    samples.insert(position, large)
+    result = Session(halved(original), samples).fix(original, out)
+    assert result.reached and error(out, original, large, run_rounded) < 0.01
+    assert (result.samples, result.held_back) == ((3, 0) if position == 2 else (2, 1))
+    assert bool(result.not_checked) == (position == 2)
+
+
+def test_a_held_back_sample_that_misses_is_never_called_reached(out):
+    def pause_the_second_search(activity, share):
+        seen.append(activity)
+        if activity == "running the original" and "writing" in seen:
+            session.pause()
+
+    original, seen = rms_norm(gain=1), []
+    samples = [X, X, {"x": X["x"] * 300}]
+    session = Session(halved(original), samples, progress=pause_the_second_search)
+    result = session.fix(original, out)
+    assert result.interrupted and not result.reached and result.has_finding
+    assert "held back" in result.judgement.findings[0].message and out.exists()
 
 
 def test_other_arguments_complete_every_sample(out, tmp_path):

@@ -51,6 +51,7 @@ class Sites:
         self.giving: dict[Named, Site] = {}  # The node or weight behind a tensor of the original.
         self.reading: dict[Named, list[Site]] = defaultdict(list)
         self._by_rounder: dict[Node, Site] = {}
+        self._dequantised: dict[Named, Named] = {}  # A form that is made from codes.
         self._order: dict[Site, float] = {}
         self._positions = {node: at for at, node in enumerate(self.original.nodes)}
         graphs = self.converted.model.graphs
@@ -78,6 +79,8 @@ class Sites:
         if side.is_real(form) and self.original.is_real(tensor):
             if not side.is_real(self.entries.get(tensor)):
                 self.entries[tensor] = form
+            if not side.is_real(self.bases[form]):
+                self._dequantised.setdefault(tensor, form)
         elif is_same:
             self.entries.setdefault(tensor, form)
         elif source is None and form not in side.fixed and (codes := self._codes_of(form)):
@@ -187,7 +190,9 @@ class Sites:
             return
         is_stored = ours.is_weight(entry) and not is_narrow
         if is_stored and same_values(ours.weight(entry), theirs.weight(tensor)):
-            return
+            if tensor not in self._dequantised:
+                return
+            entry, size = self._dequantised[tensor], 0  # Some readers get a rounded copy.
         site = Site("weight", tensor, ours.computer(entry), weight_bytes=size)
         self.giving[tensor], self._order[site] = site, self._first_use(tensor)
         pending = [tensor] if is_narrow and ours.is_weight(entry) and not is_cast_up else []
