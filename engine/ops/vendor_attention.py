@@ -16,10 +16,10 @@ from .activations import softmax
 from .attention import check_heads, grouped_product, rotary_embedding, split_heads, weighted_sum
 from .channels import require_rank, require_shape
 from .linear_algebra import matmul
-from .shape import along_axis, broadcast_to, require_broadcasts_to, unsqueeze
+from .shape import along_axis, broadcast_to, unsqueeze
 from .slicing import concat, slice_axis, split_sizes
 from .vendor_layers import biased, none_negative
-from .vendors import vendor_op
+from .vendors import has_shape, vendor_op
 
 
 def _count(length: int) -> Tensor:
@@ -32,10 +32,20 @@ def _scores(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tens
     return grouped_product(scaled, keys.transpose((0, 1, 3, 2)))
 
 
+def _after(name: str, past: Tensor, new: Tensor) -> Tensor:
+    """A cache with the new rows. Concat alone would let an empty one have any shape."""
+    require_rank(name, past, 4)
+    shape = (*new.shape[:2], past.shape[2], new.shape[3])
+    require_shape(name, past, shape, "batch, heads, tokens, head size")
+    return concat(past, new, axis=2)
+
+
 def _with_bias(scores: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return scores
-    require_broadcasts_to("attention_bias", bias, scores.shape)
+    leading = [1 if bias.shape[at : at + 1] == (1,) else scores.shape[at] for at in (0, 1)]
+    shape = (*leading, *scores.shape[2:])
+    require_shape("attention_bias", bias, shape, "batch or 1, heads or 1, queries, keys")
     return scores + bias.widened()
 
 
@@ -55,13 +65,16 @@ def _unmasked(mask: Tensor, batch: int, keys: int) -> Tensor:
 
 def _masked(scores: Tensor, mask: Tensor | None, filler: float, causal: int, cached: int) -> Tensor:
     batch, _, queries, keys = scores.shape
-    is_causal = causal and queries > 1
+    is_causal = causal == 1 and queries > 1
     if mask is None and not is_causal:
         return scores
     penalty = literal(0, scores.dtype)
     if mask is not None:
+        if mask.ndim == 2:
+            require_shape("the mask", mask, (batch, keys), "batch, keys")
+        elif mask.ndim == 3:
+            require_shape("the mask", mask, (batch, queries, keys), "batch, queries, keys")
         penalty = select(_unmasked(mask, batch, keys), penalty, filler)
-        require_broadcasts_to("the mask", penalty, scores.shape)
     if is_causal:
         is_ahead = _count(keys) > along_axis(_count(queries), 0, 2) + cached
         penalty = select(is_ahead, dtypes.finite_range(scores.dtype)[0], penalty)
@@ -72,7 +85,7 @@ def _is_plain_mask(mask: Array | None, x: Array) -> bool:
     if mask is None or mask.ndim == 3:
         return True
     if mask.ndim == 1:
-        return x.ndim > 0 and mask.size in (len(x), 2 * len(x))
+        return x.ndim > 0 and mask.size in (len(x), 2 * len(x)) and none_negative(mask)
     return mask.ndim == 2 and mask.shape[1] > 1
 
 
@@ -80,7 +93,9 @@ def _is_plain_mask(mask: Array | None, x: Array) -> bool:
     "Attention",
     outputs=2,
     idle={"do_rotary": 0, "past_present_share_buffer": 0, "rotary_embedding_dim": 0},
-    covers=lambda x, mask_index, **_: _is_plain_mask(mask_index, x),
+    covers=lambda x, weights, mask_index, **_: (
+        (x.ndim, weights.ndim) == (3, 2) and _is_plain_mask(mask_index, x)
+    ),
 )
 def projected_attention(
     x: Tensor,
@@ -108,7 +123,7 @@ def projected_attention(
     if past is not None:
         require_rank("past", past, 5)
         old = [part.reshape(past.shape[1:]) for part in split_sizes(past.widened(), (1, 1), 0)]
-        keys, values = concat(old[0], keys, axis=2), concat(old[1], values, axis=2)
+        keys, values = _after("past", old[0], keys), _after("past", old[1], values)
     scores = _with_bias(_scores(queries, keys, values, scale), attention_bias)
     cached = keys.shape[2] - queries.shape[2]
     scores = _masked(scores, mask_index, mask_filter_value, unidirectional, cached)
@@ -125,10 +140,14 @@ def _has_separate_heads(
     """Whether Q, K and V are not packed, and a causal mask has a key for each query."""
     is_self = key.ndim == 3 and (past_key is None) == (past_value is None)
     is_cross = key.ndim == 4 and past_key is None and past_value is None
-    if query.ndim != 3 or not (is_self or is_cross):
+    value, mask = others["value"], others["key_padding_mask"]
+    is_alike = value.shape == key.shape if is_cross else value.ndim == 3
+    if query.ndim != 3 or not (is_self or is_cross) or not is_alike:
+        return False
+    if mask is not None and mask.ndim == 1 and mask.size != len(query):
         return False
     is_square = not others["unidirectional"] or query.shape[1] in (1, key.shape[-2])
-    return is_square and _is_plain_mask(others["key_padding_mask"], query)
+    return is_square and _is_plain_mask(mask, query)
 
 
 @vendor_op("MultiHeadAttention", outputs=3, covers=_has_separate_heads, takes_mask=True)
@@ -155,14 +174,16 @@ def multi_head_attention(
     parts = [query, key, value]
     if bias is not None:
         width = query.shape[2]
-        biases = split_sizes(bias, (width, width, bias.size - 2 * width), 0)
+        widths = (width, width, value.shape[2] if value.ndim == 3 else width)
+        require_shape("the bias", bias, (sum(widths),), "for the queries, keys and values")
+        biases = split_sizes(bias, widths, 0)
         parts = [biased(x, own) if x.ndim == 3 else x for x, own in zip(parts, biases)]
     queries, keys, values = [
         split_heads(name, part, "num_heads", num_heads) for name, part in zip("QKV", parts)
     ]
     keys, values, cached = keys.astype(key.dtype), values.astype(key.dtype), 0
     if past_key is not None and past_value is not None:
-        keys, values = concat(past_key, keys, axis=2), concat(past_value, values, axis=2)
+        keys, values = _after("past_key", past_key, keys), _after("past_value", past_value, values)
         cached = past_key.shape[2]
     scores = _with_bias(_scores(queries, keys, values, scale), attention_bias)
     scores = _masked(scores, key_padding_mask, mask_filter_value, unidirectional, cached)
@@ -174,7 +195,7 @@ def multi_head_attention(
 
 def _cache(past: Tensor | None, new: Tensor, starts: Tensor | None, room: int) -> Tensor:
     """Each sample's past up to its start, then its new rows, then zeros up to `room` rows."""
-    joined = new if past is None else concat(past, new, axis=2)
+    joined = new if past is None else _after("the cache", past, new)
     if starts is None:
         return joined
     row, count = along_axis(_count(room), 2, 4), new.shape[2]
@@ -199,19 +220,32 @@ def _has_consistent_lengths(
     position_ids: Array | None,
     attention_bias: Array | None,
     local_window_size: int,
-    **_: Any,
+    **others: Any,
 ) -> bool:
-    """Whether each query comes with a key, and each sample's past is in the cache."""
+    """Whether each query comes with a key, and each sample's past is in the cache.
+
+    onnxruntime goes on from a cache by several tokens only in a batch of one.
+    """
     if seqlens_k is None or total_sequence_length is None or total_sequence_length.size != 1:
         return False
-    if query.ndim != 3 or seqlens_k.size != len(query) or not query.size:
+    if query.ndim != 3 or seqlens_k.size != len(query) or not seqlens_k.ndim or not query.size:
         return False
-    if key is not None and key.shape[:2] != query.shape[:2]:
+    if key is not None and key.shape[:-1] != query.shape[:2]:
+        return False
+    firsts = key, past_key, others["cos_cache"]
+    twins = (others[name] for name in ("value", "past_value", "sin_cache"))
+    if any(getattr(x, "shape", None) != getattr(y, "shape", None) for x, y in zip(firsts, twins)):
+        return False
+    if not has_shape(position_ids, query.shape[:2]):
+        return False
+    if not has_shape(others["head_sink"], (others["num_heads"],)) or local_window_size == 0:
         return False
     count, total, lengths = query.shape[1], total_sequence_length.item(), seqlens_k + 1
     if attention_bias is not None and attention_bias.shape[-2:] != (count, total):
         return False
     cached = past_key.shape[2] if past_key is not None and past_key.ndim == 4 else 0
+    if cached < total != cached + count or (len(query) > 1 and 1 < count < total):
+        return False
     may_be_padded = count == total and local_window_size < 0
     least, most = 1 if may_be_padded else count, min(total, cached + count)
     return none_negative(position_ids) and least <= lengths.min() and lengths.max() <= most
@@ -260,13 +294,16 @@ def group_query_attention(
     last = along_axis(seqlens_k, 0, 4).astype(dtypes.INT64)
     starts = last * 0 if count == total else last + (1 - count)  # A prompt is padded on the right.
     position = along_axis(_count(count), 2, 4) + starts
-    if do_rotary:
+    if do_rotary == 1:
         if cos_cache is None or sin_cache is None:
             raise OpError("do_rotary needs cos_cache and sin_cache")
         ids = position.reshape((batch, count)) if position_ids is None else position_ids
         if position_ids is not None and count == total:
             ids = slice_axis(ids.reshape((ids.size,)), 0, 0, 1) + _count(count)
-        how = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos_cache.shape[-1]}
+        how = {
+            "interleaved": rotary_interleaved == 1,
+            "rotary_embedding_dim": 2 * cos_cache.shape[-1],
+        }
         queries = rotary_embedding(queries, cos_cache, sin_cache, ids, **how)
         keys = rotary_embedding(keys, cos_cache, sin_cache, ids, **how)
     is_appended = total == cached + count and (not cached or min(seqlens_k.ints()) == total - 1)
@@ -306,11 +343,15 @@ def _grouped_heads(
 
 
 def _fills_the_caches(
-    position_ids: Array, cos_cache: Array, rotary_embedding_dim: int, **_: Any
+    position_ids: Array, cos_cache: Array, rotary_embedding_dim: int, **others: Any
 ) -> bool:
-    is_table = cos_cache.ndim == 2 and cos_cache.size > 0
+    is_table = (
+        cos_cache.ndim == 2 and cos_cache.size > 0 and others["sin_cache"].shape == cos_cache.shape
+    )
     fits = is_table and rotary_embedding_dim in (0, 2 * cos_cache.shape[1])
-    return fits and none_negative(position_ids)
+    return (
+        fits and others["num_heads"] >= bool(rotary_embedding_dim) and none_negative(position_ids)
+    )
 
 
 @vendor_op(
@@ -338,7 +379,7 @@ def rotary_embedding_by_position(
         cos_cache,
         sin_cache,
         position_ids,
-        interleaved=interleaved,
+        interleaved=interleaved == 1,
         num_heads=num_heads or x.shape[-1] // (2 * cos_cache.shape[1]),
         rotary_embedding_dim=rotary_embedding_dim,
     )

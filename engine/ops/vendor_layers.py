@@ -21,7 +21,7 @@ from .linear_algebra import gemm, matmul
 from .normalization import layer_normalization, rms_normalized
 from .shape import require_broadcasts_to
 from .slicing import split_sizes
-from .vendors import vendor_op
+from .vendors import has_shape, vendor_op
 
 
 def biased(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -50,7 +50,20 @@ def _with_skip(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
     return biased(of_kind("floating-point", x).widened() + skip.widened(), bias)
 
 
-@vendor_op("SkipLayerNormalization", outputs=4, normalises=True)
+def _is_plain_skip(x: Array, skip: Array, gamma: Array, epsilon: float, **others: Any) -> bool:
+    rows, features = x.shape[-2:], x.shape[-1:]
+    is_fitting = has_shape(gamma, features) and has_shape(others.get("beta"), features)
+    return (
+        x.ndim in (2, 3)
+        and has_shape(skip, x.shape, rows, (1, *rows)[-x.ndim :])
+        and is_fitting
+        and epsilon >= 0
+    )
+
+
+@vendor_op(
+    "SkipLayerNormalization", outputs=4, covers=_is_plain_skip, by_types=True, normalises=True
+)
 def skip_layer_normalization(
     x: Tensor,
     skip: Tensor,
@@ -66,7 +79,13 @@ def skip_layer_normalization(
     return y.astype(x.dtype), mean, inverse, total.astype(x.dtype)
 
 
-@vendor_op("SkipSimplifiedLayerNormalization", outputs=4, normalises=True)
+@vendor_op(
+    "SkipSimplifiedLayerNormalization",
+    outputs=4,
+    covers=_is_plain_skip,
+    by_types=True,
+    normalises=True,
+)
 def skip_simplified_layer_normalization(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Tensor, ...]:
@@ -82,14 +101,27 @@ def none_negative(*indices: Array | None) -> bool:
     return all(ids is None or ids.min(initial=0) >= 0 for ids in indices)
 
 
-def _has_plain_ids(input_ids: Array, segment_ids: Array, position_ids: Array, **_: Any) -> bool:
-    return none_negative(input_ids, segment_ids, position_ids)
+def _is_plain_embedding(
+    input_ids: Array, segment_ids: Array | None, position_ids: Array | None, **others: Any
+) -> bool:
+    gamma, beta = others["gamma"], others["beta"]
+    tables = [others[f"{kind}_embedding"] for kind in ("word", "position", "segment")]
+    return (
+        gamma is not None
+        and beta is not None
+        and beta.shape == gamma.shape == (gamma.size,)
+        and all(table is None or table.shape[1:] == gamma.shape for table in tables)
+        and (segment_ids is None) == (tables[2] is None)
+        and has_shape(position_ids, input_ids.shape, (1, *input_ids.shape[1:]))
+        and none_negative(input_ids, segment_ids, position_ids)
+        and others["epsilon"] >= 0
+    )
 
 
 @vendor_op(
     "EmbedLayerNormalization",
     outputs=3,
-    covers=_has_plain_ids,
+    covers=_is_plain_embedding,
     indices=(Index(0, table=2), Index(1, table=4)),
 )
 def embed_layer_normalization(
@@ -145,6 +177,7 @@ def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
 @vendor_op("FastGelu")
 def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     """Gelu of x + bias, approximated with tanh."""
+    require_rank("the input", x, 1)
     return gelu(biased(x, bias), approximate="tanh").astype(x.dtype)
 
 
@@ -175,8 +208,9 @@ def _as_matrices(x: Tensor, rows_come_first: int, transposed: int) -> Tensor:
 
 
 def _transposes_only_matrices(a: Array, b: Array, **attrs: Any) -> bool:
-    least = 3 if attrs["transBatchA"] or attrs["transBatchB"] else 1 + bool(attrs["transA"])
-    return min(a.ndim, b.ndim) >= least
+    if attrs["transBatchA"] or attrs["transBatchB"]:
+        return a.ndim == b.ndim >= 3
+    return min(a.ndim, b.ndim) >= 1 + bool(attrs["transA"])
 
 
 @vendor_op("FusedMatMul", covers=_transposes_only_matrices, product="matmul")
@@ -244,9 +278,13 @@ def _given(*parameters: float | None) -> list[float]:
 
 
 def _is_known_to_gemm(
-    activation: str, activation_alpha: float | None, activation_beta: float | None, **_: Any
+    a: Array,
+    activation: str,
+    activation_alpha: float | None,
+    activation_beta: float | None,
+    **_: Any,
 ) -> bool:
-    return _is_known(activation, _given(activation_alpha, activation_beta))
+    return a.ndim == 2 and _is_known(activation, _given(activation_alpha, activation_beta))
 
 
 @vendor_op("FusedGemm", covers=_is_known_to_gemm, product="gemm")

@@ -14,12 +14,12 @@ from ..primitives.reductions import reduce_max
 from ..primitives.structure import iota
 from ..tracing.tensor import Tensor, literal
 from ..values import Array, format_shape
-from .channels import require_rank
+from .channels import require_rank, require_shape
 from .quantization import dequantize_linear, dynamic_quantize_linear, matmul_integer
 from .recurrent import lstm_layer
 from .shape import unsqueeze
 from .slicing import concat, pad, slice_axis
-from .vendors import vendor_op
+from .vendors import has_shape, vendor_op
 
 _UINT8 = dtypes.BY_NAME["uint8"]
 _INT8_ACTIVATIONS = 4  # An `accuracy_level`.
@@ -56,8 +56,17 @@ def _rounded_to_int8(x: Tensor, block_size: int) -> Tensor:
 def _is_plain_product(b: Array, bits: int, block_size: int, **others: Any) -> bool:
     # Whether onnxruntime rounds A for weights of 2 bits depends on the processor.
     widths = (4, 8) if others["accuracy_level"] == _INT8_ACTIVATIONS else (2, 4, 8)
-    is_plain = others["g_idx"] is None and b.size > 0
-    return is_plain and bits in widths and block_size in (16, 32, 64, 128, 256)
+    if bits not in widths or block_size not in (16, 32, 64, 128, 256):
+        return False
+    columns, blocks = others["N"], -(-others["K"] // block_size)
+    tables = [table for name in ("scales", "zero_points") if (table := others[name]) is not None]
+    return (
+        others["g_idx"] is None
+        and b.size > 0
+        and b.shape == (columns, blocks, block_size * bits // 8)
+        and all(table.ndim == 1 or table.shape[:-1] == (columns,) for table in tables)
+        and has_shape(others["bias"], (columns,))
+    )
 
 
 @vendor_op("MatMulNBits", idle={"weight_prepacked": 0}, covers=_is_plain_product, by_types=True)
@@ -99,12 +108,21 @@ def matmul_n_bits(
 
 
 def _is_plain_table(
-    data: Array, indices: Array, bits: int, gather_axis: int, quantize_axis: int, **_: Any
+    data: Array, indices: Array, bits: int, gather_axis: int, quantize_axis: int, **others: Any
 ) -> bool:
     """Whether integers are quantised along their last axis, and picked along another, in range."""
     if data.dtype not in dtypes.INTEGERS or quantize_axis not in (-1, data.ndim - 1):
         return False
     if not -data.ndim <= gather_axis < data.ndim - 1 or gather_axis == -1 or bits not in (2, 4, 8):
+        return False
+    is_packed, size = data.dtype == _UINT8, others["block_size"]
+    if size < 16 or size.bit_count() > 1 or (is_packed and gather_axis):
+        return False
+    (*leading, width), per_element = data.shape, 8 // bits if is_packed else 1
+    blocks = -(-width * per_element // size)
+    if not has_shape(others["scales"], (*leading, blocks)):
+        return False
+    if not has_shape(others["zero_points"], (*leading, -(-blocks // per_element))):
         return False
     rows = data.shape[gather_axis]
     return bool(((-rows <= indices) & (indices < rows)).all())
@@ -139,7 +157,15 @@ def gather_block_quantized(
     return (centred * take(steps.widened(), block, axis=-1)).astype(scales.dtype)
 
 
-@vendor_op("MatMulIntegerToFloat")
+def _has_plain_scales(b: Array, b_scale: Array, b_zero_point: Array | None, **others: Any) -> bool:
+    """Whether B has one scale, or is a matrix with a scale for each column."""
+    lone, columns = [(), (1,)], b.shape[-1:]
+    allowed = [*lone, columns] if b.ndim == 2 else lone
+    is_plain = has_shape(b_scale, *allowed) and has_shape(b_zero_point, *allowed)
+    return b.ndim > 1 and is_plain and has_shape(others["bias"], columns)
+
+
+@vendor_op("MatMulIntegerToFloat", covers=_has_plain_scales, by_types=True)
 def matmul_integer_to_float(
     a: Tensor,
     b: Tensor,
@@ -155,7 +181,7 @@ def matmul_integer_to_float(
     return (y if bias is None else y + bias.widened()).astype(a_scale.dtype)
 
 
-@vendor_op("DynamicQuantizeMatMul")
+@vendor_op("DynamicQuantizeMatMul", covers=_has_plain_scales, by_types=True)
 def dynamic_quantize_matmul(
     a: Tensor,
     b: Tensor,
@@ -175,13 +201,19 @@ def _rounded_to_uint8(x: Tensor) -> Tensor:
 def _lstm_weights(name: str, levels: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     """Dequantises [direction, input, gate] into LSTM's layout, [direction, gate, input]."""
     require_rank(name, levels, 3)
+    directions = levels.shape[:1]
+    per = (*directions, levels.shape[2]) if scale.ndim == 2 else directions
+    for what, given in ("scale", scale), ("zero point", zero_point):
+        require_shape(f"{name}'s {what}", given, per, "for each direction, or each gate in it")
     each = (levels.shape[0], 1, levels.shape[2] if scale.ndim == 2 else 1)
     steps = levels.astype(scale.dtype) - zero_point.reshape(each).astype(scale.dtype)
     return (steps * scale.reshape(each)).transpose((0, 2, 1))
 
 
-def _has_no_padding(x: Array, sequence_lens: Array | None, **_: Any) -> bool:
+def _has_no_padding(x: Array, sequence_lens: Array | None, **others: Any) -> bool:
     """What onnxruntime leaves in the padding would count towards the range."""
+    if not others["hidden_size"]:
+        return False
     return sequence_lens is None or (x.ndim == 3 and bool((sequence_lens == len(x)).all()))
 
 

@@ -2,13 +2,15 @@
 
 A definition need not cover every form of its op. A node with an input or an attribute that the
 function has no parameter for is left to onnxruntime, and so is one that `covers` turns down.
+onnxruntime broadcasts far less than the definitions would, so no form that it refuses may pass.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..ir.definition import Definition, OpFunction
 from ..ir.traits import Traits
+from ..values import Array
 from .registry import ONNX_TRAITS
 
 MICROSOFT = "com.microsoft"
@@ -30,6 +32,11 @@ ONNX_TRAITS["ZipMap"] = Traits(makes_maps=True)
 ONNX_TRAITS["Scaler"] = Traits(scales_features=True)
 for _name in ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"):
     ONNX_TRAITS[_name] = Traits(has_trees=True)
+
+
+def has_shape(x: Array | None, *shapes: Sequence[int]) -> bool:
+    """For `covers`: whether an input is left out, or has one of these shapes."""
+    return x is None or x.shape in shapes
 
 
 def vendor_op(

@@ -122,7 +122,11 @@ def _power(x: Array, y: Array) -> Array:
         whole = np.power(x, np.abs(y))
         return np.where((y < 0) & (np.abs(x) != 1), 0, whole)
     if not (operation := chains.power_operation(y, x.ndim)):
-        return np.power(x, y)
+        power = np.power(x, y)
+        if x.dtype not in dtypes.COMPLEX and np.any(is_root := y == 0.5):
+            # NumPy may take a square root here, which is NaN at -inf and keeps the sign of -0.
+            return np.where(is_root & (x == -np.inf), np.inf, np.where(is_root, abs(power), power))
+        return power
     # Many times faster than the general routine.
     return chains.prepare_step(operation, (x,), _square if y.item() == 2 else _cube)(x)
 
