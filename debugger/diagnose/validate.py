@@ -68,11 +68,12 @@ def _validation(model: Model, inquiry: Inquiry) -> Validation:
     frames = _frames_in_graph_order(model) if problems or verdict.warnings else {}
     defects, warnings = (_described(model, flaws, frames) for flaws in (problems, verdict.warnings))
     loading = [f"whether {verdict.runtime} loads it, unoptimised"] if verdict.runtime else []
+    hidden = ["nodes whose input types these problems leave in doubt"] if verdict.problems else []
     judgement = Judgement(
         findings=tuple(_as_finding(defect, "The model is not valid") for defect in defects),
         notes=tuple(_as_finding(defect, "This is seldom meant") for defect in warnings),
         checked=("the graph, its types and its shapes", *loading),
-        not_checked=(verdict.note,) if verdict.note else (),
+        not_checked=tuple(filter(None, [verdict.note, *hidden])),
     )
     return Validation(
         problems=defects,

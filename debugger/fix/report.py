@@ -84,6 +84,9 @@ def _judge(survey: Survey, after: Score, checks: Checks) -> Judgement:
         if error > goal.error
     ]
     gaps = [f"the whole model on onnxruntime: {checks.refusal}"] if checks.refusal else []
+    if idle := [*survey.coverage.idle.values()]:
+        more = f" and {len(idle) - 1} more" * (len(idle) > 1)
+        gaps.append(f"the {idle[0]}{more}, which no sample runs")
     if not survey.held_back:
         gaps.append("inputs that the search has not seen: no sample is held back")
     if not checks.are_done:

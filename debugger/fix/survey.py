@@ -6,10 +6,11 @@ import numpy as np
 
 from ...engine.errors import GraphdbgError
 from ...engine.execution.dispatch import Dispatcher
+from ...engine.execution.machine import Machine
 from ...engine.execution.walk import Observer, walk_to_end
 from ...engine.formats.onnx.restoring.preparing import with_declared_casts
 from ...engine.formats.onnx.restoring.sites import Sites
-from ...engine.ir.graph import Model
+from ...engine.ir.graph import Model, Node
 from ...engine.pairing.sides import Side
 from ...engine.pairing.structure import ByStructure, paired_outputs
 from ...engine.values import format_shape
@@ -23,7 +24,20 @@ from .samples import Sample, hold_back
 from .trials import FAILED, Goal, Score, start
 
 
+class Coverage(Observer):
+    """Keeps the bodies of the original that no sample has entered."""
+
+    def __init__(self, original: Model) -> None:
+        owned = ((node, *body) for node in original.nodes for body in node.bodies.items())
+        self.idle = {body: f"{role} of {node.label}" for node, role, body in owned if body.nodes}
+
+    def before(self, machine: Machine, node: Node) -> None:
+        self.idle.pop(node.graph, None)
+
+
 class Survey:
+    """What both models do on the samples. `tuning` are those that the search may see."""
+
     def __init__(
         self,
         run: Run,
@@ -36,7 +50,7 @@ class Survey:
         self.run, self.goal = run, goal
         self.tuning, self.held_back = hold_back(samples)
         self.taken_back = 0  # The samples that were held back at first, and then searched with.
-        self.peaks = Peaks()
+        self.peaks, self.coverage = Peaks(), Coverage(original)
         self.failure = ""  # Of the converted model.
         ours, theirs = self._side(converted), self._side(original)
         for sample in samples:
@@ -73,7 +87,7 @@ class Survey:
     ) -> None:
         machine = start(original.dispatcher, sample.original_inputs, self.run.now.seed)
         reporter = Reporter(self.run.timeline, "running the original")
-        if failure := walk_to_end(machine, *observers, reporter):
+        if failure := walk_to_end(machine, *observers, self.coverage, reporter):
             raise GraphdbgError(f"the original fails on these inputs: {failure}")
         names = paired_outputs(converted.graph, original.model.graph)
         sample.expected = {ours: machine.read(theirs, 0) for ours, theirs in names.items()}

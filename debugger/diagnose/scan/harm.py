@@ -25,8 +25,11 @@ _FEWEST_TRIALS, _MOST_TRIALS, _MOST_STEPS = 8, 48, 20_000
 _TOLERANCE = 1e-3
 
 
-def judge_harm(timeline: Timeline, origins: Sequence[Origin], steps: int) -> None:
-    """Sets `is_harmful` on each. What no trial clears counts as harmful. A run takes `steps`."""
+def judge_harm(timeline: Timeline, origins: Sequence[Origin], steps: int) -> int:
+    """Sets `is_harmful` on each, and counts those that are called so with no trial of their own.
+
+    A run takes `steps`.
+    """
     doubtful: dict[object, list[Origin]] = {}
     for origin in origins:
         finding = origin.finding()
@@ -34,7 +37,7 @@ def judge_harm(timeline: Timeline, origins: Sequence[Origin], steps: int) -> Non
         if origin.is_harmful and origin.sightings and not finding.reaches_output:
             doubtful.setdefault(origin.likeness, []).append(origin)
     if not doubtful:
-        return
+        return 0
     trials = _Trials(timeline, origins)
     allowed = min(max(_MOST_STEPS // steps, _FEWEST_TRIALS, len(doubtful)), _MOST_TRIALS)
     # A harmless group is cleared by one run. A harmful one is then tried member by member.
@@ -50,6 +53,7 @@ def judge_harm(timeline: Timeline, origins: Sequence[Origin], steps: int) -> Non
     for origin in origins:
         if origin.nans and not origin.sightings:  # A constant is as bad as the NaN that it becomes.
             origin.is_harmful = any(nan.is_harmful for nan in origin.nans)
+    return sum(map(len, pending[trials.count :]))
 
 
 class _Trials:

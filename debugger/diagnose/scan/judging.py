@@ -23,6 +23,7 @@ def judge_scan(
     groups: Sequence[NonfiniteGroup],
     warnings: Sequence[Hazard],
     fail_on: str,
+    untried: int,
 ) -> Judgement:
     findings = [_of_failure(model, failure)] if failure else []
     notes = []
@@ -34,9 +35,14 @@ def judge_scan(
     for warning in warnings:
         alike.setdefault((warning.kind, warning.op), []).append(warning)
     notes += [_of_warnings(model, some) for some in alike.values()]
-    unreached = [f"the nodes after {failure.node}, where the run fails"] if failure else []
+    gaps = [f"the nodes after {failure.node}, where the run fails"] if failure else []
+    if untried:
+        gaps.append(
+            f"whether {untried:,} of the findings each do harm, as that takes a run for each; "
+            "they count as harmful"
+        )
     checked = "each node's result for NaN and Inf, on these inputs"
-    return Judgement(tuple(findings), tuple(notes), (checked,), tuple(unreached))
+    return Judgement(tuple(findings), tuple(notes), (checked,), tuple(gaps))
 
 
 def _of_failure(model: Model, failure: Failure) -> Finding:

@@ -67,8 +67,7 @@ def scan(
         message = "; ".join(filter(None, [error.reason, advise(machine)]))
         failure = Failure(**place_of(machine), message=message)
     origins, warnings = scanner.origins(), list(scanner.hazards.found.values())
-    if tests_harm:
-        judge_harm(timeline, origins, machine.clock + 1)
+    untried = judge_harm(timeline, origins, machine.clock + 1) if tests_harm else 0
     findings = [origin.finding() for origin in origins]
     # Lesser findings must not crowd out a fault.
     ranked = sorted(findings, key=lambda finding: (not finding.harmful, finding.harmless))
@@ -81,7 +80,7 @@ def scan(
         omitted=len(findings) - len(listed) + len(warnings[MOST_LISTED:]),
         steps=machine.clock,
         groups=groups,
-        judgement=judge_scan(machine.model, failure, groups, warnings, fail_on),
+        judgement=judge_scan(machine.model, failure, groups, warnings, fail_on, untried),
     )
 
 

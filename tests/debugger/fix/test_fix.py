@@ -23,16 +23,13 @@ def test_the_goal_holds_on_every_sample_wherever_the_hard_one_stands(out, positi
     assert bool(result.not_checked) == (position == 2)
 
 
-def test_a_held_back_sample_that_misses_is_never_called_reached(out):
-    def pause_the_second_search(activity, share):
-        seen.append(activity)
-        if activity == "running the original" and "writing" in seen:
-            session.pause()
+def test_a_held_back_sample_that_misses_is_never_called_reached(out, monkeypatch):
+    def interrupt(survey, samples):
+        raise KeyboardInterrupt
 
-    original, seen = rms_norm(gain=1), []
-    samples = [X, X, {"x": X["x"] * 300}]
-    session = Session(halved(original), samples, progress=pause_the_second_search)
-    result = session.fix(original, out)
+    monkeypatch.setattr("graphdbg.debugger.fix.survey.Survey.tune_on", interrupt)
+    original = rms_norm(gain=1)
+    result = Session(halved(original), [X, X, {"x": X["x"] * 300}]).fix(original, out)
     assert result.interrupted and not result.reached and result.has_finding
     assert "held back" in result.judgement.findings[0].message and out.exists()
 
@@ -228,3 +225,11 @@ def test_a_weight_may_be_an_output(out):
     written = Session(out)
     written.continue_()
     np.testing.assert_array_equal(written.outputs()["w"], np.float16([0.1, 3]).astype(np.float32))
+
+
+def test_a_branch_that_no_sample_takes_is_named(out):
+    model = build("""(float[2] x, bool c) => (float[2] y) { y = If(c) <
+        then_branch = a () => (float[2] p) { p = Neg(x) },
+        else_branch = b () => (float[2] q) { q = Exp(x) }> }""")
+    result = Session(model, {"c": True}).fix(out=out, to="float16")
+    assert result.not_checked[0] == "the else_branch of Y, which no sample runs"

@@ -9,6 +9,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from graphdbg.debugger import Session
 from support.conversions import X, anonymous, build, error, normal, ops_of, quantised
+from support.models import run_onnxruntime
 
 UNSIGNED = {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8}
 EITHER_WAY = pytest.mark.parametrize("disguise", [lambda model: model, anonymous])
@@ -194,3 +195,48 @@ def test_weights_that_onnxruntime_would_quantise_again(tmp_path):
     again = quantised(original, tmp_path, inputs, nodes_to_exclude=list(result.nodes_to_exclude))
     runner = optimised(disabled_optimizers=["WeightBiasQuantization"])
     assert error(again, original, inputs, runner) <= 0.05
+
+
+def test_a_weight_is_restored_where_only_some_readers_get_it_rounded(tmp_path):
+    w, x = normal(32, 32, seed=1, scale=0.2), X["x"].copy()
+    w[0, 0], x[:, 0] = 40, 0
+    original = build(
+        """(float[n, 32] x) => (float[n, 32] y) <int64 one = {1}, bool yes = {1}> {
+            h = Loop(one, yes, x)
+            <body = b (int64 i, bool c, float[n, 32] v) => (bool k, float[n, 32] u) {
+                k = Identity(c)
+                u = MatMul(v, w)
+            }>
+            y = MatMul(h, w)
+        }""",
+        w=w,
+    )
+    converted = quantised(original, tmp_path, {"x": x})
+    result, _ = fix(converted, original, tmp_path, 0.02, {"x": x})
+    assert "w" in {node.tensor for node in result.restored}
+
+
+@pytest.mark.parametrize("position", [0, 1])
+def test_scores_that_share_a_quantiser_with_boxes_are_restored(tmp_path, position):
+    outputs = ["float[n, 7] y", "float[n, 3] raw"]
+    original = build(
+        f"""(float[n, 32] x) => ({", ".join(outputs[::-1] if position else outputs)}) {{
+            offsets = MatMul(x, w1)
+            boxes = Add(offsets, centre)
+            raw = MatMul(x, w2)
+            scores = Sigmoid(raw)
+            y = Concat<axis = 1>(boxes, scores)
+        }}""",
+        w1=normal(32, 4, seed=1, scale=5),
+        w2=normal(32, 3, seed=2, scale=0.2),
+        centre=[500] * 4,
+    )
+    converted = quantised(original, tmp_path, X)
+    result = Session(converted, X).fix(original, tmp_path / "out.onnx", error=0.03)
+    before, after, true = (
+        run_onnxruntime(model, X)["y"]
+        for model in (converted, onnx.load(tmp_path / "out.onnx"), original)
+    )
+    assert np.linalg.norm(before - true) < 0.01 * np.linalg.norm(true) and not before[:, 4:].any()
+    assert result.reached and "y[:, 4:7] is lost" in result.notes[0]
+    np.testing.assert_allclose(after[:, 4:], true[:, 4:], atol=0.03)

@@ -6,7 +6,9 @@ import pytest
 
 from graphdbg.debugger import Session
 from graphdbg.engine.execution.failures import NodeError
+from graphdbg.engine.execution.runners import Unsupported
 from graphdbg.engine.formats.onnx import model_from_proto
+from graphdbg.engine.formats.onnx.runners.vendor import vendor_runners
 from graphdbg.engine.ops.vendors import VENDOR_OPS
 from graphdbg.engine.shapes import infer_shapes
 from support.models import run_onnxruntime
@@ -165,3 +167,42 @@ def test_symbolic_sizes_pass_through_fused_nodes():
     assert shapes["q"] == ("b", "t", 32)
     assert shapes["a"] == ("b", "t", 16)
     assert shapes["keys"] == ("b", 1, "p + t", 16)
+
+
+def misshapen(call):
+    """The call with one input, or every batch, in another shape."""
+    doubled = [np.concatenate([x, x]) if np.ndim(x) else x for x in call.inputs]
+    yield Call(*doubled, outputs=call.outputs, **call.attrs)
+    for at, x in enumerate(call.inputs):
+        shrunk = [x.take([0], axis) for axis, size in enumerate(np.shape(x)) if size > 1]
+        for other in [] if x is None else [x[None], *shrunk]:
+            inputs = (*call.inputs[:at], other, *call.inputs[at + 1 :])
+            yield Call(*inputs, outputs=call.outputs, **call.attrs)
+
+
+@pytest.mark.parametrize("op", CASES)
+def test_no_form_runs_here_that_onnxruntime_refuses(op):
+    draw = Draw(op, OPSET)
+    for call in (call for _ in range(4) for call in misshapen(CASES[op](draw))):
+        proto, feeds = node_of(op, call)
+        (node,) = (model := model_from_proto(proto)).nodes
+        (runner,), machine = vendor_runners(node), machine_for(model, feeds)
+        try:
+            runner.prepare(machine.node_inputs())
+            actual = list(machine.run().values())
+        except (Unsupported, NodeError):
+            continue
+        assert_same(actual, list(run_onnxruntime(proto, feeds).values()), 1e-4, 1e-4)
+
+
+def test_attention_after_a_cache_is_onnxruntimes_to_refuse():
+    def call(batch, tokens, **attrs):
+        new, past = draw.floats((batch, tokens, 8)), draw.floats((batch, 1, 4, 8))
+        lengths = np.full(batch, 3 + tokens, np.int32), np.int32(4 + tokens)
+        heads = {"num_heads": 1, "kv_num_heads": 1}
+        return Call(new, new, new, past, past, *lengths, outputs=3, **heads, **attrs)
+
+    draw, op = Draw("chunk", OPSET), MS + "GroupQueryAttention"
+    check(op, call(1, 1, local_window_size=0), "onnxruntime")
+    with pytest.raises(NodeError, match="batch_size must be 1"):
+        call(2, 3).ours(op, OPSET)
