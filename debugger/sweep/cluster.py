@@ -1,19 +1,25 @@
 """Runs cases on a Dask cluster. Each thread of a Dask worker keeps a child process, as here."""
 
 import logging
+import pickle
 import threading
 import uuid
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from time import monotonic
 from typing import Any
 
 from ...engine.errors import GraphdbgError
+from ...engine.storage.manifests import installed_version
+from .fingerprints import of_data
 from .work import Case, Fault, Job, Outcome
 from .workers import Children, Workers
 
 _CONNECT_SECONDS = 10
 _SECONDS_WITHOUT_WORKERS = 60
 _RECOUNT_SECONDS = 1
+_version = cache(installed_version)
 
 
 class ClusterWorkers(Workers):
@@ -23,14 +29,16 @@ class ClusterWorkers(Workers):
         except ImportError:
             raise GraphdbgError("--scheduler needs Dask: pip install 'graphdbg[dask]'") from None
         if not address.strip():  # Dask would start a cluster of its own.
-            raise GraphdbgError("--scheduler needs an address, such as tcp://HOST:8786")
+            raise GraphdbgError("--scheduler needs an address, such as tls://HOST:8786")
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
             self._client: Any = distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
             )
-        except (OSError, ValueError) as error:
-            raise GraphdbgError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        except Exception as error:  # Dask's errors have no common base.
+            advice = "; DASK_CONFIG names the file with the TLS settings" * ("tls" in address)
+            reason = f"{error}{f' ({error.__cause__})' if error.__cause__ else ''}{advice}"
+            raise GraphdbgError(f"cannot reach a Dask scheduler at {address}: {reason}") from None
         self._job, self._sweep_id = job, uuid.uuid4().hex
         self._threads, self._next_count, self._last_seen = 0, 0.0, monotonic()
         self._killed_worker = distributed.KilledWorker
@@ -52,7 +60,9 @@ class ClusterWorkers(Workers):
         return max(1, self._threads)
 
     def submit(self, case: Case) -> Any:
-        return self._client.submit(_examine, self._sweep_id, self._job, case, pure=False)
+        case = replace(case, hashes=case.path and of_data(case.path))
+        work = pickle.dumps((self._job, case))  # Another version might misread it.
+        return self._client.submit(_examine, self._sweep_id, _version(), work, pure=False)
 
     def result(self, future: Any) -> Outcome | None:
         try:
@@ -85,7 +95,10 @@ _children: dict[str, Children] = {}
 _expiries: dict[str, threading.Timer] = {}
 
 
-def _examine(sweep_id: str, job: Job, case: Case) -> Outcome:
+def _examine(sweep_id: str, version: str, work: bytes) -> Outcome:
+    if version != (installed := _version()):
+        raise GraphdbgError(f"graphdbg is version {installed} there, and {version} here")
+    job, case = pickle.loads(work)
     with _lock:
         children = _children.setdefault(sweep_id, Children(job))
         if sweep_id in _expiries:

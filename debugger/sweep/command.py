@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -15,14 +15,13 @@ from typing import Any
 from ...engine.errors import GraphdbgError
 from ...engine.inputs import bind_inputs
 from ...engine.inputs.dimensions import Sizes, input_types
-from ...engine.storage.manifests import file_hash
 from ...engine.storage.outputs import Output
 from ...engine.storage.tensor_files import SAVED_TENSORS, save_tensors
 from ..results.judgement import Finding, FindingKind, Judgement
 from ..results.sweep import Boundary, FailureGroup, Swept
 from . import data
 from .examining import Examiner
-from .journal import JOURNAL, Journal
+from .journal import JOURNAL, Entry, Journal
 from .narrowing import narrow
 from .ranges import describe_ranges
 from .tally import Group, Tally
@@ -78,16 +77,15 @@ class Sweep:
         tally, started, resumed, is_interrupted = self._tally, monotonic(), 0, False
         with ExitStack() as stack:
             workers = stack.enter_context(closing(self._workers(jobs, scheduler)))
-            journal = self._out and Journal(self._out, self._settings())
             try:
-                cases = (
-                    self._resume(stack.enter_context(closing(journal)))
-                    if journal
-                    else self._data.cases
-                )
+                cases, journal = _first_in_full(self._data.cases), None
+                if self._out:
+                    journal = Journal(self._out, self._settings(), self._opened.fingerprints())
+                    cases = self._resume(stack.enter_context(closing(journal)), cases)
+                    self._notes += journal.notes
                 resumed = tally.inputs
                 for case, outcome in workers.outcomes(cases, self._report):
-                    news = tally.add(case, outcome)
+                    news, resumed = tally.add(case, outcome), resumed + bool(case.known)
                     if journal:
                         journal.add(case, news)
                     self._report()
@@ -118,6 +116,7 @@ class Sweep:
         checks += [f"agreement with {job.against}"] if job.against else []
         checked = tuple(f"{check}, on {tally.inputs:,} of the inputs" for check in checks)
         gaps = ["the other inputs, since the sweep was interrupted"] * is_interrupted
+        gaps += [*self._data.not_checked, *tally.not_checked.values()]
         return Judgement(tuple(map(_finding, groups)), checked=checked, not_checked=tuple(gaps))
 
     def _workers(self, jobs: int | None, scheduler: str | None) -> Workers:
@@ -127,7 +126,7 @@ class Sweep:
         if scheduler is not None:
             from .cluster import ClusterWorkers
 
-            return ClusterWorkers(job, scheduler)
+            return ClusterWorkers(replace(job, fingerprints=self._opened.fingerprints()), scheduler)
         affinity = getattr(os, "sched_getaffinity", None)
         cores = len(affinity(0)) if affinity else os.cpu_count() or 1
         return LocalWorkers(job, jobs or max(1, cores // threads))
@@ -136,42 +135,36 @@ class Sweep:
         self._progress(self._tally.inputs, self._data.total, self._tally.failed)
 
     def _settings(self) -> dict[str, Any]:
-        """By the names under which a change is reported."""
-        job, options, opened = self._job, self._job.options, self._opened
-        return {
-            "the model": [*map(file_hash, self._model.files)],
-            "--against": [*map(file_hash, opened.other.files)] if opened.other else job.against,
-            "--assert": job.asserts,
-            "--atol": job.atol,
-            "--backend": options.backend,
-            "--backward": options.backward or None,
-            "--carry": options.carry or None,
-            "--dim": {**options.dims, **self._source.ranges},
-            "--fail-on": job.fail_on,
-            "--generate": options.generate,
-            "--input": [*job.shared, *map(file_hash, opened.shared.files)],
-            "--ops": [*map(file_hash, options.ops)],
-            "--prompt": options.prompt,
-            "--provider": options.provider,
-            "--rtol": job.rtol,
-            "--seed": options.seed,
-            "--tokenizer": options.tokenizer and file_hash(options.tokenizer),
-        }
+        """The options that the results depend on, by their flags."""
+        job = self._job
+        own = {"assert": job.asserts, "input": job.shared, "fail-on": job.fail_on}
+        own |= {key: getattr(job, key) for key in ("against", "rtol", "atol")}
+        own["dim"] = {**job.options.dims, **self._source.ranges}
+        flags = {word for word in job.options.arguments() if word.startswith("--")}
+        usual = {key: value for key, value in job.options.chosen().items() if f"--{key}" in flags}
+        return {f"--{key}": value for key, value in (usual | own).items()}
 
-    def _resume(self, journal: Journal) -> Iterator[Case]:
-        """Takes in the stored outcomes as far as the data is the same, and gives the cases left."""
-        cases = self._data.cases
-        for identity, outcome in journal.earlier():
-            case = next(cases, None)
-            if case is None:  # Fewer are asked for this time. The others' results stay.
-                return cases
-            if identity != (case.name, case.stamp):
-                self._notes.append(f"the data has changed at {case.name}, so it resumed there")
-                cases = chain([case], cases)
-                break
-            self._tally.add(case, outcome)
-        journal.drop_the_rest()
+    def _resume(self, journal: Journal, cases: Iterator[Case]) -> Iterator[Case]:
+        """Takes in the stored outcomes as far as they all hold, and gives the cases left."""
+        entries = journal.earlier()
+        # If fewer are asked for this time, the others' results stay.
+        for entry, case in zip(entries, cases):
+            if entry[:2] != (case.name, case.stamp) or not entry.outcome.is_settled:
+                later = [entry, *entries]
+                journal.drop_from(entry.offset)
+                return self._with_known(later, chain([case], cases))
+            self._tally.add(case, entry.outcome)
         return cases
+
+    def _with_known(self, entries: Sequence[Entry], cases: Iterator[Case]) -> Iterator[Case]:
+        """A line has only the ranges that were news, so none holds after a change of the data."""
+        for entry, case in zip(entries, cases):
+            if entry[:2] != (case.name, case.stamp):
+                self._notes.append(f"the data has changed at {case.name}, so it resumed there")
+                yield case
+                break
+            yield replace(case, known=entry.outcome) if entry.outcome.is_settled else case
+        yield from cases
 
     def _narrow(self, workers: Workers) -> None:
         def examine(case: Case) -> Outcome:
@@ -211,9 +204,12 @@ class Sweep:
         return shlex.join(["graphdbg", job.model, *inputs, *usual, *first])
 
     def _saved(self, tensors: Mapping[str, Any], position: int) -> Path:
-        """An input that was loaded or drawn has no file until it needs one."""
+        """An input that was loaded or drawn has no file until it needs one.
+
+        Its name depends on its content, so that it never replaces another.
+        """
         values = bind_inputs(self._model, [tensors], self._job.options.dims).values
-        file = self._inputs_folder / f"input-{position:06}.npz"
+        file = self._inputs_folder / f"input-{position:06}-{data.digest(tensors)[:8]}.npz"
         save_tensors(Output(file, SAVED_TENSORS), {name: values[name] for name in tensors})
         self._written += [file] * (file not in self._written)
         return file
@@ -230,3 +226,9 @@ def _finding(group: FailureGroup) -> Finding:
     headline = f"{group.count:,} of the inputs failed{place}"
     kind, message = _FINDING_KINDS.get(group.kind, "error"), f"{group.smallest}: {group.message}"
     return Finding(kind, headline, message, group.node, op=group.op, next=group.command)
+
+
+def _first_in_full(cases: Iterator[Case]) -> Iterator[Case]:
+    """A fault that no value decides, and that onnxruntime overlooks, shows on any one input."""
+    yield from (replace(case, may_screen=False) for case in islice(cases, 1))
+    yield from cases

@@ -5,7 +5,7 @@ import hashlib
 import os
 import pickle
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -17,6 +17,7 @@ import numpy as np
 from ...engine.errors import GraphdbgError
 from ...engine.storage.user_code import UserCode, UserCodeError
 from ..capture.files import MANIFEST, calls_for
+from ..lookup.names import listed
 from .work import Case
 
 _TENSOR_FILES = (".npz", ".npy", ".safetensors", ".pb")
@@ -25,12 +26,17 @@ _TENSOR_FILES = (".npz", ".npy", ".safetensors", ".pb")
 class Data(NamedTuple):
     cases: Iterator[Case]
     total: int | None  # A loader does not say.
+    not_checked: Sequence[str] = ()
 
 
 def from_files(patterns: tuple[str, ...], model: Path | None) -> Data:
     """Each pattern is a folder, a file or a glob."""
     names = [name for pattern in patterns for name in _matches(os.path.expanduser(pattern), model)]
-    return Data(map(_file_case, names), len(names))
+    folders = [path for path in map(Path, patterns) if _holds_cases(str(path))]
+    beside = {str(entry) for folder in folders for entry in folder.glob("[!.]*")}
+    left_out = _in_order([*beside - {*map(os.path.normpath, names)}])
+    gaps = [f"{listed(left_out)}: not taken for inputs; name one to check it"] if left_out else []
+    return Data(map(_file_case, names), len(names), gaps)
 
 
 def _matches(pattern: str, model: Path | None) -> list[str]:
@@ -129,8 +135,11 @@ def _loaded_cases(items: Iterator[Any], code: UserCode) -> Iterator[Case]:
             problem = f"load_data() must yield a dict of arrays by name: {error}"
             yield Case(name, problem, problem=problem)
         else:
-            stamp = hashlib.sha256(pickle.dumps(tensors, protocol=5)).hexdigest()[:16]
-            yield Case(name, stamp, tensors=tensors)
+            yield Case(name, digest(tensors), tensors=tensors)
+
+
+def digest(tensors: Mapping[str, Any]) -> str:
+    return hashlib.sha256(pickle.dumps(tensors, protocol=5)).hexdigest()[:16]
 
 
 def _own_copy(value: Any) -> Any:

@@ -9,6 +9,7 @@ from ...engine.errors import GraphdbgError, InputError
 from ...engine.formats import load_model
 from ...engine.inputs.arguments import Given
 from ...engine.ir.graph import Model
+from ...engine.runtimes import find_engine
 from ...engine.values import Value, arrays_in
 from ...sample_graphs import find_model
 from ..diagnose.scan.scanner import scan
@@ -19,11 +20,10 @@ from ..run import Run
 from ..target import Target
 from .assertions import Assertions
 from .drawing import drawn
+from .fingerprints import differing, of_data, of_files, of_model
 from .ranges import Ranges, Span
 from .screening import Screen
 from .work import Case, Fault, Job, Outcome
-
-RUNTIME = "onnxruntime"
 
 _examiner: "Examiner | None" = None
 
@@ -33,7 +33,13 @@ def open_job(job: Job) -> None:
     global _examiner
     if job.folder.is_dir():
         os.chdir(job.folder)
-    _examiner = Examiner(job)
+    examiner = Examiner(job)
+    if job.fingerprints and (other := differing(job.fingerprints, examiner.fingerprints())):
+        raise GraphdbgError(
+            f"{' and '.join(other)} there is not the same as here; copy the files again"
+            + ", and seed whatever builds the model" * _is_recorded(examiner.target.model)
+        )
+    _examiner = examiner
 
 
 def examine(case: Case, may_screen: bool) -> Outcome | None:
@@ -53,14 +59,31 @@ class Examiner:
         self.shared = Given(self.target.model)
         for argument in job.shared:
             self.shared.add(argument)
-        is_model = job.against is not None and job.against.lower() != RUNTIME
+        engine = find_engine(job.against)
+        self.engine = engine and engine.ready_for(self.target.dispatcher)
+        is_model = job.against is not None and not engine
         self.other = load_model(find_model(str(job.against))) if is_model else None
+
+    def fingerprints(self) -> dict[str, list[str]]:
+        """The hashes of all that was read, by the names under which a change is reported."""
+        against = of_model(self.other) if self.other else []
+        if self.engine:
+            against = [self.engine.title, *of_files(self.engine.files())]
+        return {
+            "the model": of_model(self.target.model),
+            "the file of --against": against,
+            "the file of --input": of_files(self.shared.files),
+            "the file of --ops": of_files(self._job.options.ops),
+            "the tokenizer": of_files(self.target.generation.files),
+        }
 
     @cached_property
     def _screen(self) -> Screen | None:
         return Screen.of(self.target, self._assertions.wanted)
 
     def examine(self, case: Case, may_screen: bool) -> Outcome:
+        if case.path and case.hashes and case.hashes != of_data(case.path):
+            raise GraphdbgError(f"{case.path} there is not the same as here; copy the files again")
         try:
             run = self._start(case)
         except GraphdbgError as error:
@@ -68,7 +91,9 @@ class Examiner:
             message = str(error).removeprefix(f"{case.path}: ")
             return Outcome((Fault("unreadable" if is_unreadable else "error", message),))
         values = run.inputs.values
-        cleared = self._screen.clear(values) if may_screen and self._screen else None
+        cleared = (
+            self._screen.clear(values) if may_screen and case.may_screen and self._screen else None
+        )
         if cleared:
             self._assertions.start(values | cleared.values)
         if cleared and not any(self._assertions.faults()):

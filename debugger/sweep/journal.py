@@ -7,18 +7,23 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from ...engine.errors import GraphdbgError
-from ...engine.storage.manifests import parse_manifest, record
+from ...engine.storage.manifests import installed_version, parse_manifest, record
 from ...engine.storage.outputs import Output, OutputKind
 from ..results.sweep import FailureKind
+from .fingerprints import differing
 from .work import Case, Fault, Outcome
 
 FORMAT = "graphdbg sweep"
-VERSION = 1
+VERSION = 2
 JOURNAL = "sweep.jsonl"
 _LONGEST_LINE = 256 << 20
+_OBJECT = {"type": "object"}
+_DEFAULTS = {"--backend": "numpy", "--seed": 0}
+_HASHED = {flag: f"the file of {flag}" for flag in ("--against", "--input", "--ops")}
+_HASHED |= {"the model": "the model", "--tokenizer": "the tokenizer"}
 
 
 def _results_in(folder: Path) -> list[Path]:
@@ -30,50 +35,62 @@ def _results_in(folder: Path) -> list[Path]:
 _RESULTS = OutputKind("a sweep's results", _results_in, is_folder=True)
 
 
-class Journal:
-    def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
-        """`settings` is all that the results depend on, beside the data."""
-        self.path = path = folder / JOURNAL
-        settings = json.loads(json.dumps(settings))
-        output = Output(folder, _RESULTS, expected=[JOURNAL])
-        if not (path.exists() and path.stat().st_size):
-            with output.draft() as draft:
-                header = {"format": FORMAT, "version": VERSION, "settings": settings}
-                (draft / JOURNAL).write_text(_line(header), "utf-8")
-        self._file = path.open("r+b")
-        try:
-            self._check_header(settings)
-        except GraphdbgError:
-            self._file.close()
-            raise
-        self._end = self._file.tell()  # Of the lines that stay.
+class Entry(NamedTuple):
+    """What a line says of one input."""
 
-    def _check_header(self, settings: Mapping[str, Any]) -> None:
-        text = self._file.readline(_LONGEST_LINE).decode("utf-8-sig", "replace")
-        schema = record(settings={"type": "object"})
-        earlier = parse_manifest(text, self.path, FORMAT, VERSION, schema)["settings"]
-        if changed := [name for name in settings if settings[name] != earlier.get(name)]:
+    name: str
+    stamp: str
+    outcome: Outcome
+    offset: int
+
+
+class Journal:
+    def __init__(
+        self, folder: Path, settings: Mapping[str, Any], fingerprints: Mapping[str, list[str]]
+    ) -> None:
+        """Other settings are refused, as they may be a slip. With other files it starts again."""
+        self.path, self.notes = folder / JOURNAL, []
+        output = Output(folder, _RESULTS, expected=[JOURNAL])
+        settings = json.loads(json.dumps(settings, default=str))
+        if not (_results_in(folder) and self._still_holds(settings, fingerprints)):
+            header = {"format": FORMAT, "version": VERSION, "graphdbg": installed_version()}
+            with output.draft() as draft:
+                line = _line({**header, "settings": settings, "fingerprints": fingerprints})
+                (draft / JOURNAL).write_text(line, "utf-8")
+        self._file = self.path.open("r+b")
+        self._file.readline(_LONGEST_LINE)
+
+    def _still_holds(self, settings: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> bool:
+        with self.path.open("rb") as file:
+            text = file.readline(_LONGEST_LINE).decode("utf-8-sig", "replace")
+        header = parse_manifest(text, self.path, FORMAT, VERSION, record(settings=_OBJECT))
+        header = _upgraded(header, settings) if header["version"] == 1 else header
+        if changed := differing(settings, header["settings"]):
             raise GraphdbgError(
                 f"cannot resume the sweep in {self.path.parent}: {' and '.join(changed)} changed "
                 f"since then; name another folder, or delete {self.path}"
             )
+        stored = header.get("fingerprints")
+        if changed := differing(fingerprints, stored if isinstance(stored, dict) else {}):
+            self.notes.append(f"{' and '.join(changed)} changed, so all inputs were run again")
+        elif (version := header.get("graphdbg", "0.1")) != installed_version():
+            self.notes.append(f"the results that were done earlier are from graphdbg {version}")
+        return not changed
 
-    def earlier(self) -> Iterator[tuple[tuple[str, str], Outcome]]:
-        """Yields each input's name and stamp, and its outcome, up to a line that is damaged.
-
-        A line stays in the file once the next is asked for.
-        """
-        while (text := self._file.readline(_LONGEST_LINE)).endswith(b"\n"):
+    def earlier(self) -> Iterator[Entry]:
+        """The stored lines, up to one that is damaged. That is dropped, with all after it."""
+        while True:
+            offset, text = self._file.tell(), self._file.readline(_LONGEST_LINE)
             try:
-                row = json.loads(text)
-                entry = (row["input"], row["stamp"]), _outcome(row)
+                row = json.loads(text) if text.endswith(b"\n") else {}
+                entry = Entry(row["input"], row["stamp"], _outcome(row), offset)
             except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                self.drop_from(offset)
                 return
             yield entry
-            self._end = self._file.tell()
 
-    def drop_the_rest(self) -> None:
-        self._file.truncate(self._file.seek(self._end))
+    def drop_from(self, offset: int) -> None:
+        self._file.truncate(self._file.seek(offset))
 
     def add(self, case: Case, outcome: Outcome) -> None:
         faults = [fault._asdict() for fault in outcome.faults]
@@ -93,9 +110,20 @@ def _outcome(row: Mapping[str, Any]) -> Outcome:
     ranges = {
         name: (str(kind), low + 0, high + 0) for name, (kind, low, high) in row["ranges"].items()
     }
-    return Outcome(
-        tuple(map(_fault, row["faults"])), int(row["size"]), ranges, (*map(str, row["notes"]),)
-    )
+    texts = ((*map(str, row.get(key, ())),) for key in ("notes", "not_checked"))
+    return Outcome(tuple(map(_fault, row["faults"])), int(row["size"]), ranges, *texts)
+
+
+def _upgraded(header: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 kept the hashes among the settings, and the defaults too."""
+    old = {key: value for key, value in header["settings"].items() if value != _DEFAULTS.get(key)}
+    files = {name: old.pop(key, None) or [] for key, name in _HASHED.items()}
+    if isinstance(tokenizer := files["the tokenizer"], str):
+        files["the tokenizer"] = [tokenizer]
+    shared = now.get("--input", [])
+    if files["the file of --input"][: len(shared)] == shared:
+        files["the file of --input"] = files["the file of --input"][len(shared) :]
+    return {"settings": old | {key: now.get(key) for key in _HASHED}, "fingerprints": files}
 
 
 def _fault(stored: Mapping[str, Any]) -> Fault:

@@ -85,7 +85,9 @@ def describe_ranges(model: Model, spans: Mapping[str, Span]) -> tuple[TensorRang
                     dtype=dtype,
                     min=least,
                     max=greatest,
-                    float16_share=max(-least, greatest) / _FLOAT16_LIMIT if is_float else None,
+                    float16_share=max(abs(least), abs(greatest)) / _FLOAT16_LIMIT
+                    if is_float
+                    else None,
                     quantiser_share=_share(least, greatest, limits[name])
                     if name in limits
                     else None,
@@ -97,7 +99,7 @@ def describe_ranges(model: Model, spans: Mapping[str, Span]) -> tuple[TensorRang
 
 def _share(least: float, greatest: float, limits: tuple[float, float]) -> float:
     """A range that starts at zero is a folded Relu, which is meant to clip."""
-    return max(0, *(end / limit for end, limit in zip((least, greatest), limits) if limit))
+    return max(0.0, *(end / limit for end, limit in zip((least, greatest), limits) if limit))
 
 
 def _quantiser_limits(

@@ -8,9 +8,11 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from ...engine import dtypes
 from ...engine.errors import GraphdbgError, OpError
+from ...engine.ir.graph import Node
 from ...engine.runtimes import DEFAULT_ENGINE, named_engine
-from ...engine.values import Value
+from ...engine.values import Array, Value
 from ..target import Target
 from ..tensors.nonfinite import is_finite
 from .ranges import Span, is_rearranged
@@ -32,7 +34,20 @@ class Screen:
         self._constants = {
             name for node in graph.nodes if node.is_constant for name in node.outputs
         }
-        self._normalised = [node.inputs[0] for node in graph.nodes if node.traits.normalises]
+        # Such ops compute in several steps, which onnxruntime may take in another order.
+        computing = [node for node in graph.nodes if not _is_one_step(node)]
+        self._operands = {name for node in computing for name in node.inputs}
+        if any(
+            _peak(graph.constants[n]) > _SAFE_TO_SQUARE for n in self._operands & {*graph.constants}
+        ):
+            raise OpError("a weight may overflow")
+        # Its own ops give zeros for an index that is past the table.
+        self._table_sizes = [
+            (node.inputs[index.position], len(graph.constants.get(node.inputs[index.table], ())))
+            for node in graph.nodes
+            for index in node.traits.indices
+            if node.domain and max(index.position, index.table) < len(node.inputs)
+        ]
         self._sources: dict[str, str] = {}  # For each tensor, the probed one that has its values.
         self._sources |= {name: name for name in graph.inputs if name not in graph.constants}
         for node in graph.nodes:
@@ -79,7 +94,24 @@ class Screen:
                 spans[name] = (
                     (dtype, int(least), int(greatest)) if whole else (dtype, least, greatest)
                 )
-        for _, least, greatest in filter(None, map(spans.get, self._normalised)):
-            if max(-least, greatest) > _SAFE_TO_SQUARE:
+        for name in self._operands.intersection(self._sources):
+            least, greatest = ends.get(self._sources[name], (0, 0))
+            # Of an empty tensor it makes a finite mean.
+            if least > greatest or max(-least, greatest) > _SAFE_TO_SQUARE:
+                return None
+        for name, size in self._table_sizes:
+            if name in spans and not -size <= spans[name][1] <= spans[name][2] < size:
                 return None
         return Cleared({name: spans[name] for name in spans if name not in self._constants}, values)
+
+
+def _is_one_step(node: Node) -> bool:
+    """Whether any overflow or 0 / 0 in it shows in its result. Such ops may be given masks."""
+    traits = node.traits
+    is_plain = traits.moves or traits.reads_only or traits.recodes or traits.takes_mask
+    return bool(is_plain or traits.fusion == "joins")
+
+
+def _peak(weight: Array) -> float:
+    is_float = weight.dtype in dtypes.FLOATS and weight.size
+    return max(-float(weight.min()), float(weight.max())) if is_float else 0

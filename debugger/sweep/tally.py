@@ -1,5 +1,6 @@
 """Sums up the outcomes as they come. Only the failures take memory."""
 
+import re
 from dataclasses import dataclass
 
 from ..results.sweep import InputFailure
@@ -26,6 +27,7 @@ class Tally:
         self.spans: dict[str, Span] = {}
         self.passing: dict[str, Span] = {}  # For each dimension, the sizes of the inputs that pass.
         self.notes: dict[str, None] = {}
+        self.not_checked: dict[str, str] = {}  # One of those that differ only in their numbers.
 
     def add(self, case: Case, outcome: Outcome) -> Outcome:
         """Returns the outcome with only those ranges and notes that are news."""
@@ -48,4 +50,7 @@ class Tally:
         }
         notes = tuple(note for note in outcome.notes if note not in self.notes)
         self.notes |= dict.fromkeys(notes)
-        return outcome._replace(ranges=ranges, notes=notes)
+        gaps = {re.sub(r"\d[\d.e+-]*", "", gap): gap for gap in outcome.not_checked}
+        news = {like: gap for like, gap in gaps.items() if like not in self.not_checked}
+        self.not_checked |= news
+        return outcome._replace(ranges=ranges, notes=notes, not_checked=(*news.values(),))

@@ -23,6 +23,8 @@ class Job:
     fail_on: str = "any"
     timeout: float = 600
     folder: Path = field(default_factory=Path.cwd)  # Where its relative paths start.
+    # What a worker on another machine must find there. See `Examiner.fingerprints`.
+    fingerprints: Mapping[str, list[str]] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,9 @@ class Case:
     dims: Mapping[str, int] = field(default_factory=dict)
     seed: int | None = None
     problem: str | None = None  # Why there is nothing to run.
+    may_screen: bool = True
+    hashes: list[str] | None = None  # What a worker on another machine must find at `path`.
+    known: "Outcome | None" = None  # From an earlier sweep.
 
 
 class Fault(NamedTuple):
@@ -56,3 +61,9 @@ class Outcome(NamedTuple):
     size: int = 0  # The number of elements in the inputs.
     ranges: Mapping[str, tuple[str, float, float]] = {}  # By tensor: dtype, least and greatest.
     notes: tuple[str, ...] = ()
+    not_checked: tuple[str, ...] = ()
+
+    @property
+    def is_settled(self) -> bool:
+        """A hang, a crash or a file that could not be read may go better another time."""
+        return all(fault.node or fault.kind not in ("error", "unreadable") for fault in self.faults)

@@ -91,12 +91,12 @@ class Workers:
 
         def oldest() -> tuple[Case, Outcome]:
             case, future = pending.popleft()
-            while (outcome := self.result(future)) is None:
+            while (outcome := case.known or self.result(future)) is None:
                 waiting()
             return case, outcome
 
         for case in cases:
-            pending.append((case, self.submit(case)))
+            pending.append((case, None if case.known else self.submit(case)))
             while len(pending) >= _AHEAD * self.count():
                 yield oldest()
         while pending:

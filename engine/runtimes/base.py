@@ -76,6 +76,10 @@ class Engine:
         """The name, with the version and the device if those are known."""
         return self.name
 
+    def files(self) -> list[Path]:
+        """Those of the user's that decide its results."""
+        return []
+
     @property
     def patience(self) -> float:
         """The seconds that it may take to load a small model. Some compile for minutes."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import dtypes
 from ..errors import GraphdbgError
-from ..storage.user_code import UserCode, UserCodeError, require_trusted
+from ..storage.user_code import UserCode, UserCodeError, own_files, require_trusted
 from ..values import Value
 from .base import Attempt, Engine
 
@@ -27,6 +27,9 @@ class Script(Engine):
     @property
     def argument(self) -> str:
         return shlex.quote(str(self.file))
+
+    def files(self) -> list[Path]:
+        return self.child.call(_files_of, self.file)
 
     def execute(self, model_path: Path, inputs: Mapping[str, Value]) -> Attempt:
         code = _loaded(self.file)
@@ -72,6 +75,10 @@ class Script(Engine):
 @cache
 def _loaded(file: Path) -> UserCode:
     return UserCode(file)
+
+
+def _files_of(file: Path) -> list[Path]:
+    return own_files(_loaded(file).file)
 
 
 def _writable(value: Value) -> Value:

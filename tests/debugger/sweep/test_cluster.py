@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,9 +14,11 @@ from pathlib import Path
 
 import distributed
 import psutil
+import pytest
 
 from support.command_line import GRAPHDBG, graphdbg
 from support.data_sets import PLANTED, embedder, failures_of, two_hundred
+from support.paths import ROOT
 
 DASK = sys.executable, "-m", "dask"
 LOCAL = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
@@ -73,7 +77,8 @@ def test_a_cluster_gives_the_same_results_even_if_a_worker_is_killed(tmp_path, m
             workers[0].kill()
             assert journal.read_text().count("\n") < 200
             sweep.send_signal(signal.SIGCONT)
-            assert json.loads(sweep.communicate(timeout=120)[0]) == local
+            reply = json.loads(sweep.communicate(timeout=120)[0])
+            assert reply == local | {"files": [str(journal)]}
 
 
 def test_a_scheduler_that_does_not_answer(tmp_path, monkeypatch):
@@ -88,3 +93,31 @@ def test_a_scheduler_that_does_not_answer(tmp_path, monkeypatch):
 def test_without_dask_the_message_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "graphdbg[dask]" in graphdbg("sweep", "mlp", "--random", 1, "--scheduler", "").err
+
+
+def test_the_documented_cluster_lets_in_only_those_with_the_key(tmp_path, monkeypatch):
+    if not (shutil.which("openssl") or os.environ.get("GRAPHDBG_CI")):
+        pytest.skip("it needs openssl")
+    monkeypatch.chdir(tmp_path)
+    setup, commands = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/sweep.md").read_text(), re.S)
+    subprocess.run(["sh", "-ec", setup], check=True, capture_output=True)
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    commands = commands.replace("HOST:8786", "HOST").replace("HOST", f"127.0.0.1:{port}")
+    scheduler, worker, _ = (line.split()[2:] for line in commands.splitlines())
+    keyed = os.environ | {"DASK_CONFIG": "dask.yaml"}
+    sweep = [GRAPHDBG, "sweep", "mlp", "--random=2", f"--scheduler=tls://127.0.0.1:{port}"]
+    with (
+        started(*DASK, *scheduler, env=keyed) as first,
+        started(*DASK, *worker, "--host=127.0.0.1", "--nthreads=1", env=keyed),
+    ):
+        wait_until(
+            lambda: port in [c.laddr.port for c in psutil.Process(first.pid).net_connections()]
+        )
+        assert "2 inputs passed" in subprocess.check_output(sweep, env=keyed, text=True)
+        assert {c.laddr.ip for c in psutil.Process(first.pid).net_connections()} == {"127.0.0.1"}
+        refused = subprocess.run(sweep, capture_output=True, text=True)
+        assert (refused.returncode, "TLS settings" in refused.stderr) == (2, True)
+        with pytest.raises(OSError, match=r"Timed out|closed"):
+            distributed.Client(f"tcp://127.0.0.1:{port}", timeout=1)

@@ -166,6 +166,17 @@ HIDDEN_FROM_OUTPUTS = {
         [1] * 50 + [-1] + [1] * 50,
     ),
     "float16": ("g (float16[n] x) => (float16[n] y) { s = Mul(x, x) y = Sqrt(s) }", [300]),
+    "empty": ("g (float[n] x) => (float y) { y = ReduceMean<keepdims=0>(x) }", []),
+    "emptied": (
+        "g (float[n] x) => (float y) <float zero = {0}> "
+        "{ m = Greater(x, zero) c = Compress(x, m) y = ReduceMean<keepdims=0>(c) }",
+        [-1, -2],
+    ),
+    "recurrent": (
+        "g (float[1, 1, 2] x) => (float[1, 1, 1, 1] y) <float[1, 1, 2] w = {1e20, -1e20}, "
+        "float[1, 1, 1] r = {1}> { y = RNN<hidden_size=1>(x, w, r) }",
+        [[[1e20, 1e20]]],
+    ),
     "statistics": (
         "g (float[n] x) => (float[n] y) <float[2] s = {1, 1}> { y = LayerNormalization(x, s) }",
         [1e30, -1e30],
@@ -262,7 +273,11 @@ def test_a_killed_sweep_resumes():
     assert (reply["resumed"], reply["failed"]) == (3, 2)
     assert reply["notes"] == ["the data has changed at data/003.npz, so it resumed there"]
     embedder(".")
-    assert "the model changed" in sweep(*arguments)["error"]
+    reply = sweep(*arguments)
+    assert (reply["resumed"], reply["notes"]) == (
+        0,
+        ["the model changed, so all inputs were run again"],
+    )
 
 
 def test_version_1_resumes_and_a_later_one_is_refused():
@@ -271,17 +286,17 @@ def test_version_1_resumes_and_a_later_one_is_refused():
     reply = sweep(*arguments)
     assert (reply["resumed"], reply["groups"][0]["node"]) == (2, "add")
     header = json.loads(Path("sweep.jsonl").read_text().splitlines()[0])
-    Path("sweep.jsonl").write_text(json.dumps(header | {"version": 2}))
-    assert "sweep of version 2" in sweep(*arguments)["error"]
+    Path("sweep.jsonl").write_text(json.dumps(header | {"version": 3}))
+    assert "sweep of version 3" in sweep(*arguments)["error"]
 
 
 def test_only_a_few_cases_are_read_ahead():
     class Immediate(Workers):
         count, submit, result = (lambda _: 2), (lambda _, case: case), (lambda *_: Outcome(()))
 
-    cases = iter(range(1000))
+    cases = (Case(str(number)) for number in range(1000))
     next(Immediate().outcomes(cases, print))
-    assert next(cases) == 8
+    assert next(cases).name == "8"
 
 
 @pytest.mark.parametrize(
