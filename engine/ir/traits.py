@@ -21,6 +21,7 @@ class Traits(NamedTuple):
     stored: bool = False  # The file holds its values; nothing is computed.
     random: bool = False
     random_if_given: int | None = None  # It may be random when the input at this position is there.
+    drops: bool = False  # It is random only in training, as a dropout is.
     reads_only: Literal["shape", "length"] | None = None  # It looks at no element.
     fills_shape: bool = False  # It makes data of the sizes that it is given.
     sized_by_values: bool = False  # For a primitive: its operands' types do not tell its result's.
@@ -47,6 +48,8 @@ class Traits(NamedTuple):
     fusion: Literal["joins", "starts"] | None = None  # Only an elementwise op joins a fused group.
     product: Literal["matmul", "gemm", "conv", "conv_transpose"] | None = None  # As ONNX has them.
     normalises: bool = False  # It divides by a sum of squares.
+    statistics_at: int | None = None  # This input is a running mean, and the next the variance.
+    sums: bool = False  # Along some axes, so that zeros add nothing.
     divides: bool = False  # Its first input by its second, which may trap if they are integers.
     recurrent: bool = False  # It runs along the time axis of its first input.
     has_trees: bool = False  # Its attributes hold decision trees, as in `ai.onnx.ml`.
@@ -61,6 +64,9 @@ class Traits(NamedTuple):
     infinite_at_zero: int | None = None  # A zero in the input at this position gives an infinity.
     takes_root: bool = False
     takes_logarithm: bool = False
+
+    # Of one node in a PyTorch graph.
+    differentiable: tuple[int, ...] = ()  # The positions of the inputs that need a gradient.
 
 
 NO_TRAITS = Traits()

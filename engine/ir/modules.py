@@ -1,0 +1,22 @@
+"""What the live module behind a recorded graph tells, and the graph does not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .origin import Source
+
+
+@dataclass(frozen=True, slots=True)
+class PartialLoad:
+    """A checkpoint was loaded, and left some weights as they were."""
+
+    source: Source | None
+    missing: Mapping[str, str]  # For each such weight, the key that the checkpoint lacks.
+    unexpected: tuple[str, ...]  # The checkpoint's keys that nothing took.
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleFacts:
+    training: frozenset[str]  # The paths of the modules that are in training mode.
+    parameters: Mapping[str, bool]  # Whether each is trainable.
+    loads: tuple[PartialLoad, ...] | None  # None if the module was built out of sight.
