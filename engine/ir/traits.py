@@ -52,6 +52,7 @@ class Traits(NamedTuple):
     sums: bool = False  # Along some axes, so that zeros add nothing.
     divides: bool = False  # Its first input by its second, which may trap if they are integers.
     recurrent: bool = False  # It runs along the time axis of its first input.
+    lengths_at: int | None = None  # This input has each row's length: padding must come last.
     has_trees: bool = False  # Its attributes hold decision trees, as in `ai.onnx.ml`.
     scales_features: bool = False  # By the attributes `offset` and `scale`, as in `ai.onnx.ml`.
     takes_probabilities: bool = False
