@@ -88,18 +88,21 @@ def bisect(
         trials=trials.count,
         interrupted=not is_finished,
         notes=tuple(found.notes),
-        judgement=_judgement(found, engine.title, workaround),
+        judgement=_judgement(found, engine.title, workaround, is_finished),
     )
     return run.with_next_commands(result)
 
 
-def _judgement(found: Progress, engine: str, workaround: str | None) -> Judgement:
+def _judgement(
+    found: Progress, engine: str, workaround: str | None, is_finished: bool
+) -> Judgement:
     if found.verdict is None:
         return Judgement(not_checked=(f"the model on {engine}: the search was interrupted",))
     checked = (f"the whole model on {engine}, on these inputs",)
     if found.verdict == "agrees" or not found.symptom:
         return Judgement(checked=checked, not_checked=tuple(found.gaps))
-    node = found.nodes[-1] if found.nodes else None  # The part ends at the first wrong result.
+    # Once it is cut down, the part ends at the first wrong result.
+    node = found.nodes[-1] if found.nodes and is_finished else None
     finding = Finding(
         "runtime",
         _HEADLINES[found.verdict].format(engine),

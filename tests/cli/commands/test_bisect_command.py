@@ -1,5 +1,8 @@
 import json
 import signal
+from functools import partial
+
+import pytest
 
 from support import runtime_faults as faults
 from support.command_line import batch, graphdbg, spawn
@@ -65,3 +68,20 @@ def test_an_interrupted_search_does_not_exit_as_if_all_were_well(tmp_path):
 
 def _heed_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_no_scratch_folder(tmp_path, monkeypatch, name):
+    (runner := tmp_path / "runner.py").write_text(
+        "import os, signal, time\n"
+        "def run(model_path, inputs):\n"
+        "    assert os.listdir(os.environ['TMPDIR'])\n"
+        f"    os.kill(os.getppid(), signal.{name})\n"
+        "    time.sleep(60)\n"
+    )
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    number = signal.Signals[name]
+    heed = partial(signal.signal, number, signal.SIG_DFL)
+    assert spawn("bisect", "mlp", "--engine", runner, preexec_fn=heed).code == -number
+    assert list(scratch.iterdir()) == []

@@ -9,7 +9,7 @@ import pytest
 
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.debugger.diagnose.bisect import optimizers, search
-from graphdbg.debugger.diagnose.parts import reference, reproducer, trials
+from graphdbg.debugger.diagnose.parts import judging, reference, reproducer, trials
 from support import runtime_faults as faults
 from support.models import minilm_inputs, minilm_path, parse, run_onnxruntime, save
 
@@ -321,3 +321,24 @@ def test_a_map_that_python_cannot_hand_over_is_no_fault_of_the_model():
     assert not session.compare("onnxruntime").has_finding
     with pytest.raises(GraphdbgError, match="takes only maps of float32"):
         session.bisect()
+
+
+def test_a_runners_fault_is_found_though_rounding_would_hide_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "_STRETCH", 2)
+    monkeypatch.setattr(search, "_OVERLAP", 1)
+    graph = """g (float[2, 3, 4] x) => (float[2, 3, 4] y) <float huge = {1e6}> {
+        a = Mul(x, huge) b = Sin(a) c = Neg(b) [bad] d = Softmax<axis=1>(c) y = Mul(d, b)
+    }"""
+    monkeypatch.setattr(judging, "_MARGIN", 10)
+    found = Session(parse(graph, 11)).bisect(engine=runner(tmp_path))
+    assert "rounding alone moves it" in found.notes[0]
+    assert (found.verdict, found.nodes) == ("kernel", ("bad",))
+
+
+def test_a_dropout_in_training_mode_is_named_as_not_checked():
+    graph = """g (float[40] x) => (float[40] y) <float half = {0.5}, bool training = {1}> {
+        [drop] d = Dropout(x, half, training) y = Neg(d)
+    }"""
+    session = Session(parse(graph))
+    assert session.compare("onnxruntime").whole_run.outcome == "runs"
+    assert session.bisect().not_checked[0].startswith("drop (Dropout in training mode)")
