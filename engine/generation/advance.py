@@ -13,7 +13,8 @@ from ..ir.definition import Definition, OpFunction
 from ..ir.graph import Graph, Node
 from ..ir.scheduling import build_graph
 from ..primitives.elementwise import select
-from ..primitives.reductions import argmax
+from ..primitives.indexing import take_along_axis
+from ..primitives.reductions import argmax, reduce_sum
 from ..primitives.structure import broadcast_in_dim, concatenate, slice_
 from ..tracing.tensor import Tensor, literal
 from ..values import describe
@@ -35,10 +36,28 @@ def _last(x: Tensor, axis: int = -1) -> Tensor:
     return slice_(x, start=start, limit=x.shape)
 
 
-def _next_token(logits: Tensor, last_ids: Tensor | None, *, end_tokens: Sequence[int]) -> Tensor:
+def _last_real(x: Tensor, axis: int, mask: Tensor | None) -> Tensor:
+    """Each row's last token. With a mask, that is the last before its padding."""
+    if mask is None or x.shape[axis] == 1 or x.ndim == 1:
+        return _last(x, axis)
+    lengths = reduce_sum(mask.astype(dtypes.INT64), axes=(1,))
+    shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    last = select(lengths < x.shape[axis], lengths, x.shape[axis]) - 1
+    return take_along_axis(
+        x, broadcast_in_dim(last, shape=shape, dimensions=(axis - 1,)), axis=axis
+    )
+
+
+def _next_token(
+    logits: Tensor,
+    last_ids: Tensor | None,
+    mask: Tensor | None = None,
+    *,
+    end_tokens: Sequence[int],
+) -> Tensor:
     if logits.ndim not in (2, 3) or not logits.size:
         raise OpError(f"logits must be [batch, tokens, vocabulary], not {describe(logits.value)}")
-    scores = _last(logits, 1) if logits.ndim == 3 else logits
+    scores = _last_real(logits, 1, mask) if logits.ndim == 3 else logits
     token = argmax(scores, axis=scores.ndim - 1).reshape(scores.shape[:1])
     if last_ids is not None and token.size > 1:
         # A row that has ended repeats its end token, while the other rows go on.
@@ -56,13 +75,15 @@ def _next_ids(ids: Tensor, token: Tensor, *, keeps_earlier: bool) -> Tensor:
     return _extended(ids, token.astype(ids.dtype).reshape([*ids.shape[:-1], 1]), keeps_earlier)
 
 
-def _next_mask(mask: Tensor) -> Tensor:
+def _next_mask(mask: Tensor, *, pads_last: bool) -> Tensor:
     ones = broadcast_in_dim(literal(1, mask.dtype), shape=(*mask.shape[:-1], 1), dimensions=())
-    return _extended(mask, ones, keeps_earlier=True)
+    return concatenate(*((ones, mask) if pads_last else (mask, ones)), axis=mask.ndim - 1)
 
 
-def _next_positions(positions: Tensor, *, keeps_earlier: bool) -> Tensor:
-    return _extended(positions, _last(positions) + 1, keeps_earlier)
+def _next_positions(
+    positions: Tensor, mask: Tensor | None = None, *, keeps_earlier: bool
+) -> Tensor:
+    return _extended(positions, _last_real(positions, positions.ndim - 1, mask) + 1, keeps_earlier)
 
 
 def _next_types(types: Tensor, *, keeps_earlier: bool) -> Tensor:
@@ -92,12 +113,13 @@ def advance_graph(wiring: Wiring, handed_on: Sequence[str], end_tokens: Sequence
             add(op, run, [name, *others], following(name), **attrs)
 
     keeps_earlier = not wiring.is_cached
-    choice = [wiring.logits, LAST_IDS]
+    padding = [wiring.mask] if wiring.mask and wiring.pads_last else []
+    choice = [wiring.logits, LAST_IDS, *padding]
     add("NextToken", _next_token, choice, NEXT_TOKEN, end_tokens=tuple(end_tokens))
     advance("NextIds", _next_ids, wiring.ids, NEXT_TOKEN, keeps_earlier=keeps_earlier)
-    advance("NextMask", _next_mask, wiring.mask)
+    advance("NextMask", _next_mask, wiring.mask, pads_last=wiring.pads_last)
     for name in wiring.positions:
-        advance("NextPositions", _next_positions, name, keeps_earlier=keeps_earlier)
+        advance("NextPositions", _next_positions, name, *padding, keeps_earlier=keeps_earlier)
     advance("NextTypes", _next_types, wiring.token_types, keeps_earlier=keeps_earlier)
     advance("UseCache", _use_cache, wiring.cache_switch if wiring.is_cached else None)
 

@@ -16,7 +16,22 @@ _END_TOKEN = re.compile(
     r"</s>|<eos>|<end_of_turn>|<\|(endoftext|end_of_text|im_end|eot_id|end)\|>"
     r"|<.end.of.sentence.>"
 )
+_WHOLE_NUMBER = re.compile(r"[0-9]{1,9}(\.0*)?")
 _START_TOKENS = ("<|startoftranscript|>", "<pad>")  # Whisper's and T5's.
+# The settings with which transformers or onnxruntime-genai pick other tokens than the likeliest,
+# each with the number that turns it off. Leaving one out, or empty, does so too.
+_STEERING = {
+    key: off
+    for off, keys in {
+        0: """do_sample min_length min_new_tokens no_repeat_ngram_size penalty_alpha
+            encoder_no_repeat_ngram_size""",
+        1: "num_beams repetition_penalty encoder_repetition_penalty guidance_scale",
+        None: """suppress_tokens begin_suppress_tokens bad_words_ids force_words_ids sequence_bias
+            forced_bos_token_id forced_eos_token_id forced_decoder_ids stop_strings dola_layers
+            exponential_decay_length_penalty watermarking_config""",
+    }.items()
+    for key in keys.split()
+}
 
 
 class Companions:
@@ -109,25 +124,40 @@ class Companions:
         return next((special[name] for name in _START_TOKENS if name in special), None)
 
     def setting(self, key: str) -> tuple[int, ...]:
-        """A config's whole numbers under a key; none if no config has it."""
-        for section in self._sections:
-            value = section.get(key)
-            numbers = value if isinstance(value, list) else [value]
-            if numbers and all(type(n) is int and 0 <= n < 1 << 31 for n in numbers):
-                return tuple(numbers)  # pyright: ignore[reportReturnType]
+        """A config's whole numbers under a key, be they written 4, 4.0 or "4"; or else none."""
+        value = self._settings.get(key)
+        texts = [str(number).strip() for number in (value if isinstance(value, list) else [value])]
+        if all(map(_WHOLE_NUMBER.fullmatch, texts)):
+            return tuple(int(float(text)) for text in texts)
         return ()
 
+    def caveats(self) -> list[str]:
+        """What the configs ask for that the loop does not do."""
+        notes = [
+            f"the config's {key} is ignored: {str(self._settings[key])[:40]} is no token's number"
+            for key in ("eos_token_id", "decoder_start_token_id")
+            if key in self._settings and not self.setting(key)
+        ]
+        if steering := [
+            key for key, off in _STEERING.items() if self._settings.get(key, off) != off
+        ]:
+            notes.append(
+                "each token is simply the likeliest, so the text may differ from your program's; "
+                f"not applied from the config: {', '.join(steering)}"
+            )
+        return notes
+
     @cached_property
-    def _sections(self) -> list[dict[str, Any]]:
-        """Each config, and the parts of it in which onnxruntime-genai keeps its settings."""
+    def _settings(self) -> dict[str, Any]:
+        """Of all the configs, with the parts in which onnxruntime-genai and others nest some."""
         sections = []
         for file in self.config_files:
-            section = _read_json(file)
-            for inner in ("model", "decoder", ""):
+            for section in (nested := [_read_json(file)]):
                 if isinstance(section, dict):
                     sections.append(section)
-                    section = section.get(inner)
-        return sections
+                    nested += map(section.get, ("model", "decoder", "search", "text_config"))
+        given = (item for section in reversed(sections) for item in section.items())
+        return {key: value for key, value in given if value not in (None, [], {})}
 
     def _special_tokens(self) -> Iterator[tuple[str, int]]:
         """Read without the library, so that a run is the same whether or not it is installed."""

@@ -17,6 +17,7 @@ from ..inputs.conversion import conformed
 from ..ir.graph import Graph, Model, ValueType
 from ..values import Array, Dim, Value, describe, freeze
 from .companions import Companions
+from .padding import with_padding_moved
 from .wiring import Wiring, find_wiring, text_input
 
 _LENGTH = re.compile("past|seq|len|time|token|total", re.IGNORECASE)
@@ -43,7 +44,7 @@ def bind_first_step(
     for source in sources:
         given.add(source)
     values, notes = given.values, given.notes
-    wiring = wiring or find_wiring(graph, {}, runs_once=True)
+    is_looped, wiring = wiring is not None, wiring or find_wiring(graph, {}, runs_once=True)
     if prompt is not None:
         name, ids = _prompt_ids(graph, wiring, companions, prompt)
         if name in values:
@@ -54,7 +55,7 @@ def bind_first_step(
 
     bound = bind_inputs(model, [values], dims, seed, fit_sizes=wiring.ids is None)
     deriver = _Deriver(graph, wiring, bound, dims, companions)
-    derived = deriver.for_decoder() if wiring.ids else deriver.for_state()
+    derived = deriver.for_decoder(is_looped) if wiring.ids else deriver.for_state()
     sizes = {
         dim: size
         for name, value in derived.items()
@@ -64,7 +65,7 @@ def bind_first_step(
     guessed = {name: axes for name, axes in bound.guess.axes.items() if name not in derived}
     bound = replace(
         bound,
-        values=bound.values | derived,
+        values=bound.values | deriver.moved | derived,
         generated=tuple(name for name in bound.generated if name not in derived),
         notes=(*notes, *bound.notes, *deriver.notes),
         files=tuple(given.files),
@@ -125,6 +126,7 @@ class _Deriver:
         self._graph, self._wiring, self._dims, self._companions = graph, wiring, dims, companions
         self._values, self._generated = dict(bound.values), bound.generated
         self._derived: dict[str, Array] = {}
+        self.moved: dict[str, Array] = {}  # Given inputs, with their padding on the other side.
         self.notes: list[str] = []
 
     def _offer(self, name: str | None, value: Any) -> None:
@@ -149,12 +151,15 @@ class _Deriver:
             self._zeros(name, batch)
         return self._derived
 
-    def for_decoder(self) -> dict[str, Array]:
+    def for_decoder(self, is_looped: bool) -> dict[str, Array]:
         wiring = self._wiring
         batch, count = self._ids(str(wiring.ids)).shape
         for name in (*wiring.carried, *wiring.cross):
             self._zeros(name, batch)
         past = self._cached_tokens()
+        if is_looped:
+            self._place_padding(past)
+            self.notes += self._companions.caveats()
         self._offer(wiring.mask, np.ones((batch, past + count)))
         for name in wiring.positions:
             self._offer(name, self._positions(name, batch, past, count))
@@ -163,6 +168,35 @@ class _Deriver:
             self._offer(wiring.cache_switch, np.full_like(self._values[wiring.cache_switch], past))
         self._offer("num_logits_to_keep", 1)
         return self._derived
+
+    def _place_padding(self, past: int) -> None:
+        """Each row goes on as it would alone only if its padding is where the model expects it."""
+        wiring, mask = self._wiring, self._values.get(self._wiring.mask or "")
+        if mask is None or wiring.mask in self._generated or mask.all():
+            return
+        names = wiring.ids, wiring.mask, wiring.token_types, *wiring.positions
+        given = {n: v for n, v in self._values.items() if n in names and n not in self._generated}
+        moved = with_padding_moved(given, mask, wiring.pads_last)
+        if wiring.pads_last and not past and not self._can_go_on_before_padding():
+            raise InputError(
+                "this model needs its padding on the right, and so a cache and the logits of "
+                "every position, which it lacks; give rows of one length"
+            )
+        side = "right" if wiring.pads_last else "left"
+        if moved and past and not wiring.pads_last:
+            raise InputError("a row ends in padding, after a given cache; pad on the left")
+        if moved and not past:
+            self.moved = moved
+            self._values |= moved
+            self.notes.append(
+                f"the padding is moved to the {side}; a program that leaves it as given "
+                "gets other tokens from this model"
+            )
+
+    def _can_go_on_before_padding(self) -> bool:
+        shape = _declared(self._graph, str(self._wiring.logits)).shape or ()
+        is_last_only = len(shape) == 2 or shape[1:2] == (1,) or "num_logits_to_keep" in self._values
+        return self._wiring.is_cached and not is_last_only
 
     def _ids(self, name: str) -> Array:
         ids = self._values.get(name)
@@ -188,8 +222,6 @@ class _Deriver:
         mask: Value = self._values.get(self._wiring.mask or "")
         if mask is not None and mask.ndim != 2:
             raise InputError(f"{self._wiring.mask} must be [batch, tokens], not {describe(mask)}")
-        if mask is not None and not mask[:, -1:].all():
-            self.notes.append("a row ends in padding, which it will go on from; pad on the left")
         for name in self._wiring.carried:
             if (axis := self._length_axis(name)) is not None and name in self._values:
                 return self._values[name].shape[axis]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import dtypes
+from ..errors import InputError
 from ..execution.machine import Machine
 from ..ir.control import Collected, Control, Enter, Outcome
 from ..ir.definition import Definition
@@ -171,6 +172,14 @@ class Looped(Model):
     def made(self) -> tuple[str, ...]:
         """The outputs that are the loop's own, and not those of its last step."""
         return tuple(name for name in self.graph.outputs if name not in self.inner.graph.outputs)
+
+    def require_no_padding_last(self, inputs: Mapping[str, Value]) -> None:
+        """For a comparison, which takes each step's last position to be the newest token."""
+        if self.wiring.pads_last and not np.all(inputs[str(self.wiring.mask)]):
+            raise InputError(
+                "cannot compare the steps of a batch that is padded on the right, as this model "
+                "needs it; give rows of one length, or one row"
+            )
 
     def share_done(self, machine: Machine) -> float:
         if len(machine.frames) == 1:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..errors import InputError, did_you_mean
 from ..ir.graph import Graph
+from .padding import pads_last
 
 _IDS = ("input_ids", "ids", "tokens", "token_ids", "input_tokens")
 _PAST = re.compile(r"past(?=[._\d]|$)")
@@ -27,6 +28,7 @@ class Wiring:
     token_types: str | None = None
     cache_switch: str | None = None  # It picks the branch of a merged decoder.
     has_encoder: bool = False  # The ids begin with a start token, and the text goes elsewhere.
+    pads_last: bool = False  # Padding follows the tokens. Most decoders need it before them.
 
     @property
     def is_cached(self) -> bool:
@@ -71,16 +73,18 @@ def find_wiring(graph: Graph, carry: Mapping[str, str], *, runs_once: bool = Fal
     def unclaimed(*names: str) -> str | None:
         return _first([name for name in graph.inputs if name not in chosen], *names)
 
+    mask = unclaimed("decoder_attention_mask", f"{prefix}attention_mask")
     return Wiring(
         carried={name: out for name, out in paired.items() if name not in crosses} | chosen,
         cross={name: out for name, out in paired.items() if name in crosses},
         ids=ids,
         logits=logits,
-        mask=unclaimed("decoder_attention_mask", f"{prefix}attention_mask"),
+        mask=mask,
         positions=tuple(filter(unclaimed, (f"{prefix}position_ids", "cache_position"))),
         token_types=unclaimed(f"{prefix}token_type_ids"),
         cache_switch=unclaimed("use_cache_branch"),
         has_encoder=bool(prefix or crosses or takes_encoder),
+        pads_last=mask is not None and pads_last(graph, mask),
     )
 
 

@@ -257,6 +257,7 @@ def _has_consistent_lengths(
     idle={"causal": 1, "qk_output": 0, "sliding_window_cache": 0, "kv_cache_bit_width": 0}
     | {"k_quant_type": "NONE", "v_quant_type": "NONE"},
     covers=_has_consistent_lengths,
+    lengths_at=5,
     takes_mask=True,
 )
 def group_query_attention(

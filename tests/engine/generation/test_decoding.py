@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 from graphdbg.debugger import Session
@@ -16,6 +17,7 @@ from support.decoders import (
     saved,
     write_tokenizer,
 )
+from support.models import run_onnxruntime
 
 PROMPT = [[3, 9, 4]]
 
@@ -44,16 +46,80 @@ def test_the_way_of_running_does_not_change_the_tokens(options):
     assert outputs["tokens"].tolist() == runtime_loop(decoder(), "optimum", PROMPT, 4)[0].tolist()
 
 
-def test_a_row_padded_on_the_left_goes_on_as_it_does_alone():
-    given = {"input_ids": [[3, 9, 4], [0, 0, 6]], "attention_mask": [[1, 1, 1], [0, 0, 1]]}
-    tokens = generated(decoder(), given, generate=6)["tokens"]
+def counting_decoder():
+    """Its attention gets only the sum of each row's mask, as in onnxruntime-genai's models."""
+    rng, angles = np.random.default_rng(0), np.arange(32)[:, None] * 0.6 ** np.arange(8)
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g (int64[batch, new] input_ids, int64[batch, total] attention_mask,
+           int64[batch, new] position_ids,
+           float[batch, 1, past, 16] past_key, float[batch, 1, past, 16] past_value)
+          => (float[batch, new, 24] logits, float[batch, 1, total, 16] present_key,
+              float[batch, 1, total, 16] present_value) <int64[1] axes = {1}, int32 one = {1}> {
+            qkv = Gather(table, input_ids)
+            mask = Cast<to = 6>(attention_mask)
+            lengths = ReduceSum<keepdims = 0>(mask, axes)
+            last = Sub(lengths, one)
+            width = Shape<start = 1>(mask)
+            all = Cast<to = 6>(width)
+            a, present_key, present_value = com.microsoft.GroupQueryAttention
+                <num_heads = 1, kv_num_heads = 1, do_rotary = 1>
+                (qkv, "", "", past_key, past_value, last, all, cos, sin, position_ids)
+            logits = MatMul(a, head)
+        }""")
+    weights = {"table": rng.normal(size=(24, 48)), "head": rng.normal(size=(16, 24))}
+    for name, value in (weights | {"cos": np.cos(angles), "sin": np.sin(angles)}).items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(value.astype("f4"), name))
+    return model
+
+
+def alone_on_onnxruntime(model, ids, steps):
+    """Each step is a fresh run over all the tokens."""
+    ids, empty = list(ids), np.zeros((1, 1, 0, 16), "f4")
+    for _ in range(steps):
+        feeds = {"input_ids": np.array([ids]), "past_key": empty, "past_value": empty}
+        feeds |= {"attention_mask": np.ones((1, len(ids)), int)}
+        feeds |= {"position_ids": np.arange(len(ids))[None]}
+        ids.append(int(run_onnxruntime(model, feeds)["logits"][0, -1].argmax()))
+    return ids[-steps:]
+
+
+PADDED = {
+    "left": {"input_ids": [[3, 9, 4], [0, 0, 6]], "attention_mask": [[1, 1, 1], [0, 0, 1]]},
+    "right": {"input_ids": [[3, 9, 4], [6, 0, 0]], "attention_mask": [[1, 1, 1], [1, 0, 0]]},
+}
+
+
+@pytest.mark.parametrize("side", PADDED)
+def test_a_padded_row_goes_on_as_it_does_alone(side):
+    tokens = generated(decoder(), PADDED[side], generate=6)["tokens"]
     alone = [runtime_loop(decoder(), "optimum", ids, 6)[0][0].tolist() for ids in (PROMPT, [[6]])]
     assert tokens.tolist() == alone
+    notes = Session(decoder(), PADDED[side], generate=2).info_graph().notes
+    assert any("moved to the left" in note for note in notes) == (side == "right")
 
 
-def test_padding_on_the_right_gets_a_warning():
-    given = {"input_ids": [[6, 0]], "attention_mask": [[1, 0]]}
-    assert "pad on the left" in Session(decoder(), given, generate=2).info_graph().notes[0]
+@pytest.mark.parametrize("side", PADDED)
+def test_so_it_does_where_attention_counts_the_mask(side):
+    model = counting_decoder()
+    tokens = generated(model, PADDED[side], generate=6)["tokens"]
+    assert tokens.tolist() == [alone_on_onnxruntime(model, ids, 6) for ids in (*PROMPT, [6])]
+
+
+@pytest.mark.parametrize(
+    ("config", "told"),
+    [
+        ({"repetition_penalty": 1.3, "suppress_tokens": [7]}, "repetition_penalty, suppress"),
+        ({"search": {"num_beams": 4}}, "num_beams"),
+        ({"forced_bos_token_id": 0}, "forced_bos_token_id"),
+        ({"eos_token_id": "</s>"}, "eos_token_id is ignored"),
+        ({"repetition_penalty": 1.0, "do_sample": False, "suppress_tokens": [], "top_k": 5}, None),
+    ],
+)
+def test_a_setting_that_is_not_applied_is_named(tmp_path, config, told):
+    (tmp_path / "generation_config.json").write_text(json.dumps(config))
+    notes = Session(saved(tmp_path), {"input_ids": PROMPT}, generate=2).info_graph().notes
+    assert told in notes[0] if told else not notes
 
 
 @pytest.mark.parametrize("kind", ["optimum", "optimum merged"])
@@ -71,6 +137,8 @@ def test_it_goes_on_from_a_given_cache(kind):
     [
         ("generation_config.json", lambda end: {"eos_token_id": [99, end]}),
         ("config.json", lambda end: {"eos_token_id": end}),
+        ("config.json", lambda end: {"eos_token_id": float(end)}),
+        ("config.json", lambda end: {"text_config": {"eos_token_id": [str(end)]}}),
         ("genai_config.json", lambda end: {"model": {"eos_token_id": end}}),
     ],
 )
