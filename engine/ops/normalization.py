@@ -42,7 +42,7 @@ def _channel_parameters(x: Tensor, *parameters: Tensor) -> list[Tensor]:
     return [per_channel(name, values, x).astype(x.dtype) for name, values in named]
 
 
-@op("BatchNormalization", since=14, fusion="joins", normalises=True)
+@op("BatchNormalization", since=14, fusion="joins", normalises=True, statistics_at=3)
 def batch_normalization(
     x: Tensor,
     scale: Tensor,

@@ -83,7 +83,7 @@ def multinomial(
     return reduce_sum(passed.astype(checked_dtype(dtype)), axes=(2,))
 
 
-@op("Dropout", 12, random_if_given=2, view="plain")
+@op("Dropout", 12, random_if_given=2, drops=True, view="plain")
 def dropout(
     x: Tensor,
     ratio: Tensor | None = None,

@@ -51,7 +51,7 @@ def _floating(x: Tensor) -> Tensor:
     return x.astype(dtypes.FLOAT64) if x.dtype in dtypes.INTEGERS else x.widened()
 
 
-@_reduction("ReduceSum", 13)
+@_reduction("ReduceSum", 13, sums=True)
 def reduce_sum(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     return fold.reduce_sum(x.widened(), axes=axes, keepdims=keepdims).astype(x.dtype)
 
