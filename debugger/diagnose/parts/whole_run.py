@@ -23,7 +23,8 @@ def run_whole(
     reporter = Reporter(timeline, "running here")
     reference = Reference(machine.model, machine.inputs, machine.seed, reporter, keeps_values=False)
     # A tolerance meant for single nodes may loosen this check, but is too tight for a fusion.
-    judges = [Judge(reference, *limits, mask) for limits in {(None, None): 0, (rtol, atol): 0}]
+    judges = [Judge(reference, None, None, mask)]
+    judges += [Judge(reference, rtol, atol, mask)] * ((rtol, atol) != (None, None))
     whole = reference.whole()
     with trying(timeline, default_seconds(engine, reference)) as trials:
         try:

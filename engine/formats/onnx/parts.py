@@ -23,7 +23,6 @@ from .exporter import (
     tensors_in,
     type_proto,
 )
-from .exporter import nested_nodes as nested_nodes
 from .importer import Importer, opsets_of
 from .weights import WeightStore, stored_size, text_of
 
