@@ -34,6 +34,12 @@ def _dims(context: click.Context, option: click.Parameter, texts: Sequence[str])
     return {name.strip(): int(size) for name, _, size in pairs}
 
 
+def _loader(context: click.Context, option: click.Parameter, file: str | None) -> str | None:
+    if file is not None and not file.lower().endswith(".py"):
+        raise click.BadParameter(f"{file} is no .py file")
+    return file
+
+
 JSON_OPTION = click.Option(
     ["--json", "as_json"], is_flag=True, help="One JSON object for each command."
 )
@@ -45,7 +51,16 @@ SESSION_OPTIONS: list[click.Parameter] = [
         ["-i", "--input", "inputs"],
         multiple=True,
         metavar="FILE|NAME=FILE|NAME=LITERAL",
-        help="Inputs; repeatable. Those not given are generated.",
+        help="Inputs: tensors, a picture, a sound, lines of text, or a folder of those; "
+        "repeatable. Those not given are generated.",
+    ),
+    click.Option(
+        ["--loader"], metavar="FILE.py", callback=_loader, help="Its load_data() yields the inputs."
+    ),
+    click.Option(
+        ["--processor"],
+        metavar="NAME_OR_FOLDER",
+        help="The transformers processor for pictures, sounds and text.",
     ),
     click.Option(
         ["--dim", "dims"],
@@ -109,10 +124,11 @@ SESSION_OPTIONS: list[click.Parameter] = [
 
 
 def with_options(*options: click.Parameter) -> Callable[[click.Command], click.Command]:
-    """Decorates a click command, to add shared options after its own."""
+    """Decorates a click command, to add the shared options that it lacks after its own."""
 
     def add(parser: click.Command) -> click.Command:
-        parser.params += options
+        own = {flag for parameter in parser.params for flag in parameter.opts}
+        parser.params += [option for option in options if own.isdisjoint(option.opts)]
         return parser
 
     return add
@@ -144,6 +160,8 @@ def start_shell(
     quiet: bool = False,
     skips_config: bool = False,
     has_banner: bool = True,
+    loader: str | None = None,
+    inputs: Sequence[str] = (),
     **given: Any,
 ) -> Shell:
     """Takes `model` and the values of SESSION_OPTIONS. Exits if the model does not load."""
@@ -151,7 +169,7 @@ def start_shell(
     shell = Shell(Launch(), output)
 
     def start() -> None:
-        shell.options = options = Launch(**given)
+        shell.options = options = Launch(inputs=(*filter(None, [loader]), *inputs), **given)
         if options.model is not None:
             shell.open(options)
         if options.model is not None and has_banner:

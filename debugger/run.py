@@ -1,13 +1,16 @@
 """One run of a target: its inputs, its timeline with the edits, and why it last stopped."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..engine.execution.machine import Machine
+from ..engine.inputs import Source
+from ..engine.inputs.samples import Samples
+from ..engine.ir.graph import Model
 from ..engine.storage.files import refuse_to_replace
 from ..engine.storage.outputs import Output, OutputKind
 from .history.accounting import Accounts
@@ -27,12 +30,13 @@ class Run:
     def __init__(
         self,
         target: Target,
-        inputs: Sequence[str | Path | Mapping[str, Any]] = (),
+        inputs: Sequence[Source] = (),
         progress: Progress | None = None,
     ) -> None:
         self.target, self.model, options = target, target.model, target.options
+        self.sources = target.prepared(inputs)
         self.first_step = target.generation.bind(
-            inputs, options.dims, options.seed, options.fit_sizes
+            self.sources, options.dims, options.seed, options.fit_sizes
         )
         self.inputs = self.first_step.inputs
         self.opening = target.arguments(inputs)  # Empty if no command line can open this run.
@@ -56,6 +60,16 @@ class Run:
         """Whether the user has said nothing about the inputs: no value, no size and no edit."""
         is_generated = len(self.inputs.generated) == len(self.inputs.values)
         return is_generated and not (self.target.options.dims or self.now.edits)
+
+    def samples(
+        self, sources: Sequence[Source] | None = None, model: Model | None = None
+    ) -> Samples:
+        """The data set in what the user gave, of which this run has only one sample.
+
+        By default it is what the run was opened with, for its own model.
+        """
+        given = self.sources if sources is None else self.target.prepared(sources)
+        return Samples(model or self.model, given)
 
     def scope(self, frames_up: int = 0) -> Scope:
         """The view from a frame of the present, by default the innermost."""

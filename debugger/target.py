@@ -1,5 +1,6 @@
 """A model that is open for debugging, and the options that it was opened with."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -14,7 +15,8 @@ from ..engine.formats import load_model
 from ..engine.fusion.plan import Plan
 from ..engine.generation.request import Generation
 from ..engine.host.threads import set_threads
-from ..engine.inputs import bind_inputs
+from ..engine.inputs import Source, bind_inputs
+from ..engine.inputs.pieces import Piece
 from ..sample_graphs import find_model
 from .history.checkpoints import parse_size
 from .lookup.expressions.parsing import Expression, parse, parse_name
@@ -52,6 +54,7 @@ class Options:
     prompt: str | None = None
     tokenizer: Path | None = None
     carry: Mapping[str, str] = field(default_factory=dict)
+    processor: str | None = None  # A folder, or a name on the Hugging Face Hub.
 
     def __post_init__(self) -> None:
         vars(self).update(  # pyright: ignore[reportAttributeAccessIssue]
@@ -59,6 +62,7 @@ class Options:
             ops=tuple(map(Path, [self.ops] if isinstance(self.ops, str | PathLike) else self.ops)),
             backward=self.backward or self.loss is not None,
             tokenizer=Path(self.tokenizer) if self.tokenizer else None,
+            processor=os.path.expanduser(self.processor) if self.processor else None,
             carry=_carried_pairs(self.carry or ()),
         )
 
@@ -106,7 +110,7 @@ class Target:
         self,
         source: object,
         options: Options,
-        inputs: Sequence[str | Path | Mapping[str, Any]] = (),
+        inputs: Sequence[Source] = (),
     ) -> None:
         """`source` is a path, the name of a sample, or a model in memory.
 
@@ -120,9 +124,14 @@ class Target:
             load_ops_file(file)
         is_path = isinstance(source, str | PathLike)
         self._path = str(source) if is_path else None
+        self._pieces = {
+            given: self._piece(given) for given in inputs if isinstance(given, str | Path)
+        }
         self.model = load_model(
             find_model(source) if is_path else source,
-            lambda model: bind_inputs(model, inputs, options.dims, options.seed).values,
+            lambda model: (
+                bind_inputs(model, self.prepared(inputs), options.dims, options.seed).values
+            ),
             seed=options.seed,
             backward=options.backward,
             loss=options.loss,
@@ -136,9 +145,24 @@ class Target:
         self.locations = Locations(self.running)
         self.problems: tuple[Defect, ...] = ()  # As last found by `validate` or `glance`.
 
+    def prepared(self, sources: Sequence[Source]) -> list[Source]:
+        """The sources, each with the processor and the tokenizer that the options name.
+
+        Those that the model was opened with stay the same objects, and so give the same values.
+        """
+        return [
+            self._pieces.get(source) or self._piece(source)
+            if isinstance(source, str | Path)
+            else source
+            for source in sources
+        ]
+
+    def _piece(self, source: str | Path) -> Piece:
+        return Piece(source, self.options.processor, self.options.tokenizer)
+
     def arguments(self, inputs: Sequence[object]) -> list[str]:
         """The command line that opens it on these inputs. Empty if any of that is in memory."""
-        if self._path is None or not all(isinstance(given, str | PathLike) for given in inputs):
+        if self._path is None or any(isinstance(given, Mapping) for given in inputs):
             return []
         named = [word for given in inputs for word in ("-i", str(given))]
         return [self._path, *named, *self.options.arguments()]

@@ -60,6 +60,8 @@ _LOAD = Usage(
     Parameter("MODEL", missing="a model's file or a sample's name"),
     Parameter("[-i INPUT]...", like="FILE", name="inputs"),
     Parameter("[--dim NAME=N]...", name="dims"),
+    "[--loader FILE]",
+    "[--processor NAME]",
     "[--backward]",
     "[--loss NAME]",
     "[--generate N]",
@@ -76,6 +78,8 @@ def load(
     model: str,
     inputs: Sequence[str] = (),
     dims: Sequence[str] = (),
+    loader: str | None = None,
+    processor: str | None = None,
     backward: bool = False,
     loss: str | None = None,
     generate: int | None = None,
@@ -92,9 +96,10 @@ def load(
         raise GraphdbgError(_BAD_LOAD.format(extra[0]))
     pairs = [unquoted(text).rpartition("=") for text in dims]
     sizes = {name: integer(size) for name, _, size in pairs}
-    found = tuple(_as_found(shell, unquoted(given)) for given in inputs)
+    found = tuple(_as_found(shell, unquoted(given)) for given in filter(None, [loader, *inputs]))
     path = str(shell.path_to_read(model))
     afresh = {
+        "processor": processor and unquoted(processor),
         "backward": backward,
         "loss": loss and unquoted(loss),
         "generate": generate,

@@ -106,6 +106,8 @@ class RecordingWriter:
         options |= {
             name: _relative(options[name], folder) for name in _PATH_OPTIONS if options[name]
         }
+        if os.path.isdir(options["processor"] or ""):
+            options["processor"] = f"./{_relative(options['processor'], folder)}"
         options["carry"] = [*map("=".join, options["carry"].items())]
         options["inputs"] = []
         if session is not None:
@@ -206,6 +208,8 @@ def _whole_paths(stored: dict[str, Any], base: Path) -> Launch:
         for given in stored["inputs"]
     )
     whole = {name: base / stored[name] for name in _PATH_OPTIONS if stored.get(name)}
+    if (stored.get("processor") or "").startswith("./"):  # Any other is a name on the Hub.
+        whole["processor"] = base / stored["processor"]
     ops = [os.path.relpath(base / file) for file in stored.get("ops", ())]
     whole |= {"model": model, "inputs": inputs, "ops": ops}
     # Where a recording does not say, its sizes were not fitted.

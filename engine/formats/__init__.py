@@ -13,6 +13,7 @@ from ..host.allocation import collector_paused
 from ..ir.graph import Format, Model
 from ..storage.files import is_lfs_pointer, read_text
 from ..storage.outputs import starts_with
+from ..storage.torch_files import holds_results
 from ..values import Value
 from .python_files import split_entry
 
@@ -69,6 +70,8 @@ def holds_tensors(path: Path) -> bool:
         return any(path.glob(TEST_OUTPUTS))
     if path.suffix.lower() == ".pb":  # It can be either.
         return path.is_file() and import_module(f"{__name__}.onnx.reading").is_test_data(path)
+    if path.suffix.lower() in (".pt", ".pth"):
+        return holds_results(path)
     return path.suffix.lower() in (".npz", ".npy", ".safetensors")
 
 

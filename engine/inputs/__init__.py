@@ -3,17 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..ir.graph import Model, ValueType
 from ..shapes.constraints import check_inputs
 from ..values import Value
-from .arguments import Given, InputArgument, parse_input
+from .arguments import Given
 from .conversion import conformed
 from .dimensions import Sizes, input_types
 from .guesses import Guess, guess_inputs
+from .parsing import InputArgument, parse_input
+from .pieces import Source
 
-__all__ = ["BoundInputs", "InputArgument", "bind_inputs", "parse_input"]
+__all__ = ["BoundInputs", "InputArgument", "Source", "bind_inputs", "parse_input"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ class BoundInputs:
 
 def bind_inputs(
     model: Model,
-    given: Sequence[str | Path | Mapping[str, Any]] = (),
+    given: Sequence[Source] = (),
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
     fit_sizes: bool = True,

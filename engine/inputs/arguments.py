@@ -1,77 +1,35 @@
 """Finds out which input each `-i` argument is for, and reads it."""
 
-import ast
 import json
 import os
 import re
 from collections.abc import Mapping
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..errors import GraphdbgError, InputError, did_you_mean
+from ..errors import GraphdbgError, InputError
 from ..ir.graph import Model, ValueType
 from ..storage.files import read_text
 from ..storage.tensor_files import read_tensors
+from .parsing import (
+    FILE_KINDS,
+    JSON,
+    LINES,
+    LOADER,
+    PICTURES,
+    SOUNDS,
+    listed,
+    parse_literal,
+    required_inputs,
+    split_selection,
+    unknown_input,
+)
+from .pieces import TEST_INPUTS, Piece, Source, _files_in
 
-_WORDS = {"true": True, "false": False, "null": None, "none": None}
-_WORDS |= {word: float(word) for word in ("nan", "inf", "infinity")}
-# How ONNX test data and np.savez name tensors that have only a position.
+# How ONNX test data, np.savez and a saved tuple name tensors that have only a position.
 _POSITIONAL = re.compile(r"(?:input|arr)_(\d{1,9})")
-_FILE_KINDS = (".npz", ".npy", ".safetensors", ".pb", ".json")
-_SAMPLE_KINDS = _FILE_KINDS[:3]
-_TEST_DATA = "input_*.[pP][bB]"
-
-
-class InputArgument(NamedTuple):
-    """`FILE`, `NAME=FILE` or `NAME=LITERAL`, taken apart. `str` puts it together again."""
-
-    name: str | None
-    path: Path | None
-    literal: str | None
-
-    def __str__(self) -> str:
-        value = str(self.path or self.literal)
-        return value if self.name is None else f"{self.name}={value}"
-
-
-def parse_input(model: Model, text: str) -> InputArgument:
-    """Takes an `-i` argument apart. Names may hold `=`, so the model's names decide where."""
-    names = [name for name in model.graph.inputs if text.startswith(f"{name}=")]
-    if not names:
-        if "=" in text and not os.path.exists(os.path.expanduser(text)):
-            name = text.partition("=")[0]
-            if name.strip() not in model.graph.inputs:
-                raise _unknown_input(model, name)
-            return parse_input(model, name.strip() + text[len(name) :])
-        return InputArgument(None, Path(os.path.expanduser(text)), None)
-    name = max(names, key=len)
-    value = text[len(name) + 1 :].strip()
-    try:
-        parse_literal(value)
-    except ValueError:
-        path = Path(os.path.expanduser(value))
-        if value and (os.path.exists(path) or path.suffix.lower() in _FILE_KINDS):
-            return InputArgument(name, path, None)
-        raise InputError(
-            f"input {name}: {value[:80]!r} is neither a file nor a literal "
-            'such as 3, [[1, 2.5], [nan, 4]], true or "text"'
-        ) from None
-    return InputArgument(name, None, value)
-
-
-class _Words(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        word = node.id.lower()
-        return ast.Constant(_WORDS[word]) if word in _WORDS else node
-
-
-def parse_literal(text: str) -> Any:
-    """Numbers, strings and lists as JSON or Python writes them. Raises ValueError."""
-    try:
-        return ast.literal_eval(_Words().visit(ast.parse(text, mode="eval")))
-    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
-        raise ValueError(error) from None
+_MAY_BE_NAMELESS = (".npy", ".pb", ".json", ".pt", ".pth")
 
 
 class Given:
@@ -81,42 +39,47 @@ class Given:
         self.values: dict[str, Any] = {}
         self.files: list[Path] = []
         self.notes: list[str] = []
-        self._model = model
-        graph = model.graph
-        self._required = [name for name in graph.inputs if name not in graph.constants]
+        self._model, self._required = model, required_inputs(model)
 
-    def add(self, source: str | Path | Mapping[str, Any]) -> None:
+    def add(self, source: Source) -> None:
+        """Of a source that holds many samples, it takes the first."""
         if isinstance(source, Mapping):
             for name, value in source.items():
                 self._put(name, value)
             return
-        is_text = isinstance(source, str)
-        name, path, literal = parse_input(self._model, source) if is_text else (None, source, None)
+        piece, note = (source if isinstance(source, Piece) else Piece(source)).first(self._model)
+        self.notes += filter(None, [note])
+        name, path, literal = piece.argument(self._model)
+        if piece.problem:
+            raise InputError(piece.problem)
         if path is None:
             self._put(str(name), parse_literal(str(literal)))
-        elif os.path.isdir(path) and name is None:
-            self._add_folder(path)
+        elif os.path.isdir(path):
+            for file in sorted(path.glob(TEST_INPUTS)):
+                self._add_tensors(_read(file), file, None)
+        elif (file := split_selection(path)[0]).suffix.lower() in (*PICTURES, *SOUNDS, LINES):
+            self._add_media(piece, file, name)
         else:
-            self._add_file(path, name)
+            is_loaded = file.suffix.lower() == LOADER
+            self._add_tensors(dict(piece.content) if is_loaded else _read(file), file, name)
+
+    def _add_media(self, piece: Piece, file: Path, name: str | None) -> None:
+        from .media import prepare
+
+        prepared = prepare(self._model, piece, file, name)
+        self.add(prepared.values)
+        self.files += [file, *prepared.configs]
+        self.notes.append(f"input {', '.join(prepared.values)}: {prepared.account}")
 
     def _put(self, name: str, value: Any) -> None:
         if name not in self._model.graph.inputs:
-            raise _unknown_input(self._model, name)
+            raise unknown_input(self._model, name)
         if name in self.values:
             self.notes.append(f"input {name} is given twice; the later value is used")
         self.values[name] = value
 
-    def _add_folder(self, folder: Path) -> None:
-        paths = sorted(folder.glob(_TEST_DATA)) or samples_in(folder)[:1]
-        if not paths:
-            raise InputError(f"{folder}: the folder has no input_0.pb; name a file in it")
-        if samples_in(folder)[1:]:
-            self.notes.append(f"of the files in {folder}, this run uses {paths[0].name}")
-        for path in paths:
-            self._add_file(path, None)
-
-    def _add_file(self, path: Path, name: str | None) -> None:
-        tensors = self._with_sequences(_read(path))
+    def _add_tensors(self, tensors: dict[str, Any], path: Path, name: str | None) -> None:
+        tensors = self._with_sequences(tensors)
         self.files.append(path)
         if not tensors:
             raise InputError(f"{path}: the file holds no tensors")
@@ -125,7 +88,7 @@ class Given:
         elif name in tensors or len(tensors) == 1:
             targets = {name if name in tensors else next(iter(tensors)): name}
         else:
-            raise InputError(f"{path} has no tensor {name}, but {_listed(list(tensors))}")
+            raise InputError(f"{path} has no tensor {name}, but {listed(list(tensors))}")
         for key, target in targets.items():
             value = tensors[key]
             is_optional = self._model.graph.types.get(target, ValueType()).optional
@@ -146,7 +109,7 @@ class Given:
         """The input that a file's tensor is for: by name, by position, or the only one."""
         if key in self._model.graph.inputs:
             return key
-        is_nameless = key == path.stem and path.suffix.lower() in (".npy", ".pb", ".json")
+        is_nameless = key == path.stem and path.suffix.lower() in _MAY_BE_NAMELESS
         position = _POSITIONAL.fullmatch(key) if is_nameless or key.startswith("arr") else None
         if is_nameless and not position and len(self._required) == 1:
             return self._required[0]
@@ -157,25 +120,20 @@ class Given:
         if is_nameless:
             raise InputError(
                 f"{path} does not say which input it is for; give it as NAME={path}, "
-                f"where NAME is one of {_listed(self._required)}"
+                f"where NAME is one of {listed(self._required)}"
             )
-        raise InputError(f"{path}: {_unknown_input(self._model, key)}")
+        raise InputError(f"{path}: {unknown_input(self._model, key)}")
 
 
 def samples_in(folder: Path) -> list[Path]:
-    """The tensor files in a folder, each a set of inputs. ONNX's test data is one set, so none."""
-    if any(folder.glob(_TEST_DATA)):
-        return []
-    return [path for path in sorted(folder.glob("*")) if path.suffix.lower() in _SAMPLE_KINDS]
+    return [] if any(folder.glob(TEST_INPUTS)) else _files_in(folder)
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if not os.path.exists(path):
-        raise InputError(f"{path}: no such file")
-    if path.suffix.lower() not in _FILE_KINDS:
-        raise InputError(f"{path}: an input file must end in {', '.join(_FILE_KINDS)}")
+    if path.suffix.lower() not in FILE_KINDS:
+        raise InputError(f"{path}: an input file must end in {', '.join(FILE_KINDS)}")
     try:
-        if path.suffix.lower() != ".json":
+        if path.suffix.lower() != JSON:
             return read_tensors(path)
         content = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
@@ -183,16 +141,3 @@ def _read(path: Path) -> dict[str, Any]:
     except GraphdbgError as error:
         raise InputError(str(error)) from None
     return content if isinstance(content, dict) else {path.stem: content}
-
-
-def _unknown_input(model: Model, name: str) -> InputError:
-    graph = model.graph
-    required = [key for key in graph.inputs if key not in graph.constants]
-    inputs = _listed([f"{key} ({graph.types.get(key, ValueType())})" for key in required])
-    hint = did_you_mean(str(name), graph.inputs)
-    return InputError(f"the model has no input {name}: it takes {inputs}{hint}")
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
-    return ", ".join(names[:10]) + more or "none"

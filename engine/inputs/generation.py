@@ -19,6 +19,8 @@ from .uses import index_limit, readers
 SEQUENCE_ITEMS = 2
 _WORDS = np.array(["alpha", "beta", "gamma", "delta"], dtypes.STRING)
 
+SAMPLE_RATE_NAMES = ("sr", "sample_rate", "sampling_rate")
+
 
 def generate(
     model: Model, name: str, shapes: Mapping[str, tuple[int, ...]], sizes: Sizes, seed: int
@@ -84,7 +86,7 @@ def _elements(
         return random.integers(min(limit, ceiling), size=shape)
     if is_lengths(name) or any(node.traits.recurrent for node, _ in readers(model, name)):
         return min(_sequence_length(model, name, shapes, sizes), ceiling - 1)
-    if word in ("sr", "sample_rate", "sampling_rate"):
+    if word in SAMPLE_RATE_NAMES:
         return AUDIO_SAMPLES  # One second's worth.
     if dtype == np.uint8 and len(shape) > 2:
         return random.integers(256, size=shape)  # An image.

@@ -1,4 +1,4 @@
-"""Reads and writes files of named tensors. Nothing is ever unpickled."""
+"""Reads and writes files of named tensors. No code in a file is ever run."""
 
 import zipfile
 from collections.abc import Callable, Mapping
@@ -13,6 +13,7 @@ from ..values import Value, describe
 from .files import atomic_write
 from .numpy_files import read_value, write_value
 from .outputs import Output, file_kind
+from .torch_files import read_torch_file
 
 _LONGEST_NPZ_KEY = 0xFFFF - len(".npy")  # A zip file has two bytes for the length of a name.
 _SIGNATURE = "saved by graphdbg"
@@ -174,5 +175,7 @@ _READERS: dict[str, Callable[[Path], dict[str, Value]]] = {
     ".npy": _read_npy,
     ".safetensors": _read_safetensors,
     ".pb": _read_proto,
+    ".pt": read_torch_file,
+    ".pth": read_torch_file,
 }
 _WRITERS = {".npz": _write_npz, ".npy": _write_npy, ".safetensors": _write_safetensors}

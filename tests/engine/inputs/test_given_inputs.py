@@ -170,7 +170,7 @@ def test_a_conversion_is_noted_and_the_value_is_our_own_frozen_copy():
         ("in.json", b"[" * 100_000, "not valid JSON"),
         ("in.json", b"{}", "holds no tensors"),
         ("in.npz", b"", "empty"),
-        ("in.pt", b"PK", "must end in .npz"),
+        ("in.h5", b"PK", "must end in .npz"),
         ("in.npz", None, "no such file"),
     ],
     ids=lambda value: str(value)[:20],
