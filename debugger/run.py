@@ -12,6 +12,7 @@ from ..engine.inputs import Source
 from ..engine.inputs.samples import Samples
 from ..engine.ir.graph import Model
 from ..engine.storage.files import refuse_to_replace
+from ..engine.storage.mapped_files import while_unchanged
 from ..engine.storage.outputs import Output, OutputKind
 from .history.accounting import Accounts
 from .history.pause import Pause
@@ -74,6 +75,12 @@ class Run:
     def scope(self, frames_up: int = 0) -> Scope:
         """The view from a frame of the present, by default the innermost."""
         return Scope(self.timeline, self.target.names, depth=self.now.depth - frames_up)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Around a command that computes. It can be paused, and fails if mapped weights change."""
+        with while_unchanged([*self.target.mapped_files]), self.timeline.pause.working():
+            yield
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:

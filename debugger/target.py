@@ -17,6 +17,7 @@ from ..engine.generation.request import Generation
 from ..engine.host.threads import set_threads
 from ..engine.inputs import Source, bind_inputs
 from ..engine.inputs.pieces import Piece
+from ..engine.storage.mapped_files import WeightFile, while_unchanged
 from ..sample_graphs import find_model
 from .history.checkpoints import parse_size
 from .lookup.expressions.parsing import Expression, parse, parse_name
@@ -127,15 +128,17 @@ class Target:
         self._pieces = {
             given: self._piece(given) for given in inputs if isinstance(given, str | Path)
         }
-        self.model = load_model(
-            find_model(source) if is_path else source,
-            lambda model: (
-                bind_inputs(model, self.prepared(inputs), options.dims, options.seed).values
-            ),
-            seed=options.seed,
-            backward=options.backward,
-            loss=options.loss,
-        )
+        self.mapped_files: list[WeightFile] = []
+        with while_unchanged(self.mapped_files):
+            self.model = load_model(
+                find_model(source) if is_path else source,
+                lambda model: (
+                    bind_inputs(model, self.prepared(inputs), options.dims, options.seed).values
+                ),
+                seed=options.seed,
+                backward=options.backward,
+                loss=options.loss,
+            )
         self.generation = Generation(
             self.model, options.generate, options.prompt, options.tokenizer, options.carry
         )

@@ -118,6 +118,7 @@ static void *help(void *number) {
 static void start_helpers(int count) {
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* It is for guard.c, and would end the process if it were blocked. */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     for (long number = pool.helpers + 1; number <= count; pool.helpers = number++) {
         if (pthread_create(&pool.threads[number], NULL, help, (void *)number)) break;

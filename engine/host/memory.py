@@ -1,22 +1,15 @@
 """Refuses a result that cannot fit, before the system kills the process for it."""
 
 import math
-import os
 from collections.abc import Sequence
 
 from .. import dtypes
 from ..errors import OpError
 from ..values import format_shape, format_size
-
-
-def _physical_memory() -> int:
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return 1 << 40  # Windows does not overcommit, so the allocation itself fails cleanly.
-
+from .limits import usable_memory
 
 # A result needs room beside its operands.
-LARGEST_RESULT = _physical_memory() // 2
+LARGEST_RESULT = usable_memory() // 2
 
 
 def ensure_fits(shape: Sequence[int], dtype: dtypes.DType) -> None:

@@ -9,8 +9,10 @@ import numpy as np
 from .. import kernel_set
 from ..compiled import INSTRUCTIONS
 from ..errors import GraphdbgError
+from .limits import usable_cores
 
 MAX_THREADS = 4096
+_CHOOSERS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 _chosen_count: int | None = None
 
@@ -40,7 +42,10 @@ def thread_count() -> int:
     """What `set_threads` chose, or else the BLAS's own count, which follows OMP_NUM_THREADS."""
     global _chosen_count
     if _chosen_count is None:
-        _chosen_count = int(_loaded_blas().get("num_threads") or os.cpu_count() or 1)
+        _chosen_count = int(_loaded_blas().get("num_threads") or usable_cores())
+        # The BLAS counts the machine's cores, of which a container may be allowed a few.
+        if _chosen_count > (cores := usable_cores()) and not any(map(os.getenv, _CHOOSERS)):
+            set_threads(cores)
     return _chosen_count
 
 

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from ..errors import GraphdbgError
+from .mapped_files import require_mapped_files_unchanged
 
 
 class OutputKind(NamedTuple):
@@ -70,6 +71,7 @@ class Output:
         with self._explaining(), TemporaryDirectory(prefix=".graphdbg-", dir=nearest) as name:
             scratch = Path(name)
             yield scratch if self._kind.is_folder else scratch / self.path.name
+            require_mapped_files_unchanged()  # Or else the draft may hold other weights.
             self._move_in(scratch)
 
     def write_text(self, text: str) -> None:

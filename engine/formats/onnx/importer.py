@@ -95,6 +95,7 @@ class Importer:
             opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
             parsed=proto,
         )
+        self._store.serve(model)
         _infer_on_demand(model)
         return model
 

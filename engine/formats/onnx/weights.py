@@ -1,12 +1,9 @@
 """Turns TensorProtos into arrays: checked when the model opens, read when first needed."""
 
-import mmap
 import os
 import re
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path, PureWindowsPath
 
@@ -18,12 +15,15 @@ from ...dtypes import stored_size as stored_size
 from ...errors import LoadError, OpError
 from ...host.memory import ensure_fits
 from ...ir.graph import Model
+from ...storage import mapped_files
 from ...storage.files import is_lfs_pointer
+from ...storage.mapped_files import WeightFile
 from ...values import Array, format_shape, freeze
 
 # The location of data that stayed in the model's own file. ONNX reserves names that start with #.
 _IN_MODEL_FILE = "#model"
 _BYTE_COUNT = re.compile("[0-9]{1,20}")
+_STORES: "weakref.WeakKeyDictionary[Model, WeightStore]" = weakref.WeakKeyDictionary()
 
 
 class LazyArrays(Mapping[str, Array]):
@@ -46,44 +46,6 @@ class LazyArrays(Mapping[str, Array]):
         return len(self._readers)
 
 
-class _DataFile:
-    """A file that weights are read from. While it is open, replacing it does not change them."""
-
-    def __init__(self, path: Path, *, kept_open: bool, mapped: bool) -> None:
-        self.path = path
-        self._stamp = _stamp(path.stat())
-        self.size = self._stamp[0]
-        self._lock = threading.Lock()
-        self._file = self._map = None
-        if kept_open:
-            self._file = path.open("rb")
-            weakref.finalize(self, self._file.close)
-            if mapped and self.size:
-                self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-
-    def read(self, offset: int, length: int, alignment: int) -> Array:
-        try:
-            with (
-                self._lock,
-                nullcontext(self._file) if self._file else self.path.open("rb") as file,
-            ):
-                if _stamp(os.fstat(file.fileno())) != self._stamp:
-                    raise LoadError(f"{self.path} has changed; load the model again")
-                # NumPy would copy a misaligned array at every use.
-                if self._map is not None and offset % alignment == 0:
-                    return np.frombuffer(self._map, np.uint8, length, offset)
-                data = np.empty(length, np.uint8)
-                file.seek(offset)
-                file.readinto(data.data)
-                return data
-        except OSError as error:
-            raise LoadError(f"{self.path}: {error.strerror}") from None
-
-
-def _stamp(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
-
-
 def _most_open_files() -> int:
     """How many data files to keep open. Some models have one per tensor; each takes two handles."""
     return os.sysconf("SC_OPEN_MAX") // 8 if hasattr(os, "sysconf") else 256
@@ -94,16 +56,26 @@ class WeightStore:
 
     def __init__(self, model_path: Path | None) -> None:
         self.model_path = model_path
-        self._files: dict[str, _DataFile] = {}
+        self._files: dict[str, WeightFile] = {}
+        self._data_bytes = 0
+        if model_path is not None:
+            self._files[_IN_MODEL_FILE] = WeightFile(model_path, is_mapped=False)
 
-    @classmethod
-    def of(cls, model: Model) -> "WeightStore":
-        return cls(model.files[0] if model.files else None)
+    def serve(self, model: Model) -> None:
+        _STORES[model] = self
+
+    @staticmethod
+    def of(model: Model) -> "WeightStore":
+        """The one that it was loaded with. Its files' names may lead to another model by now."""
+        return _STORES.get(model) or WeightStore(model.files[0] if model.files else None)
+
+    def is_in_place(self) -> bool:
+        """Whether a runtime that opens the model's file would get this model."""
+        return all(file.is_in_place() for file in self._files.values())
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        own = [self.model_path] if self.model_path else []
-        return tuple(dict.fromkeys([*own, *(file.path for file in self._files.values())]))
+        return tuple(dict.fromkeys(file.path for file in self._files.values()))
 
     def leave_in_file(self, tensor: onnx.TensorProto, offset: int, length: int) -> None:
         tensor.data_location = onnx.TensorProto.EXTERNAL
@@ -153,16 +125,17 @@ class WeightStore:
             raise LoadError(f"the sparse tensor {label} is not valid: {error}") from None
         return freeze(dense)
 
-    def _open(self, location: str, label: str) -> _DataFile:
+    def _open(self, location: str, label: str) -> WeightFile:
         if location not in self._files:
             if self.model_path is None:
                 raise LoadError(f"{label} has external data; load it into the model first")
-            if location == _IN_MODEL_FILE:
-                self._files[location] = _DataFile(self.model_path, kept_open=True, mapped=False)
-            else:
-                path = _locate(self.model_path, location, label)
-                has_room = len(self._files) < _most_open_files()
-                self._files[location] = _DataFile(path, kept_open=has_room, mapped=True)
+            path = _locate(self.model_path, location, label)
+            self._data_bytes += path.stat().st_size
+            self._files[location] = WeightFile(
+                path,
+                is_mapped=self._data_bytes > mapped_files.MOST_COPIED,
+                is_kept_open=len(self._files) <= _most_open_files(),
+            )
         return self._files[location]
 
 
@@ -210,7 +183,7 @@ def from_stored(data: Array, dtype: dtypes.DType, shape: Sequence[int]) -> Array
 
 
 def _read_external(
-    file: _DataFile, offset: int, length: int, dtype: dtypes.DType, shape: tuple[int, ...]
+    file: WeightFile, offset: int, length: int, dtype: dtypes.DType, shape: tuple[int, ...]
 ) -> Array:
     return freeze(from_stored(file.read(offset, length, dtype.alignment), dtype, shape))
 

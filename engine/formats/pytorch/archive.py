@@ -1,7 +1,6 @@
 """The zip that `torch.export.save` writes, and the files that are often mistaken for it."""
 
 import json
-import mmap
 import struct
 import zipfile
 import zlib
@@ -13,6 +12,7 @@ import numpy as np
 
 from ...errors import LoadError
 from ...host.memory import LARGEST_RESULT
+from ...storage import mapped_files
 from ...values import Array, format_size
 
 ZIP_MAGIC = b"PK\x03\x04"
@@ -43,15 +43,16 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with path.open("rb") as file:
-            # A private map, so that no kernel can write to the file.
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        if self._map[:1] == b"\x80":
+        is_large = path.stat().st_size > mapped_files.MOST_COPIED
+        # Private, so that no kernel can write to the file.
+        self._file = mapped_files.WeightFile(path, is_mapped=is_large, is_private=True)
+        start = self._file.read(0, min(len(ZIP_MAGIC), self._file.size)).tobytes()
+        if start[:1] == b"\x80":
             raise LoadError(
                 "it is a Python pickle, such as an old PyTorch checkpoint, which holds no graph "
                 f"and can run code. {_USE_A_FUNCTION}"
             )
-        if self._map[:4] != ZIP_MAGIC:
+        if start != ZIP_MAGIC:
             raise LoadError("it is not the zip archive that torch.export.save writes")
         self._zip = _opened(path)
         self._members = {info.filename.partition("/")[2]: info for info in self._zip.infolist()}
@@ -131,13 +132,15 @@ class Archive:
         return self.read_json(config)["config"] if config in self else {}
 
     def mapped(self, name: str) -> Array:
-        """A member's bytes. They stay in the file, unless another tool has packed it again."""
+        """A member's bytes. A large file keeps them, unless another tool has packed it again."""
         if name not in self._mapped:
             member = self._member(name)
-            lengths = _LOCAL_HEADER.unpack_from(self._map, member.header_offset)
+            lengths = _LOCAL_HEADER.unpack(
+                self._file.read(member.header_offset, _LOCAL_HEADER.size).data
+            )
             start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
             if member.compress_type == zipfile.ZIP_STORED and start % _ALIGNMENT == 0:
-                self._mapped[name] = np.frombuffer(self._map, np.uint8, member.file_size, start)
+                self._mapped[name] = self._file.read(start, member.file_size)
             else:
                 self._mapped[name] = np.frombuffer(self.read(name), np.uint8).copy()
         return self._mapped[name]

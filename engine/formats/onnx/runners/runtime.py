@@ -21,7 +21,7 @@ from ....host.child import Child, ChildEnded
 from ....ir.graph import Model
 from ....values import Array, Value
 from .. import TEXT_SUFFIXES
-from ..weights import from_stored, stored_size
+from ..weights import WeightStore, from_stored, stored_size
 
 Result = TypeVar("Result")
 
@@ -102,9 +102,12 @@ def known_schemas() -> set[tuple[str, str, int]]:
 
 
 def binary_file(model: Model) -> Path | None:
-    """The file that a runtime can load as it is. A model from text or from memory has none."""
+    """The file that a runtime can load as it is.
+
+    A model from text or from memory has none, nor has one whose file has since been rewritten.
+    """
     is_binary = model.files and model.files[0].suffix.lower() not in TEXT_SUFFIXES
-    return model.files[0] if is_binary else None
+    return model.files[0] if is_binary and WeightStore.of(model).is_in_place() else None
 
 
 def open_session(source: str | bytes, options: Any, provider: str, **keywords: Any) -> Any:

@@ -58,7 +58,8 @@ def test_a_stop_has_the_module_and_the_users_line(net):
     assert stop.at.source.code == "hidden = self.fc(self.norm(x))"
 
 
-def test_weights_are_not_copied(net):
+def test_large_weights_are_not_copied(net, monkeypatch):
+    monkeypatch.setattr("graphdbg.engine.storage.mapped_files.MOST_COPIED", 0)
     module, program, path = net
     owner = load_model(path).graph.constants["embed.weight"]
     while isinstance(owner, np.ndarray):
