@@ -29,7 +29,10 @@ class Pause:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Requests are heard only in here."""
+        """Requests are heard only in here. One command may run another."""
+        if self._is_working:
+            yield
+            return
         self._is_working = True
         try:
             yield

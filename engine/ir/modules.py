@@ -1,8 +1,10 @@
 """What the live module behind a recorded graph tells, and the graph does not."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from ..values import Array
 from .origin import Source
 
 
@@ -20,3 +22,5 @@ class ModuleFacts:
     training: frozenset[str]  # The paths of the modules that are in training mode.
     parameters: Mapping[str, bool]  # Whether each is trainable.
     loads: tuple[PartialLoad, ...] | None  # None if the module was built out of sight.
+    # While that context lasts, the module has these values for some of its weights.
+    replacing: Callable[[Mapping[str, Array]], AbstractContextManager[object]] = nullcontext

@@ -67,6 +67,7 @@ class Traits(NamedTuple):
     takes_logarithm: bool = False
 
     # Of one node in a PyTorch graph.
+    drew: bool = False  # It took random numbers when it was recorded, and takes the same again.
     differentiable: tuple[int, ...] = ()  # The positions of the inputs that need a gradient.
 
 

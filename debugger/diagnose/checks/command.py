@@ -1,0 +1,118 @@
+"""Runs the checks in turn, and makes one short list of what they find."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ....engine.errors import GraphdbgError
+from ...results.diagnosis import Diagnosis
+from ...results.judgement import Finding, Judgement
+from . import (
+    batch,
+    broadcast,
+    future,
+    gradient,
+    mode,
+    numbers,
+    other,
+    padding,
+    ranges,
+    runtime,
+    sizes,
+    unused,
+    validity,
+    weights,
+)
+from .evidence.case import CannotCheck, Case
+
+
+class Check(NamedTuple):
+    name: str
+    run: Callable[[Case], Judgement]
+    suits_training_step: bool = False  # A captured step has fixed inputs, and no module.
+
+
+# `numbers` makes the shared run. A check comes after those whose findings may explain its own.
+CHECKS = (
+    Check("NaN and Inf", numbers.check, suits_training_step=True),
+    Check("compare", other.check, suits_training_step=True),
+    Check("validity", validity.check),
+    Check("mode", mode.check),
+    Check("weights", weights.check),
+    Check("input", ranges.check),
+    Check("broadcast", broadcast.check, suits_training_step=True),
+    Check("gradient", gradient.check),
+    Check("batch", batch.check),
+    Check("padding", padding.check),
+    Check("future", future.check),
+    Check("unused", unused.check),
+    Check("other sizes", sizes.check),
+    Check("onnxruntime", runtime.check),
+)
+# A cause comes before what it may lead to.
+_GRAVEST_FIRST = (
+    *("invalid", "error", "growth", "nonfinite", "condition", "weights", "mode", "input"),
+    *("broadcast", "gradient", "batch", "padding", "future", "unused", "runtime", "diverge"),
+)
+
+
+def diagnose(case: Case) -> Diagnosis:
+    is_step = case.model.format.name == "training"
+    pending = [check for check in CHECKS if check.suits_training_step or not is_step]
+    if len(case.run.now.edits):
+        case.found += Judgement(not_checked=("the edits, which do not apply here",))
+    try:
+        while pending:
+            case.activity = f"checking {pending[0].name}"
+            verdict = _verdict_of(pending[0], case)  # It may change `found`.
+            case.found += verdict
+            del pending[0]
+    except KeyboardInterrupt:
+        names = ", ".join(check.name for check in pending)
+        case.found += Judgement(not_checked=(f"{names}: it was interrupted",))
+    result = Diagnosis(
+        interrupted=bool(pending),
+        caught=case.capture and case.capture.caught,
+        scan=case.scan,
+        validation=case.validation,
+        compared=case.compared,
+        judgement=_shortened(case.found),
+    )
+    return case.run.with_next_commands(result)
+
+
+def _verdict_of(check: Check, case: Case) -> Judgement:
+    try:
+        return check.run(case)
+    except CannotCheck as reason:
+        return Judgement(not_checked=(f"{check.name}: {reason}",))
+    except GraphdbgError as error:
+        if check.run is other.check:  # The user has named a side that will not do.
+            raise
+        reason = str(error).partition("\n")[0]
+        return Judgement(not_checked=(f"{check.name}: its own run fails, as {reason}",))
+
+
+def _shortened(found: Judgement) -> Judgement:
+    """At one node, a finding makes the notes needless, and a fault of the file its failure."""
+    findings = sorted(found.findings, key=lambda finding: _GRAVEST_FIRST.index(finding.kind))
+    invalid = {finding.index for finding in findings if finding.kind == "invalid"}
+    findings = [f for f in findings if f.kind != "error" or f.index not in invalid]
+    blamed = {finding.index for finding in findings} - {None}
+    is_training = any(finding.kind == "mode" for finding in findings)
+
+    def is_said(note: Finding) -> bool:
+        is_of_mode = is_training and note.kind == "invalid" and "training mode" in note.message
+        return note.index in blamed or is_of_mode
+
+    notes = [note for note in found.notes if not is_said(note)]
+    return Judgement(tuple(findings), tuple(notes), found.checked, _by_reason(found.not_checked))
+
+
+def _by_reason(gaps: Sequence[str]) -> tuple[str, ...]:
+    """Joins the checks that one reason has stopped."""
+    names = {check.name for check in CHECKS}
+    stopped: dict[str, list[str]] = {}
+    for gap in gaps:
+        name, _, reason = gap.partition(": ")
+        stopped.setdefault(reason if name in names else gap, []).extend([name] * (name in names))
+    return tuple(f"{', '.join(some)}: {text}" if some else text for text, some in stopped.items())

@@ -1,0 +1,78 @@
+"""`mode`: for inference no dropout is on, no BatchNorm learns, and two runs give one result."""
+
+from collections import Counter
+
+from ....engine.ir.graph import Node
+from ...results.judgement import Finding, Judgement
+from .evidence.case import CannotCheck, Case, named
+from .evidence.flow import upstream
+from .evidence.leaks import Experiment
+
+_HEADLINE = "The model is in training mode"
+
+
+def check(case: Case) -> Judgement:
+    if case.has_backward_pass:
+        _second_run(case)  # Other checks must know.
+        raise CannotCheck("training is expected with a backward pass")
+    survey, facts = case.survey, case.module_facts
+    # Stochastic depth is no dropout op, but a draw for each row in a module that is training.
+    draws = [
+        node
+        for node in survey.drawing
+        if facts and node.origin.module in facts.training and _is_one_for_each_row(case, node)
+    ]
+    training = {*survey.dropping, *case.learning_norms, *draws}
+    needed = upstream(case.model.graph, case.model.graph.outputs)
+    nodes = [
+        node
+        for node in survey.ran
+        if node in training and (node.graph is not case.model.graph or needed & {*node.outputs})
+    ]
+    verdict = Judgement(checked=("training mode",))
+    if nodes:
+        case.explained.update(nodes)
+        verdict += Judgement((_of_training(case, nodes),))
+    if by_design := [node for node in survey.drawing if node not in training]:
+        message = f"{named(by_design[0])} draws random numbers, so two runs differ"
+        note = case.finding("mode", "The model is random", message, by_design[0])
+        verdict += Judgement(notes=(note,))
+    return verdict + _second_run(case)
+
+
+def _is_one_for_each_row(case: Case, node: Node) -> bool:
+    shape = case.survey.shapes.get(node.outputs[0], ())
+    return len(shape) > 1 and set(shape[1:]) == {1}
+
+
+def _of_training(case: Case, nodes: list[Node]) -> Finding:
+    facts, norms = case.module_facts, set(case.learning_norms)
+    counts = ", ".join(f"{count} {op}" for op, count in Counter(n.op for n in nodes).items())
+    effects = ["each run gives another result"] * (not norms.issuperset(nodes))
+    effects += ["each batch is normalised by its own statistics"] * bool(norms)
+    cure = "call eval() on the module before it is " + ("run" if facts else "exported")
+    if facts and not any(node.origin.module in facts.training for node in nodes):
+        cure = "pass training=self.training here, or a rate of 0 outside training"
+        state = "although the module is in eval() mode"
+    else:
+        state = "as they do until eval() is called"
+    message = f"{counts} still train, {state}, so {' and '.join(effects)}"
+    if len(nodes) == 1:
+        message = message.replace(f"{counts} still train", f"{named(nodes[0])} still trains")
+        message = message.replace("they do", "it does")
+    return case.finding("mode", _HEADLINE, message, nodes[0], cure)
+
+
+def _second_run(case: Case) -> Judgement:
+    """A graph cannot differ from itself, but Python can keep a state or draw its own numbers."""
+    if not case.is_recorded or case.survey.outputs is None:
+        return Judgement()
+    leak = Experiment(case, case.variant([]), [], 0).leak(list(case.require_outputs()))
+    if leak is None:
+        return Judgement(checked=("a second run",))
+    case.is_repeatable = False
+    if leak.node and leak.node.traits.drew:  # It has a generator of its own.
+        return Judgement()
+    message = f"On the same inputs and seed, {leak.result} changes {leak.amount}. {leak.way_in}"
+    cure = "reset what the module keeps between calls, or seed NumPy's and Python's random numbers"
+    return Judgement((case.finding("mode", "Two runs differ", message, leak.node, cure),))

@@ -1,0 +1,238 @@
+"""`input`: the inputs must be like those that the model has seen, as far as it tells."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....engine import dtypes
+from ....engine.errors import GraphdbgError
+from ....engine.ir.graph import Node
+from ....engine.values import Array, same_values
+from ...lookup.names import quoted
+from ...results.judgement import Finding, Judgement
+from .evidence.case import Case, named
+from .evidence.flow import downstream
+from .evidence.pictures import Repair, channel_axis, is_noise, rescalings, unscrambling
+from .evidence.roles import arrays_of, is_content
+from .evidence.survey import takes_batch_statistics
+
+_FEWEST_SAMPLES = 16  # With fewer for each channel, the spread says little.
+_TOO_LARGE, _TOO_FLAT = 6.0, 0.04
+_ODD, _NEAR = 1.0, 0.9
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """How values compare with those seen before, in units of their standard deviation."""
+
+    size: float  # About 1 if they are alike.
+    spread: float  # Likewise; NaN if there are too few.
+    offset: float  # About 0.
+
+    @property
+    def is_far(self) -> bool:
+        return self.size > _TOO_LARGE or self.spread < _TOO_FLAT
+
+    @property
+    def distance(self) -> float:
+        if math.isnan(self.spread):
+            return abs(math.log(self.size + 1e-9))
+        return abs(math.log(self.spread + 1e-9)) + self.offset
+
+    def __str__(self) -> str:
+        if self.size > 2:
+            return f"are {self.size:.3g} times as far from the mean as"
+        if self.spread < 0.5:
+            return f"vary only {self.spread:.2g} times as much as"
+        return f"are {self.offset:.2g} standard deviations off"
+
+
+@dataclass(frozen=True)
+class _Witness:
+    """Something that remembers what the inputs were like."""
+
+    node: Node | None
+    seen: str  # Completes "... those that".
+    fit: Callable[[list[str]], _Fit]  # After these assignments.
+    is_sure: bool = True
+
+
+def check(case: Case) -> Judgement:
+    verdict = Judgement()
+    for name, value in arrays_of(case).items():
+        is_data = value.dtype in dtypes.FLOATS or value.dtype == np.uint8
+        if is_data and is_content(name, value) and np.isfinite(value).all():
+            verdict += _of_input(case, name, value.astype(dtypes.FLOAT64))
+    return verdict
+
+
+def _of_input(case: Case, name: str, value: Array) -> Judgement:
+    if name in case.run.inputs.generated:
+        return Judgement(not_checked=("input: generated inputs prove nothing; give real ones",))
+    if repair := unscrambling(name, value):
+        message = (
+            f"In the input {name} neighbouring pixels are unlike each other, and are alike once "
+            "its axes are put back: it was reshaped where it had to be transposed"
+        )
+        return Judgement((_finding(case, "A picture's axes are scrambled", message, None, repair),))
+    verdict = Judgement(checked=(f"the axes of {name}",) * (channel_axis(value) is not None))
+    witness = _in_the_graph(case, name) or _examples(case, name)
+    if witness is None or np.ptp(value) == 0:
+        reason = "the model has no BatchNorm statistics, quantiser or example to compare with"
+        gap = f"input: the range of {name}, since {reason if witness is None else 'it is constant'}"
+        return verdict + _by_look(case, name, value) + Judgement(not_checked=(gap,))
+    return verdict + _judge(case, name, value, witness)
+
+
+def _judge(case: Case, name: str, value: Array, witness: _Witness) -> Judgement:
+    fit, checked = witness.fit([]), Judgement(checked=(f"the range of {name}",))
+    if not fit.is_far and (fit.distance < _ODD or math.isnan(fit.spread)):
+        return checked
+    repair = _best_repair(case, name, value, witness, fit)
+    if not fit.is_far and (repair is None or is_noise(value)):
+        return checked
+    message = (
+        f"The input {name} runs from {value.min():.3g} to {value.max():.3g}. Its values "
+        f"{f'at {named(witness.node)} ' if witness.node else ''}{fit} those {witness.seen}"
+    )
+    message += f". They are alike after `{repair.assignment}`" if repair else ""
+    headline = f"The input {name} is unlike what the model has seen"
+    finding = _finding(case, headline, message, witness.node, repair)
+    # A stand-in of random numbers is no evidence either way, unless it is plainly on another scale.
+    is_stand_in = is_noise(value) and fit.size <= _TOO_LARGE and repair is None
+    if witness.is_sure and not is_stand_in:
+        return Judgement((finding,))
+    return checked + Judgement(notes=(finding,))
+
+
+def _best_repair(
+    case: Case, name: str, value: Array, witness: _Witness, fit: _Fit
+) -> Repair | None:
+    """The one that brings the values nearest, if that is near. A plainer one wins a close race."""
+    best, least = None, min(fit.distance / 3, _NEAR) if not fit.is_far else 1.5 * _NEAR
+    for repair in rescalings(name, value, is_far=fit.is_far):
+        try:
+            if case.inputs[name].dtype in dtypes.FLOATS:
+                distance = witness.fit([repair.assignment]).distance + repair.handicap
+                best, least = (repair, distance) if distance < least else (best, least)
+        except GraphdbgError:
+            continue
+    return best
+
+
+def _finding(
+    case: Case, headline: str, message: str, node: Node | None, repair: Repair | None
+) -> Finding:
+    cure = repair.words if repair else "prepare it as it was prepared in training"
+    commands = [f"set {repair.assignment}"] if repair else []
+    if node:
+        commands += [f"until @{node.index}", "diff $in0" if repair else "hist $in0"]
+    elif repair:
+        commands.append(f"diff {repair.assignment.partition(' = ')[0]}")
+    return case.finding("input", headline, message, node, cure, commands)
+
+
+def _by_look(case: Case, name: str, value: Array) -> Judgement:
+    """An exporter folds a BatchNorm into the layer before it, and its statistics are gone."""
+    readers = case.model.graph.consumers.get(name, ())
+    layer = next((node for node in readers if node.traits.product == "conv"), None)
+    if not (layer and channel_axis(value) and value.min() >= 0 and 32 < value.max() <= 255):
+        return Judgement()
+    message = (
+        f"The input {name} runs up to {value.max():.3g}, and goes into {named(layer)} as it is"
+    )
+    cure = "check whether the model was trained on pixels from 0 to 255; most are not"
+    commands = [f"hist {quoted(name)}"]
+    return Judgement(notes=(case.finding("input", "Raw pixels", message, layer, cure, commands),))
+
+
+# The witnesses.
+
+
+def _in_the_graph(case: Case, name: str) -> _Witness | None:
+    """The first BatchNorm or quantiser that the input gets to, unless a norm comes before it."""
+    data = downstream(case.model, [name])
+    for node in case.survey.ran:
+        if node.graph is not case.model.graph or data.isdisjoint(node.inputs[:1]):
+            continue
+        if (at := node.traits.statistics_at) is not None:
+            return _of_statistics(case, node, at)
+        if node.traits.recodes == "quantise" and len(node.inputs) > 1:
+            return _of_quantiser(case, node)
+        if node.traits.normalises:
+            break
+    return None
+
+
+def _operand(case: Case, node: Node, position: int, assignments: list[str]) -> Array:
+    start = case.variant(assignments, records=False).start
+    [value] = case.values_in(start, [node.inputs[position]])
+    return value.astype(dtypes.FLOAT64)
+
+
+def _of_statistics(case: Case, node: Node, at: int) -> _Witness | None:
+    mean, variance = (_operand(case, node, position, []).ravel() for position in (at, at + 1))
+    is_untrained = np.abs(mean).max() < 0.02 and np.ptp(variance) < 0.02 and variance.max() > 0.5
+    if is_untrained or takes_batch_statistics(node) or node.inputs[at] in case.explained:
+        return None
+
+    def fit(assignments: list[str]) -> _Fit:
+        x = _operand(case, node, 0, assignments)
+        return _standardised(np.moveaxis(x, min(1, x.ndim - 1), -1), mean, variance)
+
+    return _Witness(node, "that its running statistics come from", fit)
+
+
+def _standardised(x: Array, mean: Array, variance: Array) -> _Fit:
+    """The last axis has the channels. Those that never varied are left out."""
+    is_live = variance > 1e-4 * np.median(variance)
+    z = ((x.reshape(-1, len(mean)) - mean) / np.sqrt(np.maximum(variance, 1e-30)))[:, is_live]
+    if not z.size:
+        return _Fit(1, math.nan, 0)
+    spread = float(np.median(z.std(axis=0))) if len(z) >= _FEWEST_SAMPLES else math.nan
+    size = float(np.median(np.sqrt((z * z).mean(axis=0))))
+    return _Fit(size, spread, float(np.minimum(np.abs(z.mean(axis=0)), 50).mean()))
+
+
+def _of_quantiser(case: Case, node: Node) -> _Witness | None:
+    scale = _operand(case, node, 1, [])
+    zero = _operand(case, node, 2, []) if any(node.inputs[2:]) else np.zeros(1)
+    if scale.size != 1 or node.inputs[1] in downstream(case.model, case.inputs):
+        return None
+    [codes] = case.values_in(case.once.now, node.outputs[:1])
+    low, high = ((end - zero.item()) * scale.item() for end in dtypes.finite_range(codes.dtype))
+
+    def fit(assignments: list[str]) -> _Fit:
+        x = _operand(case, node, 0, assignments)
+        least, most = np.quantile(x, [0.005, 0.995])
+        beyond = max(low - least, most - high, 0) / (high - low)
+        # Calibration keeps the extremes of many samples, and one sample fills about half of that.
+        filled = float(min(2 * (most - least) / (high - low), 1))
+        spread = filled if x.size >= _FEWEST_SAMPLES else math.nan
+        return _Fit(1 + 2 * _TOO_LARGE * beyond, spread, 4 * beyond)
+
+    return _Witness(node, f"that it was calibrated on, from {low:.3g} to {high:.3g}", fit)
+
+
+def _examples(case: Case, name: str) -> _Witness | None:
+    example, value = case.model.samples.get(name), case.inputs[name]
+    if example is None or example.size < _FEWEST_SAMPLES or same_values(example, value):
+        return None
+    example = example.astype(dtypes.FLOAT64)
+    if not example.var() > 0:
+        return None
+    axis = channel_axis(example) if channel_axis(value) == channel_axis(example) else None
+
+    def by_channel(x: Array) -> Array:
+        return np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis]) if axis else x.reshape(-1, 1)
+
+    mean, variance = by_channel(example).mean(axis=0), by_channel(example).var(axis=0)
+
+    def fit(assignments: list[str]) -> _Fit:
+        x = case.variant(assignments, records=False).changed.get(name, value)
+        return _standardised(by_channel(x.astype(dtypes.FLOAT64)), mean, variance)
+
+    seen = f"of the model's example, from {example.min():.3g} to {example.max():.3g}"
+    return _Witness(None, seen, fit, is_sure=not is_noise(example))

@@ -1,0 +1,29 @@
+"""`runtime`: onnxruntime must give our outputs for the whole model. If not, `bisect` says why."""
+
+from dataclasses import replace
+
+from ....engine.runtimes import DEFAULT_ENGINE, named_engine
+from ...results.judgement import Judgement
+from ..parts.whole_run import run_whole
+from .evidence.case import CannotCheck, Case
+
+
+def check(case: Case) -> Judgement:
+    provider = case.options.provider
+    engine = named_engine(DEFAULT_ENGINE, {"provider": provider} if provider else {})
+    if engine.format != case.model.format.name:
+        return Judgement()
+    if case.has_found("invalid"):
+        raise CannotCheck("the model is not valid")
+    case.require_outputs()
+    _, whole = run_whole(engine, case.once.timeline, None, None, None)
+    if not whole.has_finding:
+        return whole
+    from ..bisect.command import bisect
+
+    bisected = bisect(case.once, engine, {}, None, None, None, None)
+    if bisected.interrupted:
+        case.found += whole
+        raise KeyboardInterrupt
+    # A fault that shows in the whole model stands, even if the search cannot place it.
+    return bisected.judgement if bisected.has_finding else replace(whole, checked=())
