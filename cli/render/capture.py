@@ -7,6 +7,7 @@ import re
 import shlex
 from typing import TYPE_CHECKING
 
+from .judgement import show_not_checked
 from .lines import Line, View, counted, indented, line, narrower, prose, table
 from .styles import BAD, DIM, NAME, STRONG, WARNING
 
@@ -17,9 +18,6 @@ if TYPE_CHECKING:
 
 _MOST_FRAMES = 6
 _LIBRARY = re.compile(r"(site|dist)-packages|/lib/python3")
-_VERDICTS = {"error": "failed", "nan": "returned NaN", "inf": "returned Inf"}
-# As in a new SessionOptions. Only what a program has changed is shown.
-_DEFAULTS = ("ORT_ENABLE_ALL", "ORT_SEQUENTIAL", "DEFAULT")
 
 
 def short_path(path: str | Path) -> str:
@@ -31,20 +29,33 @@ def short_path(path: str | Path) -> str:
 def show_capture(capture: Capture, view: View) -> list[Line]:
     """Heads a session that was opened on a capture."""
     if capture.caught:
-        lines = _caught(capture.caught, capture, view)
+        lines = _caught(capture.caught, capture.name, view)
+        lines += indented(prose(_setup(capture), narrower(view), DIM) if capture.session else ())
     else:
         lines = [line(f"{counted(len(capture.calls), 'call')} with no fault; this is the first")]
+    for note in capture.notes:
+        lines += prose(f"note: {note}", view, WARNING, subsequent_indent="  ")
     for file in capture.changed:
         lines += prose(f"warning: {short_path(file)} has changed since the capture", view, WARNING)
     return lines
 
 
-def _caught(caught: Caught, capture: Capture, view: View) -> list[Line]:
-    model = capture.model.name, NAME
-    if caught.kind == "load":
-        title = line(model, " ", ("did not load", BAD))
+def show_fault(watched: Watched, view: View) -> list[Line]:
+    if watched.caught and watched.captures:
+        return show_capture(watched.captures[0], view)
+    if watched.caught:
+        return _caught(watched.caught, "a model", view)
+    return [line((finding.message, BAD)) for finding in watched.judgement.findings]
+
+
+def _caught(caught: Caught, model: str, view: View) -> list[Line]:
+    if caught.phase:
+        rank = f" on rank {caught.rank}" * (caught.rank is not None)
+        part = "update" if caught.phase == "update" else f"{caught.phase} pass"
+        title = line(f"training stopped{rank}: the {part} ", (caught.verdict, BAD))
     else:
-        title = line(f"call {caught.call} of ", model, " ", (_VERDICTS[caught.kind], BAD))
+        call = f"call {caught.call} of " * bool(caught.call)
+        title = line(call, (model, NAME), " ", (caught.verdict, BAD))
     frames = [
         [(f"{short_path(frame.file)}:{frame.line}", NAME), (frame.function, DIM), frame.text]
         for frame in caught.stack
@@ -53,36 +64,34 @@ def _caught(caught: Caught, capture: Capture, view: View) -> list[Line]:
     own = [row for row, frame in zip(frames, caught.stack) if not _LIBRARY.search(frame.file)]
     shown = [*own[-_MOST_FRAMES:], *(row for row in frames[-1:] if row not in own)]
     inner = narrower(view)
-    details = [*prose(caught.message, inner, max_lines=6), *table(shown, inner, names=[0])]
-    return [title, *indented([*details, *prose(_setup(capture), inner, DIM)])]
+    where = ", ".join(f"{name} = {value}" for name, value in caught.variables.items())
+    details = prose(caught.message, inner, max_lines=6)
+    details += prose(where, inner, STRONG, max_lines=3) if where else ()
+    return [title, *indented([*details, *table(shown, inner, names=[0])])]
 
 
 def _setup(capture: Capture) -> str:
-    session = capture.session
-    changed = {
-        name: value
-        for name, value in session["options"].items()
-        if value not in _DEFAULTS and value != name.startswith("enable_")
-    }
-    changed |= session["config"]
-    changed |= {name: own for name, own in session["provider_options"].items() if own}
-    if disabled := session["disabled_optimizers"]:
-        changed["disabled_optimizers"] = ",".join(disabled)
-    settings = [f"{name}={value}" for name, value in changed.items()]
+    session = capture.session or {}
+    own = {name: options for name, options in session["provider_options"].items() if options}
+    settings = [f"{name}={value}" for name, value in (capture.settings | own).items()]
     return ", ".join([f"onnxruntime {session['onnxruntime']}", *session["providers"], *settings])
 
 
 def show_kept(watched: Watched, view: View) -> list[Line]:
-    """Where the captures are, and the commands that use them."""
+    """Where the captures are, the commands that use them, and what was passed over."""
     lines = []
     for capture in watched.captures:
         folder, calls = short_path(capture.folder), len(capture.calls)
-        commands = [["graphdbg", folder]] if capture.caught or calls == 1 else []
-        commands += [["graphdbg", "sweep", short_path(capture.model), folder]] * (calls > 1)
-        what = f"{counted(calls, 'call')} of {capture.model.name}" if calls else "the capture"
-        lines.append(line((f"kept {what} in ", DIM), (folder, NAME)))
+        is_step = bool(capture.caught and capture.caught.phase)
+        commands = (
+            [["graphdbg", folder]] if capture.model and (capture.caught or calls == 1) else []
+        )
+        commands += [["graphdbg", "diagnose", folder]] * bool(is_step and capture.model)
+        if capture.model and capture.session and calls > 1:
+            commands.append(["graphdbg", "sweep", short_path(capture.model), folder])
+        what = f"{counted(calls, 'call')} of {capture.name}" if calls else "the capture"
+        lines.append(line((f"kept {'the step' if is_step else what} in ", DIM), (folder, NAME)))
         lines += indented(line((shlex.join(words), STRONG)) for words in commands)
-    if watched.is_incomplete:
-        note = "some calls were not kept: they came past --max-size, or could not be saved"
-        lines += prose(note, view, WARNING)
-    return lines
+    for note in watched.judgement.notes:
+        lines += prose(f"note: {note.message}", view, subsequent_indent="  ")
+    return lines + show_not_checked(watched, view)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...engine.errors import GraphdbgError
 from .launch import Launch
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ def unpacked(options: Launch) -> tuple[Launch, Capture | None]:
 
     capture = read_capture(folder) if (folder / MANIFEST).exists() else None
     if capture:
-        model = capture.model
+        if (model := capture.model) is None:
+            raise GraphdbgError(f"{folder} holds no graph: {'; '.join(capture.notes)}")
         inputs = capture.caught.inputs if capture.caught else next(iter(capture.calls), None)
     else:
         model, inputs = folder / "model.onnx", folder / "inputs.npz"

@@ -1,5 +1,5 @@
-"""Watches a user's program for the onnxruntime call that goes wrong, and keeps that call.
+"""Watches a user's program for the call or the training step that goes wrong, and keeps it.
 
-`running` starts the program with `watch/` on its path. The watcher in there leaves notes in a
-scratch folder, `collecting` makes a capture of them, and `files` reads one.
+`running` starts the program with `watch/` on its path. The watchers in there leave notes in a
+scratch folder, `judging` reads them, `collecting` makes a capture of them, and `files` reads one.
 """

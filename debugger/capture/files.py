@@ -11,26 +11,42 @@ from ...engine.storage.manifests import file_hash, parse_manifest, record
 from ..results.capture import Capture, Caught, StackFrame
 
 FORMAT = "graphdbg capture"
-VERSION = 1
+VERSION = 2
 MANIFEST = "capture.json"
 MODEL_COPY = "captured-model.onnx"
 CALLS = "call-*.npz"
+# Only a capture of PyTorch has these.
+OUTPUTS, GRAPH, GRAPH_TENSORS, HISTORY = "outputs-*.npz", "run.ptgraph", "run.npz", "history.npz"
 OTHER_MODELS = f"model-*/{MANIFEST}"
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 _PATH = {"type": "string", "pattern": r"^[^\u0000]+$"}
 _OBJECT, _TEXTS = {"type": "object"}, {"type": "array", "items": _TEXT}
-_CAUGHT = record(
-    kind={"enum": ["load", "error", "nan", "inf"]},
+
+
+def _record(later: Mapping[str, Any], **fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The schema of an object that may be null, and that has the `later` fields from version 2."""
+    return record(**fields) | {"properties": {**fields, **later}, "type": ["object", "null"]}
+
+
+_CAUGHT = _record(
+    {
+        "phase": {"enum": ["forward", "backward", "update", None]},
+        "variables": _OBJECT | {"additionalProperties": _NUMBER},
+        "rank": {"type": ["integer", "null"]},
+    },
+    kind={"enum": ["load", "error", "nan", "inf", "when"]},
     message=_TEXT,
     method=_TEXT,
     call=_NUMBER,
     stack={"type": "array", "items": record(file=_TEXT, line=_NUMBER, function=_TEXT, text=_TEXT)},
     inputs={"type": ["string", "null"], "pattern": r"^call-\d+\.npz$"},
 )
-_SCHEMA = record(
-    model=record(path=_PATH, relative=_PATH, sha256=_OBJECT | {"propertyNames": _PATH}),
-    session=record(
+_SCHEMA = _record(
+    {"name": _TEXT, "notes": _TEXTS},
+    model=_record({}, path=_PATH, relative=_PATH, sha256=_OBJECT | {"propertyNames": _PATH}),
+    session=_record(
+        {},
         onnxruntime=_TEXT,
         providers=_TEXTS,
         provider_options=_OBJECT,
@@ -38,7 +54,7 @@ _SCHEMA = record(
         config=_OBJECT,
         disabled_optimizers=_TEXTS,
     ),
-    caught=_CAUGHT | {"type": ["object", "null"]},
+    caught=_CAUGHT,
 )
 
 
@@ -46,25 +62,34 @@ def read_capture(folder: Path, *, checks_hashes: bool = True) -> Capture:
     manifest = folder / MANIFEST
     content = parse_manifest(read_text(manifest), manifest, FORMAT, VERSION, _SCHEMA)
     stored = content["model"]
-    # A project may have moved, with the capture and the model in it.
-    model, nearby = Path(stored["path"]), folder / stored["relative"]
-    if stored["relative"] == MODEL_COPY or (nearby.is_file() and not model.is_file()):
-        model = nearby
-    if split_entry(model)[0].suffix.lower() == ".py":  # That would run code of its choosing.
-        raise GraphdbgError(f"{manifest}: a capture's model is an ONNX file, not {model.name}")
-    files = {model.parent / name: digest for name, digest in stored["sha256"].items()}
+    model = stored and _model_file(stored, folder)
+    files = {model.parent / name: sha for name, sha in stored["sha256"].items()} if model else {}
     present = [file for file in files if checks_hashes and file.is_file()]
     return Capture(
         folder=folder,
+        name=content.get("name") or (model.name if model else "the model"),
         model=model,
         session=content["session"],
-        caught=content["caught"] and _caught(content["caught"], folder),
+        caught=content["caught"] and caught_from(content["caught"], folder),
         calls=tuple(sorted(folder.glob(CALLS))),
         changed=tuple(file for file in present if file_hash(file) != files[file]),
+        notes=tuple(content.get("notes", ())),
     )
 
 
-def _caught(stored: Mapping[str, Any], folder: Path) -> Caught:
+def _model_file(stored: Mapping[str, Any], folder: Path) -> Path:
+    # A project may have moved, with the capture and the model in it.
+    model, nearby = Path(stored["path"]), folder / stored["relative"]
+    if stored["relative"] in (MODEL_COPY, GRAPH) or (nearby.is_file() and not model.is_file()):
+        model = nearby
+    if split_entry(model)[0].suffix.lower() == ".py":  # That would run code of its choosing.
+        raise GraphdbgError(
+            f"{folder / MANIFEST}: a capture's model is an ONNX file, not {model.name}"
+        )
+    return model
+
+
+def caught_from(stored: Mapping[str, Any], folder: Path) -> Caught:
     return Caught(
         kind=stored["kind"],
         message=stored["message"],
@@ -75,6 +100,9 @@ def _caught(stored: Mapping[str, Any], folder: Path) -> Caught:
             for frame in stored["stack"]
         ),
         inputs=stored["inputs"] and folder / stored["inputs"],
+        phase=stored.get("phase"),
+        variables=stored.get("variables", {}),
+        rank=stored.get("rank"),
     )
 
 
@@ -82,7 +110,9 @@ def files_of(folder: Path) -> list[Path]:
     """All that belongs to the capture in a folder, if there is one."""
     if not (folder / MANIFEST).exists():
         return []
-    own = [folder / MANIFEST, folder / MODEL_COPY, *read_capture(folder, checks_hashes=False).calls]
+    capture = read_capture(folder, checks_hashes=False)
+    patterns = [MODEL_COPY] if capture.session else [OUTPUTS, GRAPH, GRAPH_TENSORS, HISTORY]
+    own = [file for pattern in (MANIFEST, CALLS, *patterns) for file in folder.glob(pattern)]
     return own + [file for other in folder.glob(OTHER_MODELS) for file in files_of(other.parent)]
 
 
@@ -90,5 +120,11 @@ def calls_for(model: Path | None, folder: Path) -> tuple[Path, ...]:
     """The calls of this model, in a capture of several. Any other gets those of the first."""
     folders = [folder, *(manifest.parent for manifest in folder.glob(OTHER_MODELS))]
     captures = [read_capture(folder, checks_hashes=False) for folder in folders]
-    own = (found for found in captures if model and found.model.resolve() == model.resolve())
+    wanted = model and model.resolve()
+    own = (found for found in captures if found.model and found.model.resolve() == wanted)
     return next(own, captures[0]).calls
+
+
+def outputs_of(call: Path) -> Path:
+    """Where a PyTorch call's outputs are kept."""
+    return call.with_name(call.name.replace("call", "outputs", 1))

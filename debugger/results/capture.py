@@ -1,10 +1,18 @@
-"""What `exec` keeps of a program's calls."""
+"""What `exec` keeps of a program: its calls, or a step of its training."""
 
 from collections.abc import Mapping
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal
 
 from ...engine.records import record
+from .judgement import Judged
+
+# As in a new SessionOptions.
+_DEFAULTS = ("ORT_ENABLE_ALL", "ORT_SEQUENTIAL", "DEFAULT")
+# A capture may be a stranger's, and must not have onnxruntime read or write a file.
+_NAMES_A_FILE = ("file", "path", "folder", "dir", "ep.context", "save", "dump")
+_VERDICTS = {"load": "did not load", "error": "failed", "when": "met the condition"}
 
 
 @record
@@ -17,14 +25,23 @@ class StackFrame:
 
 @record
 class Caught:
-    """The first call that went wrong."""
+    """The first call, or step of training, that went wrong."""
 
-    kind: Literal["load", "error", "nan", "inf"]
+    kind: Literal["load", "error", "nan", "inf", "when"]
     message: str
     method: str
-    call: int  # From 1, over all the models of its process. A load is 0.
+    call: int  # From 1, over all the models of its process. A load is 0. In training, the update.
     stack: tuple[StackFrame, ...]  # Outermost first.
     inputs: Path | None
+    phase: Literal["forward", "backward", "update"] | None = None  # Only in training.
+    variables: Mapping[str, int] = field(default_factory=dict)  # The script's own, such as `step`.
+    rank: int | None = None
+
+    @property
+    def verdict(self) -> str:
+        """Completes "call 3 of model.onnx"."""
+        value = "NaN" if self.kind == "nan" else "Inf"
+        return _VERDICTS.get(self.kind) or f"{'gave' if self.phase else 'returned'} {value}"
 
 
 @record
@@ -32,15 +49,40 @@ class Capture:
     """The kept calls of one model."""
 
     folder: Path
-    model: Path
-    session: Mapping[str, Any]  # The providers and options, in onnxruntime's own names.
+    name: str  # Of the model's file, or of the PyTorch module's class.
+    model: Path | None  # None if PyTorch's run could not be kept as a graph.
+    session: Mapping[str, Any] | None  # The providers and options, in onnxruntime's own names.
     caught: Caught | None
     calls: tuple[Path, ...]
     changed: tuple[Path, ...]  # The model's files that are no longer as they were.
+    notes: tuple[str, ...] = ()  # How it falls short of what the program ran.
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """What the program had changed in onnxruntime's session."""
+        if not self.session:
+            return {}
+        changed = {
+            name: value
+            for name, value in self.session["options"].items()
+            if value not in _DEFAULTS and value != name.startswith("enable_")
+        }
+        changed |= self.session["config"]
+        if disabled := self.session["disabled_optimizers"]:
+            changed["disabled_optimizers"] = ",".join(disabled)
+        return {name: str(value) for name, value in changed.items()}
+
+    @property
+    def engine_options(self) -> dict[str, str]:
+        """The options that make the onnxruntime engine run as the program's session did."""
+        first = next(iter(self.session["providers"] if self.session else ()), "CPU")
+        options = {} if first.startswith(("CPU", "Azure")) else {"provider": first}
+        safe = (name for name in self.settings if not any(word in name for word in _NAMES_A_FILE))
+        return options | {name: self.settings[name] for name in safe}
 
 
 @record
-class Watched:
+class Watched(Judged):
     exit_code: int  # The program's; negative if a signal ended it.
+    caught: Caught | None
     captures: tuple[Capture, ...]  # The one with the fault, or else the most calls, comes first.
-    is_incomplete: bool  # Some calls were not kept.

@@ -1,4 +1,4 @@
-"""What runs inside the watched program. This folder is put on its PYTHONPATH.
+"""What runs inside the watched program, whose PYTHONPATH has this folder for `sitecustomize`.
 
-So these modules are imported under their bare names, and load graphdbg only to save a call.
+The rest of graphdbg is imported only once there is something to save.
 """

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -14,46 +13,25 @@ from support.models import parse, save
 from support.paths import FIXTURES
 from support.runtime_faults import WRONG_PRODUCT
 from support.terminal import Terminal
+from support.watching import (
+    CALLER,
+    CAPTURE,
+    START,
+    execute,
+    kept_ids,
+    manifest,
+    opens_at,
+    watch,
+    write_app,
+)
 
-START = """
-import sys
-import numpy as np
-import onnxruntime as ort
-ort.set_default_logger_severity(4)
-"""
-CALLER = """
-session = ort.InferenceSession("model.onnx")
-def embed(ids):
-    return session.run(None, {"ids": np.array(ids)})
-"""
-CAPTURE = Path("graphdbg-capture")
+BAD_STOPS = (["--stop-on", "nan,never"], ["--stop-on", ""], ["--when", "loss >"])
 
 
 @pytest.fixture(autouse=True)
 def _project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     embedder(tmp_path)
-
-
-def write_app(*parts):
-    Path("app.py").write_text("\n".join(map(textwrap.dedent, (START, *parts))))
-
-
-def watch(*parts, options=()):
-    write_app(*parts)
-    return spawn("exec", "--batch", *options, "app.py")
-
-
-def manifest(folder=CAPTURE):
-    return json.loads((folder / "capture.json").read_text())
-
-
-def kept_ids(folder=CAPTURE):
-    return [np.load(file)["ids"].tolist() for file in sorted(folder.glob("*.npz"))]
-
-
-def opens_at(folder=CAPTURE):
-    return batch(folder, "info node").replies[0]["node"]
 
 
 def test_a_healthy_program_runs_as_it_does_under_python():
@@ -84,6 +62,7 @@ def test_the_third_call_is_caught_and_opens_at_its_node():
                 except Exception:
                     pass
         """,
+        options=["--stop-on", "error"],
     )
     assert (done.code, done.out) == (1, "")
     assert "call 3 of model.onnx failed" in done.err
@@ -118,6 +97,21 @@ CALLS = {
         session.run_with_iobinding(iobinding=binding)
         """,
     "lists_and_keywords": 'session.run(input_feed={"ids": ids.tolist()}, output_names=["y"])',
+    "async": """
+        import threading
+        options, done = ort.SessionOptions(), threading.Event()
+        options.intra_op_num_threads = 2
+        session = ort.InferenceSession("model.onnx", options)
+        session.run_async(None, {"ids": ids}, lambda *_: done.set(), None)
+        done.wait()
+        """,
+    "ortvaluevector": """
+        from onnxruntime.capi import _pybind_state as C
+        feeds, fetches = C.OrtValueVector(), C.OrtValueVector()
+        feeds.push_back(ort.OrtValue.ortvalue_from_numpy(ids)._ortvalue)
+        cpu = C.OrtDevice(C.OrtDevice.cpu(), C.OrtDevice.default_memory(), 0)
+        session.run_with_ortvaluevector(ort.RunOptions(), ["ids"], feeds, ["y"], fetches, [cpu])
+        """,
     "threads": f"""
         from concurrent.futures import ThreadPoolExecutor
         list(ThreadPoolExecutor(4).map(embed, [{GOOD}] * 20 + [ids] * 20))
@@ -149,6 +143,7 @@ def test_a_server_is_ended_once_a_thread_of_it_is_caught():
         threading.Thread(target=embed, args=[{GIVES_INF}]).start()
         threading.Event().wait()
         """,
+        options=["--stop-on", "NaN, inf"],
     )
     assert (done.code, manifest()["caught"]["kind"]) == (1, "inf")
 
@@ -174,7 +169,7 @@ def test_a_model_with_no_lasting_file_is_copied(load):
 def test_a_model_that_does_not_load_is_caught_in_a_module():
     save(parse("bad (float[2] x, int64[2] n) => (float[2] y) { [mixed] y = Add(x, n) }"), ".")
     write_app(CALLER)
-    done = spawn("exec", "--out", "out", "-m", "app")
+    done = execute("--out", "out", "-m", "app")
     assert done.code == 1
     assert "model.onnx did not load" in done.err
     assert "mixed" in graphdbg("out", "--batch").out.partition("1 node")[2]
@@ -202,6 +197,10 @@ def test_all_calls_of_each_model_are_kept_for_sweep():
     assert (done.code, kept_ids()) == (0, [GOOD] * 2)
     assert "some calls were not kept" in done.err
     assert len(os.listdir(CAPTURE)) == 3
+    assert "is now in graphdbg-capture.earlier" in done.err
+    assert kept_ids(Path("graphdbg-capture.earlier")) == calls
+    assert "this replaced the earlier" in watch(CALLER, f"embed({GIVES_NAN})").err
+    assert kept_ids(Path("graphdbg-capture.earlier")) == calls
 
 
 def test_fix_takes_each_kept_call_as_a_sample():
@@ -230,7 +229,7 @@ def test_the_debugger_opens_on_a_terminal(tmp_path):
 def test_files_of_the_user_are_not_replaced():
     write_app("open('ran', 'w')")
     Path("call-1.npz").write_text("mine")
-    for options in (["--out", "."], ["--out", "app.py"], ["--max-size", "much"]):
+    for options in (["--out", "."], ["--out", "app.py"], ["--max-size", "much"], *BAD_STOPS):
         assert graphdbg("exec", *options, "app.py").code == 2
     assert "no such file" in graphdbg("exec", "missing.py").err
     assert not Path("ran").exists()
@@ -249,7 +248,7 @@ def test_version_1_opens():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "capture of version 2"),
+        ({"version": 3}, "capture of version 3"),
         ({"format": "other"}, "is not a graphdbg capture"),
         ({"caught": {"kind": "nan"}}, "caught: "),
         ({"model": {"path": "app.py:f", "relative": "x", "sha256": {}}}, "is an ONNX file"),
