@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
 from ...debugger.results.common import Caller
+from ...debugger.results.judgement import Finding
 from ...debugger.results.scan import Hazard, Nonfinite, NonfiniteGroup, ScanReport
 from ...debugger.tensors.nonfinite import SPELLING
 from ...engine.values import format_shape
@@ -48,10 +49,19 @@ def show_scan(scan: ScanReport, view: View) -> list[Line]:
         lines += [heading, *_detail(first.text, view), *_likewise([w.node for w in others], view)]
     if failure := scan.failure:
         place = failure.node, failure.op, failure.frames
-        lines += [_heading(("FAIL ", BAD), *place, view), *_detail(failure.message, view)]
+        source = failure.source and (f"  {failure.source}", DIM)
+        lines.append(line(_heading(("FAIL ", BAD), *place, view), source))
+        lines += _detail(failure.message, view)
+    for doubt in _doubts(scan):
+        lines.append(line(("DIFF ", BAD), (doubt.headline.lower(), STRONG)))
+        lines += [*_detail(doubt.message, view), *_detail(doubt.cure or "", view)]
     if hidden := len(scan.groups) + len(alike) - len(groups) - len(warned):
         lines.append(line((f"… {hidden} more; --json or a pipe lists them", DIM)))
     return [*lines, _verdict(scan)]
+
+
+def _doubts(scan: ScanReport) -> list[Finding]:
+    return [finding for finding in scan.judgement.findings if finding.kind == "diverge"]
 
 
 def _group(group: NonfiniteGroup, view: View) -> list[Line]:
@@ -98,7 +108,9 @@ def _verdict(scan: ScanReport) -> Line:
     harmless = sum(group.count for group in scan.groups if group.first.harmless)
     faults = sum(group.count for group in scan.groups) - harmless
     harmful = sum(group.count for group in scan.groups if group.harmful)
-    if scan.failure:
+    if _doubts(scan):
+        headline = (f"a wrong recording, with {counted(faults, 'finding')}", BAD)
+    elif scan.failure:
         headline = (f"the run fails, after {counted(faults, 'finding')}", BAD)
     elif faults:
         headline = (counted(faults, "finding"), BAD if harmful else WARNING)

@@ -50,6 +50,7 @@ def show_stop(stop: Stop, view: View) -> list[Line]:
     else:
         lines += indented(_first_values(stop.values, inner))
         lines += indented([line((_quoted(text), STRONG)) for text in stop.texts[:_MOST_VALUES]])
+    lines += [row for text in stop.warnings for row in prose(f"warning: {text}", view, WARNING)]
     if stop.advice:
         lines += prose(stop.advice, view, WARNING)
     labels = [("display", DIM)] * len(stop.displays)

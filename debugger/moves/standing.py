@@ -7,6 +7,7 @@ from ...engine.ir.graph import Node
 from ...engine.values import read_only
 from ..breakpoints.points import Breakpoints, Point
 from ..breakpoints.watching import INTERRUPTED, value_or_reason
+from ..diagnose.scan.fidelity import judge_recording
 from ..lookup.scope import Scope
 from ..results.common import NodeInfo, Shown, callers_of
 from ..results.stops import FrameInfo, InGroup, Position, Stop
@@ -38,7 +39,14 @@ def describe_stop(run: Run, points: Breakpoints) -> Stop:
         ),
         advice=run.size_advice(machine) if halt.reason == "error" else None,
         texts=() if node else tuple(row for row in _generated(run) if isinstance(row, str)),
+        warnings=(*halt.warnings, *_doubts(run)),
     )
+
+
+def _doubts(run: Run) -> list[str]:
+    has_ended = run.now.finished or run.halt.reason == "error"
+    findings = judge_recording(run.now).findings if has_ended else ()
+    return [f"{finding.headline.lower()}: {finding.message}" for finding in findings]
 
 
 def _generated(run: Run) -> list[str | tuple[int, ...]]:

@@ -13,6 +13,7 @@ from ..breakpoints.watching import Watcher
 from ..history.timeline import is_visible
 from ..results.stops import Change, Halt
 from ..run import Run
+from .departures import departure, may_depart
 from .fusing import Fusing, entered_group
 from .halts import failure_halt, halt_for, watch_halt
 
@@ -63,12 +64,14 @@ def run_forward(
     Fused groups run at once only given `targets`: all the nodes in them where it may arrive.
     """
     with run.timeline.pause.deferred():
+        warnings: list[str] = []
         try:
-            return _Move(run, points, targets).until(arrived)
+            halt = _Move(run, points, targets).until(arrived, warnings)
         except NodeError as error:
-            return failure_halt(run.now, error)
+            halt = failure_halt(run.now, error)
         except KeyboardInterrupt:
-            return Halt("interrupt")
+            halt = Halt("interrupt")
+        return replace(halt, warnings=tuple(warnings)) if warnings else halt
 
 
 class _Move:
@@ -79,13 +82,14 @@ class _Move:
         watches = points.enabled("watch")
         self._watcher = Watcher(watches, run.scope()) if watches else None
 
-    def until(self, arrived: Arrived | None) -> Halt:
+    def until(self, arrived: Arrived | None, warnings: list[str]) -> Halt:
         machine, triggers = self._run.now, self._triggers
         if not machine.finished and (halt := self._stop_for(self._unreported(arrived is None))):
             return halt
         changes: list[Change] = []
         stop_at, pause, fusing = self._run.interrupt_at, self._pause, self._fusing
         record, advance = self._run.accounts.record, self._run.timeline.advance
+        is_edited_recording = may_depart(machine)
         while (node := machine.node) is not None:
             if machine.clock == stop_at or (pause.requested and self._may_pause(changes)):
                 return Halt("interrupt")
@@ -97,6 +101,8 @@ class _Move:
                 pause.abortable = False
             if fused:
                 node = self._reach_last_node(fused)
+            if is_edited_recording and not warnings:
+                warnings += filter(None, [departure(machine, node, evaluation)])
             record(machine, evaluation)
             advance()
             if self._watcher:

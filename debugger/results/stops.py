@@ -56,6 +56,8 @@ class Stop(Displayed):
     advice: str | None = field(default=None, metadata=VOLATILE)  # On a failure's guessed sizes.
     # At the end of a generation, the text of each row. It takes a tokenizer.
     texts: tuple[str, ...] = field(default=(), metadata=UNLISTED)
+    # Why the values of a recorded run may not be those of the real one.
+    warnings: tuple[str, ...] = field(default=(), metadata=VOLATILE)
 
 
 @record
@@ -94,3 +96,4 @@ class Halt:
     message: str = ""
     changes: tuple[Change, ...] = ()
     points: tuple[int, ...] = ()  # The breakpoints and catches that stopped it.
+    warnings: tuple[str, ...] = ()

@@ -88,7 +88,12 @@ def created_by(machine: Machine, evaluation: Evaluation) -> list[NonfiniteKind]:
         return []
     if node.traits.stored or (node.bodies and machine.dispatcher.is_control(node)):
         return []
-    return created_kinds(evaluation.inputs, outcome)
+    return created_kinds(evaluation.inputs, own_results(node, outcome))
+
+
+def own_results(node: Node, outputs: tuple[Value, ...]) -> tuple[Value, ...]:
+    """Less what an op saves for its gradient, such as CTC's table, in which -inf is normal."""
+    return outputs[: -node.saved_outputs] if node.saved_outputs else outputs
 
 
 def first_position(mark: Array) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from ..values import Dim, Value, format_shape
 from .definition import Definition
 from .flaws import Inquiry, Verdict
 from .listing import Listing
+from .modules import ModuleFacts
 from .origin import NodeOrigin
 from .traits import NO_TRAITS, Traits
 
@@ -65,6 +66,7 @@ class Node:
     op_traits: Traits = field(default=NO_TRAITS, repr=False)  # For a node with no definition.
     parsed: Any = field(default=None, repr=False)  # As read from the file; only for its format.
     frees: tuple[str, ...] = ()  # The values that nothing reads after this node.
+    saved_outputs: int = 0  # How many of its last outputs only its own gradient needs.
     position: int = field(init=False)  # In its graph's execution order.
     graph: Graph = field(init=False, repr=False)
 
@@ -171,12 +173,21 @@ class Format:
         raise NotImplementedError
 
     def as_run(
-        self, model: Model, inputs: Callable[[], Mapping[str, Value]], seed: int, backward: bool
+        self,
+        model: Model,
+        inputs: Callable[[], Mapping[str, Value]],
+        seed: int,
+        backward: bool,
+        loss: str | None = None,
     ) -> Model:
         """The model to debug. It is the loaded one, unless its graph comes from running it."""
         if backward:
             raise LoadError(f"--backward needs a PyTorch model, and this is {self.noun}")
         return model
+
+    def module_facts(self, model: Model) -> ModuleFacts | None:
+        """None unless its graph is a recorded run of a live module."""
+        return None
 
     def runners(self, model: Model, backend: str, provider: str | None) -> Runners:
         """By default a node runs the definition that its loader gave it."""
@@ -217,7 +228,20 @@ class Model:
     # The inputs that come with it, for when the user gives none.
     samples: Mapping[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
     notes: Sequence[str] = field(default=(), kw_only=True)  # For the banner.
+    # The rest is for a recorded run.
     edit_caveat: str = field(default="", kw_only=True)  # What an edit cannot change.
+    # The tensors that Python has looked at, and may have branched on. A large one has None.
+    read_by_python: Mapping[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
+    loss: str | None = field(default=None, kw_only=True)  # The scalar that is differentiated.
+    # For each output that is a gradient, the weight or the input that it belongs to.
+    gradients: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False)
+    # Runs the program without the recorder, on the same inputs, and gives its outputs by name.
+    # Given a number, it makes so many calls in a row. It raises OpError if one fails.
+    run_for_real: Callable[..., dict[str, Value]] | None = field(default=None, kw_only=True)
+    # The same for any inputs, with its compiler on. None if nothing in it is compiled.
+    as_shipped: Callable[[Mapping[str, Value]], dict[str, Value]] | None = field(
+        default=None, kw_only=True
+    )
     graphs: list[Graph] = field(init=False, repr=False)  # The main graph, then every body, once.
     nodes: list[Node] = field(init=False, repr=False)  # By index.
 

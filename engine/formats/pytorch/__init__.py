@@ -12,6 +12,7 @@ from typing import Any
 from ...errors import LoadError, OpError
 from ...host.threads import thread_count
 from ...ir.graph import Format, Model
+from ...ir.modules import ModuleFacts
 from ...values import Value
 from ..python_files import call_in_file, split_entry
 from .archive import Archive
@@ -41,16 +42,29 @@ class PyTorchFormat(Format):
         return outline_of_built(lambda: call_in_file(file, entry), file, entry, self)
 
     def as_run(
-        self, model: Model, inputs: Callable[[], Mapping[str, Value]], seed: int, backward: bool
+        self,
+        model: Model,
+        inputs: Callable[[], Mapping[str, Value]],
+        seed: int,
+        backward: bool,
+        loss: str | None = None,
     ) -> Model:
         if not backward and not model.parsed.must_be_recorded:
             return model
         from .recording import record
 
         try:
-            return record(model, inputs(), seed, backward)
+            return record(model, inputs(), seed, backward, loss)
         except OpError as error:
             raise LoadError(str(error)) from None
+
+    def module_facts(self, model: Model) -> ModuleFacts | None:
+        from .module_facts import facts_of
+
+        program = model.parsed
+        if program is None or program.module is None:
+            return None
+        return facts_of(program.module, program.weights(), program.loads)
 
 
 FORMAT = PyTorchFormat()

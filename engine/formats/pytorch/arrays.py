@@ -10,6 +10,7 @@ from ... import dtypes
 from ...errors import OpError
 from ...ir.graph import ValueType
 from ...values import Array
+from .packing import is_packed, is_sparse, shows_stored_values, stored_values, unpacked
 
 # torch has int4 and the like as names only.
 NUMPY_DTYPES: dict[torch.dtype, dtypes.DType] = {
@@ -40,12 +41,14 @@ def numpy_dtype(dtype: torch.dtype) -> dtypes.DType:
 
 
 def type_of(tensor: torch.Tensor) -> ValueType:
-    """Raises OpError for a tensor that is no plain array in memory."""
+    """Of the array that shows it. Raises OpError if none can."""
     if tensor.device.type != "cpu":
         raise OpError(f"a tensor is on the device {tensor.device}; move the model to the CPU")
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise OpError("a tensor is sparse or nested, and graphdbg shows only dense ones")
-    return ValueType(numpy_dtype(tensor.dtype), tuple(tensor.shape))
+    if tensor.is_nested or tensor.is_mkldnn:
+        raise OpError("a tensor is nested or in oneDNN's layout, and graphdbg cannot show it")
+    dtype = torch.float32 if tensor.is_quantized else tensor.dtype
+    shown = stored_values(tensor) if shows_stored_values(tensor) else tensor
+    return ValueType(numpy_dtype(dtype), tuple(shown.shape))
 
 
 def to_tensor(array: Array) -> torch.Tensor:
@@ -68,7 +71,7 @@ def to_array(tensor: torch.Tensor, sources: Sequence[tuple[torch.Tensor, Array]]
     """A view of one of the `sources` becomes a view of its array, so the history counts it once."""
     dtype = type_of(tensor).dtype
     assert dtype is not None
-    plain = tensor.detach().resolve_conj().resolve_neg()
+    plain = unpacked(tensor).detach().resolve_conj().resolve_neg()
     array = (plain.view(_TORCH_DTYPES[_CARRIERS[dtype]]) if dtype in _CARRIERS else plain).numpy()
     start = plain.untyped_storage().data_ptr()
     for source, owner in sources if array.size else ():
@@ -87,8 +90,22 @@ def as_tensor(result: Any) -> torch.Tensor | None:
 
 def geometry(tensor: torch.Tensor) -> tuple[object, ...]:
     """Equal for two live tensors that show the same memory in the same way."""
+    if is_sparse(tensor):
+        return *geometry(stored_values(tensor)), tensor.layout, tensor.shape
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj()
 
 
 def shares_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if is_packed(first) or is_packed(second):
+        return False
     return first.untyped_storage() is second.untyped_storage()
+
+
+def may_overlap(view: torch.Tensor) -> bool:
+    """Whether two of its elements may be one in memory, as after `expand` or `unfold`."""
+    reach = 1
+    for step, size in sorted(zip(view.stride(), view.shape)):
+        if size > 1 and step < reach:
+            return True
+        reach += (size - 1) * step
+    return False

@@ -10,7 +10,7 @@ from ...errors import LoadError
 from ...ir.definition import Definition
 from ...ir.graph import Graph, ValueType
 from ...values import Array, freeze
-from .arrays import shares_memory
+from .arrays import may_overlap, shares_memory
 from .building import Alias, Builder, Variable
 from .calls import Call, Operand, leaves
 from .control import Cond, WhileLoop
@@ -48,7 +48,7 @@ class _Scope:
         self._builder = Builder()
         self._named: set[str] = set()
         statements = list(_statements_in(block))
-        self._has_writes = any(statement.call.written for statement in statements)
+        self._follows_views = any(x.call.written or "as_strided" in x.target for x in statements)
         for statement in statements:
             for name in (statement.name, *statement.outputs):
                 self._builder.reserve(name)
@@ -68,7 +68,8 @@ class _Scope:
         for name in inputs:
             given[name] = self._builder.given(name, block.types.get(name, ValueType()))
         outputs = [self._builder.read(output) for output in self._add(block, given)]
-        return self._builder.graph(block.name, inputs, outputs)
+        keyed = self._builder.name_after_keys(list(zip(block.keys, outputs)))
+        return self._builder.graph(block.name, inputs, [keyed.get(name, name) for name in outputs])
 
     def _add(self, block: Block, variables: dict[str, Variable]) -> list[Variable]:
         def variable(name: str) -> Variable:
@@ -97,7 +98,7 @@ class _Scope:
         for ours, theirs in zip(outputs, statement.outputs):
             builder.types[ours] = block.types.get(theirs, ValueType())
         if call.function is not None:
-            aliases = _aliases(block, statement) if self._has_writes else {}
+            aliases = _aliases(block, statement) if self._follows_views else {}
             return builder.call(statement.name, call, operands, outputs, aliases, origin)[1]
         inputs = [builder.read(operand) for operand in operands]
         node = builder.node(statement.name, statement.qualified_op, inputs, outputs, origin)
@@ -134,7 +135,7 @@ def _aliases(block: Block, statement: Statement) -> dict[int, Alias]:
     except (RuntimeError, IndexError):  # It takes sizes that only a run can give.
         return dict.fromkeys(range(len(statement.outputs)), Alias(first.position, False))
     return {
-        at: Alias(first.position, result is base and not call.changes_layout)
+        at: Alias(first.position, result is base and not call.changes_layout, may_overlap(result))
         for at, result in enumerate(results)
         if shares_memory(result, base)
     }

@@ -40,6 +40,7 @@ class Alias:
 
     position: int
     is_whole: bool  # It is that input, element for element.
+    overlaps: bool = False  # Some of its elements are one in memory.
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +128,9 @@ class Builder:
         origin: NodeOrigin,
     ) -> tuple[Node, list[Variable]]:
         """Adds a call's node. Returns it, and the variable that each of its results is."""
+        is_placed = call.name == "as_strided" and call.arguments.get("storage_offset") is not None
+        if is_placed and operands[0].view:  # It may reach outside the view that it is given.
+            operands, call.storage_offset = [operands[0].root, *operands[1:]], 0
         inputs = [self.read(operand) for operand in operands]
         writes, outputs = call.writes(len(results)), list(results)
         for at in sorted(writes):
@@ -143,19 +147,52 @@ class Builder:
             variables.append(operands[writes[at]] if at in writes else Variable(result, view))
         return node, variables
 
+    def overwrite(self, variable: Variable, values: Computation, origin: NodeOrigin) -> None:
+        """Adds a node that gives the variable new values, whatever it held."""
+        old, name = self.read(variable), self.fresh("outside_write")
+        self.types[name] = self.types[old]
+        self.node(name, "python.outside_write", [old], [name], origin, values)
+        self._write(variable, name, origin)
+
     def _write(self, variable: Variable, name: str, origin: NodeOrigin) -> None:
         self.read(variable)
-        count = variable.root.writes + 1
+        count, written = variable.root.writes + 1, []
         while True:
             variable.name, variable.writes = name, count
+            written.append(variable)
             if (view := variable.view) is None:
                 return
+            if view.alias.overlaps:  # The write shows in other elements too.
+                for outdated in written:
+                    outdated.writes = count - 1
             if not view.alias.is_whole:
                 inputs = [name, *self._view_inputs(view)]
                 name = self._successor(view.base, view.base.name)
                 write_back = WriteBack(view.node.parsed, view.alias.position, view.output)
                 self._implied.add(self.node(name, "write_back", inputs, [name], origin, write_back))
             variable = view.base
+
+    def name_after_keys(self, results: Sequence[tuple[str, str]]) -> dict[str, str]:
+        """Renames each value that the model returns under a key. Returns the new names."""
+        made = {name for node in self.nodes for name in node.outputs}
+        names: dict[str, str] = {}
+        for key, value in results:
+            if key and value in made and value not in names:
+                is_taken = key in names.values() or (key in self.types and key not in made)
+                self.reserve(key)
+                names[value] = self.fresh(key) if is_taken else key
+        for taken in made.intersection(names.values()).difference(names):
+            names[taken] = self.fresh(taken)
+        gradients = (name for name in names if f"{name}.grad" in made)
+        names |= {f"{name}.grad": f"{names[name]}.grad" for name in list(gradients)}
+        self.rename(names)
+        return names
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        for node in self.nodes if names else ():
+            node.inputs = tuple(names.get(name, name) for name in node.inputs)
+            node.outputs = tuple(names.get(name, name) for name in node.outputs)
+        self.types |= {new: self.types[old] for old, new in names.items()}
 
     def drop_unread(self, outputs: Sequence[str]) -> set[str]:
         """Drops the nodes that stand for no call, unless they are read. Returns what is read."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import torch
 from torch._ops import OpOverload
 
-from .arrays import as_tensor
+from .arrays import as_tensor, may_overlap
+from .packing import Packing, packing_of
 
 Tensors: TypeAlias = Sequence[Any]  # Each a tensor, or None where an op gives none.
 
@@ -24,6 +25,7 @@ class Operand:
 
     position: int
     is_number: bool = False  # The op takes it as a Python number, such as a size.
+    packing: Packing | None = None
 
 
 def mapped(function: Callable[[Any], Any], argument: Any) -> Any:
@@ -43,6 +45,17 @@ def leaves(argument: Any) -> Iterator[Any]:
 
 def by_name(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     return {formal.name: value for formal, value in zip(op._schema.arguments, args)} | kwargs
+
+
+@cache
+def _defaults(function: Any) -> dict[str, Any]:
+    """The arguments that a call may leave out, unless they are None or stand for an enum."""
+    formals = function._schema.arguments if isinstance(function, OpOverload) else ()
+    return {
+        formal.name: formal.default_value
+        for formal in formals
+        if formal.default_value is not None and str(formal.real_type) == str(formal.type)
+    }
 
 
 class Computation:
@@ -72,6 +85,7 @@ class Call(Computation):
     function: Any
     arguments: dict[str, Any]
     autocast: torch.dtype | None = None
+    cast_to: torch.dtype | None = None  # What a GPU's autocast made of its floating-point inputs.
     generator_state: torch.Tensor | None = None  # What the recorded run drew from.
     storage_offset: int = 0  # Of its first input in the program, which `as_strided` counts in.
     has_failed: bool = False  # In the recorded run.
@@ -121,8 +135,7 @@ class Call(Computation):
     def is_random(self) -> bool:
         if torch.Tag.nondeterministic_seeded not in getattr(self.function, "tags", ()):
             return False
-        formals = self.function._schema.arguments
-        given = {formal.name: formal.default_value for formal in formals} | self.arguments
+        given = _defaults(self.function) | self.arguments
         is_off = given.get("train") is False or given.get("training") is False
         return not is_off and given.get("dropout_p", given.get("dropout")) != 0
 
@@ -138,9 +151,10 @@ class Call(Computation):
             is_plain = value is None or isinstance(value, bool | int | float | str)
             return value if is_plain else str(value).removeprefix("torch.")
 
+        defaults = {k: v for k, v in _defaults(self.function).items() if k not in self.arguments}
         return {
             name: mapped(shown, value)
-            for name, value in self.arguments.items()
+            for name, value in (self.arguments | defaults).items()
             if not all(isinstance(leaf, Operand) for leaf in leaves(value)) or value == []
         }
 
@@ -149,7 +163,13 @@ class Call(Computation):
             if not isinstance(value, Operand):
                 return value
             given = inputs[value.position]
-            return given.item() if value.is_number and isinstance(given, torch.Tensor) else given
+            if not isinstance(given, torch.Tensor):
+                return given
+            if value.is_number:
+                return given.item()
+            if self.cast_to and given.is_floating_point():
+                return given.to(self.cast_to)
+            return value.packing.packed(given) if value.packing else given
 
         return {name: mapped(fill, value) for name, value in self.arguments.items()}
 
@@ -217,11 +237,14 @@ def abstracted(op: OpOverload, arguments: dict[str, Any], tensors: list[torch.Te
         if not isinstance(value, torch.Tensor):
             return value
         tensors.append(value)
-        return Operand(len(tensors) - 1)
+        return Operand(len(tensors) - 1, packing=packing_of(value))
 
     call = Call(op, {name: mapped(stand_in, value) for name, value in arguments.items()})
     call.differentiable = tuple(at for at, tensor in enumerate(tensors) if tensor.requires_grad)
-    call.storage_offset = int(tensors[0].storage_offset()) if tensors else 0
+    if call.name == "as_strided":
+        call.storage_offset = int(tensors[0].storage_offset())
+        if call.arguments.get("storage_offset") is None:
+            call.arguments["storage_offset"] = call.storage_offset
     if call.is_random:
         call.generator_state = generator.get_state()
     return call
@@ -248,8 +271,25 @@ class WriteBack(Computation):
         # The same view of the elements' numbers tells where each belongs, whatever the layout.
         numbers = torch.arange(base.numel()).reshape(base.shape)
         operands[self.base] = torch.empty_like(base, dtype=torch.int64).copy_(numbers)
-        places = self.view._run(operands)[self.output].reshape(-1)
-        return [base.reshape(-1).index_put((places,), part.reshape(-1)).reshape(base.shape)]
+        places, part = self.view._run(operands)[self.output], part.reshape(-1)
+        is_overlapping, places = may_overlap(places), places.reshape(-1)
+        result = base.flatten().clone()
+        if is_overlapping:  # Of the copies of one element, the one that was written to counts.
+            old = result[places]
+            is_new = (part != old) & ((part == part) | (old == old))
+            places, part = places[is_new], part[is_new]
+        result = result.index_put_((places,), part).reshape(base.shape)
+        return [result if base.is_contiguous() else torch.empty_like(base).copy_(result)]
+
+
+@dataclass(eq=False)
+class Written(Computation):
+    """A tensor after NumPy, or other code that PyTorch does not see, has written to it."""
+
+    values: torch.Tensor
+
+    def run(self, inputs: Tensors) -> Tensors:
+        return [self.values.clone()]
 
 
 @dataclass(eq=False)

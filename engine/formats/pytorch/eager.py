@@ -1,9 +1,8 @@
 """A module and its example inputs, before they have run."""
 
-import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,9 @@ from ...errors import LoadError, OpError
 from ...ir.graph import Format, Graph, Model, ValueType
 from ...values import Value
 from .arrays import to_array, to_tensor
+from .module_facts import noting_loads
+from .outputs import Result, results_in
+from .packing import packing_of
 from .program import Announce, Program
 
 
@@ -23,8 +25,11 @@ class Eager(Program):
 
     must_be_recorded = True
 
-    def __init__(self, module: torch.nn.Module, example: Any) -> None:
+    def __init__(self, given: torch.nn.Module, example: Any) -> None:
+        # The module that torch.compile wraps has the user's names.
+        module: torch.nn.Module = getattr(given, "_orig_mod", given)
         self.module = self._module = module
+        self._given, self.is_compiled = given, given is not module
         args, kwargs = _arguments(example)
         signature = inspect.signature(module.forward)
         try:
@@ -45,6 +50,7 @@ class Eager(Program):
         )
         self._leaves = {_name(path): _as_torch(leaf) for path, leaf in leaves}
         self.examples = {name: x for name, x in self._leaves.items() if torch.is_tensor(x)}
+        self._packings = {name: packing_of(x) for name, x in self.examples.items()}
         needing = (name for name, tensor in self.examples.items() if tensor.requires_grad)
         self.differentiable_inputs = frozenset(needing)
 
@@ -58,11 +64,22 @@ class Eager(Program):
             raise LoadError("the module has lazy parameters; call it once, so that it makes them")
         return found
 
-    def run(self, inputs: Mapping[str, torch.Tensor], announce: Announce) -> list[Any]:
-        leaves = [inputs.get(name, leaf) for name, leaf in self._leaves.items()]
-        given = pytree.tree_unflatten(leaves, self._structure)
+    def state(self) -> list[object]:
+        return [self._module, *(x for x in self._leaves.values() if not torch.is_tensor(x))]
+
+    def run(self, inputs: Mapping[str, torch.Tensor], announce: Announce) -> list[Result]:
+        return self._call(self._module, inputs)
+
+    def run_compiled(self, inputs: Mapping[str, torch.Tensor], announce: Announce) -> list[Result]:
+        return self._call(self._given, inputs)
+
+    def _call(self, module: torch.nn.Module, inputs: Mapping[str, torch.Tensor]) -> list[Result]:
+        leaves = dict(self._leaves)
+        for name, tensor in inputs.items():
+            leaves[name] = packing.packed(tensor) if (packing := self._packings[name]) else tensor
+        given = pytree.tree_unflatten(leaves.values(), self._structure)
         args = [given.pop(name) for name in self._positional]
-        return list(_tensors_in(self._module(*args, **given)))
+        return list(results_in(module(*args, **given)))
 
 
 def _arguments(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -80,16 +97,6 @@ def _as_torch(leaf: Any) -> Any:
     return to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
 
 
-def _tensors_in(result: Any) -> Iterator[torch.Tensor]:
-    for leaf in pytree.tree_leaves(result):
-        if isinstance(leaf, torch.Tensor):
-            yield leaf
-        elif isinstance(leaf, Mapping):
-            yield from _tensors_in(list(leaf.values()))
-        elif dataclasses.is_dataclass(leaf):
-            yield from _tensors_in([getattr(leaf, part.name) for part in dataclasses.fields(leaf)])
-
-
 def outline(module: object, example: Any, kind: Format, files: tuple[Path, ...] = ()) -> Model:
     """A model with inputs of any size and no nodes yet, which come from recording it."""
     if not isinstance(module, torch.nn.Module):
@@ -97,8 +104,7 @@ def outline(module: object, example: Any, kind: Format, files: tuple[Path, ...] 
     if isinstance(module, torch.jit.ScriptModule):
         raise LoadError("the module is TorchScript; use the one that it was made from")
     try:
-        # The module that torch.compile wraps has the user's names.
-        program = Eager(getattr(module, "_orig_mod", module), example)
+        program = Eager(module, example)
         samples = {name: to_array(tensor) for name, tensor in program.examples.items()}
     except OpError as error:
         raise LoadError(str(error)) from None
@@ -109,14 +115,17 @@ def outline(module: object, example: Any, kind: Format, files: tuple[Path, ...] 
 
 def outline_of_built(build: Callable[[], object], file: Path, name: str, kind: Format) -> Model:
     # Weights that the function leaves to chance are the same each time, so a recording replays.
-    with torch.random.fork_rng(devices=()):
+    with torch.random.fork_rng(devices=()), noting_loads() as loads:
         torch.default_generator.manual_seed(0)
-        built = build()
+        built, state = build(), torch.get_rng_state()
     if not isinstance(built, tuple | list) or len(built) != 2:
         raise LoadError(
             f"{name}() must return (module, example_inputs), not {type(built).__name__}"
         )
-    return outline(built[0], built[1], kind, (file,))
+    model = outline(built[0], built[1], kind, (file,))
+    model.parsed.generator_state = state
+    model.parsed.loads = loads
+    return model
 
 
 def with_example(source: object, inputs: Mapping[str, Value]) -> object:

@@ -7,6 +7,7 @@ import re
 import struct
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +25,7 @@ from .blocks import build_main
 from .calls import leaves
 from .formulas import hint_of
 from .kernels import reason_of
+from .outputs import Result, keys_in_spec
 from .program import Announce, Label, Program
 from .statements import GRAD_MODE, INLINED, Block, Reader, type_in
 
@@ -42,7 +44,8 @@ class Exported(Program):
             )
         graph = content["graph_module"]["graph"]
         signature = content["graph_module"]["signature"]
-        self.block = Reader(is_trusted=is_trusted).block("main", graph)
+        reader = Reader(is_trusted=is_trusted)
+        self.block, self._notes = reader.block("main", graph), reader.notes
         self.arguments: list[str] = []  # As the module takes them; a fixed one has no name.
         self.paths: dict[str, str] = {}  # The weight that each of the other inputs is.
         self.stored: dict[str, Array] = {}
@@ -60,7 +63,10 @@ class Exported(Program):
         # Buffers that the program updates are among its outputs, but not among the module's.
         kinds = [next(iter(spec)) for spec in signature["output_specs"]]
         outputs = zip(self.block.outputs, kinds, strict=True)
-        self.block.outputs = [name for name, kind in outputs if name and "mutation" not in kind]
+        returned = [name for name, kind in outputs if "mutation" not in kind]
+        keys = _keys(content["graph_module"].get("module_call_graph"), len(returned))
+        self.block.keys = [key for key, name in zip(keys, returned) if name]
+        self.block.outputs = [name for name in returned if name]
         self.differentiable_inputs = frozenset(filter(self._needs_gradient, self.arguments))
         self.ranges = content["range_constraints"]
 
@@ -78,17 +84,25 @@ class Exported(Program):
     def weights(self) -> dict[str, torch.Tensor]:
         return self._weights
 
-    def run(self, inputs: Mapping[str, torch.Tensor], announce: Announce) -> list[Any]:
+    def run(self, inputs: Mapping[str, torch.Tensor], announce: Announce) -> list[Result]:
         given = {name: self._weights[path] for name, path in self.paths.items()} | dict(inputs)
-        return _interpret(self.block, [given.get(name) for name in self.block.inputs], announce)
+        results = _interpret(self.block, [given.get(name) for name in self.block.inputs], announce)
+        return list(map(Result, self.block.keys, results))
 
     def model(self, kind: Format, example: Any, notes: list[str], **facts: Any) -> Model:
         graph = build_main(self.block, self.paths, self.stored)
         require_closed(graph)
         samples, limits = _samples(self.arguments, example), _constraints(self.ranges)
+        notes = [*notes, *self._notes]
         return Model(
             graph, kind, constraints=limits, parsed=self, samples=samples, notes=notes, **facts
         )
+
+
+def _keys(calls: Any, count: int) -> list[str]:
+    signature = calls and calls[0]["signature"]
+    keys = list(keys_in_spec(json.loads(signature["out_spec"])[1])) if signature else []
+    return keys if len(keys) == count else [""] * count
 
 
 def _samples(names: list[str], example: Any) -> dict[str, Array]:
@@ -204,6 +218,9 @@ def model_from_program(exported: torch.export.ExportedProgram, example: Any, kin
     try:
         writer = serialize.GraphModuleSerializer(exported.graph_signature, [])
         graph_module = serialize._dataclass_to_dict(writer.serialize(exported.graph_module))
+        with suppress(NotImplementedError):  # A class of results that has no name in a file.
+            nesting = pytree.treespec_dumps(exported.call_spec.out_spec)
+            graph_module["module_call_graph"] = [{"signature": {"out_spec": nesting}}]
         ranges = serialize.serialize_range_constraints(exported.range_constraints)
         content = {
             "schema_version": {"major": schema.SCHEMA_VERSION[0]},

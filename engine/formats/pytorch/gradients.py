@@ -55,7 +55,8 @@ class Gradients:
         self._spans.append((_get_sequence_nr(), forward))
         for name, result in zip(node.outputs, results):
             self._forwards[name] = forward
-            if isinstance(result, torch.Tensor) and result.grad_fn is not None:
+            # Under no_grad, asking a view for its `grad_fn` can raise an error.
+            if torch.is_grad_enabled() and getattr(result, "grad_fn", None) is not None:
                 self._watch(name, result)
 
     def _watch(self, name: str, tensor: torch.Tensor) -> None:
@@ -142,10 +143,7 @@ class Gradients:
             origin = replace(forward.origin, stack=stack, gradient_of=forward.op)
             op = f"{forward.op.strip('_')}_backward"
             builder.node(name, op, inputs, results, origin, series)
-        for node in builder.nodes:
-            node.inputs = tuple(names.get(name, name) for name in node.inputs)
-            node.outputs = tuple(names.get(name, name) for name in node.outputs)
-        builder.types |= {new: builder.types[old] for old, new in names.items()}
+        builder.rename(names)
         return names
 
     def _drop_unread_saved(self, read: set[str]) -> None:
@@ -155,3 +153,4 @@ class Gradients:
                 own, extra = node.outputs[: -len(saved)], node.outputs[-len(saved) :]
                 node.parsed.saved = [at for at, name in zip(saved, extra) if name in read]
                 node.outputs = (*own, *(name for name in extra if name in read))
+                node.saved_outputs = len(node.parsed.saved)

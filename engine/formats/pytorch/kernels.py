@@ -6,6 +6,7 @@ import torch
 
 from ...errors import GraphdbgError, OpError
 from ...values import Value
+from . import heap
 from .arrays import to_array, to_tensor
 from .calls import Computation
 
@@ -21,6 +22,7 @@ def run_kernel(computation: Computation, values: Sequence[Value]) -> list[Value]
         raise
     except Exception as error:
         raise OpError(reason_of(error)) from error
+    heap.after_op()
     sources = list(zip(tensors, values))
     return [None if result is None else to_array(result, sources) for result in results]
 

@@ -92,6 +92,7 @@ _TABLE = {
     "softmax _softmax _safe_softmax log_softmax _log_softmax logsumexp exp sigmoid "
     "scaled_dot_product_attention": Traits(takes_mask=True),
     "isnan isinf isfinite nan_to_num": Traits(tests_finite=True),
+    "sum": Traits(sums=True),
     "add": Traits(guards="adding"),
     "clamp clamp_min maximum": Traits(guards="clamping"),
     "div": Traits(infinite_at_zero=1),

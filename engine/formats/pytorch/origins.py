@@ -1,7 +1,7 @@
 """The module and the user's lines that a call comes from, read off Python's stack."""
 
 import linecache
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from types import FrameType
@@ -15,10 +15,15 @@ _MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
 class Origins:
-    def __init__(self, module: torch.nn.Module | None, outermost: FrameType) -> None:
+    def __init__(self, paths: Mapping[int, str], outermost: FrameType) -> None:
+        """`paths` has each module's path by its id."""
+        self._paths, self._outermost = paths, outermost
+        self.has_met_compiled = False  # Some function or module is inside torch.compile.
+
+    @classmethod
+    def inside(cls, module: torch.nn.Module | None, outermost: FrameType) -> "Origins":
         named = module.named_modules() if module is not None else ()
-        self._paths = {id(inner): path for path, inner in named}
-        self._outermost = outermost
+        return cls({id(inner): path for path, inner in named}, outermost)
 
     def of(self, frames: Iterable[tuple[FrameType, int]]) -> NodeOrigin:
         """`frames` come innermost first, each with its line."""
@@ -30,6 +35,8 @@ class Origins:
                 module = self._paths.get(id(frame.f_locals["self"]))
             elif not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
                 stack.append(_source(frame.f_code.co_filename, line))
+            elif frame.f_code.co_name == "compile_wrapper":
+                self.has_met_compiled = True
         return NodeOrigin(module or "", tuple(reversed(stack)))
 
 

@@ -7,7 +7,7 @@ the run, and on again for each op once the mode has seen it.
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -22,26 +22,29 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ...errors import LoadError, OpError
 from ...ir.graph import Node
 from ...ir.origin import NodeOrigin
-from ...values import freeze
-from .arrays import as_tensor, geometry, shares_memory, to_array, type_of
+from ...values import Value, freeze
+from . import heap
+from .arrays import as_tensor, geometry, may_overlap, shares_memory, to_array, type_of
 from .building import Alias, Builder, Variable
 from .calls import Call, abstracted, by_name, leaves
+from .foreign import HANDS_OVER, ForeignWrites
 from .gradients import Gradients
 from .origins import Origins
+from .packing import is_sparse, shows_stored_values, stored_values
 from .program import Label
+from .state import is_cheap_to_copy
 
-_AUTOGRAD_KEYS = (
-    DispatchKey.AutogradFunctionality,
-    DispatchKey.AutogradOther,
-    DispatchKey.ADInplaceOrView,
-)
+_MOST_REMEMBERED = 1024  # Elements of a tensor that Python reads.
+_STORED_VALUES = "a large sparse tensor is shown as the values that it stores"
 
 
 @contextmanager
 def _autograd(*, is_on: bool) -> Iterator[None]:
-    with ExitStack() as stack:
-        for key in _AUTOGRAD_KEYS:
-            stack.enter_context(_SetExcludeDispatchKeyGuard(key, not is_on))
+    with (
+        _SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, not is_on),
+        _SetExcludeDispatchKeyGuard(DispatchKey.AutogradOther, not is_on),
+        _SetExcludeDispatchKeyGuard(DispatchKey.ADInplaceOrView, not is_on),
+    ):
         yield
 
 
@@ -55,29 +58,38 @@ class Recorder(TorchDispatchMode):
     def __init__(self, origins: Origins, gradients: Gradients | None, builder: Builder) -> None:
         super().__init__()
         self.builder, self.origins, self.gradients = builder, origins, gradients
-        self.reads_numbers = False  # Python has looked at a value, and may have branched on it.
+        self.read_by_python: dict[str, Value] = {}
+        self.notes: dict[str, None] = {}
         self.failed: tuple[BaseException, Node] | None = None  # The last op, if it raised.
         self.constants: dict[Variable, tuple[str, torch.Tensor]] = {}
-        self._originals: dict[Variable, torch.Tensor] = {}
+        # For each constant that is written to: its memory, and a copy of its elements.
+        self._originals: dict[Variable, tuple[torch.Tensor, torch.Tensor]] = {}
         self._variables: Any = WeakIdKeyDictionary()
         # Autograd hands back what it saved as other objects, which are known by their memory.
         self._by_memory: dict[tuple[object, ...], Variable] = {}
         self._failed_origin: NodeOrigin | None = None
         self._label: Label | None = None
         self._saved: list[torch.Tensor] = []
+        self._hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack)
+        self._foreign = ForeignWrites(builder)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Leaves the weights as it found them, whatever the run has written to them."""
-        hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack)
         try:
-            with _autograd(is_on=False), hooks if self.gradients else nullcontext(), self:
+            with _autograd(is_on=False), self._saving(), self:
                 yield
         finally:
             if self.gradients:
                 self.gradients.remove_hooks()
-            for variable, original in self._originals.items():
-                self.constants[variable][1].data.copy_(original)
+            for variable, (memory, elements) in self._originals.items():
+                self.constants[variable][1].data = memory.copy_(elements)
+
+    def _saving(self) -> AbstractContextManager[Any]:
+        return self._hooks if self.gradients else nullcontext()
+
+    def written_weights(self) -> list[torch.Tensor]:
+        return [self.constants[variable][1] for variable in self._originals]
 
     def announce(self, label: Label) -> None:
         self._label = label
@@ -94,13 +106,17 @@ class Recorder(TorchDispatchMode):
         variable = self.builder.given(name, type_of(tensor))
         if is_constant:
             with torch._C._DisableTorchDispatch():
-                self.builder.constants[name] = freeze(to_array(tensor))
+                # Memory that NumPy has seen can never be resized, as a quantiser's observer does.
+                shown = tensor.detach().clone() if is_cheap_to_copy(tensor) else tensor
+                self.builder.constants[name] = freeze(to_array(shown))
             self.constants[variable] = name, tensor
         self._bind(tensor, variable)
         return variable
 
     def _bind(self, tensor: torch.Tensor, variable: Variable) -> None:
         memory = _memory(tensor)
+        if shows_stored_values(tensor):
+            self.notes[_STORED_VALUES] = None
         if self.gradients and self.gradients.has_begun:
             # An op that returns a saved tensor as it is must not become its source for the rest.
             self._by_memory.setdefault(memory, variable)
@@ -121,14 +137,16 @@ class Recorder(TorchDispatchMode):
         if found := self.known(tensor):
             return found
         variable = self.add_given(self.builder.fresh("constant"), tensor, is_constant=True)
-        # It may show a NumPy array that the user goes on to change.
-        constants = self.builder.constants
-        constants[variable.name] = freeze(constants[variable.name].copy("K"))
+        if not is_cheap_to_copy(tensor):  # It may show an array that the user goes on to change.
+            constants = self.builder.constants
+            constants[variable.name] = freeze(constants[variable.name].copy("K"))
         return variable
 
     def read(self, tensor: torch.Tensor) -> str:
         """The name of the tensor's present value."""
-        return self.builder.read(self.variable(tensor))
+        variable = self.variable(tensor)
+        self._foreign.catch_up(variable, is_used=True)
+        return self.builder.read(variable)
 
     def _pack(self, tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
         self._saved.append(tensor)
@@ -160,6 +178,7 @@ class Recorder(TorchDispatchMode):
         if func.namespace == "profiler":
             return func(*args, **kwargs or {})
         self.forget_failure()
+        heap.after_op()
         try:
             return self._record(func, args, kwargs or {})
         except OpError as error:
@@ -169,9 +188,13 @@ class Recorder(TorchDispatchMode):
         tensors: list[torch.Tensor] = []
         call = abstracted(op, by_name(op, args, kwargs), tensors)
         operands = [self.variable(tensor) for tensor in tensors]
-        for position in call.writes(len(op._schema.returns)).values():
+        written = call.writes(len(op._schema.returns)).values()
+        for operand in operands:
+            self._foreign.catch_up(operand, is_used=not op.is_view)
+        for position in written:
             if (root := operands[position].root) in self.constants and root not in self._originals:
-                self._originals[root] = self.constants[root][1].detach().clone()
+                memory = self.constants[root][1].data
+                self._originals[root] = memory, memory.clone()
         label, self._label = self._label, None
         origin = label.origin if label else self.origins.of(traceback.walk_stack(sys._getframe()))
         is_backward = self.gradients and self.gradients.has_begun  # Its steps are joined later.
@@ -179,8 +202,7 @@ class Recorder(TorchDispatchMode):
         name = self.builder.fresh(label.name if label else wanted)
         first_sequence_number, self._saved = _get_sequence_nr(), []
         try:
-            with _autograd(is_on=not torch.is_inference_mode_enabled()):
-                returned = op(*args, **kwargs)
+            returned = self._invoke(call, args, kwargs)
         except Exception as error:
             call.has_failed = True
             inputs = [self.builder.read(operand) for operand in operands]
@@ -194,16 +216,36 @@ class Recorder(TorchDispatchMode):
         aliases = _aliases(call, tensors, results)
         start = len(self.builder.nodes)
         node, variables = self.builder.call(name, call, operands, outputs, aliases, origin)
+        for position in written:  # The op may have resized it.
+            self._bind(tensors[position], operands[position])
+            self.builder.types[operands[position].name] = type_of(tensors[position])
+            self._foreign.note_write(operands[position])
         for result, variable in zip(results, variables):
             if isinstance(result, torch.Tensor):
                 self._bind(result, variable)
-            self.reads_numbers |= isinstance(result, int | float) and not label
+                self._foreign.note_result(call.name, variable, result, origin)
+            if not label and (isinstance(result, int | float) or call.name == HANDS_OVER):
+                self.read_by_python[variable.name] = _remembered(result)
         if self.gradients:
             self._offer_saved(node, call)
             self.gradients.note_step(node, self.builder.nodes[start:])
             self.gradients.note_results(node, results, first_sequence_number)
         self._saved = []
         return returned
+
+    def _invoke(self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Runs the op with what a dispatch mode turns off: autograd, and autocast for its parts."""
+        with torch._C._RestorePythonTLSSnapshot():
+            call.autocast = (
+                torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+            )
+        with (
+            _autograd(is_on=not torch.is_inference_mode_enabled()),
+            _SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, call.autocast is None),
+            # Innermost, so that `checkpoint` has nothing to drop and to compute again.
+            self._saving(),
+        ):
+            return call.function(*args, **kwargs)
 
     def _output_names(
         self, name: str, returned: Any, results: list[Any], label: Label | None
@@ -236,7 +278,14 @@ class Recorder(TorchDispatchMode):
 
 def _memory(tensor: torch.Tensor) -> tuple[object, ...]:
     """The weak reference keeps the key from matching memory that is later used again."""
-    return StorageWeakRef(tensor.untyped_storage()), *geometry(tensor)
+    storage = (stored_values(tensor) if is_sparse(tensor) else tensor).untyped_storage()
+    return StorageWeakRef(storage), *geometry(tensor)
+
+
+def _remembered(result: Any) -> Value:
+    tensor = as_tensor(result)
+    is_small = tensor is not None and tensor.numel() <= _MOST_REMEMBERED
+    return to_array(tensor.clone()) if tensor is not None and is_small else None
 
 
 def _fx_name(op: str) -> str:
@@ -249,7 +298,9 @@ def _aliases(call: Call, tensors: list[torch.Tensor], results: list[Any]) -> dic
         for position, tensor in enumerate(tensors if isinstance(result, torch.Tensor) else ()):
             if shares_memory(result, tensor):
                 is_whole = geometry(result) == geometry(tensor) and not call.changes_layout
-                found.setdefault(at, Alias(position, is_whole))
+                found.setdefault(
+                    at, Alias(position, is_whole, not is_whole and may_overlap(result))
+                )
     return found
 
 

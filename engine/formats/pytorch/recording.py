@@ -1,29 +1,32 @@
 """Runs a program once on torch, and gives the graph of what it did."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import torch
 
 from ...errors import LoadError, OpError
 from ...ir.graph import Model
 from ...values import Value
-from .arrays import to_tensor
 from .building import Builder
 from .calls import Computation, Tensors
 from .gradients import Gradients
 from .kernels import reason_of
 from .origins import Origins, forget_sources
+from .outputs import Result, choose_loss
 from .program import Label, Program
+from .real_run import RealRun, input_tensors, without_gradients
 from .recorder import Recorder
+from .settings import Autograd, ForgottenError, settings
+from .state import Snapshot
 
 _BRANCHES = (
     "this is a recorded run: an edit changes the values that follow, "
-    "but not a Python branch that the run has already taken"
+    "but not a Python branch that the run has taken, nor a number or a size that Python has read"
 )
+_NO_GRAD = "it fails while autograd is on, so it was recorded under torch.no_grad()"
 
 
 @dataclass(eq=False)
@@ -36,118 +39,143 @@ class Raise(Computation):
         raise OpError(self.message)
 
 
-def record(model: Model, values: Mapping[str, Value], seed: int, backward: bool) -> Model:
-    program: Program = model.parsed
-    builder = Builder()
-    gradients = Gradients(builder) if backward else None
+def record(
+    model: Model, values: Mapping[str, Value], seed: int, backward: bool, loss: str | None
+) -> Model:
     forget_sources()
-    recorder = Recorder(Origins(program.module, sys._getframe()), gradients, builder)
-    outputs: list[str] = []
-    with _settings(seed, () if backward else program.weights().values()):
-        inputs, learned = _give(recorder, program, values, backward)
+    recording = partial(_Recording, model, values, seed, backward, loss)
+    if backward:
+        return recording("keeps").model()
+    # Autograd is on, as in a plain call, but keeping its activations would take much memory.
+    first = recording("forgets")
+    reason = str(first.error)
+    if isinstance(first.error, ForgottenError) or "saved tensor hooks" in reason:
+        return recording("keeps").model()
+    if isinstance(first.error, RuntimeError) and ("grad" in reason or "inplace" in reason):
+        second = recording("off")
+        if second.error is None or len(second.builder.nodes) > len(first.builder.nodes):
+            second.notes.append(_NO_GRAD)
+            return second.model()
+    return first.model()
+
+
+class _Recording:
+    """One run under the recorder. It leaves the module as it found it."""
+
+    def __init__(
+        self,
+        outline: Model,
+        values: Mapping[str, Value],
+        seed: int,
+        backward: bool,
+        loss: str | None,
+        autograd: Autograd,
+    ) -> None:
+        self._outline, self._values = outline, values
+        self._program: Program = outline.parsed
+        self.builder = Builder()
+        self._gradients = Gradients(self.builder) if backward else None
+        origins = Origins.inside(self._program.module, sys._getframe())
+        self._recorder = Recorder(origins, self._gradients, self.builder)
+        self.notes: list[str] = []
+        self.error: BaseException | None = None
+        self._results: list[tuple[str, str]] = []  # Each with its key and the name of its value.
+        self._loss: str | None = None
+        self._gradient_of: dict[str, str] = {}
+        state = self._program.generator_state
+        start = Snapshot(self._program.state())
+        self._real = RealRun(
+            self._program, seed if seed or state is None else state, autograd, start, backward
+        )
+        try:
+            with settings(self._real.seed, autograd):
+                self._run(loss)
+        finally:
+            start.restore()
+        self._real.written = self._recorder.written_weights()
+
+    def _run(self, loss: str | None) -> None:
+        recorder, values = self._recorder, self._values
+        for name, weight in self._program.weights().items():
+            if not recorder.known(weight):
+                name = self.builder.fresh(f"self_{name}") if name in values else name
+                recorder.add_given(name, weight, is_constant=True)
+        inputs, learned = input_tensors(self._program, values, self._gradients is not None)
+        for name, tensor in inputs.items():
+            recorder.add_given(name, tensor, is_constant=False)
         try:
             with recorder.recording():
-                results = [x for x in program.run(inputs, recorder.announce) if torch.is_tensor(x)]
-                outputs += map(recorder.read, results)
-                if gradients:
-                    outputs += _run_backward(recorder, gradients, results, learned)
+                returned = self._program.run(inputs, recorder.announce)
+                results = [result for result in returned if torch.is_tensor(result.tensor)]
+                self._results = [(key, recorder.read(tensor)) for key, tensor in results]
+                if self._gradients:
+                    self._run_backward(self._gradients, results, learned, loss)
             recorder.forget_failure()
         except LoadError:
             raise
-        except (Exception, SystemExit) as error:
-            _add_failure(recorder, error)
-    names = gradients.merge(outputs) if gradients else {}
-    outputs = [names.get(name, name) for name in outputs]
-    if not program.must_be_recorded:  # Its inputs keep their symbols, which `--dim` may name.
-        builder.types |= {name: model.graph.types[name] for name in model.graph.inputs}
-    graph = builder.graph(model.graph.name, model.graph.inputs, list(dict.fromkeys(outputs)))
-    notes = [*model.notes, *[_BRANCHES] * recorder.reads_numbers]
-    return replace(model, graph=graph, constraints=(), notes=notes, edit_caveat=_BRANCHES)
+        except (Exception, SystemExit, ForgottenError) as error:
+            add_failure(recorder, error)
+            self.error = error.with_traceback(None)
 
+    def _run_backward(
+        self,
+        gradients: Gradients,
+        results: Sequence[Result],
+        inputs: Mapping[str, torch.Tensor],
+        wanted: str | None,
+    ) -> None:
+        recorder = self._recorder
+        at, note = choose_loss(results, [name for _, name in self._results], wanted)
+        self.notes += [note] if note else []
+        loss = results[at].tensor
+        if loss.ndim:
+            producer = gradients.producer(recorder.read(loss))
+            is_taken = any(key == "loss" for key, _ in results)
+            recorder.announce(Label("loss_sum" if is_taken else "loss", (), producer.origin))
+            loss = loss.sum()
+        constants = recorder.constants.values()
+        weights = {name: x for name, x in constants if x.requires_grad and x.is_leaf}
+        self._real.weights, self._real.loss_at, self._loss = weights, at, recorder.read(loss)
+        learned = {**weights, **inputs}
+        with without_gradients(list(learned.values())):
+            gradients.begin(self._loss, recorder.read)
+            loss.backward()
+            for name, tensor in learned.items():
+                if tensor.grad is not None:
+                    gradient = recorder.read(gradients.name_gradient(name, tensor.grad))
+                    self._gradient_of[gradient] = name
 
-@contextmanager
-def _settings(seed: int, frozen: Iterable[torch.Tensor]) -> Iterator[None]:
-    """Sets torch up for a run that can be repeated and seen op by op, and then back."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=()))
-        torch.default_generator.manual_seed(seed % 2**64)
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        # Autograd then keeps no activation, unless the model itself takes a derivative.
-        for weight in frozen:
-            if weight.requires_grad and weight.is_leaf:
-                stack.callback(weight.requires_grad_(False).requires_grad_, True)
-        stack.enter_context(redirect_stdout(sys.stderr))  # Standard output may be carrying JSON.
-        # nn.Transformer's fast path would be one node for a whole layer, on nested tensors.
-        attention = torch.backends.mha
-        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
-        attention.set_fastpath_enabled(False)
-        # Nothing is compiled: neither what has been wrapped, nor `cond`, which wraps itself.
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.callback(setattr, torch, "compile", torch.compile)
-        torch.compile = _uncompiled
-        yield
-
-
-def _uncompiled(model: Any = None, **options: Any) -> Any:
-    return _uncompiled if model is None else model
-
-
-def _give(
-    recorder: Recorder, program: Program, values: Mapping[str, Value], backward: bool
-) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
-    """Returns the inputs, and the originals of those whose gradients are wanted."""
-    weights = program.weights()
-    for name, weight in weights.items():
-        if not recorder.known(weight):
-            name = recorder.builder.fresh(f"self_{name}") if name in values else name
-            recorder.add_given(name, weight, is_constant=True)
-    # As in training, an input has no gradient unless it asks for one, or nothing else has one.
-    learns = any(weight.requires_grad for weight in weights.values())
-    wanted = program.differentiable_inputs or (values if backward and not learns else ())
-    inputs, learned = {}, {}
-    for name, value in values.items():
-        tensor = to_tensor(value)
-        if name in wanted and (tensor.is_floating_point() or tensor.is_complex()):
-            learned[name] = tensor.requires_grad_()
-        inputs[name] = tensor.clone()  # The run may write to it.
-        recorder.add_given(name, inputs[name], is_constant=False)
-    return inputs, learned
-
-
-def _run_backward(
-    recorder: Recorder,
-    gradients: Gradients,
-    results: Sequence[torch.Tensor],
-    inputs: Mapping[str, torch.Tensor],
-) -> list[str]:
-    """Returns the values that are the gradients of the weights and of these inputs."""
-    if not results or not results[0].requires_grad:
-        raise LoadError(
-            "--backward needs a first output that depends on a parameter or on a floating-point "
-            "input, outside torch.no_grad()"
+    def model(self) -> Model:
+        outline, builder, recorder = self._outline, self.builder, self._recorder
+        outputs = [name for _, name in self._results]
+        merged = self._gradients.merge([*outputs, *self._gradient_of]) if self._gradients else {}
+        keyed = builder.name_after_keys(self._results)
+        self._real.outputs = outputs = [keyed.get(name, name) for name in outputs]
+        gradients = {merged.get(value, value): name for value, name in self._gradient_of.items()}
+        if not self._program.must_be_recorded:  # Its inputs keep the symbols that `--dim` may name.
+            builder.types |= {name: outline.graph.types[name] for name in outline.graph.inputs}
+        outputs = list(dict.fromkeys([*outputs, *gradients]))
+        read = {keyed.get(name, name): value for name, value in recorder.read_by_python.items()}
+        is_compiled = self._program.is_compiled or recorder.origins.has_met_compiled
+        return replace(
+            outline,
+            graph=builder.graph(outline.graph.name, outline.graph.inputs, outputs),
+            constraints=(),
+            notes=list(
+                dict.fromkeys(
+                    [*outline.notes, *recorder.notes, *self.notes, *[_BRANCHES] * bool(read)]
+                )
+            ),
+            edit_caveat=_BRANCHES,
+            read_by_python=read,
+            loss=self._loss and keyed.get(self._loss, self._loss),
+            gradients=gradients,
+            run_for_real=partial(self._real, self._values),
+            as_shipped=partial(self._real, compiles=True) if is_compiled else None,
         )
-    loss = results[0]
-    if loss.ndim:
-        producer = gradients.producer(recorder.read(loss))
-        recorder.announce(Label("loss", (), producer.origin))
-        loss = loss.sum()
-    weights = {name: x for name, x in recorder.constants.values() if x.requires_grad and x.is_leaf}
-    learned, found = {**weights, **inputs}, []
-    with ExitStack() as stack:
-        for tensor in learned.values():
-            stack.callback(setattr, tensor, "grad", tensor.grad)
-            tensor.grad = None
-        gradients.begin(recorder.read(loss), recorder.read)
-        loss.backward()
-        for name, tensor in learned.items():
-            if tensor.grad is not None:
-                found.append(recorder.read(gradients.name_gradient(name, tensor.grad)))
-    return found
 
 
-def _add_failure(recorder: Recorder, error: BaseException) -> None:
+def add_failure(recorder: Recorder, error: BaseException) -> None:
     builder, origin = recorder.builder, recorder.origin_of(error)
     message = f"{type(error).__name__}: {reason_of(error)}"
     if recorder.failed and recorder.failed[0] is error:

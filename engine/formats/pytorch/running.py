@@ -14,15 +14,24 @@ from ...primitives.opaque import run_opaque
 from ...tracing.tape import Tape, random_key
 from ...tracing.tensor import ACTIVE_TAPE, Tensor
 from ...values import Value
-from .calls import Computation
+from .calls import Call, Computation
 from .kernels import RUNTIME, run_kernel
 from .operators import traits_of
+
+_TRAINING = frozenset({"train", "training", "dropout_p"})  # Arguments that turn a dropout on.
 
 
 def define(node: Node) -> Definition:
     computation: Computation = node.parsed
     draws = computation.draws_anew
     traits = traits_of(node.op) if node.domain == "aten" else NO_TRAITS
+    if isinstance(computation, Call):
+        mean = computation.arguments.get("running_mean")
+        traits = traits._replace(
+            drops=computation.is_random and not _TRAINING.isdisjoint(computation.arguments),
+            statistics_at=None if mean is None else mean.position,
+            differentiable=computation.differentiable,
+        )
 
     if node.qualified_op == "aten.sym_size":
         return Definition(lambda x, *, dim: shape_of(x, axis=dim), traits=traits)

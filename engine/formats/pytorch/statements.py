@@ -69,6 +69,7 @@ class Block:
     name: str
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
+    keys: list[str] = field(default_factory=list)  # Under which the module returns each output.
     statements: list[Statement] = field(default_factory=list)
     types: dict[str, ValueType] = field(default_factory=dict)
     layouts: dict[str, Any] = field(default_factory=dict)  # What the file says of each tensor.
@@ -79,6 +80,8 @@ class Block:
 class Reader:
     def __init__(self, *, is_trusted: bool) -> None:
         self._is_trusted = is_trusted
+        self.notes: dict[str, None] = {}
+        self._autocast_devices: frozenset[str] = frozenset()  # Other than the CPU.
 
     def block(
         self, name: str, graph: Any, depth: int = 0, autocast: torch.dtype | None = None
@@ -110,12 +113,15 @@ class Reader:
                 graphs.append(given["arg"]["as_graph"])
             else:
                 arguments[given["name"] or f"arg{at}"] = _argument(given["arg"], inputs)
-        inner = autocast
+        inner, devices = autocast, self._autocast_devices
         if target == HIGHER_ORDER + _AUTOCAST:
             device, dtype, is_enabled = list(arguments.values())[:3]
             if device == "cpu":
                 inner = (dtype or torch.bfloat16) if is_enabled else None
+            else:
+                self._autocast_devices = devices | {device} if is_enabled else devices - {device}
         bodies = [self.block(body["name"], body["graph"], depth + 1, inner) for body in graphs]
+        self._autocast_devices = devices
         if target in (f"{HIGHER_ORDER}cond", f"{HIGHER_ORDER}while_loop"):
             passed = [given["arg"] for given in node["inputs"] if "as_graph" not in given["arg"]]
             inputs = _names(passed, block.numbers)
@@ -128,7 +134,24 @@ class Reader:
         call = Call(function, arguments, autocast)
         if inputs and inputs[0] in block.layouts:
             call.storage_offset = hint_of(block.layouts[inputs[0]]["storage_offset"])
+        if devices and hasattr(function, "_schema") and outputs and outputs[0] in block.layouts:
+            self._follow_autocast(call, block.layouts[outputs[0]], devices)
         return Statement(str(name), target, call, inputs, outputs, origin, bodies)
+
+    def _follow_autocast(self, call: Call, result: Any, devices: frozenset[str]) -> None:
+        """A GPU's autocast has rules of its own. The result's dtype tells what they did."""
+        device, dtype = result["device"]["type"], DTYPES[result["dtype"]]
+        if device not in devices:
+            self.notes[
+                f"warning: it was exported on the {device}, where its autocast for "
+                f"{' and '.join(sorted(devices))} does nothing; so that part keeps its precision"
+            ] = None
+            return
+        self.notes[
+            f"its autocast for {device} runs on the CPU's kernels, in the dtypes of the export"
+        ] = None
+        is_view = any(returned.alias_info for returned in call.function._schema.returns)
+        call.cast_to = dtype if dtype.is_floating_point and not is_view else None
 
 
 def type_in(layout: Any) -> ValueType:

@@ -141,7 +141,7 @@ def test_arguments_and_results_may_be_nested():
     one = np.ones(2, np.float32)
     session = Session(Nested(), {"pair": [one, one * 2], "factor": 3, "extra": {"bias": one}})
     assert [port.name for port in session.info_graph().inputs] == ["pair_0", "pair_1", "extra_bias"]
-    assert outputs_of(session)["add_1"].tolist() == [6, 6]
+    assert outputs_of(session)["result_total"].tolist() == [6, 6]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_arguments_and_results_may_be_nested():
     [
         (Nested(), (X,), "do not suit Nested.forward: missing a required argument: 'factor'"),
         (nn.Linear(4, 4, device="meta"), X, "move the model to the CPU"),
-        (Wrapped(lambda x: x.to_sparse()), X, "sparse"),
+        (Wrapped(lambda x: x.to_mkldnn()), X, "oneDNN"),
         (nn.LazyLinear(2), X, "call it once"),
     ],
 )
