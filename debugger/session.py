@@ -23,7 +23,7 @@ from .breakpoints import setting
 from .breakpoints.points import STOPPING, Breakpoints
 from .breakpoints.watching import value_or_reason
 from .diagnose.scan.scanner import scan
-from .history.timeline import Progress, Reporter, Timeline, is_visible
+from .history.timeline import Progress, Reporter, is_visible
 from .lookup.names import unquoted
 from .lookup.scope import Scope
 from .moves import destinations, rewinding, standing, stepping
@@ -519,23 +519,11 @@ class Session:
         by default the first. `by="module"` and `top` fold the rows. A generation can also be
         compared with "uncached", and an export with the PyTorch model that it came from.
         """
-        from .diagnose.compare.generations import compare_run
-        from .diagnose.compare.ranking import compare
-
-        chosen = None if mask is None else self.evaluate(mask)
-        view: dict[str, Any] = {"output": output, "metric": metric, "by": by, "top": top}
-        view["prefers_examples"] = self._run.has_only_guesses
-
-        def once(timeline: Timeline, other: object) -> Compared:
-            compared = compare(timeline, other, rtol, atol, sort, chosen, **view)
-            if not (isinstance(other, str) and other.lower() == "onnxruntime"):
-                return compared
-            from .diagnose.bisect.whole_run import with_whole_run
-
-            return with_whole_run(compared, timeline, rtol, atol, chosen)
+        from .diagnose.compare.command import Request, compare
 
         with self._working():
-            return compare_run(self._run, other, rtol, atol, once)
+            request = Request(rtol, atol, sort, mask, output, metric, by, top)
+            return compare(self._run, other, request)
 
     def bisect(
         self,
@@ -599,13 +587,12 @@ class Session:
 
         `against` is what to `compare` with. `showing` are results of `compare` or `why` to show.
         """
-        from .diagnose.compare.ranking import MOST_TELLING
         from .page.report import require_replaceable, write_report
 
         path = self._run.writable(file)
         refuse_to_replace(path, [Path(against)] if isinstance(against, str | PathLike) else [])
         require_replaceable(path)
-        compared = [] if against is None else [self.compare(against, sort=MOST_TELLING)]
+        compared = [] if against is None else [self.compare(against, sort="impact")]
         return write_report(self.page(), path, [*showing, *compared])
 
     def page(self) -> Page:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from .faults import show_faults
+from .judgement import show_not_checked
 from .lines import (
     Line,
     Part,
@@ -43,29 +45,25 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
     head.append(cut(_headline(result), view.width))
     for failure in result.failures:
         head += _failure(failure, result.other, view)
-    if result.first and any(row.impact for row in result.rows):
-        head += node_heading(
-            ("first divergence at ", DIM), result.first, view
-        )  # The culprit says more.
+    if any(not fault.is_rounding for fault in result.faults):
+        head += show_faults(result, view)
+    elif result.first and any(row.impact for row in result.rows):  # The culprit says more.
+        head += node_heading(("first divergence at ", DIM), result.first, view)
     elif result.first:
-        head += _first_divergence(result.first, result.causes, view)
-    remarks = [*_unmatched(result), *result.notes]
-    notes = [spans for note in remarks for spans in brief(note, WARNING, view)]
+        rounding = [f"{fault.difference}; {fault.cure}" for fault in result.faults]
+        head += _first_divergence(result.first, [*result.causes, *rounding], view)
+    notes = [spans for note in result.notes for spans in brief(note, WARNING, view)]
     if result.whole_run:
         notes += _whole_run(result.whole_run, view)
-    return [*head, *_ranking(result, _SCREEN_LINES - len(head) - len(notes), view), *notes]
+    room = _SCREEN_LINES - len(head) - len(notes) - len(show_not_checked(result, view))
+    return [*head, *_ranking(result, room, view), *notes]
 
 
 def _headline(result: Compared) -> Line:
     verdict = (f"{result.past_tolerance:,} past tolerance", BAD)
     matched = f"{counted(result.matched, 'tensor')} matched with {result.other}, "
-    fine = ("none past tolerance", "" if result.failures else GOOD)
+    fine = ("none past tolerance", "" if result.has_finding else GOOD)
     return line(matched, verdict if result.first else fine)
-
-
-def _unmatched(result: Compared) -> list[str]:
-    count, names = len(result.unmatched), ", ".join(name or '""' for name in result.unmatched)
-    return [f"{count:,} unmatched in {result.other}, so not compared: {names}"] if count else []
 
 
 def _tensor(row: ComparedRow) -> Line:
@@ -73,11 +71,13 @@ def _tensor(row: ComparedRow) -> Line:
 
 
 def _whole_run(run: WholeRun, view: View) -> list[Line]:
-    is_wrong = run.outcome in ("differs", "fails")
-    style = BAD if run.is_finding else WARNING if is_wrong else GOOD
+    if run.outcome in ("skipped", "runs"):  # What was not checked says why.
+        return []
     text = f"that was node by node, unoptimised; the whole optimised model {run.outcome}"
-    lines = brief(text + "; `bisect` finds why" * is_wrong, style, view)
-    return lines + indented(brief(run.message, "", narrower(view)) if run.message else [])
+    if run.outcome == "agrees":
+        return brief(text, GOOD, view)
+    reason = indented(brief(run.message, "", narrower(view)) if run.message else [])
+    return brief(f"{text}; `bisect` finds why", BAD, view) + reason
 
 
 def _failure(failure: SideFailure, other: str, view: View) -> list[Line]:

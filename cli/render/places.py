@@ -16,9 +16,9 @@ def brief(text: str, style: str, view: View, most_lines: int = 2) -> list[Line]:
 def node_heading(lead: Part, place: Any, view: View) -> list[Line]:
     label = "the outputs" if place.index is None else place.node or f"@{place.index}"
     title = name_between(lead, (label, STRONG), line("  ", (place.op or "", OP)), view)
-    return [cut(title, view.width), *_inside(place.frames, view)]
+    return [cut(title, view.width), *frames_around(place.frames, view)]
 
 
-def _inside(frames: Sequence[Caller], view: View) -> list[Line]:
+def frames_around(frames: Sequence[Caller], view: View) -> list[Line]:
     path = cut(line((" › ".join(map(str, frames)), DIM)), narrower(view, 9).width, keep_end=True)
     return [line(("  inside ", DIM), path)] if frames else []

@@ -1,12 +1,13 @@
 """What `compare` finds."""
 
 from dataclasses import field
+from typing import Literal
 
 from ...engine.ir.origin import Source
 from ...engine.records import record
 from .bisection import WholeRun
 from .common import UNLISTED, VOLATILE, Caller, Failure
-from .notebook import Displayed
+from .judgement import Judged
 from .tokens import ComparedSteps
 
 
@@ -49,12 +50,34 @@ class ComparedRow:
 
 
 @record
+class Fault:
+    """One thing that differs between the two sides, at all the places where it does."""
+
+    node: str | None  # The first place. None if no node of ours can be blamed.
+    index: int | None
+    op: str | None
+    frames: tuple[Caller, ...]
+    module: str
+    source: Source | None = field(metadata=VOLATILE)
+    other_op: str | None
+    other_module: str
+    other_source: Source | None = field(metadata=VOLATILE)
+    difference: str = field(metadata=VOLATILE)
+    share: float | None  # Of the outputs' error, from 0 to 1. None if it was not measured.
+    count: int  # Of places.
+    tensor: str  # Where it first shows.
+    cure: str | None = field(metadata=VOLATILE)
+    kind: Literal["diverge", "mode", "weights"] = field(metadata=UNLISTED)
+    is_rounding: bool = field(metadata=UNLISTED)  # To a lower precision, which is meant.
+
+
+@record
 class SideFailure(Failure):
     side: str  # `ours` or `other`.
 
 
 @record
-class Compared(Displayed):
+class Compared(Judged):
     other: str = field(metadata=VOLATILE)
     sort: str
     matched: int
@@ -78,10 +101,5 @@ class Compared(Displayed):
     top: int | None = None
     first_token: int | None = None  # In a generation, the first step whose token would differ.
     steps: ComparedSteps | None = None
-
-    @property
-    def has_finding(self) -> bool:
-        if self.first_token is not None or (self.steps and self.steps.first_past is not None):
-            return True
-        is_wrong_whole = self.whole_run is not None and self.whole_run.is_finding
-        return self.first is not None or bool(self.failures) or is_wrong_whole
+    faults: tuple[Fault, ...] = ()  # The gravest first.
+    unexplained: float | None = None  # The share of the outputs' error that remains without them.

@@ -1,6 +1,7 @@
 """Decides which elements count in a comparison, and how far apart they may be."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import ml_dtypes
 import numpy as np
@@ -57,6 +58,12 @@ class Tolerance:
         for array in arrays_in(values):
             if array.itemsize > 1:  # Smaller floats are storage, whose loss is worth a report.
                 self._coarsest = max(self._coarsest, _suited_rtol(array))
+
+    def masked(self, mask: Value) -> "Tolerance":
+        """The same, for fewer elements."""
+        narrower = copy(self)
+        narrower.mask = checked_mask(mask)
+        return narrower
 
     def selection(self, value: Value) -> Array | None:
         if self.mask is None or not isinstance(value, np.ndarray):

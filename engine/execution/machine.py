@@ -316,6 +316,11 @@ class Machine:
         self._complete(self.frames[depth], outcome)
         self._arrive()
 
+    def substitute(self, name: str, value: Value, depth: int = 0) -> None:
+        """Gives a live tensor another value. That is no edit, so it is for a run of one's own."""
+        self.frames[depth].values[name] = value
+        self._evaluation = self._trace = None
+
     def run(self) -> dict[str, Value]:
         while self.node is not None:
             self.step()

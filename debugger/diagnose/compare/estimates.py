@@ -15,8 +15,8 @@ from ....engine.ir.graph import Node
 from ....engine.values import Array, Value
 from ...tensors.masks import spread
 from ...tensors.metrics import are_probabilities, log_softmax
-from .faults import Slip
 from .gradients import NoRule, accumulate, is_real, pull_back
+from .slips import Slip
 
 PROBES = 16
 _MOST_ELEMENTS = 1 << 27  # Of one gradient. Past that, the probes go in several passes.

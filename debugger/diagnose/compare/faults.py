@@ -1,43 +1,153 @@
-"""The error that one tensor creates, as something to put into a healthy run."""
+"""Groups the causes that a comparison has met into faults, and measures each one's share."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+import math
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from ....engine.execution.frames import Place
-from ....engine.execution.machine import Machine
+from ....engine.execution.failures import NodeError
+from ....engine.execution.walk import Observer
+from ....engine.ir.origin import NodeOrigin
 from ....engine.values import Value
-from .gradients import is_real
+from ...results.comparison import Fault
+from ...tensors.metrics import output_error
+from .explaining import Difference
+from .impacts import Goal, Injector, outputs_with
+from .lockstep import Lockstep
+from .measured import Cause, Measured
+from .slips import Slip, Slips
+
+MOST_SHARES = 12  # Each takes a run.
 
 
-class Site(NamedTuple):
-    """One pass of one tensor in a run."""
+@dataclass(slots=True)
+class _Group:
+    tensor: Measured  # The first.
+    difference: Difference
+    causes: list[Cause] = field(default_factory=list)
+    count: int = 0
+    created: float = 0.0
+    effect: float | None = None  # How far it alone moves the outputs.
 
-    callers: Place
-    iteration: int | None
-    name: str
-
-    @staticmethod
-    def of(machine: Machine, depth: int, name: str) -> "Site":
-        return Site(machine.place[:depth], machine.frames[depth].iteration, name)
-
-
-@dataclass(frozen=True, slots=True)
-class Slip:
-    """A value as it should be, and as our nodes make it from the right inputs."""
-
-    right: Value  # With None, `wrong` replaces whatever is there.
-    wrong: Value
-
-    @np.errstate(all="ignore")
-    def applied_to(self, value: Value) -> Value:
-        """In a loop, the value already holds the errors of earlier passes, and keeps them."""
-        sides = (value, self.right, self.wrong)
-        if not all(is_real(side) and side.shape == value.shape for side in sides):
-            return self.wrong
-        moved = np.where(value == self.right, self.wrong, self.wrong + (value - self.right))
-        return moved.astype(value.dtype)
+    @property
+    def slips(self) -> Slips:
+        return {site: slip for cause in self.causes for site, slip in cause.slips.items()}
 
 
-Fault: TypeAlias = dict[Site, Slip]
+def list_faults(
+    done: Lockstep, outputs: dict[str, Goal], is_file: bool, progress: Observer
+) -> tuple[list[Fault], float | None]:
+    """With the share that they leave unexplained. `outputs` has a goal for each that counts."""
+    groups, rounding = _groups(done), _rounding(done)
+    left = None
+    if groups and outputs and not any(done.errors):
+        with suppress(NodeError):
+            left = _share_left(done, groups, outputs, progress)
+            _measure_effects(done, groups, outputs, is_file, progress)
+    effects = [min(group.effect, 1e30) for group in groups if group.effect is not None]
+    whole, explained = sum(effects), 1 - (left or 0)
+    shares = [
+        None if group.effect is None else explained * min(group.effect, 1e30) / (whole or 1)
+        for group in groups
+    ]
+    if rounding:  # It is everywhere, so it gets what the others leave.
+        shares.append(left if groups else 1.0)
+        groups, left = [*groups, rounding], None
+    ranked = sorted(zip(shares, groups), key=lambda pair: -(pair[0] or 0))
+    return [_described(group, share) for share, group in ranked], left
+
+
+def _groups(done: Lockstep) -> list[_Group]:
+    groups: dict[object, _Group] = {}
+    for tensor in sorted(done.measured.values(), key=lambda tensor: tensor.clock):
+        places = set()
+        for cause in tensor.causes:
+            difference = cause.difference
+            key = difference.text if difference.likeness is None else difference.likeness
+            group = groups.setdefault(key, _Group(cause.culprit or tensor, difference))
+            group.causes.append(cause)
+            group.count += (key, difference.node) not in places
+            group.created = max(group.created, tensor.created)
+            places.add((key, difference.node))
+    return list(groups.values())
+
+
+def _rounding(done: Lockstep) -> _Group | None:
+    """What creates the most need not harm the most, so only an impact can name a culprit."""
+    rounded = [tensor for tensor in done.measured.values() if tensor.is_rounded]
+    if not rounded:
+        return None
+    worst = max(rounded, key=lambda tensor: (tensor.impact or 0, tensor.created))
+    types = Counter(tensor.quantiser.dtype for tensor in rounded if tensor.quantiser)
+    text = f"rounding to {types.most_common(1)[0][0] if types else 'a lower precision'}"
+    if len(rounded) > 1:
+        text += f" in {len(rounded):,} tensors"
+        text += ", of which this one does the most harm" if worst.impact else ""
+    is_known = len(rounded) == 1 or worst.impact
+    cure = "`fix` restores what it must" + "; --sort impact ranks them" * (not is_known)
+    node = (worst.blamed or worst.node) if is_known else None
+    return _Group(worst, Difference(text, node, None, cure=cure), count=len(rounded))
+
+
+def _share_left(
+    done: Lockstep, groups: Sequence[_Group], outputs: dict[str, Goal], progress: Observer
+) -> float | None:
+    """Of the outputs' error, once our run has the other side's value at each fault."""
+    causes = [cause for group in groups for cause in group.causes]
+    mends = {site: Slip(None, value) for cause in causes for site, value in cause.mends.items()}
+    if not all(cause.mends for cause in causes) or any(s.wrong is None for s in mends.values()):
+        return None
+
+    def error(values: dict[str, Value]) -> float:
+        return max(
+            output_error(values[name], done.their_value(name), "l2", goal.mask)
+            for name, goal in outputs.items()
+        )
+
+    before = error(done.ours.outputs())
+    after = error(outputs_with(done.ours.restarted(), mends, progress))
+    return 0.0 if not before else 1.0 if math.isinf(after) else min(after / before, 1.0)
+
+
+def _measure_effects(
+    done: Lockstep,
+    groups: Sequence[_Group],
+    outputs: dict[str, Goal],
+    is_file: bool,
+    progress: Observer,
+) -> None:
+    if len(groups) == 1:
+        groups[0].effect = max(done.measured[(), name].total.relative_l2 for name in outputs)
+        return
+    largest = sorted(groups, key=lambda group: -group.created)[:MOST_SHARES]
+    chosen = [group for group in largest if group.slips]
+    start = (done.ours if is_file else done.theirs).restarted()
+    injector = Injector(start, [group.slips for group in chosen], progress, is_file)
+    goals = [goal for goal in outputs.values() if goal.output in injector.healthy]
+    for group in chosen if goals else ():
+        group.effect = injector.impact(group.slips, goals)
+
+
+def _described(group: _Group, share: float | None) -> Fault:
+    difference, tensor = group.difference, group.tensor
+    node, theirs = difference.node, difference.their_node
+    origin, their_origin = (x.origin if x else NodeOrigin() for x in (node, theirs))
+    return Fault(
+        node=node and node.label,
+        index=node and node.index,
+        op=node and node.op,
+        frames=tensor.frames,
+        module=origin.module,
+        source=origin.source,
+        other_op=theirs and theirs.qualified_op,
+        other_module=their_origin.module,
+        other_source=their_origin.source,
+        difference=difference.text,
+        share=share,
+        count=group.count,
+        tensor=tensor.name,
+        cure=difference.cure,
+        kind=difference.kind,
+        is_rounding=tensor.is_rounded and not group.causes,
+    )

@@ -5,8 +5,6 @@ Both sides are fed our tokens, so that each step stays comparable after they wou
 
 from collections.abc import Callable
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +19,7 @@ from ....engine.generation.first_step import bind_first_step
 from ....engine.generation.loop import Looped, looped
 from ....engine.generation.wiring import find_wiring
 from ....engine.ir.graph import Model
+from ....engine.runtimes.base import Engine
 from ....engine.values import Array, Value
 from ...history.timeline import Reporter, Timeline, share_done
 from ...lookup.expressions.functions import topk
@@ -30,21 +29,21 @@ from ...results.tokens import ComparedSteps, Parting
 from ...run import Run
 from ...tensors.candidates import candidates
 from ...tensors.tolerance import Tolerance
-from .expected import holds_tensors
-from .sides import RUNTIME, Other, open_model
-from .steps import Side, Step
+from .judging import judge_steps
+from .sides import Other, is_tensor_file, open_model
+from .steps import Decoding, TokenStep
 from .uncached import expected_of_step
 
 UNCACHED = "uncached"
 _CANDIDATES = 3
 
-# Compares a run of the model by itself with a word, a file or an `Other`.
+# Compares a run of the model by itself with an engine, a file or an `Other`.
 CompareOnce = Callable[[Timeline, object], Compared]
 
 
 class _Pair(NamedTuple):
-    ours: Step
-    theirs: Step
+    ours: TokenStep
+    theirs: TokenStep
     error: float = np.inf  # The largest relative error of an output, the cache included.
     is_past: bool = True
 
@@ -57,8 +56,7 @@ def compare_run(
     loop = run.target.generation.loop
     if word == UNCACHED and not (loop and loop.wiring.ids and loop.wiring.is_cached):
         raise GraphdbgError("`compare uncached` needs --generate N, and a decoder with a cache")
-    is_path = isinstance(against, str | PathLike) and word not in (RUNTIME, UNCACHED)
-    if loop is None or (is_path and holds_tensors(Path(str(against)).expanduser())):
+    if loop is None or is_tensor_file(against):
         return once(run.timeline, against)
     try:
         return _Comparison(run, loop, against, word, Tolerance(rtol, atol)).result(once)
@@ -73,11 +71,12 @@ class _Comparison:
         self, run: Run, loop: Looped, against: object, word: str, tolerance: Tolerance
     ) -> None:
         self._run, self._loop, self._word, self._tolerance = run, loop, word, tolerance
+        self._engine = against if isinstance(against, Engine) else None
         ours = run.now.restarted()
         self._progress = Reporter(run.timeline, "comparing", lambda _: share_done(ours))
         self._name, theirs = self._open(against, ours)
-        self._ours = Side(ours, tolerance, self._progress)
-        self._theirs = Side(theirs, tolerance, self._progress)
+        self._ours = Decoding(ours, tolerance, self._progress)
+        self._theirs = Decoding(theirs, tolerance, self._progress)
         self._errors: list[float] = []
         self._differing: list[int] = []
         self._parting: Parting | None = None
@@ -93,12 +92,14 @@ class _Comparison:
         if name == UNCACHED:
             other = looped(loop.inner, replace(loop.wiring, carried={}), loop.steps)
             inputs = dict(zip(loop.loop.inputs, ours.node_inputs()))
-        elif name == RUNTIME:
-            name = backend = "numpy" if backend == RUNTIME else RUNTIME
+        elif self._engine:
+            if (stepping := self._engine.node_by_node(own)) is None:
+                raise GraphdbgError(f"{self._engine.name} runs whole models; leave out --generate")
+            name = backend = stepping.backend
             other = looped(loop.inner, loop.wiring, loop.steps)
         else:
             name, other, inputs = self._open_model(against)
-        has_backends = name in ("numpy", RUNTIME) or other.inner.format.runs_on_onnxruntime
+        has_backends = self._engine or other.inner.format.runs_on_onnxruntime
         dispatcher = Dispatcher(other, backend, own.provider) if has_backends else Dispatcher(other)
         return name, Machine(dispatcher, inputs, ours.seed)
 
@@ -149,7 +150,7 @@ class _Comparison:
                 self._note_choices(pair, ended)
                 ended = np.isin(token, self._run.target.generation.companions.end_tokens)
 
-    def _judge(self, ours: Step, theirs: Step) -> _Pair:
+    def _judge(self, ours: TokenStep, theirs: TokenStep) -> _Pair:
         assert ours.outputs is not None and theirs.outputs is not None
         wiring, others = self._loop.wiring, theirs.outputs
         pairs = [(_scores(self._ours, ours), _scores(self._theirs, theirs))] if wiring.ids else []
@@ -204,6 +205,7 @@ class _Comparison:
             notes=(*compared.notes, *self._caveats(compared)),
             first_token=next(iter(self._differing), None),
             steps=steps,
+            judgement=judge_steps(compared, steps, frame),
         )
 
     def _caveats(self, compared: Compared) -> list[str]:
@@ -242,8 +244,8 @@ class _Comparison:
         ours, theirs = self._ours.alone(pair.ours), self._theirs.alone(pair.theirs)
         timeline = self._run.timeline
         step = Timeline(ours, 0, timeline.progress, timeline.pause)
-        if self._word == RUNTIME:
-            return once(step, RUNTIME)
+        if self._engine:
+            return once(step, self._engine)
         if self._is_against_whole() and pair.theirs.outputs is not None:
             name = "the run without a cache" if self._word == UNCACHED else self._name
             ids = str(self._loop.wiring.ids), str(self._theirs.loop.wiring.ids)
@@ -259,7 +261,7 @@ class _Comparison:
         return once(step, Other(self._name, theirs.dispatcher, inputs, theirs.model.graph.outputs))
 
 
-def _scores(side: Side, step: Step) -> Array:
+def _scores(side: Decoding, step: TokenStep) -> Array:
     """The logits of the last position, as [batch, vocabulary]."""
     assert step.outputs is not None
     logits = step.outputs[str(side.loop.wiring.logits)]

@@ -19,6 +19,7 @@ from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer, last_evaluation
 from ....engine.ir.graph import Graph
 from ....engine.ir.origin import lineage
+from ....engine.pairing.modules import module_outputs
 from ....engine.values import Value
 from ...tensors.distances import distance
 
@@ -73,7 +74,7 @@ def match_modules(
 
 def _candidates(graph: Graph, tensors: Mapping[str, Value]) -> dict[str, list[str]]:
     """For each key that is a module, the tensors that it may mean, the likeliest first."""
-    leaving = _module_outputs(graph)
+    leaving = module_outputs(graph)
     prefix = _wrapper(list(leaving), [key for key in tensors if key and not graph.defines(key)])
     calls: dict[str, list[str]] = defaultdict(list)
     for module, names in leaving.items():
@@ -88,19 +89,6 @@ def _candidates(graph: Graph, tensors: Mapping[str, Value]) -> dict[str, list[st
             own = [key] if key in graph.producers else []
             found[key] = list(dict.fromkeys([*own, *reversed(names)]))
     return found
-
-
-def _module_outputs(graph: Graph) -> dict[str, list[str]]:
-    """The tensors that each module computes for others, in order. The root's name is empty."""
-    leaving: dict[str, list[str]] = defaultdict(list, {"": list(graph.outputs)})
-    outputs = set(graph.outputs)
-    for node in graph.nodes:
-        for name in () if node.is_constant else filter(None, node.outputs):
-            readers = {f"{reader.origin.module}." for reader in graph.consumers.get(name, ())}
-            for module in lineage(node.origin.module):
-                if name in outputs or not all(path.startswith(f"{module}.") for path in readers):
-                    leaving[module].append(name)
-    return leaving
 
 
 def _wrapper(modules: list[str], keys: list[str]) -> str:

@@ -6,9 +6,10 @@ is only ours, which runs twice: with the tensor right, and with it wrong.
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from ....engine.errors import GraphdbgError
 from ....engine.execution.dispatch import Dispatcher
@@ -18,11 +19,12 @@ from ....engine.execution.walk import Observer
 from ....engine.values import Array, Value
 from ...tensors.metrics import check_metric, output_error
 from .estimates import estimate_impacts
-from .faults import Fault, Site, Slip
 from .gradients import is_real
 from .measured import Measured
+from .slips import Site, Slip, Slips
 
 MEASURED_IN_FULL = 40  # With no more faults than this, none is estimated.
+_MOST_MEASURED = 100  # Each takes a run, so without a limit the cost would be quadratic.
 _LINEAR = 0.5  # A larger created error is too far from the first order.
 _DOUBT = 1.3  # An estimate may be this many times too low.
 
@@ -31,7 +33,7 @@ _DOUBT = 1.3  # An estimate may be this many times too low.
 class Goal:
     """What the impacts are on, and how many of the largest must be measured."""
 
-    output: str
+    output: str  # By the name that the run with the errors in it has.
     metric: str = "l2"
     mask: Array | None = None
     confirmed: int = 10
@@ -44,16 +46,21 @@ def add_impacts(
     tensors = list(tensors)
     for tensor in tensors:
         tensor.impact = None if tensor.created else 0.0
-    faulty = [tensor for tensor in tensors if tensor.fault]
+    faulty = [tensor for tensor in tensors if tensor.slips]
     try:
-        trials = _Trials(start, faulty, goal, progress, is_file)
+        trials = Injector(start, [tensor.slips for tensor in faulty], progress, is_file)
     except NodeError:
         return
+    if goal.output not in trials.healthy:
+        raise GraphdbgError(
+            f"the other model has no output {goal.output}; choose one with --output"
+        )
+    check_metric(goal.metric, trials.healthy[goal.output])
     if len(faulty) > MEASURED_IN_FULL and not is_file:
         _estimate(faulty, start, goal, progress)
-    for tensor in faulty:
-        if tensor.impact is None:
-            tensor.impact = trials.impact(tensor.fault)
+    unknown = [tensor for tensor in faulty if tensor.impact is None]
+    for tensor in heapq.nlargest(_MOST_MEASURED, unknown, key=lambda tensor: tensor.created):
+        tensor.impact = trials.impact(tensor.slips, [goal])
     estimated = [tensor for tensor in faulty if tensor.is_estimated]
     known = [tensor.impact or 0.0 for tensor in faulty if not tensor.is_estimated]
     estimated.sort(key=lambda tensor: tensor.impact or 0.0, reverse=True)
@@ -61,16 +68,19 @@ def add_impacts(
         top = heapq.nlargest(goal.confirmed, known)
         bar, estimate = top[-1] if len(top) == goal.confirmed else 0.0, tensor.impact or 0.0
         # Where many are nearly tied, it stops once all that would be shown are measured.
-        if estimate * (_DOUBT if count < 2 * goal.confirmed else 1) <= bar:
+        if (
+            count >= max(_MOST_MEASURED, 2 * goal.confirmed)
+            or estimate * (_DOUBT if count < 2 * goal.confirmed else 1) <= bar
+        ):
             break
-        tensor.impact, tensor.is_estimated = trials.impact(tensor.fault), False
+        tensor.impact, tensor.is_estimated = trials.impact(tensor.slips, [goal]), False
         known.append(tensor.impact or 0.0)
 
 
 def _estimate(faulty: list[Measured], start: Machine, goal: Goal, progress: Observer) -> None:
     slips, owners = {}, {}
     for tensor in faulty:
-        site, slip = next(iter(tensor.fault.items()))
+        site, slip = next(iter(tensor.slips.items()))
         is_smooth = tensor.created < _LINEAR and is_real(slip.right) and is_real(slip.wrong)
         if is_smooth and not site.callers:
             slips[site.name], owners[site.name] = slip, tensor
@@ -84,60 +94,54 @@ def _estimate(faulty: list[Measured], start: Machine, goal: Goal, progress: Obse
             owners[name].impact, owners[name].is_estimated = impact, True
 
 
-class _Trials:
-    """Runs from a fault's first site to the end."""
+class Injector:
+    """Puts errors into a healthy run, which goes on from the first of their sites."""
 
     def __init__(
-        self, start: Machine, faulty: list[Measured], goal: Goal, progress: Observer, is_file: bool
+        self, start: Machine, errors: Iterable[Slips], progress: Observer, is_file: bool
     ) -> None:
-        self._goal, self._progress, self._is_file = goal, progress, is_file
-        firsts = {next(iter(tensor.fault)) for tensor in faulty}
-        machine = start.fork()
-        self._forks = {site: machine.fork() for site in self._sites(machine) if site in firsts}
-        if goal.output not in machine.model.graph.outputs:
-            raise GraphdbgError(
-                f"the other model has no output {goal.output}; choose one with --output"
-            )
-        self._healthy = machine.outputs()[goal.output]
-        check_metric(goal.metric, self._healthy)
+        self._progress, self._is_file = progress, is_file
+        firsts, machine = {next(iter(slips)) for slips in errors}, start.fork()
+        sites = _sites(machine, progress)
+        self._forks = {site: machine.fork() for site in sites if site in firsts}
+        self.healthy = machine.outputs()
 
-    def _sites(self, machine: Machine) -> Iterator[Site]:
-        """Runs to the end, and pauses after each value is made."""
-        if not machine.clock:
-            yield from (Site.of(machine, 0, name) for name in machine.inputs)
-        while (node := machine.node) is not None:
-            depth, outcome = machine.depth, machine.step().outcome
-            self._progress.after(machine)
-            if isinstance(outcome, tuple):
-                yield from (Site.of(machine, depth, name) for name in node.outputs)
-
-    def impact(self, fault: Fault) -> float | None:
-        if next(iter(fault)) not in self._forks:
+    def impact(self, slips: Slips, goals: Iterable[Goal]) -> float | None:
+        """On the output that moves the most."""
+        if (fork := self._forks.get(next(iter(slips)))) is None:
             return None
-        right = self._healthy
+        right = self.healthy
         try:
             if self._is_file:
-                right = self._output({at: Slip(None, slip.right) for at, slip in fault.items()})
-                fault = {at: Slip(None, slip.wrong) for at, slip in fault.items()}
+                mends = {at: Slip(None, slip.right) for at, slip in slips.items()}
+                right = outputs_with(fork.fork(), mends, self._progress)
+                slips = {at: Slip(None, slip.wrong) for at, slip in slips.items()}
         except NodeError:
             return None
         try:
-            wrong = self._output(fault)
+            wrong = outputs_with(fork.fork(), slips, self._progress)
         except NodeError:
             return math.inf
-        return output_error(wrong, right, self._goal.metric, self._goal.mask)
+        return max(output_error(wrong[g.output], right[g.output], g.metric, g.mask) for g in goals)
 
-    def _output(self, fault: Mapping[Site, Slip]) -> Value:
-        first = next(iter(fault))
-        machine = self._forks[first].fork()
 
-        def put_in(site: Site, slip: Slip) -> None:
-            values = machine.frames[len(site.callers)].values
-            if site.name in values:
-                values[site.name] = slip.applied_to(values[site.name])
+def outputs_with(machine: Machine, slips: Slips, progress: Observer) -> dict[str, Value]:
+    """Runs on with the slips put in. A machine that has begun stands just after the first."""
+    passed = [next(iter(slips))] if machine.clock else []
+    for site in chain(passed, _sites(machine, progress)):
+        if site in slips:
+            with suppress(KeyError):  # Nothing reads it.
+                old = machine.read(site.name, depth := len(site.callers))
+                machine.substitute(site.name, slips[site].applied_to(old), depth)
+    return machine.outputs()
 
-        put_in(first, fault[first])
-        for site in self._sites(machine):
-            if site in fault and site != first:
-                put_in(site, fault[site])
-        return machine.outputs()[self._goal.output]
+
+def _sites(machine: Machine, progress: Observer) -> Iterator[Site]:
+    """Runs to the end, and pauses after each value is made."""
+    if not machine.clock:
+        yield from (Site.of(machine, 0, name) for name in machine.inputs)
+    while (node := machine.node) is not None:
+        depth, outcome = machine.depth, machine.step().outcome
+        progress.after(machine)
+        if isinstance(outcome, tuple):
+            yield from (Site.of(machine, depth, name) for name in node.outputs)

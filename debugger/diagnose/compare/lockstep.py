@@ -4,7 +4,6 @@ A third run, the shadow, is our model with every matched tensor replaced by the 
 soon as it is measured. What the shadow gets wrong was therefore created since the last match.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -13,19 +12,25 @@ from ....engine import dtypes
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Evaluation, Machine
 from ....engine.execution.walk import last_evaluation, walk_to_end
-from ....engine.ir.control import Enter, Outcome, Unwind
+from ....engine.ir.control import Enter, Unwind
 from ....engine.ir.graph import Graph, Node
+from ....engine.pairing.pairing import Pairing
 from ....engine.values import Value, arrays_in
 from ...history.timeline import Reporter, Timeline, share_done
 from ...results.common import callers_of
 from ...tensors.distances import are_masks, distance
 from ...tensors.nonfinite import created_by, is_finite
 from ...tensors.tolerance import Tolerance
-from .faults import Fault, Site, Slip
+from .causes import CauseFinder
 from .gradients import is_real
+from .graph_pairs import GraphPair
+from .guide import Guide, Level
+from .lookalikes import Twin
 from .measured import Key, Measured
-from .pairing import Pairing, Renames
-from .sides import Follower, Level, Other, Produced, converted
+from .scout import Scout
+from .sides import Other, Produced, converted
+from .slips import Site, Slip, Slips
+from .trail import Computed, Held, Trail
 
 
 class Lockstep:
@@ -34,19 +39,23 @@ class Lockstep:
         timeline: Timeline,
         other: Other,
         tolerance: Tolerance,
-        renames: Mapping[Graph, Renames],
-        keeps_faults: bool = False,
+        pairing: Pairing | None,
+        keeps_slips: bool = False,
     ) -> None:
-        self._other, self._tolerance = other, tolerance
-        self._renames, self._keeps_faults = renames, keeps_faults
-        self._pairings: dict[tuple[Graph, Graph], Pairing] = {}
+        """With no pairing, tensors are paired as they are computed."""
+        self._other, self.tolerance, self._keeps_slips = other, tolerance, keeps_slips
+        self._pairs: dict[tuple[Graph, Graph], GraphPair] = {}
         self._levels: list[Level] = []
-        self.root = self._pairing(timeline.now.model.graph, other.dispatcher.model.graph)
-        self.ours, self._shadow = timeline.now.restarted(), timeline.now.restarted()
+        self.is_by_value, self._pairing = pairing is None, pairing or Pairing()
+        self.ours, budget = timeline.now.restarted(), timeline.checkpoints.budget
+        self.root = self._pair(self.ours.model.graph, other.dispatcher.model.graph)
         self._progress = Reporter(timeline, "comparing", lambda _: share_done(self.ours))
-        self._follower = Follower(other, self.ours, self._progress)
-        self.theirs = self._follower.machine
+        start = other, self.ours, self._progress
+        self._guide = Scout(*start, tolerance, budget) if self.is_by_value else Guide(*start)
+        self._causes = CauseFinder(other, self.ours, tolerance, budget)
+        self.theirs = self._guide.theirs
         self.measured: dict[Key, Measured] = {}
+        self._expected: dict[str, Value] = {}
         self.errors: list[NodeError | None] = []  # Ours, and theirs.
         self.overflow: Node | None = None  # The first node to overflow float16 on our side.
 
@@ -56,89 +65,101 @@ class Lockstep:
         self.errors = [walk_to_end(side, self._progress) for side in (self.ours, self.theirs)]
         return self
 
-    def _pairing(self, graph: Graph, twin: Graph) -> Pairing:
-        if (graph, twin) not in self._pairings:
-            renames = self._renames.get(graph, {})
-            pairing = self._pairings[graph, twin] = Pairing(graph, twin, renames)
-            if twin is not graph and self._other.dispatcher.model.format.may_reorder:
-                pairing.reorder_twin()
-        return self._pairings[graph, twin]
+    def their_name(self, name: str) -> str:
+        """For a tensor of our main graph."""
+        return self._pairing.their_name(self.root.graph, name) or name
 
-    def _walk(self, pairing: Pairing) -> None:
+    def their_value(self, output: str) -> Value:
+        """What one of our outputs was measured against. None if it was not."""
+        return self._expected.get(output) if not any(self.errors) else None
+
+    def _pair(self, graph: Graph, twin: Graph) -> GraphPair:
+        if (graph, twin) not in self._pairs:
+            pair = self._pairs[graph, twin] = GraphPair(self._pairing, graph, twin)
+            if pair.names and twin is not graph and self._other.dispatcher.model.format.may_reorder:
+                pair.reorder_twin()
+        return self._pairs[graph, twin]
+
+    def _walk(self, pair: GraphPair) -> None:
         """Takes all three runs from the start of a graph to its end."""
-        level = Level(pairing, len(self._levels))
-        self._levels.append(level)
+        trails = Trail(self.ours.dispatcher, pair.graph), Trail(self.theirs.dispatcher, pair.twin)
+        self._levels.append(level := Level(pair, len(self._levels), *trails))
         frame, last = self.ours.frames[level.depth], None
         if not level.depth:
             self._measure_rounded_inputs(level)
         while (node := frame.node) is not None:
-            twin = pairing.controls.get(node)
-            if twin is not None and self._follower.reach(twin, level):
+            twin = pair.controls.get(node)
+            if twin is not None and self._guide.reach(twin, level):
                 self._walk_bodies(node, twin)
             self._pass_node(node, level)
             last = node
         if not level.depth:
             self._measure_remaining_outputs(level, last if frame.unwinding else None)
-        self._follower.reach(None, level)
+        self._guide.reach(None, level)
         self._levels.pop()
 
     def _walk_bodies(self, node: Node, twin: Node) -> None:
         """Goes inside for as long as all three runs enter the same body."""
-        runs = (self.ours, self._shadow, self.theirs)
+        runs = (self.ours, self._guide.shadow, self.theirs)
         while True:
             entries = [_entry(run, owner) for run, owner in zip(runs, (node, node, twin))]
             if entries[0] is None or len(set(entries)) > 1:
                 return
             body = entries[0][0]
-            pairing = self._pairing(node.bodies[body], twin.bodies[body])
+            pair = self._pair(node.bodies[body], twin.bodies[body])
             for run in runs:
                 run.step()
-            self._walk(pairing)
+            self._walk(pair)
 
     def _pass_node(self, node: Node, level: Level) -> None:
-        evaluation = last_evaluation(self.ours, level.depth, self._progress)
-        outcome, shadowed = evaluation.outcome, self._shadow_outcome(level)
+        try:
+            evaluation = last_evaluation(self.ours, level.depth, self._progress)
+        except NodeError:
+            self._measure_failure(node, level)
+            raise
+        outcome, (shadowed, computed) = evaluation.outcome, self._guide.redo(node, level)
         assert not isinstance(outcome, Enter)
         if isinstance(outcome, tuple):
             self._note_precision(node, evaluation, outcome)
             # No op takes a map for a tensor, so one stands for what the shadow could not compute.
             redone = list(shadowed) if isinstance(shadowed, tuple) else [{}] * len(outcome)
-            self._complete_measuring(node, level, evaluation.inputs, list(outcome), redone)
+            self._complete_measuring(node, evaluation.inputs, list(outcome), redone, computed)
         else:
             self.ours.complete(level.depth, outcome)
-            self._shadow.complete(
-                level.depth, shadowed if isinstance(shadowed, Unwind) else outcome
-            )
+            self._guide.go_on(level, shadowed if isinstance(shadowed, Unwind) else outcome)
         self._progress.after(self.ours)
 
     def _complete_measuring(
-        self, node: Node, level: Level, inputs: list[Value], ours: list[Value], redone: list[Value]
+        self,
+        node: Node,
+        inputs: list[Value],
+        ours: list[Value],
+        redone: list[Value],
+        computed: Computed | None,
     ) -> None:
+        level, twins = self._levels[-1], []
         is_spoilt = not level.too_large.isdisjoint(node.reads)
         for at, name in enumerate(node.outputs):
             redone[at] = level.unrounded.pop(name, redone[at])
-            theirs = self._follower.take(name, level) if name in level.pairing.names else None
-            if theirs is None:
-                if is_spoilt:
-                    level.too_large.add(name)
+            if (found := self._guide.take(name, level)) is None:
+                for names in (level.too_large, level.unmended):
+                    names.update(() if names.isdisjoint(node.reads) else [name])
                 continue
+            theirs, twin = found
             if self._other.is_file and node.traits.random and _same_type(ours[at], theirs.value):
                 ours[at] = redone[at] = theirs.value  # No seed could give the file's numbers.
-            produced = Produced(ours[at], node, inputs)
-            redone[at] = self._measure(name, produced, redone[at], theirs, is_spoilt)
+            produced, shadowed = Produced(ours[at], node, inputs), Held(name, redone[at], computed)
+            redone[at] = self._measure(produced, shadowed, theirs, twin, is_spoilt)
+            twins.append((shadowed, twin.held))
+        for pair in twins:
+            self._guide.settle(*pair)
         self.ours.complete(level.depth, tuple(ours))
-        self._shadow.complete(level.depth, tuple(redone))
-
-    def _shadow_outcome(self, level: Level) -> Outcome | None:
-        try:
-            return last_evaluation(self._shadow, level.depth, self._progress).outcome
-        except NodeError:
-            return None
+        self._guide.go_on(level, tuple(redone))
 
     def _note_precision(
         self, node: Node, evaluation: Evaluation, outcome: tuple[Value, ...]
     ) -> None:
-        self._tolerance.meet(outcome)
+        self.tolerance.meet(outcome)
         is_half = any(array.dtype == dtypes.FLOAT16 for array in arrays_in(outcome))
         if is_half and self.overflow is None and "inf" in created_by(self.ours, evaluation):
             pole = node.traits.infinite_at_zero
@@ -146,14 +167,15 @@ class Lockstep:
                 self.overflow = node
 
     def _measure(
-        self, name: str, ours: Produced, redone: Value, theirs: Produced, is_spoilt: bool = False
+        self, ours: Produced, shadowed: Held, theirs: Produced, twin: Twin, is_spoilt: bool = False
     ) -> Value:
         """Gives the value with which the shadow goes on.
 
         The shadow is spoilt if it was given a value that our dtype cannot hold. What it then gets
         wrong was created where that value was.
         """
-        tolerance, level = self._tolerance, self._levels[-1]
+        tolerance, level = self.tolerance, self._levels[-1]
+        name, redone = shadowed.name, shadowed.value
         tolerance.meet([theirs.value, *theirs.inputs])
         value, recreated, expected = ours.value, redone, theirs.value
         replacement = _with_masks_of(ours.value, converted(expected, value), expected)
@@ -163,7 +185,7 @@ class Lockstep:
             level.too_large.add(name)
         if is_spoilt:
             recreated = expected
-        trip, blamed = level.pairing.round_trips.get(name), None
+        trip, blamed = level.pair.round_trips.get(name), None
         rounded = [trip.rounded(x, self.ours, level.depth) for x in (value, recreated) if trip]
         if trip and is_real(replacement) and all(x is not None for x in rounded):
             if (
@@ -174,8 +196,10 @@ class Lockstep:
             value, recreated = rounded
             level.unrounded.update(dict.fromkeys(trip.results, replacement))
         else:
-            trip = level.pairing.trip_ending_at(name)
-        created, is_created_past = tolerance.judge(recreated, expected, ours.inputs)
+            trip = level.pair.trip_ending_at(name)
+        created, is_created_past = twin.equal_within, False
+        if created is None:
+            created, is_created_past = tolerance.judge(recreated, expected, ours.inputs)
         total, is_past = tolerance.judge(
             value, expected, ours.inputs, inherited=not is_created_past
         )
@@ -183,7 +207,7 @@ class Lockstep:
             name=name,
             node=ours.node,
             frames=callers_of(self.ours),
-            pairings=tuple(level.pairing for level in self._levels),
+            pairs=tuple(level.pair for level in self._levels),
             total=total,
             created=created.relative_l2,
             is_past=is_past,
@@ -195,40 +219,59 @@ class Lockstep:
         )
         if trip and is_real(expected):
             measured.quantiser = trip.describe(expected, self.ours, level.depth)
-        if self._keeps_faults and created.changed + bool(created.misfit):
-            wrong = redone if real and not is_real(theirs.value) else recreated
-            measured.fault = self._fault(name, ours.value, wrong, theirs.value)
+        wrong = redone if real and not is_real(theirs.value) else recreated
+        if self._keeps_slips and created.changed + bool(created.misfit):
+            measured.slips = self._slips(name, ours.value, wrong, twin)
+        if not level.depth and name in level.pair.graph.outputs:
+            self._expected[name] = theirs.value
+        is_inherited = ours.node is not None and not level.unmended.isdisjoint(ours.node.reads)
+        if replacement is None and is_created_past:
+            level.unmended.add(name)
+        if is_created_past and not is_inherited:
+            self._causes.add_to(
+                measured,
+                shadowed,
+                twin,
+                Site.of(self.ours, level.depth, name),
+                lambda value: self._slips(name, ours.value, value, twin),
+            )
         if (kept := self.measured.setdefault(measured.key, measured)) is not measured:
             kept.fold(measured)
         return redone if replacement is None else replacement
 
-    def _fault(self, name: str, ours: Value, wrong: Value, right: Value) -> Fault:
-        """In the names and dtypes of the run that it will go into."""
-        level = self._levels[-1]
+    def _slips(self, name: str, ours: Value, wrong: Value, twin: Twin) -> Slips:
+        """In the names, layouts and dtypes of the run that they will go into."""
+        depth, right = self._levels[-1].depth, twin.held.value
+        if twin.layout and np.shape(wrong) == twin.layout.target:
+            wrong = twin.layout.undo(wrong)
         if self._other.is_file:
-            site, like = Site.of(self.ours, level.depth, name), ours
+            site, like = Site.of(self.ours, depth, name), ours
         else:
-            site = Site.of(self.theirs, level.depth, level.pairing.names.get(name, name))
-            like = right
+            site, like = Site.of(self.theirs, depth, twin.held.name), right
         wrong = _with_masks_of(right, converted(wrong, like), wrong)
         right = converted(right, like)
         return {} if wrong is None or right is None else {site: Slip(right, wrong)}
 
     def _measure_rounded_inputs(self, level: Level) -> None:
-        for name, trip in level.pairing.round_trips.items():
-            if name in self.ours.inputs and name in self.theirs.inputs:
-                value, theirs = self.ours.read(name, 0), Produced(self.theirs.inputs[name])
-                self._measure(name, Produced(value, trip.quantise), value, theirs)
+        for name, trip in level.pair.round_trips.items():
+            their_name = self._pairing.their_name(level.pair.graph, name) or ""
+            if name in self.ours.inputs and their_name in self.theirs.inputs:
+                ours = Held(name, self.ours.read(name, 0))
+                theirs = Held(their_name, self.theirs.inputs[their_name])
+                self._measure(
+                    Produced(ours.value, trip.quantise), ours, Produced(theirs.value), Twin(theirs)
+                )
 
     def _measure_remaining_outputs(self, level: Level, returning: Node | None) -> None:
-        """Those that a `return` gives, or that are inputs or weights."""
-        twin = level.pairing.twin
-        for name, value in self.ours.outputs().items():
-            is_offered = name in twin.outputs or name in twin.constants
-            if is_offered and ((), name) not in self.measured:
-                theirs, redone = self._follower.take(name, level), self._shadow.read(name, 0)
-                if theirs is not None:
-                    self._measure(name, Produced(value, returning), redone, theirs)
+        for shadowed, (theirs, twin) in self._guide.remaining_outputs(level):
+            self.measured.pop(((), shadowed.name), None)  # It was equal to a tensor inside theirs.
+            makers = level.pair.graph.producers.get(shadowed.name, ()) if self.is_by_value else ()
+            ours = Produced(self.ours.read(shadowed.name, 0), next(iter(makers), returning))
+            self._measure(ours, shadowed, theirs, twin)
+
+    def _measure_failure(self, node: Node, level: Level) -> None:
+        if found := self._guide.stand_in(node, level):
+            self._measure(Produced(None, node), *found)
 
 
 def _as_real_numbers(ours: Produced, redone: Value, theirs: Produced) -> list[Value] | None:

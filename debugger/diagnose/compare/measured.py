@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ....engine.ir.graph import Node
+from ....engine.values import Value
 from ...results.common import Caller
 from ...results.comparison import Quantiser
 from ...tensors.distances import Distance
-from .faults import Fault
-from .pairing import Pairing
+from .explaining import Difference
+from .graph_pairs import GraphPair
+from .slips import Site, Slips
 
 # A tensor, after the indices of the nodes that enclose it. Iterations share a key.
 Key: TypeAlias = tuple[tuple[int, ...], str]
@@ -21,7 +23,7 @@ class Measured:
     name: str
     node: Node | None  # None for an output that no node computes.
     frames: tuple[Caller, ...]
-    pairings: tuple[Pairing, ...]  # Outermost first.
+    pairs: tuple[GraphPair, ...]  # Outermost first.
     total: Distance
     created: float
     is_past: bool  # By its total error.
@@ -32,7 +34,9 @@ class Measured:
     passes: int = 1
     quantiser: Quantiser | None = None
     blamed: Node | None = None  # The quantiser's node, if it creates more than the tensor's own.
-    fault: Fault = field(default_factory=dict)  # Kept only to find the impact.
+    slips: Slips = field(default_factory=dict)  # Kept only to find an impact or a share.
+    is_rounded: bool = False  # Whether a lower precision accounts for what it creates.
+    causes: list["Cause"] = field(default_factory=list)  # Of what it creates, if that is past.
     impact: float | None = None
     is_estimated: bool = False
 
@@ -50,4 +54,18 @@ class Measured:
         self.is_created_past |= later.is_created_past
         self.passes += 1
         self.blamed = self.blamed or later.blamed
-        self.fault |= later.fault
+        self.slips |= later.slips
+        self.is_rounded |= later.is_rounded
+        self.causes += later.causes
+
+
+@dataclass(slots=True)
+class Cause:
+    """One culprit behind one pass of a tensor."""
+
+    difference: Difference
+    culprit: Measured | None  # The tensor that it makes, if that has no row of its own.
+    region: tuple[Node, ...] | None  # Its nodes on each side, if fewer than the tensor's.
+    their_region: tuple[Node, ...] | None
+    slips: Slips  # Its own part of the tensor's error.
+    mends: dict[Site, Value]  # What our run needs there to be right.

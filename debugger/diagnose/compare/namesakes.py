@@ -34,10 +34,9 @@ class _Following:
 
 def find_namesakes(measured: Iterable[Measured]) -> set[tuple[Graph, str]]:
     by_graph: dict[Graph, dict[str, Measured]] = defaultdict(dict)
-    for tensor in sorted(
-        measured, key=lambda tensor: tensor.is_past
-    ):  # Of two calls, the worse stays.
-        by_graph[tensor.pairings[-1].graph][tensor.name] = tensor
+    # Of two calls, the worse stays.
+    for tensor in sorted(measured, key=lambda tensor: tensor.is_past):
+        by_graph[tensor.pairs[-1].graph][tensor.name] = tensor
     return {(graph, name) for graph, rows in by_graph.items() for name in _namesakes(graph, rows)}
 
 

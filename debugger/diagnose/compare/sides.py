@@ -1,8 +1,8 @@
-"""The runs that a comparison steps: ours, its shadow, and the other side."""
+"""Opens the other side of a comparison, whatever it is."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
@@ -11,18 +11,18 @@ import numpy as np
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError, InputError, OpError
 from ....engine.execution.dispatch import Dispatcher
-from ....engine.execution.machine import Machine, key_at
-from ....engine.execution.walk import Observer, last_evaluation
-from ....engine.formats import load_model, with_example
+from ....engine.formats import holds_tensors, load_model, with_example
 from ....engine.inputs import bind_inputs
-from ....engine.ir.graph import Model, Node
+from ....engine.ir.graph import Graph, Model, Node
 from ....engine.ops.quantization import dequantize_linear
+from ....engine.runtimes.base import Engine
 from ....engine.tracing.tape import Tape
 from ....engine.values import Value, is_numeric
 from ....sample_graphs import find_model
-from .pairing import Pairing, twin_indices
-
-RUNTIME = "onnxruntime"
+from ...history.timeline import Reporter, Timeline
+from ..parts.whole_run import every_tensor
+from .expected import read_expected
+from .hooks import match_modules
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,17 +61,6 @@ def converted(value: Value, like: Value) -> Value:
 
 
 @dataclass(frozen=True, slots=True)
-class Level:
-    """A frame that both sides are in."""
-
-    pairing: Pairing
-    depth: int
-    held: dict[str, Produced] = field(default_factory=dict)  # Theirs, until ours catches up.
-    unrounded: dict[str, Value] = field(default_factory=dict)  # For the shadow's dequantisers.
-    too_large: set[str] = field(default_factory=set)  # Theirs overflowed on its way to the shadow.
-
-
-@dataclass(frozen=True, slots=True)
 class Other:
     """What we compare with. A file of tensors is a model that has only weights."""
 
@@ -81,6 +70,7 @@ class Other:
     offered: tuple[str, ...] = ()  # What the user expects to be compared: keys, or outputs.
     keys: Mapping[str, list[str]] | None = None  # A file's keys for each tensor of ours.
     our_inputs: Mapping[str, Value] | None = None  # Its examples, in place of generated inputs.
+    engine: Engine | None = None  # If it is our own model on an engine.
 
     @property
     def is_file(self) -> bool:
@@ -90,17 +80,33 @@ class Other:
         return (self.keys or {}).get(name, [name])
 
 
-def open_other(other: object, ours: Machine, *, prefers_examples: bool = False) -> Other:
-    """From the word `onnxruntime`, a model's path, or a model in memory.
+def of_tensors(name: str, tensors: Mapping[str, Value]) -> Other:
+    """Values for our tensors, by our names."""
+    return Other(name, Dispatcher(Model(Graph(name, (), (), [], tensors))), {}, keys={})
+
+
+def is_tensor_file(other: object) -> bool:
+    return isinstance(other, str | PathLike) and holds_tensors(Path(other).expanduser())
+
+
+def open_other(other: object, timeline: Timeline, *, prefers_examples: bool = False) -> Other:
+    """From an engine, a file of tensors, a model's path, or a model in memory.
 
     With `prefers_examples`, both sides run on the other's example inputs, if it has them.
     """
-    if isinstance(other, str) and other.lower() == RUNTIME:
-        is_there = ours.dispatcher.backend == RUNTIME
-        backend = "numpy" if is_there else RUNTIME
-        return Other(
-            backend, Dispatcher(ours.model, backend, ours.dispatcher.provider), ours.inputs
-        )
+    ours = timeline.now
+    if isinstance(other, Other):
+        return other
+    if isinstance(other, Engine):
+        if dispatcher := other.node_by_node(ours.dispatcher):
+            return Other(dispatcher.backend, dispatcher, ours.inputs, engine=other)
+        return replace(of_tensors(other.name, every_tensor(other, timeline)), engine=other)
+    if is_tensor_file(other):
+        path = Path(str(other)).expanduser()
+        tensors = read_expected(path, ours.model.graph)
+        keys = match_modules(tensors, ours.restarted(), Reporter(timeline, "matching"))
+        ours_by_name = {name: tensors[first] for name, (first, *_) in keys.items()}
+        return replace(of_tensors(path.name, ours_by_name), offered=tuple(tensors), keys=keys)
     our_inputs, inputs, name = None, None, _name_of(other)
 
     def inputs_for(model: Model) -> dict[str, Value]:
@@ -140,12 +146,13 @@ def _name_of(source: object) -> str:
 def _inputs_for(
     model: Model, giver: Model, values: Mapping[str, Value], name: str
 ) -> dict[str, Value]:
-    """The giver's values by name; across an export, which may rename them, also by position."""
+    """The giver's values by name, and the rest by position, as an export may rename them."""
     wanted = model.graph.inputs
     given = {needed: values[needed] for needed in wanted if needed in values}
     missing = [needed for needed in wanted if needed not in {*given, *model.graph.constants}]
-    if model.format.is_exported_from or giver.format.is_exported_from:
-        given |= dict(zip(missing, [value for key, value in values.items() if key not in given]))
+    spare = [value for key, value in values.items() if key not in given]
+    if len(spare) == len(missing) or model.format.is_exported_from or giver.format.is_exported_from:
+        given |= dict(zip(missing, spare))
     for needed in missing:
         if needed not in given and needed not in model.samples:
             if needed not in giver.graph.constants:
@@ -156,49 +163,3 @@ def _inputs_for(
         return bind_inputs(model, [given]).values
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-
-
-class Follower:
-    """The other side's run, which goes only as far as ours needs it to."""
-
-    def __init__(self, other: Other, ours: Machine, progress: Observer) -> None:
-        our_index = twin_indices(ours.model, other.dispatcher.model)
-
-        def our_key(machine: Machine) -> int:
-            """By its place in our model, a random op draws the same numbers as ours."""
-            place = tuple((our_index.get(index, index), lap) for index, lap in machine.place)
-            return key_at(ours.seed, place)
-
-        self.machine = Machine(other.dispatcher, other.inputs, ours.seed, random_key=our_key)
-        self._progress = progress
-
-    def take(self, name: str, level: Level) -> Produced | None:
-        """None if this run leaves the graph without computing it. The name is ours."""
-        frame, their_name = self.machine.frames[level.depth], level.pairing.names.get(name, name)
-        is_computed = their_name in frame.graph.producers or not frame.graph.in_order
-        while is_computed and name not in level.held and frame.node is not None:
-            self._pass_node(level)
-        try:
-            return level.held.pop(name, None) or Produced(
-                self.machine.read(their_name, level.depth)
-            )
-        except KeyError:
-            return None
-
-    def reach(self, node: Node | None, level: Level) -> bool:
-        """Runs up to a node, or with None to the end of the graph. False if it is behind."""
-        frame = self.machine.frames[level.depth]
-        while frame.node is not None and (node is None or frame.position < node.position):
-            self._pass_node(level)
-        return frame.node is node
-
-    def _pass_node(self, level: Level) -> None:
-        node = self.machine.frames[level.depth].node
-        assert node is not None
-        evaluation = last_evaluation(self.machine, level.depth, self._progress)
-        self.machine.step()
-        self._progress.after(self.machine)
-        if isinstance(evaluation.outcome, tuple) and node.graph.in_order:
-            for name, value in zip(node.outputs, evaluation.outcome):
-                for ours in level.pairing.our_names(name):
-                    level.held[ours] = Produced(value, node, evaluation.inputs)

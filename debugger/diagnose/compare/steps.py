@@ -16,7 +16,7 @@ from ...tensors.tolerance import Tolerance
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TokenStep:
     """One run of a model in its loop."""
 
     number: int
@@ -24,7 +24,7 @@ class Step:
     outputs: dict[str, Value] | None  # None if a node failed.
 
 
-class Side(Observer):
+class Decoding(Observer):
     """One generation, which is taken a step at a time."""
 
     def __init__(self, machine: Machine, tolerance: Tolerance, progress: Observer) -> None:
@@ -36,7 +36,7 @@ class Side(Observer):
         if isinstance(outcome := machine.evaluate().outcome, tuple):
             self._tolerance.meet(outcome)
 
-    def next_step(self) -> Step | None:
+    def next_step(self) -> TokenStep | None:
         """None once the loop has ended. Raises NodeError for a failure between two steps."""
         machine, graph = self.machine, self.loop.inner.graph
         if not walk(machine, self._progress, until=self._enters_model):
@@ -50,7 +50,7 @@ class Side(Observer):
             outputs = {name: machine.read(name) for name in graph.outputs}
         except NodeError:
             outputs = None
-        return Step(entry.iteration, dict(zip(graph.inputs, entry.arguments)), outputs)
+        return TokenStep(entry.iteration, dict(zip(graph.inputs, entry.arguments)), outputs)
 
     def _enters_model(self, machine: Machine) -> bool:
         outcome = machine.evaluate().outcome if machine.node is self.loop.loop else None
@@ -67,13 +67,13 @@ class Side(Observer):
         machine.complete(1, (token,))
         return token
 
-    def alone(self, step: Step) -> Machine:
+    def alone(self, step: TokenStep) -> Machine:
         """That step as a run of the model by itself, with the edits that were made in it."""
         own = self.machine.dispatcher
         dispatcher = Dispatcher(self.loop.inner, own.backend, own.provider)
         return Machine(dispatcher, step.inputs, self.machine.seed, Edits(self._edits_in(step)))
 
-    def _edits_in(self, step: Step) -> Iterator[Edit]:
+    def _edits_in(self, step: TokenStep) -> Iterator[Edit]:
         count = len(self.loop.inner.nodes)
         for edit in self.machine.edits:
             if not edit.place:

@@ -1,13 +1,12 @@
 """Cuts the tensors of a run over all tokens down to what a cached step should have."""
 
 from ....engine import dtypes
-from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer, walk_to_end
-from ....engine.ir.graph import Graph, Model, Node
+from ....engine.ir.graph import Graph, Node
 from ....engine.values import Array, Value, is_numeric
 from ...tensors.tolerance import Tolerance
-from .sides import Other
+from .sides import Other, of_tensors
 
 
 class _Tensors(Observer):
@@ -96,5 +95,4 @@ def expected_of_step(
     theirs = _Uncached(ours, tokens, is_wrong)
     walk_to_end(cached, ours, progress)
     walk_to_end(whole, theirs, progress)
-    model = Model(Graph(name, (), (), [], theirs.expected))
-    return Other(name, Dispatcher(model), {}, keys={})
+    return of_tensors(name, theirs.expected)

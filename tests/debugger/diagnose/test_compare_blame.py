@@ -108,7 +108,7 @@ def test_a_weight_that_differs_is_blamed_on_its_first_user(tmp_path, weight):
     theirs = template.replace("???", "3.0").replace("T", "product")
     result = compare_texts(tmp_path, ours, theirs, X, **TIGHT)
     assert (result.first.node, result.first.tensor, result.weights) == ("use", "scaled", ("w",))
-    assert "the weight w differs" in result.causes
+    assert "is [1, 2, 4] here and [1, 2, 3] there" in result.causes[0]
 
 
 QUANTISED = """

@@ -189,7 +189,7 @@ def test_the_other_backend(tmp_path, backend, other):
 def test_an_overflow_that_onnxruntime_may_hide_is_named(tmp_path):
     text = "g (float16[1] x) => (float16[1] y) { [square] s = Mul(x, x) y = Sqrt(s) }"
     (note,) = open_text(tmp_path, text, {"x": [300]}).compare("onnxruntime").notes
-    assert "square overflows float16" in note and "float32" in note
+    assert "square overflows float16" in note and "skips the float16 rounding" in note
 
 
 @pytest.mark.parametrize("edit", ["$out[0] = 5", "$in0[0] = 5"])
@@ -234,8 +234,7 @@ def test_a_mask_leaves_out_the_padding(tmp_path, shape):
 @pytest.mark.parametrize(
     ("theirs", "options", "message"),
     [
-        ("g (float[N] x) => (float[N] z) { z = Neg(x) }", {}, "no tensor matches.* y.* z"),
-        ("g (float[N] k) => (float[N] y) { y = Neg(k) }", {}, "needs the input k"),
+        ("g (float[N] k, float[N] x) => (float[N] y) { y = Add(k, x) }", {}, "needs the input k"),
         (CHAIN.replace("N]", "2]"), {}, "reference.onnx: input x"),
         (CHAIN, {"mask": "x > 9"}, "false everywhere"),
         (CHAIN, {"mask": "x[:2]"}, r"\[2\] fits no"),
@@ -246,6 +245,12 @@ def test_a_mask_leaves_out_the_padding(tmp_path, shape):
 def test_refusals(tmp_path, theirs, options, message):
     with pytest.raises(GraphdbgError, match=message):
         compare_texts(tmp_path, CHAIN, theirs, X, **options)
+
+
+def test_inputs_and_outputs_with_other_names_pair_by_position(tmp_path):
+    renamed = "g (float[N] k) => (float[N] z) { p = Neg(k) q = Exp(p) z = ???(q) }"
+    assert not compare_texts(tmp_path, CHAIN, renamed.replace("???", "Sqrt"), X).has_finding
+    assert compare_texts(tmp_path, CHAIN, renamed.replace("???", "Log"), X).first.node == "end"
 
 
 def most_live_results(folder, depth, monkeypatch):

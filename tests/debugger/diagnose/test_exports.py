@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from graphdbg.debugger import GraphdbgError, Session
+from graphdbg.debugger import Session
 from support.command_line import graphdbg
 
 
@@ -130,7 +130,7 @@ def test_another_length_shows_one_that_is_baked_in():
     assert not session_on(exported(), longer).compare(Net()).has_finding
     compared = session_on(exported("view"), longer).compare(Net())
     assert (compared.first.op, compared.first.other_ops[-1]) == ("Reshape", "aten.view")
-    assert "a size may have been baked in" in compared.causes
+    assert "a size may have been baked in" in compared.causes[0]
 
 
 def test_other_values_show_a_branch_that_tracing_lost():
@@ -164,9 +164,14 @@ def test_two_pytorch_models_compare_by_name():
     assert compared.error == pytest.approx(float((narrow - wide).norm() / wide.norm()), rel=1e-3)
 
 
-def test_impact_is_refused_for_an_export():
-    with pytest.raises(GraphdbgError, match="impact needs"):
-        session_on(exported()).compare(Net(), sort="impact")
+def test_every_option_applies_to_an_export():
+    with torch.no_grad():
+        wrong, right = (Net(fault)(X).flatten() for fault in ("leaky_relu", None))
+    compared = session_on(exported("leaky_relu")).compare(Net(), sort="impact", metric="cosine")
+    cosine = float(F.cosine_similarity(wrong.double(), right.double(), 0))
+    assert (compared.metric, compared.error) == ("cosine", pytest.approx(1 - cosine, rel=1e-2))
+    worst = compared.rows[0]
+    assert (worst.op, worst.impact) == ("LeakyRelu", pytest.approx(1 - cosine, rel=1e-2))
 
 
 def test_the_subcommand_runs_on_the_examples_when_given_no_inputs(tmp_path):

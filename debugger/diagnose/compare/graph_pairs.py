@@ -1,41 +1,47 @@
-"""What two graphs have in common, as far as their files show."""
+"""One of our graphs beside its twin on the other side: the pairing, as a comparison needs it."""
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable
 
-from ....engine.ir.graph import Graph, Model, Node
+from ....engine.ir.graph import Graph, Node
 from ....engine.ir.round_trips import undone_by
+from ....engine.pairing.pairing import Named, Pairing
 from .quantisers import RoundTrip, round_trips
-
-# Where the names mislead: their name for a tensor of ours, or None if they have no such tensor.
-Renames: TypeAlias = Mapping[str, str | None]
+from .trail import varying_names
 
 
-class Pairing:
-    """One of our graphs and its twin on the other side. Constant nodes count as weights."""
+class GraphPair:
+    """Constant nodes count as weights, and what only recodes a tensor has no row of its own."""
 
-    def __init__(self, graph: Graph, twin: Graph, renames: Renames) -> None:
-        self.graph, self.twin = graph, twin
-        # A program's slots are numbered, not named: only its outputs mean anything.
-        offered = set(twin.names() if twin.in_order else twin.outputs)
+    def __init__(self, pairing: Pairing, graph: Graph, twin: Graph) -> None:
+        self.pairing, self.graph, self.twin = pairing, graph, twin
+        self.varying = varying_names(graph)
         # Their name for each of our matched tensors, and the reverse.
         self.names = {
             name: theirs
             for name, (node, *_) in graph.producers.items()
-            if graph.in_order and (theirs := renames.get(name, name)) and theirs in offered
-            if not node.is_constant or name in graph.outputs
+            if graph.in_order
+            and (theirs := pairing.their_name(graph, name))
+            and twin.defines(theirs)
+            if name in graph.outputs or not (node.is_constant or (graph, name) in pairing.sources)
         }
-        shared_inputs = [(name, name) for name in graph.inputs if name in twin.inputs]
-        self.round_trips = dict(round_trips(graph, twin, [*shared_inputs, *self.names.items()]))
+        inputs = [(name, pairing.their_name(graph, name) or "") for name in graph.inputs]
+        shared = [pair for pair in inputs if pair[1] in twin.inputs]
+        self.round_trips = dict(round_trips(graph, twin, [*shared, *self.names.items()]))
         for trip in self.round_trips.values():
             self.names.pop(trip.quantise.outputs[0], None)  # The rounded tensor's row covers it.
         self._our_names: dict[str, list[str]] = {}
         for ours, theirs in self.names.items():
             self._our_names.setdefault(theirs, []).append(ours)
         self._rounded = {name for trip in self.round_trips.values() for name in trip.results}
-        self.controls = _twin_controls(graph, twin) if graph.in_order and twin.in_order else {}
+        twins = ((pairing.twins.get(node), node) for node in twin.nodes if node.bodies)
+        self.controls = {ours: node for ours, node in twins if ours and ours.bodies}
+
+    def add(self, name: str, theirs: str) -> None:
+        """Takes in two tensors that a run has shown to be twins."""
+        self.pairing.meanings[Named(self.graph, name)] = Named(self.twin, theirs)
+        self.names[name] = theirs
+        self._our_names.setdefault(theirs, []).append(name)
 
     def our_names(self, theirs: str) -> list[str]:
         return self._our_names.get(theirs, [])
@@ -87,46 +93,3 @@ def _region(last: Node, is_matched: Callable[[str], bool]) -> list[Node]:
                     seen.add(source)
                     nodes.append(source)
     return sorted(nodes, key=lambda node: node.position)
-
-
-def _twin_controls(graph: Graph, twin: Graph) -> dict[Node, Node]:
-    """The nodes with bodies that share an output, or else a name."""
-    theirs = [node for node in twin.nodes if node.bodies]
-    by_output = {name: node for node in theirs for name in node.outputs if name}
-    by_name = {node.name: node for node in theirs if node.name}
-    found = {}
-    for node in graph.nodes:
-        candidates = [*map(by_output.get, node.outputs), by_name.get(node.name)]
-        match = next(filter(None, candidates), None)
-        if node.bodies and match and _feed_alike(node, match):
-            found[node] = match
-    return found
-
-
-def _feed_alike(node: Node, twin: Node) -> bool:
-    """A body is not to blame for arguments that are swapped, or scanned another way."""
-    captured = {name for body in node.bodies.values() for name in body.captures}
-    pairs = zip(node.inputs, twin.inputs)
-    moved = {(ours, theirs) for ours, theirs in pairs if ours != theirs and ours not in captured}
-    is_swapped = any((theirs, ours) in moved for ours, theirs in moved)
-    return not is_swapped and all(
-        list(node.attrs.get(key, ())) == list(twin.attrs.get(key, ()))
-        for key in ("scan_input_axes", "scan_input_directions")
-    )
-
-
-def twin_indices(ours: Model, theirs: Model) -> dict[int, int]:
-    """For each of their nodes, ours that has the same op and outputs, or else the same op."""
-    keys: list[Callable[[Node], Hashable]] = [
-        lambda node: node.op.lower(),
-        lambda node: (node.op.lower(), node.outputs),
-    ]
-    found = {}
-    for key in keys:
-        waiting: dict[Hashable, deque[int]] = defaultdict(deque)
-        for node in ours.nodes:
-            waiting[key(node)].append(node.index)
-        for node in theirs.nodes:
-            if queue := waiting[key(node)]:
-                found[node.index] = queue.popleft()
-    return found

@@ -1,0 +1,345 @@
+"""Says in words what differs at a culprit, and picks the node of each side that shows it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ....engine.ir.graph import Node
+from ....engine.values import Value, describe
+from ...lookup.names import listed
+from ...tensors.distances import distance
+from ...tensors.tolerance import Tolerance
+from .gradients import is_real
+from .lookalikes import op_kind
+from .narrowing import Culprit
+from .relations import exact_factor, is_rearranged, is_scaled_by_channel, relation
+from .trail import Computed, after_matches
+
+_TRAINING = ("training", "train", "training_mode")
+_SYNONYMS = {"eps": "epsilon", "negative_slope": "alpha", "dim": "axis"}
+_STATISTICS = re.compile(r"running_(mean|var)|moving_(mean|var)")
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    text: str
+    node: Node | None  # None if nothing on this side is to blame.
+    their_node: Node | None
+    kind: Literal["diverge", "mode", "weights"] = "diverge"
+    cure: str | None = None
+    likeness: object = None  # Equal for the places that have one cause. By default, the text.
+    weight: str | None = None
+    region: tuple[Node, ...] | None = None  # Ours, if it is not that of the culprit's runs.
+
+
+def explain(culprit: Culprit, other: str) -> Difference:
+    """`other` is what the other side is called."""
+    return next(_Explaining(culprit, other).differences())
+
+
+def weight_difference(
+    name: str, ours: Value, theirs: Value, node: Node | None, their_node: Node | None
+) -> Difference:
+    """For a weight or a constant, given theirs in the same layout."""
+    if np.size(ours) <= 4 and np.size(theirs) <= 4:
+        text = f"{name} is {_shown(ours)} here and {_shown(theirs)} there"
+        likeness = _shown(ours), _shown(theirs)
+        return Difference(text, node, their_node, "diverge", None, likeness, name)
+    if related := relation(ours, theirs):
+        text = f"the weight {name} is {related}"
+        return Difference(text, node, their_node, "weights", None, _unnumbered(text), name)
+    apart = distance(ours, theirs)
+    if _STATISTICS.search(name):
+        text = (
+            f"the running statistics are stale on one side: {name} is {apart.relative_l2:.1%} off"
+        )
+        cure = "save or export both sides from the same state, after training has ended"
+        return Difference(text, node, their_node, "weights", cure, "statistics", name)
+    kin = "an unrelated one, or was never loaded" if apart.cosine < 0.5 else "another checkpoint"
+    text = f"the weight {name} differs by {apart.relative_l2:.2g}, as if it came from {kin}"
+    text = text.replace("an unrelated one", "another checkpoint")
+    cure = "load the same checkpoint on both sides"
+    return Difference(text, node, their_node, "weights", cure, "checkpoint", name)
+
+
+class _Explaining:
+    def __init__(self, culprit: Culprit, other: str) -> None:
+        self._culprit, self._other = culprit, other
+        self._ours, self._theirs = culprit.ours.value, culprit.twin.value
+        self._runs, self._their_runs = _computing(culprit.runs), _computing(culprit.their_runs)
+        maker, their_maker = culprit.ours.maker, culprit.twin.held.maker
+        self._first = next((run.node for run in self._runs), maker and maker.node)
+        self._last = self._runs[-1].node if self._runs else self._first
+        self._their_last = self._their_runs[-1].node if self._their_runs else None
+        self._their_last = self._their_last or (their_maker and their_maker.node)
+
+    def differences(self) -> Iterator[Difference]:
+        """The most telling first."""
+        culprit, ours, theirs = self._culprit, self._ours, self._theirs
+        yield from self._in_mode()
+        yield from self._in_stored_values()
+        if not isinstance(ours, np.ndarray) or np.shape(ours) != np.shape(theirs):
+            yield self._in_shape()
+        if not self._runs and is_real(ours) and is_real(theirs) and is_rearranged(ours, theirs):
+            yield self._in_order()
+        yield from self._in_ops_that_one_side_lacks()
+        yield from self._in_settings()
+        if factor := exact_factor(ours, theirs):
+            text = f"it is {factor:.4g} times the other side's: a factor of {1 / factor:.4g} is missing"
+            cure = f"multiply it by {1 / factor:.4g}"
+            yield Difference(text, self._last, self._their_last, cure=cure)
+        yield from self._in_weights_of_other_shapes()
+        if is_real(ours) and is_real(theirs):
+            if is_rearranged(ours, theirs):
+                yield self._in_order()
+            folded = [run for run in self._their_runs + self._runs if _has_statistics(run)]
+            if folded and ours.ndim > 1 and is_scaled_by_channel(ours, theirs, 1):
+                text = (
+                    "each channel is scaled and shifted: the batch norm's running statistics "
+                    "or weights are stale on one side"
+                )
+                cure = "save or export both sides from the same state, after training has ended"
+                yield Difference(text, self._first, folded[0].node, "weights", cure, "statistics")
+        if distance(ours, theirs).max_abs == np.inf:
+            text = "one side has a NaN or Inf that the other lacks"
+            yield Difference(text, self._last, self._their_last, likeness=(text, _line(self._last)))
+        ops, their_ops = _ops(self._runs or culprit.runs), _ops(self._their_runs)
+        text = f"from the same values, {ops} here and {their_ops} there give other results"
+        if ops == their_ops:
+            text = f"from the same values, {ops} gives other results on the two sides"
+        yield Difference(
+            text, self._first, self._their_last, likeness=(text, _line(self._their_last))
+        )
+
+    def _in_mode(self) -> Iterator[Difference]:
+        ours, theirs = (
+            next((run.node for run in runs if _is_training(run)), None)
+            for runs in (self._runs, self._their_runs)
+        )
+        if (node := ours or theirs) and not (ours and theirs):
+            sides = ("this model", self._other)[:: 1 if ours else -1]
+            text = f"{sides[0]} runs {node.op} in training mode, and {sides[1]} does not"
+            cure = f"call .eval() on {sides[0]} before it is run or exported"
+            yield Difference(text, ours, theirs, "mode", cure, ("mode", sides[0]))
+
+    def _in_stored_values(self) -> Iterator[Difference]:
+        culprit, maker = self._culprit, self._culprit.ours.maker
+        if (reader := culprit.reader) is None or not culprit.is_stored:
+            return
+        name, their_reader = culprit.ours.name, culprit.their_reader
+        is_one_op = their_reader and their_reader.node.qualified_op == reader.node.qualified_op
+        if their_reader and is_one_op and (apart := [*_differing_attributes(reader, their_reader)]):
+            yield Difference(
+                f"{reader.node.op}: {'; '.join(apart)}", reader.node, their_reader.node
+            )
+        if np.size(self._ours) <= 4:
+            name = f"the constant in {reader.node.op}" if maker or "::" in name else name
+        elif (their_name := culprit.twin.held.name) != name and not re.search("[a-z]\\.", name):
+            name = f"{name} ({their_name} there)"
+        their_node = their_reader.node if their_reader else self._their_last
+        found = weight_difference(name, self._ours, self._theirs, reader.node, their_node)
+        yield replace(found, weight=culprit.twin.held.name)
+
+    def _in_shape(self) -> Difference:
+        theirs = describe(self._theirs)
+        text = f"it is {describe(self._ours)} here and {theirs} there"
+        if self._ours is None:
+            text = f"it fails here, and is {theirs} there"
+        runs = self._culprit.runs
+        node = next((run.node for run in runs[::-1] if run.node.traits.reshapes), None)
+        if node and any(run.node.is_constant or not run.varies for run in runs):
+            text += "; a size may have been baked in"
+        elif self._ours is None and (node := self._last):
+            text += "; a size may have been baked in" * node.traits.reshapes
+        return Difference(text, node or self._last, self._their_last)
+
+    def _in_ops_that_one_side_lacks(self) -> Iterator[Difference]:
+        culprit, factor = self._culprit, exact_factor(self._ours, self._theirs)
+        if self._their_runs and not self._runs:
+            sources = (run for run in culprit.runs[::-1] if run.varies)
+            maker = culprit.ours.maker
+            while (copy := next(sources, None)) and copy.is_copy:
+                maker = next((run for run in copy.parents.values() if run.varies), None)
+            after = maker.node if maker else None
+            text = f"{self._other} also runs {_ops(self._their_runs)} on "
+            text += f"the result of {after.op}" if after else culprit.ours.name
+            text += (
+                f", so a factor of {1 / factor:.4g} is missing"
+                if factor
+                else ", and this model does not"
+            )
+            # In the user's code, the op belongs after the line that makes its operand.
+            is_after = after and (factor or after.origin.source or not culprit.reader)
+            node = after if is_after else culprit.reader and culprit.reader.node
+            likeness = _ops(self._their_runs), _line(self._their_last)
+            yield Difference(text, node, self._their_last, likeness=likeness, region=())
+        elif self._runs and not self._their_runs:
+            text = f"this model also runs {_ops(self._runs)}, and {self._other} does not"
+            text += f": it multiplies by {factor:.4g}" if factor else ""
+            yield Difference(
+                text, self._first, self._their_last, likeness=(text, _line(self._first))
+            )
+
+    def _in_settings(self) -> Iterator[Difference]:
+        """Attributes of one op, or else the numbers that only one side's nodes hold."""
+        runs, their_runs = self._runs, self._their_runs
+        slices = [
+            [run for run in side if run.node.attrs.get("step") == 2 and not run.is_matched]
+            for side in (self._culprit.runs, self._culprit.their_runs)
+        ]
+        if bool(slices[0]) != bool(slices[1]) and _keeps_lengths(self._ours, self._theirs):
+            forms = ("interleaved pairs (a step of 2)", "the two halves")[:: 1 if slices[0] else -1]
+            text = f"it rotates {forms[0]} of the last axis, and {self._other} {forms[1]}"
+            cure = "pair the elements alike, or reorder the rows of the query and key weights"
+            node = slices[0][0].node if slices[0] else self._first
+            yield Difference(text, node, (slices[1] or their_runs)[0].node, cure=cure)
+        if [op_kind(run.node) for run in runs] == [op_kind(run.node) for run in their_runs]:
+            for run, twin in zip(runs, their_runs):
+                if apart := list(_differing_attributes(run, twin)):
+                    yield Difference(f"{run.node.op}: {'; '.join(apart)}", run.node, twin.node)
+        numbers, their_numbers = _numbers(self._culprit.runs), _numbers(self._culprit.their_runs)
+        own, others = _only_in(numbers, their_numbers), _only_in(their_numbers, numbers)
+        if len(own) == 1 == len(others) and not exact_factor(self._ours, self._theirs):
+            (number, node), (their_number, their_node) = own[0], others[0]
+            text = (
+                f"{node.op} has the constant {number:g} where {their_node.op} has {their_number:g}"
+            )
+            yield Difference(text, node, their_node, likeness=(number, their_number))
+        for side, name in (runs, "here"), (their_runs, "there"):
+            if len(runs) == 1 == len(their_runs):
+                break
+            for run in side:
+                if run.node.attrs.get("is_causal") and len(side) == 1:
+                    text = f"attention is causal only {name}"
+                    yield Difference(text, self._last, self._their_last)
+
+    def _in_weights_of_other_shapes(self) -> Iterator[Difference]:
+        """One side has fused several weights into one."""
+        pairs = [(run, twin) for run in self._runs[:1] for twin in self._their_runs[:1]]
+        for run, twin in pairs if len(self._runs) == 1 == len(self._their_runs) else ():
+            for (name, ours), (_, theirs) in zip(_weights(run), _weights(twin)):
+                blocks = [(a, b) for a in _blocks(ours, theirs) for b in _blocks(theirs, ours)]
+                if len(blocks) > 1 and all(Tolerance().judge(*pair)[1] for pair in blocks):
+                    related = [pair for pair in blocks if relation(*pair)]
+                    closest = min(blocks, key=lambda pair: distance(*pair).relative_l2)
+                    yield weight_difference(name, *(related or [closest])[0], run.node, twin.node)
+
+    def _in_order(self) -> Difference:
+        moves = [
+            run.node for run in after_matches(self._culprit.runs) if run.varies and run.only_moves
+        ]
+        views = [node for node in moves if node.traits.view == "if_in_order"]
+        node = next(reversed(views or moves), self._first)
+        theirs = _ops([run for run in after_matches(self._culprit.their_runs) if run.varies])
+        text = f"it has the other side's numbers in another order{theirs and f', against {theirs}'}"
+        return Difference(text, node, self._their_last, likeness=("order", _line(node)))
+
+
+def _computing(runs: Sequence[Computed]) -> list[Computed]:
+    """Those that do more than move values about, or hand on stored ones."""
+    varies = bool(runs) and runs[-1].varies
+    return [
+        run
+        for run in runs
+        if run.varies == varies and not run.node.traits.stored
+        if not run.only_moves
+    ]
+
+
+def _is_training(run: Computed) -> bool:
+    switch = run.node.traits.random_if_given
+    given = [run.operands.get(name) for name in run.node.inputs[switch:][:1] if switch is not None]
+    is_on = any(run.node.attrs.get(key) for key in _TRAINING) or any(map(np.any, given))
+    return is_on and run.node.attrs.get("p") != 0
+
+
+def _has_statistics(run: Computed) -> bool:
+    return op_kind(run.node).startswith("batchnorm")
+
+
+def _attributes(run: Computed) -> dict[str, Any]:
+    defaults = getattr(run.dispatcher.definition(run.node).run, "__kwdefaults__", None) or {}
+    given = {**defaults, **run.node.attrs}
+    return {_SYNONYMS.get(key, key): (key, value) for key, value in given.items()}
+
+
+def _differing_attributes(run: Computed, twin: Computed) -> Iterator[str]:
+    ours, theirs = _attributes(run), _attributes(twin)
+    is_one_op = run.node.qualified_op == twin.node.qualified_op
+    for key in {**ours, **theirs} if is_one_op else (key for key in ours if key in theirs):
+        here, there = (
+            _shown(side[key][1]) if key in side else "not set" for side in (ours, theirs)
+        )
+        is_one_axis = key == "axis" and _axis(run, here) == _axis(twin, there)
+        if here != there and not is_one_axis and "$in" not in here + there:
+            yield f"{(ours.get(key) or theirs[key])[0]} is {here} here and {there} there"
+
+
+def _axis(run: Computed, text: str) -> object:
+    rank = np.ndim(next(iter(run.operands.values()), 0))
+    return int(text) % rank if rank and text.lstrip("-").isdecimal() else text
+
+
+def _numbers(runs: Sequence[Computed]) -> list[tuple[float, Node]]:
+    """The fractions among their attributes and constant operands."""
+    found = []
+    for run in (run for run in runs if run.varies == runs[-1].varies):
+        makers = {name: run.parents.get(name) for name in run.operands}
+        stored = [run.operands[name] for name, x in makers.items() if not (x and x.varies)]
+        numbers = [float(x.item()) for x in stored if is_real(x) and x.size == 1]
+        numbers += [x for x in run.node.attrs.values() if isinstance(x, float)]
+        found += [(number, run.node) for number in numbers if number not in (1, 2, 0.5, -1, -0.5)]
+    return found
+
+
+def _only_in(
+    numbers: list[tuple[float, Node]], others: list[tuple[float, Node]]
+) -> list[tuple[float, Node]]:
+    """One side may divide where the other multiplies."""
+    known = [x for other, _ in others for x in (other, 1 / other if other else 0)]
+    return [pair for pair in numbers if not np.isclose(pair[0], known, 1e-5, 0).any()]
+
+
+def _weights(run: Computed) -> list[tuple[str, Value]]:
+    constants = run.node.graph.constants
+    return [(name, x) for name, x in run.operands.items() if name in constants and is_real(x)]
+
+
+def _blocks(weight: Value, like: Value) -> list[Value]:
+    """Cut to the other's shape, along the one axis on which it is a multiple of that."""
+    axes = [axis for axis, (a, b) in enumerate(zip(weight.shape, like.shape)) if a != b]
+    if weight.ndim != like.ndim or len(axes) != 1 or weight.size < like.size:
+        return [weight]
+    size = like.shape[axes[0]]
+    blocks = np.split(weight, range(size, weight.shape[axes[0]], size), axes[0])
+    return [block for block in blocks if block.shape == like.shape]
+
+
+def _keeps_lengths(ours: Value, theirs: Value) -> bool:
+    """Whether each row is as long on both sides, as after any rotation."""
+    if not (is_real(ours) and is_real(theirs)):
+        return False
+    return bool(np.isclose(*(np.square(x, dtype=float).sum() for x in (ours, theirs)), 0.2))
+
+
+def _ops(runs: Sequence[Computed]) -> str:
+    return listed(list(dict.fromkeys(run.node.op for run in runs)))
+
+
+def _line(node: Node | None) -> object:
+    return node and (node.origin.source or _unnumbered(node.origin.module) or node)
+
+
+def _unnumbered(text: str) -> str:
+    return re.sub(r"(?<=[._])\d+", "", text)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        value = value.item() if value.size == 1 else value.ravel()[:8].tolist()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_shown, value))}]"
+    return f"{value:g}" if isinstance(value, float) else str(value)

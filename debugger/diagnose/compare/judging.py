@@ -1,0 +1,90 @@
+"""Gives the verdict on a comparison: what counts against the model, and what was left out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ...lookup.names import listed, quoted
+from ...results.common import Caller
+from ...results.comparison import Compared, Fault, SideFailure
+from ...results.judgement import Finding, Judgement
+from ...results.tokens import ComparedSteps
+
+
+def judge(report: Compared, gaps: Sequence[str], *, is_wrong: bool) -> Judgement:
+    """Unless the comparison `is_wrong`, its faults have not reached the outputs."""
+    faults = [(fault, _of_fault(fault, report)) for fault in report.faults]
+    counted = [found for fault, found in faults if is_wrong and fault.share != 0]
+    counted = counted or [found for _, found in faults if is_wrong]
+    if is_wrong and not counted:
+        counted = list(_of_drift(report))
+    findings = [*(_of_failure(failure, report.other) for failure in report.failures), *counted]
+    if names := [name or '""' for name in report.unmatched]:
+        gaps = [f"{listed(names)} of {report.other}, as nothing here stands for it", *gaps]
+    checked = f"{report.matched:,} tensors against {report.other}, on these inputs"
+    notes = tuple(found for _, found in faults if found not in counted)
+    return Judgement(tuple(findings), notes, (checked,) if report.matched else (), tuple(gaps))
+
+
+def _of_failure(failure: SideFailure, other: str) -> Finding:
+    if failure.side != "ours":
+        headline = f"{other} fails at {failure.node} ({failure.op})"
+        return Finding(
+            "error", headline, f"{headline}: {failure.message}", failure.node, None, failure.op
+        )
+    headline = f"The run fails at {failure.node} ({failure.op})"
+    place = failure.node, failure.index, failure.op, failure.frames
+    return Finding("error", headline, failure.message, *place, commands=("continue",))
+
+
+def _of_fault(fault: Fault, report: Compared) -> Finding:
+    place = f" at {fault.node} ({fault.op})" if fault.node else ""
+    message = fault.difference
+    if fault.other_source:
+        message += f"; in {report.other}, that is at {fault.other_source}"
+    if fault.share is not None and (len(report.faults) > 1 or fault.share < 0.99):
+        message += f"; it makes {fault.share:.0%} of the outputs' error"
+    is_in_body = bool(fault.frames) and fault.index is not None
+    return Finding(
+        fault.kind,
+        f"{_apart(report)} from {report.other}{place}",
+        message,
+        *(fault.node, fault.index, fault.op, fault.frames, fault.module),
+        source=fault.source or fault.other_source,
+        cure=fault.cure,
+        commands=(f"until @{fault.index}" if is_in_body else f"goto {quoted(fault.tensor)}",),
+    )
+
+
+def _of_drift(report: Compared) -> Iterator[Finding]:
+    where = f", and is past it from {report.first.tensor} on" if report.first else ""
+    message = f"no node can be blamed: the error builds up from steps within the tolerance{where}"
+    yield Finding("diverge", f"{_apart(report)} from {report.other}", message)
+
+
+def _apart(report: Compared) -> str:
+    error = max((row.total for row in report.outputs), default=0)
+    subject = "The output is" if len(report.outputs) == 1 else "The outputs are up to"
+    return f"{subject} {100 * error:.3g}% off" if 0.001 <= error < 9 else "The run differs"
+
+
+def judge_steps(step: Compared, steps: ComparedSteps, frame: Caller) -> Judgement:
+    """For a generation, from the comparison of the one step that was looked into."""
+    way = f"tbreak @{{}} if $iter == {frame.iteration}", "continue"
+    findings = [
+        replace(
+            found,
+            frames=(frame, *found.frames),
+            commands=(way[0].format(found.index), way[1]) if found.index is not None else (),
+        )
+        for found in step.judgement.findings
+    ]
+    if steps.differing:
+        message = (
+            f"token {steps.differing[0]} is the first that {step.other} would choose otherwise"
+        )
+        findings.append(Finding("diverge", f"The tokens part from {step.other}'s", message))
+    elif steps.first_past is not None and not findings:
+        message = f"the outputs of step {steps.first_past} are past the tolerance"
+        findings.append(Finding("diverge", f"The run differs from {step.other}", message))
+    checked = (f"the outputs of {len(steps.errors):,} steps", *step.judgement.checked)
+    return replace(step.judgement, findings=tuple(findings), checked=checked)

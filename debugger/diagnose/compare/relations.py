@@ -1,0 +1,70 @@
+"""Says how one array comes from another: as its multiple, its transpose, and so on."""
+
+import numpy as np
+
+from ....engine.values import Array, Value, describe
+from ...tensors.distances import distance
+from .gradients import is_real
+
+_EXACT = 2e-3  # A relative error that rounding to 16 bits can leave.
+_MASK = -9e3
+
+
+@np.errstate(all="ignore")
+def fitted_factor(ours: Value, theirs: Value) -> float | None:
+    """By least squares, without attention masks. None for what are not two such arrays."""
+    if not (is_real(ours) and is_real(theirs)) or ours.shape != theirs.shape:
+        return None
+    a, b = (side.astype(np.float64).ravel() for side in (ours, theirs))
+    kept = (a > _MASK) & (b > _MASK)
+    factor = float(np.einsum("i,i->", a[kept], b[kept]) / np.square(b[kept]).sum())
+    return factor if np.isfinite(factor) and factor else None
+
+
+def exact_factor(ours: Value, theirs: Value) -> float | None:
+    """The number, other than 1, by which ours is a multiple of theirs."""
+    factor = fitted_factor(ours, theirs)
+    if factor is None or abs(factor - 1) < 1e-5 or ours.size == 1:
+        return None
+    error = distance(ours, theirs).relative_l2
+    is_exact = distance(np.asarray(ours / factor), theirs).relative_l2 < min(_EXACT, error / 20)
+    return factor if is_exact else None
+
+
+def is_rearranged(ours: Array, theirs: Array) -> bool:
+    return ours.size == theirs.size > 1 and _are_equal(np.sort(ours, None), np.sort(theirs, None))
+
+
+@np.errstate(all="ignore")
+def is_scaled_by_channel(ours: Array, theirs: Array, axis: int) -> bool:
+    """Whether each channel of ours is theirs times one number, plus another."""
+    a, b = (
+        np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1).astype(float) for x in (ours, theirs)
+    )
+    a, b = (rows - rows.mean(1, keepdims=True) for rows in (a, b))
+    factors = (a * b).sum(1, keepdims=True) / ((b * b).sum(1, keepdims=True) + 1e-300)
+    return a.shape[1] > 3 and _are_equal(a, factors * b)
+
+
+def relation(ours: Value, theirs: Value) -> str | None:
+    """Completes "ours is ...". None if no simple rule turns theirs into ours."""
+    if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
+        return None
+    if ours.ndim > 1 and ours.shape == theirs.mT.shape and _are_equal(ours, theirs.mT):
+        return "the transpose of the other side's"
+    if ours.shape != theirs.shape:
+        return f"{describe(ours)}, against {describe(theirs)} there"
+    if not (is_real(ours) and is_real(theirs)):
+        return None
+    if factor := exact_factor(ours, theirs):
+        return f"{factor:.4g} times the other side's"
+    if is_rearranged(ours, theirs):
+        return "a permutation of the other side's: the same numbers in another order"
+    gaps = ours.astype(float) - theirs
+    if ours.size > 1 and np.ptp(gaps) < _EXACT * abs(gaps.mean()):
+        return f"the other side's {'plus' if gaps.mean() > 0 else 'minus'} {abs(gaps.mean()):.4g}"
+    return None
+
+
+def _are_equal(ours: Array, theirs: Array) -> bool:
+    return distance(ours, theirs).relative_l2 < 1e-5 + _EXACT * (ours.itemsize < 4)

@@ -1,0 +1,253 @@
+"""Builds the result of a comparison from what was measured, whatever the other side is."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ....engine.execution.failures import NodeError
+from ....engine.execution.machine import Machine
+from ....engine.execution.walk import Observer
+from ....engine.values import Value
+from ...lookup.names import listed
+from ...results.common import callers_of
+from ...results.comparison import Compared, ComparedRow, SideFailure
+from ...results.judgement import Judgement
+from ...tensors.metrics import output_error
+from ...tensors.tolerance import Tolerance
+from .causes import differing_weights
+from .faults import list_faults
+from .impacts import Goal, add_impacts
+from .judging import judge
+from .lockstep import Lockstep
+from .measured import Cause, Measured
+from .sides import Other
+
+SORTS = ("total", "created", "impact")
+FOLDS = ("tensor", "module")
+_CONFIRMED = 10
+_MOST_REASONS = 3
+_WIDER_ELSEWHERE = "whatever wrote the file may have computed it in float32, which can hide that"
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """The options of `compare`."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    sort: str = "total"
+    mask: str | None = None  # An expression.
+    output: str | None = None
+    metric: str = "l2"
+    by: str = "tensor"
+    top: int | None = None
+
+
+def build_report(
+    done: Lockstep,
+    other: Other,
+    request: Request,
+    mask: Value,
+    namesakes: Sequence[str],
+    progress: Observer,
+) -> Compared:
+    measured, selection = done.measured, Tolerance(mask=mask).mask
+    outputs = [name for name in dict.fromkeys(done.root.graph.outputs) if ((), name) in measured]
+    output = request.output or next(iter((*outputs, *done.root.graph.outputs)), "")
+
+    def goal_on(name: str, metric: str) -> Goal:
+        theirs = name if other.is_file else done.their_name(name)
+        return Goal(theirs, metric, selection, max(request.top or 0, _CONFIRMED))
+
+    if request.sort == "impact":
+        start, goal = (done.ours if other.is_file else done.theirs), goal_on(output, request.metric)
+        add_impacts(measured.values(), start.restarted(), goal, progress, is_file=other.is_file)
+    is_wrong = _is_wrong(done, outputs)
+    known = [name for name in outputs if done.their_value(name) is not None]
+    goals = {name: goal_on(name, "l2") for name in known if request.output in (None, name)}
+    faults, unexplained = list_faults(done, goals, other.is_file, progress)
+    rows = {key: _row(tensor, other) for key, tensor in measured.items()}
+    past = (tensor for tensor in measured.values() if tensor.is_past and is_wrong)
+    first = min(past, key=lambda tensor: tensor.clock, default=None)
+    first_row = first and rows[first.key]
+    if first and (cause := next(iter(first.causes), None)):
+        first_row = _row(cause.culprit or first, other, cause)
+        rows[(cause.culprit or first).key] = first_row
+    ranked = sorted(rows.values(), key=lambda row: _rank(row, request.sort), reverse=True)
+    sides = zip(("ours", "other"), (done.ours, done.theirs), done.errors)
+    unchecked, error = _unchecked(done, other), None
+    if output in known:
+        error = output_error(
+            done.ours.read(output, 0), done.their_value(output), request.metric, mask
+        )
+    report = Compared(
+        other=other.name,
+        sort=request.sort,
+        matched=len(rows),
+        unmatched=_unmatched(done, other),
+        unchecked=tuple(unchecked),
+        past_tolerance=sum(row.past_tolerance for row in rows.values()) * is_wrong,
+        first=first_row,
+        weights=_weights(first, done.is_by_value) if first else (),
+        rows=tuple((_by_module(ranked) if request.by == "module" else ranked)[: request.top]),
+        outputs=tuple(rows[(), name] for name in outputs),
+        namesakes=tuple(namesakes),
+        failures=tuple(_failure(side, run, error) for side, run, error in sides if error),
+        causes=tuple(dict.fromkeys(_causes(first, done))) if first else (),
+        notes=tuple(_notes(done, other, request.sort, namesakes)),
+        output=output,
+        metric=request.metric,
+        error=error,
+        by=request.by,
+        top=request.top,
+        faults=tuple(faults),
+        unexplained=unexplained,
+        judgement=Judgement(),
+    )
+    gaps = list(_gaps(done, other, unchecked))
+    return replace(report, judgement=judge(report, gaps, is_wrong=is_wrong))
+
+
+def _is_wrong(done: Lockstep, outputs: Sequence[str]) -> bool:
+    """Two models that are written differently may differ inside, so long as the outputs agree."""
+    tensors = done.measured.values()
+    if not done.is_by_value or any(done.errors):
+        return any(tensor.is_past for tensor in tensors)
+    rows = [done.measured[(), name] for name in outputs]
+    if any(tensor.is_created_past for tensor in tensors):
+        for row in rows:  # With a fault before it, its error is not that of rounding.
+            values = done.ours.read(row.name, 0), done.their_value(row.name)
+            row.is_past |= done.tolerance.judge(*values)[1]
+    return any(row.is_past for row in rows)
+
+
+def _by_module(rows: Sequence[ComparedRow]) -> list[ComparedRow]:
+    """Each module's first row stands for it."""
+    modules: dict[str, list[ComparedRow]] = defaultdict(list)
+    for row in rows:
+        modules[row.module].append(row)
+    return [replace(members[0], folded=len(members)) for members in modules.values()]
+
+
+def _unmatched(done: Lockstep, other: Other) -> tuple[str, ...]:
+    """What was offered and has no tensor here. One that a failure kept us from is not among it."""
+    if any(done.errors) and not other.is_file:
+        return ()
+    compared = [name for callers, name in done.measured if not callers]
+    names = (*map(done.their_name, compared), *done.root.names.values())
+    matched = {key for name in names for key in other.keys_for(name)}
+    if any(done.errors):
+        matched.update(done.root.graph.outputs)
+    return tuple(key for key in dict.fromkeys(other.offered) if key not in matched)
+
+
+def _row(measured: Measured, other: Other, cause: Cause | None = None) -> ComparedRow:
+    total, key = measured.total, other.keys_for(measured.name)[0]
+    pair, maker = measured.pairs[-1], measured.node
+    node = measured.blamed or (cause and cause.difference.node) or maker
+    region, theirs = pair.region(maker) if maker else [], pair.their_region(measured.name)
+    if cause and cause.region is not None and cause.their_region is not None:
+        region, theirs = cause.region, cause.their_region
+    if (trip := pair.round_trips.get(measured.name)) and measured.quantiser:
+        region = [*dict.fromkeys([*region, trip.quantise, trip.dequantise])]
+    # A converter's own nodes have no origin, but those that they stand among or replace do.
+    near = [node, maker, *region[::-1], cause and cause.difference.their_node, *theirs[::-1]]
+    origins = sorted((x.origin for x in near if x), key=lambda origin: not origin.stack)
+    return ComparedRow(
+        tensor=measured.name,
+        key=None if key == measured.name else key,
+        node=node and node.name,
+        index=node and node.index,
+        op=node and node.op,
+        frames=measured.frames,
+        total=total.relative_l2,
+        created=measured.created,
+        impact=measured.impact,
+        max_abs=total.max_abs,
+        cosine=total.cosine,
+        past_tolerance=measured.is_past,
+        passes=measured.passes,
+        mismatch=total.misfit,
+        estimated=measured.is_estimated,
+        module=next((origin.module for origin in origins if origin.module), ""),
+        source=next((origin.source for origin in origins if origin.source), None),
+        region=tuple(member.label for member in region),
+        other_ops=tuple(member.qualified_op for member in theirs),
+        quantiser=measured.quantiser,
+    )
+
+
+def _rank(row: ComparedRow, sort: str) -> tuple[float, ...]:
+    if sort == "impact":
+        return -1 if row.impact is None else row.impact, row.created
+    return (getattr(row, sort),)
+
+
+def _failure(side: str, machine: Machine, error: NodeError) -> SideFailure:
+    node = error.node
+    return SideFailure(node.name, node.index, node.op, callers_of(machine), error.reason, side)
+
+
+def _weights(first: Measured, is_by_value: bool) -> tuple[str, ...]:
+    if is_by_value or not first.is_created_past:
+        return tuple(filter(None, (cause.difference.weight for cause in first.causes)))
+    return tuple(differing_weights(first))
+
+
+def _causes(first: Measured, done: Lockstep) -> Iterator[str]:
+    yield from (cause.difference.text for cause in first.causes)
+    earlier = [tensor for tensor in done.measured.values() if tensor.clock < first.clock]
+    source = max(earlier, key=lambda tensor: tensor.created, default=None)
+    if not first.is_created_past and source and source.created and source.node:
+        yield f"the error is inherited; before it, {source.node.label} creates the most"
+
+
+def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -> Iterator[str]:
+    measured = done.measured.values()
+    if done.is_by_value:
+        nodes = [node for node in done.root.twin.nodes if not node.is_constant]
+        paired = sum(any(map(done.root.our_names, node.outputs)) for node in nodes)
+        yield f"{paired:,} of the {len(nodes):,} ops of {other.name} have a twin here, found by value"
+    if other.our_inputs is not None:
+        yield f"in place of the generated inputs, both ran on those of {other.name}"
+    caveat = other.engine.float16_caveat if other.engine else other.is_file and _WIDER_ELSEWHERE
+    if done.overflow and caveat:
+        yield f"{done.overflow.label} overflows float16; {caveat}"
+    if namesakes:
+        yield f"left out, as the name means something else there: {listed(namesakes)}"
+    if done.ours.edits_met:
+        yield "the edits apply to this side only"
+    if other.is_file:
+        drawn = [node for node in done.ours.model.nodes if node.traits.random]
+        if unknown := [node.label for node in drawn if node.outputs[0] not in done.root.names]:
+            yield f"the file lacks the random numbers of {listed(unknown)}"
+    if masked := sum(tensor.is_masked for tensor in measured):
+        yield f"the mask fits {masked} of the tensors"
+    if sort == "impact" and (lacking := sum(tensor.impact is None for tensor in measured)):
+        yield f"the impact of {lacking} is unknown: a run cannot take their values, or they are too many"
+
+
+def _gaps(done: Lockstep, other: Other, unchecked: dict[str, str]) -> Iterator[str]:
+    graph = done.root.graph
+    if unchecked and other.engine:
+        reasons = [f"; {op}: {reason}" for op, reason in unchecked.items() if reason]
+        lead = f"{listed(list(unchecked))} node by node, as {other.engine.name} did not run them"
+        yield lead + "".join(reasons[:_MOST_REASONS])
+    if any(done.errors):
+        yield "what follows the failure"
+    elif lone := [name for name in graph.outputs if ((), name) not in done.measured]:
+        yield f"the outputs {listed(lone)}, as nothing in {other.name} stands for them"
+
+
+def _unchecked(done: Lockstep, other: Other) -> dict[str, str]:
+    """The ops that graphdbg ran on both sides, each with the engine's reason if it gave one."""
+    if other.engine is None or other.is_file:
+        return {}
+    engine = other.engine.name
+    stepping = other.dispatcher if other.dispatcher.backend == engine else done.ours.dispatcher
+    reasons: dict[str, str] = {}
+    for node in filter(None, (tensor.node for tensor in done.measured.values())):
+        definition = stepping.definition(node)
+        if definition.runs_on != engine and not (node.bodies or node.is_constant):
+            reasons.setdefault(node.op, definition.first_refusal)
+    return dict(sorted(reasons.items()))
