@@ -58,7 +58,9 @@ if TYPE_CHECKING:
     from ..engine.lowering.writing import Lowered
     from .page.page import Page
     from .results.bisection import Bisected
+    from .results.capture import Capture
     from .results.comparison import Compared
+    from .results.diagnosis import Diagnosis
     from .results.fixing import Fixed
     from .results.page import Report
     from .results.reproducer import Reproducer
@@ -100,7 +102,7 @@ class Session:
         self._sources = given
         self._points = Breakpoints()
         self._frames_up = 0  # The frame that `up` and `down` have selected.
-        self._working = run.timeline.pause.working
+        self._working = run.working
         self.options, self.files = options, run.files
         self.input_files = tuple(path.absolute() for path in run.inputs.files)
         self.input_arguments = [parse_input(run.model, s) for s in given if isinstance(s, str)]
@@ -307,11 +309,13 @@ class Session:
 
     def outputs(self) -> dict[str, Value]:
         """The model's outputs by name, once they are computed."""
-        return reading.outputs(self._run)
+        with self._working():
+            return reading.outputs(self._run)
 
     def locals(self) -> tuple[Shown, ...]:
         """The live values of the selected frame, and the slots of the instructions done."""
-        return reading.live_values(self._scope())
+        with self._working():
+            return reading.live_values(self._scope())
 
     def memory(self, expression: str) -> MemoryDump:
         """How a value lies in memory: its strides, its buffer and its first bytes."""
@@ -328,7 +332,8 @@ class Session:
     def save(self, file: FilePath, tensors: str | Sequence[str] = ()) -> Saved:
         """Writes tensors, by default the model's outputs, keyed by name."""
         names = [tensors] if isinstance(tensors, str) and tensors else tensors
-        return reading.save(self._run, self._scope(), file, names)
+        with self._working():
+            return reading.save(self._run, self._scope(), file, names)
 
     def set(self, assignment: str) -> EditInfo:
         """Makes an edit, such as `$out[0, 2] = 0`, that belongs to the present position."""
@@ -369,7 +374,8 @@ class Session:
 
     def disasm(self, location: str | None = None) -> Disassembly:
         """A node's instructions for its inputs in this run; in a program, its function."""
-        return disassemble(self._run.timeline, self._browser().node(location))
+        with self._working():
+            return disassemble(self._run.timeline, self._browser().node(location))
 
     def producers(self, target: str | None = None) -> Neighbours:
         """What gives a tensor, or each input of a node."""
@@ -467,6 +473,25 @@ class Session:
         return self._run.accounts.trace(_at_least_one(count))
 
     # Work on the whole run, which leaves the position as it is. What is slow to import waits.
+
+    def diagnose(
+        self,
+        other: FilePath | ModelProto | None = None,
+        *,
+        causal: bool = False,
+        capture: Capture | None = None,
+    ) -> Diagnosis:
+        """Runs every check that applies, and lists what is wrong, gravest first.
+
+        `other` is what to `compare` with. `causal` says that no position may see later ones.
+        `capture` is what the model was opened from. After Ctrl-C or `pause`, the result has what
+        was known by then.
+        """
+        from .diagnose.checks.command import Case, diagnose
+
+        compare = None if other is None else lambda: self.compare(other)
+        with self._working():
+            return diagnose(Case(self._run, compare, causal, capture))
 
     def validate(self, provider: str | None = None) -> Validation:
         """Lists what would stop onnxruntime from loading or running the model. Nothing is run.
