@@ -110,4 +110,4 @@ class Failure:
     op: str
     frames: tuple[Caller, ...]
     message: str = field(metadata=VOLATILE)
-    source: Source | None = field(default=None, metadata=VOLATILE)
+    source: Source | None = field(default=None, kw_only=True, metadata=VOLATILE)
