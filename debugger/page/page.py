@@ -17,6 +17,7 @@ from ..diagnose.scan.scanner import scan
 from ..diagnose.why.questions import why
 from ..history.timeline import Reporter, Timeline
 from ..results.comparison import Compared
+from ..results.judgement import Finding, Judgement
 from ..results.scan import ScanReport
 from ..results.stops import Halt
 from ..results.why import Why
@@ -26,9 +27,9 @@ from .details import details
 from .folding import from_weights_alone
 from .outline import outline
 from .readings import Reader, Reading
-from .verdicts import verdicts
 
 MOST_DETAILED = 3000  # The nodes of a report that have statistics and pictures.
+_MOST_FINDINGS = 30
 
 Data = dict[str, Any]
 
@@ -54,15 +55,24 @@ class Page:
             "breakpoints": sorted({node.index for point in points for node in point.nodes}),
         }
 
+    def judgement(self, results: Iterable[object] = ()) -> Judgement:
+        """That of a scan, and of a `compare` in `results`."""
+        given = _by_type(results)
+        scanned = self._survey(given.get(ScanReport))[0].judgement
+        return scanned + given[Compared].judgement if Compared in given else scanned
+
     def survey(self, results: Iterable[object] = ()) -> Data:
-        """The verdicts and each node's figures, with those of a `compare` or `why` in `results`."""
-        given: dict[type, Any] = {type(result): result for result in results}
-        with self._working():
-            scanned, readings, evident = self._survey(given.get(ScanReport))
+        """The verdict and each node's figures, with those of a `compare` or `why` in `results`."""
+        given = _by_type(results)
+        scanned, readings, evident = self._survey(given.get(ScanReport))
         compared, chain = given.get(Compared), given.get(Why, evident)
+        judgement = self.judgement(given.values())
         return {
-            "verdicts": [verdict._asdict() for verdict in verdicts(scanned, readings, compared)],
-            "has_finding": scanned.has_finding or bool(compared and compared.has_finding),
+            "headline": headline(judgement),
+            "findings": [*map(_told, judgement.findings[:_MOST_FINDINGS])],
+            "notes": [*map(_told, judgement.notes[:_MOST_FINDINGS])],
+            "checked": judgement.checked,
+            "not_checked": judgement.not_checked,
             "readings": [
                 [node.index, found.type, found.seconds, found.peak, found.is_nonfinite]
                 for node, found in readings.items()
@@ -90,9 +100,10 @@ class Page:
         """It holds until the edits change."""
         run, edits = self._run, [edit.id for edit in self._run.now.edits]
         if self._surveyed is None or self._surveyed[0] != edits:
-            scanned, reader = scanned or scan(run.timeline, run.size_advice), Reader()
-            walk_to_end(run.now.restarted(), reader, Reporter(run.timeline, "measuring"))
-            self._surveyed = edits, scanned, reader.readings, _explain(run, scanned)
+            with self._working():
+                scanned, reader = scanned or scan(run.timeline, run.size_advice), Reader()
+                walk_to_end(run.now.restarted(), reader, Reporter(run.timeline, "measuring"))
+                self._surveyed = edits, scanned, reader.readings, _explain(run, scanned)
         return self._surveyed[1:]
 
     def node(self, index: int) -> Data:
@@ -110,7 +121,7 @@ class Page:
     def frozen(self, results: Iterable[object] = ()) -> Data:
         """All of the above at once, without the weights."""
         run, drawn, survey = self._run, self.outline, self.survey(results)
-        named = [verdict["node"] for verdict in survey["verdicts"]]
+        named = [finding["node"] for finding in (*survey["findings"], *survey["notes"])]
         named += [link[0] for link in (survey["why"] or {}).get("links", ())]
         named += [row[0] for row in (*survey["origins"], *survey["errors"])]
         every = dict.fromkeys([*named, *range(len(run.target.running.nodes))])
@@ -122,6 +133,19 @@ class Page:
             walk_to_end(run.now.restarted(), describer, Reporter(run.timeline, "drawing"))
         nodes = {node.index: found for node, found in describer.found.items()}
         return {"outline": drawn, "standing": self.standing(), "survey": survey, "nodes": nodes}
+
+
+def headline(judgement: Judgement) -> str:
+    return judgement.findings[0].headline if judgement.findings else "No fault in what was checked"
+
+
+def _told(finding: Finding) -> Data:
+    words = {"headline": finding.headline, "message": finding.message.rstrip(".") + "."}
+    return words | {"kind": finding.kind, "node": finding.index}
+
+
+def _by_type(results: Iterable[object]) -> dict[type, Any]:
+    return {type(result): result for result in results}
 
 
 class _Describer(Observer):

@@ -1,33 +1,37 @@
 """The page, frozen: as a file to share, and as a frame in a notebook."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from ...engine.errors import GraphdbgError
-from ...engine.storage.files import write_text
+from ...engine.storage.outputs import Output, file_kind
 from ..results.page import Report
 from .document import document
-from .page import Page
+from .page import Page, headline
 
+_REPORT_HEAD = re.compile(rb"<!doctype html>.*default-src 'none'.*<title>graphdbg</title>", re.S)
 _FRAME = (
     '<iframe sandbox="allow-scripts" style="width:100%;height:560px;border:0" srcdoc="{}"></iframe>'
 )
 
 
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _REPORT_HEAD.match(file.read(1024)) is not None
+
+
+REPORT = file_kind("a report", _is_report)
+
+
 def require_replaceable(path: Path) -> None:
-    """Any other file may be one that the report is made from, such as the other model's weights."""
-    if path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
-        raise GraphdbgError(f"{path} exists and is no .html file; choose another")
+    Output(path, REPORT)
 
 
-def write_report(page: Page, path: Path, results: Iterable[object]) -> Report:
-    data = page.frozen(results)
-    text, survey = document(data), data["survey"]
-    write_text(path, text)
-    return Report(
-        str(path), len(text.encode()), survey["verdicts"][0]["title"], survey["has_finding"]
-    )
+def write_report(page: Page, path: Path, results: Sequence[object]) -> Report:
+    text, judgement = document(page.frozen(results)), page.judgement(results)
+    Output(path, REPORT).write_text(text)
+    return Report(str(path), len(text.encode()), headline(judgement), judgement=judgement)
 
 
 def notebook_frame(page: Page) -> str:

@@ -1,12 +1,11 @@
 """What `report` wrote."""
 
 from ...engine.records import record
-from .notebook import Displayed
+from .judgement import Judged
 
 
 @record
-class Report(Displayed):
+class Report(Judged):
     file: str
     bytes: int
     verdict: str  # The headline that it opens on.
-    has_finding: bool

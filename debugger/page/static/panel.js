@@ -1,19 +1,28 @@
 // The words: the verdict above the graph, and beside it a node's details and the chain of `why`.
 
-function drawVerdict({ tone, title, text, node }, action) {
-  const banner = Object.assign(byId("verdict"), { className: tone ?? "", hidden: false });
-  if (nodes[node]) action = button(".link", () => showVerdict(state.survey.verdicts[0]), "Show it");
-  banner.replaceChildren(element("h1", title), element("p", text, " ", action));
+const titled = (title, rows) => rows.length > 0 && [element("h3", title), rows];
+
+function drawVerdict(tone, title, ...words) {
+  const banner = Object.assign(byId("verdict"), { className: tone, hidden: false });
+  banner.replaceChildren(element("h1", title), element("p", ...words));
 }
 
 function drawFindings() {
-  const [first, ...others] = state.survey.verdicts;
-  drawVerdict(first);
-  const entries = others.map((verdict) => {
-    const lines = [element("b", verdict.title), element("span.faint", verdict.text)];
-    return button(`.entry.${verdict.tone}`, () => showVerdict(verdict), lines);
-  });
-  fill("others", others.length > 0 && element("h3", "Also found"), entries);
+  const { headline, findings, notes, checked, not_checked: gaps } = state.survey;
+  const [first, ...others] = findings;
+  const link = nodes[first?.node] && button(".link", () => showFinding(first), "Show it");
+  if (first) drawVerdict("bad", headline, first.message, " ", link);
+  else drawVerdict("good", headline, `Checked: ${checked.join("; ")}.`);
+  const entry = (tone) => (finding) => {
+    const lines = [element("b", finding.headline), element("span.faint", finding.message)];
+    return button(`.entry.${tone}`, () => showFinding(finding), lines);
+  };
+  fill(
+    "others",
+    titled("Also found", others.map(entry("bad"))),
+    titled("Not checked", gaps.map((gap) => element("p.entry.warning", gap))),
+    titled("Notes", notes.map(entry("warning"))),
+  );
 
   const why = state.survey.why;
   const told = why?.links.filter(([, , , , passesOn], at) => !passesOn || !at) ?? [];
@@ -40,7 +49,6 @@ function drawRanking() {
 function drawDetails(node, details = {}) {
   if (!node) return fill("details", element("p.faint", "Click a node to see its values, or a box to open it."));
   const { source, attributes = [], inputs = [], outputs = [], bodies = [], instructions = [] } = details;
-  const titled = (title, rows) => rows.length > 0 && [element("h3", title), rows];
   const listed = attributes.flatMap(([name, value]) => [element("dt", name), element("dd.mono", value)]);
   const steps = instructions.map((text) => element("code", text));
   fill(

@@ -77,7 +77,7 @@ def test_it_follows_the_terminal(browser, shell):
     assert browser.texts(".box.node.lit.selected b") == ["Pow"]
     shell.execute("restart")
     shell.execute("set x = 0")
-    browser.wait_for("#verdict", "No NaN or Inf")
+    browser.wait_for("#verdict", "No fault")
     shell.execute("load mlp")
     browser.wait_for("#model", "mlp.onnxtxt")
 

@@ -15,14 +15,14 @@ from support.pages import MARKUP, data_in, layered, marked_up, model_of
 
 @pytest.mark.parametrize(
     ("sample", "code", "verdict"),
-    [("mlp", 0, "No NaN or Inf"), ("planted_nan", 1, "narrow (Cast) creates Inf")],
+    [("mlp", 0, "No fault"), ("planted_nan", 1, "narrow (Cast) creates Inf")],
 )
 def test_the_subcommand_writes_the_file_and_exits_by_the_finding(tmp_path, sample, code, verdict):
     done = graphdbg("report", sample, "-o", tmp_path / "a b.html", "--json")
     (reply,) = done.replies
     assert (done.code, reply["file"]) == (code, str(tmp_path / "a b.html"))
     assert reply["verdict"].startswith(verdict)
-    assert data_in(tmp_path / "a b.html")["survey"]["verdicts"][0]["title"] == reply["verdict"]
+    assert data_in(tmp_path / "a b.html")["survey"]["headline"] == reply["verdict"]
 
 
 def test_a_failure_leads_and_is_explained(tmp_path):
@@ -131,9 +131,8 @@ def test_a_generation_is_reported_against_its_uncached_run(tmp_path):
     assert graphdbg("report", decoders.saved(tmp_path), *options).code == 0
 
 
-def test_a_report_replaces_only_a_page(tmp_path):
-    weights, page = tmp_path / "other.onnx.data", tmp_path / "r.html"
-    for file in weights, page:
-        file.write_text("precious")
-    assert [graphdbg("report", "mlp", "-o", file).code for file in (weights, page)] == [2, 0]
-    assert weights.read_text() == "precious" != page.read_text()
+def test_a_report_replaces_only_a_report(tmp_path):
+    foreign, page = tmp_path / "index.html", tmp_path / "r.html"
+    foreign.write_text(text := "<!doctype html><title>graphdbg</title>My notes on it")
+    codes = [graphdbg("report", "mlp", "-o", file).code for file in (foreign, page, page)]
+    assert codes == [2, 0, 0] and foreign.read_text() == text
