@@ -48,7 +48,7 @@ def view(shell: Shell, port: int | None = None) -> str:
         import threading
         import webbrowser
 
-        threading.Thread(target=webbrowser.open, args=[shell.server.url], daemon=True).start()
+        threading.Thread(target=webbrowser.open, args=[shell.server.doorway()], daemon=True).start()
     return shell.server.url
 
 

@@ -15,7 +15,9 @@ import threading
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from socketserver import TCPServer
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ...debugger.page.document import as_json
@@ -41,6 +43,7 @@ class PageServer(ThreadingHTTPServer):
             super().__init__((_LOOPBACK, port), _Handler)
         except (OSError, OverflowError) as error:
             raise GraphdbgError(f"cannot listen on port {port}: {error.args[-1]}") from None
+        self._folder = TemporaryDirectory(prefix="graphdbg-")  # Only its owner can enter it.
         self.port = self.server_address[1]
         self.url = f"http://{_LOOPBACK}:{self.port}/{self.token}/"
         threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
@@ -48,7 +51,17 @@ class PageServer(ThreadingHTTPServer):
     def server_bind(self) -> None:
         TCPServer.server_bind(self)  # HTTPServer's own would ask a name server about the address.
 
+    def doorway(self) -> str:
+        """The address of a private file that leads to the page.
+
+        A browser is started with this one, since any user of the machine can read a command line.
+        """
+        file = Path(self._folder.name, "graphdbg.html")
+        file.write_text(f'<meta http-equiv="refresh" content="0; url={self.url}">', "utf-8")
+        return file.as_uri()
+
     def close(self) -> None:
+        self._folder.cleanup()
         self.shutdown()
         self.server_close()
 

@@ -1,6 +1,5 @@
 """What the page shows of the node that was clicked."""
 
-from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..results.pictures import Heatmap
 from ..structure.listing import declared_type
 from ..tensors.distributions import histogram
 from ..tensors.heatmaps import heatmap
+from .derivation import Derivation
 
 _BINS = 32
 _ROWS, _COLUMNS = 28, 56
@@ -25,12 +25,12 @@ _MOST_PICTURES = 2
 _LONGEST_TEXT = 200
 
 
-def details(node: Node, machine: Machine | None, weights: Collection[str] | None) -> dict[str, Any]:
+def details(node: Node, machine: Machine | None, derivation: Derivation | None) -> dict[str, Any]:
     """`machine` stands before the node, or is None if the run does not get there.
 
-    For a report, `weights` names the tensors of which only the type may be told.
+    For a report, `derivation` knows the tensors of which only the type may be told.
     """
-    is_private = weights is not None
+    is_private = derivation is not None
     data: dict[str, Any] = {
         "attributes": [
             [name, _attribute(value, is_private and (node.traits.stored or _is_list(value)))]
@@ -63,7 +63,7 @@ def details(node: Node, machine: Machine | None, weights: Collection[str] | None
         known |= {"writer": writers[0].index if writers else None}
         if name not in values:
             return known | {"type": declared_type(node.graph, name)}
-        if name in (weights or ()):
+        if derivation and not derivation.may_describe(node.graph, name, values[name]):
             return known | {"type": describe(values[name]), "is_withheld": True}
         return known | _statistics(Shown(name, values[name]), is_drawn)
 

@@ -8,7 +8,7 @@ long list.
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, takewhile
 from typing import Literal, TypeAlias
@@ -139,9 +139,9 @@ class Folding:
                 yield Box("stack", stem, members) if len(members) > 1 else members[0]
 
 
-def from_weights_alone(graph: Graph, outer: Container[str] = ()) -> set[Node]:
+def _from_weights_alone(graph: Graph) -> set[Node]:
     """The nodes whose results are weights in another form, such as a dequantised matrix."""
-    fixed, nodes = {*graph.constants, *(name for name in graph.captures if name in outer)}, set()
+    fixed, nodes = {*graph.constants}, set()
     for node in graph.nodes:
         if fixed.issuperset(node.reads):
             fixed.update(node.outputs)
@@ -157,7 +157,7 @@ def _homes(graph: Graph) -> dict[Node, str]:
     """
     homes = {node: node.origin.module for node in graph.nodes}
     moments = {node: node.position for node in graph.nodes}
-    preparing = from_weights_alone(graph)
+    preparing = _from_weights_alone(graph)
     for node in reversed(graph.nodes if graph.in_order else []):
         if node in preparing or (node.traits.recodes and not homes[node]):
             near = [reader for name in node.outputs for reader in graph.consumers.get(name, ())]

@@ -23,10 +23,11 @@ from ..results.stops import Halt
 from ..results.why import Why
 from ..run import Run
 from ..tensors.nonfinite import is_finite
+from .derivation import Derivation
 from .details import details
-from .folding import from_weights_alone
 from .outline import outline
 from .readings import Reader, Reading
+from .redaction import Redaction
 
 MOST_DETAILED = 3000  # The nodes of a report that have statistics and pictures.
 _MOST_FINDINGS = 30
@@ -92,7 +93,11 @@ class Page:
             and {
                 "question": chain.question,
                 "is_asked": Why in given,
-                "links": [[k.index, k.node, k.op, k.text, k.passes_on] for k in chain.chain],
+                "links": [
+                    {"node": k.index, "name": k.node, "op": k.op, "text": k.text}
+                    | {"passes_on": k.passes_on}
+                    for k in chain.chain
+                ],
             },
         }
 
@@ -101,7 +106,8 @@ class Page:
         run, edits = self._run, [edit.id for edit in self._run.now.edits]
         if self._surveyed is None or self._surveyed[0] != edits:
             with self._working():
-                scanned, reader = scanned or scan(run.timeline, run.size_advice), Reader()
+                scanned = scanned or run.with_next_commands(scan(run.timeline, run.size_advice))
+                reader = Reader()
                 walk_to_end(run.now.restarted(), reader, Reporter(run.timeline, "measuring"))
                 self._surveyed = edits, scanned, reader.readings, _explain(run, scanned)
         return self._surveyed[1:]
@@ -119,20 +125,26 @@ class Page:
             return details(node, None, None) | {"note": f"No values: {error}."}
 
     def frozen(self, results: Iterable[object] = ()) -> Data:
-        """All of the above at once, without the weights."""
+        """All of the above at once, to be shared: without the weights, or anything private."""
         run, drawn, survey = self._run, self.outline, self.survey(results)
-        named = [finding["node"] for finding in (*survey["findings"], *survey["notes"])]
-        named += [link[0] for link in (survey["why"] or {}).get("links", ())]
+        told, chain = [*survey["findings"], *survey["notes"]], survey["why"]
+        named = [finding["node"] for finding in told]
+        named += [link["node"] for link in (chain or {}).get("links", ())]
         named += [row[0] for row in (*survey["origins"], *survey["errors"])]
         every = dict.fromkeys([*named, *range(len(run.target.running.nodes))])
-        chosen = [run.target.running.nodes[index] for index in every if index is not None][
-            :MOST_DETAILED
-        ]
-        describer = _Describer(run, chosen)
+        chosen = [run.target.running.nodes[index] for index in every if index is not None]
+        machine = run.now.restarted()
+        derivation = Derivation(machine, run.inputs.generated)
+        describer = _Describer(derivation, chosen[:MOST_DETAILED])
         with self._working():
-            walk_to_end(run.now.restarted(), describer, Reporter(run.timeline, "drawing"))
+            walk_to_end(machine, derivation, describer, Reporter(run.timeline, "drawing"))
+        for reading in survey["readings"]:
+            if reading[0] in derivation.withholding:
+                reading[3] = None  # Its largest magnitude.
         nodes = {node.index: found for node, found in describer.found.items()}
-        return {"outline": drawn, "standing": self.standing(), "survey": survey, "nodes": nodes}
+        data = {"outline": drawn, "standing": self.standing(), "survey": survey, "nodes": nodes}
+        Redaction(run, derivation.lone_numbers).apply_to(data)
+        return data
 
 
 def headline(judgement: Judgement) -> str:
@@ -141,6 +153,7 @@ def headline(judgement: Judgement) -> str:
 
 def _told(finding: Finding) -> Data:
     words = {"headline": finding.headline, "message": finding.message.rstrip(".") + "."}
+    words |= {"cure": finding.cure, "next": finding.next}
     return words | {"kind": finding.kind, "node": finding.index}
 
 
@@ -151,25 +164,21 @@ def _by_type(results: Iterable[object]) -> dict[type, Any]:
 class _Describer(Observer):
     """Takes a node's details the first time that it runs, or that it gives a NaN or an Inf."""
 
-    def __init__(self, run: Run, nodes: Iterable[Node]) -> None:
-        graphs = run.target.running.graphs
-        self._weights = {name for graph in graphs for name in graph.constants}
-        for graph in graphs:
-            fixed = from_weights_alone(graph, self._weights)
-            self._weights.update(name for node in fixed for name in node.outputs)
+    def __init__(self, derivation: Derivation, nodes: Iterable[Node]) -> None:
+        self._derivation = derivation
         unreached = {"note": "The run does not reach it."}
-        self.found = {node: details(node, None, self._weights) | unreached for node in nodes}
+        self.found = {node: details(node, None, derivation) | unreached for node in nodes}
         self._unseen, self._finite = set(self.found), set(self.found)
 
     def before(self, machine: Machine, node: Node) -> None:
         if node in self._unseen:
-            self.found[node] = details(node, machine, self._weights)
+            self.found[node] = details(node, machine, self._derivation)
         if node not in self._finite or isinstance(results := machine.evaluate().outcome, Enter):
             return
         if isinstance(results, tuple) and not is_finite(results):
             self._finite.remove(node)
             if node not in self._unseen:
-                self.found[node] = details(node, machine, self._weights)
+                self.found[node] = details(node, machine, self._derivation)
         self._unseen.discard(node)
 
 

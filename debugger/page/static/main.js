@@ -53,12 +53,13 @@ function showSurvey(survey) {
   byId("toolbar").hidden = byId("depth").hidden = false;
   takeSurvey(survey);
   drawFindings();
+  drawWhy();
   const isNew = survey.headline !== old?.headline;
   colourBy(isNew ? measureFor(first) : Object.keys(MEASURES).find((name) => MEASURES[name] === state.measure));
   if (!old && isUntouched) fit(0.7); // The chart has taken some of the room.
   if (isNew && isUntouched) showFinding(first);
   if (survey.why?.is_asked && survey.why.question !== old?.why?.question) {
-    reveal(nodes[survey.why.links.findLast(([id]) => id !== null)?.[0]]);
+    reveal(nodes[survey.why.links.findLast(({ node }) => node !== null)?.node]);
     byId("why").scrollIntoView({ block: "nearest" });
   }
 }

@@ -2,31 +2,48 @@
 
 const titled = (title, rows) => rows.length > 0 && [element("h3", title), rows];
 
-function drawVerdict(tone, title, ...words) {
+function drawVerdict(tone, title, words, ...more) {
   const banner = Object.assign(byId("verdict"), { className: tone, hidden: false });
-  banner.replaceChildren(element("h1", title), element("p", ...words));
+  banner.replaceChildren(element("h1", title), element("p", words), ...present(more));
+}
+
+/** What to change, and the command that opens the evidence. One click selects all of that. */
+function drawAdvice({ cure, next }) {
+  return [cure && element("p.cure", element("b", "To mend it: "), cure), next && element("code.command", next)];
 }
 
 function drawFindings() {
   const { headline, findings, notes, checked, not_checked: gaps } = state.survey;
   const [first, ...others] = findings;
-  const link = nodes[first?.node] && button(".link", () => showFinding(first), "Show it");
-  if (first) drawVerdict("bad", headline, first.message, " ", link);
-  else drawVerdict("good", headline, `Checked: ${checked.join("; ")}.`);
+  const counts = [
+    others.length && counted(others.length, "more finding"),
+    gaps.length && `${counted(gaps.length, "thing")} not checked`,
+    notes.length && counted(notes.length, "note"),
+  ];
+  const rest = counts.filter(Boolean).join(", ");
+  const links = [
+    nodes[first?.node] && [" ", button(".link", () => showFinding(first), "Show it")],
+    rest && [" ", button(".link", () => byId("others").scrollIntoView(), rest)],
+  ].flat();
+  if (first) drawVerdict("bad", headline, [first.message, links], drawAdvice(first));
+  else drawVerdict("good", headline, [`Checked: ${checked.join("; ")}.`, links]);
   const entry = (tone) => (finding) => {
-    const lines = [element("b", finding.headline), element("span.faint", finding.message)];
-    return button(`.entry.${tone}`, () => showFinding(finding), lines);
+    const title = button("", () => showFinding(finding), element("b", finding.headline));
+    return element(`div.entry.${tone}`, title, element("span.faint", finding.message), drawAdvice(finding));
   };
   fill(
     "others",
     titled("Also found", others.map(entry("bad"))),
     titled("Not checked", gaps.map((gap) => element("p.entry.warning", gap))),
     titled("Notes", notes.map(entry("warning"))),
+    first && titled("Checked", checked.map((what) => element("p.faint", what))),
   );
+}
 
+function drawWhy() {
   const why = state.survey.why;
-  const told = why?.links.filter(([, , , , passesOn], at) => !passesOn || !at) ?? [];
-  const links = told.map(([id, name, op, text]) => {
+  const told = why?.links.filter((link, at) => !link.passes_on || !at) ?? [];
+  const links = told.map(({ node: id, name, op, text }) => {
     const lines = [element("span", element("b", op), " ", name), element("code.faint", text)];
     return Object.assign(button(".entry", () => reveal(nodes[id]), lines), { disabled: id === null });
   });
@@ -83,7 +100,7 @@ function drawTensor(tensor, node) {
   return element(
     "div.tensor",
     element("div.title", name, element("code.faint", tensor.type)),
-    tensor.is_withheld ? element("p.faint", "A weight or a constant, left out.") : statistics,
+    tensor.is_withheld ? element("p.faint", "Left out: it would show a weight, a constant or a lone input.") : statistics,
     tensor.histogram && drawHistogram(tensor.histogram),
     tensor.heatmap && drawHeatmap(tensor.heatmap),
   );

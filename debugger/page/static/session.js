@@ -51,7 +51,7 @@ async function fetchSurvey() {
   if (!state.survey) drawVerdict("", "Looking for faults…", "The model runs aside, and the position stays.");
   const survey = await ask("survey");
   if (!survey.error) return showSurvey(survey);
-  drawVerdict("", "No survey of the run", survey.error, " ", button(".link", fetchSurvey, "Try again"));
+  drawVerdict("", "No survey of the run", [survey.error, " ", button(".link", fetchSurvey, "Try again")]);
 }
 
 /** Each answer comes when a command has ended, whoever gave it. */

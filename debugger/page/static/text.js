@@ -20,7 +20,7 @@ function fill(id, ...children) {
 }
 
 function present(children) {
-  return children.flat(2).filter((child) => child || child === 0);
+  return children.flat(3).filter((child) => child || child === 0);
 }
 
 function figure(number) {

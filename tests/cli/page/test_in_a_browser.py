@@ -1,5 +1,8 @@
 """One Chromium drives the live page and the report. No test may leave anything in its console."""
 
+import queue
+from pathlib import Path
+
 import numpy as np
 import pytest
 from selenium.webdriver import ActionChains
@@ -172,3 +175,17 @@ def test_a_session_shows_in_a_notebook(browser, tmp_path):
     browser.open((tmp_path / "cell.html").as_uri())
     browser.driver.switch_to.frame(0)
     browser.wait_for("#status", f"Before {MARKUP} (Log)")
+
+
+def test_the_browser_is_started_without_the_secret(browser, monkeypatch):
+    started = queue.Queue()
+    monkeypatch.setattr("graphdbg.cli.commands.viewing._has_desktop", lambda: True)
+    monkeypatch.setattr("webbrowser.open", started.put)
+    with viewing("mlp") as shell:
+        address = started.get(timeout=60)
+        doorway = Path(address.removeprefix("file://"))
+        assert shell.server.token not in address and not doorway.parent.stat().st_mode & 0o077
+        browser.open(address)
+        browser.wait_for("#verdict", "No fault")
+        browser.driver.get("about:blank")
+    assert not doorway.exists()

@@ -1,0 +1,94 @@
+"""Takes out of a report's words what is private: texts and lone numbers given, and folders."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...engine import dtypes
+from ...engine.values import arrays_in
+from ..run import Run
+
+_WORDED = ("headline", "message", "cure", "checked", "not_checked", "question", "text", "note")
+_GONE = "…"
+_QUOTED = re.compile(r"""(?<!\w)(["'])(?:\\.|(?!\1).)*(?:\1|$)""", re.MULTILINE)
+_ROOTED = re.compile(r"""(?<![\w./])(?:[A-Za-z]:)?[/\\](?:[^\n/\\]{1,255}[/\\]){1,40}""")
+# An index, or a type's shape, is matched whole, so that its numbers stay.
+_NUMBER = re.compile(
+    r"\w\[[\d, :]*\]|(?<![\w./@$%#])(\d[\d,]*(?<!,)(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w)"
+)
+_DIGITS_THAT_TELL = 3
+
+
+class Redaction:
+    def __init__(self, run: Run, numbers: Collection[float]) -> None:
+        self._numbers = np.array([*numbers])
+        arrays = (array for value in run.inputs.values.values() for array in arrays_in(value))
+        texts = {str(text) for a in arrays if a.dtype == dtypes.STRING for text in a.flat}
+        self._texts = sorted(filter(None, {*texts, run.target.options.prompt}), key=len)[::-1]
+
+    def apply_to(self, data: Any) -> None:
+        """Rewrites, in the page's data, every field that holds words."""
+        if isinstance(data, list):
+            for item in data:
+                self.apply_to(item)
+        elif isinstance(data, dict):
+            for key, item in data.items():
+                if key == "next" and item:
+                    data[key] = self._command(item)
+                elif key in _WORDED and item:
+                    is_one = isinstance(item, str)
+                    data[key] = self._words(item) if is_one else [*map(self._words, item)]
+                elif key != "outline":
+                    self.apply_to(item)
+
+    def _words(self, text: str) -> str:
+        text = _without_folders(text)
+        if self._texts:
+            for private in self._texts:
+                if private in text:
+                    text = re.sub(rf"(?<!\w){re.escape(private)}(?!\w)", _GONE, text)
+            text = _QUOTED.sub(rf"\1{_GONE}\1", text)  # It may be a part of one, or made from one.
+        return _NUMBER.sub(lambda found: _GONE if self._is_private(found[1]) else found[0], text)
+
+    def _command(self, line: str) -> str:
+        """A command line in which files have their names alone, and no input is spelt out."""
+        words = shlex.split(line)
+        return shlex.join(map(self._argument, ["", *words], words))
+
+    def _argument(self, flag: str, word: str) -> str:
+        if flag == "--prompt":
+            return _GONE
+        if flag == "-ex":
+            return self._words(word)
+        name, sign, value = word.partition("=") if not os.path.exists(word) else ("", "", word)
+        if not sign:
+            name, value = "", word
+        is_file = os.path.exists(os.path.expanduser(value))
+        if flag in ("-i", "--other-input") and sign and not is_file:
+            return f"{name}={_GONE}"
+        return name + sign + (Path(value).name if os.path.isabs(value) else value)
+
+    def _is_private(self, written: str | None) -> bool:
+        """Whether it is one of the numbers, rounded to the digits that it has."""
+        if not written or not self._numbers.size:
+            return False
+        digits = len(re.sub(r"e.*|\D", "", written).lstrip("0"))
+        precision = 0.5 * 10.0 ** (1 - max(min(digits, 7), _DIGITS_THAT_TELL))
+        return bool(np.isclose(float(written.replace(",", "")), self._numbers, precision, 0).any())
+
+
+def _without_folders(text: str) -> str:
+    """Many a node's name looks like a path, so only a folder that exists is taken for one."""
+    at = 0
+    while found := _ROOTED.search(text, at):
+        ends = [end + 1 for end in range(*found.span()) if text[end] in "/\\"][1:]
+        there = (end for end in reversed(ends) if os.path.isdir(text[found.start() : end]))
+        end = next(there, None)
+        at = found.start() + (end is None)
+        text = text if end is None else text[:at] + text[end:]
+    return text
