@@ -17,7 +17,7 @@ from ..diagnose.validate import validate_model
 from ..history.timeline import Reporter
 from ..results.judgement import Finding
 from .hazards import Group
-from .samples import Sample
+from .samples import BoundSample
 from .search import SiteSearch
 from .survey import Survey
 from .trials import FAILED, Choice, Score, start
@@ -33,7 +33,7 @@ class Checks:
     on_runtime: float | None = None
     runtime_floor: float | str | None = None  # With all restored, if even that is off.
     held_back: float | None = None
-    missed: Sequence[Sample] = ()  # Of those held back.
+    missed: Sequence[BoundSample] = ()  # Of those held back.
     refusal: str = ""  # Why onnxruntime did not run it.
     problems: tuple[Finding, ...] = ()  # Those of `validate`.
     are_done: bool = False
@@ -52,7 +52,7 @@ class Draft:
         self._options, self._timeline = survey.run.target.options, survey.run.timeline
         self._choice: Choice | None = None
         self._dispatcher: Dispatcher | None = None  # Of the file, once it has been opened.
-        self._scores: dict[Sample, Score] = {}  # Of the file, with true narrow arithmetic.
+        self._scores: dict[BoundSample, Score] = {}  # Of the file, with true narrow arithmetic.
         self.checks = Checks()
         self._engine = OnnxRuntime()
         if uses_runtime:
@@ -62,7 +62,8 @@ class Draft:
         if choice != self._choice:
             self._timeline.progress("writing", 0.95)
             self._choice, self._dispatcher, self._scores = None, None, {}
-            data_file_of(self._path).unlink(missing_ok=True)  # This choice may need none.
+            for file in self._path, data_file_of(self._path):  # They may still be open.
+                file.unlink(missing_ok=True)
             save_blend(Blend(self._survey.sites, choice), self._path)
             self._choice = choice
 
@@ -72,7 +73,7 @@ class Draft:
             self._dispatcher = Dispatcher(model, options.backend, options.provider)
         return self._dispatcher
 
-    def _score(self, sample: Sample) -> Score:
+    def _score(self, sample: BoundSample) -> Score:
         if sample not in self._scores:
             machine = start(self._opened(), sample.inputs.values, self._options.seed)
             failed = walk_to_end(machine, Reporter(self._timeline, "checking the written model"))
@@ -119,10 +120,10 @@ class Draft:
         else:
             self.checks.on_runtime = error
 
-    def _runtime_error(self, samples: Sequence[Sample], is_likely_final: bool) -> float | str:
+    def _runtime_error(self, samples: Sequence[BoundSample], is_likely_final: bool) -> float | str:
         """As a whole, with the optimisers on; or the reason why onnxruntime does not run it."""
 
-        def meanwhile(sample: Sample) -> None:
+        def meanwhile(sample: BoundSample) -> None:
             self._timeline.pause.check()
             if is_likely_final:
                 self._score(sample)  # `check` will want it.
@@ -160,7 +161,7 @@ class Draft:
             checks.problems = self._problems(self._opened().model)
         checks.are_done = True
 
-    def _held_back_error(self, sample: Sample) -> float:
+    def _held_back_error(self, sample: BoundSample) -> float:
         runs_there = self.checks.on_runtime is not None
         there = self._runtime_error([sample], is_likely_final=True) if runs_there else 0.0
         return max(self._score(sample).error, FAILED.error if isinstance(there, str) else there)

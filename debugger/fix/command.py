@@ -12,6 +12,7 @@ from ...engine.formats import load_model
 from ...engine.formats.onnx.restoring import preparing
 from ...engine.formats.onnx.restoring.blending import SAVED_AS
 from ...engine.formats.onnx.restoring.saving import data_file_of
+from ...engine.inputs.pieces import Source
 from ...engine.ir.graph import Model
 from ...engine.storage.outputs import Output, OutputKind
 from ...sample_graphs import find_model
@@ -22,7 +23,7 @@ from ..tensors.metrics import check_metric
 from .checking import Checks, Draft
 from .hazards import index_sums, overflows
 from .report import report
-from .samples import Source, read_samples
+from .samples import read_samples
 from .search import SiteSearch
 from .survey import Survey
 from .trials import BlendTrials, Goal
@@ -33,7 +34,7 @@ def fix(
     original: object,
     out: FilePath | None,
     to: str | None,
-    sources: Sequence[Source],
+    sources: Sequence[Source] | None,
     error: float,
     output: str | None,
     metric: str,
@@ -50,7 +51,7 @@ def fix(
     outputs = converted.graph.outputs
     if not outputs or output not in (None, *outputs):
         raise GraphdbgError(f"the model has no output {output}{did_you_mean(str(output), outputs)}")
-    samples, input_files = read_samples(converted, full, sources, run.target.options)
+    samples, input_files = read_samples(run, converted, full, sources)
     destination = _destination(run, out, [*model_files, *input_files])
     goal = Goal(output or outputs[0], metric, error, [output] if output else outputs)
     with destination.draft() as file:

@@ -99,7 +99,7 @@ def _notes(survey: Survey, search: SiteSearch, checks: Checks) -> Iterator[str]:
     goal, inputs = survey.goal, survey.tuning[0].inputs
     if made_up := [name for name in inputs.generated if np.size(inputs.values[name])]:
         yield f"real inputs (-i) would be safer than the generated {', '.join(made_up[:3])}"
-    yield from dict.fromkeys(note for sample in survey.tuning for note in sample.inputs.notes)
+    yield from inputs.notes  # Those of the other samples are alike.
     if survey.failure:
         yield f"as converted, it does not even run: {survey.failure}"
     if survey.before.lost:

@@ -1,27 +1,24 @@
-"""Splits the inputs that the user gave into samples, and binds each to both models."""
+"""Binds each sample that the user gave to both models, and holds some back."""
 
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
 
 from ...engine.errors import GraphdbgError
 from ...engine.inputs import BoundInputs, bind_inputs
-from ...engine.inputs.arguments import Given, samples_in
+from ...engine.inputs.arguments import Given
+from ...engine.inputs.pieces import Source
 from ...engine.ir.graph import Model
 from ...engine.pairing.structure import paired_inputs
 from ...engine.values import Value
-from ..target import Options
-
-Source: TypeAlias = str | Path | Mapping[str, Any]
+from ..run import Run
 
 MOST_SAMPLES = 1000
 _HELD_BACK_SHARE = 4  # One in this many.
 
 
 @dataclass(eq=False)
-class Sample:
+class BoundSample:
     inputs: BoundInputs
     original_inputs: dict[str, Value]
     expected: dict[str, Value] = field(default_factory=dict)  # By the converted model's names.
@@ -35,44 +32,30 @@ class Sample:
         return known[name]
 
 
-def _files_in(source: Source) -> list[Source]:
-    """The tensor files of a folder. Any other source stands for itself."""
-    if isinstance(source, Mapping) or not os.path.isdir(folder := os.path.expanduser(source)):
-        return [source]
-    return [*samples_in(Path(folder))] or [source]
-
-
 def read_samples(
-    converted: Model, original: Model, sources: Sequence[Source], options: Options
-) -> tuple[list[Sample], list[Path]]:
-    """Each source that gives the most inputs is a sample. The others complete every sample.
-
-    Also returns the files that were read.
-    """
-    expanded = [file for source in sources for file in _files_in(source)]
-    if len(expanded) > MOST_SAMPLES:
-        raise GraphdbgError(f"there are {len(expanded)} input files; the limit is {MOST_SAMPLES}")
-    parts = [Given(converted) for _ in expanded]
-    for part, source in zip(parts, expanded):
-        part.add(source)
-    names = paired_inputs(converted.graph, original.graph)
-    gives = [names.keys() & part.values.keys() for part in parts]
-    most = max(gives, key=len, default=set())
-    alternatives = [part.values for part, given in zip(parts, gives) if given == most]
-    shared = {
-        k: v for part, given in zip(parts, gives) if given != most for k, v in part.values.items()
-    }
-    samples = []
-    for values in alternatives or [{}]:
-        values = values | shared
-        bound = bind_inputs(converted, [values], options.dims, options.seed)
+    run: Run, converted: Model, original: Model, sources: Sequence[Source] | None
+) -> tuple[list[BoundSample], list[Path]]:
+    """Also returns the files that were read."""
+    options, names = run.target.options, paired_inputs(converted.graph, original.graph)
+    samples, files = [], []
+    for sample in run.samples(sources, converted):
+        if len(samples) == MOST_SAMPLES:
+            raise GraphdbgError(f"fix takes at most {MOST_SAMPLES:,} samples")
+        if sample.problem:
+            raise GraphdbgError(f"{sample.name}: {sample.problem}")
+        given = Given(converted)
+        for source in sample.sources:
+            given.add(source)
+        bound = bind_inputs(converted, [given.values], options.dims, options.seed)
         # The original gets the numbers as they were given, before any narrow input rounded them.
-        theirs = {names.get(name, name): values.get(name, v) for name, v in bound.values.items()}
-        samples.append(Sample(bound, bind_inputs(original, [theirs], {}, options.seed).values))
-    return samples, [file for part in parts for file in part.files]
+        theirs = {names.get(k, k): given.values.get(k, value) for k, value in bound.values.items()}
+        unrounded = bind_inputs(original, [theirs], {}, options.seed).values
+        samples.append(BoundSample(replace(bound, notes=(*given.notes, *bound.notes)), unrounded))
+        files += given.files
+    return samples, files
 
 
-def hold_back(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+def hold_back(samples: list[BoundSample]) -> tuple[list[BoundSample], list[BoundSample]]:
     """Those to search with, and those to judge by: the last, and every fourth before it."""
     held = samples[:0:-_HELD_BACK_SHARE]
     return [sample for sample in samples if sample not in held], held

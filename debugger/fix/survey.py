@@ -20,7 +20,7 @@ from ..run import Run
 from ..tensors.masks import checked_mask, spread
 from ..tensors.metrics import check_metric
 from .hazards import Peaks
-from .samples import Sample, hold_back
+from .samples import BoundSample, hold_back
 from .trials import FAILED, Goal, Score, start
 
 
@@ -44,7 +44,7 @@ class Survey:
         converted: Model,
         original: Model,
         goal: Goal,
-        samples: list[Sample],
+        samples: list[BoundSample],
         mask: str | None,
     ) -> None:
         self.run, self.goal = run, goal
@@ -68,7 +68,7 @@ class Survey:
         theirs.infer_the_rest()
         self.sites = Sites(ByStructure(ours, theirs))
 
-    def tune_on(self, held: Sequence[Sample]) -> None:
+    def tune_on(self, held: Sequence[BoundSample]) -> None:
         """Lets the search see samples that were held back."""
         ours, theirs = self.sites.converted, self.sites.original
         for sample in held:
@@ -83,7 +83,7 @@ class Survey:
         return Side(Dispatcher(model, options.backend, options.provider))
 
     def _expect(
-        self, sample: Sample, converted: Model, original: Side, observers: Sequence[Observer]
+        self, sample: BoundSample, converted: Model, original: Side, observers: Sequence[Observer]
     ) -> None:
         machine = start(original.dispatcher, sample.original_inputs, self.run.now.seed)
         reporter = Reporter(self.run.timeline, "running the original")
@@ -93,7 +93,7 @@ class Survey:
         sample.expected = {ours: machine.read(theirs, 0) for ours, theirs in names.items()}
         check_metric(self.goal.metric, sample.expected[self.goal.output])
 
-    def _mask(self, sample: Sample, expression: str) -> None:
+    def _mask(self, sample: BoundSample, expression: str) -> None:
         sample.mask = checked_mask(evaluate_value(self.run.target.parse(expression), sample))
         shape = getattr(sample.expected[self.goal.output], "shape", ())
         if spread(sample.mask, shape) is None:
@@ -102,7 +102,7 @@ class Survey:
                 f"{self.goal.output}, which is {format_shape(shape)}"
             )
 
-    def _score(self, converted: Side, sample: Sample) -> Score:
+    def _score(self, converted: Side, sample: BoundSample) -> Score:
         machine = start(converted.dispatcher, sample.inputs.values, self.run.now.seed)
         reporter = Reporter(self.run.timeline, "running the converted model")
         if failure := walk_to_end(machine, converted, reporter):

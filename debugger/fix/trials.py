@@ -21,7 +21,7 @@ from ..history.timeline import Reporter, Timeline
 from ..tensors.channels import lost_channels
 from ..tensors.metrics import output_error
 from .hazards import HEADROOM, LIMIT
-from .samples import Sample
+from .samples import BoundSample
 
 Choice: TypeAlias = frozenset[Site]
 
@@ -49,7 +49,7 @@ class Goal(NamedTuple):
     error: float
     guarded: Sequence[str]  # The outputs of which no part may be lost.
 
-    def score(self, outputs: Mapping[str, Value], sample: Sample) -> Score:
+    def score(self, outputs: Mapping[str, Value], sample: BoundSample) -> Score:
         def error(name: str, metric: str) -> float:
             return output_error(outputs[name], sample.expected[name], metric, sample.mask)
 
@@ -81,7 +81,7 @@ class BlendTrials:
     def __init__(
         self,
         sites: Sites,
-        samples: Sequence[Sample],
+        samples: Sequence[BoundSample],
         goal: Goal,
         too_large: set[Named],
         timeline: Timeline,
@@ -95,7 +95,7 @@ class BlendTrials:
         self._too_large, self._timeline = too_large, timeline
         self._memories = {sample: _Memory(memory // len(samples)) for sample in samples}
 
-    def score(self, choice: Choice, samples: Sequence[Sample] | None = None) -> Score:
+    def score(self, choice: Choice, samples: Sequence[BoundSample] | None = None) -> Score:
         samples = samples or self.samples
         if choice in self.tried:
             return self.tried[choice]

@@ -27,6 +27,7 @@ _DIGITS_THAT_TELL = 3
 class Redaction:
     def __init__(self, run: Run, numbers: Collection[float]) -> None:
         self._numbers = np.array([*numbers])
+        self._names = {name for node in run.model.nodes for name in (node.name, *node.outputs)}
         arrays = (array for value in run.inputs.values.values() for array in arrays_in(value))
         texts = {str(text) for a in arrays if a.dtype == dtypes.STRING for text in a.flat}
         self._texts = sorted(filter(None, {*texts, run.target.options.prompt}), key=len)[::-1]
@@ -47,7 +48,7 @@ class Redaction:
                     self.apply_to(item)
 
     def _words(self, text: str) -> str:
-        text = _without_folders(text)
+        text = self._without_folders(text)
         if self._texts:
             for private in self._texts:
                 if private in text:
@@ -73,6 +74,19 @@ class Redaction:
             return f"{name}={_GONE}"
         return name + sign + (Path(value).name if os.path.isabs(value) else value)
 
+    def _without_folders(self, text: str) -> str:
+        """Many a node's name looks like a path, so only a folder that exists is taken for one."""
+        at = 0
+        while found := _ROOTED.search(text, at):
+            start, word = found.start(), text[found.start() :].split(maxsplit=1)[0]
+            ends = [end + 1 for end in range(*found.span()) if text[end] in "/\\"][:0:-1]
+            end = next((end for end in ends if os.path.isdir(text[start:end])), None)
+            if end is None or word.rstrip(".,:;'") in self._names:
+                at = start + 1
+            else:
+                text, at = text[:start] + text[end:], start
+        return text
+
     def _is_private(self, written: str | None) -> bool:
         """Whether it is one of the numbers, rounded to the digits that it has."""
         if not written or not self._numbers.size:
@@ -80,15 +94,3 @@ class Redaction:
         digits = len(re.sub(r"e.*|\D", "", written).lstrip("0"))
         precision = 0.5 * 10.0 ** (1 - max(min(digits, 7), _DIGITS_THAT_TELL))
         return bool(np.isclose(float(written.replace(",", "")), self._numbers, precision, 0).any())
-
-
-def _without_folders(text: str) -> str:
-    """Many a node's name looks like a path, so only a folder that exists is taken for one."""
-    at = 0
-    while found := _ROOTED.search(text, at):
-        ends = [end + 1 for end in range(*found.span()) if text[end] in "/\\"][1:]
-        there = (end for end in reversed(ends) if os.path.isdir(text[found.start() : end]))
-        end = next(there, None)
-        at = found.start() + (end is None)
-        text = text if end is None else text[:at] + text[end:]
-    return text

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import GraphdbgError, InputError
+from ..inputs.processors import load_tokenizer
 from ..storage.files import read_text
 
 # The first that has a setting decides.
@@ -62,20 +63,7 @@ class Companions:
                 "text needs a tokenizer: give --tokenizer FILE, "
                 "or put a tokenizer.json beside the model"
             )
-        try:
-            from tokenizers import Tokenizer
-        except ImportError:
-            raise GraphdbgError(
-                "text needs the tokenizers library: pip install 'graphdbg[tokenizers]'"
-            ) from None
-        content = read_text(self.tokenizer_file)
-        try:
-            tokenizer = Tokenizer.from_str(content)
-        except Exception as error:  # The library raises nothing narrower.
-            raise InputError(f"{self.tokenizer_file} is not a tokenizer.json: {error}") from None
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        return tokenizer
+        return load_tokenizer(self.tokenizer_file)
 
     @cached_property
     def vocabulary_size(self) -> int:

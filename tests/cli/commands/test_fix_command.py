@@ -40,6 +40,19 @@ def test_it_converts_first_and_takes_a_folder_of_samples(files, tmp_path):
     assert error(out, files[1], X, run_rounded) < 0.01
 
 
+def test_a_loader_gives_the_samples(files, tmp_path):
+    (loader := tmp_path / "data.py").write_text(
+        "import numpy as np\n"
+        "def load_data():\n"
+        "    for seed in range(5):\n"
+        "        yield {'x': np.random.default_rng(seed).normal(size=(2, 32))}\n"
+    )
+    out = tmp_path / "out.onnx"
+    [reply] = graphdbg("fix", *files[:2], "-o", out, "--loader", loader, "--json").replies
+    assert (reply["reached"], reply["samples"], reply["held_back"]) == (True, 4, 1)
+    assert error(out, files[1], X, run_rounded) < 0.01
+
+
 def test_an_error_out_of_reach_exits_1_and_shows_error_against_size(files, tmp_path):
     half = saved(halved(rms_norm(), keep_io_types=False), tmp_path / "half.onnx")
     out = tmp_path / "out.onnx"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -150,8 +151,13 @@ class _ConvertedWeights(WeightStore):
     """Reads the original's weights, in the type that the converter gave their stand-ins."""
 
     def __init__(self, original: Model) -> None:
-        super().__init__(original.files[0] if original.files else None)
+        super().__init__(None)
+        self._original = WeightStore.of(original)
         self._left_out: dict[str, TensorProto] = {}
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return self._original.paths
 
     def leave_out(self, tensor: TensorProto) -> None:
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -167,7 +173,7 @@ class _ConvertedWeights(WeightStore):
 
     def reader(self, tensor: TensorProto, label: str) -> Callable[[], Array]:
         stored = self._left_out.get(tensor.doc_string, tensor)
-        read = super().reader(stored, label)
+        read = self._original.reader(stored, label)
         return read if stored.data_type == tensor.data_type else lambda: _halved(read())
 
 
