@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -67,7 +66,6 @@ class _Progress:
 @click.command()
 @click.argument("model")
 @click.argument("data", nargs=-1, metavar="[DATA]")
-@click.option("--loader", type=Path, metavar="FILE.py", help="Its load_data() yields the inputs.")
 @click.option("--random", type=click.IntRange(1), metavar="N", help="Generate this many inputs.")
 @click.option(
     "--dim",
@@ -107,8 +105,9 @@ class _Progress:
 def sweep(model: str, as_json: bool, skips_config: bool, **given: Any) -> int:
     """Scan MODEL on many inputs, and group the failures by node and kind. Exits 1 on any.
 
-    DATA is a folder or a glob of tensor files, each one input; a folder of test_data_set folders;
-    or what `exec --all` has kept. An -i gives what the inputs have in common.
+    DATA is a folder or a glob of tensor files, pictures or sounds; a .txt file of sentences; a
+    folder of test_data_set folders; or what `exec --all` has kept. An -i gives what the inputs have
+    in common.
     """
     output = configured_output(as_json, skips_config)
     result, error = guarded(lambda: _run(model, _Progress(output), **given))

@@ -1,18 +1,21 @@
 """A whole sweep: opens the data and the workers, resumes, runs the rest, and reports."""
 
+import hashlib
 import os
+import pickle
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from ...engine.errors import GraphdbgError
+from ...engine.host.limits import usable_cores, usable_memory
 from ...engine.inputs import bind_inputs
 from ...engine.inputs.dimensions import Sizes, input_types
 from ...engine.storage.outputs import Output
@@ -29,6 +32,7 @@ from .work import Case, Job, Outcome
 from .workers import LocalWorkers, Workers
 
 _MOST_NARROWED = 20
+_WORKER_BYTES = 512 << 20
 _FINDING_KINDS: dict[str, FindingKind] = {
     "nan": "nonfinite",
     "inf": "nonfinite",
@@ -45,7 +49,7 @@ class Source:
     """Where the inputs come from. One of the first three is given."""
 
     patterns: tuple[str, ...] = ()
-    loader: Path | None = None
+    loader: str | None = None
     random: int | None = None
     ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
@@ -64,10 +68,14 @@ class Sweep:
         Sizes(input_types(model), {**job.options.dims, **dict.fromkeys(source.ranges, 1)})
         if source.random:
             self._data = data.at_random(source.random, source.ranges, job.options.seed)
-        elif source.loader:
-            self._data = data.from_loader(source.loader)
         else:
-            self._data = data.from_files(source.patterns, next(iter(model.files), None))
+            given = source.patterns or [str(source.loader)]
+            self._data = data.from_files(given, self._opened.target)
+        first = replace(next(self._data.cases), is_first=True)
+        self._cases = chain([first], self._data.cases)
+        self._example = (
+            None if first.piece and isinstance(first.piece.content, dict) else first.piece
+        )
         self._tally, self._notes = Tally(), []
         self._written: list[Path] = [out / JOURNAL] if out else []
         self._boundaries: dict[int, tuple[Boundary, ...]] = {}
@@ -78,9 +86,9 @@ class Sweep:
         with ExitStack() as stack:
             workers = stack.enter_context(closing(self._workers(jobs, scheduler)))
             try:
-                cases, journal = _first_in_full(self._data.cases), None
+                cases, journal = self._cases, None
                 if self._out:
-                    journal = Journal(self._out, self._settings(), self._opened.fingerprints())
+                    journal = Journal(self._out, self._settings(), self._fingerprints)
                     cases = self._resume(stack.enter_context(closing(journal)), cases)
                     self._notes += journal.notes
                 resumed = tally.inputs
@@ -92,8 +100,6 @@ class Sweep:
                 self._narrow(workers)
             except KeyboardInterrupt:
                 is_interrupted = True
-        if not tally.inputs and not is_interrupted:
-            raise GraphdbgError(f"{self._source.loader} yields no inputs")
         by_size = sorted(tally.groups.values(), key=lambda group: -group.count)
         groups = tuple(map(self._described, by_size))
         return Swept(
@@ -126,10 +132,16 @@ class Sweep:
         if scheduler is not None:
             from .cluster import ClusterWorkers
 
-            return ClusterWorkers(replace(job, fingerprints=self._opened.fingerprints()), scheduler)
-        affinity = getattr(os, "sched_getaffinity", None)
-        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-        return LocalWorkers(job, jobs or max(1, cores // threads))
+            job = replace(job, fingerprints=self._fingerprints, example=self._example)
+            return ClusterWorkers(job, scheduler)
+        # Each holds the weights twice, for the scan and the screen, beside Python and its results.
+        weights = sum(map(os.path.getsize, self._model.files))
+        room = usable_memory() // (_WORKER_BYTES + 2 * weights)
+        return LocalWorkers(job, jobs or max(1, min(usable_cores() // threads, room)))
+
+    @cached_property
+    def _fingerprints(self) -> dict[str, list[str]]:
+        return self._opened.fingerprints(self._example)
 
     def _report(self) -> None:
         self._progress(self._tally.inputs, self._data.total, self._tally.failed)
@@ -191,8 +203,10 @@ class Sweep:
         """The command line that opens the group's smallest case at its fault."""
         job, options, case = self._job, self._job.options, group.case
         try:
-            tensors = case.tensors or self._opened.drawn(case)
-            file = self._saved(tensors, group.position) if tensors else case.path
+            # A loader may not give the same again.
+            loaded = case.piece and isinstance(case.piece.content, dict) and case.piece.content
+            tensors = loaded or self._opened.drawn(case)
+            file = self._saved(tensors, group.position) if tensors else case.piece
         except GraphdbgError:
             return None
         if case.problem:
@@ -209,7 +223,8 @@ class Sweep:
         Its name depends on its content, so that it never replaces another.
         """
         values = bind_inputs(self._model, [tensors], self._job.options.dims).values
-        file = self._inputs_folder / f"input-{position:06}-{data.digest(tensors)[:8]}.npz"
+        digest = hashlib.sha256(pickle.dumps(tensors)).hexdigest()[:8]
+        file = self._inputs_folder / f"input-{position:06}-{digest}.npz"
         save_tensors(Output(file, SAVED_TENSORS), {name: values[name] for name in tensors})
         self._written += [file] * (file not in self._written)
         return file
@@ -226,9 +241,3 @@ def _finding(group: FailureGroup) -> Finding:
     headline = f"{group.count:,} of the inputs failed{place}"
     kind, message = _FINDING_KINDS.get(group.kind, "error"), f"{group.smallest}: {group.message}"
     return Finding(kind, headline, message, group.node, op=group.op, next=group.command)
-
-
-def _first_in_full(cases: Iterator[Case]) -> Iterator[Case]:
-    """A fault that no value decides, and that onnxruntime overlooks, shows on any one input."""
-    yield from (replace(case, may_screen=False) for case in islice(cases, 1))
-    yield from cases

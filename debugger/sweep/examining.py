@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 from ...engine.errors import GraphdbgError, InputError
 from ...engine.formats import load_model
 from ...engine.inputs.arguments import Given
+from ...engine.inputs.pieces import Piece
 from ...engine.ir.graph import Model
 from ...engine.runtimes import find_engine
 from ...engine.values import Value, arrays_in
 from ...sample_graphs import find_model
 from ..diagnose.scan.scanner import scan
+from ..lookup.names import listed
 from ..results.judgement import Finding
 from ..results.scan import ScanReport
 from ..results.sweep import FailureKind
@@ -34,7 +37,9 @@ def open_job(job: Job) -> None:
     if job.folder.is_dir():
         os.chdir(job.folder)
     examiner = Examiner(job)
-    if job.fingerprints and (other := differing(job.fingerprints, examiner.fingerprints())):
+    if job.fingerprints and (
+        other := differing(job.fingerprints, examiner.fingerprints(job.example))
+    ):
         raise GraphdbgError(
             f"{' and '.join(other)} there is not the same as here; copy the files again"
             + ", and seed whatever builds the model" * _is_recorded(examiner.target.model)
@@ -57,19 +62,23 @@ class Examiner:
             self.target.require_single_run("--against")
         self._assertions = Assertions(self.target, job.asserts)
         self.shared = Given(self.target.model)
-        for argument in job.shared:
+        for argument in self.target.prepared(job.shared):
             self.shared.add(argument)
         engine = find_engine(job.against)
         self.engine = engine and engine.ready_for(self.target.dispatcher)
         is_model = job.against is not None and not engine
         self.other = load_model(find_model(str(job.against))) if is_model else None
 
-    def fingerprints(self) -> dict[str, list[str]]:
+    def fingerprints(self, example: Piece | None = None) -> dict[str, list[str]]:
         """The hashes of all that was read, by the names under which a change is reported."""
         against = of_model(self.other) if self.other else []
         if self.engine:
             against = [self.engine.title, *of_files(self.engine.files())]
+        prepared = Given(self.target.model)
+        with suppress(InputError):
+            prepared.add(example or {})
         return {
+            "the processor": of_files(prepared.files[1:]),
             "the model": of_model(self.target.model),
             "the file of --against": against,
             "the file of --input": of_files(self.shared.files),
@@ -91,26 +100,29 @@ class Examiner:
             message = str(error).removeprefix(f"{case.path}: ")
             return Outcome((Fault("unreadable" if is_unreadable else "error", message),))
         values = run.inputs.values
-        cleared = (
-            self._screen.clear(values) if may_screen and case.may_screen and self._screen else None
-        )
+        # A fault that no value decides, and that onnxruntime overlooks, shows on the first input.
+        screen = self._screen if may_screen and not case.is_first else None
+        cleared = screen and screen.clear(values)
         if cleared:
             self._assertions.start(values | cleared.values)
         if cleared and not any(self._assertions.faults()):
             faults, spans = [*self._divergence(run)], cleared.spans
         else:
             faults, spans = self._scan(run)
-        notes = ()
-        if case.seed is None and (missing := run.inputs.generated):
-            notes = (f"some inputs lack {', '.join(missing)}, for which values were generated",)
+        notes = []
+        if case.piece and case.is_first:  # They say how a picture or a text was prepared.
+            notes += [note for note in run.inputs.notes if note not in run.model.notes]
+        if case.piece and (missing := run.inputs.generated):
+            notes = [note for note in notes if "generated" not in note]
+            notes.append(f"some inputs lack {listed(missing)}, for which values were generated")
         size = sum(array.size for array in arrays_in(list(values.values())))
-        return Outcome(tuple(faults), size, spans, notes)
+        return Outcome(tuple(faults), size, spans, tuple(notes))
 
     def _start(self, case: Case) -> Run:
         job, target = self._job, self.target
         seed = job.options.seed if case.seed is None else case.seed
         target.options = replace(job.options, dims={**job.options.dims, **case.dims}, seed=seed)
-        inputs = [self.shared.values, case.path or case.tensors or self.drawn(case)]
+        inputs = [self.shared.values, case.piece or self.drawn(case)]
         if _is_recorded(target.model):
             target = Target(job.model, replace(target.options, ops=()), inputs)
         return Run(target, inputs)

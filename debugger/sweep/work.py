@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ...engine.inputs.pieces import Piece
 from ..results.sweep import FailureKind
 from ..target import Options
 
@@ -25,20 +26,21 @@ class Job:
     folder: Path = field(default_factory=Path.cwd)  # Where its relative paths start.
     # What a worker on another machine must find there. See `Examiner.fingerprints`.
     fingerprints: Mapping[str, list[str]] | None = None
+    example: Piece | None = None  # It shows which processor prepares the samples.
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """One set of inputs: a file, a loader's tensors, or the sizes and seed to generate one."""
+    """One set of inputs: a sample of the data, or the sizes and seed to generate one."""
 
     name: str
     stamp: str = ""  # It changes if the data does.
-    path: Path | None = None
-    tensors: Mapping[str, Any] | None = None
+    piece: Piece | None = None
+    path: Path | None = None  # The file or folder that the worker is to read for it.
     dims: Mapping[str, int] = field(default_factory=dict)
     seed: int | None = None
     problem: str | None = None  # Why there is nothing to run.
-    may_screen: bool = True
+    is_first: bool = False
     hashes: list[str] | None = None  # What a worker on another machine must find at `path`.
     known: "Outcome | None" = None  # From an earlier sweep.
 

@@ -1,5 +1,6 @@
 """A sweep never says "passed" of a model, or of data, other than what it was asked about."""
 
+import json
 import pickle
 import shutil
 from dataclasses import replace
@@ -9,10 +10,11 @@ import numpy as np
 import pytest
 
 from graphdbg.debugger import GraphdbgError
-from graphdbg.debugger.sweep import cluster, examining
+from graphdbg.debugger.sweep import cluster, command, examining
 from graphdbg.debugger.sweep.fingerprints import of_data
 from graphdbg.debugger.sweep.work import Case, Job
 from graphdbg.debugger.target import Options
+from graphdbg.engine.inputs.pieces import Piece
 from support.command_line import graphdbg
 from support.data_sets import GIVES_NAN, GOOD, embedder, write_inputs
 from support.models import parse, save
@@ -92,7 +94,7 @@ def test_a_worker_refuses_another_copy_of_the_model_or_the_data(monkeypatch):
     job = replace(job, fingerprints=examining.Examiner(job).fingerprints())
     examining.open_job(job)
     np.savez(file := Path("x.npz"), ids=GIVES_NAN)
-    case = Case("x", path=file, hashes=of_data(file))
+    case = Case("x", piece=Piece(file), path=file, hashes=of_data(file))
     np.savez(file, ids=GOOD)
     with pytest.raises(GraphdbgError, match=r"x\.npz there is not the same"):
         examining.examine(case, True)
@@ -105,3 +107,26 @@ def test_a_worker_refuses_another_copy_of_the_model_or_the_data(monkeypatch):
 def test_a_worker_refuses_another_version():
     with pytest.raises(GraphdbgError, match=r"there, and 0\.0\.1 here"):
         cluster._examine("a sweep", "0.0.1", pickle.dumps(None))
+
+
+def test_pictures_are_prepared_by_the_workers_and_a_change_of_the_processor_is_noticed():
+    from PIL import Image
+
+    save(parse("g (float[1, 3, 4, 4] pixel_values) => (y) { y = Sqrt(pixel_values) }"), ".")
+    Path("photos").mkdir()
+    for name, grey in [("bright", 200), ("dark", 20)]:
+        Image.new("RGB", (4, 4), (grey,) * 3).save(f"photos/{name}.png")
+    config = {"image_processor_type": "ViTImageProcessor", "do_resize": False}
+    for mean, failed in [(0, []), (0.5, ["photos/dark.png"])]:
+        Path("preprocessor_config.json").write_text(json.dumps(config | {"image_mean": [mean] * 3}))
+        reply = sweep("model.onnx", "photos", "--out", "out")
+        assert [failure["input"] for failure in reply["failures"]] == failed
+    assert "ViTImageProcessor" in reply["notes"][0]
+    assert "-i photos/dark.png" in reply["groups"][0]["command"]
+
+
+def test_the_workers_fit_in_the_memory_that_may_be_used(monkeypatch):
+    monkeypatch.setattr(command, "usable_cores", lambda: 64)
+    monkeypatch.setattr(command, "usable_memory", lambda: 2100 << 20)
+    swept = command.Sweep(Job("model.onnx", Options()), command.Source(random=1), None, print)
+    assert swept._workers(None, None).count() == 4

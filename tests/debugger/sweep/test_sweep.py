@@ -155,7 +155,7 @@ def test_a_fault_in_a_later_step_of_a_loop():
 def examined(graph, x, may_screen=True, **job):
     save(parse(graph), ".")
     examiner = Examiner(Job("model.onnx", Options(), **job))
-    return examiner.examine(Case("x", tensors={"x": x}), may_screen)
+    return examiner.examine(Case("x", piece={"x": x}), may_screen)
 
 
 ABSORBED = "g (float[n] x) => (float[n] y) { [exp] e = Exp(x) y = Tanh(e) }"
@@ -233,7 +233,7 @@ def test_a_crash_and_a_hang_are_rows():
 
 
 def test_a_worker_that_is_killed_between_two_inputs_is_replaced():
-    case, others = Case("good", tensors={"ids": GOOD}), psutil.Process().children()
+    case, others = Case("good", piece={"ids": GOOD}), psutil.Process().children()
     with closing(Children(Job("model.onnx", Options()))) as children:
         before = children.examine(case)
         (worker,) = set(psutil.Process().children()) - set(others)
@@ -304,7 +304,7 @@ def test_only_a_few_cases_are_read_ahead():
     [
         ([], "give the inputs in one way"),
         (["missing"], "no such file or folder"),
-        (["."], "has no .npz"),
+        (["."], "has no file of tensors"),
         (["--random", 2, "--assert", "nothing > 0"], "nothing"),
         (["--random", 2, "--assert", "$out > 0"], "such as y"),
         (["--random", 2, "--against", "gone.onnx"], "no such file"),
