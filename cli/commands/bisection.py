@@ -33,6 +33,7 @@ _BISECT = Usage(
     Parameter("[--rtol R]", "The relative tolerance; the default allows for rounding."),
     Parameter("[--atol A]", "The absolute tolerance.", like="R"),
 )
+_CAPTURED = "onnxruntime"  # The engine that a capture's options are for.
 _REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
 
 
@@ -65,10 +66,11 @@ def bisect(
     pairs = [unquoted(text).partition("=") for text in settings]
     if not all(key and equals for key, equals, _ in pairs):
         raise GraphdbgError("--engine-option takes KEY=VALUE, as in graph_optimization_level=basic")
-    named = engine or runner
+    named, capture = unquoted(engine or runner or _CAPTURED), shell.capture
+    captured = capture.engine_options if capture and named.lower() == _CAPTURED else {}
     return shell.session.bisect(
-        engine=named and unquoted(named),
-        engine_options={key: value for key, _, value in pairs},
+        engine=named,
+        engine_options=captured | {key: value for key, _, value in pairs},
         out=None if out is None else shell.path_to_write(out),
         **options,
     )

@@ -1,7 +1,6 @@
 """Checks one input after another, in a child process that has opened the model once."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -16,9 +15,7 @@ from ...engine.values import Value, arrays_in
 from ...sample_graphs import find_model
 from ..diagnose.scan.scanner import scan
 from ..lookup.names import listed
-from ..results.judgement import Finding
 from ..results.scan import ScanReport
-from ..results.sweep import FailureKind
 from ..run import Run
 from ..target import Target
 from .assertions import Assertions
@@ -106,9 +103,10 @@ class Examiner:
         if cleared:
             self._assertions.start(values | cleared.values)
         if cleared and not any(self._assertions.faults()):
-            faults, spans = [*self._divergence(run)], cleared.spans
+            faults, spans, is_spoilt = [], cleared.spans, False
         else:
-            faults, spans = self._scan(run)
+            faults, spans, is_spoilt = self._scan(run)
+        diverging, gaps = ([], ()) if is_spoilt else self._compared(run)
         notes = []
         if case.piece and case.is_first:  # They say how a picture or a text was prepared.
             notes += [note for note in run.inputs.notes if note not in run.model.notes]
@@ -116,7 +114,7 @@ class Examiner:
             notes = [note for note in notes if "generated" not in note]
             notes.append(f"some inputs lack {listed(missing)}, for which values were generated")
         size = sum(array.size for array in arrays_in(list(values.values())))
-        return Outcome(tuple(faults), size, spans, tuple(notes))
+        return Outcome((*faults, *diverging), size, spans, tuple(notes), gaps)
 
     def _start(self, case: Case) -> Run:
         job, target = self._job, self.target
@@ -130,59 +128,49 @@ class Examiner:
     def drawn(self, case: Case) -> dict[str, Value]:
         return drawn(self.target.model, self._job, self.shared.values, case)
 
-    def _scan(self, run: Run) -> tuple[list[Fault], dict[str, Span]]:
+    def _scan(self, run: Run) -> tuple[list[Fault], dict[str, Span], bool]:
         ranges, fail_on = Ranges(run.inputs.values), self._job.fail_on
         self._assertions.start(run.inputs.values)
         observers = [ranges, self._assertions]
         report = scan(run.timeline, run.size_advice, fail_on, observers, fail_on == "harm")
         faults = _scan_faults(report)
         # After a failure, or with NaN in the outputs, the other checks would only repeat that.
-        spoilt = (found.reaches_output and not found.harmless for found in report.findings)
-        if not report.failure and not any(spoilt):
-            faults += [*self._assertions.faults(), *self._divergence(run)]
-        return faults, ranges.spans
+        reaching = (found.reaches_output and not found.harmless for found in report.findings)
+        is_spoilt = bool(report.failure) or any(reaching)
+        return (
+            faults if is_spoilt else [*faults, *self._assertions.faults()],
+            ranges.spans,
+            is_spoilt,
+        )
 
-    def _divergence(self, run: Run) -> Iterator[Fault]:
+    def _compared(self, run: Run) -> tuple[list[Fault], tuple[str, ...]]:
+        """The gravest finding of `compare`, or else what it has not checked."""
         job = self._job
         if job.against is None:
-            return
-        from ..diagnose.compare.ranking import compare
+            return [], ()
+        from ..diagnose.compare.command import Request, compare
 
-        flags = [
-            f" --{k} {v}" for k, v in (("rtol", job.rtol), ("atol", job.atol)) if v is not None
-        ]
+        limits = {
+            key: limit for key in ("rtol", "atol") if (limit := getattr(job, key)) is not None
+        }
+        flags = "".join(f" --{key} {limit}" for key, limit in limits.items())
         other = f'"{job.against}"' if " " in job.against else job.against
-        commands = (f"compare {other}{''.join(flags)}",)
-        is_open = self.other and not _is_recorded(self.other)
-        against = self.other if is_open else job.against
+        commands = (f"compare {other}{flags}",)
+        against = self.engine or self.other
+        if self.other and _is_recorded(self.other):
+            against = job.against
         try:
-            compared = compare(run.timeline, against, job.rtol, job.atol, "total", None)
+            judgement = compare(run, against, Request(**limits)).judgement
         except InputError as error:  # The other model does not take this input.
-            yield Fault("diverge", str(error), commands=commands)
-            return
-        if self.other is None and not compared.has_finding:
-            from ..diagnose.bisect.whole_run import with_whole_run
-
-            compared = with_whole_run(compared, run.timeline, job.rtol, job.atol, None)
-        if row := compared.first:
-            message = f"{row.tensor}: {row.mismatch or f'a relative error of {row.total:.3g}'}"
-            yield Fault("diverge", message, row.node, row.op, commands)
-        elif compared.failures:
-            failure = compared.failures[0]
-            message = f"{job.against} fails: {failure.message}"
-            yield Fault("diverge", message, failure.node, failure.op, commands)
-        elif compared.whole_run and compared.has_finding:
-            message = f"as a whole on onnxruntime: {compared.whole_run.message}"
-            yield Fault("diverge", message, commands=("bisect",))
+            return [Fault("diverge", str(error), commands=commands)], ()
+        for finding in judgement.findings[:1]:
+            return [Fault("diverge", finding.message, finding.node, finding.op, commands)], ()
+        return [], judgement.not_checked
 
 
 def _is_recorded(model: Model) -> bool:
     """Then its graph holds only for the inputs that it was opened with."""
     return bool(model.edit_caveat)
-
-
-def _fault_of(finding: Finding, kind: FailureKind) -> Fault:
-    return Fault(kind, finding.message, finding.node, finding.op, finding.commands)
 
 
 def _scan_faults(report: ScanReport) -> list[Fault]:
@@ -192,5 +180,6 @@ def _scan_faults(report: ScanReport) -> list[Fault]:
         kinds = sorted(
             groups, key=lambda group: (group.first.harmless, not group.first.reaches_output)
         )
-        return [_fault_of(finding, "error" if report.failure else kinds[0].kind)]
+        kind = "error" if report.failure else kinds[0].kind
+        return [Fault(kind, finding.message, finding.node, finding.op, finding.commands)]
     return []

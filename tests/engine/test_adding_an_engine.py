@@ -83,6 +83,15 @@ def test_bisect_finds_its_level_and_node_and_writes_a_reproducer(with_hasty, tmp
     assert (cured[0], cured[1]["verdict"]) == (0, "agrees")
 
 
+def test_compare_and_sweep_take_it(with_hasty, tmp_path):
+    model = save(parse(WAVES), tmp_path)
+    code, compared = with_hasty("compare", model, "hasty.ref")
+    assert (code, compared["findings"][0]["node"]) == (1, "bad")
+    code, swept = with_hasty("sweep", model, "--random", 2, "--against", "hasty.ref", "--jobs", 1)
+    assert (code, swept["failed"], swept["findings"][0]["node"]) == (1, 2, "bad")
+    assert with_hasty("compare", "mlp", "hasty.ref")[0] == 0
+
+
 def test_a_users_file_gets_the_options_as_keywords(tmp_path):
     (file := tmp_path / "my engine.py").write_text(
         "import numpy as np\n"

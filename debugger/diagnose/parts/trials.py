@@ -25,7 +25,7 @@ def default_seconds(engine: Engine, reference: Reference) -> float:
 
 
 class Trials:
-    def __init__(self, timeline: Timeline, folder: Path, seconds: float | None) -> None:
+    def __init__(self, timeline: Timeline, folder: Path, seconds: float) -> None:
         self.folder = folder  # For scratch files.
         self.count, self.seconds = 0, seconds
         self.activity = "running the whole model"
@@ -58,7 +58,7 @@ class Trials:
 
 
 @contextmanager
-def trying(timeline: Timeline, seconds: float | None) -> Iterator[Trials]:
+def trying(timeline: Timeline, seconds: float) -> Iterator[Trials]:
     """Trials in a scratch folder, which goes afterwards."""
     with TemporaryDirectory(prefix="graphdbg-") as scratch:
         yield Trials(timeline, Path(scratch), seconds)

@@ -1,6 +1,7 @@
 """Runs the whole model on an engine, as users do. Node by node, no optimiser would act."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from ....engine.errors import OpError
 from ....engine.formats.onnx.parts import part_proto
@@ -12,6 +13,8 @@ from ...results.judgement import Judgement
 from .judging import Judge, Symptom, float16_caveat
 from .reference import Part, Reference
 from .trials import Trials, default_seconds, trying
+
+_PATIENCE_TIMES = 10  # With no run of ours to go by, the time limit is only against a hang.
 
 
 def run_whole(
@@ -71,15 +74,23 @@ def _by_all(
     return judges[0].symptom(part, attempt, right) and judges[-1].symptom(part, attempt, right)
 
 
-def every_tensor(engine: Engine, timeline: Timeline) -> dict[str, Value]:
-    """The main graph's tensors, from one run in which all are outputs. Empty if that run fails."""
-    machine = timeline.now
-    engine, model = engine.ready_for(machine.dispatcher), machine.model
+def outputs_on(engine: Engine, timeline: Timeline) -> Mapping[str, Value]:
+    """The outputs of the model as it is shipped. Empty if the run fails."""
+    machine, model = timeline.now, timeline.now.model
+    return _outputs(engine, timeline, Part(model, (), model.parsed, machine.inputs))
+
+
+def every_tensor(engine: Engine, timeline: Timeline) -> Mapping[str, Value]:
+    """The main graph's tensors, from one run in which all are outputs. Empty if that fails."""
+    machine, model = timeline.now, timeline.now.model
     nodes = [node for node in model.graph.nodes if not node.is_constant]
     names = [*(name for node in nodes for name in node.outputs if name), *model.graph.outputs]
     proto = part_proto(model, model.graph.nodes, machine.inputs, dict.fromkeys(names))
-    with trying(timeline, None) as trials:
-        try:
-            return dict(trials.run(engine, Part(model, nodes, proto, machine.inputs)).outputs)
-        except OpError:
-            return {}
+    return _outputs(engine, timeline, Part(model, nodes, proto, machine.inputs))
+
+
+def _outputs(engine: Engine, timeline: Timeline, part: Part) -> Mapping[str, Value]:
+    engine = engine.ready_for(timeline.now.dispatcher)
+    with trying(timeline, _PATIENCE_TIMES * engine.patience) as trials, suppress(OpError):
+        return trials.run(engine, part).outputs
+    return {}
