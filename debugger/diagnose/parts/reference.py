@@ -127,14 +127,14 @@ class Reference:
         expected = None if self.failure else self._values(model.graph.outputs)
         return Part(model, nodes, model.parsed, self.inputs, expected, bool(self.random_nodes))
 
-    def without_random_nodes(self) -> Part | None:
+    def without_random_nodes(self, *, gives_all: bool = False) -> Part | None:
         """All the other nodes, fed the numbers that this run drew."""
-        return self.cut(set(self.whole().nodes) - self.random_nodes)
+        return self.cut(set(self.whole().nodes) - self.random_nodes, gives_all=gives_all)
 
-    def cut(self, chosen: Collection[Node]) -> Part | None:
+    def cut(self, chosen: Collection[Node], *, gives_all: bool = False) -> Part | None:
         """The chosen nodes, fed by this run. None if it fails before it has their inputs.
 
-        The outputs are whatever the rest of the model reads of them.
+        The outputs are whatever the rest of the model reads of them, unless it `gives_all`.
         """
         graph, inside = self.model.graph, set(chosen)
         nodes = sorted(inside, key=lambda node: node.position)
@@ -152,7 +152,9 @@ class Reference:
         outputs = [
             name
             for name in results
-            if name in graph.outputs or not inside.issuperset(graph.consumers.get(name, ()))
+            if gives_all
+            or name in graph.outputs
+            or not inside.issuperset(graph.consumers.get(name, ()))
         ] or results
         known = self._values([*fed, *outputs])
         values = known or self._values(fed)

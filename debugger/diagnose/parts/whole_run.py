@@ -83,6 +83,14 @@ def outputs_on(engine: Engine, timeline: Timeline) -> Mapping[str, Value]:
 def every_tensor(engine: Engine, timeline: Timeline) -> Mapping[str, Value]:
     """The main graph's tensors, from one run in which all are outputs. Empty if that fails."""
     machine, model = timeline.now, timeline.now.model
+    if any(node.traits.random or node.traits.random_if_given for node in model.nodes):
+        # The engine would draw other numbers, so it is given ours.
+        reference = Reference(
+            model, machine.inputs, machine.seed, Reporter(timeline, "running here")
+        )
+        if reference.random_nodes:
+            part = reference.without_random_nodes(gives_all=True)
+            return _outputs(engine, timeline, part) if part else {}
     nodes = [node for node in model.graph.nodes if not node.is_constant]
     names = [*(name for node in nodes for name in node.outputs if name), *model.graph.outputs]
     proto = part_proto(model, model.graph.nodes, machine.inputs, dict.fromkeys(names))

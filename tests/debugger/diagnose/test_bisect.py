@@ -335,10 +335,11 @@ def test_a_runners_fault_is_found_though_rounding_would_hide_it(tmp_path, monkey
     assert (found.verdict, found.nodes) == ("kernel", ("bad",))
 
 
-def test_a_dropout_in_training_mode_is_named_as_not_checked():
+def test_a_dropout_in_training_mode_is_named_as_not_checked(tmp_path):
     graph = """g (float[40] x) => (float[40] y) <float half = {0.5}, bool training = {1}> {
         [drop] d = Dropout(x, half, training) y = Neg(d)
     }"""
     session = Session(parse(graph))
     assert session.compare("onnxruntime").whole_run.outcome == "runs"
+    assert not session.compare(runner(tmp_path)).has_finding
     assert session.bisect().not_checked[0].startswith("drop (Dropout in training mode)")
