@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..diagnose.scan.scanner import scan
 from ..diagnose.why.questions import why
 from ..history.timeline import Reporter, Timeline
 from ..results.comparison import Compared
+from ..results.diagnosis import Diagnosis
 from ..results.judgement import Finding, Judgement
 from ..results.scan import ScanReport
 from ..results.stops import Halt
@@ -56,18 +57,23 @@ class Page:
             "breakpoints": sorted({node.index for point in points for node in point.nodes}),
         }
 
-    def judgement(self, results: Iterable[object] = ()) -> Judgement:
-        """That of a scan, and of a `compare` in `results`."""
-        given = _by_type(results)
-        scanned = self._survey(given.get(ScanReport))[0].judgement
-        return scanned + given[Compared].judgement if Compared in given else scanned
+    def judgement(self, results: Collection[object] = ()) -> Judgement:
+        """That of a diagnosis in `results`, or else of a scan; and that of a `compare` there."""
+        given = self._by_type(results)
+        diagnosis, compared = given.get(Diagnosis), given.get(Compared)
+        if diagnosis:
+            found, compared = diagnosis.judgement, compared is not diagnosis.compared and compared
+        else:
+            found = self._survey(given.get(ScanReport))[0].judgement
+            found += Judgement(not_checked=("all else that `diagnose` looks for",))
+        return found + compared.judgement if compared else found
 
-    def survey(self, results: Iterable[object] = ()) -> Data:
+    def survey(self, results: Collection[object] = ()) -> Data:
         """The verdict and each node's figures, with those of a `compare` or `why` in `results`."""
-        given = _by_type(results)
+        given = self._by_type(results)
         scanned, readings, evident = self._survey(given.get(ScanReport))
         compared, chain = given.get(Compared), given.get(Why, evident)
-        judgement = self.judgement(given.values())
+        judgement = self.judgement(results)
         return {
             "headline": headline(judgement),
             "findings": [*map(_told, judgement.findings[:_MOST_FINDINGS])],
@@ -101,6 +107,16 @@ class Page:
             },
         }
 
+    def _by_type(self, results: Iterable[object]) -> dict[type, Any]:
+        """The last of each, with those that a diagnosis has run. It does not hold for edits."""
+        found = {}
+        for result in results:
+            if not isinstance(result, Diagnosis):
+                found[type(result)] = result
+            elif not len(self._run.now.edits):
+                found |= {type(part): part for part in (result.scan, result.compared, result)}
+        return found
+
     def _survey(self, scanned: ScanReport | None) -> tuple[ScanReport, dict[Node, Reading], Any]:
         """It holds until the edits change."""
         run, edits = self._run, [edit.id for edit in self._run.now.edits]
@@ -124,7 +140,7 @@ class Page:
         except GraphdbgError as error:
             return details(node, None, None) | {"note": f"No values: {error}."}
 
-    def frozen(self, results: Iterable[object] = ()) -> Data:
+    def frozen(self, results: Collection[object] = ()) -> Data:
         """All of the above at once, to be shared: without the weights, or anything private."""
         run, drawn, survey = self._run, self.outline, self.survey(results)
         told, chain = [*survey["findings"], *survey["notes"]], survey["why"]
@@ -155,10 +171,6 @@ def _told(finding: Finding) -> Data:
     words = {"headline": finding.headline, "message": finding.message.rstrip(".") + "."}
     words |= {"cure": finding.cure, "next": finding.next}
     return words | {"kind": finding.kind, "node": finding.index}
-
-
-def _by_type(results: Iterable[object]) -> dict[type, Any]:
-    return {type(result): result for result in results}
 
 
 class _Describer(Observer):

@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from html import escape
 from pathlib import Path
 
 from ...engine.storage.outputs import Output, file_kind
+from ..results.capture import Capture
+from ..results.diagnosis import Diagnosis
 from ..results.page import Report
+from ..run import Run
+from ..target import FilePath
 from .document import document
 from .page import Page, headline
 
@@ -32,6 +37,29 @@ def write_report(page: Page, path: Path, results: Sequence[object]) -> Report:
     text, judgement = document(page.frozen(results)), page.judgement(results)
     Output(path, REPORT).write_text(text)
     return Report(str(path), len(text.encode()), headline(judgement), judgement=judgement)
+
+
+def report(
+    run: Run,
+    page: Page,
+    file: FilePath,
+    against: object,
+    showing: Sequence[object],
+    capture: Capture | None,
+) -> Report:
+    """It opens on a diagnosis. That leaves edits out, so an edited run is only scanned."""
+    from ..diagnose.checks.command import Case, diagnose  # Slow to import, for a notebook's frame.
+    from ..diagnose.compare.command import Request, compare
+
+    output, results = run.output(file, REPORT), [*showing]
+    comparing = None if against is None else partial(compare, run, against, Request(sort="impact"))
+    if len(run.now.edits):
+        results += [comparing()] if comparing else []
+    elif comparing or not any(isinstance(result, Diagnosis) for result in results):
+        results.append(diagnose(Case(run, comparing, capture=capture)))
+    text, judgement = document(page.frozen(results)), page.judgement(results)
+    output.write_text(text)
+    return Report(str(output.path), len(text.encode()), headline(judgement), judgement=judgement)
 
 
 def notebook_frame(page: Page) -> str:
