@@ -1,12 +1,11 @@
 """What `bisect` finds."""
 
 from collections.abc import Mapping
-from dataclasses import field
 from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
 from ...engine.records import record
-from .common import UNLISTED, NodeInfo
+from .common import NodeInfo
 from .judgement import Judged
 
 Verdict: TypeAlias = Literal["agrees", "optimizer", "kernel", "refused", "crash"]
@@ -41,4 +40,3 @@ class WholeRun:
     # `runs`: there is nothing to expect. `skipped`: a value cannot be handed to the engine.
     outcome: Literal["agrees", "differs", "fails", "runs", "skipped"]
     message: str | None
-    is_finding: bool = field(metadata=UNLISTED)  # Not if a habit of the engine explains it.

@@ -36,18 +36,18 @@ def run_whole(
                 symptom, doubt = _examine(engine, rest, reference, trials, judges)
         except OpError as error:
             gap = f"the whole model on {engine.name}: {error}"
-            return WholeRun("skipped", str(error), False), Judgement(not_checked=(gap,))
+            return WholeRun("skipped", str(error)), Judgement(not_checked=(gap,))
     gaps = (*reference.gaps(), *([f"{doubt}; `bisect` looks closer"] if doubt else ()))
     if symptom:
         found = (symptom.as_finding(engine.name, commands=(f"bisect --engine {engine.argument}",)),)
         outcome = "fails" if symptom.failure else "differs"
-        return WholeRun(outcome, symptom.sentence, True), Judgement(found, not_checked=gaps)
+        return WholeRun(outcome, symptom.sentence), Judgement(found, not_checked=gaps)
     is_compared = whole.expected is not None and not whole.is_random
     checked = f"{'the outputs' if is_compared else 'one run'} of the whole model on {engine.title}"
     outcome = (
         "runs" if not is_compared else "differs" if doubt and not judges[0].excused else "agrees"
     )
-    return WholeRun(outcome, doubt, False), Judgement(checked=(checked,), not_checked=gaps)
+    return WholeRun(outcome, doubt), Judgement(checked=(checked,), not_checked=gaps)
 
 
 def _examine(
