@@ -33,6 +33,8 @@ Other forms, each with a --help of its own:
 
 Exit codes: 0 all is well, 1 a finding, 2 bad usage or input."""
 
+_FIRST_HINT = "`diagnose` looks for what is wrong. Type `help` for the commands. Tab completes."
+
 
 class _InOrder(click.Command):
     """Merges the values of -ex and -x in the order given, which click alone does not keep.
@@ -65,6 +67,9 @@ _run_first = partial(click.option, cls=GdbOption, multiple=True, help="Run this 
 def debug(lines: object, scripts: object, batch: bool, echo: bool, **options: Any) -> int:
     """gdb and rr for tensor graphs.
 
+    If a model is wrong, start with `graphdbg diagnose MODEL`. Without a subcommand it opens MODEL
+    at a prompt, to step through.
+
     MODEL is an ONNX file in any of its forms, a .json or .gir file, or a bundled sample's name.
     It may also be the folder of a capture or a reproducer.
     """
@@ -76,7 +81,7 @@ def debug(lines: object, scripts: object, batch: bool, echo: bool, **options: An
     if not shell.owes_alert:
         output.write(shell.alert())
     if has_prompt and not options["quiet"]:
-        output.write([line(("Type `help` for the commands. Tab completes.", DIM))])
+        output.write([line((_FIRST_HINT, DIM))])
     if shell.capture or (has_prompt and shell.loaded and not first):
         output.write(go_to_fault(shell))
     shell.echoes = echo
@@ -97,6 +102,10 @@ def run(arguments: Sequence[str]) -> int:
         chosen, name = SUBCOMMANDS[word].parser, f"graphdbg {word}"
         rest.remove(word)
     try:
+        if word == "check" and not Path(word).exists():
+            raise click.UsageError(
+                "there is no `check`; `graphdbg diagnose MODEL` runs every check"
+            )
         with chosen.make_context(
             name, rest, help_option_names=["-h", "-help", "--help"]
         ) as context:

@@ -50,7 +50,7 @@ def also_subcommand(
 
         def run(**values: Any) -> int:
             given = {parameter: values.pop(_key(parameter)) for parameter in own}
-            if (inputs := command.usage.options.get("-i")) and values.get("loader"):
+            if (inputs := command.usage.options.get("-i")) in given and values.get("loader"):
                 given[inputs] = (values.pop("loader"), *given[inputs])
             typed = [text for pair in given.items() for text in _as_typed(*pair)]
             shell = start_shell(has_banner=has_banner, **values)

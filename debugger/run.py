@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ..engine.execution.machine import Machine
 from ..engine.inputs import Source
-from ..engine.inputs.samples import Samples
 from ..engine.ir.graph import Model
 from ..engine.storage.files import refuse_to_replace
 from ..engine.storage.mapped_files import while_unchanged
@@ -21,6 +20,9 @@ from .lookup.scope import Scope
 from .results.judgement import Finding, Judged
 from .results.stops import Halt
 from .target import FilePath, Target
+
+if TYPE_CHECKING:
+    from ..engine.inputs.samples import Samples
 
 Result = TypeVar("Result", bound=Judged)
 
@@ -64,11 +66,13 @@ class Run:
 
     def samples(
         self, sources: Sequence[Source] | None = None, model: Model | None = None
-    ) -> Samples:
+    ) -> "Samples":
         """The data set in what the user gave, of which this run has only one sample.
 
         By default it is what the run was opened with, for its own model.
         """
+        from ..engine.inputs.samples import Samples
+
         given = self.sources if sources is None else self.target.prepared(sources)
         return Samples(model or self.model, given)
 

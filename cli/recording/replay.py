@@ -65,7 +65,8 @@ class _Replay:
                 "it was made with the compiled kernels, which do not run here; "
                 "NumPy's differ in the last bits, which --rtol can allow"
             )
-        self._checked = 0
+        self._checked = self._unchecked = 0
+        self._has_sampled = False  # A tensor was too large to be compared whole under `rtol`.
         # All are looked at first, so that nothing runs of a recording that will be refused.
         self._commands = [self._command(number, entry) for number, entry in recording.entries]
 
@@ -99,6 +100,8 @@ class _Replay:
             if "files" in entry and not reply.error:
                 self.check_files(entry["files"])
             self._checked += "digest" in entry
+            self._unchecked += "digest" not in entry
+            self._has_sampled |= bool(self._rtol) and '"sample": [' in json.dumps(entry)
             now = digest_of(reply)
             recorded = entry.get("digest", {"ok": True} if reply.is_bad else {})
             found = list(islice(differences(recorded, now, self._rtol), _MOST_DIFFERENCES))
@@ -108,6 +111,11 @@ class _Replay:
                 places = [{"at": at, "recorded": old, "now": new} for at, old, new in found]
                 return {"line": number, "command": text, "places": places}
         return None
+
+    def _not_checked(self) -> list[str]:
+        earlier = f"{counted(self._unchecked, 'command')} from before the recording began"
+        sampled = "large tensors, beyond their statistics and a sample, as --rtol rules out a hash"
+        return [earlier] * bool(self._unchecked) + [sampled] * self._has_sampled
 
     def report(self, difference: dict[str, Any] | None) -> None:
         output = self._shell.output
@@ -122,13 +130,14 @@ class _Replay:
                 )
         if isinstance(output, JsonOutput):
             data = {"command": f"replay {self._path}", "ok": not difference, "notes": self._notes}
-            data["recorded_by"] = self._recording.recorded_by
+            data |= {"recorded_by": self._recording.recorded_by, "not_checked": self._not_checked()}
             output.emit(data | ({"error": verdict, "difference": difference} if difference else {}))
             return
         lines = [line((verdict, BAD if difference else GOOD))]
         for place in difference["places"] if difference else ():
             lines += _both_sides(place)
-        output.write(lines + [line((note, WARNING)) for note in self._notes])
+        notes = [*self._notes, *(f"not checked: {part}" for part in self._not_checked())]
+        output.write(lines + [line((note, WARNING)) for note in notes])
 
 
 def _both_sides(place: dict[str, Any]) -> list[Line]:

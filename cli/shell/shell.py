@@ -27,7 +27,7 @@ MAX_SCRIPT_DEPTH = 16
 MAX_LINE_LENGTH = 10_000_000
 _LONG_LINE = f"a line may have at most {MAX_LINE_LENGTH:,} characters"
 
-_FINDING = ("scan", "compare", "why")
+_FINDING = ("diagnose", "scan", "compare", "why")
 _CHANGING = ("load", "set", "widen", "undo")
 
 EXIT_FINDING = 1

@@ -101,9 +101,7 @@ def load_model(
     """
     try:
         model = _from_file(source) if isinstance(source, Path) else _from_memory(source)
-        return model.format.as_run(
-            model, lambda: inputs(model), seed, backward, *filter(None, [loss])
-        )
+        return model.format.as_run(model, lambda: inputs(model), seed, backward, loss)
     except OSError as error:
         raise LoadError(f"{source}: {error.strerror}") from None
     except LoadError as error:

@@ -25,7 +25,7 @@ from .parsing import (
     split_selection,
     unknown_input,
 )
-from .pieces import TEST_INPUTS, Piece, Source, _files_in
+from .pieces import TEST_INPUTS, Piece, Source
 
 # How ONNX test data, np.savez and a saved tuple name tensors that have only a position.
 _POSITIONAL = re.compile(r"(?:input|arr)_(\d{1,9})")
@@ -123,10 +123,6 @@ class Given:
                 f"where NAME is one of {listed(self._required)}"
             )
         raise InputError(f"{path}: {unknown_input(self._model, key)}")
-
-
-def samples_in(folder: Path) -> list[Path]:
-    return [] if any(folder.glob(TEST_INPUTS)) else _files_in(folder)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from .processors import (
 )
 
 _CHANNEL_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_BILINEAR = 2  # Pillow's number for it.
 _USE_A_PROCESSOR = "--processor NAME_OR_FOLDER prepares it as a model of transformers expects"
 # What exporters call the inputs that a tokenizer makes.
 _TOKEN_INPUTS = {"attention_mask": "mask", "token_type_ids": "type|segment"}
@@ -44,15 +45,10 @@ def prepare(model: Model, piece: Piece, file: Path, name: str | None) -> Prepare
     preparing = kind(model, piece, name)
     try:
         values = preparing.values(file)
-    except (InputError, MemoryError):
-        raise
+    except GraphdbgError as error:
+        raise InputError(str(error)) from None
     except Exception as error:  # Each library has kinds of its own.
-        reason = (
-            error
-            if isinstance(error, GraphdbgError)
-            else f"cannot prepare {preparing.label}: {error}"
-        )
-        raise InputError(str(reason)) from None
+        raise InputError(f"cannot prepare {preparing.label}: {error}") from None
     return Prepared(values, f"{preparing.label}, {', '.join(preparing.steps)}", preparing.configs)
 
 
@@ -73,8 +69,9 @@ class _Preparing:
 
     def fixed_sizes(self, name: str, rank: int) -> list[int | None]:
         """None for each size that is open. `rank` serves if the model does not even state that."""
-        shape = self.declared(name).shape
-        return [dim if isinstance(dim, int) else None for dim in shape or [None] * rank]
+        if (shape := self.declared(name).shape) is None:
+            return [None] * rank
+        return [dim if isinstance(dim, int) else None for dim in shape]
 
     def target(self, usual: str, suits: Callable[[ValueType], bool]) -> str:
         """The input that it is for: the chosen one, that of the usual name, or the only fit."""
@@ -111,11 +108,13 @@ def _has_rank(declared: ValueType, *ranks: int) -> bool:
 
 class _Picture(_Preparing):
     def values(self, file: Path) -> dict[str, Any]:
-        pillow, operations = (
-            imported(f"PIL.{part}", "media", "a picture") for part in ("Image", "ImageOps")
-        )
-        with pillow.open(file) as stored:
-            image = operations.exif_transpose(stored)
+        pillow = imported("PIL.Image", "media", "a picture")
+        from PIL.ImageOps import exif_transpose
+
+        # Pillow goes by the content, and has other programs open some formats.
+        formats = sorted({*filter(None, map(pillow.registered_extensions().get, PICTURES))})
+        with pillow.open(file, formats=formats) as stored:
+            image = exif_transpose(stored)
         if image.mode.startswith("I;16"):  # Pillow would clip it to 8 bits, and not scale it.
             image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         target = self.target("pixel_values", lambda declared: _has_rank(declared, 3, 4))
@@ -149,9 +148,7 @@ class _Picture(_Preparing):
         size = width or image.width, height or image.height
         how = "kept at" if size == image.size else "resized to"
         self.steps += [f"as {'grey' if mode == 'L' else mode}", f"{how} {size[0]}×{size[1]}"]
-        resized = image.convert(mode).resize(
-            size, imported("PIL.Image", "media", "a picture").BILINEAR
-        )
+        resized = image.convert(mode).resize(size, _BILINEAR)
         pixels, dtype = np.atleast_3d(resized), self.declared(target).dtype or dtypes.FLOAT32
         is_scaled = dtype in dtypes.FLOATS
         self.steps.append(
@@ -175,6 +172,8 @@ class _Sound(_Preparing):
                 signal = imported("soxr", "media", "resampling").resample(signal, rate, wanted)
                 self.steps.append(f"resampled from {rate} to {wanted} Hz")
             made = self.processed(processor, signal, sampling_rate=wanted)
+            if len(signal) > (most := getattr(processor.call, "n_samples", len(signal))):
+                self.steps.append(f"which keeps the first {most / wanted:g} s")
             return self.placed(made, processor.call.model_input_names[0], target)
         sizes = self.fixed_sizes(target, 2)
         long_axes = [at for at, size in enumerate(sizes) if size != 1 and (at or not sizes[1:])]

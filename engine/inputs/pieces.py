@@ -31,6 +31,8 @@ from .parsing import (
 TEST_INPUTS = "input_*.[pP][bB]"  # A folder with these is one sample: ONNX's test_data_set_0.
 # A folder's samples are of the first kind that it has. The later kinds may describe those.
 _KINDS_IN_FOLDERS = (TENSORS, TORCH_TENSORS, PICTURES + SOUNDS, (JSON,), (LINES,))
+# A capture and a reproducer, by the file that marks each. Their other tensors are results.
+_INPUTS_IN_OUR_FOLDERS = {"capture.json": "call-*.npz", "outputs.npz": "inputs.npz"}
 # As `np.savetxt` writes one. Above a sentence, such a line is a sentence too.
 _HEADER_OF_NUMBERS = re.compile(r"(?:#.*\n)+[-+.,\deE \t]+(?:\n|$)")
 
@@ -129,6 +131,9 @@ def _holds_samples(path: Path) -> bool:
 def _files_in(folder: Path) -> list[Path]:
     """A folder's samples, or else those of the folders in it, such as one for each class."""
     own = _visible_in(folder)
+    for mark, pattern in _INPUTS_IN_OUR_FOLDERS.items():
+        if folder / mark in own and (found := [entry for entry in own if entry.match(pattern)]):
+            return found
     inner = [entry for entry in own if _holds_samples(entry)]
     for kind in _KINDS_IN_FOLDERS:
         for entries in (own, (entry for below in inner for entry in _visible_in(below))):

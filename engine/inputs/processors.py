@@ -64,7 +64,7 @@ def _load(named: str, medium: Medium, stamps: object) -> Any:
     if not is_folder and named.startswith((".", os.sep)):
         raise InputError(f"{named}: no such folder")
     try:
-        return getattr(transformers, medium.auto_class).from_pretrained(
+        loaded = getattr(transformers, medium.auto_class).from_pretrained(
             named, trust_remote_code=False, local_files_only=is_folder
         )
     except Exception as error:  # It raises all kinds.
@@ -74,6 +74,10 @@ def _load(named: str, medium: Medium, stamps: object) -> Any:
         raise InputError(
             f"{named} has no processor for {medium.noun} that loads: {reason}"
         ) from None
+    # Given only a config, transformers makes a tokenizer to which every word is unknown.
+    if medium is TEXT and loaded.vocab_size <= len(loaded.all_special_ids) + 1:
+        raise InputError(f"the tokenizer in {named} has no vocabulary, such as a tokenizer.json")
+    return loaded
 
 
 def load_tokenizer(file: Path) -> Any:

@@ -1,12 +1,9 @@
-"""Reads users' text files, and writes files whole or not at all."""
+"""Reads users' text files."""
 
 import io
 import os
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 from ..errors import GraphdbgError
 
@@ -32,31 +29,6 @@ def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
 def refuse_to_replace(path: Path, in_use: Iterable[Path]) -> None:
     if os.path.exists(path) and any(used.exists() and path.samefile(used) for used in in_use):
         raise GraphdbgError(f"{path} is a file that this session uses; choose another")
-
-
-@contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once the block has ended well."""
-    if os.path.exists(path) and not path.is_file():
-        raise GraphdbgError(f"cannot write {path}: it is not a regular file")
-    # The name is cut, as the draft's must fit wherever the file's own does.
-    draft = path.with_name(f".{path.name[:50]}.{os.getpid()}.part")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    except OSError as error:
-        raise GraphdbgError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode("utf-8", errors="backslashreplace"))
 
 
 _LFS_HEADER = b"version https://git-lfs"

@@ -10,7 +10,6 @@ import numpy as np
 from .. import dtypes
 from ..errors import GraphdbgError
 from ..values import Value, describe
-from .files import atomic_write
 from .numpy_files import read_value, write_value
 from .outputs import Output, file_kind
 from .torch_files import read_torch_file
@@ -54,7 +53,7 @@ def read_tensors(path: Path) -> dict[str, Value]:
 
 def write_tensors(path: Path, tensors: Mapping[str, Value]) -> None:
     """Writes a part of some larger output, in its draft."""
-    with atomic_write(path) as file:
+    with path.open("wb") as file:
         _write(file, path, tensors, is_signed=False)
 
 

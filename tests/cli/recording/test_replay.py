@@ -183,3 +183,12 @@ def test_a_recording_does_not_replace_the_script_being_run(project):
     Path("steps.gdb").write_text("step\n")
     assert batch("mlp", options=["-x", "steps.gdb", "--record", "steps.gdb"]).code == 2
     assert Path("steps.gdb").read_text() == "step\n"
+
+
+def test_a_replay_names_what_it_did_not_check(project):
+    np.savez("wide.npz", x=np.ones((500, 4), np.float32))
+    batch("mlp", "step", "record run.jsonl", "print x", options=["-i", "wide.npz"])
+    assert "not checked: 1 command from before" in graphdbg("replay", "run.jsonl").out
+    for rtol, count in ((0, 1), (0.1, 2)):
+        done = graphdbg("replay", "run.jsonl", "--rtol", rtol, "--json")
+        assert len(done.replies[-1]["not_checked"]) == count

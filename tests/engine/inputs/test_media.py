@@ -235,3 +235,10 @@ def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(GraphdbgError, match=r"graphdbg\[media\]"):
         Session(taking("float[N, 3, H, W] x"), "cat.png")
+
+
+def test_a_tokenizer_without_its_vocabulary_is_refused():
+    Path("tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
+    Path("lines.txt").write_text("the cat")
+    with pytest.raises(GraphdbgError, match="has no vocabulary"):
+        Session(taking("int64[B, T] input_ids"), "lines.txt")

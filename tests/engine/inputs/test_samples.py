@@ -159,3 +159,10 @@ def test_bad_data_is_named(given, message):
         Path(name).write_text(text)
     with pytest.raises(GraphdbgError, match=message):
         Session("model.onnx", given)
+
+
+def test_the_results_in_a_capture_or_a_reproducer_are_no_samples():
+    for name in ("capture/call-1", "capture/outputs-1", "bug/inputs", "bug/outputs"):
+        write(f"{name}.npz", x=1, y=2)
+    Path("capture/capture.json").write_text("{}")
+    assert [*listed("capture"), *listed("bug")] == ["capture/call-1.npz", "bug/inputs.npz"]

@@ -5,15 +5,25 @@ import pytest
 from safetensors.numpy import load_file
 
 from graphdbg.engine import GraphdbgError, dtypes
-from graphdbg.engine.storage.tensor_files import read_tensors, write_tensors
+from graphdbg.engine.storage.outputs import Output
+from graphdbg.engine.storage.tensor_files import (
+    SAVED_TENSORS,
+    read_tensors,
+    save_tensors,
+    write_tensors,
+)
 
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def save(path, tensors):
+    save_tensors(Output(path, SAVED_TENSORS), tensors)
 
 
 def test_plain_numpy_sees_exactly_the_names_and_the_values(tmp_path):
     names = ["file", "allow_pickle", "/encoder/Add_output_0", "a:0", "../é"]
     tensors = dict.fromkeys(names, GRID.T) | {"narrow": GRID.astype(ml_dtypes.bfloat16)}
-    write_tensors(path := tmp_path / "out.npz", tensors)
+    save(path := tmp_path / "out.npz", tensors)
     with np.load(path) as loaded:
         assert loaded.files == list(tensors)
         for name, value in tensors.items():
@@ -24,7 +34,7 @@ def test_plain_numpy_sees_exactly_the_names_and_the_values(tmp_path):
 @pytest.mark.parametrize("dtype", sorted(set(dtypes.BY_NAME) - {"string"}))
 def test_every_dtype_comes_back(tmp_path, dtype, suffix):
     value = np.ones((2, 1)).astype(dtypes.BY_NAME[dtype])
-    write_tensors(path := tmp_path / f"t{suffix}", {"t": value})
+    save(path := tmp_path / f"t{suffix}", {"t": value})
     np.testing.assert_array_equal(read_tensors(path)["t"], value, strict=True)
 
 
@@ -45,7 +55,7 @@ def test_every_dtype_comes_back(tmp_path, dtype, suffix):
     ids=range(10),
 )
 def test_strings_sequences_and_maps_come_back(tmp_path, value):
-    write_tensors(path := tmp_path / "t.npz", {"t": value})
+    save(path := tmp_path / "t.npz", {"t": value})
     assert repr(read_tensors(path)) == repr({"t": value})
     with np.load(path) as loaded:
         assert loaded.files == ["t"]
@@ -54,7 +64,7 @@ def test_strings_sequences_and_maps_come_back(tmp_path, value):
 
 def test_safetensors_holds_views_scalars_and_narrow_floats(tmp_path):
     tensors = {"a": GRID.T, "b": np.array(3), "c": GRID.astype(ml_dtypes.bfloat16)}
-    write_tensors(path := tmp_path / "t.safetensors", tensors)
+    save(path := tmp_path / "t.safetensors", tensors)
     assert repr(read_tensors(path)) == repr(tensors)
     write_tensors(path, {"a": GRID.T})
     np.testing.assert_array_equal(load_file(path)["a"], GRID.T)
@@ -70,10 +80,10 @@ def test_safetensors_holds_views_scalars_and_narrow_floats(tmp_path):
     ],
 )
 def test_a_failed_write_leaves_the_old_file(tmp_path, name, tensors, cause):
-    (path := tmp_path / name).write_text("old")
+    (path := tmp_path / name).write_text(old := "saved by graphdbg")
     with pytest.raises(GraphdbgError, match=cause):
-        write_tensors(path, tensors)
-    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+        save(path, tensors)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], old)
 
 
 def test_pickles_are_never_loaded(tmp_path):
@@ -83,7 +93,7 @@ def test_pickles_are_never_loaded(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    write_tensors(path := tmp_path / "t.npy", {"t": [GRID]})
+    save(path := tmp_path / "t.npy", {"t": [GRID]})
     path.write_bytes(path.read_bytes().replace(b'"graphdbg": 1', b'"graphdbg": 2'))
     with pytest.raises(GraphdbgError, match="version 2"):
         read_tensors(path)
@@ -119,23 +129,23 @@ def test_every_float8_of_safetensors(tmp_path, code, byte, number):
     path.write_bytes(len(header).to_bytes(8, "little") + header + bytes([byte]))
     tensors = read_tensors(path)
     assert tensors["t"].astype(np.float32).tolist() == [number]
-    write_tensors(path, tensors)
+    save(path, tensors)
     assert header in path.read_bytes()
 
 
 @pytest.mark.parametrize("name", ["n" * 70_000, "é" * 32_766], ids=["ascii", "accented"])
 def test_a_name_too_long_for_npz_is_refused_with_a_cure(tmp_path, name):
-    write_tensors(path := tmp_path / "out.npz", {"n" * 65_531: GRID})
+    save(path := tmp_path / "out.npz", {"n" * 65_531: GRID})
     with pytest.raises(GraphdbgError, match=r"^.{,300}use \.safetensors$"):
-        write_tensors(path, {name: GRID})
+        save(path, {name: GRID})
     assert list(read_tensors(path)) == ["n" * 65_531]
-    write_tensors(path := tmp_path / "out.safetensors", {name: GRID})
+    save(path := tmp_path / "out.safetensors", {name: GRID})
     assert list(load_file(path)) == [name]
 
 
 def test_a_file_name_may_be_as_long_as_the_system_allows(tmp_path):
-    write_tensors(path := tmp_path / f"{'f' * 250}.npz", {"t": GRID})
+    save(path := tmp_path / f"{'f' * 250}.npz", {"t": GRID})
     assert list(read_tensors(path)) == ["t"]
     with pytest.raises(GraphdbgError, match="too long"):
-        write_tensors(tmp_path / f"{'f' * 300}.npz", {"t": GRID})
+        save(tmp_path / f"{'f' * 300}.npz", {"t": GRID})
     assert list(tmp_path.iterdir()) == [path]
