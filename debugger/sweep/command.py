@@ -88,7 +88,9 @@ class Sweep:
             try:
                 cases, journal = self._cases, None
                 if self._out:
-                    journal = Journal(self._out, self._settings(), self._fingerprints)
+                    journal = Journal(
+                        self._out, self._job.model, self._settings(), self._fingerprints
+                    )
                     cases = self._resume(stack.enter_context(closing(journal)), cases)
                     self._notes += journal.notes
                 resumed = tally.inputs

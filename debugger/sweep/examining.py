@@ -137,11 +137,8 @@ class Examiner:
         # After a failure, or with NaN in the outputs, the other checks would only repeat that.
         reaching = (found.reaches_output and not found.harmless for found in report.findings)
         is_spoilt = bool(report.failure) or any(reaching)
-        return (
-            faults if is_spoilt else [*faults, *self._assertions.faults()],
-            ranges.spans,
-            is_spoilt,
-        )
+        faults += () if is_spoilt else self._assertions.faults()
+        return faults, ranges.spans, is_spoilt
 
     def _compared(self, run: Run) -> tuple[list[Fault], tuple[str, ...]]:
         """The gravest finding of `compare`, or else what it has not checked."""

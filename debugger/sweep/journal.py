@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from ...engine.errors import GraphdbgError
-from ...engine.storage.manifests import installed_version, parse_manifest, record
+from ...engine.storage.manifests import installed_version, parse_manifest
 from ...engine.storage.outputs import Output, OutputKind
 from ..results.sweep import FailureKind
 from .fingerprints import differing
@@ -20,7 +20,10 @@ FORMAT = "graphdbg sweep"
 VERSION = 2
 JOURNAL = "sweep.jsonl"
 _LONGEST_LINE = 256 << 20
-_OBJECT = {"type": "object"}
+_HEADER = {
+    "properties": {"settings": {"type": "object"}, "fingerprints": {"type": "object"}},
+    "required": ["settings"],
+}
 _DEFAULTS = {"--backend": "numpy", "--seed": 0}
 _HASHED = {flag: f"the file of {flag}" for flag in ("--against", "--input", "--ops")}
 _HASHED |= {"the model": "the model", "--tokenizer": "the tokenizer"}
@@ -46,36 +49,41 @@ class Entry(NamedTuple):
 
 class Journal:
     def __init__(
-        self, folder: Path, settings: Mapping[str, Any], fingerprints: Mapping[str, list[str]]
+        self,
+        folder: Path,
+        model: str,
+        settings: Mapping[str, Any],
+        fingerprints: Mapping[str, list[str]],
     ) -> None:
-        """Other settings are refused, as they may be a slip. With other files it starts again."""
+        """Another model or other settings may be a slip, and are refused. An edit starts again."""
         self.path, self.notes = folder / JOURNAL, []
         output = Output(folder, _RESULTS, expected=[JOURNAL])
-        settings = json.loads(json.dumps(settings, default=str))
-        if not (_results_in(folder) and self._still_holds(settings, fingerprints)):
-            header = {"format": FORMAT, "version": VERSION, "graphdbg": installed_version()}
+        header = {"format": FORMAT, "version": VERSION, "graphdbg": installed_version()}
+        header |= {"model": model, "settings": settings, "fingerprints": fingerprints}
+        line = json.dumps(header, default=str) + "\n"
+        if not (_results_in(folder) and self._still_holds(json.loads(line))):
             with output.draft() as draft:
-                line = _line({**header, "settings": settings, "fingerprints": fingerprints})
                 (draft / JOURNAL).write_text(line, "utf-8")
         self._file = self.path.open("r+b")
         self._file.readline(_LONGEST_LINE)
 
-    def _still_holds(self, settings: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> bool:
+    def _still_holds(self, now: Mapping[str, Any]) -> bool:
         with self.path.open("rb") as file:
             text = file.readline(_LONGEST_LINE).decode("utf-8-sig", "replace")
-        header = parse_manifest(text, self.path, FORMAT, VERSION, record(settings=_OBJECT))
-        header = _upgraded(header, settings) if header["version"] == 1 else header
-        if changed := differing(settings, header["settings"]):
+        then = parse_manifest(text, self.path, FORMAT, VERSION, _HEADER)
+        then = {**now, **_upgraded(then, now["settings"])} if then["version"] == 1 else then
+        edited = differing(now["fingerprints"], then.get("fingerprints", {}))
+        slips = ["the model"] * ("the model" in edited and now["model"] != then.get("model"))
+        if slips := slips + differing(now["settings"], then["settings"]):
             raise GraphdbgError(
-                f"cannot resume the sweep in {self.path.parent}: {' and '.join(changed)} changed "
+                f"cannot resume the sweep in {self.path.parent}: {' and '.join(slips)} changed "
                 f"since then; name another folder, or delete {self.path}"
             )
-        stored = header.get("fingerprints")
-        if changed := differing(fingerprints, stored if isinstance(stored, dict) else {}):
-            self.notes.append(f"{' and '.join(changed)} changed, so all inputs were run again")
-        elif (version := header.get("graphdbg", "0.1")) != installed_version():
+        if edited:
+            self.notes.append(f"{' and '.join(edited)} changed, so all inputs were run again")
+        elif (version := then.get("graphdbg")) != now["graphdbg"]:
             self.notes.append(f"the results that were done earlier are from graphdbg {version}")
-        return not changed
+        return not edited
 
     def earlier(self) -> Iterator[Entry]:
         """The stored lines, up to one that is damaged. That is dropped, with all after it."""
@@ -95,15 +103,11 @@ class Journal:
     def add(self, case: Case, outcome: Outcome) -> None:
         faults = [fault._asdict() for fault in outcome.faults]
         row = {"input": case.name, "stamp": case.stamp, **outcome._asdict(), "faults": faults}
-        self._file.write(_line(row).encode())
+        self._file.write(f"{json.dumps(row)}\n".encode())
         self._file.flush()
 
     def close(self) -> None:
         self._file.close()
-
-
-def _line(content: object) -> str:
-    return json.dumps(content) + "\n"
 
 
 def _outcome(row: Mapping[str, Any]) -> Outcome:
@@ -123,7 +127,8 @@ def _upgraded(header: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, An
     shared = now.get("--input", [])
     if files["the file of --input"][: len(shared)] == shared:
         files["the file of --input"] = files["the file of --input"][len(shared) :]
-    return {"settings": old | {key: now.get(key) for key in _HASHED}, "fingerprints": files}
+    settings = old | {key: now.get(key) for key in _HASHED}
+    return {"graphdbg": "0.1", "settings": settings, "fingerprints": files}
 
 
 def _fault(stored: Mapping[str, Any]) -> Fault:

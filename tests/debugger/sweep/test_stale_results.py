@@ -130,3 +130,9 @@ def test_the_workers_fit_in_the_memory_that_may_be_used(monkeypatch):
     monkeypatch.setattr(command, "usable_memory", lambda: 2100 << 20)
     swept = command.Sweep(Job("model.onnx", Options()), command.Source(random=1), None, print)
     assert swept._workers(None, None).count() == 4
+
+
+def test_the_results_of_another_model_are_kept():
+    assert sweep("mlp", "--random", 1, "--out", "out")["inputs"] == 1
+    assert "the model changed" in sweep("model.onnx", "--random", 1, "--out", "out")["error"]
+    assert sweep("mlp", "--random", 1, "--out", "out")["resumed"] == 1
