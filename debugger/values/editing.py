@@ -14,7 +14,7 @@ from ...engine.execution.failures import NodeError
 from ...engine.execution.frames import END, Place
 from ...engine.execution.machine import Machine
 from ...engine.inputs.conversion import conformed
-from ...engine.ir.graph import ValueType
+from ...engine.ir.graph import Node, ValueType
 from ...engine.ir.round_trips import round_trip
 from ...engine.values import Array, Value, describe, format_shape, freeze
 from ..lookup.expressions.evaluation import as_value, evaluate, reference_in
@@ -64,7 +64,8 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
         edit = replace(edit, data=edit.apply(target.old), index=None)
     run.timeline.add_edit(edit)
     _after_change(run)
-    return describe_edit(run, edit, tuple(filter(None, [*target.notes, run.model.edit_caveat])))
+    caveats = [run.model.edit_caveat] if run.model.read_by_python else []
+    return describe_edit(run, edit, (*target.notes, *caveats))
 
 
 def widen(run: Run, location: str) -> EditInfo:
@@ -84,8 +85,16 @@ def widen(run: Run, location: str) -> EditInfo:
     run.timeline.add_edit(edit)
     if run.now.place != place:
         notes = (f"with it, the run {_stand_near(run, place)}",)
+    if any(map(_reads_narrow_weights, nodes)):
+        notes += ("weights keep the values that they were rounded to; `fix` restores those too",)
     _after_change(run)
     return describe_edit(run, edit, notes)
+
+
+def _reads_narrow_weights(node: Node) -> bool:
+    graph = node.graph
+    types = (graph.types.get(name) for name in node.inputs if name in graph.constants)
+    return any(kind and kind.dtype and kind.shape and kind.dtype.itemsize < 4 for kind in types)
 
 
 def undo(run: Run, ids: Sequence[int]) -> tuple[EditInfo, ...]:

@@ -32,7 +32,9 @@ from ...tensors.nonfinite import (
     holds,
     is_finite,
     only_moves,
+    own_results,
 )
+from .fidelity import judge_recording
 from .findings import Origin
 from .grouping import group_findings
 from .harm import judge_harm
@@ -65,7 +67,8 @@ def scan(
     scanner, failure = _Scanner(machine), None
     if error := walk_to_end(machine, scanner, *observers, Reporter(timeline, "scanning")):
         message = "; ".join(filter(None, [error.reason, advise(machine)]))
-        failure = Failure(**place_of(machine), message=message)
+        source = error.node.origin.source
+        failure = Failure(**place_of(machine), message=message, source=source)
     origins, warnings = scanner.origins(), list(scanner.hazards.found.values())
     untried = judge_harm(timeline, origins, machine.clock + 1) if tests_harm else 0
     findings = [origin.finding() for origin in origins]
@@ -80,7 +83,8 @@ def scan(
         omitted=len(findings) - len(listed) + len(warnings[MOST_LISTED:]),
         steps=machine.clock,
         groups=groups,
-        judgement=judge_scan(machine.model, failure, groups, warnings, fail_on, untried),
+        judgement=judge_recording(machine)
+        + judge_scan(machine.model, failure, groups, warnings, fail_on, untried),
     )
 
 
@@ -117,7 +121,7 @@ class _Scanner(Observer):
         if node.bodies and machine.dispatcher.is_control(node):
             self._cross_frames(node, evaluation)
         elif isinstance(outputs, tuple) and outputs:
-            self._compute(node, evaluation, outputs)
+            self._compute(node, evaluation, own_results(node, outputs))
             if isinstance(outputs[0], np.ndarray):
                 self.hazards.inspect(machine, node, evaluation, outputs[0])
 
