@@ -105,14 +105,18 @@ class Run:
         path = [frame.node for frame in failed.frames[: failed.depth + 1] if frame.node]
         return self.inputs.guess.advice(path) if can_run else None
 
-    def with_next_commands(self, result: Result) -> Result:
-        """The result, in which each finding has the command line that opens its evidence."""
+    def with_next_commands(self, result: Result, opening: list[str] | None = None) -> Result:
+        """The result, in which each finding has the command line that opens its evidence.
+
+        `opening` has the arguments of the run that it was found in, if that is not this one.
+        """
+        opening = self.opening if opening is None else opening
 
         def completed(finding: Finding) -> Finding:
-            if finding.next or not self.opening:
+            if finding.next or not opening:
                 return finding
             first = [word for command in finding.commands for word in ("-ex", command)]
-            return replace(finding, next=shlex.join(["graphdbg", *self.opening, *first]))
+            return replace(finding, next=shlex.join(["graphdbg", *opening, *first]))
 
         old = result.judgement
         findings, notes = (tuple(map(completed, some)) for some in (old.findings, old.notes))

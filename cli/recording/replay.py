@@ -82,9 +82,10 @@ class _Replay:
     def check_files(self, recorded: dict[str, str]) -> None:
         if (session := self._shell.loaded) is None:
             return
-        for file in session.files:
+        sandbox = self._shell.sandbox
+        # What the replay itself has written is checked by the results that it leads to.
+        for file in (file for file in session.files if sandbox not in file.parents):
             [(name, digest)] = file_hashes([file], self._base).items()
-            # A file that the replay itself wrote has another path than it had.
             if digest not in ([recorded[name]] if name in recorded else recorded.values()):
                 kind = "input" if file in session.input_files else "model"
                 self._notes.append(f"the {kind} file {name} has changed since it was recorded")

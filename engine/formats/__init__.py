@@ -88,7 +88,7 @@ def _is_onnx_json(path: Path) -> bool:
 
 def load_model(
     source: Path | object,
-    inputs: Callable[[Model], Mapping[str, Value]] = lambda model: model.samples,
+    inputs: Callable[[Model], Mapping[str, Value]] | None = lambda model: model.samples,
     *,
     seed: int = 0,
     backward: bool = False,
@@ -97,10 +97,12 @@ def load_model(
     """Loads a model from a file, or from a model in memory.
 
     Where the graph is a recorded run, `inputs` is given a model that declares its inputs, and
-    returns the values to run on.
+    returns the values to run on. With None, that is left to a later `Format.as_run`.
     """
     try:
         model = _from_file(source) if isinstance(source, Path) else _from_memory(source)
+        if inputs is None:
+            return model
         return model.format.as_run(model, lambda: inputs(model), seed, backward, loss)
     except OSError as error:
         raise LoadError(f"{source}: {error.strerror}") from None

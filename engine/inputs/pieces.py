@@ -31,6 +31,7 @@ from .parsing import (
 TEST_INPUTS = "input_*.[pP][bB]"  # A folder with these is one sample: ONNX's test_data_set_0.
 # A folder's samples are of the first kind that it has. The later kinds may describe those.
 _KINDS_IN_FOLDERS = (TENSORS, TORCH_TENSORS, PICTURES + SOUNDS, (JSON,), (LINES,))
+_END: Any = object()
 # A capture and a reproducer, by the file that marks each. Their other tensors are results.
 _INPUTS_IN_OUR_FOLDERS = {"capture.json": "call-*.npz", "outputs.npz": "inputs.npz"}
 # As `np.savetxt` writes one. Above a sentence, such a line is a sentence too.
@@ -194,11 +195,11 @@ def _loaded(file: Path, chosen: int | None) -> Iterator[_Part]:
         name = Path(f"{file}[{position}]")
         try:
             with code.running():
-                item = next(items, items)
+                item: Any = next(items, _END)
         except UserCodeError as error:
             yield name, None, f"{error}; the loader gives no more after that"
             return
-        if item is items:
+        if item is _END:
             return
         try:
             tensors = {str(key): _own_copy(value) for key, value in item.items()}

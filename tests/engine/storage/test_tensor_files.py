@@ -129,7 +129,7 @@ def test_every_float8_of_safetensors(tmp_path, code, byte, number):
     path.write_bytes(len(header).to_bytes(8, "little") + header + bytes([byte]))
     tensors = read_tensors(path)
     assert tensors["t"].astype(np.float32).tolist() == [number]
-    save(path, tensors)
+    write_tensors(path, tensors)
     assert header in path.read_bytes()
 
 
