@@ -75,7 +75,7 @@ def diagnose(case: Case) -> Diagnosis:
         scan=case.scan,
         validation=case.validation,
         compared=case.compared,
-        judgement=_shortened(case.found),
+        judgement=_shortened(case),
     )
     return case.run.with_next_commands(result)
 
@@ -92,9 +92,15 @@ def _verdict_of(check: Check, case: Case) -> Judgement:
         return Judgement(not_checked=(f"{check.name}: its own run fails, as {reason}",))
 
 
-def _shortened(found: Judgement) -> Judgement:
+def _shortened(case: Case) -> Judgement:
     """At one node, a finding makes the notes needless, and a fault of the file its failure."""
-    findings = sorted(found.findings, key=lambda finding: _GRAVEST_FIRST.index(finding.kind))
+    found, fails = case.found, bool(case.scan and case.scan.failure)
+
+    def rank(finding: Finding) -> tuple[bool, int]:
+        is_at_other_sizes = finding.kind == "error" and not fails
+        return is_at_other_sizes, _GRAVEST_FIRST.index(finding.kind)
+
+    findings = sorted(found.findings, key=rank)
     invalid = {finding.index for finding in findings if finding.kind == "invalid"}
     findings = [f for f in findings if f.kind != "error" or f.index not in invalid]
     blamed = {finding.index for finding in findings} - {None}

@@ -21,21 +21,21 @@ _SUDDEN = 1e4  # A fall by this factor in one node is a sum that cancels, and no
 
 
 def check(case: Case) -> Judgement:
-    if not case.has_backward_pass:
+    if case.model.loss is None:
         return Judgement()
     case.require_outputs()
-    backward = _Backward(case)
+    backward = _Backward(case, case.model.loss)
     verdict = Judgement(checked=("the gradients",))
     return verdict + backward.underflow() + backward.cuts() + backward.sizes()
 
 
 class _Backward:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, loss: str) -> None:
         self._case, self._graph = case, case.model.graph
         self._sizes = case.survey.gradients
         self._forward = [node for node in self._graph.nodes if not node.origin.gradient_of]
         self._backward = [node for node in self._graph.nodes if node.origin.gradient_of]
-        self._loss = self._backward[0].inputs[0]
+        self._loss = loss
         self._tracked = {self._loss}  # The values that autograd follows.
         for node in self._forward:
             self._tracked.update(node.inputs[at] for at in node.traits.differentiable)
@@ -207,7 +207,7 @@ class _Backward:
         cure = "keep that op's operands in range: a larger epsilon, normalised inputs and targets"
         cure += ", or smaller initial weights"
         finding = self._finding("A gradient is huge", message, node, cure)
-        is_sum = self._loss not in self._graph.outputs  # Of a whole output, so it grows with that.
+        is_sum = self._loss not in self._graph.outputs  # Of a whole output, which makes it large.
         return Judgement((finding,)) if peak > _HUGE and not is_sum else Judgement(notes=(finding,))
 
     def _of_vanishing(self, weight: str, largest: str) -> Judgement:

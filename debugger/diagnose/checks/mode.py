@@ -3,17 +3,18 @@
 from collections import Counter
 
 from ....engine.ir.graph import Node
+from ....engine.values import Value, describe
 from ...results.judgement import Finding, Judgement
+from .evidence.blocks import apart
 from .evidence.case import CannotCheck, Case, named
-from .evidence.flow import upstream
 from .evidence.leaks import Experiment
 
-_HEADLINE = "The model is in training mode"
+_ROUNDING = 1e-5
 
 
 def check(case: Case) -> Judgement:
     if case.has_backward_pass:
-        _second_run(case)  # Other checks must know.
+        _second_call(case)  # Other checks must know.
         raise CannotCheck("training is expected with a backward pass")
     survey, facts = case.survey, case.module_facts
     # Stochastic depth is no dropout op, but a draw for each row in a module that is training.
@@ -23,11 +24,10 @@ def check(case: Case) -> Judgement:
         if facts and node.origin.module in facts.training and _is_one_for_each_row(case, node)
     ]
     training = {*survey.dropping, *case.learning_norms, *draws}
-    needed = upstream(case.model.graph, case.model.graph.outputs)
     nodes = [
         node
         for node in survey.ran
-        if node in training and (node.graph is not case.model.graph or needed & {*node.outputs})
+        if node in training and (survey.ran[node] or not case.used.isdisjoint(node.outputs))
     ]
     verdict = Judgement(checked=("training mode",))
     if nodes:
@@ -37,7 +37,7 @@ def check(case: Case) -> Judgement:
         message = f"{named(by_design[0])} draws random numbers, so two runs differ"
         note = case.finding("mode", "The model is random", message, by_design[0])
         verdict += Judgement(notes=(note,))
-    return verdict + _second_run(case)
+    return verdict + _second_call(case)
 
 
 def _is_one_for_each_row(case: Case, node: Node) -> bool:
@@ -60,19 +60,31 @@ def _of_training(case: Case, nodes: list[Node]) -> Finding:
     if len(nodes) == 1:
         message = message.replace(f"{counts} still train", f"{named(nodes[0])} still trains")
         message = message.replace("they do", "it does")
-    return case.finding("mode", _HEADLINE, message, nodes[0], cure)
+    return case.finding("mode", "The model is in training mode", message, nodes[0], cure)
 
 
-def _second_run(case: Case) -> Judgement:
+def _second_call(case: Case) -> Judgement:
     """A graph cannot differ from itself, but Python can keep a state or draw its own numbers."""
-    if not case.is_recorded or case.survey.outputs is None:
+    if case.model.run_for_real is None or case.survey.outputs is None:
         return Judgement()
-    leak = Experiment(case, case.variant([]), [], 0).leak(list(case.require_outputs()))
-    if leak is None:
-        return Judgement(checked=("a second run",))
-    case.is_repeatable = False
-    if leak.node and leak.node.traits.drew:  # It has a generator of its own.
-        return Judgement()
-    message = f"On the same inputs and seed, {leak.result} changes {leak.amount}. {leak.way_in}"
+    first, second = case.model.run_for_real(1), case.model.run_for_real(2)
+    changed = [name for name in case.require_outputs() if _differ(first[name], second.get(name))]
+    if not changed:
+        return Judgement(checked=("a second call",))
+    # A recording starts from the same state each time, unless that is out of its reach.
+    leak = Experiment(case, case.variant([]), [], 0).leak(changed)
+    case.is_repeatable = leak is None
+    if case.is_random:  # It may have a generator of its own.
+        return Judgement(not_checked=("mode: a second call, as the model is random",))
+    message = f"A second call on the same inputs and seed gives another {changed[0]}"
+    message += f". {leak.way_in}" if leak else ""
     cure = "reset what the module keeps between calls, or seed NumPy's and Python's random numbers"
-    return Judgement((case.finding("mode", "Two runs differ", message, leak.node, cure),))
+    if case.module_facts and "" in case.module_facts.training:
+        cure = f"call eval() on the module, or {cure}"
+    node = leak and leak.node
+    commands = None if node else ["continue"]
+    return Judgement((case.finding("mode", "Two runs differ", message, node, cure, commands),))
+
+
+def _differ(first: Value, second: Value) -> bool:
+    return describe(first) != describe(second) or apart(first, second) > _ROUNDING

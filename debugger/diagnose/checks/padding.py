@@ -10,7 +10,7 @@ from ...lookup.names import quoted
 from ...results.judgement import Judgement
 from .evidence.blocks import Axis
 from .evidence.case import CannotCheck, Case
-from .evidence.flow import downstream, upstream
+from .evidence.flow import downstream
 from .evidence.leaks import Entry, Experiment, Leak, report
 from .evidence.roles import Padding, find_batch, find_paddings, is_content, part, varied
 
@@ -107,9 +107,6 @@ class _PaddedRow:
             f"When only the positions that {marker} marks as padding are changed, on the "
             f"{self._side} of row {self._row}, {leak.result} changes {leak.amount}. {leak.way_in}"
         )
-        if marker not in upstream(case.model.graph, case.require_outputs()):
-            message += f", and {marker} is never read"
-            case.explained.add(marker)
         if node and node.traits.moves:
             cure = f"take the position from {marker}, or pad on the other side"
             cure += "; to swap axes use permute or transpose, not a view"
@@ -139,6 +136,9 @@ class _PaddedRow:
         return self._report(leak, message, cure, doubt)
 
     def _report(self, leak: Leak, message: str, cure: str, doubt: str) -> Judgement:
+        if (marker := self._padding.marker) not in self._case.used:
+            message += f", and {marker} is never read"
+            self._case.explained.add(marker)
         headline = "A row's result depends on its padding"
         finding = self._case.finding("padding", headline, message, leak.node, cure, leak.commands)
         return report(self._case, leak, finding, doubt)

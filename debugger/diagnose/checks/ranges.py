@@ -20,7 +20,7 @@ from .evidence.survey import takes_batch_statistics
 
 _FEWEST_SAMPLES = 16  # With fewer for each channel, the spread says little.
 _TOO_LARGE, _TOO_FLAT = 6.0, 0.04
-_ODD, _NEAR = 1.0, 0.9
+_ODD, _SAME, _NEAR, _NEAR_FROM_AFAR = 1.0, 0.2, 0.9, 1.35  # Distances.
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _judge(case: Case, name: str, value: Array, witness: _Witness) -> Judgement:
     if not fit.is_far and (fit.distance < _ODD or math.isnan(fit.spread)):
         return checked
     repair = _best_repair(case, name, value, witness, fit)
-    if not fit.is_far and (repair is None or is_noise(value)):
+    if repair is None and not fit.is_far:
         return checked
     message = (
         f"The input {name} runs from {value.min():.3g} to {value.max():.3g}. Its values "
@@ -100,9 +100,7 @@ def _judge(case: Case, name: str, value: Array, witness: _Witness) -> Judgement:
     message += f". They are alike after `{repair.assignment}`" if repair else ""
     headline = f"The input {name} is unlike what the model has seen"
     finding = _finding(case, headline, message, witness.node, repair)
-    # A stand-in of random numbers is no evidence either way, unless it is plainly on another scale.
-    is_stand_in = is_noise(value) and fit.size <= _TOO_LARGE and repair is None
-    if witness.is_sure and not is_stand_in:
+    if witness.is_sure and (repair or not is_noise(value)):
         return Judgement((finding,))
     return checked + Judgement(notes=(finding,))
 
@@ -111,7 +109,9 @@ def _best_repair(
     case: Case, name: str, value: Array, witness: _Witness, fit: _Fit
 ) -> Repair | None:
     """The one that brings the values nearest, if that is near. A plainer one wins a close race."""
-    best, least = None, min(fit.distance / 3, _NEAR) if not fit.is_far else 1.5 * _NEAR
+    best, least = None, _NEAR_FROM_AFAR if fit.is_far else min(fit.distance / 3, _NEAR)
+    if is_noise(value):  # It stands in for data, unless a repair makes it just what was seen.
+        least = _SAME
     for repair in rescalings(name, value, is_far=fit.is_far):
         try:
             if case.inputs[name].dtype in dtypes.FLOATS:

@@ -8,7 +8,6 @@ from ....engine.ir.modules import PartialLoad
 from ...lookup.names import listed, quoted
 from ...results.judgement import Judgement
 from .evidence.case import Case
-from .evidence.flow import upstream
 from .evidence.roles import shared_start
 
 
@@ -20,14 +19,14 @@ def check(case: Case) -> Judgement:
         gap = "weights: a checkpoint is watched only while a FILE.py:build loads it"
         return Judgement(not_checked=(gap,))
     graph, verdict = case.model.graph, Judgement(checked=("what load_state_dict loaded",))
-    used = upstream(graph, graph.outputs) if case.survey.outputs else set(graph.consumers)
     # Other buffers, such as a mask, are made by the constructor.
     learned = set(facts.parameters)
     for node in graph.nodes:
         if (at := node.traits.statistics_at) is not None:
             learned.update(node.inputs[at : at + 2])
+    needed = learned & case.used
     for load in facts.loads:
-        names = [name for name in load.missing if name in used & learned - case.explained]
+        names = [name for name in load.missing if name in needed and name not in case.explained]
         case.explained.update(names)
         verdict += _judge(case, load, names) if names else Judgement()
     return verdict
@@ -65,7 +64,7 @@ def _judge(case: Case, load: PartialLoad, names: Sequence[str]) -> Judgement:
         [f"until @{node.index}", f"print {quoted(names[0])}"],
     )
     finding = replace(finding, source=load.source)
-    is_partial = not set(case.module_facts.parameters) <= set(load.missing)
+    is_partial = case.module_facts and not set(case.module_facts.parameters) <= set(load.missing)
     if case.has_backward_pass and is_partial and not renaming:
         doubt = f"{message}. They may be a new layer, which is yet to be trained"
         return Judgement(notes=(replace(finding, message=doubt),))

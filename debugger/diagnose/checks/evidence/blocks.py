@@ -55,9 +55,13 @@ def gap_between(
     """The least under any reading, or the first that is small `enough`. None if no reading fits."""
     if first.ndim != second.ndim:
         return None
+    shape = list(zip(first.shape, second.shape))
+    # Where the rows are first, the tokens are not. Where they are in plain sight, they are not cut.
+    has_rows = first.shape[:1] == (rows,)
+    is_plain = any(a.kind == "tokens" and a.sizes in shape[has_rows:] for a in axes)
     options = [
-        list(_readings_of(sizes, axes, is_rows=at == 0 and sizes[0] == rows))
-        for at, sizes in enumerate(zip(first.shape, second.shape))
+        list(_readings_of(sizes, axes, is_rows=has_rows and not at, may_shift=not is_plain))
+        for at, sizes in enumerate(shape)
     ]
     gaps = []
     for reading in sorted(filter(_is_plausible, product(*options)), key=_complexity):
@@ -74,7 +78,7 @@ def gap_between(
 
 
 def _readings_of(
-    sizes: tuple[int, int], axes: Sequence[Axis], *, is_rows: bool
+    sizes: tuple[int, int], axes: Sequence[Axis], *, is_rows: bool, may_shift: bool
 ) -> Iterator[Axis | None]:
     if sizes[0] == sizes[1]:
         yield None
@@ -88,7 +92,8 @@ def _readings_of(
         elif times > 1 and sizes == (axis.sizes[0] * times, axis.sizes[1] * times):
             others = Axis(axis.kind, (times, times), (np.arange(times),) * 2)  # Such as the heads.
             yield from (axis.merged_with(others), others.merged_with(axis))
-        if axis.kind == "tokens" and extra and extra >= -1 and sizes[1] - axis.sizes[1] == extra:
+        is_shifted = extra and extra >= -1 and sizes[1] - axis.sizes[1] == extra
+        if axis.kind == "tokens" and may_shift and is_shifted:
             # A class token or a cache stands in front, or the sequence is shifted by one.
             shifted = [np.r_[0:extra, kept[kept >= -extra] + extra] for kept in axis.kept]
             cut = [kept[kept < size] for kept, size in zip(axis.kept, sizes)]

@@ -23,6 +23,7 @@ from ....lookup.expressions.parsing import parse_assignment
 from ....results.capture import Capture
 from ....results.judgement import Finding, FindingKind, Judgement, located_at
 from ....run import Run
+from .flow import upstream
 from .survey import Survey, takes_batch_statistics
 
 if TYPE_CHECKING:
@@ -111,6 +112,14 @@ class Case:
     @cached_property
     def learning_norms(self) -> list[Node]:
         return [node for node in self.survey.ran if takes_batch_statistics(node)]
+
+    @cached_property
+    def used(self) -> set[str]:
+        """The tensors of the main graph on whose values an output may depend."""
+        graph = self.model.graph
+        if not graph.in_order or (self.is_recorded and self.survey.outputs is None):
+            return {*graph.consumers, *graph.outputs}
+        return upstream(graph, [*graph.outputs, *self.model.read_by_python])
 
     def declared_dim(self, name: str, axis: int) -> int | str | None:
         shape = self.model.graph.types.get(name, ValueType()).shape

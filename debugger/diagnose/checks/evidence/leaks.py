@@ -20,7 +20,7 @@ from .....engine.execution.machine import Machine
 from .....engine.execution.walk import positions
 from .....engine.ir.control import Enter
 from .....engine.ir.graph import Model, Node
-from .....engine.values import Array, Value, is_numeric
+from .....engine.values import Array, Value, is_numeric, same_values
 from ....results.judgement import Finding, Judgement
 from .blocks import Axis, Gap, gap_between
 from .case import CannotCheck, Case, Variant, forward_outputs, named
@@ -70,6 +70,7 @@ class Leak:
 class _State(NamedTuple):
     gap: Gap = Gap(0.0)
     entry: Entry | None = None
+    softmax: Entry | None = None  # The one that it is the result of.
 
 
 class _Step(NamedTuple):
@@ -178,8 +179,13 @@ class Experiment:
         is_pair = is_numeric(value) and other and is_numeric(other[0])
         if not (gap := is_pair and self._gap(value, other[0])):
             return _State(Gap(worst), inherited)
+        softmax = next((state.softmax for state in read if state.softmax), None)
         if gap.size <= self._rounding(value):
-            return _State(gap, inherited if gap.is_blank else None)
+            is_same = any(same_values(value, operand) for operand in entry.operands[:1])
+            softmax = entry if entry.node.traits.takes_mask else softmax if is_same else None
+            return _State(gap, inherited if gap.is_blank else None, softmax)
+        if softmax and entry.node.traits.product and len(read) > 1:
+            entry = softmax  # Its shares for the other places should have been zero.
         # The least difference can tip a quantiser or a comparison over.
         is_tipped = worst > 0 and value.dtype not in dtypes.INEXACT
         is_new = gap.size > _JUMP * worst and not is_tipped

@@ -35,8 +35,8 @@ def _roughness(value: Array, axis: int) -> float:
 
 def is_noise(value: Array) -> bool:
     """Whether it looks like randn() or rand(), which stand in for data."""
-    if axis := channel_axis(value):
-        return _roughness(value, axis) > 0.8
+    if (axis := channel_axis(value)) and _roughness(value, axis) < 0.8:
+        return False
     mean, deviation, slack = value.mean(), value.std(), 4 / np.sqrt(value.size)
     usual = ((0, 1), (0.5, 12**-0.5))
     return any(abs(mean - m) < slack * s and abs(deviation / s - 1) < slack for m, s in usual)

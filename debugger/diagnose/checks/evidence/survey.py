@@ -71,7 +71,7 @@ class Survey(Observer):
 
 def _is_random(node: Node, inputs: list[Value]) -> bool:
     if (switch := node.traits.random_if_given) is None:
-        return node.traits.random or node.traits.drew
+        return node.traits.random or (node.traits.drew and node.attrs.get("p") != 0)
     # The input before the switch is the rate.
     rate, is_on = [*inputs, None, None][switch - 1 : switch + 1]
     return bool(is_on is not None and is_on.any() and (rate is None or rate.any()))
