@@ -62,7 +62,8 @@ def _caught(caught: Caught, model: str, view: View) -> list[Line]:
     ]
     # A library's frames give way to the program's own.
     own = [row for row, frame in zip(frames, caught.stack) if not _LIBRARY.search(frame.file)]
-    shown = [*own[-_MOST_FRAMES:], *(row for row in frames[-1:] if row not in own)]
+    last = [] if caught.phase and own else frames[-1:]
+    shown = [*own[-_MOST_FRAMES:], *(row for row in last if row not in own)]
     inner = narrower(view)
     where = ", ".join(f"{name} = {value}" for name, value in caught.variables.items())
     details = prose(caught.message, inner, max_lines=6)

@@ -27,7 +27,7 @@ def unpacked(options: Launch) -> tuple[Launch, Capture | None]:
     if capture:
         if (model := capture.model) is None:
             raise GraphdbgError(f"{folder} holds no graph: {'; '.join(capture.notes)}")
-        inputs = capture.caught.inputs if capture.caught else next(iter(capture.calls), None)
+        inputs = capture.inputs
     else:
         model, inputs = folder / "model.onnx", folder / "inputs.npz"
         if not (model.is_file() and inputs.is_file()):

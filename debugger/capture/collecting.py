@@ -17,7 +17,7 @@ from ...engine.storage.tensor_files import read_tensors
 from ..results.capture import Capture
 from . import files
 from .files import CALLS, MANIFEST, MODEL_COPY, OTHER_MODELS, files_of, read_capture
-from .watch.notes import FACTS
+from .watch.notes import FACTS, GRAPH, GRAPH_TENSORS, HISTORY, outputs_of
 
 DEFAULT_FOLDER, EARLIER_FOLDER = "graphdbg-capture", "graphdbg-capture.earlier"
 
@@ -91,18 +91,18 @@ def _move_calls(calls: list[Path], draft: Path, fault: Mapping[str, Any]) -> dic
     names = {call.name: f"call-{number:06}.npz" for number, call in enumerate(calls, first)}
     for call in calls:
         shutil.move(call, draft / names[call.name])
-        if (outputs := files.outputs_of(call)).exists():
-            shutil.move(outputs, files.outputs_of(draft / names[call.name]))
+        if (outputs := outputs_of(call)).exists():
+            shutil.move(outputs, outputs_of(draft / names[call.name]))
     stored = {key: fault[key] for key in fault if key not in ("model", "notes", "is_extra")}
     return stored | {"inputs": names.get(fault["inputs"])} if fault else None
 
 
 def _keep_graph(notes: Path, draft: Path, folder: Path) -> dict[str, Any] | None:
-    for name in (files.GRAPH, files.GRAPH_TENSORS, files.HISTORY):
+    for name in (GRAPH, GRAPH_TENSORS, HISTORY):
         if (notes / name).exists():
             shutil.move(notes / name, draft / name)
-    stored = {"path": os.path.abspath(folder / files.GRAPH), "relative": files.GRAPH, "sha256": {}}
-    return stored if (draft / files.GRAPH).exists() else None
+    stored = {"path": os.path.abspath(folder / GRAPH), "relative": GRAPH, "sha256": {}}
+    return stored if (draft / GRAPH).exists() else None
 
 
 def _keep_model(

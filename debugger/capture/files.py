@@ -2,21 +2,25 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...engine.errors import GraphdbgError
 from ...engine.formats.python_files import split_entry
 from ...engine.storage.files import read_text
 from ...engine.storage.manifests import file_hash, parse_manifest, record
+from ...engine.storage.tensor_files import read_tensors
 from ..results.capture import Capture, Caught, StackFrame
+from ..results.training import TrainingHistory
+from .watch.notes import GRAPH, GRAPH_TENSORS, HISTORY, outputs_of
 
 FORMAT = "graphdbg capture"
 VERSION = 2
 MANIFEST = "capture.json"
 MODEL_COPY = "captured-model.onnx"
 CALLS = "call-*.npz"
-# Only a capture of PyTorch has these.
-OUTPUTS, GRAPH, GRAPH_TENSORS, HISTORY = "outputs-*.npz", "run.ptgraph", "run.npz", "history.npz"
+OUTPUTS = "outputs-*.npz"
 OTHER_MODELS = f"model-*/{MANIFEST}"
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
@@ -65,6 +69,7 @@ def read_capture(folder: Path, *, checks_hashes: bool = True) -> Capture:
     model = stored and _model_file(stored, folder)
     files = {model.parent / name: sha for name, sha in stored["sha256"].items()} if model else {}
     present = [file for file in files if checks_hashes and file.is_file()]
+    has_history = not content["session"] and (folder / HISTORY).is_file()
     return Capture(
         folder=folder,
         name=content.get("name") or (model.name if model else "the model"),
@@ -74,7 +79,30 @@ def read_capture(folder: Path, *, checks_hashes: bool = True) -> Capture:
         calls=tuple(sorted(folder.glob(CALLS))),
         changed=tuple(file for file in present if file_hash(file) != files[file]),
         notes=tuple(content.get("notes", ())),
+        history=_history(folder / HISTORY) if has_history else None,
     )
+
+
+def _history(file: Path) -> TrainingHistory:
+    stored = read_tensors(file)
+    try:
+        kept = int(stored.pop("kept_gradients"))
+        count = len(stored.get("loss", ()))
+        columns = {name: np.asarray(x, float).reshape(count) for name, x in stored.items()}
+    except (LookupError, TypeError, ValueError) as error:
+        raise GraphdbgError(f"{file}: it is no history of training: {error}") from None
+
+    def under(kind: str) -> dict[str, Any]:
+        parts = ((name.partition("/"), column) for name, column in columns.items())
+        return {rest: column for (first, _, rest), column in parts if first == kind}
+
+    # A counter that starts again with each epoch does not name a step.
+    with np.errstate(invalid="ignore"):
+        rising = (x for x in under("counter").items() if (np.diff(x[1]) > 0).all())
+        counter, steps = next(rising, ("update", np.arange(1, count + 1)))
+        steps = steps.astype(int)
+    loss, rate = (columns.get(name, np.full(count, -np.inf)) for name in ("loss", "learning_rate"))
+    return TrainingHistory(counter, steps, loss, rate, under("gradients"), under("weights"), kept)
 
 
 def _model_file(stored: Mapping[str, Any], folder: Path) -> Path:
@@ -125,6 +153,19 @@ def calls_for(model: Path | None, folder: Path) -> tuple[Path, ...]:
     return next(own, captures[0]).calls
 
 
-def outputs_of(call: Path) -> Path:
-    """Where a PyTorch call's outputs are kept."""
-    return call.with_name(call.name.replace("call", "outputs", 1))
+class Side(NamedTuple):
+    """What a capture gives `compare`."""
+
+    model: Path  # Or, where no graph was kept, a file of the call's outputs.
+    inputs: Path | None
+
+
+def side_in(folder: Path) -> Side | None:
+    """The caught call of a capture, or else its first. None if the folder is no capture."""
+    if not (folder / MANIFEST).is_file():
+        return None
+    capture = read_capture(folder, checks_hashes=False)
+    inputs = capture.inputs
+    if capture.model is None and not (inputs and outputs_of(inputs).is_file()):
+        raise GraphdbgError(f"{folder} holds no graph: {'; '.join(capture.notes)}")
+    return Side(capture.model or outputs_of(inputs or folder), inputs)

@@ -65,6 +65,7 @@ def judged(scratch: Path, caught: Caught | None, remarks: list[str], gaps: list[
             f"call {handled[-1]['call']} failed" if handled[-1]["call"] else "a model did not load"
         )
         passed.append(f"{what}, and the program handled that; --stop-on error stops there")
+    passed += [] if findings else _read(scratch, "handled-*")
     checked, gaps = _read(scratch, "checked-*"), [*_read(scratch, "gap-*"), *gaps]
     if not (findings or checked or gaps):
         gaps.append(_SAW_NOTHING)

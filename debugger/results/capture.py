@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...engine.records import record
+from .common import UNLISTED
 from .judgement import Judged
+from .training import TrainingHistory
 
 # As in a new SessionOptions.
 _DEFAULTS = ("ORT_ENABLE_ALL", "ORT_SEQUENTIAL", "DEFAULT")
@@ -56,6 +58,12 @@ class Capture:
     calls: tuple[Path, ...]
     changed: tuple[Path, ...]  # The model's files that are no longer as they were.
     notes: tuple[str, ...] = ()  # How it falls short of what the program ran.
+    history: TrainingHistory | None = field(default=None, metadata=UNLISTED)
+
+    @property
+    def inputs(self) -> Path | None:
+        """Those that it opens on: of the caught call, or else of the first."""
+        return self.caught.inputs if self.caught else next(iter(self.calls), None)
 
     @property
     def settings(self) -> dict[str, str]:

@@ -4,9 +4,10 @@ model-*/        for each model: `facts.json`, and a file of inputs for each call
 claim/          made by the first thread to find a fault, which then writes `caught.json`
 error-*.json    a call that failed. It is the fault if an `uncaught-*` file has its message
 sizes           a line for each kept call, so that all processes share one budget
-checked-*, gap-*, note-*    one sentence of the verdict each
+checked-*, gap-*, note-*    a sentence of the verdict each; handled-*, if there is no fault
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -22,6 +23,8 @@ from typing import Any
 from .ending import Ending, causes
 
 CLAIM, CAUGHT, FACTS = "claim", "caught.json", "facts.json"
+# Only a capture of PyTorch has these, under the same names.
+GRAPH, GRAPH_TENSORS, HISTORY = "run.ptgraph", "run.npz", "history.npz"
 _HERE = os.path.dirname(__file__)
 _MOST_FRAMES = 100
 
@@ -41,11 +44,11 @@ class Notes:
 
     # The verdict.
 
-    def tell(self, part: str, sentence: str, topic: str = "") -> None:
-        """Adds a sentence to `checked`, `gap` or `note`. It replaces one on the same topic."""
+    def tell(self, part: str, sentence: str) -> None:
+        """Adds a sentence to that part of the verdict, once."""
         if sentence not in self._told:
             self._told.add(sentence)
-            name = f"{part}-{zlib.crc32(ascii(topic or sentence).encode())}"
+            name = f"{part}-{zlib.crc32(ascii(sentence).encode())}"
             with suppress(OSError):
                 write_json(self.scratch / name, sentence)
 
@@ -67,15 +70,15 @@ class Notes:
 
     # Calls.
 
-    def keep(self, save: Callable[[], list[Path]]) -> list[Path]:
-        """Saves a call while there is room. Gives its files."""
+    def keep(self, save: Callable[[], list[Path]], *, is_new: bool = True) -> list[Path]:
+        """Saves a new call while there is room, or the rest of one. Gives the files."""
         with self._lock, self.guard("keeping a call"), (self.scratch / "sizes").open("a+b") as log:
             log.seek(self._sizes_read)
             sizes = log.read().split()
             self._sizes_read = log.tell()
             self._bytes_left -= sum(map(int, sizes))
             self._calls_left -= len(sizes)
-            if self._bytes_left > 0 and self._calls_left > 0:
+            if not is_new or (self._bytes_left > 0 and self._calls_left > 0):
                 files = save()
                 log.write(b"%d\n" % sum(file.stat().st_size for file in files))
                 return files
@@ -119,13 +122,23 @@ def unique_name(stem: str, suffix: str) -> str:
     return f"{stem}-{time.monotonic_ns():020}-{os.getpid()}{suffix}"
 
 
+def outputs_of(call: Path) -> Path:
+    """Where a PyTorch call's outputs are kept."""
+    return call.with_name(call.name.replace("call", "outputs", 1))
+
+
 def stack_of(frames: Iterable[traceback.FrameSummary] | None = None) -> list[dict[str, Any]]:
-    """By default the caller's, outermost first, less ours and Python's own way into a module."""
+    """By default the caller's, outermost first."""
     return [
         {"file": file, "line": line or 0, "function": function, "text": text or ""}
         for file, line, function, text in frames or traceback.extract_stack()
-        if not file.startswith((_HERE, "<frozen"))
+        if not is_watchers(file)
     ][-_MOST_FRAMES:]
+
+
+def is_watchers(file: str) -> bool:
+    """Whether its frames are left out: ours, and Python's own way into a module or a `with`."""
+    return file.startswith((_HERE, "<frozen")) or file == contextlib.__file__
 
 
 def save_tensors(path: Path, values: Mapping[str, Any]) -> None:

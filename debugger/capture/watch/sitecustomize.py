@@ -19,6 +19,7 @@ _PACKAGE = "graphdbg.debugger.capture.watch"
 _WATCHERS = {
     "onnxruntime.capi.onnxruntime_inference_collection": "sessions",
     "multiprocessing.process": "ending",
+    "torch": "pytorch.hooks",
 }
 
 

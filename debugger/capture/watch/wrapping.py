@@ -9,14 +9,17 @@ _signature = cache(inspect.signature)
 
 
 def wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
-    """`around` is then called in its place, with the original before the arguments."""
-    original = getattr(owner, name)
+    setattr(owner, name, wrapped(getattr(owner, name), around))
+
+
+def wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Any:
+    """A function that calls `around`, with the original before the arguments."""
 
     @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    setattr(owner, name, wrapper)
+    return wrapper
 
 
 def arguments_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:

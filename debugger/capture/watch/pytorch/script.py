@@ -1,0 +1,124 @@
+"""Reads the training script's own variables, and its names for its modules, off the stack."""
+
+import inspect
+import sys
+import sysconfig
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from traceback import walk_tb
+from types import FrameType, TracebackType
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+COUNTERS = ("step", "global_step", "iteration", "iter_num", "it", "i", "batch_idx", "epoch")
+_MOST_VARIABLES = 40
+_NOT_THE_SCRIPTS = ("<frozen", sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+
+
+@cache
+def is_script(file: str) -> bool:
+    return not file.startswith(_NOT_THE_SCRIPTS) and "-packages" not in file
+
+
+def _locals(frame: FrameType) -> dict[str, Any]:
+    shown = frame.f_locals
+    found = dict(shown)
+    # Before Python 3.13 the frame keeps this dictionary, which must not keep a tensor alive.
+    if type(shown) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        for name in (name for name, value in found.items() if isinstance(value, torch.Tensor)):
+            del shown[name]
+    return found
+
+
+def namespace(frames: Iterable[FrameType], *, with_globals: bool = False) -> dict[str, Any]:
+    """`frames` come innermost first, and an inner one's variable hides an outer one's."""
+    own = [frame for frame in frames if is_script(frame.f_code.co_filename)][::-1]
+    scopes = [*(frame.f_globals for frame in own if with_globals), *map(_locals, own)]
+    return {name: value for scope in scopes for name, value in scope.items()}
+
+
+def integers(variables: dict[str, Any]) -> dict[str, int]:
+    """The counters come first. A trainer of the script's own may hold them in `self`."""
+    held = getattr(variables.get("self"), "__dict__", {})
+    counters = {name: variables.get(name, held.get(name)) for name in COUNTERS}
+    found = (item for item in (counters | variables).items() if type(item[1]) is int)
+    return dict([item for item in found if not item[0].startswith("_")][:_MOST_VARIABLES])
+
+
+def last_integers(trace: TracebackType | None) -> dict[str, int]:
+    """Once the script has ended, by the error of this traceback or else of itself."""
+    ended = [frame for frame, _ in walk_tb(trace)][::-1]
+    return integers(namespace(ended) if ended else vars(sys.modules["__main__"]))
+
+
+def find_trainer(frames: Iterable[FrameType]) -> Any:
+    """The object in which Hugging Face's or Lightning's loop counts its steps."""
+    for frame in frames:
+        owner = _locals(frame).get("self") if frame.f_code.co_name in ("train", "fit") else None
+        for holder in (owner, getattr(owner, "state", None)):
+            if type(getattr(holder, "global_step", None)) is int:
+                return holder
+    return None
+
+
+def counters_of(trainer: Any) -> dict[str, int]:
+    if trainer is None:
+        return {}
+    epoch = getattr(trainer, "current_epoch", None) or getattr(trainer, "epoch", None) or 0
+    return {"step": trainer.global_step, "epoch": int(epoch)}
+
+
+class Names:
+    """The paths of the modules and tensors that a step uses. One model's need no prefix."""
+
+    def __init__(
+        self, frames: Sequence[FrameType], called: Iterable[Module], weights: Iterable[torch.Tensor]
+    ) -> None:
+        variables = namespace(frames, with_globals=True)
+        unnamed = [*(x for frame in frames for x in _locals(frame).values()), *called]
+        named = [*variables.items(), *((type(x).__name__.lower(), x) for x in unnamed)]
+        used = {*map(id, called), *map(id, weights)}
+        self.modules: dict[int, str] = {}
+        self.tensors: dict[int, str] = {}
+        roots = _outermost(named, used)
+        for name, root in roots.items():
+            for path, module in root.named_modules(prefix=name if len(roots) > 1 else ""):
+                self.modules.setdefault(id(module), path := path.replace("_orig_mod.", ""))
+                for own, value in (module._parameters | module._buffers | vars(module)).items():
+                    if isinstance(value, torch.Tensor):
+                        self.tensors.setdefault(id(value), f"{path}.{own}".lstrip("."))
+        for name, value in variables.items():
+            if isinstance(value, torch.Tensor) and name.isidentifier() and name != "_":
+                self.tensors.setdefault(id(value), name)
+
+    def of(self, weight: torch.Tensor) -> str:
+        return self.tensors.setdefault(id(weight), f"weight_{len(self.tensors)}")
+
+
+def _outermost(named: Iterable[tuple[str, Any]], used: set[int]) -> dict[str, Module]:
+    """Of the modules that hold something `used`, those that no other holds."""
+    found: dict[int, tuple[str, Module]] = {}
+    for name, module in named:
+        while _wrapped(module) is not None:
+            module = _wrapped(module)
+        is_new = issubclass(type(module), Module) and id(module) not in found
+        if is_new and not used.isdisjoint(map(id, (*module.modules(), *module.parameters()))):
+            found[id(module)] = name, module
+    inner = {id(x) for _, module in found.values() for x in module.modules() if x is not module}
+    outer = [pair for key, pair in found.items() if key not in inner]
+    roots: dict[str, Module] = {}
+    # A loss module has no weights, and does not make the model one of two.
+    for name, module in outer:
+        if next(module.parameters(), None) is not None:
+            roots[name if name not in roots else f"{name}_{len(roots)}"] = module
+    return roots
+
+
+def _wrapped(module: Any) -> Module | None:
+    """The model inside DistributedDataParallel or torch.compile's wrapper."""
+    children = vars(module).get("_modules", {}) if issubclass(type(module), Module) else {}
+    is_parallel = "DataParallel" in type(module).__name__
+    return children.get("module" if is_parallel else "_orig_mod")
