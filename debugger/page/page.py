@@ -31,7 +31,6 @@ from .readings import Reader, Reading
 from .redaction import Redaction
 
 MOST_DETAILED = 3000  # The nodes of a report that have statistics and pictures.
-_MOST_FINDINGS = 30
 
 Data = dict[str, Any]
 
@@ -76,8 +75,8 @@ class Page:
         judgement = self.judgement(results)
         return {
             "headline": headline(judgement),
-            "findings": [*map(_told, judgement.findings[:_MOST_FINDINGS])],
-            "notes": [*map(_told, judgement.notes[:_MOST_FINDINGS])],
+            "findings": [*map(_told, judgement.findings)],
+            "notes": [*map(_told, judgement.notes)],
             "checked": judgement.checked,
             "not_checked": judgement.not_checked,
             "readings": [

@@ -46,6 +46,7 @@ def report(
     against: object,
     showing: Sequence[object],
     capture: Capture | None,
+    causal: bool = False,
 ) -> Report:
     """It opens on a diagnosis. That leaves edits out, so an edited run is only scanned."""
     from ..diagnose.checks.command import Case, diagnose  # Slow to import, for a notebook's frame.
@@ -55,8 +56,8 @@ def report(
     comparing = None if against is None else partial(compare, run, against, Request(sort="impact"))
     if len(run.now.edits):
         results += [comparing()] if comparing else []
-    elif comparing or not any(isinstance(result, Diagnosis) for result in results):
-        results.append(diagnose(Case(run, comparing, capture=capture)))
+    elif comparing or causal or not any(isinstance(result, Diagnosis) for result in results):
+        results.append(diagnose(Case(run, comparing, causal, capture)))
     text, judgement = document(page.frozen(results)), page.judgement(results)
     output.write_text(text)
     return Report(str(output.path), len(text.encode()), headline(judgement), judgement=judgement)

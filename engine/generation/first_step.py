@@ -17,7 +17,7 @@ from ..inputs.conversion import conformed
 from ..ir.graph import Graph, Model, ValueType
 from ..values import Array, Dim, Value, describe, freeze
 from .companions import Companions
-from .padding import with_padding_moved
+from .padding import rows_alone, with_padding_moved
 from .wiring import Wiring, find_wiring, text_input
 
 _LENGTH = re.compile("past|seq|len|time|token|total", re.IGNORECASE)
@@ -27,6 +27,14 @@ class FirstStep(NamedTuple):
     inputs: BoundInputs
     streams: dict[str, Array]  # The inputs that were given with a slice for each step, whole.
     derived: tuple[str, ...] = ()  # The inputs that were worked out from the others.
+
+    def unpadded_rows(self, wiring: Wiring) -> list[dict[str, Value]]:
+        """The given inputs of each row, if their padding is on the right and no cache is given."""
+        given = {k: value for k, value in self.inputs.values.items() if k not in self.derived}
+        mask = given.get(wiring.mask or "")
+        if not wiring.pads_last or mask is None or mask.all() or given.keys() & wiring.carried:
+            return []
+        return rows_alone(given, mask, wiring.by_token)
 
 
 def bind_first_step(
@@ -174,8 +182,8 @@ class _Deriver:
         wiring, mask = self._wiring, self._values.get(self._wiring.mask or "")
         if mask is None or wiring.mask in self._generated or mask.all():
             return
-        names = wiring.ids, wiring.mask, wiring.token_types, *wiring.positions
-        given = {n: v for n, v in self._values.items() if n in names and n not in self._generated}
+        names = set(wiring.by_token).difference(self._generated)
+        given = {name: value for name, value in self._values.items() if name in names}
         moved = with_padding_moved(given, mask, wiring.pads_last)
         if wiring.pads_last and not past and not self._can_go_on_before_padding():
             raise InputError(

@@ -1,6 +1,6 @@
 """On which side a decoder needs the padding of a batch, and how to move it there."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def pads_last(graph: Graph, mask: str) -> bool:
 def with_padding_moved(
     values: Mapping[str, Value], mask: Array, to_the_end: bool
 ) -> dict[str, Array]:
-    """Those values that have an element for each token, reordered. None if it is there already."""
+    """Those values that have an element for each token, reordered; or none, if in order."""
     is_real = mask != 0
     order = np.argsort(~is_real if to_the_end else is_real, axis=1, kind="stable")
     is_in_order = (order == np.arange(mask.shape[1])).all()
@@ -42,3 +42,17 @@ def with_padding_moved(
         for name, value in values.items()
         if isinstance(value, np.ndarray) and value.shape[-2:] == mask.shape
     }
+
+
+def rows_alone(
+    values: Mapping[str, Value], mask: Array, by_token: Collection[str | None]
+) -> list[dict[str, Value]]:
+    """Each row as a batch of one. The inputs that go `by_token` lose their padding."""
+
+    def own(name: str, value: Value, row: int) -> Value:
+        if name in by_token and value.shape[-2:] == mask.shape:
+            return value[..., row : row + 1, mask[row] != 0]
+        return value[row : row + 1] if np.shape(value)[:1] == mask.shape[:1] else value
+
+    rows = range(len(mask))
+    return [{name: own(name, value, row) for name, value in values.items()} for row in rows]

@@ -31,6 +31,11 @@ class Wiring:
     pads_last: bool = False  # Padding follows the tokens. Most decoders need it before them.
 
     @property
+    def by_token(self) -> tuple[str | None, ...]:
+        """The inputs that have an element for each token."""
+        return self.ids, self.mask, self.token_types, *self.positions
+
+    @property
     def is_cached(self) -> bool:
         """Whether a step takes only the new token. Without a cache it takes all of them."""
         return bool(self.carried)

@@ -9,7 +9,7 @@ function drawVerdict(tone, title, words, ...more) {
 
 /** What to change, and the command that opens the evidence. One click selects all of that. */
 function drawAdvice({ cure, next }) {
-  return [cure && element("p.cure", element("b", "To mend it: "), cure), next && element("code.command", next)];
+  return [cure && element("p.cure", element("b", "To mend it: "), worded(cure)), next && element("code.command", next)];
 }
 
 function drawFindings() {
@@ -34,7 +34,7 @@ function drawFindings() {
   fill(
     "others",
     titled("Also found", others.map(entry("bad"))),
-    titled("Not checked", gaps.map((gap) => element("p.entry.warning", gap))),
+    titled("Not checked", gaps.map((gap) => element("p.entry.warning", worded(gap)))),
     titled("Notes", notes.map(entry("warning"))),
     first && titled("Checked", checked.map((what) => element("p.faint", what))),
   );

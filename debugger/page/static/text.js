@@ -11,6 +11,11 @@ function element(spec, ...children) {
   return made;
 }
 
+/** Words in which backticks mark code. */
+function worded(text) {
+  return text.split("`").map((part, at) => (at % 2 ? element("code", part) : part));
+}
+
 function button(spec, onclick, ...children) {
   return Object.assign(element(`button${spec}`, ...children), { onclick });
 }
