@@ -38,7 +38,7 @@ Data = dict[str, Any]
 class Page:
     def __init__(self, run: Run, points: Breakpoints) -> None:
         self._run, self._points = run, points
-        self._working = run.timeline.pause.working
+        self._working = run.working
         self._surveyed: tuple[object, ScanReport, dict[Node, Reading], Why | None] | None = None
 
     @cached_property

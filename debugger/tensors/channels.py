@@ -20,6 +20,7 @@ _LEAST_GAP = 0.02  # A score must move by this much somewhere.
 # The least relative error of what is lost, and how many times that of the whole it must be.
 _PART_ERROR, _PART_TIMES = 0.25, 4
 _CHANNEL_ERROR, _CHANNEL_TIMES = 0.7, 10
+_COARSE_ERROR, _FEW_LEVELS = 0.05, 24  # Less will do for a part that has only a few values left.
 _MASK = -9e3  # Lower values rule a class out, and are no measure of its scale.
 _MOST_NAMED = 6
 
@@ -50,7 +51,7 @@ def lost_channels(
             (error, axis, channels)
             for axis, length in enumerate(theirs.shape)
             if length > 1 and theirs.size >= _FEWEST_ELEMENTS * length
-            for error, channels in _lost_along(axis, sizes, gaps)
+            for error, channels in _lost_along(axis, ours, sizes, gaps)
         ]
     if not found:
         return None
@@ -63,7 +64,9 @@ def lost_channels(
     return LostChannels(axis, tuple(channels.tolist()), error, message)
 
 
-def _lost_along(axis: int, sizes: Array, gaps: Array) -> Iterator[tuple[float, Array]]:
+def _lost_along(
+    axis: int, values: Array, sizes: Array, gaps: Array
+) -> Iterator[tuple[float, Array]]:
     """Each set of channels that is lost, after its error."""
     axes = list(range(sizes.ndim))
     others = tuple(other for other in axes if other != axis)
@@ -79,7 +82,13 @@ def _lost_along(axis: int, sizes: Array, gaps: Array) -> Iterator[tuple[float, A
     tops = ordered[:-1][ordered[1:] >= _OTHER_SCALE * ordered[:-1]]
     for top in tops:
         part = scales <= top
-        is_far = error_of(part) >= max(_PART_ERROR, _PART_TIMES * whole)
+        is_far = error_of(part) >= max(_COARSE_ERROR, _PART_TIMES * whole)
+        if is_far and error_of(part) < _PART_ERROR:
+            is_far = (
+                np.unique(values.compress(part, axis)).size
+                <= _FEW_LEVELS
+                < part.mean() * sizes.size / 2
+            )
         if is_far and min(peaks[part].max(), widest[part].max()) >= _LEAST_GAP:
             yield error_of(part), np.flatnonzero(part)
     # A channel as large as most has no excuse either.

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from .. import dtypes
 from ..errors import InputError, OpError
 from ..host.memory import ensure_fits
-from ..inputs import BoundInputs, bind_inputs
+from ..inputs import BoundInputs, Source, bind_inputs
 from ..inputs.arguments import Given
 from ..inputs.conversion import conformed
 from ..ir.graph import Graph, Model, ValueType
@@ -39,7 +38,7 @@ class FirstStep(NamedTuple):
 
 def bind_first_step(
     model: Model,
-    sources: Sequence[str | Path | Mapping[str, Any]],
+    sources: Sequence[Source],
     companions: Companions,
     wiring: Wiring | None,
     *,

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from ..errors import InputError
-from ..inputs import bind_inputs
+from ..inputs import Source, bind_inputs
 from ..ir.graph import Model
 from .companions import Companions
 from .first_step import FirstStep, bind_first_step
@@ -42,7 +41,7 @@ class Generation:
 
     def bind(
         self,
-        sources: Sequence[str | Path | Mapping[str, Any]],
+        sources: Sequence[Source],
         dims: Mapping[str, int],
         seed: int,
         fit_sizes: bool = True,

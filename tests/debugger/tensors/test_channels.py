@@ -22,6 +22,13 @@ def test_scores_beside_boxes_are_lost_along_any_axis(order, named, dtype):
     assert lost.message.startswith(f"{named} is lost") and lost.error == 1
 
 
+def test_scores_with_a_few_levels_left_are_lost():
+    true = DETECTIONS / np.where(np.arange(84) < 4, 25, 1)
+    assert 0.05 < lost_channels("y", in_8_bits(true), true).error < 0.25
+    noisy = true * RNG.normal(1, np.where(np.arange(84) < 4, 0.005, 0.15), true.shape)
+    assert lost_channels("y", noisy, true) is None
+
+
 def test_one_wrong_channel_among_many_is_lost():
     true = RNG.normal(size=(20, 30_000))
     wrong = true + RNG.normal(size=true.shape) * 1e-3
