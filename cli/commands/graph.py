@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ...debugger.lookup.names import unquoted
 from ...debugger.results.stops import FrameInfo
 from ...debugger.results.structure import Disassembly, Found, Neighbours, NodeList
+from ...engine.errors import GraphdbgError
 from ...engine.ir.shape_report import ShapeReport
 from ..language.table import command
 from ..language.usage import Parameter, Usage
@@ -24,16 +25,33 @@ if TYPE_CHECKING:
 graph = partial(command, group="Graph")
 at_location = partial(graph, usage="[LOC]")
 linked = partial(graph, usage=Parameter("[LOC|TENSOR]", like="TENSOR"))
-_LIST = Usage("[LOC]", Parameter("[--all]", name="unfolded"), "[--count N]")
+_LIST = Usage(
+    "[LOC]", Parameter("[--all]", name="unfolded"), "[--count N]", "[--source]", "[--nodes]"
+)
 
 
 @graph("list", show=show_list, usage=_LIST, aliases=("l",), example="list Softmax")
-def list_(shell: Shell, location: str = "", *, unfolded: bool = False, count: int = 15) -> NodeList:
-    """List the nodes around a location, with declared and actual types.
+def list_(
+    shell: Shell,
+    location: str = "",
+    *,
+    unfolded: bool = False,
+    count: int = 15,
+    source: bool = False,
+    nodes: bool = False,
+) -> NodeList:
+    """List the nodes or the source around a location, with their types.
 
-    Constants and nodes that only work out sizes are folded away, unless --all is given.
+    It shows the source in a recorded PyTorch run, at a line, and for FILE.py:LINE; --source and
+    --nodes choose. Constants and nodes that only work out sizes are folded away, unless --all is
+    given.
     """
-    return shell.session.list(location, count=count, fold=not unfolded)
+    listing = shell.session.list(location, count=count, fold=not unfolded)
+    if source and not listing.lines:
+        raise GraphdbgError("the model has kept no source for this place")
+    return replace(
+        listing, shows_source=source or (listing.shows_source and not (nodes or unfolded))
+    )
 
 
 @at_location(
@@ -49,7 +67,7 @@ def disasm(shell: Shell, location: str = "") -> Disassembly:
 
 @graph("backtrace", show=show_frames, key="frames", aliases=("bt", "stack", "where"))
 def backtrace(shell: Shell) -> tuple[FrameInfo, ...]:
-    """List the enclosing loops, branches and calls, innermost first."""
+    """List the enclosing calls, loops and branches, innermost first."""
     return shell.session.backtrace()
 
 
@@ -67,7 +85,10 @@ def up(shell: Shell, count: int = 1) -> FrameInfo:
 
 @graph("down", show=show_frame, key="frame", usage="[N]")
 def down(shell: Shell, count: int = 1) -> FrameInfo:
-    """Select an inner frame."""
+    """Select an inner frame.
+
+    At a line that is about to call one of your modules or functions, it goes into that call.
+    """
     return shell.session.down(count)
 
 

@@ -27,6 +27,16 @@ def next_(shell: Shell, count: int = 1) -> Stop:
     return shell.session.next(count)
 
 
+@forward("next-line", usage="[N]", aliases=("nl",), example="help next-line")
+def next_line(shell: Shell, count: int = 1) -> Stop:
+    """Run to the next line of your Python in this call.
+
+    It passes over the calls that the line makes, and `down` goes into one. A line that runs no op
+    is no stop. It needs a PyTorch model, or an export that has kept its source lines.
+    """
+    return shell.session.next_line(count)
+
+
 @forward("stepi", usage="[N]", aliases=("si",))
 def stepi(shell: Shell, count: int = 1) -> Stop:
     """Run one instruction of the current node.
@@ -38,7 +48,7 @@ def stepi(shell: Shell, count: int = 1) -> Stop:
 
 @forward("finish", aliases=("out",))
 def finish(shell: Shell) -> Stop:
-    """Run to the end of the current loop, branch or function.
+    """Run to the end of the current call, loop or branch.
 
     Between instructions, it runs to the end of the node.
     """
@@ -88,6 +98,12 @@ def reverse_step(shell: Shell, count: int = 1) -> Stop:
 def reverse_next(shell: Shell, count: int = 1) -> Stop:
     """Go back one node, over bodies."""
     return shell.session.reverse_next(count)
+
+
+@backward("reverse-line", usage="[N]", aliases=("rl",), example="help reverse-line")
+def reverse_line(shell: Shell, count: int = 1) -> Stop:
+    """Go back to the previous line of your Python, or to the start of this one."""
+    return shell.session.reverse_line(count)
 
 
 @backward("reverse-stepi", usage="[N]", aliases=("rsi",))

@@ -125,13 +125,15 @@ def _location(shell: Shell, text: str) -> Readings:
         yield word, [noted(kind, _as_word) for kind in kinds]
 
 
-def _tensors(shell: Shell) -> list[Offer]:
+def _tensors(shell: Shell, word: str) -> list[Offer]:
     names = shell.session.vocabulary
-    return [noted(names.ports), Offer(names.tensors, names.type_of, quoted)]
+    variables = {} if word.startswith("`") else names.variables(word)
+    tensors = [name for name in names.tensors if name not in variables]
+    return [noted(variables), noted(names.ports), Offer(tensors, names.type_of, quoted)]
 
 
 def _tensor(shell: Shell, text: str) -> Readings:
-    yield _last_word(text), _tensors(shell)
+    yield (word := _last_word(text)), _tensors(shell, word)
 
 
 def _expression(shell: Shell, text: str) -> Readings:
@@ -141,10 +143,10 @@ def _expression(shell: Shell, text: str) -> Readings:
     """
     word = _last_word(text, r"[\w$%./:]")
     if word.startswith("`"):
-        yield word, _tensors(shell)
+        yield word, _tensors(shell, word)
         return
     functions = Offer(sorted(FUNCTIONS), lambda name: "function", "{}(".format)
-    values = [*_tensors(shell), functions]
+    values = [*_tensors(shell, word), functions]
     follows_operand = text.removesuffix(word).endswith(("`", ")", "]"))
     if not follows_operand:
         yield word, values
@@ -152,7 +154,7 @@ def _expression(shell: Shell, text: str) -> Readings:
     if word.removesuffix(last).endswith("."):
         yield last, [Offer(sorted(ATTRIBUTES)), functions]
     elif last != word:
-        yield last, values
+        yield last, [*_tensors(shell, last), functions]
 
 
 def _id(shell: Shell, text: str) -> Readings:

@@ -10,9 +10,10 @@ from ...debugger.results.common import Caller
 from ...debugger.results.judgement import Finding
 from ...debugger.results.scan import Hazard, Nonfinite, NonfiniteGroup, ScanReport
 from ...debugger.tensors.nonfinite import SPELLING
+from ...engine.ir.origin import Source
 from ...engine.values import format_shape
-from .lines import Line, Part, View, counted, joined, line, name_between, prose
-from .styles import BAD, DIM, GOOD, INF, NAN, OP, STRONG, WARNING
+from .lines import Line, Part, View, counted, cut, joined, line, name_between, prose
+from .styles import BAD, DIM, GOOD, INF, NAME, NAN, OP, STRONG, WARNING
 
 if TYPE_CHECKING:
     from ...debugger.results.why import Link, Why
@@ -28,6 +29,10 @@ def _heading(label: Part, node: str, op: str, frames: Sequence[Caller], view: Vi
     inside = " › ".join(map(str, frames[-_MOST_FRAMES:]))
     inside = inside and f"  inside {'… › ' * (len(frames) > _MOST_FRAMES)}{inside}"
     return name_between(label, (node, STRONG), line("  ", (op, OP), (inside, DIM)), view, 24)
+
+
+def _in_python(variable: str | None, source: Source | None) -> Line:
+    return line(source and (f"  {source}", DIM), variable and (f"  {variable}", NAME))
 
 
 def _detail(text: str, view: View) -> list[Line]:
@@ -49,8 +54,7 @@ def show_scan(scan: ScanReport, view: View) -> list[Line]:
         lines += [heading, *_detail(first.text, view), *_likewise([w.node for w in others], view)]
     if failure := scan.failure:
         place = failure.node, failure.op, failure.frames
-        source = failure.source and (f"  {failure.source}", DIM)
-        lines.append(line(_heading(("FAIL ", BAD), *place, view), source))
+        lines.append(line(_heading(("FAIL ", BAD), *place, view), _in_python(None, failure.source)))
         lines += _detail(failure.message, view)
     for doubt in _doubts(scan):
         lines.append(line(("DIFF ", BAD), (doubt.headline.lower(), STRONG)))
@@ -79,8 +83,7 @@ def _group(group: NonfiniteGroup, view: View) -> list[Line]:
     if group.count > 1:
         where = group.module and line((" in ", DIM), (group.module, STRONG))
         heading = line(label, (f"{group.count} ", STRONG), (group.op, OP), where)
-    if first.source:
-        heading = line(heading, (f"  {first.source}", DIM))
+    heading = line(heading, _in_python(first.variable, first.source))
     others = _likewise(group.nodes[1:], view) if view.width is None else []
     return [heading, line(_INDENT, what), line(_INDENT, _fate(first)), *others]
 
@@ -156,6 +159,7 @@ def _trail(chain: Sequence[Link], room: int | None, view: View) -> list[Line]:
 
 def _link(link: Link, view: View) -> list[Line]:
     heading = _heading(("← ", DIM), link.node, link.op, link.frames, view)
+    heading = cut(line(heading, _in_python(link.variable, link.source)), view.width)
     return [heading, *[spans for part in link.text.split("; ") for spans in _detail(part, view)]]
 
 

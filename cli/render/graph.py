@@ -17,6 +17,7 @@ from .lines import (
     table,
     width_of,
 )
+from .source import show_source
 from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, TYPE, WARNING
 from .tensors import terse_type
 
@@ -63,6 +64,8 @@ def node_rows(rows: Sequence[NodeRow], view: View) -> list[Line]:
 
 
 def show_list(listing: NodeList, view: View) -> list[Line]:
+    if listing.shows_source:
+        return show_source(listing, view)
     lines = node_rows(listing.nodes, view)
     if folded := sum(row.folded_before for row in listing.nodes):
         note = f"{counted(folded, 'constant or shape node')} folded; `list --all` shows them"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...debugger.results.breakpoints import PointInfo, Watched
-from .lines import Line, View, joined, line, table
+from .lines import Line, View, counted, joined, line, table
 from .styles import DIM, NAME, OP, STRONG
 from .tensors import one_line
 
@@ -23,7 +23,9 @@ def _state(point: PointInfo) -> Line:
 
 def show_point(point: PointInfo, view: View) -> list[Line]:
     where = None
-    if point.first and point.nodes > 1:
+    if point.on_line:
+        where = line((counted(point.nodes, "run"), DIM))
+    elif point.first and point.nodes > 1:
         where = line((f"{point.nodes:,} nodes, the first @{point.first.index}", DIM))
     elif point.first:
         name = point.first.node if point.first.node != point.what else None

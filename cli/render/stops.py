@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...debugger.results.common import NodeInfo, Shown
 from ...debugger.results.stops import FrameInfo, Position, Stop
 from .lines import (
     Line,
+    Part,
     View,
     counted,
     cut,
@@ -43,7 +45,9 @@ def show_stop(stop: Stop, view: View) -> list[Line]:
     for change in stop.changes:
         values = [["old", one_line(change.old, view)], ["new", one_line(change.new, view)]]
         lines += indented(table([[(label, DIM), value] for label, value in values], inner))
-    if stop.at is not None:
+    if stop.function is not None:
+        lines += _at_line(stop, view)
+    elif stop.at is not None:
         lines.append(_current_node(stop.at, view))
         faults = [row for text in stop.problems for row in prose(f"invalid: {text}", inner, BAD)]
         lines += indented([*_context(stop, stop.at, inner), *faults, *_operands(stop, inner)])
@@ -69,6 +73,20 @@ def _headline(stop: Stop) -> list[Line]:
         rest = []  # The inputs and frames follow in their usual places.
     first = first or {"interrupt": "interrupted"}.get(stop.reason, stop.reason)
     return [line((first, _HEADLINES[stop.reason])), *map(line, rest)]
+
+
+def _at_line(stop: Stop, view: View) -> list[Line]:
+    inner, at = narrower(view), stop.at
+    gradient = at and at.gradient_of and ("gradient of ", DIM)
+    module = stop.module and line((" in ", DIM), stop.module)
+    place = line((" at ", DIM), str(stop.source))
+    title = line(gradient, (stop.function or "", STRONG), module, place)
+    code = stop.source and stop.source.code
+    rows = [cut(line(("│ ", DIM), (code, "italic")), inner.width)] if code else []
+    return [
+        line(("→ ", GOOD), cut(title, inner.width, keep_end=True)),
+        *indented([*rows, *_first_values(stop.variables, inner)]),
+    ]
 
 
 def _current_node(at: NodeInfo, view: View) -> Line:
@@ -101,7 +119,12 @@ def _operands(stop: Stop, view: View) -> list[Line]:
     if last is None:
         given = [(at, value) for at, value in enumerate(stop.values) if value.available]
         labels = [(f"$in{at}", DIM) for at, _ in given]
-        return _first_values([value for _, value in given], view, labels)
+        held = dict(enumerate(stop.held_by))
+        named = [
+            replace(x, name=f"{held[at]} ({x.name})") if held.get(at) not in (None, x.name) else x
+            for at, x in given
+        ]
+        return _first_values(named, view, labels)
     lines = [
         line(("did  ", DIM), last.name.partition(" : ")[0]),
         line("     ", (f"{last.name.partition(' =')[0]}  ", NAME), one_line(last, view)),
@@ -151,16 +174,26 @@ def show_frames(frames: Sequence[FrameInfo], view: View) -> list[Line]:
         [
             ("→" if frame.selected else " ", GOOD),
             (f"#{frame.level}", DIM),
-            (frame.at.label, STRONG) if frame.at else "the end",
-            frame.at and (frame.at.text or frame.at.op, OP),
-            line(("in ", DIM), frame.graph or "a nameless graph"),
+            *_frame_cells(frame),
             None if frame.iteration is None else f"iteration {frame.iteration}",
-            frame.at and frame.at.source and (str(frame.at.source), DIM),
+            frame.source and (str(frame.source), DIM),
         ]
         for frame in frames
     ]
     return table(rows, view, names=[2, 4])
 
 
+def _frame_cells(frame: FrameInfo) -> list[Part]:
+    if frame.function is not None:
+        return [(frame.function, STRONG), None, frame.module and line(("in ", DIM), frame.module)]
+    return [
+        (frame.at.label, STRONG) if frame.at else "the end",
+        frame.at and (frame.at.text or frame.at.op, OP),
+        line(("in ", DIM), frame.graph or "a nameless graph"),
+    ]
+
+
 def show_frame(frame: FrameInfo, view: View) -> list[Line]:
-    return show_frames([frame], view)
+    code = frame.function and frame.source and frame.source.code
+    rows = [cut(line(("  │ ", DIM), (code, "italic")), view.width)] if code else []
+    return [*show_frames([frame], view), *rows]

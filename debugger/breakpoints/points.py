@@ -1,10 +1,12 @@
 """Breakpoints, catches, watches and displays. They share one series of numbers."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ...engine.errors import GraphdbgError
-from ...engine.ir.graph import Node
+from ...engine.ir.graph import Graph, Node
+from ...engine.ir.lines import LineStop
 from ..lookup.expressions.parsing import Expression, Reference
 from ..lookup.names import Symbol
 from ..results.breakpoints import PointInfo, PointKind
@@ -22,7 +24,9 @@ class Point:
     symbols: dict[Reference, Symbol] = field(default_factory=dict)
     condition: Expression | None = None
     condition_symbols: dict[Reference, Symbol] = field(default_factory=dict)
+    function: str | None = None  # The one whose variables it means. With None, any that runs.
     nodes: Sequence[Node] = ()
+    lines: Sequence[tuple[Graph, LineStop]] = ()  # For a breakpoint on a line, each of its runs.
     temporary: bool = False
     enabled: bool = True
     id: int = 0
@@ -41,7 +45,8 @@ class Point:
             temporary=self.temporary,
             hits=self.hits,
             ignore=self.ignore,
-            nodes=len(self.nodes),
+            nodes=len(self.lines or self.nodes),
+            on_line=bool(self.lines),
             first=first,
         )
 
@@ -65,6 +70,15 @@ class Breakpoints:
         self._last_id = point.id = self._last_id + 1
         self._points[point.id] = point
         return point
+
+    @contextmanager
+    def passing(self, point: Point) -> Iterator[Point]:
+        """Has the point for one move, with no number of its own."""
+        self._points[point.id] = point
+        try:
+            yield point
+        finally:
+            self.remove(point)
 
     def remove(self, point: Point) -> None:
         self._points.pop(point.id, None)

@@ -6,12 +6,16 @@ from ..results.breakpoints import PointInfo, PointKind, Watched
 from ..target import Target
 from ..tensors.nonfinite import KINDS
 from .points import Breakpoints, Point
-from .watching import PENDING, bind_symbols, value_or_reason
+from .watching import PENDING, bind_symbols, function_meant, value_or_reason
 
 
 def breakpoint_at(target: Target, scope: Scope, location: str | None, when: str | None) -> Point:
-    nodes = target.locations.find(location) if location else [scope.node]
-    point = Point("breakpoint", location or nodes[0].label, nodes=nodes)
+    if location and (line := target.locations.source_line(location)):
+        nodes = [node for graph, (at, _) in line.runs for node in graph.nodes[at : at + 1]]
+        point = Point("breakpoint", line.text, nodes=nodes, lines=line.runs)
+    else:
+        nodes = target.locations.find(location) if location else [scope.node]
+        point = Point("breakpoint", location or nodes[0].label, nodes=nodes)
     set_condition(target, scope, point, when)
     return point
 
@@ -29,8 +33,12 @@ def clear(
     target: Target, points: Breakpoints, scope: Scope, location: str | None
 ) -> tuple[PointInfo, ...]:
     """Deletes each breakpoint that has a node at the location, whatever others it has."""
-    nodes = set(target.locations.find(location) if location else [scope.node])
-    if not (there := [point for point in points if not nodes.isdisjoint(point.nodes)]):
+    line = target.locations.source_line(location) if location else None
+    there = [point for point in points if line and point.lines == line.runs]
+    if not there:
+        nodes = set(target.locations.find(location) if location else [scope.node])
+        there = [point for point in points if not nodes.isdisjoint(point.nodes)]
+    if not there:
         raise GraphdbgError(f"there is no breakpoint at {location or scope.node.label}")
     return points.delete(there)
 
@@ -57,6 +65,7 @@ def follow(
     """Adds a watch or a display."""
     expression = target.parse(target.names.meant(text))
     point = Point(kind, expression.text, expression, bind_symbols(expression, scope))
+    point.function = function_meant(point, scope)
     set_condition(target, scope, point, when)
     value = value_or_reason(point, scope)
     # What fails on this node's $in0 may well work on a later node's.

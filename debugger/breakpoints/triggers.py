@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...engine.errors import GraphdbgError
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
+from ...engine.ir.calls import LineRun
+from ...engine.ir.graph import Graph
 from ...engine.values import Value
 from ..history.timeline import Timeline
 from ..lookup.expressions.evaluation import evaluate, truth
-from ..lookup.names import Names
-from ..lookup.scope import Pending, Scope
+from ..lookup.levels import line_of_node
+from ..lookup.names import Names, Pending
+from ..lookup.scope import Scope
+from ..lookup.variables import Variables
 from ..results.scan import NonfiniteKind
 from ..tensors.nonfinite import created_by, created_kinds
 from .points import Breakpoints, Point
@@ -20,10 +25,33 @@ from .points import Breakpoints, Point
 class Hit:
     point: Point
     broken: str | None = None  # Why its condition cannot be evaluated.
+    line: LineRun | None = None  # For a breakpoint on a line.
+
+
+class Goal(NamedTuple):
+    """The line at which a move is to end."""
+
+    graph: Graph
+    position: int
+    line: LineRun
+
+    def is_reached(self, machine: Machine) -> bool:
+        frame = machine.frames[-1]
+        return frame.position == self.position and frame.graph is self.graph
+
+
+def rank_of(line: LineRun | None, machine: Machine) -> float:
+    """Several lines may start before one node. This tells which of them comes first."""
+    frame = machine.frames[machine.depth]
+    return frame.graph.lines.rank(frame.position, line)
 
 
 class _ConditionScope(Scope):
-    """In a condition, the node's own outputs may go by their names."""
+    """In a condition, the node's own outputs may go by their names, and any call's variables."""
+
+    @property
+    def variables(self) -> Variables:
+        return self.variables_in_sight()
 
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
         if verbatim or not self.is_positional(name):
@@ -41,30 +69,43 @@ class Triggers:
         self._timeline, self._names = timeline, names
         self.catches = points.enabled("catch")
         self.by_node: dict[int, list[Point]] = {}
+        self.by_line: dict[tuple[Graph, int], list[tuple[Point, LineRun | None]]] = {}
         for point in points.enabled("breakpoint"):
-            for node in point.nodes:
+            for graph, (position, line) in point.lines:
+                self.by_line.setdefault((graph, position), []).append((point, line))
+            for node in () if point.lines else point.nodes:
                 self.by_node.setdefault(node.index, []).append(point)
 
     def hits(self, machine: Machine) -> list[Hit]:
-        """Catches first. Changes no count."""
-        node = machine.node
-        if node is None or machine.leaving:
-            return []
-        hits = self.catch_hits(machine) if self.catches else []
-        points = self.by_node.get(node.index)
-        return hits + self._meeting_conditions(points, machine) if points else hits
+        """Those on lines in Python's order, then catches, then the rest. Changes no count."""
+        node, frame, hits = machine.node, machine.frames[-1], []
+        if machine.leaving:
+            return hits
+        if self.by_line and (lines := self.by_line.get((frame.graph, frame.position))):
+            in_order = sorted(lines, key=lambda pair: rank_of(pair[1], machine))
+            hits += self._meeting_conditions(in_order, machine)
+        if node is not None and self.catches:
+            hits += self.catch_hits(machine)
+        if node is not None and (points := self.by_node.get(node.index)):
+            hits += self._meeting_conditions([(point, None) for point in points], machine)
+        return hits
 
-    def _meeting_conditions(self, points: Iterable[Point], machine: Machine) -> list[Hit]:
+    def _meeting_conditions(
+        self, points: Iterable[tuple[Point, LineRun | None]], machine: Machine
+    ) -> list[Hit]:
         hits = []
-        for point in points:
+        for point, line in points:
             try:
-                scope = _ConditionScope(self._timeline, self._names, machine)
-                if point.condition is None or truth(evaluate(point.condition, scope)):
-                    hits.append(Hit(point))
+                if point.condition is not None:
+                    seen_from = line or line_of_node(machine)
+                    scope = _ConditionScope(self._timeline, self._names, machine, line=seen_from)
+                    if not truth(evaluate(point.condition, scope)):
+                        continue
+                hits.append(Hit(point, line=line))
             except Pending:
                 pass
             except GraphdbgError as error:
-                hits.append(Hit(point, str(error)))
+                hits.append(Hit(point, str(error), line))
         return hits
 
     def catch_hits(self, machine: Machine) -> list[Hit]:
@@ -76,7 +117,7 @@ class Triggers:
             return []
         if not kinds:
             return []
-        caught = (point for kind in kinds for point in self.catches if point.what == kind)
+        caught = ((point, None) for kind in kinds for point in self.catches if point.what == kind)
         return self._meeting_conditions(caught, machine)
 
 

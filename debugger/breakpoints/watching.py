@@ -7,14 +7,15 @@ from typing import Protocol, TypeAlias
 
 from ...engine.errors import GraphdbgError
 from ...engine.execution.machine import Evaluation, Machine
+from ...engine.ir.calls import LineRun
 from ...engine.ir.control import Enter, Outcome, Unwind
 from ...engine.ir.graph import Graph, Node
 from ...engine.values import Value, read_only, same_values
 from ..history.timeline import is_visible
 from ..lookup.expressions.evaluation import evaluate_value, is_constant, references, truth
 from ..lookup.expressions.parsing import Expression, Reference
-from ..lookup.names import Symbol
-from ..lookup.scope import Pending, Scope, parse_port
+from ..lookup.names import Pending, Symbol
+from ..lookup.scope import Scope, parse_port
 from ..results.common import Shown
 from ..results.stops import Change
 from .points import Point
@@ -30,6 +31,8 @@ def bind_symbols(expression: Expression, scope: Scope) -> dict[Reference, Symbol
     symbols = {}
     for reference in references(expression):
         name = reference.name
+        if expression.may_be_variable(reference) and _is_python(name, scope):
+            continue
         if reference.verbatim or not (is_constant(reference) or scope.is_positional(name)):
             symbols[reference] = scope.symbol(name, for_later=True)
         elif name.startswith("$") and name.lower() != "$iter":
@@ -37,23 +40,63 @@ def bind_symbols(expression: Expression, scope: Scope) -> dict[Reference, Symbol
     return symbols
 
 
+def _is_python(dotted: str, scope: Scope) -> bool:
+    """Whether a name is a variable's or a module's, and so must be looked up each time."""
+    head, names = dotted.partition(".")[0], scope.names
+    if scope.line and head in scope.line.call.names and head == dotted:
+        return True
+    if dotted in names.graphs_by_name:
+        return False
+    return head in names.functions_by_variable or scope.variables.find(dotted) is not None
+
+
+def _variables_named(point: Point) -> set[str]:
+    named = references(point.expression) if point.expression else ()
+    return {name.name.partition(".")[0] for name in named if name not in point.symbols}
+
+
+def function_meant(point: Point, scope: Scope) -> str | None:
+    """A watch on `x` follows the `x` of the function where it is set, and no other."""
+    call, names = scope.line and scope.line.call, scope.names.functions_by_variable
+    variables = _variables_named(point) & names.keys()
+    return call.function if call and variables and variables <= {*call.names} else None
+
+
+def line_watched(point: Point, machine: Machine) -> LineRun | None:
+    """The line in whose call a watch has found its variables, where the machine stands."""
+    frame, variables = machine.frames[machine.depth], _variables_named(point)
+    lines = frame.graph.lines.in_sight(frame.position) if variables else ()
+    meant = (line for line in lines if point.function in (None, line.call.function))
+    return next((line for line in meant if not variables.isdisjoint(line.variables)), None)
+
+
 class _Bound:
     """A scope in which a point's names keep the meaning that they had where it was set."""
 
-    def __init__(self, symbols: dict[Reference, Symbol], scope: Scope, read: Reader) -> None:
-        self._symbols, self._scope, self._read = symbols, scope, read
-        self.names = scope.names
+    def __init__(
+        self, symbols: dict[Reference, Symbol], scope: Scope, read: Reader, function: str | None
+    ) -> None:
+        self.symbols, self._scope, self._read, self._function = symbols, scope, read, function
+        self.names, self.variables = scope.names, scope.variables_in_sight(function)
 
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
-        symbol = self._symbols.get(Reference(name, verbatim))
-        return self._scope.lookup(name) if symbol is None else self._read(symbol)
+        if (symbol := self.symbols.get(Reference(name, verbatim))) is not None:
+            return self._read(symbol)
+        if not self._scope.is_positional(name):
+            raise Pending(f"{name} has no value here")
+        return self._scope.lookup(name)
+
+    def unedited(self) -> "_Bound":
+        other = self._scope.unedited()
+        read = self._read if other is self._scope else other.tensor
+        return _Bound(self.symbols, other, read, self._function)
 
 
 def value_or_reason(point: Point, scope: Scope, read: Reader | None = None) -> Shown:
     assert point.expression is not None
     read = read or scope.tensor
     try:
-        value = evaluate_value(point.expression, _Bound(point.symbols, scope, read))
+        value = evaluate_value(point.expression, _Bound(point.symbols, scope, read, point.function))
     except GraphdbgError as error:
         reason = PENDING if isinstance(error, Pending) else str(error)
         return Shown(point.what, note=reason, available=False)
@@ -61,7 +104,7 @@ def value_or_reason(point: Point, scope: Scope, read: Reader | None = None) -> S
 
 
 def is_positional(watch: Point) -> bool:
-    """A watch on $out, $iter or a slot may change at any node."""
+    """A watch on $out, $iter, a slot or a variable may change at any node."""
     named = references(watch.expression) if watch.expression else ()
     return any(name not in watch.symbols and not is_constant(name) for name in named)
 
@@ -111,7 +154,8 @@ class Watcher:
         self, watches: Sequence[Point], scope: Scope, outset: Outset | None = None
     ) -> None:
         self.machine = scope.machine
-        self._scope, self._outset = scope, outset or _AsPrinted(scope)
+        self._scope = Scope(scope.timeline, scope.names, scope.machine)
+        self._outset = outset or _AsPrinted(scope)
         self._latest: dict[Symbol, Value] = {}
         self._values: dict[Point, Shown] = {}
         self._positional = {watch for watch in watches if is_positional(watch)}
@@ -124,7 +168,7 @@ class Watcher:
     def after_step(self, node: Node, evaluation: Evaluation) -> list[tuple[Point, Change]]:
         machine = self.machine
         due = self._note_writes(node, evaluation.outcome) - self._positional
-        if not machine.finished and is_visible(machine):
+        if is_visible(machine):
             due |= self._positional
         self._scope.depth = machine.depth
         changes = ((watch, self._change(watch)) for watch in sorted(due, key=lambda one: one.id))
@@ -166,7 +210,7 @@ class Watcher:
             is_watched = symbol in watch.symbols.values()
             return self._tensor(symbol) if is_watched else self._scope.tensor(symbol)
 
-        names = _Bound(watch.condition_symbols, self._scope, read)
+        names = _Bound(watch.condition_symbols, self._scope, read, None)
         try:
             return change if truth(evaluate_value(watch.condition, names)) else None
         except Pending:

@@ -214,11 +214,11 @@ class Timeline:
             return False
         return True
 
-    def unedited(self) -> "Timeline":
-        """A second timeline without the edits, at the same place if it gets there."""
+    def unedited(self, place: Place) -> "Timeline":
+        """A second timeline without the edits, at a place if it gets there."""
         machine = self.now.restarted(Edits())
         other = Timeline(machine, self.checkpoints.budget // 4, self.progress, self.pause)
-        if other.run_to(self.now.place):
+        if other.run_to(place):
             other.instruction = self.instruction
         return other
 

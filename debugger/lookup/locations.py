@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import NamedTuple
 
 from ...engine.errors import GraphdbgError, did_you_mean
-from ...engine.ir.graph import Model, Node
+from ...engine.ir.graph import Graph, Model, Node
+from ...engine.ir.lines import LineStop
 from .names import listed, unquoted, with_suffix
 
 _INDEX = re.compile(r"@?(\d{1,12})")
@@ -24,6 +26,25 @@ def _grouped(nodes: Iterable[Node], key: Callable[[Node], str]) -> dict[str, lis
         groups.setdefault(key(node), []).append(node)
     groups.pop("", None)
     return groups
+
+
+class SourceLine(NamedTuple):
+    text: str  # As it was typed, or else the line that stands in for it.
+    runs: list[tuple[Graph, LineStop]]
+
+
+def _file_and_line(text: str) -> tuple[str, int] | None:
+    match = _SOURCE_LINE.fullmatch(text)
+    return match and ("/" + match[1].replace("\\", "/").lstrip("/"), int(match[2]))
+
+
+def _stands_in(stop: LineStop, number: int) -> bool:
+    """Whether a later line is the same function's, and not outside a block that has `number`."""
+    call, later = stop.line.call, stop.line.source.line
+    if not 0 < call.first_line <= number < later <= len(call.file_lines):
+        return False
+    indents = [len(x) - len(x.lstrip()) for x in call.file_lines[number - 1 : later] if x.strip()]
+    return indents[0] <= min(indents)
 
 
 class Locations:
@@ -65,6 +86,28 @@ class Locations:
         hint = did_you_mean(text, [*self.by_op, *self.by_name])
         hint = hint or f"; the ops here are {listed(sorted(self.by_op)) or 'none'}"
         raise GraphdbgError(f"no node matches {text}{hint}")
+
+    def source_line(self, location: str) -> SourceLine | None:
+        """Each run of a line of Python. For one that runs no op, the next that does stands in."""
+        text = unquoted(location)
+        if not (named := _file_and_line(text)) or text in self.by_name:
+            return None
+        file, number = named
+        stops = [(graph, stop) for graph in self._model.graphs for stop in graph.lines.stops]
+        stops = [(graph, x) for graph, x in stops if f"/{x.line.source.file}".endswith(file)]
+        numbers = {stop.line.source.line for _, stop in stops}
+        if number not in numbers:
+            later = [stop.line.source.line for _, stop in stops if _stands_in(stop, number)]
+            has_nodes = any(
+                at.line == number and f"/{at.file}".endswith(file)
+                for node in self._model.nodes
+                for at in node.origin.stack
+            )
+            if not later or has_nodes:
+                return None
+            text = f"{text.rpartition(':')[0]}:{min(later)} (line {number} runs no op)"
+            number = min(later)
+        return SourceLine(text, [run for run in stops if run[1].line.source.line == number])
 
     def _at_index(self, text: str) -> list[Node]:
         match, nodes = _INDEX.fullmatch(text), self._model.nodes
@@ -108,10 +151,9 @@ class Locations:
         return [node for nodes in groups for node in nodes]
 
     def _at_source_line(self, text: str) -> list[Node]:
-        match = _SOURCE_LINE.fullmatch(text)
-        if not match:
+        if not (named := _file_and_line(text)):
             return []
-        file, line = "/" + match[1].replace("\\", "/").lstrip("/"), int(match[2])
+        file, line = named
         by_line: dict[int, dict[Node, None]] = {}
         for node in self._model.nodes:
             lines = [frame.line for frame in node.origin.stack if f"/{frame.file}".endswith(file)]
@@ -128,7 +170,7 @@ class Locations:
             frame.file.rpartition("/")[2] for n in self._model.nodes for frame in n.origin.stack
         }
         known = f"it names {listed(sorted(files))}" if files else "it holds no stack traces"
-        raise GraphdbgError(f"no node of this model comes from {match[1]}; {known}")
+        raise GraphdbgError(f"no node of this model comes from {text.rpartition(':')[0]}; {known}")
 
     def _matching_glob(self, text: str) -> list[Node]:
         if not is_glob(text):

@@ -20,6 +20,10 @@ class UnknownName(GraphdbgError):
     pass
 
 
+class Pending(GraphdbgError):
+    """A value that does not exist at this position, though it may later."""
+
+
 @dataclass(frozen=True, slots=True)
 class Symbol:
     """A tensor's full name, and the graphs in which it may be meant."""
@@ -75,6 +79,17 @@ class Names:
                 found.setdefault(name, []).append(graph)
         return found
 
+    @cached_property
+    def functions_by_variable(self) -> dict[str, set[str]]:
+        """For each Python variable of a recorded run, the functions that have one of that name."""
+        found: dict[str, set[str]] = {}
+        for graph in self._model.graphs:
+            if any(node.origin.line_run for node in graph.nodes):
+                for call in graph.lines.ends:
+                    for name in call.names:
+                        found.setdefault(name, set()).add(call.function)
+        return found
+
     def resolve(self, text: str, running: Sequence[Graph] = ()) -> Symbol:
         """By whole name, unique suffix or node name. The last `running` graph is tried first."""
         name = text if text in self.graphs_by_name else self._guess(text)
@@ -101,7 +116,10 @@ class Names:
                 raise GraphdbgError(f"{text} is ambiguous: it may be {listed(candidates)}")
             if not candidates:
                 known = list(self.graphs_by_name)
-                hint = did_you_mean(text, known) or f"; there are {listed(known)}"
+                hint = (
+                    did_you_mean(text, [*self.functions_by_variable, *known])
+                    or f"; there are {listed(known)}"
+                )
                 raise UnknownName(f"no tensor is named {text}{hint}")
             self._guesses[text] = candidates[0]
         return self._guesses[text]

@@ -1,5 +1,7 @@
 """What the names in an expression mean at one position."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Container
 
@@ -9,19 +11,17 @@ from ...engine.errors import GraphdbgError
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
 from ...engine.generation.loop import TOKENS, Looped
+from ...engine.ir.calls import LineRun
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Graph, Node
 from ...engine.values import Value
 from ..history.timeline import Reporter, Timeline
 from ..history.writes import writers_of
 from ..results.common import Caller, callers_of
-from .names import Names, Symbol, quoted, unquoted
+from .names import Names, Pending, Symbol, UnknownName, quoted, unquoted
+from .variables import Variables
 
 _PORT = re.compile(r"\$(in|out)(\d{0,6})")
-
-
-class Pending(GraphdbgError):
-    """A value that does not exist at this position, though it may later."""
 
 
 class LeftEarly(Pending):
@@ -47,12 +47,17 @@ class Scope:
         names: Names,
         machine: Machine | None = None,
         depth: int | None = None,
+        line: LineRun | None = None,
     ) -> None:
+        """`line` is that of the Python call whose variables are meant."""
         self.timeline = timeline
         self.names = names
         self.machine = machine or timeline.now
         self.depth = self.machine.depth if depth is None else depth
+        self.line = line
         self.notes: list[str] = []
+        self._unedited: Timeline | None = None
+        self._recalled: dict[Symbol, tuple[int, Value]] = {}  # With the clock when last asked for.
 
     @property
     def node(self) -> Node:
@@ -64,6 +69,70 @@ class Scope:
     @property
     def frames_up(self) -> int:
         return self.machine.depth - self.depth
+
+    @property
+    def position(self) -> int:
+        return self.machine.frames[self.depth].position
+
+    # Python's variables.
+
+    @property
+    def has_left_python(self) -> bool:
+        """The outermost call's last variables are still at hand, but hide no tensor."""
+        return self.line is None and self.machine.finished
+
+    @property
+    def variables(self) -> Variables:
+        if self.has_left_python and self.names.functions_by_variable:
+            calls = reversed(self.machine.model.graph.lines.ends)
+            return Variables(self, [x.ending for x in calls if x.ending and not x.caller][:1])
+        return Variables(self, [self.line] if self.line else [])
+
+    def variables_in_sight(self, function: str | None = None) -> Variables:
+        """Those of every running call, or of every call of one function; the innermost first."""
+        lines: list[LineRun] = []
+        if self.line:
+            lines += self.line.outwards()
+        elif self.names.functions_by_variable:
+            lines += self.machine.frames[self.depth].graph.lines.in_sight(self.position)
+        return Variables(self, [x for x in lines if function in (None, x.call.function)])
+
+    def _why_unbound(self, name: str) -> GraphdbgError | None:
+        functions, line = self.names.functions_by_variable.get(name), self.line
+        if not functions:
+            return None
+        if line and name in line.call.names:
+            return Pending(f"{name} has no value yet in this call of {line.call.function}")
+        for level, outer in enumerate(line.outwards() if line else ()):
+            if name in outer.variables:
+                way = f"`up{f' {level}' * (level > 1)}`"
+                return Pending(f"{name} is a variable of {outer.call.function}; go {way}")
+        return Pending(
+            f"{name} is a variable of {', '.join(sorted(functions))}, and not of this call"
+        )
+
+    def recalled(self, symbol: Symbol) -> Value:
+        """A tensor that a watch reads at every step is not computed again once it is freed."""
+        clock, live = self.machine.clock, self.machine.frames[self.depth].values
+        is_known = symbol in self._recalled and symbol.name not in live
+        value = self._recalled[symbol][1] if is_known else self.tensor(symbol)
+        self._recalled = {key: old for key, old in self._recalled.items() if old[0] >= clock - 1}
+        self._recalled[symbol] = clock, value
+        return value
+
+    def unedited(self) -> Scope:
+        """The same view of the run without the edits. If that never gets here, of its end."""
+        machine = self.machine
+        if not machine.edits_met:
+            return self
+        other = self._unedited
+        if other is None or not other.run_to(machine.place):
+            other = self._unedited = self.timeline.unedited(machine.place)
+        if other.now.place != machine.place:
+            return Scope(other, self.names)
+        return Scope(other, self.names, depth=self.depth, line=self.line)
+
+    # Names of tensors.
 
     @property
     def has_slots(self) -> bool:
@@ -91,7 +160,12 @@ class Scope:
             text = text.removeprefix("$")  # As a program spells its parameters and weights.
         frames = self.machine.frames
         seen = frames if self.depth == self.machine.depth else frames[: self.depth + 1]
-        symbol = self.names.resolve(text, [frame.graph for frame in seen])
+        try:
+            symbol = self.names.resolve(text, [frame.graph for frame in seen])
+        except UnknownName as error:
+            head = text.partition(".")[0]
+            is_bound = self.line is not None and head in self.line.variables
+            raise (not is_bound and self._why_unbound(head)) or error from None
         model, name = self.machine.model, symbol.name
         if not isinstance(model, Looped) or not model.inner.graph.defines(name):
             return symbol
@@ -106,11 +180,21 @@ class Scope:
         text = argument.strip()
         is_port = text.startswith("$") and self.is_positional(text)
         if not is_port or text in self.names.graphs_by_name:
-            return self.symbol(unquoted(text))
+            return self.symbol(self._tensor_of_variable(text) or unquoted(text))
         side, position = parse_port(text)
         return self.symbol(
             self.input_name(position) if side == "in" else self.output_name(position)
         )
+
+    def _tensor_of_variable(self, name: str) -> str | None:
+        """The one that it holds, or else the next that it will."""
+        variables = self.variables
+        if found := variables.find(name):
+            return variables.tensor(found, as_made=True)
+        if name in self.names.graphs_by_name or name not in self.names.functions_by_variable:
+            return None
+        nodes = self.machine.frames[self.depth].graph.nodes[self.position :]
+        return next((node.outputs[0] for node in nodes if node.variable == name), None)
 
     def frame_of(self, symbol: Symbol) -> int | None:
         """The depth of the running frame that the tensor belongs to."""
@@ -197,7 +281,9 @@ class Scope:
         return node.inputs[position]
 
     def input(self, position: int) -> Value:
-        return self.machine.read(self.input_name(position), self.depth)
+        name, machine = self.input_name(position), self.machine
+        kept = machine.edits.kept_for(self.node, name, machine.frames[self.depth].values)
+        return machine.read(name, self.depth) if kept is None else kept
 
     def output_name(self, position: int) -> str:
         if position >= len(self.node.outputs):

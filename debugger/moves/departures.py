@@ -28,8 +28,8 @@ def departure(machine: Machine, node: Node, evaluation: Evaluation) -> str | Non
         if shape not in (None, value.shape) and _has_recorded_sizes(node, evaluation):
             return (
                 f"with the edits, the size of {where} changes from {format_shape(shape or ())} to "
-                f"{format_shape(value.shape)}. A size that Python or a gradient has read stays as recorded: "
-                "what follows may be wrong, or fail"
+                f"{format_shape(value.shape)}. A size that Python or a gradient has read "
+                "stays as recorded: what follows may be wrong, or fail"
             )
     return None
 

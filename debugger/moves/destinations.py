@@ -1,14 +1,18 @@
 """The moves that head for a place: `continue`, `finish`, `until`, `goto` and `restart`."""
 
+from dataclasses import replace
+
 from ...engine.errors import GraphdbgError
 from ...engine.execution.machine import Machine
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Node
 from ..breakpoints.points import Breakpoints
+from ..breakpoints.setting import breakpoint_at
 from ..lookup.names import Symbol
 from ..lookup.scope import Scope
 from ..results.stops import Halt
 from ..run import Run
+from .lines import finish_call
 from .stepping import Arrived, at_most_deep, run_forward, stepping_over
 
 
@@ -20,6 +24,8 @@ def restart(run: Run) -> Halt:
 def finish(run: Run, points: Breakpoints, scope: Scope) -> Halt:
     if run.timeline.instruction is not None and not scope.frames_up:
         return run_forward(run, points, at_most_deep(scope.depth))
+    if scope.line is not None:
+        return finish_call(run, points, scope.line)
     return run_forward(run, points, at_most_deep(scope.depth - 1), set())
 
 
@@ -46,10 +52,20 @@ def until_further(run: Run, points: Breakpoints) -> Halt:
 
 
 def until(run: Run, points: Breakpoints, location: str) -> Halt:
+    if run.target.locations.source_line(location):
+        return _until_line(run, points, location)
     nodes = set(run.target.locations.find(location))
     if run.halt.reason == "start" and nodes == {run.now.node}:  # It has yet to be met.
         return Halt("step")
     return run_forward(run, points, _at_one_of(nodes), nodes)
+
+
+def _until_line(run: Run, points: Breakpoints, location: str) -> Halt:
+    with points.passing(breakpoint_at(run.target, run.scope(), location, None)) as point:
+        halt = run_forward(run, points, None, set())
+    return (
+        replace(halt, reason="step", message="", points=()) if halt.points == (point.id,) else halt
+    )
 
 
 def goto(run: Run, scope: Scope, tensor: str) -> Halt:

@@ -20,7 +20,7 @@ def halt_for(hit: Hit, machine: Machine) -> Halt:
         message = "\n".join([_with_fault(title, hit.broken), *details])
         return Halt(kind, message, points=ids)
     title = f"{'temporary ' if point.temporary else ''}breakpoint {point.id}"
-    return Halt("breakpoint", _with_fault(title, hit.broken), points=ids)
+    return Halt("breakpoint", _with_fault(title, hit.broken), points=ids, line=hit.line)
 
 
 def _with_fault(title: str, broken: str | None) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ...engine.execution.machine import Machine
+from ...engine.ir.calls import LineRun
 from ..breakpoints.hindsight import Hindsight
 from ..breakpoints.points import Breakpoints, Point
-from ..breakpoints.triggers import Hit, Triggers
+from ..breakpoints.triggers import Goal, Hit, Triggers, rank_of
 from ..breakpoints.watching import Watcher
 from ..history.timeline import is_visible
 from ..lookup.scope import Scope
@@ -24,23 +25,47 @@ class _Candidate:
     clock: int
     hit: Hit | None = None
     changes: tuple[Change, ...] = ()
+    line: LineRun | None = None
 
 
-def run_backward(run: Run, points: Breakpoints, counts: Arrived | None, count: int = 1) -> Halt:
+def run_backward(
+    run: Run, points: Breakpoints, counts: Arrived | None, count: int = 1, goal: Goal | None = None
+) -> Halt:
     """Goes to the `count`th earlier position that counts, or to a nearer stop, or the start."""
     timeline = run.timeline
     triggers = Triggers(points, timeline, run.target.names)
+    if counts is None and (here := _earlier_here(run, triggers, goal)):
+        return _arrive(run, points, here)
     watches = points.enabled("watch")
     hindsight = Hindsight(run.scope())
     # From between its instructions, a node's own beginning is an earlier position.
     before = run.now.clock + (timeline.instruction is not None)
     for stretch in timeline.stretches(before):
-        candidates = _candidates(run, watches, hindsight, stretch, triggers, counts, count)
+        candidates = _candidates(run, watches, hindsight, stretch, triggers, goal or counts, count)
         stop = next((found for found in candidates if found.hit or found.changes), None)
         if stop or len(candidates) == count:
             return _arrive(run, points, stop or candidates[0])
         count -= len(candidates)
     return _reach_start(run)
+
+
+def _earlier_here(run: Run, triggers: Triggers, goal: Goal | None) -> _Candidate | None:
+    """Of the lines that start before the present node, one that comes before the present stop."""
+    machine, halt = run.now, run.halt
+    if halt.reason == "start":
+        return None
+    hits = [hit for hit in triggers.hits(machine) if hit.line] if triggers.by_line else []
+    hits = [hit for hit in hits if rank_of(hit.line, machine) < rank_of(halt.line, machine)]
+    return _last_stop(machine, hits, goal)
+
+
+def _last_stop(machine: Machine, hits: list[Hit], goal: Goal | None) -> _Candidate | None:
+    goal = goal if goal and goal.is_reached(machine) else None
+    if goal:
+        hits = [hit for hit in hits if rank_of(hit.line, machine) >= rank_of(goal.line, machine)]
+    if hits:
+        return _Candidate(machine.clock, next(hit for hit in hits if hit.line is hits[-1].line))
+    return goal and _Candidate(machine.clock, line=goal.line)
 
 
 def _reach_start(run: Run) -> Halt:
@@ -54,12 +79,12 @@ def _candidates(
     hindsight: Hindsight,
     stretch: Iterator[Machine],
     triggers: Triggers,
-    counts: Arrived | None,
+    counts: Arrived | Goal | None,
     most: int,
 ) -> deque[_Candidate]:
     """The last `most` candidates in the stretch, none of them before its last stop."""
     found: deque[_Candidate] = deque(maxlen=most)
-    watcher = None
+    watcher, goal = None, counts if isinstance(counts, Goal) else None
     for machine in stretch:
         hits, changes = triggers.hits(machine), ()
         if watches and machine.node is not None and machine.clock < run.now.clock:
@@ -70,10 +95,12 @@ def _candidates(
                 watcher = Watcher(watches, scope, hindsight)
             seen = watcher.after_step(machine.node, watcher.machine.step())
             changes = tuple(replace(change, old=change.new, new=change.old) for _, change in seen)
-        if hits or changes:
+        stop = _last_stop(machine, hits, goal) if hits or goal else None
+        if stop or changes:
             found.clear()
-        if hits or changes or (counts and counts(machine)):
-            found.append(_Candidate(machine.clock, hits[0] if hits else None, changes))
+            found.append(replace(stop or _Candidate(machine.clock), changes=changes))
+        elif callable(counts) and counts(machine):
+            found.append(_Candidate(machine.clock))
     return found
 
 
@@ -87,6 +114,7 @@ def _arrive(run: Run, points: Breakpoints, candidate: _Candidate) -> Halt:
         halt = replace(halt_for(hit, machine), changes=candidate.changes)
     else:
         halt = watch_halt(list(candidate.changes)) if candidate.changes else Halt("step")
+        halt = replace(halt, line=candidate.line)
     timeline.rewind(machine)
     if hit and hit.point.temporary:
         points.remove(hit.point)

@@ -1,14 +1,22 @@
 """Describes the present position to the user."""
 
+import re
+
 from ...engine.execution.machine import Machine
 from ...engine.formats.program.listing import list_trace
 from ...engine.generation.loop import Looped
+from ...engine.ir.calls import LineRun
 from ...engine.ir.graph import Node
+from ...engine.ir.origin import NodeOrigin
+from ...engine.ir.variables import HeldTensor
 from ...engine.values import read_only
 from ..breakpoints.points import Breakpoints, Point
+from ..breakpoints.triggers import rank_of
 from ..breakpoints.watching import INTERRUPTED, value_or_reason
 from ..diagnose.scan.fidelity import judge_recording
+from ..lookup.levels import line_of_node
 from ..lookup.scope import Scope
+from ..lookup.showing import shown_variables
 from ..results.common import NodeInfo, Shown, callers_of
 from ..results.stops import FrameInfo, InGroup, Position, Stop
 from ..run import Run
@@ -17,7 +25,9 @@ from ..run import Run
 def describe_stop(run: Run, points: Breakpoints) -> Stop:
     machine, halt, done = run.now, run.halt, run.timeline.instruction
     node, scope = machine.node, run.scope()
-    named = zip(node.inputs, machine.node_inputs()) if node else machine.outputs().items()
+    named = [*zip(node.inputs, machine.node_inputs())] if node else machine.outputs().items()
+    line = scope.line if halt.line or scope.line is not line_of_node(machine) else None
+    origin = node.origin if node else NodeOrigin()
     last, following = _around_instruction(machine, done) if node and done else (None, None)
     return Stop(
         reason=halt.reason,
@@ -39,6 +49,11 @@ def describe_stop(run: Run, points: Breakpoints) -> Stop:
         ),
         advice=run.size_advice(machine) if halt.reason == "error" else None,
         texts=() if node else tuple(row for row in _generated(run) if isinstance(row, str)),
+        source=line.source if line else origin.source,
+        module=line.call.module if line else origin.module,
+        function=line and line.call.function,
+        variables=_line_variables(scope, line) if line else (),
+        held_by=tuple(_holder(scope, name) for name, _ in named),
         warnings=(*halt.warnings, *_doubts(run)),
     )
 
@@ -100,6 +115,27 @@ def backtrace(scope: Scope) -> tuple[FrameInfo, ...]:
         )
         for level, frame in enumerate(scope.machine.frames[scope.machine.depth :: -1])
     )
+
+
+def _line_variables(scope: Scope, line: LineRun) -> tuple[Shown, ...]:
+    """Those that the line before it has bound, and those that it names."""
+    stops = scope.machine.frames[scope.depth].graph.lines.stops
+    rank = rank_of(line, scope.machine)
+    earlier = (stops[at].line for at in range(int(rank + 0.5) - 1, -1, -1))
+    before = next((one.variables for one in earlier if one.call is line.call), {})
+    named = set(re.findall(r"(?<![\w.])\w+", line.source.code))
+    fresh = {name for name, held in line.variables.items() if before.get(name, ()) is not held}
+    is_listed = [name for name, held in line.variables.items() if isinstance(held, list | dict)]
+    wanted = named | (fresh - {*is_listed} if before else set())
+    return tuple(x for x in shown_variables(scope, wanted) if x.available)
+
+
+def _holder(scope: Scope, tensor: str) -> str | None:
+    variables = scope.variables
+    for name, held in scope.line.variables.items() if scope.line else ():
+        if isinstance(held, HeldTensor) and variables.version(held).name == tensor:
+            return name
+    return None
 
 
 def _place_in_group(run: Run, node: Node) -> InGroup | None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import replace
+from itertools import groupby
 from typing import TypeAlias
 
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Evaluation, Machine
 from ...engine.ir.graph import Node
 from ..breakpoints.points import Breakpoints, Point
-from ..breakpoints.triggers import Hit, Triggers
-from ..breakpoints.watching import Watcher
+from ..breakpoints.triggers import Goal, Hit, Triggers, rank_of
+from ..breakpoints.watching import Watcher, line_watched
 from ..history.timeline import is_visible
+from ..lookup.levels import standing_line
 from ..results.stops import Change, Halt
 from ..run import Run
 from .departures import departure, may_depart
@@ -57,16 +59,21 @@ def after_stepping_over(run: Run, count: int) -> Arrived:
 
 
 def run_forward(
-    run: Run, points: Breakpoints, arrived: Arrived | None, targets: Set[Node] | None = None
+    run: Run,
+    points: Breakpoints,
+    arrived: Arrived | None,
+    targets: Set[Node] | None = None,
+    goal: Goal | None = None,
 ) -> Halt:
-    """Takes at least one step, unless the present position has a stop that is not yet reported.
+    """Takes at least one step, unless the present position has a stop that is not yet reported,
+    or has the `goal`.
 
     Fused groups run at once only given `targets`: all the nodes in them where it may arrive.
     """
     with run.timeline.pause.deferred():
         warnings: list[str] = []
         try:
-            halt = _Move(run, points, targets).until(arrived, warnings)
+            halt = _Move(run, points, targets, goal).until(arrived, warnings)
         except NodeError as error:
             halt = failure_halt(run.now, error)
         except KeyboardInterrupt:
@@ -75,7 +82,10 @@ def run_forward(
 
 
 class _Move:
-    def __init__(self, run: Run, points: Breakpoints, targets: Set[Node] | None) -> None:
+    def __init__(
+        self, run: Run, points: Breakpoints, targets: Set[Node] | None, goal: Goal | None
+    ) -> None:
+        self._goal = goal
         self._run, self._points, self._pause = run, points, run.timeline.pause
         self._triggers = Triggers(points, run.timeline, run.target.names)
         self._fusing = Fusing(run, points, targets)
@@ -84,7 +94,8 @@ class _Move:
 
     def until(self, arrived: Arrived | None, warnings: list[str]) -> Halt:
         machine, triggers = self._run.now, self._triggers
-        if not machine.finished and (halt := self._stop_for(self._unreported(arrived is None))):
+        goal = self._goal
+        if halt := self._stop_here(self._unreported(arrived is None or goal is not None)):
             return halt
         changes: list[Change] = []
         stop_at, pause, fusing = self._run.interrupt_at, self._pause, self._fusing
@@ -107,15 +118,22 @@ class _Move:
             advance()
             if self._watcher:
                 changes += self._watch_hits(self._watcher.after_step(node, evaluation))
-            if triggers.catches or (machine.node and machine.node.index in triggers.by_node):
+            is_marked = triggers.by_line or (
+                machine.node and machine.node.index in triggers.by_node
+            )
+            is_at_goal = goal is not None and goal.is_reached(machine)
+            if triggers.catches or is_marked or is_at_goal:
                 pause.abortable = not (changes or machine.leaving) or self._may_pause(changes)
                 is_fused = machine.node in fusing.groups and fusing.ahead()
                 hits = [] if is_fused else triggers.hits(machine)
                 pause.abortable = False
-                if hits and (halt := self._stop_for(hits)):
+                if (hits or is_at_goal) and (halt := self._stop_here(hits)):
+                    is_watch = changes and halt.reason == "step"
+                    halt = replace(watch_halt(changes), line=halt.line) if is_watch else halt
                     return replace(halt, changes=tuple(changes))
             if changes and is_visible(machine):
-                return watch_halt(changes)
+                line = line_watched(self._points.get(changes[0].id), machine)
+                return replace(watch_halt(changes), line=line)
             if arrived and not machine.finished and arrived(machine):
                 return Halt("step")
         return Halt("finished")
@@ -128,8 +146,18 @@ class _Move:
     def _unreported(self, is_continuing: bool) -> list[Hit]:
         """A run from the start has yet to meet its first node; a new catch, the present one."""
         run = self._run
-        if run.halt.reason == "start" and is_continuing:
-            return self._triggers.hits(run.now)
+        if is_continuing and run.halt.reason == "start":
+            # `next-line` leaves the first line, where `continue` has yet to meet it.
+            met = standing_line(run.now, run.halt) if self._goal else None
+            return [
+                hit for hit in self._triggers.hits(run.now) if met is None or hit.line is not met
+            ]
+        if is_continuing and run.halt.line:  # More may start here, and then comes the node.
+            rank = rank_of(run.halt.line, run.now)
+            hits = self._triggers.hits(run.now)
+            return [hit for hit in hits if not hit.line or rank_of(hit.line, run.now) > rank]
+        if run.now.finished:
+            return []
         is_new = run.halt.reason not in ("nan", "inf") and run.timeline.instruction is None
         hits = self._triggers.catch_hits(run.now) if is_new and self._triggers.catches else []
         return [hit for hit in hits if hit.point.passed_at != run.now.clock]
@@ -149,6 +177,17 @@ class _Move:
         machine.assume(fused[-1])
         assert machine.node is not None
         return machine.node
+
+    def _stop_here(self, hits: list[Hit]) -> Halt | None:
+        """For the first of the lines and the node here that has a reason."""
+        machine, goal = self._run.now, self._goal
+        goal = goal if goal and goal.is_reached(machine) else None
+        for line, together in groupby(hits, lambda hit: hit.line):
+            if goal and (line is None or rank_of(line, machine) > rank_of(goal.line, machine)):
+                break
+            if halt := self._stop_for(list(together)):
+                return halt
+        return goal and Halt("step", line=goal.line)
 
     def _stop_for(self, hits: list[Hit]) -> Halt | None:
         run = self._run

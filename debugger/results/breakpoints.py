@@ -22,6 +22,7 @@ class PointInfo(Displayed):
     ignore: int
     nodes: int
     first: NodeInfo | None = field(metadata=UNLISTED)
+    on_line: bool = field(default=False, metadata=UNLISTED)  # `nodes` counts the runs of a line.
 
 
 @record

@@ -34,6 +34,7 @@ class Nonfinite:
     module: str = ""
     source: Source | None = field(default=None, metadata=VOLATILE)
     gradient_of: str | None = None  # In a backward pass, the forward op.
+    variable: str | None = None  # The Python variable that holds it.
 
 
 @record

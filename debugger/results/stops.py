@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from ...engine.ir.calls import LineRun
+from ...engine.ir.origin import Source
 from ...engine.records import record
 from .common import UNLISTED, VOLATILE, Caller, NodeInfo, Shown
 from .notebook import Displayed
@@ -56,6 +58,14 @@ class Stop(Displayed):
     advice: str | None = field(default=None, metadata=VOLATILE)  # On a failure's guessed sizes.
     # At the end of a generation, the text of each row. It takes a tokenizer.
     texts: tuple[str, ...] = field(default=(), metadata=UNLISTED)
+    # The line of the user's code that the session stands at, and the module that it is in.
+    source: Source | None = field(default=None, metadata=VOLATILE)
+    module: str = ""
+    # At the start of a line, as opposed to a node: its function, and the variables of interest.
+    function: str | None = field(default=None, metadata=UNLISTED)
+    variables: tuple[Shown, ...] = field(default=(), metadata=UNLISTED)
+    # For each of `values`, the variable that holds it, if one does.
+    held_by: tuple[str | None, ...] = field(default=(), metadata=UNLISTED)
     # Why the values of a recorded run may not be those of the real one.
     warnings: tuple[str, ...] = field(default=(), metadata=VOLATILE)
 
@@ -86,6 +96,10 @@ class FrameInfo(Displayed):
     iteration: int | None
     selected: bool
     at: NodeInfo | None = field(metadata=UNLISTED)
+    # For a call in Python.
+    function: str | None = None
+    module: str = ""
+    source: Source | None = field(default=None, metadata=VOLATILE)
 
 
 @record
@@ -97,3 +111,4 @@ class Halt:
     changes: tuple[Change, ...] = ()
     points: tuple[int, ...] = ()  # The breakpoints and catches that stopped it.
     warnings: tuple[str, ...] = ()
+    line: LineRun | None = None  # The line that it ends at, if it is not simply before a node.

@@ -25,10 +25,31 @@ class NodeRow:
 
 
 @record
+class Made:
+    variable: str  # Empty if the line bound none.
+    tensor: str
+    type: str
+
+
+@record
+class SourceRow:
+    line: int
+    code: str
+    current: bool
+    breakpoint: bool
+    has_run: bool
+    made: tuple[Made, ...]
+
+
+@record
 class NodeList(Displayed):
     graph: str
     nodes: tuple[NodeRow, ...]
     total: int  # How many there are, shown or not.
+    # The source of the Python call there, if the model has it.
+    lines: tuple[SourceRow, ...] = field(default=(), metadata=VOLATILE)
+    title: str = field(default="", metadata=UNLISTED)  # That call's function, module and file.
+    shows_source: bool = field(default=False, metadata=UNLISTED)  # In place of the nodes.
 
 
 @record

@@ -2,6 +2,7 @@
 
 from dataclasses import field
 
+from ...engine.ir.origin import Source
 from ...engine.records import record
 from .common import VOLATILE, Caller
 from .notebook import Displayed
@@ -18,6 +19,8 @@ class Link:
     text: str = field(metadata=VOLATILE)
     passes_on: bool = False  # It only hands on what it was given.
     is_last: bool = False  # Its trail ends here.
+    variable: str | None = None  # The Python variable that holds the node's result.
+    source: Source | None = field(default=None, metadata=VOLATILE)
 
 
 @record

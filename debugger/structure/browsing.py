@@ -1,6 +1,7 @@
 """Answers `list`, `producers`, `consumers` and `find` with rows of nodes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from ...engine.errors import GraphdbgError
@@ -13,6 +14,7 @@ from ..results.common import NodeInfo
 from ..results.structure import MOST_FOUND, Edge, Found, Neighbours, NodeList, NodeRow
 from ..run import Run
 from .listing import actual_type, declared_type, plumbing, tensor_type
+from .source import source_rows
 
 
 class Browser:
@@ -21,6 +23,9 @@ class Browser:
     def __init__(self, run: Run, points: Breakpoints, scope: Scope) -> None:
         self._run, self._scope = run, scope
         self._marked = {node for point in points.enabled("breakpoint") for node in point.nodes}
+        self._marked_lines = {
+            x.line for point in points.enabled("breakpoint") for _, x in point.lines
+        }
 
     def node(self, location: str | None) -> Node:
         """Of several matches, the current node or else the next to come."""
@@ -32,7 +37,33 @@ class Browser:
         return next(ahead, nodes[-1])
 
     def around(self, location: str | None, count: int, *, fold: bool) -> NodeList:
-        """`count` rows, of which about a third come before the location."""
+        """`count` nodes and lines, of which about a third come before the location."""
+        scope = self._scope
+        graph, line = scope.machine.frames[scope.depth].graph, scope.line
+        named = self._run.target.locations.source_line(location) if location else None
+        if named:
+            ahead = (run for run in named.runs if run[1].position >= scope.position)
+            graph, (position, line) = next(ahead, named.runs[-1])
+            location = f"@{graph.nodes[min(position, len(graph.nodes) - 1)].index}"
+        elif location:
+            node = self.node(location)
+            graph, line = node.graph, node.graph.lines.at(node.position)
+        listing = self._nodes_around(location, count, fold=fold)
+        if line is None:
+            return listing
+        now = next((x.position for x in reversed(scope.machine.frames) if x.graph is graph), 0)
+        rows = source_rows(graph, line, now, count, self._marked_lines)
+        is_here = scope.line is not None and scope.line.call is line.call
+        here = scope.line.source.line if scope.line and is_here else None
+        call, file = line.call, line.source.file.rpartition("/")[2]
+        return replace(
+            listing,
+            lines=tuple(replace(row, current=row.line == here) for row in rows),
+            title=f"{call.function}{f' in {call.module}' * bool(call.module)}, {file}",
+            shows_source=bool(named or (not location and (call.file_lines or self._run.halt.line))),
+        )
+
+    def _nodes_around(self, location: str | None, count: int, *, fold: bool) -> NodeList:
         main, is_at_end = self._run.model.graph, not location and self._run.now.finished
         if is_at_end and not main.nodes:
             return NodeList(main.name, (), 0)

@@ -38,9 +38,13 @@ def info_graph(run: Run) -> GraphInfo:
         dims=bound.dims,
         constraints=model.constraints,
         seed=run.now.seed,
-        backend=run.now.dispatcher.backend,
+        backend=backend_of(run),
         notes=bound.notes,
     )
+
+
+def backend_of(run: Run) -> str:
+    return run.model.format.own_kernels or run.now.dispatcher.backend
 
 
 def info_node(run: Run, node: Node) -> NodeDetails:

@@ -41,6 +41,16 @@ class Vocabulary:
     def tensors(self) -> list[str]:
         return [*self._run.target.names.graphs_by_name]
 
+    def variables(self, typed: str) -> dict[str, str]:
+        """Those of the selected call; after a dot, the attributes of what stands before it."""
+        scope, (owner, dot, _) = self._scope(), typed.rpartition(".")
+        variables = scope.variables
+        if found := dot and variables.find(owner):
+            parts = variables.attributes(found)
+        else:
+            parts = scope.line.variables if scope.line and not dot else {}
+        return {owner + dot + name: variables.kind(held) for name, held in parts.items()}
+
     @property
     def ports(self) -> dict[str, str]:
         """`$in0`, `$out` and their kin, each with the tensor that it stands for here."""

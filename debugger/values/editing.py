@@ -16,16 +16,20 @@ from ...engine.execution.machine import Machine
 from ...engine.inputs.conversion import conformed
 from ...engine.ir.graph import Node, ValueType
 from ...engine.ir.round_trips import round_trip
+from ...engine.ir.variables import HeldTensor
 from ...engine.values import Array, Value, describe, format_shape, freeze
-from ..lookup.expressions.evaluation import as_value, evaluate, reference_in
+from ..lookup.expressions.evaluation import as_value, evaluate, reference_in, variable_in
 from ..lookup.expressions.parsing import Expression, parse_assignment
-from ..lookup.names import listed, quoted
-from ..lookup.scope import LeftEarly, Pending, Scope, parse_port
+from ..lookup.levels import standing_line
+from ..lookup.names import Pending, listed, quoted
+from ..lookup.scope import LeftEarly, Scope, parse_port
+from ..lookup.variables import Found
 from ..moves.halts import failure_halt
 from ..moves.stepping import instruction_count
 from ..results.stops import Halt
 from ..results.values import EditInfo
 from ..run import Run
+from .rebinding import Rebinding, sharing_note
 
 
 @dataclass(slots=True)
@@ -45,10 +49,10 @@ class _Destination:
 def assign(run: Run, scope: Scope, text: str) -> EditInfo:
     left, right = parse_assignment(text)
     subscripts, tree = [], left.tree
-    while isinstance(tree, ast.Subscript):
+    while not (found := variable_in(left, tree, scope)) and isinstance(tree, ast.Subscript):
         subscripts.insert(0, evaluate(left.part(tree.slice), scope))
         tree = tree.value
-    target = _find_target(left.part(tree), scope)
+    target = _variable(found, scope) if found else _find_target(left.part(tree), scope)
     given = evaluate(right, scope)
     if subscripts:
         index, data = _part(target, subscripts, given)
@@ -60,6 +64,20 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
     edit = Edit(
         number, text.strip(), target.place, target.kind, target.key, data, index, depth, graph
     )
+    standing = standing_line(run.now, run.halt)
+    if found and found.text == found.variable and isinstance(found.held, HeldTensor) and standing:
+        is_in_place = bool(subscripts) or getattr(right.tree, "left", None) is left.tree
+        # Once one of its names is bound anew, they no longer hold one tensor.
+        is_parted = any(
+            x.spared and target.key in x.spared.names for x in run.now.edits_met.values()
+        )
+        if is_parted or not is_in_place:
+            rebinding = Rebinding(scope, standing, found, str(target.key))
+            edit = replace(edit, spared=rebinding.spared(target.old))
+            target.notes += rebinding.notes()
+        if is_in_place:
+            target.notes += sharing_note(scope, found)
+        target.is_live &= not is_parted
     if not target.is_live:
         edit = replace(edit, data=edit.apply(target.old), index=None)
     run.timeline.add_edit(edit)
@@ -180,6 +198,22 @@ def _find_target(expression: Expression, scope: Scope) -> _Destination:
         return _slot(number, scope)
     side, position = parse_port(name)
     return _named(scope.input_name(position), scope) if side == "in" else _output(position, scope)
+
+
+def _variable(found: Found, scope: Scope) -> _Destination:
+    if (tensor := scope.variables.tensor(found)) is None:
+        is_container = isinstance(found.held, list | dict)
+        raise GraphdbgError(
+            f"set one tensor in {found.text}, and not all of it"
+            if is_container
+            else f"{found.text} is no tensor. Python ran once, so change it in the source"
+        )
+    target = _named(tensor, scope)
+    if target.kind == "value":
+        target.name, target.old = found.text, scope.variables.value(found)
+    if found.text == found.variable:
+        target.notes.clear()  # As in Python, what has run has had the old value.
+    return target
 
 
 def _named(text: str, scope: Scope) -> _Destination:

@@ -9,10 +9,17 @@ from ...engine import dtypes
 from ...engine.errors import GraphdbgError
 from ...engine.storage.tensor_files import SAVED_TENSORS, save_tensors
 from ...engine.values import Value, buffer_of, describe, read_only
-from ..lookup.expressions.evaluation import callee, evaluate_value, reference_in, references
+from ..lookup.expressions.evaluation import (
+    callee,
+    evaluate_value,
+    reference_in,
+    references,
+    variable_in,
+)
 from ..lookup.expressions.parsing import Expression
-from ..lookup.names import is_string, unquoted
-from ..lookup.scope import Pending, Scope
+from ..lookup.names import Pending, is_string, unquoted
+from ..lookup.scope import Scope
+from ..lookup.showing import shown_variables
 from ..results.common import Shown
 from ..results.values import Difference, MemoryDump, Saved
 from ..run import Run
@@ -28,7 +35,8 @@ def shown(expression: Expression, scope: Scope) -> Shown:
     """Under the tensor's whole name, if the expression is only a name."""
     value, name = evaluate_value(expression, scope), expression.text
     reference = reference_in(expression, expression.tree)
-    if reference and isinstance(value, np.ndarray) and value.ndim:
+    is_tensor = isinstance(value, np.ndarray) and value.ndim
+    if reference and is_tensor and not variable_in(expression, expression.tree, scope):
         is_positional = not reference.verbatim and scope.is_positional(reference.name)
         name = name if is_positional else scope.symbol(reference.name).name
     if note := _candidates(expression, value, scope):
@@ -60,16 +68,20 @@ def sides(comparison: Expression, scope: Scope) -> tuple[Shown, ...]:
 
 
 def outputs(run: Run) -> dict[str, Value]:
-    scope, names = run.scope(run.now.depth), run.now.model.graph.outputs
+    scope, names = Scope(run.timeline, run.target.names, depth=0), run.now.model.graph.outputs
     return {name: read_only(scope.lookup(name, verbatim=True)) for name in names}
 
 
-def live_values(scope: Scope) -> tuple[Shown, ...]:
-    values, done = dict(scope.machine.frames[scope.depth].values), scope.timeline.instruction
+def live_values(scope: Scope, *, tensors: bool = False) -> tuple[Shown, ...]:
+    """In a recorded call its variables, unless the graph's `tensors` are asked for."""
+    is_python = not tensors and scope.line is not None and bool(scope.line.call.names)
+    values = {} if is_python else dict(scope.machine.frames[scope.depth].values)
+    done = scope.timeline.instruction
     if done and not scope.frames_up:
         for instruction in scope.machine.trace().instructions[:done]:
             values.update((str(slot.source), slot.value) for slot in instruction.results)
-    return tuple(Shown(name, read_only(value)) for name, value in values.items())
+    variables = shown_variables(scope) if is_python else []
+    return (*variables, *(Shown(name, read_only(value)) for name, value in values.items()))
 
 
 def memory_dump(array: Value) -> MemoryDump:
@@ -98,7 +110,10 @@ def save(run: Run, scope: Scope, file: FilePath, tensors: Sequence[str]) -> Save
         found = shown(
             run.target.parse(f"`{text}`" if is_name and text.isdecimal() else text), scope
         )
-        values[scope.symbol_of(text).name if is_port or is_name else found.name] = found.value
+        is_variable = text in scope.names.functions_by_variable
+        values[
+            scope.symbol_of(text).name if is_port or (is_name and not is_variable) else found.name
+        ] = found.value
     save_tensors(output, values)
     return Saved(str(output.path), tuple(values))
 
@@ -107,14 +122,11 @@ def diff(run: Run, scope: Scope, expression: Expression) -> Difference:
     new = shown(expression, scope)
     if not run.now.edits_met:
         return difference(new, new)
-    unedited = run.timeline.unedited()
-    is_level = unedited.now.place == run.now.place
+    unedited = scope.unedited()
     try:
-        if not is_level and "$" in expression.text:
+        if unedited.machine.place != run.now.place and "$" in expression.text:
             raise Pending("it does not reach this position")
-        old = shown(
-            expression, Scope(unedited, scope.names, depth=scope.depth if is_level else None)
-        )
+        old = shown(expression, unedited)
     except GraphdbgError as error:
         old = Shown(new.name, note=f"in the unedited run, {error}", available=False)
     return difference(old, new)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +12,15 @@ from ..errors import OpError
 from ..ir.graph import Graph, Node
 from ..values import Value, describe
 from .frames import Frame, Place
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Spared:
+    """Who keeps the old value of an edited tensor, as they hold it under another Python name."""
+
+    names: frozenset[str]  # The tensor's, and those under which ops pass it on as it is.
+    readers: frozenset[object]  # Nodes, and pairs of a call and a variable.
+    old: Value  # For when the tensor is no longer live.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,6 +41,12 @@ class Edit:
     index: Any = None  # None replaces the whole value.
     depth: int = 0
     graph: Graph | None = None  # Of that frame.
+    spared: Spared | None = None
+
+    @property
+    def kept_as(self) -> str:
+        """The name of the old value in the frame, if any reader is spared."""
+        return f"{self.key} before edit {self.id}"
 
     def apply(self, value: Value) -> Value:
         if self.index is None:
@@ -61,6 +76,7 @@ class Edits:
         self.node_indices: set[int] = set()
         self.names: set[str] = set()  # Of the tensors that `value` edits change.
         self.wide: set[Node] = set()  # Those of the `precision` edits.
+        self.sparing: list[Edit] = []
         for edit in edits:
             self._add(edit)
 
@@ -74,6 +90,18 @@ class Edits:
         self.node_indices.add(edit.place[-1][0])
         if edit.target == "value":
             self.names.add(str(edit.key))
+        if edit.spared:
+            self.sparing.append(edit)
+
+    def kept_for(self, reader: object, name: str, live: Mapping[str, Value]) -> Value:
+        """The tensor from before the edits that spare this reader. None if the last does not."""
+        kept = None
+        for edit in reversed(self.sparing):
+            if edit.spared and name in edit.spared.names and edit.kept_as in live:
+                if reader not in edit.spared.readers:
+                    break
+                kept = live[edit.kept_as]
+        return kept
 
     def plus(self, edit: Edit) -> Edits:
         more = Edits()

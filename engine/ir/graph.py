@@ -13,10 +13,12 @@ from ..errors import GraphdbgError, LoadError
 from ..values import Dim, Value, format_shape
 from .definition import Definition
 from .flaws import Inquiry, Verdict
+from .lines import Lines
 from .listing import Listing
 from .modules import ModuleFacts
 from .origin import NodeOrigin
 from .traits import NO_TRAITS, Traits
+from .variables import HeldModule
 
 MAX_NODES = 2_000_000
 MAX_NESTING = 64
@@ -84,6 +86,12 @@ class Node:
         return self.definition.traits if self.definition else self.op_traits
 
     @property
+    def variable(self) -> str | None:
+        """The Python variable that holds its first result, if one does."""
+        named = self.graph.lines.variable_of if self.origin.line_run else {}
+        return next((named[name] for name in self.outputs if name in named), None)
+
+    @property
     def is_constant(self) -> bool:
         return self.traits.constant
 
@@ -137,6 +145,10 @@ class Graph:
                 found.setdefault(name, []).append(node)
         return found
 
+    @cached_property
+    def lines(self) -> Lines:
+        return Lines(self)
+
     @property
     def weights(self) -> list[str]:
         return [name for name in self.constants if name not in self.literals]
@@ -162,6 +174,7 @@ class Format:
 
     name = ""  # As `info graph` shows it.
     noun = "a graph"  # For messages.
+    own_kernels = ""  # The library that runs all its nodes, whatever the backend.
     runs_on_onnxruntime = False  # As a backend, a profiler, or the reader of a reproducer.
     may_reorder = False  # No node jumps or leaves, so any order that respects the data will do.
     is_exported_from = False  # Models of other formats are made from it, under other names.
@@ -230,6 +243,7 @@ class Model:
     notes: Sequence[str] = field(default=(), kw_only=True)  # For the banner.
     # The rest is for a recorded run.
     edit_caveat: str = field(default="", kw_only=True)  # What an edit cannot change.
+    root_module: HeldModule | None = field(default=None, kw_only=True, repr=False)
     # The tensors that Python has looked at, and may have branched on. A large one has None.
     read_by_python: Mapping[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
     loss: str | None = field(default=None, kw_only=True)  # The scalar that is differentiated.

@@ -1,7 +1,9 @@
 """Where a node came from in the code that made the model."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from .calls import LineRun
 
 DEEPEST_MODULE = 32  # The rest of a longer path is one name.
 _INSIDE_TORCH = re.compile(r"(^|-packages/)torch/")
@@ -12,6 +14,10 @@ def lineage(module: str) -> list[str]:
     """`a`, `a.b` and `a.b.c`, for `a.b.c`."""
     parts = module.split(".", DEEPEST_MODULE) if module else []
     return [".".join(parts[: at + 1]) for at in range(len(parts))]
+
+
+def is_inside_torch(file: str) -> bool:
+    return bool(_INSIDE_TORCH.search(file))
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +47,11 @@ class NodeOrigin:
     text: str | None = None  # The node as written, where a file has one line for each.
     line: int | None = None  # The number of that line.
     gradient_of: str | None = None  # In a backward pass: the forward op, whose origin this is.
+    modules: tuple[str, ...] = ()  # In an export: the modules being called, outermost first.
+    line_run: LineRun | None = field(default=None, compare=False, repr=False)  # In a recorded run.
 
     @property
     def source(self) -> Source | None:
         """The innermost line of the user's own code, as opposed to PyTorch's layers."""
-        frames = (frame for frame in reversed(self.stack) if not _INSIDE_TORCH.search(frame.file))
+        frames = (frame for frame in reversed(self.stack) if not is_inside_torch(frame.file))
         return next(frames, None)

@@ -277,6 +277,7 @@ class _Scanner(Observer):
             module=node.origin.module,
             source=node.origin.source,
             gradient_of=node.origin.gradient_of,
+            variable=node.variable,
         )
         origin = self._origins[node, kind, callers] = Origin(first, is_mask)
         if kind == "nan" and (found.given is not None or found.is_foreign):

@@ -1,6 +1,7 @@
 """Turns the question of `why` into the start of a trail."""
 
 import ast
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +13,9 @@ from ....engine.ir.control import Enter
 from ....engine.values import Array, Value, describe
 from ...history.past import Past, PastStep
 from ...history.timeline import Timeline
-from ...lookup.expressions.evaluation import evaluate, is_constant, reference_in
+from ...lookup.expressions.evaluation import evaluate, is_constant, reference_in, variable_in
 from ...lookup.expressions.parsing import Expression, Reference
-from ...lookup.names import quoted
+from ...lookup.names import in_backticks, quoted
 from ...lookup.scope import Scope, parse_port
 from ...results.scan import NonfiniteKind
 from ...results.why import Link, Why
@@ -40,13 +41,22 @@ def why(run: Run, scope: Scope, text: str) -> Why:
         question, links = _why_value(expression, scope, kinds)
     omitted = max(len(links) - MOST_LINKS, 0)
     del links[MOST_LINKS // 2 : MOST_LINKS // 2 + omitted]
+    if scope.names.functions_by_variable:
+        variables = run.model.graph.lines.variable_of
+        links = [replace(link, text=_in_variables(link.text, variables)) for link in links]
     return Why(tuple(links), question, omitted)
+
+
+def _in_variables(text: str, variables: dict[str, str]) -> str:
+    """With each tensor that has a variable called by that."""
+    tensor = r"(?<![\w.$%])\w+(?=(\.grad)?(\[|\.shape| = ))"
+    return re.sub(tensor, lambda name: variables.get(name[0], name[0]), text)
 
 
 def _evident_question(run: Run, scope: Scope) -> str:
     """The first output that is not finite: of the current node, or at the end of the model."""
     if run.now.finished:
-        values = {quoted(name): value for name, value in run.now.outputs().items()}
+        values = {in_backticks(name): value for name, value in run.now.outputs().items()}
     else:
         names = enumerate(scope.node.outputs)
         values = {f"$out{at or ''}": scope.output(at) for at, name in names if name}
@@ -73,7 +83,7 @@ def _why_value(
     expression: Expression, scope: Scope, kinds: tuple[NonfiniteKind, ...]
 ) -> tuple[str, list[Link]]:
     evaluate(expression, scope)  # For its errors, which name what is wrong with an index.
-    reference, picks = _dissect(expression, scope)
+    reference, picks, variable = _dissect(expression, scope)
     value = scope.lookup(reference.name, verbatim=reference.verbatim)
     is_positional = not reference.verbatim and scope.is_positional(reference.name)
     name = reference.name if is_positional else scope.symbol(reference.name).name
@@ -88,13 +98,19 @@ def _why_value(
     if is_zero and not trail.meets_nonfinite:  # An ordinary zero gets the answer of any number.
         trail = follow(scope, name, part, value, None)
     links = trail.links
-    return f"{part.of(name)} is {spell(number)}{remark}", links
+    return f"{part.of(variable or name)} is {spell(number)}{remark}", links
 
 
-def _dissect(expression: Expression, scope: Scope) -> tuple[Reference, list[Any]]:
-    """The tensor, and the subscripts and the `.shape` that follow it."""
+def _dissect(expression: Expression, scope: Scope) -> tuple[Reference, list[Any], str | None]:
+    """The tensor, the subscripts and the `.shape` that follow it, and the variable that it is."""
     tree, picks = expression.tree, []
-    while (reference := reference_in(expression, tree)) is None:
+    while True:
+        if found := variable_in(expression, tree, scope):
+            if (tensor := scope.variables.tensor(found)) is None:
+                raise GraphdbgError(f"{found.text} is no tensor, so no node has computed it")
+            return Reference(tensor, verbatim=True), picks[::-1], found.text
+        if reference := reference_in(expression, tree):
+            break
         match tree:
             case ast.Subscript(value=tree, slice=index):
                 picks.append(
@@ -108,7 +124,7 @@ def _dissect(expression: Expression, scope: Scope) -> tuple[Reference, list[Any]
         raise GraphdbgError(
             "why takes a tensor, an element or a size, such as $out, y[0, 3] or $in1.shape[1]"
         )
-    return reference, picks[::-1]
+    return reference, picks[::-1], None
 
 
 def _pick(

@@ -57,7 +57,17 @@ class Trail:
     ) -> Link:
         node, callers = machine.node, self._lineages.of(machine, machine.depth).callers
         assert node is not None
-        return Link(node.label, node.index, node.op, callers, text, passes_on, is_last)
+        return Link(
+            node.label,
+            node.index,
+            node.op,
+            callers,
+            text,
+            passes_on,
+            is_last,
+            node.variable,
+            node.origin.source,
+        )
 
     # From a name to the step that gave it its value.
 

@@ -14,6 +14,7 @@ from ....engine.generation.companions import Companions
 from ....engine.host.memory import ensure_fits
 from ....engine.values import Value, describe
 from ..names import Names, UnknownName
+from ..variables import Found, Variables
 from .functions import ATTRIBUTES, CONSTANTS, DTYPES, FUNCTIONS, as_dtype, ensure_broadcast_fits
 from .parsing import Expression, Reference
 
@@ -52,6 +53,11 @@ def evaluate(expression: Expression, namespace: Namespace) -> Any:
             return _Evaluator(expression, namespace).value(expression.tree)
     except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
         raise GraphdbgError(f"cannot evaluate {expression.text[:200]}: {error}") from None
+
+
+def variable_in(expression: Expression, tree: ast.expr, namespace: Namespace) -> Found | None:
+    """What the tree is, if it is only a Python variable, or an attribute or an item of one."""
+    return _Evaluator(expression, namespace).variable(tree)
 
 
 def evaluate_value(expression: Expression, namespace: Namespace) -> Value:
@@ -138,10 +144,32 @@ class _Evaluator:
     def __init__(self, expression: Expression, namespace: Namespace) -> None:
         self._expression = expression
         self._namespace = namespace
+        # Only a namespace that belongs to a session has these.
+        self._names: Names | None = getattr(namespace, "names", None)
+        self._variables: Variables | None = getattr(namespace, "variables", None)
+
+    def variable(self, tree: ast.expr) -> Found | None:
+        if (variables := self._variables) is None:
+            return None
+        if reference := reference_in(self._expression, tree):
+            is_meant = self._expression.may_be_variable(reference)
+            is_settled = reference in getattr(self._namespace, "symbols", ())
+            return variables.find(reference.name) if is_meant and not is_settled else None
+        if not isinstance(tree, ast.Attribute | ast.Subscript):
+            return None
+        if (owner := self.variable(tree.value)) is None:
+            return None
+        if isinstance(tree, ast.Attribute):
+            return variables.attribute(owner, tree.attr)
+        index = self.value(tree.slice)
+        is_number = isinstance(index, np.ndarray | np.integer) and not index.ndim
+        return variables.item(owner, index.item() if is_number else index)
 
     def value(self, tree: ast.expr | None) -> Any:
         if tree is None:
             return None
+        if self._variables and (found := self.variable(tree)):
+            return self._variables.value(found)
         if reference := reference_in(self._expression, tree):
             return self._named(reference)
         match tree:
@@ -194,12 +222,18 @@ class _Evaluator:
         arguments = list(map(self.value, operands))
         try:
             if name == "text":
-                # Only a namespace that belongs to a session has a tokenizer.
-                names: Names | None = getattr(self._namespace, "names", None)
-                keywords["companions"] = names.companions if names else Companions(None)
+                keywords["companions"] = self._names.companions if self._names else Companions(None)
+            elif name == "diff":
+                arguments.append(self._unedited(operands))
             return FUNCTIONS[name](*arguments, **keywords)
         except TypeError as error:
             raise TypeError(f"{name}(): {str(error).rpartition('() ')[2]}") from None
+
+    def _unedited(self, operands: list[ast.expr]) -> Any:
+        if len(operands) != 1 or not hasattr(self._namespace, "unedited"):
+            raise TypeError("it takes one value, and compares it with that of the unedited run")
+        namespace: Any = self._namespace
+        return _Evaluator(self._expression, namespace.unedited()).value(operands[0])
 
 
 def _indexed(owner: Any, index: Any) -> Any:

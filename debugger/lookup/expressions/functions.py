@@ -115,6 +115,16 @@ def topk(x: Any, k: Any = 5) -> Array:
     return scores.shape[-1] - 1 - from_the_end[..., : index(k)]
 
 
+def _diff(edited: Any, unedited: Any) -> Array:
+    """The evaluator gives it its one argument from both runs. Equal infinities differ by 0."""
+    new, old = _wide(edited), _wide(unedited)
+    if new.shape != old.shape:
+        raise ValueError(f"it is {describe(new)}, and {describe(old)} in the unedited run")
+    if new.dtype.kind in "bu":
+        new, old = new.astype(dtypes.INT64), old.astype(dtypes.INT64)
+    return np.where((new == old) | ((new != new) & (old != old)), 0, new - old)
+
+
 def _text(ids: Any, *, companions: Companions) -> Array:
     """One string for each row of ids."""
     ids = np.atleast_1d(ids)
@@ -151,6 +161,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "softmax": _softmax,
     "topk": topk,
     "text": _text,
+    "diff": _diff,
     "unique": lambda x: np.unique(_wide(x)),
     "argwhere": lambda x: np.argwhere(x),
     "len": lambda x: len(x),

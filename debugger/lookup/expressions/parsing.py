@@ -45,6 +45,10 @@ class Expression:
     def reference(self, tree: ast.Name) -> Reference:
         return self.stand_ins.get(tree.id) or Reference(tree.id)
 
+    def may_be_variable(self, reference: Reference) -> bool:
+        """Unless it was typed in backticks."""
+        return not reference.verbatim or self.text == reference.name
+
     def part(self, tree: ast.expr) -> "Expression":
         text = re.sub(r"_ref\d+_", lambda match: self._spelled(match[0]), ast.unparse(tree))
         return Expression(text, tree, self.stand_ins)

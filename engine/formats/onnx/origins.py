@@ -15,7 +15,8 @@ _TORCHSCRIPT_FRAME = re.compile(r"^(.+\.py)\((\d{1,9})\):", re.MULTILINE)
 def origin_of(proto: onnx.NodeProto) -> NodeOrigin:
     metadata = {entry.key: text_of(entry.value) for entry in proto.metadata_props}
     stack_trace = metadata.get("pkg.torch.onnx.stack_trace") or text_of(proto.doc_string)
-    return _origin(_module(text_of(proto.name), metadata), stack_trace)
+    scopes = _QUOTED.findall(metadata.get("pkg.torch.onnx.name_scopes", ""))
+    return _origin(_module(text_of(proto.name), metadata), stack_trace, tuple(scopes[:-1]))
 
 
 def _module(name: str, metadata: dict[str, str]) -> str:
@@ -36,7 +37,7 @@ def _module(name: str, metadata: dict[str, str]) -> str:
 
 
 @lru_cache(maxsize=64)  # Neighbouring nodes mostly share one.
-def _origin(module: str, stack_trace: str) -> NodeOrigin:
+def _origin(module: str, stack_trace: str, modules: tuple[str, ...]) -> NodeOrigin:
     scripted = reversed(_TORCHSCRIPT_FRAME.findall(stack_trace))
     stack = (Source(file.replace("\\", "/"), int(line), "") for file, line in scripted)
-    return NodeOrigin(module, python_frames(stack_trace) or tuple(stack))
+    return NodeOrigin(module, python_frames(stack_trace) or tuple(stack), modules=modules)

@@ -22,6 +22,7 @@ class PyTorchFormat(Format):
     """A node's `parsed` is its Computation. The model's is a Program, which torch can run."""
 
     name, noun = "pytorch", "a PyTorch model"
+    own_kernels = "pytorch"
     may_reorder = is_exported_from = True
 
     def load(self, path: Path) -> Model:

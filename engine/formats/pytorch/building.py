@@ -8,13 +8,14 @@ dropped unless something reads them.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch.fx.graph import _Namespace
 
 from ...ir.graph import Graph, Node, ValueType
 from ...ir.origin import NodeOrigin
 from ...ir.scheduling import build_graph
+from ...ir.variables import HeldTensor, Version, ViewOf
 from ...values import Value
 from .calls import Call, Computation, WriteBack
 from .running import define
@@ -28,10 +29,23 @@ class Variable:
     view: View | None = None
     writes: int = 0  # How many of the writes to its memory that value has seen.
     root: Variable = field(init=False)  # The owner of its memory.
+    held: HeldTensor = field(init=False)  # All its values, for the user's variables.
 
     def __post_init__(self) -> None:
-        self.root = self.view.base.root if self.view else self
-        self.writes = self.root.writes
+        view = self.view
+        self.root = view.base.root if view else self
+        if view and view.alias.is_same:
+            self.held = view.base.held
+        else:
+            node = None if not view or view.alias.is_whole else view.node
+            self.held = HeldTensor(
+                [], view and ViewOf(view.base.held, node, view.alias.position, view.output)
+            )
+        self.become(self.name, self.root.writes)
+
+    def become(self, name: str, writes: int) -> None:
+        self.name, self.writes = name, writes
+        self.held.versions.append(Version(name, writes))
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +55,7 @@ class Alias:
     position: int
     is_whole: bool  # It is that input, element for element.
     overlaps: bool = False  # Some of its elements are one in memory.
+    is_same: bool = False  # It is the very object.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +74,7 @@ class Builder:
         self.constants: dict[str, Value] = {}
         self.types: dict[str, ValueType] = {}
         self._implied: set[Node] = set()
+        self.named: list[HeldTensor] = []  # Those that the user's variables lead to.
         self._namespace = _Namespace()
 
     def fresh(self, wanted: str) -> str:
@@ -74,21 +90,31 @@ class Builder:
         self.types[name] = kind
         return Variable(name)
 
-    def read(self, variable: Variable) -> str:
+    def name_in_python(self, variable: Variable) -> HeldTensor:
+        """From now on its values are kept, even those that no op reads."""
+        held = variable.held
+        while not held.is_named:
+            held.is_named = True
+            self.named.append(held)
+            held = held.view.base if held.view else held
+        return variable.held
+
+    def read(self, variable: Variable, reader: NodeOrigin | None = None) -> str:
         outdated, link = [], variable
         while link.view and link.writes != link.root.writes:
             outdated.append((link, link.view))
             link = link.view.base
         for stale, view in reversed(outdated):
-            stale.name, stale.writes = self._taken_again(stale, view), stale.root.writes
+            stale.become(self._taken_again(stale, view, reader), stale.root.writes)
         return variable.name
 
-    def _taken_again(self, stale: Variable, view: View) -> str:
+    def _taken_again(self, stale: Variable, view: View, reader: NodeOrigin | None) -> str:
         if view.alias.is_whole:
             return view.base.name
         first, name = view.node, self._successor(stale, view.node.outputs[view.output])
         outputs = [name if at == view.output else "" for at in range(view.output + 1)]
-        node = self.node(name, first.qualified_op, self._view_inputs(view), outputs, first.origin)
+        origin = reader or replace(first.origin, line_run=None)
+        node = self.node(name, first.qualified_op, self._view_inputs(view), outputs, origin)
         node.parsed = first.parsed
         self._implied.add(node)
         return name
@@ -131,7 +157,7 @@ class Builder:
         is_placed = call.name == "as_strided" and call.arguments.get("storage_offset") is not None
         if is_placed and operands[0].view:  # It may reach outside the view that it is given.
             operands, call.storage_offset = [operands[0].root, *operands[1:]], 0
-        inputs = [self.read(operand) for operand in operands]
+        inputs = [self.read(operand, origin) for operand in operands]
         writes, outputs = call.writes(len(results)), list(results)
         for at in sorted(writes):
             if at >= len(results):
@@ -150,6 +176,7 @@ class Builder:
     def overwrite(self, variable: Variable, values: Computation, origin: NodeOrigin) -> None:
         """Adds a node that gives the variable new values, whatever it held."""
         old, name = self.read(variable), self.fresh("outside_write")
+        origin = replace(origin, line_run=None)  # That line has ended long since.
         self.types[name] = self.types[old]
         self.node(name, "python.outside_write", [old], [name], origin, values)
         self._write(variable, name, origin)
@@ -158,19 +185,19 @@ class Builder:
         self.read(variable)
         count, written = variable.root.writes + 1, []
         while True:
-            variable.name, variable.writes = name, count
-            written.append(variable)
+            written.append((variable, name))
             if (view := variable.view) is None:
-                return
-            if view.alias.overlaps:  # The write shows in other elements too.
-                for outdated in written:
-                    outdated.writes = count - 1
+                break
+            if view.alias.overlaps:  # The write shows in other elements too: take it again.
+                written = []
             if not view.alias.is_whole:
                 inputs = [name, *self._view_inputs(view)]
                 name = self._successor(view.base, view.base.name)
                 write_back = WriteBack(view.node.parsed, view.alias.position, view.output)
                 self._implied.add(self.node(name, "write_back", inputs, [name], origin, write_back))
             variable = view.base
+        for variable, name in written:
+            variable.become(name, count)
 
     def name_after_keys(self, results: Sequence[tuple[str, str]]) -> dict[str, str]:
         """Renames each value that the model returns under a key. Returns the new names."""
@@ -192,11 +219,14 @@ class Builder:
         for node in self.nodes if names else ():
             node.inputs = tuple(names.get(name, name) for name in node.inputs)
             node.outputs = tuple(names.get(name, name) for name in node.outputs)
+        for held in self.named if names else ():
+            held.versions = [Version(names.get(name, name), at) for name, at in held.versions]
         self.types |= {new: self.types[old] for old, new in names.items()}
 
     def drop_unread(self, outputs: Sequence[str]) -> set[str]:
         """Drops the nodes that stand for no call, unless they are read. Returns what is read."""
-        read, kept = set(outputs), []
+        owners = (held for held in self.named if held.view is None)
+        read, kept = {*outputs, *(name for held in owners for name, _ in held.versions)}, []
         for node in reversed(self.nodes):
             if node not in self._implied or not read.isdisjoint(node.outputs):
                 kept.append(node)

@@ -35,6 +35,7 @@ Kernel: TypeAlias = Callable[[list[Value]], list[Value]]
 
 # Past this, as in a recurrent layer over a long sequence, a node is one instruction.
 MOST_STEPS = 5000
+_SOFTMAXES = (torch.ops.aten._softmax, torch.ops.aten._safe_softmax)
 
 
 @dataclass(eq=False)
@@ -56,6 +57,7 @@ class _Decomposer(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[_Step] = []
+        self.softmax: torch.Tensor | None = None  # The result of the last one.
         self._open: list[OpOverload] = []  # Some decompositions end in the op that they began with.
 
     def __torch_dispatch__(
@@ -74,6 +76,8 @@ class _Decomposer(TorchDispatchMode):
             finally:
                 self._open.pop()
             if returned is not NotImplemented:
+                if func.overloadpacket in _SOFTMAXES:
+                    self.softmax = returned
                 return returned
         self.steps.append(step)
         returned = func(*args, **kwargs)
@@ -98,6 +102,8 @@ class _Plan:
         plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)  # pyright: ignore
         with suppress(Exception), quiet, plain, torch.no_grad(), decomposer:
             self._outputs = computation.run(self._inputs)
+        is_attention = isinstance(computation, Call) and "attention" in computation.name
+        self._probabilities = decomposer.softmax if is_attention else None
         self._all_steps = self._steps = decomposer.steps
         self.keep(range(len(self._outputs)))
 
@@ -126,6 +132,8 @@ class _Plan:
             results = _run_step(step, [ours(tensor) for tensor in step.operands])
             for at in step.needed if step.results else ():
                 known[geometry((step.results or ())[at])] = results[at]
+        if self._probabilities is not None and geometry(self._probabilities) in known:
+            known[geometry(self._probabilities)].labelled("$probs")
         return [None if x is None else known.get(geometry(x)) for x in self._outputs]
 
 

@@ -2,13 +2,16 @@
 
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from ...ir.modules import ModuleFacts, PartialLoad
 from ...ir.origin import NodeOrigin, Source
+from ...values import Array
+from .arrays import to_tensor
 
 
 class _Missing(NamedTuple):
@@ -88,7 +91,17 @@ def facts_of(
         training=frozenset(path for path, inner in module.named_modules() if inner.training),
         parameters={name: weight.requires_grad for name, weight in module.named_parameters()},
         loads=None if loads is None else tuple(map(still_missing, loads)),
+        replacing=partial(_replacing, weights),
     )
+
+
+@contextmanager
+def _replacing(weights: Mapping[str, torch.Tensor], values: Mapping[str, Array]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for name, value in values.items():
+            stack.callback(setattr, weights[name], "data", weights[name].data)
+            weights[name].data = to_tensor(value).clone()
+        yield
 
 
 def _is_close(old: torch.Tensor, new: torch.Tensor) -> bool:

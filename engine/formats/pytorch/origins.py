@@ -9,6 +9,7 @@ from types import FrameType
 import torch
 
 from ...ir.origin import NodeOrigin, Source
+from .following import Follower, UserFrame, is_call
 
 _NOT_THE_USERS = tuple(str(Path(file).parent / "_")[:-1] for file in (torch.__file__, __file__))
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
@@ -25,19 +26,27 @@ class Origins:
         named = module.named_modules() if module is not None else ()
         return cls({id(inner): path for path, inner in named}, outermost)
 
-    def of(self, frames: Iterable[tuple[FrameType, int]]) -> NodeOrigin:
+    def of(
+        self, frames: Iterable[tuple[FrameType, int]], follower: Follower | None = None
+    ) -> NodeOrigin:
         """`frames` come innermost first, each with its line."""
-        module, stack = None, []
+        inner = []
         for frame, line in frames:
             if frame is self._outermost:
                 break
-            if frame.f_code is _MODULE_CALL and module is None:
-                module = self._paths.get(id(frame.f_locals["self"]))
-            elif not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
-                stack.append(_source(frame.f_code.co_filename, line))
-            elif frame.f_code.co_name == "compile_wrapper":
+            inner.append((frame, line))
+        module, stack, calls = "", [], []
+        for frame, line in reversed(inner):
+            code = frame.f_code
+            if code is _MODULE_CALL:
+                module = self._paths.get(id(frame.f_locals["self"]), module)
+            elif not code.co_filename.startswith(_NOT_THE_USERS):
+                stack.append(_source(code.co_filename, line))
+                if is_call(code):
+                    calls.append(UserFrame(frame, stack[-1], module))
+            elif code.co_name == "compile_wrapper":
                 self.has_met_compiled = True
-        return NodeOrigin(module or "", tuple(reversed(stack)))
+        return NodeOrigin(module, tuple(stack), line_run=follower and follower.arrive(calls))
 
 
 def forget_sources() -> None:

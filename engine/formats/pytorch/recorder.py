@@ -22,13 +22,16 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ...errors import LoadError, OpError
 from ...ir.graph import Node
 from ...ir.origin import NodeOrigin
+from ...ir.variables import HeldTensor
 from ...values import Value, freeze
 from . import heap
 from .arrays import as_tensor, geometry, may_overlap, shares_memory, to_array, type_of
 from .building import Alias, Builder, Variable
 from .calls import Call, abstracted, by_name, leaves
+from .following import Follower
 from .foreign import HANDS_OVER, ForeignWrites
 from .gradients import Gradients
+from .holding import Holder
 from .origins import Origins
 from .packing import is_sparse, shows_stored_values, stored_values
 from .program import Label
@@ -72,6 +75,7 @@ class Recorder(TorchDispatchMode):
         self._saved: list[torch.Tensor] = []
         self._hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack)
         self._foreign = ForeignWrites(builder)
+        self.follower = Follower(Holder(self._held))
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -80,6 +84,7 @@ class Recorder(TorchDispatchMode):
             with _autograd(is_on=False), self._saving(), self:
                 yield
         finally:
+            self.follower.holder.close()
             if self.gradients:
                 self.gradients.remove_hooks()
             for variable, (memory, elements) in self._originals.items():
@@ -131,6 +136,17 @@ class Recorder(TorchDispatchMode):
             raise OpError(f"--backward cannot follow the tensor subclass {type(tensor).__name__}")
         memory = _memory(tensor)
         return self._variables.get(tensor, {}).get(memory) or self._by_memory.get(memory)
+
+    def _held(self, tensor: torch.Tensor) -> HeldTensor | None:
+        """What a Python variable holds. It may be any tensor, such as one inside `vmap`."""
+        try:
+            [(memory, variable), *_] = self._variables.get(tensor, {(0, 0): None}).items()
+            if variable is None or is_sparse(tensor) or memory[1] != tensor.data_ptr():
+                with torch._C._DisableTorchDispatch():
+                    variable = self.known(tensor)
+        except (RuntimeError, OpError):
+            return None
+        return variable and self.builder.name_in_python(variable)
 
     def variable(self, tensor: torch.Tensor) -> Variable:
         """A tensor that no op has made is a constant."""
@@ -196,8 +212,11 @@ class Recorder(TorchDispatchMode):
                 memory = self.constants[root][1].data
                 self._originals[root] = memory, memory.clone()
         label, self._label = self._label, None
-        origin = label.origin if label else self.origins.of(traceback.walk_stack(sys._getframe()))
         is_backward = self.gradients and self.gradients.has_begun  # Its steps are joined later.
+        frames, follower = traceback.walk_stack(sys._getframe()), self.follower
+        origin = (
+            label.origin if label else self.origins.of(frames, None if is_backward else follower)
+        )
         wanted = "step" if is_backward else _fx_name(call.name)
         name = self.builder.fresh(label.name if label else wanted)
         first_sequence_number, self._saved = _get_sequence_nr(), []
@@ -216,6 +235,8 @@ class Recorder(TorchDispatchMode):
         aliases = _aliases(call, tensors, results)
         start = len(self.builder.nodes)
         node, variables = self.builder.call(name, call, operands, outputs, aliases, origin)
+        if not is_backward:
+            follower.holder.last_node = node
         for position in written:  # The op may have resized it.
             self._bind(tensors[position], operands[position])
             self.builder.types[operands[position].name] = type_of(tensors[position])
@@ -273,7 +294,10 @@ class Recorder(TorchDispatchMode):
 
     def origin_of(self, error: BaseException) -> NodeOrigin:
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-        return self._failed_origin or self.origins.of(frames)
+        is_backward = self.gradients and self.gradients.has_begun
+        return self._failed_origin or self.origins.of(
+            frames, None if is_backward else self.follower
+        )
 
 
 def _memory(tensor: torch.Tensor) -> tuple[object, ...]:
@@ -298,8 +322,9 @@ def _aliases(call: Call, tensors: list[torch.Tensor], results: list[Any]) -> dic
         for position, tensor in enumerate(tensors if isinstance(result, torch.Tensor) else ()):
             if shares_memory(result, tensor):
                 is_whole = geometry(result) == geometry(tensor) and not call.changes_layout
+                overlaps = not is_whole and may_overlap(result)
                 found.setdefault(
-                    at, Alias(position, is_whole, not is_whole and may_overlap(result))
+                    at, Alias(position, is_whole, overlaps, is_whole and result is tensor)
                 )
     return found
 

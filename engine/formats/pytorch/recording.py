@@ -9,6 +9,7 @@ import torch
 
 from ...errors import LoadError, OpError
 from ...ir.graph import Model
+from ...ir.variables import HeldModule
 from ...values import Value
 from .building import Builder
 from .calls import Computation, Tensors
@@ -81,6 +82,7 @@ class _Recording:
         self.error: BaseException | None = None
         self._results: list[tuple[str, str]] = []  # Each with its key and the name of its value.
         self._loss: str | None = None
+        self._root: HeldModule | None = None
         self._gradient_of: dict[str, str] = {}
         state = self._program.generator_state
         start = Snapshot(self._program.state())
@@ -103,9 +105,11 @@ class _Recording:
         inputs, learned = input_tensors(self._program, values, self._gradients is not None)
         for name, tensor in inputs.items():
             recorder.add_given(name, tensor, is_constant=False)
+        self._root = recorder.follower.holder.hold(self._program.module)
         try:
             with recorder.recording():
                 returned = self._program.run(inputs, recorder.announce)
+                recorder.follower.leave()
                 results = [result for result in returned if torch.is_tensor(result.tensor)]
                 self._results = [(key, recorder.read(tensor)) for key, tensor in results]
                 if self._gradients:
@@ -115,6 +119,7 @@ class _Recording:
             raise
         except (Exception, SystemExit, ForgottenError) as error:
             add_failure(recorder, error)
+            recorder.follower.holder.close()
             self.error = error.with_traceback(None)
 
     def _run_backward(
@@ -167,6 +172,7 @@ class _Recording:
                 )
             ),
             edit_caveat=_BRANCHES,
+            root_module=self._root,
             read_by_python=read,
             loss=self._loss and keyed.get(self._loss, self._loss),
             gradients=gradients,

@@ -29,6 +29,7 @@ def define(node: Node) -> Definition:
         mean = computation.arguments.get("running_mean")
         traits = traits._replace(
             drops=computation.is_random and not _TRAINING.isdisjoint(computation.arguments),
+            drew=computation.is_random,
             statistics_at=None if mean is None else mean.position,
             differentiable=computation.differentiable,
         )

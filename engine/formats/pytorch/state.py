@@ -82,7 +82,7 @@ class Snapshot:
 
     def restore(self) -> None:
         for container, contents in self._containers:
-            if (container or contents) and not _is_same(_contents(container), contents):
+            if (container or contents) and not are_same(_contents(container), contents):
                 container.clear()
                 if isinstance(container, dict):
                     for key, value in zip(contents[::2], contents[1::2]):
@@ -106,7 +106,7 @@ def _contents(container: Any) -> list[Any]:
     return list(container)
 
 
-def _is_same(now: list[Any], then: list[Any]) -> bool:
+def are_same(now: list[Any], then: list[Any]) -> bool:
     return len(now) == len(then) and all(map(operator.is_, now, then))
 
 

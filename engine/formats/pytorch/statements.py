@@ -230,6 +230,7 @@ def _argument(argument: dict[str, Any], inputs: list[str]) -> Any:
 @lru_cache(maxsize=64)  # Neighbouring nodes mostly share one.
 def _origin(modules: str, stack_trace: str) -> NodeOrigin:
     """Each of the `modules` is written as KEY,PATH,CLASS."""
-    module = "".join(modules.rpartition(";")[2].split(",")[1:2])
-    is_known = not module.startswith("_empty_nn_module_stack")
-    return NodeOrigin(module if is_known else "", python_frames(stack_trace))
+    paths = tuple("".join(entry.split(",")[1:2]) for entry in modules.split(";"))
+    if paths[-1].startswith("_empty_nn_module_stack"):
+        paths = ("",)
+    return NodeOrigin(paths[-1], python_frames(stack_trace), modules=paths)

@@ -288,7 +288,8 @@ def test_keys_name_the_outputs_whatever_else_has_that_name(form, tmp_path):
 
 def test_a_run_goes_on_from_the_generator_that_build_leaves(tmp_path):
     (file := tmp_path / "m.py").write_text(
-        "import torch\ndef build():\n torch.manual_seed(7)\n return torch.nn.Dropout(), torch.ones(9)"
+        "import torch\ndef build():\n torch.manual_seed(7)\n"
+        " return torch.nn.Dropout(), torch.ones(9)"
     )
     torch.manual_seed(7)
     assert_array_equal(first_output(Session(f"{file}:build")), F.dropout(torch.ones(9)))
