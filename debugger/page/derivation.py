@@ -33,9 +33,7 @@ class Derivation(Observer):
         self._bases: dict[Graph, dict[str, Basis]] = defaultdict(dict)
         self._read: dict[Node, list[int]] = {}
         self.lone_numbers: set[float] = set()  # Such inputs, and what follows from them alone.
-        self.withholding: set[int] = (
-            set()
-        )  # The nodes that gave a tensor that may not be described.
+        self.withholding: set[int] = set()  # The nodes with a result that is not from the inputs.
         graph = machine.model.graph
         for name, value in machine.inputs.items():
             is_lone = is_numeric(value) and value.size == 1
@@ -72,6 +70,8 @@ class Derivation(Observer):
 
     def _inputs_read(self, machine: Machine, node: Node) -> list[int]:
         """Those whose elements go into the result. Of the others it takes sizes or a dtype."""
+        if node.traits.reads_only or node.traits.casts:  # On onnxruntime, no trace shows that.
+            return [0] * node.traits.casts
         if node not in self._read:
             trace = machine.trace()
             used = [operand for step in trace.instructions for operand in step.operands]
