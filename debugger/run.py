@@ -16,6 +16,7 @@ from ..engine.storage.outputs import Output, OutputKind
 from .history.accounting import Accounts
 from .history.pause import Pause
 from .history.timeline import Progress, Timeline
+from .lookup.levels import level_at
 from .lookup.scope import Scope
 from .results.judgement import Finding, Judged
 from .results.stops import Halt
@@ -76,9 +77,10 @@ class Run:
         given = self.sources if sources is None else self.target.prepared(sources)
         return Samples(model or self.model, given)
 
-    def scope(self, frames_up: int = 0) -> Scope:
-        """The view from a frame of the present, by default the innermost."""
-        return Scope(self.timeline, self.target.names, depth=self.now.depth - frames_up)
+    def scope(self, level: int = 0) -> Scope:
+        """The view from a row of the backtrace, by default the innermost."""
+        depth, line = level_at(self.now, self.halt, level)
+        return Scope(self.timeline, self.target.names, depth=depth, line=line)
 
     @contextmanager
     def working(self) -> Iterator[None]:

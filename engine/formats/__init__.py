@@ -55,6 +55,7 @@ FORMATS = [
     Claim("pytorch", _is_pytorch_file, _from_pytorch),
     Claim("native", lambda path: ends_in(".json")(path) and not _is_onnx_json(path)),
     Claim("program", ends_in(".gir")),
+    Claim("ptgraph", ends_in(".ptgraph")),
     Claim("onnx", lambda path: True, _from_onnx),
 ]
 
