@@ -28,6 +28,9 @@ class _Trial(NamedTuple):
 def check(case: Case) -> Judgement:
     case.require_repeatable()
     batch = find_batch(case)
+    value = case.inputs[batch.main]
+    if batch.axes[batch.main] and value.ndim == 2 and value.dtype in dtypes.FLOATS:
+        raise CannotCheck(f"{batch.main} is one sequence")
     results = _outputs_with_rows(case, batch)
     if not results and not batch.is_declared and _may_be_time_major(case, batch):
         turned = find_batch(case, axis=1)

@@ -13,10 +13,12 @@ from .evidence.survey import Shape
 
 
 def check(case: Case) -> Judgement:
-    verdict, behind = Judgement(checked=("broadcasts",)), set()
+    verdict, met, behind = Judgement(checked=("broadcasts",)), set(), set()
     for node, column, row in _meetings(case):
-        if behind.isdisjoint(node.inputs) and not _is_meant(case, node, column, row):
+        is_new = behind.isdisjoint(node.inputs) and (column, row) not in met
+        if is_new and not _is_meant(case, node, column, row):
             verdict += _judge(case, node, column, row)
+            met.add((column, row))
             behind |= downstream(case.model, node.outputs)
     return verdict
 
@@ -25,6 +27,8 @@ def _meetings(case: Case) -> Iterator[tuple[Node, str, str]]:
     shapes, data = case.survey.shapes, downstream(case.model, case.inputs)
     for node in case.survey.ran:
         if node.origin.gradient_of or node.traits.product or node.traits.moves or node.bodies:
+            continue
+        if case.used.isdisjoint(node.outputs) and node.graph is case.model.graph:
             continue
         operands = [_before_stretching(case, node, name) for name in node.inputs if name in shapes]
         for column, row in permutations([name for name in operands if name in data][:3], 2):

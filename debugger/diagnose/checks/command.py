@@ -1,6 +1,7 @@
 """Runs the checks in turn, and makes one short list of what they find."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from ....engine.errors import GraphdbgError
@@ -110,15 +111,26 @@ def _shortened(case: Case) -> Judgement:
         is_of_mode = is_training and note.kind == "invalid" and "training mode" in note.message
         return note.index in blamed or is_of_mode
 
-    notes = [note for note in found.notes if not is_said(note)]
-    return Judgement(tuple(findings), tuple(notes), found.checked, _by_reason(found.not_checked))
+    notes = _without_repeats(note for note in found.notes if not is_said(note))
+    return Judgement(tuple(findings), notes, found.checked, _by_reason(found.not_checked))
 
 
-def _by_reason(gaps: Sequence[str]) -> tuple[str, ...]:
-    """Joins the checks that one reason has stopped."""
-    names = {check.name for check in CHECKS}
-    stopped: dict[str, list[str]] = {}
+def _without_repeats(notes: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Joins the notes that say the same of each layer."""
+    alike: dict[object, list[Finding]] = {}
+    for note in notes:
+        alike.setdefault((note.kind, note.op, note.cure, note.message[-40:]), []).append(note)
+    return tuple(
+        replace(first, headline=first.headline + f" and {len(rest)} more" * bool(rest))
+        for first, *rest in alike.values()
+    )
+
+
+def _by_reason(gaps: Iterable[str]) -> tuple[str, ...]:
+    """Joins all that one reason has left out."""
+    subjects: dict[str, list[str]] = {}
     for gap in gaps:
-        name, _, reason = gap.partition(": ")
-        stopped.setdefault(reason if name in names else gap, []).extend([name] * (name in names))
-    return tuple(f"{', '.join(some)}: {text}" if some else text for text, some in stopped.items())
+        subject, colon, reason = gap.partition(": ")
+        subjects.setdefault(colon + reason, []).append(subject)
+    lone = subjects.pop("", [])
+    return (*(", ".join(some) + reason for reason, some in subjects.items()), *lone)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import ml_dtypes
 
 from ....engine import dtypes
-from ....engine.errors import GraphdbgError
+from ....engine.execution.failures import NodeError
 from ....engine.ir.graph import Node
 from ...lookup.names import listed, quoted
 from ...results.judgement import Finding, Judgement
@@ -15,6 +15,7 @@ from .evidence.case import Case, named
 from .evidence.flow import downstream, upstream
 
 _MOST_TRIED = 8  # Each cut costs a run.
+_ROUNDING = 1e-6
 _HUGE, _LARGE = 1e6, 1e4
 _VANISHED = 1e-8  # Of the largest weight's. Adam's epsilon is of this size.
 _SUDDEN = 1e4  # A fall by this factor in one node is a sum that cancels, and no decay.
@@ -36,6 +37,7 @@ class _Backward:
         self._forward = [node for node in self._graph.nodes if not node.origin.gradient_of]
         self._backward = [node for node in self._graph.nodes if node.origin.gradient_of]
         self._loss = loss
+        self._is_sum = loss not in self._graph.outputs  # The model gives no loss of its own.
         self._tracked = {self._loss}  # The values that autograd follows.
         for node in self._forward:
             self._tracked.update(node.inputs[at] for at in node.traits.differentiable)
@@ -144,19 +146,16 @@ class _Backward:
         return f"{text} = {text} * 1.5 + sin({text} * 50 + 1) / 10"
 
     def _changes_loss(self, weight: str) -> bool:
-        case = self._case
-        before = list(case.require_outputs().values())
-        loss = upstream(self._graph, [self._loss])
+        case, outputs = self._case, self._case.require_outputs()
+        judged = self._graph.producers[self._loss][0].inputs[0] if self._is_sum else self._loss
+        # Python may carry a value to the loss, as after item(), where the graph shows no way.
+        has_way = weight in upstream(self._graph, [self._loss])
+        variant = case.variant([self._change_of(weight)], records=not has_way)
         try:
-            # Python may carry a value to the loss, as after item(), where the graph shows no way.
-            variant = case.variant([self._change_of(weight)], records=weight not in loss)
-            after = case.outputs_of(variant)
-        except GraphdbgError:
-            return False
-        return case.is_repeatable and any(
-            name in loss and old.any() and old.shape == new.shape and apart(old, new) > 1e-6
-            for name, old, new in zip(case.require_outputs(), before, after)
-        )
+            old, new = outputs[judged], dict(zip(outputs, case.outputs_of(variant)))[judged]
+        except NodeError:
+            return True
+        return case.is_repeatable and bool(old.any()) and apart(old, new) > _ROUNDING
 
     def _of_cut(self, node: Node, weights: Sequence[str]) -> Judgement:
         case, shapes = self._case, self._case.survey.shapes
@@ -183,6 +182,9 @@ class _Backward:
         peaks = {name: peak for name, peak in self._peaks.items() if 0 < peak < math.inf}
         if not peaks or self._case.has_found("nonfinite"):
             return Judgement()
+        if self._is_sum:
+            gap = "the size of the gradients: the model gives no loss, and a sum stands in for it"
+            return Judgement(not_checked=(gap,))
         largest = max(peaks, key=peaks.__getitem__)
         if peaks[largest] > _LARGE:
             return self._of_huge(largest, peaks[largest])
@@ -207,8 +209,7 @@ class _Backward:
         cure = "keep that op's operands in range: a larger epsilon, normalised inputs and targets"
         cure += ", or smaller initial weights"
         finding = self._finding("A gradient is huge", message, node, cure)
-        is_sum = self._loss not in self._graph.outputs  # Of a whole output, which makes it large.
-        return Judgement((finding,)) if peak > _HUGE and not is_sum else Judgement(notes=(finding,))
+        return Judgement((finding,)) if peak > _HUGE else Judgement(notes=(finding,))
 
     def _of_vanishing(self, weight: str, largest: str) -> Judgement:
         gain, node = min((pair for pair in self._gains(weight) if pair[0]), key=lambda p: p[0])

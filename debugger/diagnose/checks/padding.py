@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from ....engine.errors import GraphdbgError
+from ....engine.ir.graph import Node
 from ....engine.values import Array, is_numeric
 from ...lookup.names import quoted
 from ...results.judgement import Judgement
@@ -102,7 +103,7 @@ class _PaddedRow:
         return output[:, *(slice(-n, None) if self._real[0] else slice(n) for n in ends)]
 
     def _of_content(self, leak: Leak, is_proven: bool) -> Judgement:
-        case, marker, node = self._case, self._padding.marker, leak.node
+        marker, node = self._padding.marker, leak.node
         message = (
             f"When only the positions that {marker} marks as padding are changed, on the "
             f"{self._side} of row {self._row}, {leak.result} changes {leak.amount}. {leak.way_in}"
@@ -110,10 +111,8 @@ class _PaddedRow:
         if node and node.traits.moves:
             cure = f"take the position from {marker}, or pad on the other side"
             cure += "; to swap axes use permute or transpose, not a view"
-        elif node and not downstream(case.model, [marker]).isdisjoint(node.inputs):
-            cure = f"{marker} gets here but does not hide the padding: check its sense and its axis"
         else:
-            cure = f"leave the padded positions out here, by {marker}"
+            cure = self._mask_at_fault(node) or f"leave the padded positions out here, by {marker}"
         is_safe = not is_proven and leak.entry is not None and _adds_only_zeros(leak.entry)
         doubt = "It does no harm while the padding gives zeros there, as it does now" * is_safe
         return self._report(leak, message, cure, doubt)
@@ -127,6 +126,7 @@ class _PaddedRow:
         cure = f"count only the real positions here, by {marker}, and not the padded length"
         if self._side == "left":
             cure = "pad on the right, or number the positions from the first real token"
+        cure = self._mask_at_fault(leak.node) or cure
         doubt = ""
         if marker in self._contents:
             cure = f"give the model a mask, such as {marker} != 0, and apply it here"
@@ -134,6 +134,16 @@ class _PaddedRow:
             if not any(reader.attrs.get("padding_idx") == 0 for reader in readers):
                 doubt = "No mask is given, so the zeros may be tokens, or padding as in training"
         return self._report(leak, message, cure, doubt)
+
+    def _mask_at_fault(self, node: Node | None) -> str | None:
+        marker = self._padding.marker
+        masked = downstream(self._case.model, [marker])
+        if node is None or not node.traits.takes_mask or masked.isdisjoint(node.inputs):
+            return None
+        return (
+            f"{marker} gets here but does not hide the padding: check its sense, its axis, "
+            "and that a hidden score is far below the others"
+        )
 
     def _report(self, leak: Leak, message: str, cure: str, doubt: str) -> Judgement:
         if (marker := self._padding.marker) not in self._case.used:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,8 +81,8 @@ def _of_input(case: Case, name: str, value: Array) -> Judgement:
     verdict = Judgement(checked=(f"the axes of {name}",) * (channel_axis(value) is not None))
     witness = _in_the_graph(case, name) or _examples(case, name)
     if witness is None or np.ptp(value) == 0:
-        reason = "the model has no BatchNorm statistics, quantiser or example to compare with"
-        gap = f"input: the range of {name}, since {reason if witness is None else 'it is constant'}"
+        reason = "the model has no BatchNorm statistics, quantiser or example to compare it with"
+        gap = f"the range of {name}: {reason if witness is None else 'it is constant'}"
         return verdict + _by_look(case, name, value) + Judgement(not_checked=(gap,))
     return verdict + _judge(case, name, value, witness)
 
@@ -90,7 +91,8 @@ def _judge(case: Case, name: str, value: Array, witness: _Witness) -> Judgement:
     fit, checked = witness.fit([]), Judgement(checked=(f"the range of {name}",))
     if not fit.is_far and (fit.distance < _ODD or math.isnan(fit.spread)):
         return checked
-    repair = _best_repair(case, name, value, witness, fit)
+    is_float = case.inputs[name].dtype in dtypes.FLOATS
+    repair = _best_repair(name, value, witness, fit) if is_float else None
     if repair is None and not fit.is_far:
         return checked
     message = (
@@ -105,20 +107,18 @@ def _judge(case: Case, name: str, value: Array, witness: _Witness) -> Judgement:
     return checked + Judgement(notes=(finding,))
 
 
-def _best_repair(
-    case: Case, name: str, value: Array, witness: _Witness, fit: _Fit
-) -> Repair | None:
+def _best_repair(name: str, value: Array, witness: _Witness, fit: _Fit) -> Repair | None:
     """The one that brings the values nearest, if that is near. A plainer one wins a close race."""
     best, least = None, _NEAR_FROM_AFAR if fit.is_far else min(fit.distance / 3, _NEAR)
     if is_noise(value):  # It stands in for data, unless a repair makes it just what was seen.
         least = _SAME
     for repair in rescalings(name, value, is_far=fit.is_far):
-        try:
-            if case.inputs[name].dtype in dtypes.FLOATS:
-                distance = witness.fit([repair.assignment]).distance + repair.handicap
-                best, least = (repair, distance) if distance < least else (best, least)
-        except GraphdbgError:
-            continue
+        with suppress(GraphdbgError):
+            mended = witness.fit([repair.assignment])
+            # More contrast would also bring a dull picture nearer, but moves its mean away.
+            is_centred = fit.is_far or mended.offset < fit.offset
+            if is_centred and mended.distance + repair.handicap < least:
+                best, least = repair, mended.distance + repair.handicap
     return best
 
 
@@ -180,6 +180,8 @@ def _of_statistics(case: Case, node: Node, at: int) -> _Witness | None:
 
     def fit(assignments: list[str]) -> _Fit:
         x = _operand(case, node, 0, assignments)
+        # At a picture's border a convolution sees its own padding.
+        x = x[..., *(slice(size // 8, size - size // 8) for size in x.shape[2:])]
         return _standardised(np.moveaxis(x, min(1, x.ndim - 1), -1), mean, variance)
 
     return _Witness(node, "that its running statistics come from", fit)

@@ -23,7 +23,7 @@ def check(case: Case) -> Judgement:
             verdict += _of_input(case, name, value)
     parameters = case.module_facts.parameters if case.module_facts else {}
     if idle := [name for name in parameters if name not in used and name not in case.explained]:
-        layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in idle))
+        layers = list(dict.fromkeys(re.sub(r"\.(weight|bias)$", "", name) for name in idle))
         message = f"No output depends on the weights of {listed(layers)}"
         note = Finding("unused", "A layer is not used", message, module=layers[0])
         verdict += Judgement(notes=(note,))

@@ -17,7 +17,7 @@ from .....engine.values import Array
 
 _MASKED = -9e3  # A score below this is masked, and its last digits count for nothing.
 _MOST_APPENDED = 8
-_WHOLLY_APART = 1e3
+WHOLLY_APART = 1e3  # As a number is from a NaN or an Inf.
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,4 +129,4 @@ def apart(first: Array, second: Array) -> float:
     usual = ordinary.mean() if ordinary.size else 0
     first, second = first[counts], second[counts]
     shares = np.abs(first - second) / (usual + np.abs(first))
-    return min(float(np.nan_to_num(shares, nan=_WHOLLY_APART).max()), _WHOLLY_APART)
+    return min(float(np.nan_to_num(shares, nan=WHOLLY_APART).max()), WHOLLY_APART)

@@ -22,7 +22,7 @@ from .....engine.ir.control import Enter
 from .....engine.ir.graph import Model, Node
 from .....engine.values import Array, Value, is_numeric, same_values
 from ....results.judgement import Finding, Judgement
-from .blocks import Axis, Gap, gap_between
+from .blocks import WHOLLY_APART, Axis, Gap, gap_between
 from .case import CannotCheck, Case, Variant, forward_outputs, named
 from .flow import downstream, upstream
 from .roles import part
@@ -186,8 +186,9 @@ class Experiment:
             return _State(gap, inherited if gap.is_blank else None, softmax)
         if softmax and entry.node.traits.product and len(read) > 1:
             entry = softmax  # Its shares for the other places should have been zero.
-        # The least difference can tip a quantiser or a comparison over.
-        is_tipped = worst > 0 and value.dtype not in dtypes.INEXACT
+        # The least difference can tip a quantiser, a comparison or an overflow over.
+        is_stepped = value.dtype not in dtypes.INEXACT or gap.size == WHOLLY_APART
+        is_tipped = worst > 0 and is_stepped
         is_new = gap.size > _JUMP * worst and not is_tipped
         return _State(gap, inherited or (entry if is_new else None))
 
