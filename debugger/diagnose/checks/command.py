@@ -12,6 +12,7 @@ from . import (
     broadcast,
     future,
     gradient,
+    growth,
     mode,
     numbers,
     other,
@@ -35,6 +36,7 @@ class Check(NamedTuple):
 # `numbers` makes the shared run. A check comes after those whose findings may explain its own.
 CHECKS = (
     Check("NaN and Inf", numbers.check, suits_training_step=True),
+    Check("growth", growth.check, suits_training_step=True),
     Check("compare", other.check, suits_training_step=True),
     Check("validity", validity.check),
     Check("mode", mode.check),

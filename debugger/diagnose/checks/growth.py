@@ -1,0 +1,132 @@
+"""`growth`: what the history says of a captured step of training, and what else only it knows."""
+
+import shlex
+from dataclasses import replace
+
+import numpy as np
+
+from ....engine import dtypes
+from ....engine.ir.graph import Node
+from ...results.capture import Capture, Caught
+from ...results.judgement import Finding, Judgement
+from ...results.training import TrainingHistory, Trend
+from ..trends import trend_of
+from .evidence.case import CannotCheck, Case
+
+_RUNAWAY = 1000  # Past this rise, the op that overflows first is of no interest.
+_OUTLIER = 100
+
+
+def check(case: Case) -> Judgement:
+    if case.model.format.name != "training":
+        return Judgement()
+    findings = [_with_epsilon(case, finding) for finding in case.found.findings]
+    case.found = replace(case.found, findings=tuple(findings))
+    capture = case.capture
+    if not (capture and capture.caught and capture.history):
+        raise CannotCheck("the history is in the capture, so name its folder")
+    trend = trend_of(capture.history)
+    verdict = _of_trend(case, capture, capture.history, trend)
+    if not (verdict.findings or case.has_found("error", "nonfinite")):
+        verdict = replace(verdict, findings=(_as_caught(case, capture.caught, trend),), notes=())
+    return verdict + Judgement(not_checked=capture.notes)
+
+
+def _of_trend(case: Case, capture: Capture, history: TrainingHistory, trend: Trend) -> Judgement:
+    if trend.shape == "unclear":
+        return Judgement(not_checked=(f"growth: {trend.message}",))
+    checked = Judgement(checked=(f"the history of {len(history.steps):,} steps, for growth",))
+    if trend.shape == "steady":
+        return checked
+    drawing = shlex.join(["graphdbg", str(capture.folder), "-ex", "info training"])
+    if trend.shape == "spike":
+        return checked + Judgement(
+            notes=(Finding("input", "One bad batch", trend.message, next=drawing),)
+        )
+    growth = Finding(
+        "growth",
+        "Training diverges",
+        trend.message,
+        module=trend.module,
+        cure=_cure(history, trend),
+        next=drawing,
+        commands=("info training",),
+    )
+    others = [finding for finding in case.found.findings if finding.kind != "nonfinite"]
+    if trend.rise >= _RUNAWAY and case.has_found("nonfinite"):
+        case.found = replace(case.found, findings=tuple(others))
+        growth = replace(growth, message=f"{trend.message}. No one op is to blame for the overflow")
+    elif case.has_found("error") or _has_bad_operand(case):
+        return checked + Judgement(notes=(growth,))
+    return checked + Judgement((growth,))
+
+
+def _has_bad_operand(case: Case) -> bool:
+    """Whether the first NaN or Inf is anything but an overflow."""
+    first = (
+        next((found for found in case.scan.findings if found.reaches_output), None)
+        if case.scan
+        else None
+    )
+    if first is None:
+        return False
+    is_made = first.index is not None and first.kind == "inf"
+    return not is_made or case.model.nodes[first.index or 0].traits.infinite_at_zero is not None
+
+
+def _cure(history: TrainingHistory, trend: Trend) -> str:
+    if history.kept_gradients > len(history.steps) / 2:
+        return "call zero_grad() in each step: the gradients of all steps are adding up"
+    if trend.shape == "jump":
+        stop = shlex.quote(f"{history.counter} == {trend.since}")
+        way = f", where `exec --when {stop}` stops" * (history.counter != "update")
+        return f"look at the batch of {history.counter} {trend.since}{way}; or clip the gradients"
+    rate = history.learning_rate[-1]
+    return f"lower the learning rate{f' of {rate:.3g}' * bool(rate > 0)}, or clip the gradients"
+
+
+def _as_caught(case: Case, caught: Caught, trend: Trend) -> Finding:
+    """The graph shows nothing wrong by itself, and that is no all-clear."""
+    if caught.kind != "when":
+        kind = "error" if caught.kind == "error" else "nonfinite"
+        return Finding(kind, "Training stopped", f"{caught.message}, though not in this graph")
+    sentences = [caught.message, trend.message[0].upper() + trend.message[1:], *_outliers(case)]
+    commands = (f"goto {case.model.loss}",) if case.model.loss else ()
+    return Finding("condition", "The condition holds", ". ".join(sentences), commands=commands)
+
+
+def _outliers(case: Case) -> list[str]:
+    found = []
+    for name, value in case.inputs.items():
+        if value.dtype in dtypes.FLOATS and value.size > 1:
+            sizes = abs(value.astype(np.float64))
+            usual = np.median(sizes[sizes > 0]) if sizes.any() else 0
+            if usual and sizes.max() > _OUTLIER * usual:
+                place = [int(at) for at in np.unravel_index(sizes.argmax(), sizes.shape)]
+                size = f"{float(value[*place]):.3g}"
+                found.append(f"{name}{place} is {size}, and most of {name} is about {usual:.2g}")
+    return found
+
+
+def _with_epsilon(case: Case, finding: Finding) -> Finding:
+    """An optimiser's divisor is kept off zero by a number that a narrow float may not hold."""
+    if finding.kind != "nonfinite" or finding.index is None:
+        return finding
+    graph = case.model.graph
+    for name in case.model.nodes[finding.index].inputs:
+        for node in graph.producers.get(name, ()):
+            if epsilon := _lost_epsilon(node):
+                dtype = dtypes.name_of(graph.types[name].dtype)  # pyright: ignore[reportArgumentType]
+                lost = (
+                    f"The eps of {epsilon:g} that {node.label} adds to its operand is 0 in {dtype}"
+                )
+                cure = "keep the weight in float32, with autocast; or raise eps to 1e-4"
+                return replace(finding, message=f"{finding.message}. {lost}", cure=cure)
+    return finding
+
+
+def _lost_epsilon(node: Node) -> float | None:
+    added, kind = node.attrs.get("other"), node.graph.types.get(node.outputs[0])
+    if node.traits.guards != "adding" or not isinstance(added, float) or kind is None:
+        return None
+    return added if 0 < added < 1 and np.array(added).astype(kind.dtype) == 0 else None
