@@ -17,7 +17,6 @@ from ..engine.formats import is_from_pytorch
 from ..engine.host.threads import describe_runtime
 from ..engine.inputs import parse_input
 from ..engine.shapes import ShapeReport, infer_shapes
-from ..engine.storage.files import refuse_to_replace
 from ..engine.values import Value
 from .breakpoints import setting
 from .breakpoints.points import STOPPING, Breakpoints
@@ -26,7 +25,7 @@ from .diagnose.scan.scanner import scan
 from .history.timeline import Progress, Reporter, is_visible
 from .lookup.names import unquoted
 from .lookup.scope import Scope
-from .moves import destinations, rewinding, standing, stepping
+from .moves import backtraces, destinations, lines, rewinding, standing, stepping
 from .profile import report
 from .profile.report import DEFAULT_RUNS
 from .results.breakpoints import PointInfo, Watched
@@ -146,12 +145,16 @@ class Session:
         arrived = stepping.after_stepping_over(self._run, _at_least_one(count))
         return self._move(stepping.run_forward, self._points, arrived, set())
 
+    def next_line(self, count: int = 1) -> Stop:
+        """Runs to the next line of the user's Python in this call."""
+        return self._move(lines.next_line, self._points, _at_least_one(count))
+
     def stepi(self, count: int = 1) -> Stop:
         """Runs one instruction of the current node."""
         return self._move(stepping.step_instructions, self._points, _at_least_one(count))
 
     def finish(self) -> Stop:
-        """Leaves the node that `stepi` went into, or else the selected frame."""
+        """Leaves the node that `stepi` went into, or else the selected call or frame."""
         return self._move(destinations.finish, self._points, self._scope())
 
     def continue_(self, count: int | None = None) -> Stop:
@@ -183,6 +186,10 @@ class Session:
         """Goes back by one node, over its body."""
         counts = stepping.stepping_over(self._run)
         return self._move(rewinding.run_backward, self._points, counts, _at_least_one(count))
+
+    def reverse_line(self, count: int = 1) -> Stop:
+        """Goes back to the previous line of the user's Python, or to the start of this one."""
+        return self._move(lines.reverse_line, self._points, _at_least_one(count))
 
     def reverse_stepi(self, count: int = 1) -> Stop:
         """Goes back by one instruction."""
@@ -312,10 +319,10 @@ class Session:
         with self._working():
             return reading.outputs(self._run)
 
-    def locals(self) -> tuple[Shown, ...]:
-        """The live values of the selected frame, and the slots of the instructions done."""
+    def locals(self, *, tensors: bool = False) -> tuple[Shown, ...]:
+        """The selected call's variables, or else the live values; and the slots that are done."""
         with self._working():
-            return reading.live_values(self._scope())
+            return reading.live_values(self._scope(), tensors=tensors)
 
     def memory(self, expression: str) -> MemoryDump:
         """How a value lies in memory: its strides, its buffer and its first bytes."""
@@ -401,11 +408,11 @@ class Session:
 
     def backtrace(self) -> tuple[FrameInfo, ...]:
         """The frames, innermost first."""
-        return standing.backtrace(self._scope())
+        return backtraces.backtrace(self._run, self._frames_up)
 
     def frame(self, level: int | None = None) -> FrameInfo:
         """Selects the frame that `backtrace` numbers so; with no number, gives the selected one."""
-        outermost = self._run.now.depth
+        outermost = len(self.backtrace()) - 1
         if level is not None and not 0 <= level <= outermost:
             raise GraphdbgError(f"there is no frame {level}; the outermost is {outermost}")
         self._frames_up = self._frames_up if level is None else level
@@ -413,14 +420,14 @@ class Session:
 
     def up(self, count: int = 1) -> FrameInfo:
         """Selects an outer frame, for `locals`, `list` and expressions."""
-        if self._frames_up == self._run.now.depth:
+        if self._frames_up == (outermost := len(self.backtrace()) - 1):
             raise GraphdbgError("this is the outermost frame")
-        self._frames_up = min(self._frames_up + _at_least_one(count), self._run.now.depth)
+        self._frames_up = min(self._frames_up + _at_least_one(count), outermost)
         return self.backtrace()[self._frames_up]
 
     def down(self, count: int = 1) -> FrameInfo:
-        """Selects an inner frame again."""
-        if not self._frames_up:
+        """Selects an inner frame again, or goes into the call that the line is about to make."""
+        if not self._frames_up and not backtraces.enter_call(self._run):
             raise GraphdbgError("this is the innermost frame")
         self._frames_up = max(self._frames_up - _at_least_one(count), 0)
         return self.backtrace()[self._frames_up]
@@ -460,7 +467,9 @@ class Session:
     def info_setup(self) -> Setup:
         """The backend, and the SIMD level, BLAS and thread count in use."""
         dispatcher = self._target.dispatcher
-        return Setup(dispatcher.backend, dispatcher.provider, self.options.fuse, describe_runtime())
+        return Setup(
+            facts.backend_of(self._run), dispatcher.provider, self.options.fuse, describe_runtime()
+        )
 
     def stats(self, *, reset: bool = False) -> Stats:
         """Counts and times of the steps taken forward."""
@@ -607,18 +616,18 @@ class Session:
         against: FilePath | ModelProto | None = None,
         *,
         showing: Iterable[object] = (),
+        causal: bool = False,
+        capture: Capture | None = None,
     ) -> Report:
-        """Writes the graph and the findings as one HTML file, which holds no weights.
+        """Writes the graph and the diagnosis as one HTML file, which holds no weights.
 
-        `against` is what to `compare` with. `showing` are results of `compare` or `why` to show.
+        `against`, `causal` and `capture` are as for `diagnose`. `showing` are results of
+        `diagnose`, `compare` or `why` to show.
         """
-        from .page.report import require_replaceable, write_report
+        from .page.report import report
 
-        path = self._run.writable(file)
-        refuse_to_replace(path, [Path(against)] if isinstance(against, str | PathLike) else [])
-        require_replaceable(path)
-        compared = [] if against is None else [self.compare(against, sort="impact")]
-        return write_report(self.page(), path, [*showing, *compared])
+        with self._working():
+            return report(self._run, self.page(), file, against, [*showing], capture, causal)
 
     def page(self) -> Page:
         """What `view` draws from."""

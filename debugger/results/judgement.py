@@ -46,6 +46,7 @@ class Finding:
     module: str = ""
     source: Source | None = None
     cure: str | None = None  # What to change.
+    variable: str | None = field(default=None, kw_only=True)  # That holds the node's result.
     next: str | None = None  # The command line that opens the debugger on the evidence.
     commands: tuple[str, ...] = field(default=(), metadata=UNLISTED)  # The same, at the prompt.
 
@@ -54,7 +55,7 @@ def located_at(node: Node | None) -> dict[str, Any]:
     """The fields by which a finding names a node."""
     if node is None:
         return {}
-    place = {"node": node.label, "index": node.index, "op": node.op}
+    place = {"node": node.label, "index": node.index, "op": node.op, "variable": node.variable}
     return place | {"module": node.origin.module, "source": node.origin.source}
 
 

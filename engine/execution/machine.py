@@ -154,6 +154,9 @@ class Machine:
                 inputs.append(weights[name])
             else:
                 inputs.append(self.read(name, self.depth) if name else None)
+        for at, name in enumerate(self.node.inputs) if self.edits.sparing else ():
+            if (kept := self.edits.kept_for(self.node, name, live)) is not None:
+                inputs[at] = kept
         return inputs
 
     def outputs(self) -> dict[str, Value]:
@@ -371,10 +374,12 @@ class Machine:
         self.edits_met = {**self.edits_met, edit.id: edit}
         if edit.target != "value":
             return
-        name = str(edit.key)
+        name, live = str(edit.key), self.frames[edit.depth].values
+        if edit.spared:
+            live[edit.kept_as] = live.get(name, edit.spared.old)
         try:
             old = None if edit.index is None else self.read(name, edit.depth)
-            self.frames[edit.depth].values[name] = edit.apply(old)
+            live[name] = edit.apply(old)
             self.edited_here += (edit,)
         except OpError as misfit:
             self._misfit = misfit
