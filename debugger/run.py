@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TypeVar
 from ..engine.execution.machine import Machine
 from ..engine.inputs import Source
 from ..engine.ir.graph import Model
-from ..engine.storage.files import refuse_to_replace
 from ..engine.storage.mapped_files import while_unchanged
 from ..engine.storage.outputs import Output, OutputKind
 from .history.accounting import Accounts
@@ -133,9 +132,3 @@ class Run:
     ) -> Output:
         """Where a command writes. It never takes the place of the model or its inputs."""
         return Output(Path(file).expanduser(), kind, [*self.files, *in_use], expected)
-
-    def writable(self, file: FilePath) -> Path:
-        """Nothing that graphdbg writes may take the place of the model or its inputs."""
-        path = Path(file).expanduser()
-        refuse_to_replace(path, self.files)
-        return path

@@ -1,8 +1,6 @@
 """Reads users' text files."""
 
 import io
-import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import GraphdbgError
@@ -24,11 +22,6 @@ def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
         raise GraphdbgError(
             f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8"
         ) from None
-
-
-def refuse_to_replace(path: Path, in_use: Iterable[Path]) -> None:
-    if os.path.exists(path) and any(used.exists() and path.samefile(used) for used in in_use):
-        raise GraphdbgError(f"{path} is a file that this session uses; choose another")
 
 
 _LFS_HEADER = b"version https://git-lfs"
