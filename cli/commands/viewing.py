@@ -25,6 +25,7 @@ _REPORT = Usage(
         like="MODEL",
         also=_WORDS,
     ),
+    Parameter("[--causal]", "No position may depend on later ones, as for `diagnose`."),
 )
 
 
@@ -32,9 +33,9 @@ _REPORT = Usage(
 def view(shell: Shell, port: int | None = None) -> str:
     """Open a page that follows this session.
 
-    It shows the graph folded by module and coloured by what goes wrong, with the last `compare`
-    and `why`. Its buttons run commands here. It is served on 127.0.0.1, at an address with a
-    secret in it, until graphdbg exits. --port fixes the port, for a tunnel.
+    It shows the graph folded by module and coloured by what goes wrong, with the last `diagnose`,
+    `compare` and `why`. Its buttons run commands here. It is served on 127.0.0.1, at an address
+    with a secret in it, until graphdbg exits. --port fixes the port, for a tunnel.
     """
     from ..page.follower import Follower
     from ..page.server import PageServer
@@ -60,20 +61,28 @@ def _has_desktop() -> bool:
 
 @also_subcommand(
     "write the findings as one HTML page",
-    "Run MODEL and write a page that shows its graph and what goes wrong. It works offline, and "
+    "Diagnose MODEL and write a page that shows its graph and the findings. It works offline, and "
     "holds no weights.\n\nExits 1 on a finding; the file is still written.",
     rank=45,
 )
 @command("report", "Diagnose", show_report, _REPORT, example="report mlp.html", recorded=False)
 def report(
-    shell: Shell, file: str = "report.html", *, out: str = "", against: str | None = None
+    shell: Shell,
+    file: str = "report.html",
+    *,
+    out: str = "",
+    against: str | None = None,
+    causal: bool = False,
 ) -> Report:
     """Write the page of `view` as one file to share.
 
-    It opens on the finding, works offline, and holds statistics and small pictures, but no
-    weights. It shows the last `compare` and `why`; --against compares with OTHER first.
+    It opens on what `diagnose` finds, with each cure and command. It works offline, and holds
+    statistics and small pictures, but no weights, given texts or folders. It shows the last
+    `compare` and `why`; --against compares with OTHER first. With edits, the run is only scanned.
     """
     is_file = against is not None and against.lower() not in _WORDS
     other = shell.path_to_read(against) if against and is_file else against
     path = shell.path_to_write(out or file)
-    return shell.session.report(path, other, showing=shell.findings.values())
+    return shell.session.report(
+        path, other, showing=shell.findings.values(), causal=causal, capture=shell.capture
+    )

@@ -6,7 +6,7 @@ from functools import partial
 from html import escape
 from pathlib import Path
 
-from ...engine.storage.outputs import Output, file_kind
+from ...engine.storage.outputs import file_kind
 from ..results.capture import Capture
 from ..results.diagnosis import Diagnosis
 from ..results.page import Report
@@ -29,16 +29,6 @@ def _is_report(path: Path) -> bool:
 REPORT = file_kind("a report", _is_report)
 
 
-def require_replaceable(path: Path) -> None:
-    Output(path, REPORT)
-
-
-def write_report(page: Page, path: Path, results: Sequence[object]) -> Report:
-    text, judgement = document(page.frozen(results)), page.judgement(results)
-    Output(path, REPORT).write_text(text)
-    return Report(str(path), len(text.encode()), headline(judgement), judgement=judgement)
-
-
 def report(
     run: Run,
     page: Page,
@@ -46,7 +36,7 @@ def report(
     against: object,
     showing: Sequence[object],
     capture: Capture | None,
-    causal: bool = False,
+    causal: bool,
 ) -> Report:
     """It opens on a diagnosis. That leaves edits out, so an edited run is only scanned."""
     from ..diagnose.checks.command import Case, diagnose  # Slow to import, for a notebook's frame.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import helper
 from selenium.webdriver import ActionChains
 
 from graphdbg.debugger import Session
@@ -12,7 +13,7 @@ from support.browser import Browser
 from support.command_line import graphdbg
 from support.decoders import decoder
 from support.models import save
-from support.pages import MARKUP, chain, layered, marked_up, viewing
+from support.pages import MARKUP, chain, layered, marked_up, model_of, viewing
 
 ONES = {"x": np.ones((2, 4), np.float16)}
 
@@ -77,7 +78,7 @@ def test_it_follows_the_terminal(browser, shell):
     browser.wait_for(".box.node.current", "Sqrt")
     shell.execute("why Pow3")
     browser.wait_for("#why", "1600 ^ 2")
-    assert browser.texts(".box.node.lit.selected b") == ["Pow"]
+    browser.wait_for(".box.node.lit.selected b", "Pow")
     shell.execute("restart")
     shell.execute("set x = 0")
     browser.wait_for("#verdict", "No fault")
@@ -189,3 +190,16 @@ def test_the_browser_is_started_without_the_secret(browser, monkeypatch):
         browser.wait_for("#verdict", "No fault")
         browser.driver.get("about:blank")
     assert not doorway.exists()
+
+
+def test_a_report_opens_on_the_diagnosis(browser, tmp_path):
+    mixing = model_of([helper.make_node("Softmax", ["x"], ["y"], "across", axis=0)])
+    mixing.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    mixing.graph.output[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    session = Session(save(mixing, tmp_path))
+    first, gaps = (diagnosis := session.diagnose()).findings[0], diagnosis.not_checked
+    open_report(browser, session, tmp_path)
+    assert first.kind == "batch" and browser.texts("#verdict h1") == [first.headline]
+    assert first.cure.replace("`", "") in browser.texts("#verdict .cure")[0]
+    assert browser.texts("#verdict .command") == [first.next.replace(f"{tmp_path}/", "")]
+    assert gaps and len(browser.all("#others p.entry")) == len(gaps)
