@@ -42,6 +42,7 @@ class Traits(NamedTuple):
     casts: bool = False  # Numbers that do not fit wrap around.
     recodes: Literal["same", "cast", "quantise", "dequantise"] | None = None  # One input, as it is.
     scale_at: int | None = None  # Its result is quantised by this input and the zero point next.
+    rounds: bool = False  # To whole numbers.
     fits_range: bool = False  # It quantises to the range of its values, so it cannot saturate.
 
     # What it computes.

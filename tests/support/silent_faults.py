@@ -255,6 +255,33 @@ def routed_experts():
     return net(forward, router=nn.Linear(6, 4), experts=experts), (torch.randn(3, 5, 6),)
 
 
+@example(None, words="dynamic quantiser")
+def quantiser_written_out():
+    def forward(self, x):
+        scale = x.abs().max() / 127
+        return self.head((x / scale).round() * scale)
+
+    return net(forward, head=nn.Linear(5, 3)), (torch.randn(4, 5),)
+
+
+@example(None, words="dynamic quantiser", exports=False)
+def quantised_dynamically():
+    module = net(lambda self, x: self.head(x), head=nn.Linear(5, 3))
+    return torch.ao.quantization.quantize_dynamic(module), (torch.randn(4, 5),)
+
+
+@example(None, exports=False)
+def takes_one_row_only():
+    return net(lambda self, x: self.head(x[0]).mean(0)[None], head=nn.Linear(5, 3)), (
+        torch.randn(1, 6, 5),
+    )
+
+
+@example(None, words="channels", exports=False)
+def picture_without_a_batch():
+    return net(lambda self, x: self.conv(x), conv=nn.Conv2d(3, 3, 3)), (torch.randn(3, 9, 9),)
+
+
 # Padding.
 
 
@@ -748,6 +775,15 @@ def features_not_standardised(wrong=True):
     x = torch.randn(24, 5)
     x = x * torch.tensor([300, 2, 40, 1, 9]) + 50 if wrong else x
     return trained_on(lambda: torch.randn(32, 5), nn.Linear(5, 8)), (x,)
+
+
+@example("input", words="divide it by 255")
+def past_the_quantisers_range(wrong=True):
+    def forward(self, x):
+        return self.conv(torch.fake_quantize_per_tensor_affine(x, 1 / 255, 0, 0, 255))  # here
+
+    pictures = channels_first(photos(2)) * (255 if wrong else 1)
+    return net(forward, conv=nn.Conv2d(3, 4, 3)), (pictures,)
 
 
 @example(None)

@@ -29,8 +29,9 @@ def check(case: Case) -> Judgement:
     case.require_repeatable()
     batch = find_batch(case)
     value = case.inputs[batch.main]
-    if batch.axes[batch.main] and value.ndim == 2 and value.dtype in dtypes.FLOATS:
-        raise CannotCheck(f"{batch.main} is one sequence")
+    is_last_axis = value.ndim == 1 + batch.axes[batch.main]
+    if is_last_axis and value.dtype in dtypes.FLOATS and not batch.is_declared:
+        raise CannotCheck(f"{batch.main} has no axis that is plainly a batch")
     results = _outputs_with_rows(case, batch)
     if not results and not batch.is_declared and _may_be_time_major(case, batch):
         turned = find_batch(case, axis=1)
@@ -141,22 +142,25 @@ def _doubt(case: Case, batch: Batch, trial: _Trial, leak: Leak) -> str:
     if entry and entry.is_pairwise and (len(shape) < 2 or shape[:2] == (batch.rows,) * 2):
         return "Each row is scored against each other, as in a contrastive loss"
     if is_inner and not (entry and (entry.node.traits.takes_mask or entry.node.traits.recurrent)):
-        return "The model gives only a loss, which may use the batch by design"
+        return "No output has a row for each, and a loss may use the batch by design"
     if batch.is_declared:
         return ""
     value, unsure = case.inputs[batch.main], f"The first axis of {batch.main} may be no batch"
-    if value.ndim == 1 or batch.rows == 1 == value.size:
+    if value.ndim == 1:
         return f"{unsure}: it is the only one"
+    if value.shape == (batch.rows,) * 2 and len(shape) == 1:
+        return f"{unsure}: the result may be one for each column"
     for name, other in arrays_of(case).items():
         is_square = other.shape == (batch.rows,) * 2 and value.ndim == 2
         is_edges = other.dtype in dtypes.INTEGERS and other.ndim == 2 and name not in batch.axes
         is_changed = name in trial.variant.changed and other.shape == (batch.rows,) * 2
         if name != batch.main and (is_square or is_edges or is_changed):
             return f"{unsure}: {name} may link its rows, as in a graph"
-    if entry and entry.node.traits.product and trial.cause == _OTHER_ROWS:
-        data = downstream(case.model, case.inputs)
-        fixed = (case.survey.shapes.get(name) for name in entry.node.inputs[:1] if name not in data)
-        if any(sizes and sizes[-1] == batch.rows for sizes in fixed):
+    if entry and entry.node.traits.product and len(entry.operands) > 1:
+        first, second = entry.operands[:2]
+        if entry.node.traits.product == "conv" and first.ndim < second.ndim:
+            return f"{unsure}: a convolution takes it as the channels"
+        if entry.node.inputs[0] not in downstream(case.model, case.inputs):
             return f"{unsure}: a weight has a column for each row"
     if _may_be_time_major(case, batch) and value.shape[0] > value.shape[1]:
         turned = find_batch(case, axis=1)

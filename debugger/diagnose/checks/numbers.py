@@ -6,7 +6,10 @@ from dataclasses import replace
 
 from ....engine.execution.edits import Edits
 from ....engine.execution.walk import walk_to_end
+from ....engine.ir.graph import Node
+from ...lookup.names import listed
 from ...results.judgement import Finding, Judgement
+from ...results.scan import ScanReport
 from ...results.stops import Halt
 from ...run import Run
 from ..scan.scanner import scan
@@ -24,7 +27,9 @@ def check(case: Case) -> Judgement:
     verdict = case.scan.judgement
     failures = [_with_why(case, run, found) for found in verdict.findings if found.kind == "error"]
     origins = [found for found in verdict.findings if found.kind == "nonfinite"]
-    return replace(verdict, findings=(*failures, *_with_cures(case, origins)))
+    others = [found for found in verdict.findings if found.kind not in ("error", "nonfinite")]
+    origins = _with_cures(case, case.scan, _causes(case.scan, origins))
+    return replace(verdict, findings=(*failures, *origins, *others))
 
 
 def _with_why(case: Case, run: Run, failure: Finding) -> Finding:
@@ -38,49 +43,55 @@ def _with_why(case: Case, run: Run, failure: Finding) -> Finding:
     ends = [link for link in ends if link.index != failure.index]
     sources = "; ".join(f"{link.node} ({link.op}): {link.text}" for link in ends)
     message = f"{failure.message}. It goes back to {sources}" if sources else failure.message
-    cure = f"change {' or '.join(link.node for link in ends)}" if ends else None
+    cure = (
+        f"mend it where it starts, at {' or '.join(link.node for link in ends)}" if ends else None
+    )
     return replace(failure, message=message, cure=cure, commands=("continue", "why"))
 
 
-def _with_cures(case: Case, findings: Sequence[Finding]) -> list[Finding]:
-    """Overflows of a narrow float have one cause, and so are one finding."""
-    narrow = [finding for finding in findings if _overflows(case, finding)]
-    cured = []
+def _causes(report: ScanReport, findings: Sequence[Finding]) -> list[Finding]:
+    """An Inf and the NaN that it becomes are one fault: the Inf's, unless that is a mask's."""
+    effects = set()
+    for found in report.findings:
+        if found.becomes_nan_at:
+            effects.add(found.node if found.constant else found.becomes_nan_at)
+    return [finding for finding in findings if finding.node not in effects] or list(findings)
+
+
+def _with_cures(case: Case, report: ScanReport, findings: Sequence[Finding]) -> list[Finding]:
+    """The overflows of a narrow float have one cause, and so are one finding."""
+    kinds = {group.first.index: group.kind for group in report.groups}
+    nodes = case.run.target.running.nodes
+    cured: list[Finding] = []
+    overflows: list[Finding] = []
     for finding in findings:
-        if finding not in narrow:
-            cured.append(replace(finding, cure=_guard(case, finding)))
-        elif finding is narrow[0]:
-            more = f". So do {', '.join(str(other.node) for other in narrow[1:])}"
-            message = finding.message + more * (len(narrow) > 1)
-            cured.append(replace(finding, message=message, cure=_widening(case)))
-    return cured
-
-
-def _overflows(case: Case, finding: Finding) -> bool:
-    """Whether it makes an Inf in a narrow float, other than by a division or a logarithm."""
-    if finding.index is None or not case.scan or finding.index >= len(case.model.nodes):
-        return False
-    node = case.model.nodes[finding.index]
-    is_inf = any(g.kind == "inf" and g.first.index == finding.index for g in case.scan.groups)
-    is_narrow = not case.survey.narrow.isdisjoint(node.outputs)
-    return is_inf and is_narrow and node.traits.infinite_at_zero is None
+        node = None if finding.index is None else nodes[finding.index]
+        is_narrow = node and not case.survey.narrow.isdisjoint(node.outputs)
+        if node is None:
+            cured.append(replace(finding, cure=f"mend the values of {finding.node}"))
+        elif is_narrow and kinds[node.index] == "inf" and node.traits.infinite_at_zero is None:
+            overflows.append(finding)
+        else:
+            cured.append(replace(finding, cure=_guard(node, kinds[node.index])))
+    if not overflows:
+        return cured
+    first, others = overflows[0], [str(finding.node) for finding in overflows[1:]]
+    message = first.message + f". There are more overflows, at {listed(others)}" * bool(others)
+    return [replace(first, message=message, cure=_widening(case)), *cured]
 
 
 def _widening(case: Case) -> str:
     if not case.model.format.runs_on_onnxruntime:
         return "compute this part in float32 or bfloat16; `widen` tries that at the prompt"
     model = shlex.quote(case.run.opening[0]) if case.run.opening else "MODEL"
-    return f"keep this part in float32: `graphdbg fix {model} ORIGINAL -o fixed.onnx` does"
+    return f"keep this part in float32, with `graphdbg fix {model} ORIGINAL -o fixed.onnx`"
 
 
-def _guard(case: Case, finding: Finding) -> str:
-    if finding.index is None:
-        return f"replace the values of {finding.node} that are not finite"
-    node = case.run.target.running.nodes[finding.index]
+def _guard(node: Node, kind: str) -> str:
     if node.origin.gradient_of:
         return f"keep the input of {node.origin.gradient_of} off the points where it has no slope"
     if node.traits.takes_root or node.traits.infinite_at_zero is not None:
         return "keep its operand above zero, by a clamp or an epsilon"
-    if node.traits.takes_mask:
-        return "keep its operand in range, and mask no row wholly with -inf"
+    if node.traits.takes_mask and kind == "nan":
+        return "hide no row wholly, or hide scores with the lowest finite number and not with -inf"
     return "keep its operands in range; `why` follows them back"

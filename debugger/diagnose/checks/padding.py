@@ -7,7 +7,7 @@ import numpy as np
 from ....engine.errors import GraphdbgError
 from ....engine.ir.graph import Node
 from ....engine.values import Array, is_numeric
-from ...lookup.names import quoted
+from ...lookup.names import listed, quoted
 from ...results.judgement import Judgement
 from .evidence.blocks import Axis
 from .evidence.case import CannotCheck, Case
@@ -17,8 +17,12 @@ from .evidence.roles import Padding, find_batch, find_paddings, is_content, part
 
 
 def check(case: Case) -> Judgement:
-    verdict = Judgement()
-    for padding in find_paddings(case):
+    paddings = find_paddings(case)
+    masks = {name for name in case.inputs if "mask" in name.lower()}
+    unclear = sorted(masks - {padding.marker for padding in paddings})
+    gap = f"padding: {listed(unclear)} does not mark one end of each row of another input"
+    verdict = Judgement(not_checked=(gap,) * bool(unclear))
+    for padding in paddings:
         if (padding.real.all(axis=1) | ~padding.real.any(axis=1)).all():
             gap = f"padding: {padding.marker} shows none; give rows of different lengths"
             verdict += Judgement(not_checked=(gap,))

@@ -11,7 +11,7 @@ from ....engine import dtypes
 from ....engine.errors import GraphdbgError
 from ....engine.ir.graph import Node
 from ....engine.values import Array, same_values
-from ...lookup.names import quoted
+from ...lookup.names import in_backticks, quoted
 from ...results.judgement import Finding, Judgement
 from .evidence.case import Case, named
 from .evidence.flow import downstream
@@ -31,6 +31,7 @@ class _Fit:
     size: float  # About 1 if they are alike.
     spread: float  # Likewise; NaN if there are too few.
     offset: float  # About 0.
+    words: str = ""
 
     @property
     def is_far(self) -> bool:
@@ -43,6 +44,8 @@ class _Fit:
         return abs(math.log(self.spread + 1e-9)) + self.offset
 
     def __str__(self) -> str:
+        if self.words:
+            return self.words
         if self.size > 2:
             return f"are {self.size:.3g} times as far from the mean as"
         if self.spread < 0.5:
@@ -74,7 +77,7 @@ def _of_input(case: Case, name: str, value: Array) -> Judgement:
         return Judgement(not_checked=("input: generated inputs prove nothing; give real ones",))
     if repair := unscrambling(name, value):
         message = (
-            f"In the input {name} neighbouring pixels are unlike each other, and are alike once "
+            f"In the input {in_backticks(name)} neighbouring pixels are unlike each other, and are alike once "
             "its axes are put back: it was reshaped where it had to be transposed"
         )
         return Judgement((_finding(case, "A picture's axes are scrambled", message, None, repair),))
@@ -96,11 +99,11 @@ def _judge(case: Case, name: str, value: Array, witness: _Witness) -> Judgement:
     if repair is None and not fit.is_far:
         return checked
     message = (
-        f"The input {name} runs from {value.min():.3g} to {value.max():.3g}. Its values "
+        f"The input {in_backticks(name)} runs from {value.min():.3g} to {value.max():.3g}. Its values "
         f"{f'at {named(witness.node)} ' if witness.node else ''}{fit} those {witness.seen}"
     )
-    message += f". They are alike after `{repair.assignment}`" if repair else ""
-    headline = f"The input {name} is unlike what the model has seen"
+    message += ". With the cure, they are alike" if repair else ""
+    headline = "An input is unlike what the model has seen"
     finding = _finding(case, headline, message, witness.node, repair)
     if witness.is_sure and (repair or not is_noise(value)):
         return Judgement((finding,))
@@ -153,16 +156,18 @@ def _by_look(case: Case, name: str, value: Array) -> Judgement:
 
 def _in_the_graph(case: Case, name: str) -> _Witness | None:
     """The first BatchNorm or quantiser that the input gets to, unless a norm comes before it."""
-    data = downstream(case.model, [name])
+    data, is_mixed = downstream(case.model, [name]), False
     for node in case.survey.ran:
         if node.graph is not case.model.graph or data.isdisjoint(node.inputs[:1]):
             continue
         if (at := node.traits.statistics_at) is not None:
             return _of_statistics(case, node, at)
-        if node.traits.recodes == "quantise" and len(node.inputs) > 1:
-            return _of_quantiser(case, node)
+        if node.traits.recodes == "quantise" or "quant_min" in node.attrs:
+            # Behind a layer, a range that is too small may be the calibration's own fault.
+            return None if is_mixed else _of_quantiser(case, node)
         if node.traits.normalises:
             break
+        is_mixed |= node.traits.product is not None or node.traits.recurrent
     return None
 
 
@@ -199,12 +204,17 @@ def _standardised(x: Array, mean: Array, variance: Array) -> _Fit:
 
 
 def _of_quantiser(case: Case, node: Node) -> _Witness | None:
-    scale = _operand(case, node, 1, [])
-    zero = _operand(case, node, 2, []) if any(node.inputs[2:]) else np.zeros(1)
-    if scale.size != 1 or node.inputs[1] in downstream(case.model, case.inputs):
+    if len(node.inputs) > 3 or not downstream(case.model, case.inputs).isdisjoint(node.inputs[1:]):
         return None
-    [codes] = case.values_in(case.once.now, node.outputs[:1])
-    low, high = ((end - zero.item()) * scale.item() for end in dtypes.finite_range(codes.dtype))
+    given = [_operand(case, node, at, []) for at, name in enumerate(node.inputs) if at and name]
+    scale, zero, *_ = *given, node.attrs.get("scale", 0), node.attrs.get("zero_point", 0)
+    if np.size(scale) != 1 or not scale:
+        return None
+    if "quant_min" in node.attrs:
+        codes = node.attrs["quant_min"], node.attrs["quant_max"]
+    else:
+        codes = dtypes.finite_range(case.values_in(case.once.now, node.outputs[:1])[0].dtype)
+    low, high = (float(np.sum((code - zero) * scale)) for code in codes)
 
     def fit(assignments: list[str]) -> _Fit:
         x = _operand(case, node, 0, assignments)
@@ -213,7 +223,8 @@ def _of_quantiser(case: Case, node: Node) -> _Witness | None:
         # Calibration keeps the extremes of many samples, and one sample fills about half of that.
         filled = float(min(2 * (most - least) / (high - low), 1))
         spread = filled if x.size >= _FEWEST_SAMPLES else math.nan
-        return _Fit(1 + 2 * _TOO_LARGE * beyond, spread, 4 * beyond)
+        words = f"mostly run from {least:.3g} to {most:.3g}, unlike"
+        return _Fit(1 + _TOO_LARGE * beyond, spread, 4 * beyond, words)
 
     return _Witness(node, f"that it was calibrated on, from {low:.3g} to {high:.3g}", fit)
 

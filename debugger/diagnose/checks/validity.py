@@ -16,8 +16,11 @@ def check(case: Case) -> Judgement:
 
     case.validation = validate(case.run, shapes, None)
     verdict = case.validation.judgement
-    # Its messages end with what to change.
-    findings = [replace(f, cure=f.message.partition("; ")[2] or None) for f in verdict.findings]
+    by_message = {}
+    for finding in verdict.findings:
+        message, _, cure = finding.message.partition("; ")  # Each ends with what to change.
+        by_message.setdefault(message, replace(finding, message=message, cure=cure or None))
+    findings = list(by_message.values())
     if case.validation.loads is not False:  # A failure that was predicted and met is one fault.
         failed = {finding.index for finding in case.found.findings if finding.kind == "error"}
         findings = [finding for finding in findings if finding.index not in failed]

@@ -122,8 +122,9 @@ class Case:
         return upstream(graph, [*graph.outputs, *self.model.read_by_python])
 
     def declared_dim(self, name: str, axis: int) -> int | str | None:
-        shape = self.model.graph.types.get(name, ValueType()).shape
-        return shape[axis] if shape else None
+        graph = self.model.graph
+        shape = (graph.override_types.get(name) or graph.types.get(name, ValueType())).shape
+        return shape[axis] if shape and axis < len(shape) else None
 
     def may_resize(self, name: str, axis: int) -> bool:
         return self.is_recorded or not isinstance(self.declared_dim(name, axis), int)

@@ -4,6 +4,7 @@ Both runs go side by side. A tensor whose own part differs inherits the blame of
 else its node takes it. A tensor whose own part agrees clears the blame, as after a mask.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ _ROUNDING_IN_PLACE, _ROUNDING_ELSEWHERE = 1e-5, 1e-4
 _LAST_PLACES = 8
 _JUMP = 100  # Rounding grows by less than this factor in one node.
 _BEYOND_ROUNDING = 1e-2
+_NEARBY = 20  # Nodes.
 
 
 class Entry(NamedTuple):
@@ -97,8 +99,9 @@ class Experiment:
         """`results` are tensors of the main graph. Raises CannotCheck if none can be compared."""
         gaps = {}
         for name, (first, second) in self._values_of(results).items():
-            is_pair = is_numeric(first) and is_numeric(second)
-            if is_pair and (gap := self._gap(crop(first), crop(second))):
+            if self._are_comparable(first, second) and (
+                gap := self._gap(crop(first), crop(second))
+            ):
                 gaps[name] = gap.size if gap.size > self._rounding(first) else 0
         if not gaps:
             raise CannotCheck("its outputs then have other shapes, and cannot be compared")
@@ -121,6 +124,12 @@ class Experiment:
         names = [name for name in results if name in theirs]
         values = case.values_in(self.variant.start, [theirs[name] for name in names])
         return {name: (outputs[name], value) for name, value in zip(names, values)}
+
+    def _are_comparable(self, first: Value, second: Value) -> bool:
+        """A result that keeps its shape when the rows are more or fewer has none for each."""
+        is_resized = any(a.kind == "rows" and a.sizes[0] != a.sizes[1] for a in self.axes)
+        is_pair = is_numeric(first) and is_numeric(second)
+        return is_pair and not (is_resized and first.shape == second.shape)
 
     @cached_property
     def _is_in_place(self) -> bool:
@@ -258,16 +267,28 @@ def last_tensor(case: Case, source: str, fits: Callable[[tuple[int, ...]], bool]
 
 def report(case: Case, leak: Leak, finding: Finding, doubt: str = "") -> Judgement:
     """With a doubt that it is a fault, it is a note. A node is reported for one leak only."""
-    node, unseen = leak.node, ()
+    node = leak.node
+    unseen = (f"{finding.kind}: what lies behind {node and named(node)}, which lets others in",)
     if node and (node in case.explained or node in case.learning_norms):
-        behind = f"{finding.kind}: what lies behind {named(node)}, which mixes them already"
-        return Judgement(not_checked=(behind,))
-    if node and node.traits.fits_range:
+        return Judgement(not_checked=unseen)
+    if node and _sets_a_quantiser(case, node):
         doubt = "A dynamic quantiser takes one scale for all of its input, by design"
         finding = replace(finding, cure="quantise statically, or run each row alone and unpadded")
-        unseen = (f"{finding.kind}: what lies behind {named(node)}, which mixes them already",)
     case.explained.add(node or finding.kind)
     if not doubt:
         return Judgement((finding,))
     note = replace(finding, message=f"{finding.message}. {doubt}")
     return Judgement(notes=(note,), not_checked=unseen)
+
+
+def _sets_a_quantiser(case: Case, node: Node) -> bool:
+    """Whether it is a dynamic quantiser, or finds the peak for one that is written out."""
+    if node.traits.fits_range or math.prod(case.survey.shapes.get(node.outputs[0], ())) != 1:
+        return node.traits.fits_range
+    pending = [node]
+    for near in pending:
+        readers = (r for name in near.outputs for r in near.graph.consumers.get(name, ()))
+        pending += [r for r in readers if not r.traits.product and r not in pending]
+        if near.traits.rounds or near.traits.recodes == "quantise" or len(pending) > _NEARBY:
+            return len(pending) <= _NEARBY
+    return False
