@@ -181,7 +181,7 @@ def matmul_integer_to_float(
     return (y if bias is None else y + bias.widened()).astype(a_scale.dtype)
 
 
-@vendor_op("DynamicQuantizeMatMul", covers=_has_plain_scales, by_types=True)
+@vendor_op("DynamicQuantizeMatMul", covers=_has_plain_scales, by_types=True, fits_range=True)
 def dynamic_quantize_matmul(
     a: Tensor,
     b: Tensor,
@@ -217,7 +217,7 @@ def _has_no_padding(x: Array, sequence_lens: Array | None, **others: Any) -> boo
     return sequence_lens is None or (x.ndim == 3 and bool((sequence_lens == len(x)).all()))
 
 
-@vendor_op("DynamicQuantizeLSTM", outputs=3, covers=_has_no_padding)
+@vendor_op("DynamicQuantizeLSTM", outputs=3, covers=_has_no_padding, fits_range=True)
 def dynamic_quantize_lstm(
     x: Tensor,
     w: Tensor,
