@@ -57,10 +57,15 @@ def memory(shell: Shell, expression: str) -> MemoryDump:
     return shell.session.memory(expression)
 
 
-@values("locals", show=render.show_locals, key="locals", aliases=("info locals",))
-def locals_(shell: Shell) -> tuple[Shown, ...]:
-    """List the live values of the selected frame."""
-    return shell.session.locals()
+@values(
+    "locals", show=render.show_locals, key="locals", usage="[--tensors]", aliases=("info locals",)
+)
+def locals_(shell: Shell, *, tensors: bool = False) -> tuple[Shown, ...]:
+    """List the variables or the live values of the selected frame.
+
+    A recorded PyTorch run has variables. There --tensors lists the graph's live values instead.
+    """
+    return shell.session.locals(tensors=tensors)
 
 
 @values("save", show=render.show_saved, usage=_SAVE, example="save first.npz $in0")
@@ -80,7 +85,7 @@ def save(shell: Shell, file: str, tensors: str = "") -> Saved:
     example="set $out[0] = 0",
 )
 def set_(shell: Shell, assignment: str) -> EditInfo:
-    """Change a tensor or a slice: an input, a weight, $in0, $out or a slot.
+    """Change a tensor or a slice: a variable, an input, a weight, $in0, $out or a slot.
 
     The edit belongs to this position: going back past it takes it out, and coming by again
     applies it. No file is changed. The dtype stays unless the value ends in `.astype(...)`.
@@ -114,5 +119,8 @@ def undo(shell: Shell, numbers: str = "") -> tuple[EditInfo, ...]:
 
 @of_expression("diff", show=render.show_difference, key="diff", example="diff $out")
 def diff(shell: Shell, expression: str) -> Difference:
-    """Compare a value with the unedited run's at this position."""
+    """Compare a value with the unedited run's at this position.
+
+    In any expression, `diff(h)` is that difference, as in `watch abs(diff(h)).max() > 0.1`.
+    """
     return shell.session.diff(expression)

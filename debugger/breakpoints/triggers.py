@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ...engine.errors import GraphdbgError
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
-from ...engine.ir.calls import LineRun
 from ...engine.ir.graph import Graph
+from ...engine.ir.origin import LineRun
 from ...engine.values import Value
 from ..history.timeline import Timeline
 from ..lookup.expressions.evaluation import evaluate, truth

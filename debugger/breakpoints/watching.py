@@ -7,9 +7,9 @@ from typing import Protocol, TypeAlias
 
 from ...engine.errors import GraphdbgError
 from ...engine.execution.machine import Evaluation, Machine
-from ...engine.ir.calls import LineRun
 from ...engine.ir.control import Enter, Outcome, Unwind
 from ...engine.ir.graph import Graph, Node
+from ...engine.ir.origin import LineRun
 from ...engine.values import Value, read_only, same_values
 from ..history.timeline import is_visible
 from ..lookup.expressions.evaluation import evaluate_value, is_constant, references, truth

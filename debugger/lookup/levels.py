@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...engine.execution.machine import Machine
-from ...engine.ir.calls import LineRun
+from ...engine.ir.origin import LineRun
 from ..results.stops import Halt
 
 

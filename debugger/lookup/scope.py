@@ -11,9 +11,9 @@ from ...engine.errors import GraphdbgError
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
 from ...engine.generation.loop import TOKENS, Looped
-from ...engine.ir.calls import LineRun
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Graph, Node
+from ...engine.ir.origin import LineRun
 from ...engine.values import Value
 from ..history.timeline import Reporter, Timeline
 from ..history.writes import writers_of

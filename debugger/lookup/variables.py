@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ...engine.errors import GraphdbgError, did_you_mean
-from ...engine.ir.calls import LineRun
+from ...engine.execution.machine import Machine
 from ...engine.ir.graph import Node
+from ...engine.ir.origin import LineRun
 from ...engine.ir.variables import Held, HeldModule, HeldTensor, HeldTuple, Unrecorded, Version
 from ...engine.tracing.tape import Tape
 from ...engine.values import Value
-from .names import Pending, Symbol
-
-if TYPE_CHECKING:
-    from .scope import Scope
+from .names import Names, Pending, Symbol
 
 _NOTHING = object()
+
+
+class _Scope(Protocol):
+    """What reads the graph's tensors."""
+
+    machine: Machine
+    depth: int
+    names: Names
+
+    @property
+    def has_left_python(self) -> bool: ...
+
+    def recalled(self, symbol: Symbol) -> Value: ...
+
+    def output(self, position: int) -> Value: ...
 
 
 class Found(NamedTuple):
@@ -33,7 +46,7 @@ class Found(NamedTuple):
 class Variables:
     """Those of the first of some lines that has the name."""
 
-    def __init__(self, scope: Scope, lines: Sequence[LineRun]) -> None:
+    def __init__(self, scope: _Scope, lines: Sequence[LineRun]) -> None:
         self._scope, self._lines = scope, lines
         self._frame = scope.machine.frames[scope.depth]
 
@@ -154,8 +167,8 @@ class Variables:
 
     def version(self, held: HeldTensor) -> Version:
         """The one that it has by now."""
-        lines, now = self._frame.graph.lines, self._frame.position
-        placed = [(lines.position_of(one.name), one) for one in held.versions]
+        graph, now = self._frame.graph, self._frame.position
+        placed = [(graph.position_of(one.name), one) for one in held.versions]
         done = [(one.writes, at, one) for at, one in placed if at is not None and at < now]
         return max(done)[2] if done else held.versions[0]
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...engine.execution.frames import Frame
-from ...engine.ir.calls import LineRun
+from ...engine.ir.origin import LineRun
 from ..lookup.levels import Level, line_of_node, python_levels, standing_line
 from ..results.common import NodeInfo
 from ..results.stops import FrameInfo

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ...engine.errors import GraphdbgError
 from ...engine.execution.machine import Machine
-from ...engine.ir.calls import LineRun, PythonCall
 from ...engine.ir.lines import Lines, LineStop
+from ...engine.ir.origin import LineRun, PythonCall
 from ..breakpoints.points import Breakpoints
 from ..breakpoints.triggers import Goal
 from ..history.timeline import is_visible

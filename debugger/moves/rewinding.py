@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ...engine.execution.machine import Machine
-from ...engine.ir.calls import LineRun
+from ...engine.ir.origin import LineRun
 from ..breakpoints.hindsight import Hindsight
 from ..breakpoints.points import Breakpoints, Point
 from ..breakpoints.triggers import Goal, Hit, Triggers, rank_of

@@ -5,9 +5,8 @@ import re
 from ...engine.execution.machine import Machine
 from ...engine.formats.program.listing import list_trace
 from ...engine.generation.loop import Looped
-from ...engine.ir.calls import LineRun
 from ...engine.ir.graph import Node
-from ...engine.ir.origin import NodeOrigin
+from ...engine.ir.origin import LineRun, NodeOrigin
 from ...engine.ir.variables import HeldTensor
 from ...engine.values import read_only
 from ..breakpoints.points import Breakpoints, Point
@@ -18,7 +17,7 @@ from ..lookup.levels import line_of_node
 from ..lookup.scope import Scope
 from ..lookup.showing import shown_variables
 from ..results.common import NodeInfo, Shown, callers_of
-from ..results.stops import FrameInfo, InGroup, Position, Stop
+from ..results.stops import InGroup, Position, Stop
 from ..run import Run
 
 
@@ -99,21 +98,6 @@ def describe_position(run: Run) -> Position:
         failed=run.halt.reason == "error",
         clock=machine.clock,
         generated=next(iter(_generated(run)), None),
-    )
-
-
-def backtrace(scope: Scope) -> tuple[FrameInfo, ...]:
-    return tuple(
-        FrameInfo(
-            level=level,
-            graph=frame.graph.name,
-            node=frame.node and frame.node.name,
-            op=frame.node and frame.node.op,
-            iteration=frame.iteration,
-            selected=level == scope.frames_up,
-            at=frame.node and NodeInfo.of(frame.node),
-        )
-        for level, frame in enumerate(scope.machine.frames[scope.machine.depth :: -1])
     )
 
 

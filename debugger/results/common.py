@@ -48,7 +48,6 @@ class NodeInfo:
     source: Source | None = field(metadata=VOLATILE)
     text: str | None = field(metadata=VOLATILE)  # The instruction, in a program.
     gradient_of: str | None = None  # In a backward pass, the forward op.
-    variable: str | None = None  # The Python variable that holds its result.
 
     @staticmethod
     def of(node: Node) -> NodeInfo:
@@ -62,7 +61,6 @@ class NodeInfo:
             source=node.origin.source,
             text=node.origin.text,
             gradient_of=node.origin.gradient_of,
-            variable=node.variable,
         )
 
     @property

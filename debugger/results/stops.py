@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from ...engine.ir.calls import LineRun
-from ...engine.ir.origin import Source
+from ...engine.ir.origin import LineRun, Source
 from ...engine.records import record
 from .common import UNLISTED, VOLATILE, Caller, NodeInfo, Shown
 from .notebook import Displayed

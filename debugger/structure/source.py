@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Container, Iterator
 
-from ...engine.ir.calls import LineRun
 from ...engine.ir.graph import Graph, Node
 from ...engine.ir.lines import LineStop
+from ...engine.ir.origin import LineRun
 from ...engine.ir.variables import HeldTensor
 from ..results.structure import Made, SourceRow
 from .listing import declared_type

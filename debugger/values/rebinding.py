@@ -7,8 +7,8 @@ it through one of those are spared, and keep the old value.
 from collections.abc import Iterable
 
 from ...engine.execution.edits import Spared
-from ...engine.ir.calls import LineRun, PythonCall
 from ...engine.ir.graph import Node
+from ...engine.ir.origin import LineRun, PythonCall
 from ...engine.ir.variables import HeldTensor, tensors_in
 from ...engine.values import Value
 from ..lookup.names import listed
@@ -31,9 +31,7 @@ class Rebinding:
         # An op such as `to` may return the very tensor, under a new name.
         writes, now = scope.variables.version(self._held).writes, scope.position
         later = (name for name, at in self._held.versions if at == writes)
-        self._names = {tensor} | {
-            x for x in later if (self._graph.lines.position_of(x) or 0) >= now
-        }
+        self._names = {tensor} | {x for x in later if (self._graph.position_of(x) or 0) >= now}
         readers = {node for name in self._names for node in self._graph.consumers.get(name, ())}
         self._spared = [
             node

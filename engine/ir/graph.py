@@ -147,7 +147,13 @@ class Graph:
 
     @cached_property
     def lines(self) -> Lines:
-        return Lines(self)
+        return Lines(self.nodes, self.position_of)
+
+    def position_of(self, tensor: str) -> int | None:
+        """That of its first producer, or -1 for an input or a weight."""
+        if producers := self.producers.get(tensor):
+            return producers[0].position
+        return -1 if self.defines(tensor) else None
 
     @property
     def weights(self) -> list[str]:

@@ -8,17 +8,21 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
-from .calls import LineRun, PythonCall
-from .origin import Source, is_inside_torch
+from .origin import LineRun, NodeOrigin, PythonCall, Source, is_inside_torch
 from .variables import HeldTensor
 
-if TYPE_CHECKING:
-    from .graph import Graph, Node
+
+class _Node(Protocol):
+    op: str
+    origin: NodeOrigin
+
+    @property
+    def is_constant(self) -> bool: ...
 
 
 class LineStop(NamedTuple):
@@ -27,10 +31,10 @@ class LineStop(NamedTuple):
 
 
 class Lines:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self.is_recorded = any(node.origin.line_run for node in graph.nodes)
-        found = _recorded(graph.nodes) if self.is_recorded else _inferred(graph.nodes)
+    def __init__(self, nodes: Sequence[_Node], position_of: Callable[[str], int | None]) -> None:
+        self._position_of = position_of
+        self.is_recorded = any(node.origin.line_run for node in nodes)
+        found = _recorded(nodes) if self.is_recorded else _inferred(nodes)
         self._by_position: list[LineRun | None] = []
         self.stops: list[LineStop] = []
         self.ends: dict[PythonCall, int] = {}  # The position after each call's last node.
@@ -42,7 +46,7 @@ class Lines:
                 self._pass(position, last, line)
                 last = line
             self._by_position.append(last)
-        self._pass(len(graph.nodes), last, None)
+        self._pass(len(nodes), last, None)
         self._by_position.append(None)
 
     def _pass(self, position: int, left: LineRun | None, entered: LineRun | None) -> None:
@@ -86,26 +90,24 @@ class Lines:
         earlier = bisect_left(self.stops, position, key=_position)
         return earlier + sum(ending in self._orders for ending in passed) - 0.5
 
-    def position_of(self, tensor: str) -> int | None:
-        """That of its producer, or -1 for an input or a weight."""
-        if producers := self._graph.producers.get(tensor):
-            return producers[0].position
-        return -1 if self._graph.defines(tensor) else None
-
     @cached_property
     def variable_of(self) -> dict[str, str]:
         """For each tensor, the first variable that holds it in a call that made it."""
         found: dict[str, str] = {}
         starts: dict[PythonCall, int] = {}
         seen: set[tuple[PythonCall, HeldTensor]] = set()
+        visited: set[int] = set()
         for position in range(len(self._by_position)) if self.is_recorded else ():
             for line in self.in_sight(position):
+                if id(line.variables) in visited:
+                    continue
+                visited.add(id(line.variables))
                 start = starts.setdefault(line.call, position)
                 for name, held in line.variables.items():
                     if isinstance(held, HeldTensor) and (line.call, held) not in seen:
                         seen.add((line.call, held))
                         for tensor, _ in held.versions:
-                            made_at = self.position_of(tensor)
+                            made_at = self._position_of(tensor)
                             if made_at is not None and made_at >= start:
                                 found.setdefault(tensor, name)
         return found
@@ -115,7 +117,7 @@ def _position(stop: LineStop) -> int:
     return stop.position
 
 
-def _recorded(nodes: Sequence[Node]) -> Iterator[LineRun | None]:
+def _recorded(nodes: Sequence[_Node]) -> Iterator[LineRun | None]:
     """The gradient of a line is a run of its own, in calls of its own.
 
     Its variables are those from after the line, whose gradients are the ones that come in.
@@ -147,7 +149,7 @@ class _Running:
     lap: dict[int, tuple[LineRun, str]] = field(default_factory=dict)  # Each line's first op.
 
 
-def _inferred(nodes: Sequence[Node]) -> Iterator[LineRun | None]:
+def _inferred(nodes: Sequence[_Node]) -> Iterator[LineRun | None]:
     """An export keeps stack traces, but not when a line runs again. That is told from repeats."""
     running: list[_Running] = []
     for node in nodes:

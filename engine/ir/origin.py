@@ -1,9 +1,11 @@
 """Where a node came from in the code that made the model."""
 
-import re
-from dataclasses import dataclass, field
+from __future__ import annotations
 
-from .calls import LineRun
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 DEEPEST_MODULE = 32  # The rest of a longer path is one name.
 _INSIDE_TORCH = re.compile(r"(^|-packages/)torch/")
@@ -36,6 +38,40 @@ def python_frames(stack_trace: str) -> tuple[Source, ...]:
         Source(file.replace("\\", "/"), int(line), code.strip())
         for file, line, code in _PYTHON_FRAME.findall(stack_trace)
     )
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class PythonCall:
+    """One call of one of the user's functions."""
+
+    function: str  # Such as `Block.forward`.
+    module: str
+    caller: LineRun | None
+    # The rest is known only of a recorded run.
+    names: Sequence[str] = ()  # Of the function's variables.
+    first_line: int = 0
+    file_lines: Sequence[str] = ()
+    ending: LineRun | None = None  # Where it returned, with the variables that it had then.
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class LineRun:
+    """One run of one line in a call, or a later part of such a run."""
+
+    call: PythonCall
+    source: Source
+    variables: Mapping[str, Any] = field(default_factory=dict)  # See `variables.py`.
+    start: LineRun | None = None  # Of a later part, the first.
+    afterwards: Mapping[str, Any] | None = None  # The variables once the line has run.
+    # The variables that the running expression names: as its own operands, and anywhere in it.
+    names_read: Callable[[], tuple[set[str], set[str]]] | None = None
+
+    def outwards(self) -> Iterator[LineRun]:
+        """Itself, its caller's line, and so on."""
+        line: LineRun | None = self
+        while line is not None:
+            yield line
+            line = line.call.caller
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
-
-if TYPE_CHECKING:
-    from .graph import Node
+from typing import Any, NamedTuple, TypeAlias
 
 # One of the classes here, a number, a string, None, an array, or a list or a dict of such.
 Held: TypeAlias = Any
@@ -22,7 +19,7 @@ class ViewOf(NamedTuple):
     """How to take a view again. Without a node, it is its base, element for element."""
 
     base: HeldTensor
-    node: Node | None
+    node: Any  # The node that first took it, or None.
     input: int = 0  # The base's position among that node's inputs.
     output: int = 0
 
@@ -52,11 +49,11 @@ class HeldTuple(list[Held]):
 
 @dataclass(eq=False, slots=True)
 class HeldModule:
-    """Both lists are in order of time. Each entry holds after its node, or from the start."""
+    """Both lists are in order of time. An entry holds after its node; with None, from the start."""
 
     description: str  # Such as `a Linear`.
-    attributes: list[tuple[Node | None, dict[str, Held]]] = field(default_factory=list)
-    results: list[tuple[Node | None, Held]] = field(default_factory=list)
+    attributes: list[tuple[Any, dict[str, Held]]] = field(default_factory=list)
+    results: list[tuple[Any, Held]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

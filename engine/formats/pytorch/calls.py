@@ -44,7 +44,12 @@ def leaves(argument: Any) -> Iterator[Any]:
 
 
 def by_name(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {formal.name: value for formal, value in zip(op._schema.arguments, args)} | kwargs
+    return dict(zip(_formals(op), args)) | kwargs
+
+
+@cache
+def _formals(op: OpOverload) -> list[str]:
+    return [formal.name for formal in op._schema.arguments]
 
 
 @cache
@@ -101,12 +106,14 @@ class Call(Computation):
     @cached_property
     def written(self) -> dict[str, int | None]:
         """The arguments that the op writes to, each with the result that it is returned as."""
-        if not isinstance(self.function, OpOverload):
+        # The schemas of the batch norms do not tell that they update their statistics.
+        learns = self.arguments.get("training") or self.arguments.get("use_input_stats")
+        if not isinstance(self.function, OpOverload) or not (
+            learns or self.function._schema.is_mutable
+        ):
             return {}
         schema, written = self.function._schema, {}
         returned = [result.alias_info and result.alias_info.before_set for result in schema.returns]
-        # The schemas of the batch norms do not tell that they update their statistics.
-        learns = self.arguments.get("training") or self.arguments.get("use_input_stats")
         for formal in schema.arguments:
             if self.arguments.get(formal.name) is None:
                 continue

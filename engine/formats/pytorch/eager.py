@@ -14,6 +14,7 @@ from ...errors import LoadError, OpError
 from ...ir.graph import Format, Graph, Model, ValueType
 from ...values import Value
 from .arrays import to_array, to_tensor
+from .holding import OF_EVERY_MODULE
 from .module_facts import noting_loads
 from .outputs import Result, results_in
 from .packing import packing_of
@@ -58,7 +59,7 @@ class Eager(Program):
         found = dict(self._module.named_parameters()) | dict(self._module.named_buffers())
         for path, module in self._module.named_modules():
             for name, value in vars(module).items():
-                if isinstance(value, torch.Tensor):
+                if name not in OF_EVERY_MODULE and isinstance(value, torch.Tensor):
                     found[f"{path}.{name}".lstrip(".")] = value
         if any(map(torch.nn.parameter.is_lazy, found.values())):
             raise LoadError("the module has lazy parameters; call it once, so that it makes them")

@@ -13,8 +13,7 @@ from functools import partial
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from ...ir.calls import LineRun, PythonCall
-from ...ir.origin import Source
+from ...ir.origin import LineRun, PythonCall, Source
 from .holding import Holder
 from .state import are_same
 
@@ -101,7 +100,8 @@ class Follower:
             last.call.ending = LineRun(last.call, source, held, start)
 
     def _held(self, variables: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.holder.hold(value) for name, value in variables.items()}
+        hold = self.holder.hold
+        return {name: hold(value) for name, value in variables.items()}
 
 
 def _name(code: CodeType) -> str:

@@ -16,7 +16,7 @@ from .state import are_same
 _PLAIN = frozenset({bool, int, float, complex, str, type(None)})
 _MOST_ITEMS = 1000  # Of a list or a dict, and of an array that is no tensor of the graph.
 _DEEPEST = 6
-_OF_EVERY_MODULE = frozenset(vars(torch.nn.Module())) - {"training"}
+OF_EVERY_MODULE = frozenset(vars(torch.nn.Module())) - {"training"}
 
 
 class Holder:
@@ -68,15 +68,13 @@ class Holder:
         held, before = self._modules[module]
         if is_new and not isinstance(module, torch.jit.ScriptModule):
             self._hooks.append(module.register_forward_hook(partial(self._note_result, held)))
-        own = {key: value for key, value in vars(module).items() if key not in _OF_EVERY_MODULE}
-        for table in (module._parameters, module._buffers, module._modules):
-            own.update(table.items())
-        if not are_same(before, now := list(own.values())):
+        tables = vars(module), module._parameters, module._buffers, module._modules
+        if not are_same(before, now := [value for table in tables for value in table.values()]):
             before[:] = now
-            attributes = {name: self.hold(value, 1) for name, value in own.items()}
+            own = (pair for table in tables for pair in table.items())
+            attributes = {k: self.hold(v, 1) for k, v in own if k not in OF_EVERY_MODULE}
             held.attributes.append((None if is_new else self.last_node, attributes))
         return held
 
     def _note_result(self, held: HeldModule, module: Any, arguments: Any, result: Any) -> None:
         held.results.append((self.last_node, self.hold(result)))
-        self._module(module)

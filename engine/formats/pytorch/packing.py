@@ -11,7 +11,7 @@ import torch
 
 LARGEST_DENSE = 1 << 24  # Elements.
 _BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
-_SPARSE = (torch.sparse_coo, *_BY_ROWS, torch.sparse_csc, torch.sparse_bsc)
+_SPARSE = frozenset({torch.sparse_coo, *_BY_ROWS, torch.sparse_csc, torch.sparse_bsc})
 
 
 @dataclass(frozen=True, slots=True, eq=False)

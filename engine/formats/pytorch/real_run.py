@@ -22,8 +22,8 @@ def input_tensors(
 ) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
     """The inputs, which a run may write to, and the originals of those that get a gradient."""
     # As in training, an input has no gradient unless it asks for one, or nothing else has one.
-    learns = any(weight.requires_grad for weight in program.weights().values())
-    wanted = program.differentiable_inputs or (values if backward and not learns else ())
+    is_alone = backward and not any(x.requires_grad for x in program.weights().values())
+    wanted = program.differentiable_inputs or (values if is_alone else ())
     inputs, learned = {}, {}
     for name, value in values.items():
         tensor = to_tensor(value)

@@ -4,8 +4,8 @@ A dispatch mode sits below autograd, which breaks such ops up. So autograd is sw
 the run, and on again for each op once the mode has seen it.
 """
 
-import sys
 import traceback
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -17,7 +17,6 @@ from torch._C._autograd import _get_sequence_nr  # pyright: ignore
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ...errors import LoadError, OpError
 from ...ir.graph import Node
@@ -67,7 +66,8 @@ class Recorder(TorchDispatchMode):
         self.constants: dict[Variable, tuple[str, torch.Tensor]] = {}
         # For each constant that is written to: its memory, and a copy of its elements.
         self._originals: dict[Variable, tuple[torch.Tensor, torch.Tensor]] = {}
-        self._variables: Any = WeakIdKeyDictionary()
+        # By a tensor's id: a weak reference to it, and its variable for each memory that it showed.
+        self._variables: dict[int, tuple[weakref.ref[Any], dict[Any, Variable]]] = {}
         # Autograd hands back what it saved as other objects, which are known by their memory.
         self._by_memory: dict[tuple[object, ...], Variable] = {}
         self._failed_origin: NodeOrigin | None = None
@@ -85,6 +85,7 @@ class Recorder(TorchDispatchMode):
                 yield
         finally:
             self.follower.holder.close()
+            self.origins.close()
             if self.gradients:
                 self.gradients.remove_hooks()
             for variable, (memory, elements) in self._originals.items():
@@ -125,25 +126,32 @@ class Recorder(TorchDispatchMode):
         if self.gradients and self.gradients.has_begun:
             # An op that returns a saved tensor as it is must not become its source for the rest.
             self._by_memory.setdefault(memory, variable)
-            self._variables.setdefault(tensor, {}).setdefault(memory, variable)
+            variables = {memory: variable} | self._variables_of(tensor)
         else:
-            self._by_memory[memory], self._variables[tensor] = variable, {memory: variable}
+            self._by_memory[memory], variables = variable, {memory: variable}
+        self._variables[id(tensor)] = weakref.ref(tensor), variables
+
+    def _variables_of(self, tensor: torch.Tensor) -> dict[Any, Variable]:
+        found = self._variables.get(id(tensor))
+        return found[1] if found and found[0]() is tensor else {}
 
     def known(self, tensor: torch.Tensor) -> Variable | None:
         """`tensor.data = ...` gives an object other memory, and no op tells of it."""
-        type_of(tensor)
+        if not (variables := self._variables_of(tensor)):
+            type_of(tensor)  # For its errors.
         if self.gradients and type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise OpError(f"--backward cannot follow the tensor subclass {type(tensor).__name__}")
         memory = _memory(tensor)
-        return self._variables.get(tensor, {}).get(memory) or self._by_memory.get(memory)
+        return variables.get(memory) or self._by_memory.get(memory)
 
     def _held(self, tensor: torch.Tensor) -> HeldTensor | None:
         """What a Python variable holds. It may be any tensor, such as one inside `vmap`."""
         try:
-            [(memory, variable), *_] = self._variables.get(tensor, {(0, 0): None}).items()
-            if variable is None or is_sparse(tensor) or memory[1] != tensor.data_ptr():
-                with torch._C._DisableTorchDispatch():
-                    variable = self.known(tensor)
+            for memory, variable in self._variables_of(tensor).items():
+                if is_sparse(tensor) or memory[1] == tensor.data_ptr():  # Quicker than `known`.
+                    return self.builder.name_in_python(variable)
+            with torch._C._DisableTorchDispatch():
+                variable = self.known(tensor)
         except (RuntimeError, OpError):
             return None
         return variable and self.builder.name_in_python(variable)
@@ -213,9 +221,8 @@ class Recorder(TorchDispatchMode):
                 self._originals[root] = memory, memory.clone()
         label, self._label = self._label, None
         is_backward = self.gradients and self.gradients.has_begun  # Its steps are joined later.
-        frames, follower = traceback.walk_stack(sys._getframe()), self.follower
         origin = (
-            label.origin if label else self.origins.of(frames, None if is_backward else follower)
+            label.origin if label else self.origins.here(None if is_backward else self.follower)
         )
         wanted = "step" if is_backward else _fx_name(call.name)
         name = self.builder.fresh(label.name if label else wanted)
@@ -236,7 +243,7 @@ class Recorder(TorchDispatchMode):
         start = len(self.builder.nodes)
         node, variables = self.builder.call(name, call, operands, outputs, aliases, origin)
         if not is_backward:
-            follower.holder.last_node = node
+            self.follower.holder.last_node = node
         for position in written:  # The op may have resized it.
             self._bind(tensors[position], operands[position])
             self.builder.types[operands[position].name] = type_of(tensors[position])
@@ -293,7 +300,7 @@ class Recorder(TorchDispatchMode):
                 call.saved.append(at)
 
     def origin_of(self, error: BaseException) -> NodeOrigin:
-        frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+        frames = traceback.walk_tb(error.__traceback__)
         is_backward = self.gradients and self.gradients.has_begun
         return self._failed_origin or self.origins.of(
             frames, None if is_backward else self.follower

@@ -29,6 +29,7 @@ def define(node: Node) -> Definition:
         mean = computation.arguments.get("running_mean")
         traits = traits._replace(
             drops=computation.is_random and not _TRAINING.isdisjoint(computation.arguments),
+            fits_range=_is_quantised_dynamically(node),
             drew=computation.is_random,
             statistics_at=None if mean is None else mean.position,
             differentiable=computation.differentiable,
@@ -57,3 +58,7 @@ def define(node: Node) -> Definition:
         return run_decomposed(node, operands, kernel)
 
     return Definition(run, "pytorch", traits._replace(random=draws, spreads_nan=True))
+
+
+def _is_quantised_dynamically(node: Node) -> bool:
+    return "quantized" in node.qualified_op and node.op.endswith(("dynamic", "lstm", "gru"))

@@ -3,7 +3,7 @@
 import operator
 import random
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FunctionType, ModuleType
@@ -17,6 +17,7 @@ from .packing import is_sparse
 _LARGEST_COPIED = 1 << 20  # Bytes.
 _LONGEST_SEARCHED = 10_000  # Items of one container.
 _DEEPEST_OBJECT = 3  # Such as a cache, its layer, and that layer's settings.
+_CONTAINERS = (dict, list, set, deque, tuple)
 _NEVER_CHANGED = (str, int, float, type(None), type, FunctionType, ModuleType)
 
 
@@ -40,6 +41,7 @@ class Snapshot:
             partial(np.random.set_state, np.random.get_state()),
         ]
         self._containers: list[tuple[Any, Any]] = []
+        self._empty: list[Any] = []
         seen: set[int] = set()
         pending = deque((one, 0) for one in objects)
         while pending:
@@ -50,13 +52,18 @@ class Snapshot:
 
     def _keep(self, found: Any, depth: int) -> Iterable[tuple[Any, int]]:
         """Gives what is inside it."""
-        if isinstance(found, dict | list | set | deque | tuple):
+        if isinstance(found, _CONTAINERS):
             if not isinstance(found, tuple):
-                self._containers.append((found, _contents(found) if found else ()))
-            if not found or len(found) > _LONGEST_SEARCHED:
+                self._containers.append((found, _contents(found)))
+            if len(found) > _LONGEST_SEARCHED:
                 return ()
-            inside = found.values() if isinstance(found, dict) else found
-            return [(item, depth) for item in inside if not isinstance(item, _NEVER_CHANGED)]
+            inside = []
+            for item in found.values() if isinstance(found, dict) else found:
+                if type(item) in (OrderedDict, dict, set) and not item:  # A module has 15 of them.
+                    self._empty.append(item)
+                elif not isinstance(item, _NEVER_CHANGED):
+                    inside.append((item, depth))
+            return inside
         if isinstance(found, torch.nn.Module):
             return [(vars(found), 0)]
         if isinstance(found, torch.Tensor):
@@ -81,11 +88,13 @@ class Snapshot:
         return ()
 
     def restore(self) -> None:
+        for container in filter(None, self._empty):
+            container.clear()
         for container, contents in self._containers:
-            if (container or contents) and not are_same(_contents(container), contents):
+            if not are_same(_contents(container), contents):
                 container.clear()
                 if isinstance(container, dict):
-                    for key, value in zip(contents[::2], contents[1::2]):
+                    for key, value in zip(contents, contents[len(contents) // 2 :]):
                         container[key] = value
                 else:
                     (container.update if isinstance(container, set) else container.extend)(contents)
@@ -102,7 +111,7 @@ def _is_passive(found: object) -> bool:
 
 def _contents(container: Any) -> list[Any]:
     if isinstance(container, dict):
-        return [part for pair in container.items() for part in pair]
+        return [*container, *container.values()]
     return list(container)
 
 
