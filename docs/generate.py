@@ -69,6 +69,9 @@ class _Terminal:
             shown = f"{self._code}\n"
         elif typed.startswith("cat "):
             Path(typed.removeprefix("cat ")).write_text(shown, encoding="utf-8")
+        elif change := re.fullmatch(r"sed -i 's/(.+)/(.+)/' (.+)", typed):
+            file = Path(change[3])
+            file.write_text(file.read_text(encoding="utf-8").replace(change[1], change[2]), "utf-8")
         else:
             command, redirected, _ = typed.partition(" > ")
             self._arguments = shlex.split(command)[1:]
