@@ -546,17 +546,23 @@ class Session:
         metric: str = "l2",
         by: str = "tensor",
         top: int | None = None,
+        other_inputs: InputSource | Sequence[InputSource] = (),
+        error: float | None = None,
     ) -> Compared:
-        """Runs from the start beside a second model, "onnxruntime", or a file of tensors.
+        """Runs from the start beside a second model, an engine, or a file of tensors.
 
         `sort` is "total", "created" or "impact". `mask` is an expression. Impact is on `output`,
         by default the first. `by="module"` and `top` fold the rows. A generation can also be
         compared with "uncached", and an export with the PyTorch model that it came from.
+        `other_inputs` are that side's own. `error` is what the output may be off by.
         """
-        from .diagnose.compare.command import Request, compare
+        from .diagnose.compare.command import compare
+        from .diagnose.compare.request import Request
 
         with self._working():
-            request = Request(rtol, atol, sort, mask, output, metric, by, top)
+            request = Request(
+                rtol, atol, sort, mask, output, metric, by, top, _listed(other_inputs), error
+            )
             return compare(self._run, other, request)
 
     def bisect(

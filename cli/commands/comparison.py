@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ...debugger.lookup.names import unquoted
+from ...engine.runtimes import engine_names
 from ..language.table import command
 from ..language.usage import Parameter, Usage
 from ..render.comparison import show_comparison
@@ -18,41 +21,41 @@ _COMPARE = Usage(
     Parameter(
         "OTHER",
         like="MODEL",
-        also=["onnxruntime", "uncached"],
-        missing="what to compare with: a model, `onnxruntime`, or a file of tensors",
+        also=[*engine_names(), "uncached"],
+        missing="what to compare with: a model, an engine such as `onnxruntime`, or saved tensors",
     ),
+    Parameter("[--other-input FILE]...", "As -i, for OTHER alone; repeatable.", name="own"),
+    Parameter("[--mask EXPR]", "Compare only where this is true."),
     Parameter("[--rtol R]", "The relative tolerance; the default suits the dtype."),
     Parameter("[--atol A]", "The absolute tolerance.", like="R"),
-    "[--sort total|created|impact]",
-    Parameter("[--mask EXPR]", "Compare only where this is true."),
-    Parameter("[--output NAME]", "The output that impact is on; by default the first."),
+    Parameter("[--error E]", "Pass if the output is off by no more than this.", like="R"),
+    Parameter("[--output NAME]", "The output to judge by; by default the first."),
     "[--metric l2|cosine|kl|top1]",
+    "[--sort total|created|impact]",
     "[--by tensor|module]",
     Parameter("[--top N]", "Give only the first N rows."),
 )
 
 
 @also_subcommand(
-    "find where two runs part",
-    "Compare MODEL with OTHER: a model, `onnxruntime`, or a file of expected tensors.\n\n"
-    "Exits 1 if a tensor is past the tolerance, or onnxruntime gets the whole model wrong.",
+    "say what differs between two models",
+    "Compare MODEL with OTHER: a model, an engine such as `onnxruntime`, or saved tensors. List "
+    "each fault with its share of the output's error.\n\nExits 1 if the two differ.",
     rank=30,
 )
 @command("compare", "Diagnose", show_comparison, _COMPARE, example="compare onnxruntime")
-def compare(shell: Shell, other: str, **options: Any) -> Compared:
-    """Find where this run parts from another.
+def compare(shell: Shell, other: str, own: Sequence[str] = (), **options: Any) -> Compared:
+    """Say what differs between this run and another.
 
-    OTHER is a second model, `onnxruntime`, or an .npz, .safetensors or .pb of expected tensors.
-    Tensors are matched by name; a file's key may also name a module, as PyTorch's hooks do.
-    Against model.pt2 or model.py:build they are paired by value, to find the op exported wrongly.
-    `total` is a tensor's relative L2 error, `created` the error that its node makes from the
-    other side's inputs, and `impact` what that alone does to --output, in --metric.
-    --by module keeps the worst row of each module, and --top the first N.
-    A tensor is past tolerance if any element fails `allclose`; the default suits the dtype.
+    OTHER is a second model, an engine such as `onnxruntime`, or a file of saved tensors. Each fault
+    is listed with both sides' lines and its share of the output's error. Inputs that differ, from
+    --other-input or in that file, are named first. Several samples give one verdict over all.
+    In the table, `total` is a tensor's relative L2 error, `created` the error that its node makes
+    from the other side's inputs, and `impact` what that alone does to --output, in --metric.
     --mask, such as attention_mask, selects the positions that count. Edits apply to this side.
-    onnxruntime runs node by node, and then once as a whole with its optimisers on.
     With --generate both sides get the same tokens, and it finds the first that would differ;
     `compare uncached` checks each step against a run over all tokens, without the cache.
     """
-    is_word = other.lower() in ("onnxruntime", "uncached")
-    return shell.session.compare(other if is_word else shell.path_to_read(other), **options)
+    is_word = other.lower() in (*engine_names(), "uncached")
+    side = other if is_word else shell.path_to_read(other)
+    return shell.session.compare(side, other_inputs=[*map(unquoted, own)], **options)

@@ -42,7 +42,9 @@ _LEAST_NEEDED = ("max abs", "source", "op", "worst tensor", "scale")  # Dropped 
 
 def show_comparison(result: Compared, view: View) -> list[Line]:
     head = show_steps(result.steps, result.other, view) if result.steps else []
+    head += _samples(result, view) + _inputs(result, view)
     head.append(cut(_headline(result), view.width))
+    head += [spans for text in _unplaced(result) for spans in brief(text, BAD, view, 3)]
     for failure in result.failures:
         head += _failure(failure, result.other, view)
     if any(not fault.is_rounding for fault in result.faults):
@@ -59,11 +61,54 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
     return [*head, *_ranking(result, room, view), *notes]
 
 
+def _samples(result: Compared, view: View) -> list[Line]:
+    if (samples := result.samples) is None:
+        return []
+    errors = f"{_figure(samples.median)} at the median and {_figure(samples.worst)} at worst"
+    text = (
+        f"{counted(samples.count, 'sample')}: {result.output} is off by {errors} ({result.metric})"
+    )
+    if samples.agreement is not None:
+        text += f"; the top class agrees in {samples.agreement:.1%}"
+    lines = brief(text, STRONG, view)
+    if samples.goal is not None:
+        verdict = f"{samples.past_goal or 'none'} past the {samples.goal:g} that --error allows"
+        lines += brief(verdict, BAD if samples.past_goal else GOOD, view)
+    return [
+        *lines,
+        cut(line(("on the worst, ", DIM), (samples.worst_input, NAME), ":"), view.width),
+    ]
+
+
+def _inputs(result: Compared, view: View) -> list[Line]:
+    if not result.inputs:
+        return []
+    title = "the inputs differ"
+    if result.input_error is not None:
+        title += f", which alone moves {result.output} by {_figure(result.input_error)}"
+    shown = result.inputs[: view.width and _MOST_OUTPUTS]
+    details = [
+        spans for found in shown for spans in brief(found.message, WARNING, narrower(view), 3)
+    ]
+    lead = [line(("with both on the same inputs:", DIM))] * bool(result.checked)
+    return [*brief(title, BAD, view), *indented(details), *lead]
+
+
+def _unplaced(result: Compared) -> list[str]:
+    """The findings that no fault or failure stands for."""
+    kinds = ("gradient",) if result.whole_run else ("gradient", "runtime")
+    others = [found.message for found in result.judgement.findings if found.kind in kinds]
+    return [*others, *result.lost_channels]
+
+
 def _headline(result: Compared) -> Line:
+    if not result.matched:
+        return line(f"no tensor was compared with {result.other}")
     verdict = (f"{result.past_tolerance:,} past tolerance", BAD)
     matched = f"{counted(result.matched, 'tensor')} matched with {result.other}, "
-    fine = ("none past tolerance", "" if result.has_finding else GOOD)
-    return line(matched, verdict if result.first else fine)
+    is_accepted = result.faults and not result.first
+    fine = "the outputs agree" if is_accepted else "none past tolerance"
+    return line(matched, verdict if result.first else (fine, "" if result.has_finding else GOOD))
 
 
 def _tensor(row: ComparedRow) -> Line:
@@ -73,7 +118,7 @@ def _tensor(row: ComparedRow) -> Line:
 def _whole_run(run: WholeRun, view: View) -> list[Line]:
     if run.outcome in ("skipped", "runs"):  # What was not checked says why.
         return []
-    text = f"that was node by node, unoptimised; the whole optimised model {run.outcome}"
+    text = f"that was tensor by tensor; the whole optimised model {run.outcome}"
     if run.outcome == "agrees":
         return brief(text, GOOD, view)
     reason = indented(brief(run.message, "", narrower(view)) if run.message else [])

@@ -1,7 +1,7 @@
 """What `compare` finds."""
 
 from dataclasses import field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
 from ...engine.records import record
@@ -71,6 +71,29 @@ class Fault:
     is_rounding: bool = field(metadata=UNLISTED)  # To a lower precision, which is meant.
 
 
+InputPattern: TypeAlias = Literal["scale", "channels", "layout", "flip", "shift"]
+
+
+@record
+class InputDifference:
+    name: str
+    message: str = field(metadata=VOLATILE)
+    patterns: tuple[InputPattern, ...]
+
+
+@record
+class ComparedSamples:
+    """The output's error over a data set, in the metric asked for."""
+
+    count: int
+    median: float
+    worst: float
+    worst_input: str = field(metadata=VOLATILE)  # The rest of the comparison is of this one.
+    agreement: float | None  # The share of rows with the same top class, if the output has such.
+    goal: float | None  # The error that is allowed, if the sides are meant to differ.
+    past_goal: int | None
+
+
 @record
 class SideFailure(Failure):
     side: str  # `ours` or `other`.
@@ -80,18 +103,18 @@ class SideFailure(Failure):
 class Compared(Judged):
     other: str = field(metadata=VOLATILE)
     sort: str
-    matched: int
-    past_tolerance: int
-    first: ComparedRow | None
-    weights: tuple[str, ...]  # Those that differ where the first divergence is.
-    rows: tuple[ComparedRow, ...]
-    outputs: tuple[ComparedRow, ...] = field(metadata=UNLISTED)
-    namesakes: tuple[str, ...]  # Left out: the name means something else on the other side.
-    failures: tuple[SideFailure, ...]
-    causes: tuple[str, ...] = field(metadata=VOLATILE)  # What is known of the first divergence.
-    notes: tuple[str, ...] = field(metadata=VOLATILE)
+    matched: int = 0
+    past_tolerance: int = 0
+    first: ComparedRow | None = None
+    weights: tuple[str, ...] = ()  # Those that differ where the first divergence is.
+    rows: tuple[ComparedRow, ...] = ()
+    outputs: tuple[ComparedRow, ...] = field(default=(), metadata=UNLISTED)
+    namesakes: tuple[str, ...] = ()  # Left out: the name means something else on the other side.
+    failures: tuple[SideFailure, ...] = ()
+    causes: tuple[str, ...] = field(default=(), metadata=VOLATILE)  # Of the first divergence.
+    notes: tuple[str, ...] = field(default=(), metadata=VOLATILE)
     unmatched: tuple[str, ...] = ()  # A file's keys, or a model's outputs, that were not compared.
-    # Against onnxruntime: the ops that it did not run, and how the whole model fares there.
+    # Against an engine: the ops that it did not run, and how the whole model fares there.
     unchecked: tuple[str, ...] = field(default=(), metadata=VOLATILE)
     whole_run: WholeRun | None = field(default=None, metadata=VOLATILE)
     output: str | None = None  # What the impacts are on.
@@ -103,3 +126,7 @@ class Compared(Judged):
     steps: ComparedSteps | None = None
     faults: tuple[Fault, ...] = ()  # The gravest first.
     unexplained: float | None = None  # The share of the outputs' error that remains without them.
+    inputs: tuple[InputDifference, ...] = ()  # The rest is found with both on the same inputs.
+    input_error: float | None = None  # What their difference alone does to the output.
+    lost_channels: tuple[str, ...] = field(default=(), metadata=VOLATILE)
+    samples: ComparedSamples | None = None

@@ -21,13 +21,17 @@ def checked_mask(mask: Value) -> Array:
 def spread(mask: Array, shape: tuple[int, ...]) -> Array | None:
     """The mask over a tensor of this shape, or None if it does not fit.
 
-    [batch, tokens] fits [batch, tokens, ...] and [batch * tokens, ...]; failing that, axes of its
-    sizes, such as both token axes of [batch, heads, tokens, tokens].
+    [batch, tokens] fits [batch, tokens, ...], [batch * tokens, ...] and [batch * heads, tokens, ...];
+    failing that, axes of its sizes, such as both token axes of [batch, heads, tokens, tokens].
     """
     if shape[: mask.ndim] == mask.shape:
         return _along(mask, range(mask.ndim), shape)
     if shape[:1] == (mask.size,):
         return _along(mask.ravel(), [0], shape)
+    if mask.ndim == 2 and shape[1:2] == mask.shape[1:] and shape[0] % len(mask) == 0:
+        mask = mask.repeat(shape[0] // len(mask), 0)
+        last_axes = [axis for axis in range(1, len(shape)) if shape[axis] == mask.shape[1]]
+        return np.logical_and.reduce([_along(mask, [0, last], shape) for last in last_axes])
     mask, axes = np.atleast_1d(mask.squeeze()), []
     for size in mask.shape:
         free = [axis for axis in range(len(shape)) if shape[axis] == size and axis not in axes]

@@ -45,11 +45,11 @@ def is_conversion(first: Model, second: Model) -> bool:
     return _precisions(first) != _precisions(second)
 
 
-def _precisions(model: Model) -> set[object]:
+def _precisions(model: Model) -> set[str]:
     declared = (graph.types[name].dtype for graph in model.graphs for name in graph.constants)
     narrow = {dtype.name for dtype in declared if dtype and dtype.itemsize < 4}
     quantises = (n for n in model.nodes if n.traits.recodes == "quantise" or n.traits.fits_range)
-    return (narrow - {"bool"}) | {True for _ in quantises}
+    return (narrow - {"bool"}) | {"quantised" for _ in quantises}
 
 
 def _share_paired(pairing: Pairing, ours: Model, theirs: Model) -> float:

@@ -1,86 +1,88 @@
-"""Checks the request, opens the other side, and runs the comparison that suits the two."""
+"""Checks the request, opens the other side, and runs the comparison that suits the inputs."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
-from ....engine.errors import GraphdbgError, did_you_mean
-from ....engine.execution.machine import Machine
-from ....engine.pairing.pairing import Named, Pairing
+from ....engine.errors import GraphdbgError, InputError
 from ....engine.runtimes import find_engine
-from ....engine.values import Value, format_shape
-from ...history.timeline import Reporter, Timeline
+from ...history.timeline import Timeline
 from ...lookup.expressions.evaluation import evaluate_value
-from ...lookup.names import listed
 from ...results.comparison import Compared
+from ...results.judgement import Judgement
 from ...run import Run
-from ...tensors.metrics import check_metric
 from ...tensors.tolerance import Tolerance
-from ..parts.whole_run import run_whole
-from .choosing import pair_beforehand
-from .generations import compare_run
-from .lockstep import Lockstep
-from .namesakes import find_namesakes
-from .report import FOLDS, SORTS, Request, build_report
-from .sides import Other, open_other
+from .data_sets import compare_data_set
+from .generations import UNCACHED, compare_generations
+from .once import compare_once
+from .opponents import SecondModel, TensorFile, is_tensor_file, on_inputs, open_opponent
+from .report import report_on_outputs
+from .request import Request
+from .samples import Contest
+from .sides import Other
+from .sizes import with_other_sizes
 
 
 def compare(run: Run, against: object, request: Request) -> Compared:
     """`against` is a model, an engine, a file of tensors or "uncached"."""
-    _check(request, run.target.running.graph.outputs + run.model.graph.outputs)
-    mask = request.mask and evaluate_value(run.target.parse(request.mask), run.scope())
-
-    def once(timeline: Timeline, side: object) -> Compared:
-        other = open_other(side, timeline, prefers_examples=run.has_only_guesses)
-        return _compare_sides(timeline, other, request, mask)
-
+    is_stepwise = run.target.generation.loop is not None and not is_tensor_file(against)
+    request.check((run.model if is_stepwise else run.target.running).graph.outputs)
     with ExitStack() as stack:
         if engine := find_engine(against):
             if engine.child is not getattr(against, "child", None):
                 stack.enter_context(closing(engine))
             against = engine.ready_for(run.now.dispatcher)
-        return run.with_next_commands(compare_run(run, against, request.rtol, request.atol, once))
+        if is_stepwise or str(against).lower() == UNCACHED:
+            return run.with_next_commands(_compare_steps(run, against, request))
+        return run.with_next_commands(_compare(Contest(run, open_opponent(against, run), request)))
 
 
-def _check(request: Request, outputs: tuple[str, ...]) -> None:
-    check_metric(request.metric)
-    if request.by not in FOLDS:
-        raise GraphdbgError(f"cannot fold by {request.by}, only by {' or '.join(FOLDS)}")
-    if request.top is not None and request.top < 1:
-        raise GraphdbgError(f"--top must be 1 or more, not {request.top}")
-    if request.output is not None and request.output not in outputs:
-        hint = did_you_mean(request.output, outputs) or f"; the outputs are {listed(outputs)}"
-        raise GraphdbgError(f"there is no output {request.output}{hint}")
-    if request.sort not in SORTS:
-        raise GraphdbgError(f"cannot sort by {request.sort}, only by {', '.join(SORTS)}")
+def _compare_steps(run: Run, against: object, request: Request) -> Compared:
+    if request.other_inputs or request.error is not None:
+        raise GraphdbgError("--other-input and --error are for one run; leave out --generate")
+    mask = request.mask and evaluate_value(run.target.parse(request.mask), run.scope())
+
+    def once(timeline: Timeline, side: object) -> Compared:
+        other = side if isinstance(side, Other) else open_opponent(side, run).meet(timeline)
+        return compare_once(timeline, other, request, mask)
+
+    return compare_generations(run, against, Tolerance(request.rtol, request.atol), once)
 
 
-def _compare_sides(timeline: Timeline, other: Other, request: Request, mask: Value) -> Compared:
-    if other.our_inputs is not None:
-        now = timeline.now
-        start = Machine(now.dispatcher, other.our_inputs, now.seed, now.edits)
-        timeline = Timeline(start, timeline.checkpoints.budget, timeline.progress, timeline.pause)
+def _compare(contest: Contest) -> Compared:
+    run, side, request = contest.run, contest.side, contest.request
+    sources, is_file = run.target.prepared(request.other_inputs), isinstance(side, TensorFile)
+    if not (is_file or request.judges_outputs):
+        samples, theirs = run.samples(), run.samples(request.other_inputs, side.model)
+        if samples.is_several or theirs.is_several:
+            return compare_data_set(contest, samples, theirs)
+    timeline, notes = _on_examples(contest)
+    accepts = False
+    if request.error is not None and is_file:
+        raise GraphdbgError("--error needs a model or an engine; give a file --rtol or --atol")
+    if request.error is not None or (request.judges_outputs and not is_file):
+        outcome = contest.outcome(timeline, sources)
+        if request.judges_outputs and not outcome.is_off:
+            return report_on_outputs(side.name, request, outcome.output, outcome.error)
+        accepts = outcome.goal is not None and not outcome.is_off
+    guessed = run.inputs.generated if timeline is run.timeline else ()
+    report, timeline = contest.examine(timeline, sources, guessed, accepts=accepts)
+    report = replace(report, notes=(*report.notes, *notes))
+    if is_file and run.samples().is_several:
+        gap = f"the samples after the first, as {side.name} holds the results of one"
+        report = replace(report, judgement=report.judgement + Judgement(not_checked=(gap,)))
+    return report if request.judges_outputs else with_other_sizes(contest, report, timeline)
 
-    def run(pairing: Pairing | None) -> Lockstep:
-        tolerance = Tolerance(request.rtol, request.atol, mask)
-        return Lockstep(timeline, other, tolerance, pairing, request.sort == "impact").run()
 
-    done = run(pairing := pair_beforehand(timeline.now.dispatcher, other))
-    namesakes = find_namesakes(done.measured.values()) if pairing else set()
-    if pairing and namesakes:
-        for graph, name in namesakes:
-            del pairing.meanings[Named(graph, name)]
-        done = run(pairing)  # They have spoilt the created errors that follow them.
-    measured = done.measured.values()
-    if not (measured or any(done.errors) or other.engine):
-        raise GraphdbgError(
-            f"no tensor matches by name: this model gives {listed(done.root.graph.outputs)}, "
-            f"and {other.name} gives {listed(other.offered) or 'nothing'}"
-        )
-    if mask is not None and measured and not any(tensor.is_masked for tensor in measured):
-        raise GraphdbgError(f"the mask's shape {format_shape(mask.shape)} fits no matched tensor")
-    names = sorted(name for _, name in namesakes)
-    report = build_report(done, other, request, mask, names, Reporter(timeline, "weighing"))
-    if other.engine is None:
-        return report
-    whole, judgement = run_whole(other.engine, timeline, request.rtol, request.atol, mask)
-    return replace(report, whole_run=whole, judgement=report.judgement + judgement)
+def _on_examples(contest: Contest) -> tuple[Timeline, list[str]]:
+    """Our run, on the other model's example inputs if ours are only guesses; and a word on that."""
+    run, side = contest.run, contest.side
+    if not isinstance(side, SecondModel) or not side.model.samples or contest.has_own_inputs:
+        return run.timeline, []
+    examples, ours = side.by_our_names(side.model.samples), run.now.inputs
+    if run.has_only_guesses and not run.model.samples:
+        with suppress(InputError):  # The export may have other sizes than the examples.
+            note = f"in place of generated inputs, both ran on the examples of {side.name}"
+            return on_inputs(run, [examples]), [note]
+    is_same = not any(Tolerance().judge(ours.get(name), examples[name])[1] for name in examples)
+    note = f"the example inputs of {side.name} are other ones, and both ran on this model's"
+    return run.timeline, [note] * (not is_same and not run.sources)

@@ -88,7 +88,8 @@ class _Explaining:
         yield from self._in_ops_that_one_side_lacks()
         yield from self._in_settings()
         if factor := exact_factor(ours, theirs):
-            text = f"it is {factor:.4g} times the other side's: a factor of {1 / factor:.4g} is missing"
+            text = f"it is {factor:.4g} times the other side's: "
+            text += f"a factor of {1 / factor:.4g} is missing"
             cure = f"multiply it by {1 / factor:.4g}"
             yield Difference(text, self._last, self._their_last, cure=cure)
         yield from self._in_weights_of_other_shapes()
@@ -263,7 +264,7 @@ def _has_statistics(run: Computed) -> bool:
 def _attributes(run: Computed) -> dict[str, Any]:
     defaults = getattr(run.dispatcher.definition(run.node).run, "__kwdefaults__", None) or {}
     given = {**defaults, **run.node.attrs}
-    return {_SYNONYMS.get(key, key): (key, value) for key, value in given.items()}
+    return {_SYNONYMS.get(key) or str(key): (key, value) for key, value in given.items()}
 
 
 def _differing_attributes(run: Computed, twin: Computed) -> Iterator[str]:
@@ -322,7 +323,8 @@ def _keeps_lengths(ours: Value, theirs: Value) -> bool:
     """Whether each row is as long on both sides, as after any rotation."""
     if not (is_real(ours) and is_real(theirs)):
         return False
-    return bool(np.isclose(*(np.square(x, dtype=float).sum() for x in (ours, theirs)), 0.2))
+    first, second = (np.square(x, dtype=float).sum() for x in (ours, theirs))
+    return bool(np.isclose(first, second, 0.2))
 
 
 def _ops(runs: Sequence[Computed]) -> str:

@@ -25,12 +25,14 @@ from ...history.timeline import Reporter, Timeline, share_done
 from ...lookup.expressions.functions import topk
 from ...results.common import Caller
 from ...results.comparison import Compared
+from ...results.judgement import Judgement
 from ...results.tokens import ComparedSteps, Parting
 from ...run import Run
 from ...tensors.candidates import candidates
 from ...tensors.tolerance import Tolerance
 from .judging import judge_steps
-from .sides import Other, is_tensor_file, open_model
+from .opponents import SecondModel
+from .sides import Other
 from .steps import Decoding, TokenStep
 from .uncached import expected_of_step
 
@@ -48,18 +50,27 @@ class _Pair(NamedTuple):
     is_past: bool = True
 
 
-def compare_run(
-    run: Run, against: object, rtol: float | None, atol: float | None, once: CompareOnce
+def compare_generations(
+    run: Run, against: object, tolerance: Tolerance, once: CompareOnce
 ) -> Compared:
-    """Goes step by step if the run is a generation, and else leaves it all to `once`."""
-    word = against.lower() if isinstance(against, str) else ""
-    loop = run.target.generation.loop
-    if word == UNCACHED and not (loop and loop.wiring.ids and loop.wiring.is_cached):
+    """`once` looks inside the one step that tells the most."""
+    word, loop = against.lower() if isinstance(against, str) else "", run.target.generation.loop
+    if loop is None or (word == UNCACHED and not (loop.wiring.ids and loop.wiring.is_cached)):
         raise GraphdbgError("`compare uncached` needs --generate N, and a decoder with a cache")
-    if loop is None or is_tensor_file(against):
-        return once(run.timeline, against)
+    if not len(run.now.edits) and (rows := run.first_step.unpadded_rows(loop.wiring)):
+        # A step's last position is taken for its newest token, which padding there would not be.
+        for number, row in enumerate(rows):
+            alone = Run(run.target, [row], run.timeline.progress)
+            alone.timeline.pause = run.timeline.pause
+            compared = compare_generations(alone, against, tolerance, once)
+            if compared.has_finding or row is rows[-1]:
+                gap = f"the padded batch: its rows were compared alone, and this is row {number}"
+                return replace(
+                    compared, judgement=compared.judgement + Judgement(not_checked=(gap,))
+                )
+    loop.require_no_padding_last(run.now.inputs)
     try:
-        return _Comparison(run, loop, against, word, Tolerance(rtol, atol)).result(once)
+        return _Comparison(run, loop, against, word, tolerance).result(once)
     except NodeError as error:
         raise GraphdbgError(
             f"between two steps, {error.node.label} fails: {error.reason}"
@@ -106,7 +117,8 @@ class _Comparison:
     def _open_model(self, source: object) -> tuple[str, Looped, dict[str, Value]]:
         """It may be wired differently, so its first inputs are worked out afresh from ours."""
         run, ours = self._run, self._loop.wiring
-        name, model = open_model(source)
+        side = SecondModel(source, run)
+        name, model = side.name, side.model
         graph, options = model.graph, run.target.options
         carry = {out: into for out, into in options.carry.items() if into in graph.inputs}
         given = {
@@ -129,7 +141,9 @@ class _Comparison:
                 raise InputError(f"it needs the input {lacking[0]}, which this model lacks")
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-        return name, looped(model, wiring, self._loop.steps), first.inputs.values | first.streams
+        other = looped(model, wiring, self._loop.steps)
+        other.require_no_padding_last(first.inputs.values)
+        return name, other, first.inputs.values | first.streams
 
     # Step by step.
 
@@ -211,8 +225,11 @@ class _Comparison:
     def _caveats(self, compared: Compared) -> list[str]:
         nodes = self._loop.inner.nodes
         rounds = (n for n in nodes if n.traits.fits_range or n.attrs.get("accuracy_level") == 4)
-        if self._word != UNCACHED or not compared.has_finding or not (node := next(rounds, None)):
+        if self._word != UNCACHED or not compared.has_finding:
             return []
+        if not (node := next(rounds, None)):
+            hidden = "a merged decoder is compared only by its outputs; the fault lies before this"
+            return [hidden] if self._loop.wiring.cache_switch else []
         return [f"{node.op} rounds activations to 8 bits, so even a sound cache can differ"]
 
     def _inspect(self, once: CompareOnce) -> tuple[Compared, _Pair]:

@@ -17,6 +17,7 @@ from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer
 from ....engine.values import Array, Value
+from ...tensors.channels import lost_channels
 from ...tensors.metrics import check_metric, output_error
 from .estimates import estimate_impacts
 from .gradients import is_real
@@ -37,6 +38,11 @@ class Goal:
     metric: str = "l2"
     mask: Array | None = None
     confirmed: int = 10
+    by_channel: bool = False  # Whether a part that is lost counts for more than the whole.
+
+    def error(self, wrong: Value, right: Value) -> float:
+        lost = self.by_channel and lost_channels(self.output, wrong, right, self.mask)
+        return max(output_error(wrong, right, self.metric, self.mask), lost.error if lost else 0)
 
 
 def add_impacts(
@@ -57,7 +63,10 @@ def add_impacts(
         )
     check_metric(goal.metric, trials.healthy[goal.output])
     if len(faulty) > MEASURED_IN_FULL and not is_file:
-        _estimate(faulty, start, goal, progress)
+        # An estimate is of the whole, and a part is lost where it is put together with the rest.
+        _estimate(
+            faulty[: -MEASURED_IN_FULL // 2] if goal.by_channel else faulty, start, goal, progress
+        )
     unknown = [tensor for tensor in faulty if tensor.impact is None]
     for tensor in heapq.nlargest(_MOST_MEASURED, unknown, key=lambda tensor: tensor.created):
         tensor.impact = trials.impact(tensor.slips, [goal])
@@ -122,7 +131,7 @@ class Injector:
             wrong = outputs_with(fork.fork(), slips, self._progress)
         except NodeError:
             return math.inf
-        return max(output_error(wrong[g.output], right[g.output], g.metric, g.mask) for g in goals)
+        return max(goal.error(wrong[goal.output], right[goal.output]) for goal in goals)
 
 
 def outputs_with(machine: Machine, slips: Slips, progress: Observer) -> dict[str, Value]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...lookup.names import listed, quoted
 from ...results.common import Caller
-from ...results.comparison import Compared, Fault, SideFailure
+from ...results.comparison import Compared, Fault, InputDifference, SideFailure
 from ...results.judgement import Finding, Judgement
 from ...results.tokens import ComparedSteps
 
@@ -17,7 +17,10 @@ def judge(report: Compared, gaps: Sequence[str], *, is_wrong: bool) -> Judgement
     counted = counted or [found for _, found in faults if is_wrong]
     if is_wrong and not counted:
         counted = list(_of_drift(report))
+    lost = [Finding("diverge", "A part of an output is lost", x) for x in report.lost_channels]
     findings = [*(_of_failure(failure, report.other) for failure in report.failures), *counted]
+    # What destroys a whole output destroys its parts too, and is named first.
+    findings = findings + lost if any(not f.is_rounding for f in report.faults) else lost + findings
     if names := [name or '""' for name in report.unmatched]:
         gaps = [f"{listed(names)} of {report.other}, as nothing here stands for it", *gaps]
     checked = f"{report.matched:,} tensors against {report.other}, on these inputs"
@@ -65,6 +68,18 @@ def _apart(report: Compared) -> str:
     error = max((row.total for row in report.outputs), default=0)
     subject = "The output is" if len(report.outputs) == 1 else "The outputs are up to"
     return f"{subject} {100 * error:.3g}% off" if 0.001 <= error < 9 else "The run differs"
+
+
+def judge_inputs(
+    differences: Sequence[InputDifference], report: Compared, effect: float | None
+) -> Judgement:
+    message = "; ".join(found.message for found in differences)
+    if effect is not None:
+        message += f". That alone moves {report.output} by {effect:.3g} ({report.metric})"
+    headline = f"The inputs differ from those of {report.other}"
+    commands = (f"print {quoted(differences[0].name)}",)
+    cure = "prepare the inputs in the same way on both sides"
+    return Judgement((Finding("input", headline, message, cure=cure, commands=commands),))
 
 
 def judge_steps(step: Compared, steps: ComparedSteps, frame: Caller) -> Judgement:

@@ -108,7 +108,7 @@ class Pool:
         free = [held for held in recent if held.maker and not held.maker.is_matched]
         twins = [Twin(x, layout) for x in free for layout in layouts_between(x.value.shape, shape)]
         rows = [_sample(held.value, _positions_in(held.value.shape, shape)) for held in free]
-        return self._judged(ours.value, operands, twins, np.concatenate(rows) if rows else [])
+        return self._judged(ours.value, operands, twins, [row for some in rows for row in some])
 
     def _judged(
         self, value: Array, operands: Sequence[Value], twins: list[Twin], samples: Sequence[Array]
@@ -165,7 +165,7 @@ def op_kind(node: Node) -> str:
 def resized_twins(ours: Held, offers: Iterable[Held]) -> Iterator[Twin]:
     """Those that it may stand for if a size of its own is wrong, as when one is baked in."""
     for held in offers:
-        shapes = held.value.shape, np.shape(ours.value)
+        shapes = held.value.shape, getattr(ours.value, "shape", ())
         is_near = len(shapes[0]) == len(shapes[1]) and 0 < sum(map(ne, *shapes)) <= 2
         is_near &= not any(a != b and 1 in (a, b) for a, b in zip(*shapes))  # It would broadcast.
         if ours.value is None or (is_near and _are_kin(ours, held)):

@@ -308,6 +308,7 @@ def _values(cut: _Cut) -> dict[str, Value]:
     return {held.name: twin.in_place_of(held.value) for held, twin in cut}
 
 
+@np.errstate(all="ignore")
 def _gap(value: Value, right: Value) -> float:
     """The relative error that remains once the best factor is allowed for."""
     factor = fitted_factor(value, right)

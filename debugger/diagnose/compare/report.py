@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
@@ -11,7 +11,8 @@ from ....engine.values import Value
 from ...lookup.names import listed
 from ...results.common import callers_of
 from ...results.comparison import Compared, ComparedRow, SideFailure
-from ...results.judgement import Judgement
+from ...results.judgement import Finding, Judgement
+from ...tensors.channels import lost_channels
 from ...tensors.metrics import output_error
 from ...tensors.tolerance import Tolerance
 from .causes import differing_weights
@@ -20,27 +21,13 @@ from .impacts import Goal, add_impacts
 from .judging import judge
 from .lockstep import Lockstep
 from .measured import Cause, Measured
+from .output_pairs import twins_of
+from .request import Request
 from .sides import Other
 
-SORTS = ("total", "created", "impact")
-FOLDS = ("tensor", "module")
 _CONFIRMED = 10
 _MOST_REASONS = 3
 _WIDER_ELSEWHERE = "whatever wrote the file may have computed it in float32, which can hide that"
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    """The options of `compare`."""
-
-    rtol: float | None = None
-    atol: float | None = None
-    sort: str = "total"
-    mask: str | None = None  # An expression.
-    output: str | None = None
-    metric: str = "l2"
-    by: str = "tensor"
-    top: int | None = None
 
 
 def build_report(
@@ -50,20 +37,29 @@ def build_report(
     mask: Value,
     namesakes: Sequence[str],
     progress: Observer,
+    accepts: bool,
 ) -> Compared:
+    """With `accepts`, the outputs are good enough, so no difference inside counts."""
     measured, selection = done.measured, Tolerance(mask=mask).mask
     outputs = [name for name in dict.fromkeys(done.root.graph.outputs) if ((), name) in measured]
     output = request.output or next(iter((*outputs, *done.root.graph.outputs)), "")
 
+    known = [name for name in outputs if done.their_value(name) is not None]
+    judged = (
+        (x, lost_channels(x, done.ours.read(x, 0), done.their_value(x), mask))
+        for x in known
+        if x not in done.ours.model.gradients
+    )
+    lost = {name: channels for name, channels in judged if channels}
+
     def goal_on(name: str, metric: str) -> Goal:
         theirs = name if other.is_file else done.their_name(name)
-        return Goal(theirs, metric, selection, max(request.top or 0, _CONFIRMED))
+        return Goal(theirs, metric, selection, max(request.top or 0, _CONFIRMED), name in lost)
 
     if request.sort == "impact":
         start, goal = (done.ours if other.is_file else done.theirs), goal_on(output, request.metric)
         add_impacts(measured.values(), start.restarted(), goal, progress, is_file=other.is_file)
-    is_wrong = _is_wrong(done, outputs)
-    known = [name for name in outputs if done.their_value(name) is not None]
+    is_wrong = not accepts and _is_wrong(done, outputs)
     goals = {name: goal_on(name, "l2") for name in known if request.output in (None, name)}
     faults, unexplained = list_faults(done, goals, other.is_file, progress)
     rows = {key: _row(tensor, other) for key, tensor in measured.items()}
@@ -102,10 +98,34 @@ def build_report(
         top=request.top,
         faults=tuple(faults),
         unexplained=unexplained,
+        lost_channels=tuple(channels.message for channels in lost.values()),
         judgement=Judgement(),
     )
     gaps = list(_gaps(done, other, unchecked))
-    return replace(report, judgement=judge(report, gaps, is_wrong=is_wrong))
+    verdict = Judgement(tuple(_cut_gradients(done, other))) + judge(report, gaps, is_wrong=is_wrong)
+    return replace(report, judgement=verdict)
+
+
+def report_on_outputs(other: str, request: Request, output: str, error: float) -> Compared:
+    """For outputs that agree, where nobody has asked for more."""
+    verdict = Judgement(checked=(f"the outputs against {other}",))
+    facts = {"output": output, "metric": request.metric, "error": error}
+    return Compared(other, request.sort, **facts, judgement=verdict)
+
+
+def _cut_gradients(done: Lockstep, other: Other) -> Iterator[Finding]:
+    """A weight that both sides have, and that learns on only one."""
+    models = done.ours.model, other.dispatcher.model
+    if any(done.errors) or not all(model.gradients for model in models):
+        return
+    for (has, lacks), sides in (models, ("here", "there")), (models[::-1], ("there", "here")):
+        learning = set(lacks.gradients.values())
+        twins = (list(twins_of(name, has, lacks)) for name in has.gradients.values())
+        names = [found[0][0] for found in twins if found and learning.isdisjoint(dict(found))]
+        if names := [name for name in names if name in lacks.graph.constants]:
+            message = f"{listed(names)} gets a gradient {sides[0]}, and none {sides[1]}"
+            cure = "look for a detach(), a no_grad() or a requires_grad=False on one side"
+            yield Finding("gradient", "A gradient is missing on one side", message, cure=cure)
 
 
 def _is_wrong(done: Lockstep, outputs: Sequence[str]) -> bool:
@@ -207,9 +227,7 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
     if done.is_by_value:
         nodes = [node for node in done.root.twin.nodes if not node.is_constant]
         paired = sum(any(map(done.root.our_names, node.outputs)) for node in nodes)
-        yield f"{paired:,} of the {len(nodes):,} ops of {other.name} have a twin here, found by value"
-    if other.our_inputs is not None:
-        yield f"in place of the generated inputs, both ran on those of {other.name}"
+        yield f"{paired:,} of the {len(nodes):,} ops of {other.name} have a twin here, by value"
     caveat = other.engine.float16_caveat if other.engine else other.is_file and _WIDER_ELSEWHERE
     if done.overflow and caveat:
         yield f"{done.overflow.label} overflows float16; {caveat}"
@@ -224,7 +242,7 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
     if masked := sum(tensor.is_masked for tensor in measured):
         yield f"the mask fits {masked} of the tensors"
     if sort == "impact" and (lacking := sum(tensor.impact is None for tensor in measured)):
-        yield f"the impact of {lacking} is unknown: a run cannot take their values, or they are too many"
+        yield f"the impact of {lacking} is unknown: they are too many, or no run takes their values"
 
 
 def _gaps(done: Lockstep, other: Other, unchecked: dict[str, str]) -> Iterator[str]:
@@ -235,6 +253,8 @@ def _gaps(done: Lockstep, other: Other, unchecked: dict[str, str]) -> Iterator[s
         yield lead + "".join(reasons[:_MOST_REASONS])
     if any(done.errors):
         yield "what follows the failure"
+    elif done.ours.model.gradients and not other.dispatcher.model.gradients and not other.is_file:
+        yield f"the gradients, as {other.name} has no backward pass"
     elif lone := [name for name in graph.outputs if ((), name) not in done.measured]:
         yield f"the outputs {listed(lone)}, as nothing in {other.name} stands for them"
 

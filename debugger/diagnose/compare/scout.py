@@ -117,15 +117,14 @@ class Scout(Guide):
 
     def remaining_outputs(self, level: Level) -> Iterator[tuple[Held, tuple[Produced, Twin]]]:
         self.reach(None, level)
-        for name, (their_name, layout) in pair_outputs(
-            self.shadow, self.theirs, self._tolerance
-        ).items():
+        ours, theirs = ((side.model, side.outputs()) for side in (self.shadow, self.theirs))
+        for name, (their_name, layout) in pair_outputs(ours, theirs, self._tolerance).items():
             _, twin = self._read(their_name, level) or (None, None)
             if twin and self._taken.get(name) != (their_name, layout):
                 twin = Twin(twin.held, layout)
                 level.pair.add(name, their_name)
-                ours = Held(name, self.shadow.read(name, 0), level.our_trail.makers.get(name))
-                yield ours, (_produced(twin), twin)
+                held = Held(name, self.shadow.read(name, 0), level.our_trail.makers.get(name))
+                yield held, (_produced(twin), twin)
 
     def stand_in(self, node: Node, level: Level) -> tuple[Held, Produced, Twin] | None:
         outcome, computed = self.redo(node, level)
@@ -250,7 +249,7 @@ class Scout(Guide):
         return None
 
     def _has_rival(self, head: _Ahead, twin: Twin) -> bool:
-        """Whether a later tensor in doubt is far more like it. A mean must not be taken for a variance."""
+        """Whether a later tensor in doubt is far more like it, lest a mean pass for a variance."""
         later = (x.computed for x in self._queue if x is not head and x.is_in_doubt and x.computed)
         rivals = (held for run in later for held in results_of(run) if held.is_comparable)
         bar = max(twin.likeness + 0.2, 0.9)

@@ -44,7 +44,7 @@ def test_a_replay_runs_no_runner(tmp_path):
 def test_compare_says_what_it_checked_and_points_to_bisect(tmp_path):
     done = graphdbg("compare", save(faults.WRONG_PRODUCT, tmp_path), "onnxruntime")
     assert done.code == 1
-    assert "node by node, unoptimised; the whole optimised model differs; `bisect`" in done.out
+    assert "tensor by tensor; the whole optimised model differs; `bisect`" in done.out
     assert "bisect" not in graphdbg("compare", "mlp", "onnxruntime").out
 
 

@@ -101,8 +101,8 @@ def test_unmatched_tensors_are_counted_and_listed(tmp_path):
     np.savez(tmp_path / "saved.npz", y=-X, x=X, zz=X)
     arguments = model_file(tmp_path, TWO_OUTPUTS), tmp_path / "saved.npz", "-i", f"x={X.tolist()}"
     shown = graphdbg("compare", *arguments).out
-    assert "not checked: x, zz of saved.npz" in shown
-    assert graphdbg("compare", *arguments, "--json").replies[0]["unmatched"] == ["x", "zz"]
+    assert "not checked: zz of saved.npz" in shown
+    assert graphdbg("compare", *arguments, "--json").replies[0]["unmatched"] == ["zz"]
 
 
 def test_the_other_models_unmatched_outputs_are_listed(tmp_path):

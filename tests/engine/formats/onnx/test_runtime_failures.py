@@ -103,7 +103,7 @@ def test_compare_says_why_onnxruntime_did_not_run_a_node(backend):
     assert words in their_words(proto, {})
     compared = Session(proto, backend=backend).compare("onnxruntime")
     assert not compared.failures
-    assert any(note.startswith("Conv: ") and words in note for note in compared.notes)
+    assert any("Conv: " in gap and words in gap for gap in compared.not_checked)
 
 
 def test_the_failure_of_a_stand_in_is_marked_as_graphdbgs():

@@ -1,0 +1,178 @@
+"""Opens what the user compares with, once, so that it can meet any number of our runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from types import MappingProxyType
+
+from ....engine.errors import GraphdbgError, InputError
+from ....engine.execution.dispatch import Dispatcher
+from ....engine.execution.machine import Machine
+from ....engine.execution.walk import walk_to_end
+from ....engine.formats import holds_tensors, load_model, with_example
+from ....engine.inputs import Source, bind_inputs
+from ....engine.inputs.arguments import Given
+from ....engine.ir.graph import Model
+from ....engine.runtimes.base import Engine
+from ....engine.storage.tensor_files import read_tensors
+from ....engine.values import Value
+from ....sample_graphs import find_model
+from ...capture.files import side_in
+from ...history.timeline import Reporter, Timeline
+from ...run import Run
+from ..parts.whole_run import every_tensor, outputs_on
+from .expected import read_expected
+from .hooks import match_modules
+from .sides import Other, of_tensors
+
+Values = Mapping[str, Value]
+_NONE: Values = MappingProxyType({})
+
+
+class Opponent:
+    """By default it takes the same inputs as our model, under the same names."""
+
+    def __init__(self, name: str, run: Run) -> None:
+        self.name, self.model, self._run = name, run.model, run
+        self.brought: dict[str, Value] = {}  # The inputs that are saved with it.
+
+    def own_inputs(self, sources: Sequence[Source]) -> dict[str, Value]:
+        """Those that it brings or is given, by its own names, and not yet checked."""
+        given = Given(self.model)
+        for source in sources:
+            given.add(source)
+        return self.brought | given.values
+
+    def by_our_names(self, inputs: Values) -> dict[str, Value]:
+        return dict(inputs)
+
+    def meet(self, timeline: Timeline, own: Values = _NONE, *, keeps_own: bool = False) -> Other:
+        """On our run's inputs. `own` fills gaps in those, or with `keeps_own` overrules them."""
+        raise NotImplementedError
+
+    def outputs(self, timeline: Timeline, own: Values) -> tuple[Model, Values]:
+        """Of one plain run on its `own` inputs, and ours for the rest. None of them if it fails."""
+        other = self.meet(timeline, own, keeps_own=True)
+        machine = Machine(other.dispatcher, other.inputs, timeline.now.seed)
+        failure = walk_to_end(machine, Reporter(timeline, f"running {self.name}"))
+        return machine.model, {} if failure else machine.outputs()
+
+
+def open_opponent(against: object, run: Run) -> Opponent:
+    """From an engine, a file of tensors, a capture, a model's path, or a model in memory."""
+    if isinstance(against, Engine):
+        return OnEngine(against, run)
+    if isinstance(against, str | PathLike) and (kept := side_in(Path(against).expanduser())):
+        side = open_opponent(kept.model, run)
+        side.name = Path(against).resolve().name
+        if kept.inputs:  # A program may have passed them by other names than the model's.
+            side.brought = _renamed(read_tensors(kept.inputs), side.model)
+        return side
+    if is_tensor_file(against):
+        return TensorFile(Path(str(against)).expanduser(), run)
+    return SecondModel(against, run)
+
+
+def is_tensor_file(against: object) -> bool:
+    return isinstance(against, str | PathLike) and holds_tensors(Path(against).expanduser())
+
+
+class OnEngine(Opponent):
+    def __init__(self, engine: Engine, run: Run) -> None:
+        super().__init__(engine.name, run)
+        self._engine = engine
+
+    def meet(self, timeline: Timeline, own: Values = _NONE, *, keeps_own: bool = False) -> Other:
+        ours, engine = timeline.now, self._engine
+        if dispatcher := engine.node_by_node(ours.dispatcher):
+            return Other(dispatcher.backend, dispatcher, ours.inputs, engine=engine)
+        return replace(of_tensors(engine.name, every_tensor(engine, timeline)), engine=engine)
+
+    def outputs(self, timeline: Timeline, own: Values) -> tuple[Model, Values]:
+        if own:
+            timeline = on_inputs(self._run, [{**timeline.now.inputs, **own}])
+        return self.model, outputs_on(self._engine, timeline)
+
+
+class TensorFile(Opponent):
+    def __init__(self, path: Path, run: Run) -> None:
+        super().__init__(path.name, run)
+        graph = run.target.running.graph
+        self._tensors = read_expected(path, graph)
+        inputs = [name for name in graph.inputs if name not in graph.outputs]
+        self.brought = {name: self._tensors.pop(name) for name in inputs if name in self._tensors}
+
+    def meet(self, timeline: Timeline, own: Values = _NONE, *, keeps_own: bool = False) -> Other:
+        tensors, start = self._tensors, timeline.now.restarted()
+        keys = match_modules(tensors, start, Reporter(timeline, "matching"))
+        by_our_names = {name: tensors[first] for name, (first, *_) in keys.items()}
+        return replace(of_tensors(self.name, by_our_names), offered=tuple(tensors), keys=keys)
+
+
+class SecondModel(Opponent):
+    def __init__(self, source: object, run: Run) -> None:
+        is_path = isinstance(source, str | PathLike)
+        super().__init__(Path(source).name if is_path else "the model in memory", run)
+        source = find_model(source) if is_path else with_example(source, run.now.inputs)
+        self.model, self._dispatcher = load_model(source, None), None
+
+    def by_our_names(self, inputs: Values) -> dict[str, Value]:
+        return _handed_over(inputs, self.model, self._run.model)
+
+    def meet(self, timeline: Timeline, own: Values = _NONE, *, keeps_own: bool = False) -> Other:
+        ours, model, options = timeline.now, self.model, self._run.target.options
+        handed = _handed_over(ours.inputs, ours.model, model)
+        given = {**handed, **own} if keeps_own else {**own, **handed}
+        for name in model.graph.inputs:
+            if not (name in given or name in model.samples or name in model.graph.constants):
+                if name not in ours.model.graph.constants:
+                    known = ", ".join(ours.inputs) or "none"
+                    raise InputError(
+                        f"{self.name} needs the input {name}; this model's are {known}"
+                    )
+                given[name] = ours.model.graph.constants[name]
+        has_backward = options.backward and model.format.is_exported_from
+        try:
+            inputs = bind_inputs(model, [given]).values
+            loss = options.loss if has_backward else None
+            model = model.format.as_run(model, lambda: inputs, ours.seed, has_backward, loss)
+        except GraphdbgError as error:
+            raise type(error)(f"{self.name}: {error}") from None
+        if self._dispatcher is None or self._dispatcher.model is not model:
+            self._dispatcher = (
+                Dispatcher(model, ours.dispatcher.backend, ours.dispatcher.provider)
+                if model.format.runs_on_onnxruntime
+                else Dispatcher(model)
+            )
+        return Other(self.name, self._dispatcher, inputs, model.graph.outputs)
+
+
+def _renamed(values: Values, model: Model) -> dict[str, Value]:
+    graph = model.graph
+    missing = (x for x in graph.inputs if x not in values and x not in graph.constants)
+    names = {key: key if key in graph.inputs else next(missing, None) for key in values}
+    return {name: values[key] for key, name in names.items() if name}
+
+
+def _handed_over(values: Values, giver: Model, taker: Model) -> dict[str, Value]:
+    """By name, and the rest by position, as an export may rename them."""
+    names = {name: name for name in giver.graph.inputs if name in taker.graph.inputs}
+    spare, missing = (
+        [name for name in graph.inputs if name not in names and name not in graph.constants]
+        for graph in (giver.graph, taker.graph)
+    )
+    if len(spare) == len(missing) or taker.format.is_exported_from or giver.format.is_exported_from:
+        names |= zip(spare, missing)
+    return {names[name]: value for name, value in values.items() if name in names}
+
+
+def on_inputs(run: Run, sources: Sequence[Source]) -> Timeline:
+    """Our model with its edits, at the start of a run on other inputs."""
+    now, options, model = run.now, run.target.options, run.model
+    inputs = bind_inputs(model, sources, options.dims, options.seed, options.fit_sizes).values
+    again = model.format.as_run(model, lambda: inputs, now.seed, options.backward, options.loss)
+    # A model that is recorded again has other nodes than those that were edited.
+    dispatcher, edits = (now.dispatcher, now.edits) if again is model else (Dispatcher(again), None)
+    timeline, start = run.timeline, Machine(dispatcher, inputs, now.seed, edits)
+    return Timeline(start, timeline.checkpoints.budget, timeline.progress, timeline.pause)

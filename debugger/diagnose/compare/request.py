@@ -1,0 +1,43 @@
+"""The options of `compare`, and their checks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ....engine.errors import GraphdbgError, did_you_mean
+from ....engine.inputs import Source
+from ...lookup.names import listed
+from ...tensors.metrics import check_metric
+
+SORTS = ("total", "created", "impact")
+FOLDS = ("tensor", "module")
+DEFAULT_ERROR = 0.01  # As for `fix`, so that what it has passed passes here.
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    rtol: float | None = None
+    atol: float | None = None
+    sort: str = "total"
+    mask: str | None = None  # An expression.
+    output: str | None = None
+    metric: str = "l2"
+    by: str = "tensor"
+    top: int | None = None
+    other_inputs: Sequence[Source] = ()
+    error: float | None = None  # What the output may be off by, whatever differs inside.
+    judges_outputs: bool = False  # It looks inside only if they are wrong.
+
+    def check(self, outputs: Sequence[str]) -> None:
+        check_metric(self.metric)
+        if self.by not in FOLDS:
+            raise GraphdbgError(f"cannot fold by {self.by}, only by {' or '.join(FOLDS)}")
+        if self.top is not None and self.top < 1:
+            raise GraphdbgError(f"--top must be 1 or more, not {self.top}")
+        if self.output is not None and self.output not in outputs:
+            hint = did_you_mean(self.output, outputs) or f"; the outputs are {listed(outputs)}"
+            raise GraphdbgError(f"there is no output {self.output}{hint}")
+        if self.sort not in SORTS:
+            raise GraphdbgError(f"cannot sort by {self.sort}, only by {', '.join(SORTS)}")
+        if self.error is not None and not 0 <= self.error < math.inf:
+            raise GraphdbgError("the error to allow must be a number, 0 or more")
