@@ -106,6 +106,11 @@ def test_so_it_does_where_attention_counts_the_mask(side):
     assert tokens.tolist() == [alone_on_onnxruntime(model, ids, 6) for ids in (*PROMPT, [6])]
 
 
+def test_padding_is_not_taken_for_a_fault_of_the_cache():
+    compared = Session(counting_decoder(), PADDED["left"], generate=4).compare("uncached")
+    assert not compared.has_finding and "rows were compared alone" in compared.not_checked[-1]
+
+
 @pytest.mark.parametrize(
     ("config", "told"),
     [
