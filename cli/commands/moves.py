@@ -27,7 +27,7 @@ def next_(shell: Shell, count: int = 1) -> Stop:
     return shell.session.next(count)
 
 
-@forward("next-line", usage="[N]", aliases=("nl",), example="help next-line")
+@forward("next-line", usage="[N]", aliases=("nl",))
 def next_line(shell: Shell, count: int = 1) -> Stop:
     """Run to the next line of your Python in this call.
 
@@ -100,7 +100,7 @@ def reverse_next(shell: Shell, count: int = 1) -> Stop:
     return shell.session.reverse_next(count)
 
 
-@backward("reverse-line", usage="[N]", aliases=("rl",), example="help reverse-line")
+@backward("reverse-line", usage="[N]", aliases=("rl",))
 def reverse_line(shell: Shell, count: int = 1) -> Stop:
     """Go back to the previous line of your Python, or to the start of this one."""
     return shell.session.reverse_line(count)

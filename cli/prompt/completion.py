@@ -128,8 +128,7 @@ def _location(shell: Shell, text: str) -> Readings:
 def _tensors(shell: Shell, word: str) -> list[Offer]:
     names = shell.session.vocabulary
     variables = {} if word.startswith("`") else names.variables(word)
-    tensors = [name for name in names.tensors if name not in variables]
-    return [noted(variables), noted(names.ports), Offer(tensors, names.type_of, quoted)]
+    return [noted(variables), noted(names.ports), Offer(names.tensors, names.type_of, names.quoted)]
 
 
 def _tensor(shell: Shell, text: str) -> Readings:

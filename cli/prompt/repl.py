@@ -75,7 +75,7 @@ class _Editor:
     def _status(self) -> str:
         if self._shell.loaded is None:
             return " no model is open"
-        name = Path(self._shell.options.model or "").name
+        name = Path(self._shell.options.model or "in memory").name
         return plain(status(name, self._shell.loaded.position, self._output.view))
 
     def read(self) -> str:

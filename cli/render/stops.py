@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from ...debugger.results.common import NodeInfo, Shown
 from ...debugger.results.stops import FrameInfo, Position, Stop
@@ -52,7 +53,7 @@ def show_stop(stop: Stop, view: View) -> list[Line]:
         faults = [row for text in stop.problems for row in prose(f"invalid: {text}", inner, BAD)]
         lines += indented([*_context(stop, stop.at, inner), *faults, *_operands(stop, inner)])
     else:
-        lines += indented(_first_values(stop.values, inner))
+        lines += indented(_first_values(_by_variable(stop), inner))
         lines += indented([line((_quoted(text), STRONG)) for text in stop.texts[:_MOST_VALUES]])
     lines += [row for text in stop.warnings for row in prose(f"warning: {text}", view, WARNING)]
     if stop.advice:
@@ -114,17 +115,21 @@ def _context(stop: Stop, at: NodeInfo, view: View) -> list[Line]:
     return lines
 
 
+def _by_variable(stop: Stop) -> list[Shown]:
+    return [
+        value
+        if variable in (None, value.name)
+        else replace(value, name=f"{variable} ({value.name})")
+        for value, variable in zip_longest(stop.values, stop.held_by)
+    ]
+
+
 def _operands(stop: Stop, view: View) -> list[Line]:
     last = stop.last_instruction
     if last is None:
-        given = [(at, value) for at, value in enumerate(stop.values) if value.available]
+        given = [(at, value) for at, value in enumerate(_by_variable(stop)) if value.available]
         labels = [(f"$in{at}", DIM) for at, _ in given]
-        held = dict(enumerate(stop.held_by))
-        named = [
-            replace(x, name=f"{held[at]} ({x.name})") if held.get(at) not in (None, x.name) else x
-            for at, x in given
-        ]
-        return _first_values(named, view, labels)
+        return _first_values([value for _, value in given], view, labels)
     lines = [
         line(("did  ", DIM), last.name.partition(" : ")[0]),
         line("     ", (f"{last.name.partition(' =')[0]}  ", NAME), one_line(last, view)),

@@ -90,6 +90,11 @@ class Names:
                         found.setdefault(name, set()).add(call.function)
         return found
 
+    def quoted(self, tensor: str) -> str:
+        """As an expression takes it anywhere, even where a variable has its name."""
+        is_hidden = tensor.partition(".")[0] in self.functions_by_variable
+        return in_backticks(tensor) if is_hidden else quoted(tensor)
+
     def resolve(self, text: str, running: Sequence[Graph] = ()) -> Symbol:
         """By whole name, unique suffix or node name. The last `running` graph is tried first."""
         name = text if text in self.graphs_by_name else self._guess(text)

@@ -18,7 +18,7 @@ from ...engine.values import Value
 from ..history.timeline import Reporter, Timeline
 from ..history.writes import writers_of
 from ..results.common import Caller, callers_of
-from .names import Names, Pending, Symbol, UnknownName, quoted, unquoted
+from .names import Names, Pending, Symbol, UnknownName, unquoted
 from .variables import Variables
 
 _PORT = re.compile(r"\$(in|out)(\d{0,6})")
@@ -227,7 +227,7 @@ class Scope:
             position = self.machine.node.outputs.index(name) if self.machine.node else 0
             way = f"it is this node's $out{position or ''}"
         else:
-            way = f"`goto {quoted(name)}` runs to its producer"
+            way = f"`goto {self.names.quoted(name)}` runs to its producer"
         raise Pending(f"{name} is not computed yet; {way}")
 
     def tokens_so_far(self, symbol: Symbol) -> Value:

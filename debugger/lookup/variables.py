@@ -52,6 +52,9 @@ class Variables:
 
     # From names to what they hold.
 
+    def all(self) -> dict[str, Held]:
+        return {name: held for x in reversed(self._lines) for name, held in x.variables.items()}
+
     def find(self, dotted: str) -> Found | None:
         """None for what may yet be the name of a tensor."""
         head, *rest = dotted.split(".")
@@ -132,7 +135,9 @@ class Variables:
             return str(self._frame.graph.types.get(self.version(held).name, ""))
         if isinstance(held, HeldModule | Unrecorded):
             return held.description
-        return f"a {type(held).__name__}" if isinstance(held, list | dict) else repr(held)[:40]
+        if isinstance(held, list | dict):
+            return f"a {'dict' if isinstance(held, dict) else 'list'} of {len(held):,}"
+        return repr(held)[:40]
 
     def _no_part(self, owner: Found, name: str) -> GraphdbgError:
         hint = did_you_mean(name, self.attributes(owner))

@@ -6,6 +6,7 @@ from ...engine.errors import GraphdbgError
 from ...engine.execution.machine import Machine
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Node
+from ...engine.ir.origin import lineage
 from ..breakpoints.points import Breakpoints
 from ..breakpoints.setting import breakpoint_at
 from ..lookup.names import Symbol
@@ -26,7 +27,14 @@ def finish(run: Run, points: Breakpoints, scope: Scope) -> Halt:
         return run_forward(run, points, at_most_deep(scope.depth))
     if scope.line is not None:
         return finish_call(run, points, scope.line)
+    module = run.now.node.origin.module if run.now.node else ""
+    if module and run.model.format.own_kernels and not scope.depth:  # Only PyTorch's layers call.
+        return run_forward(run, points, _outside(module))
     return run_forward(run, points, at_most_deep(scope.depth - 1), set())
+
+
+def _outside(module: str) -> Arrived:
+    return lambda machine: bool(machine.node and module not in lineage(machine.node.origin.module))
 
 
 def continue_(run: Run, points: Breakpoints, count: int | None) -> Halt:

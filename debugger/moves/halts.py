@@ -34,9 +34,11 @@ def _describe_creation(machine: Machine, kind: NonfiniteKind) -> str:
         return f"{node.label} ({node.op}) will give {SPELLING[kind]}: an edit sets it"
     count, _ = census(machine.evaluate().outcome, kind)
     where = f", the first at {format_shape(found.position)}" if found.position else ""
+    tensor = node.outputs[found.output]
+    variable = node.graph.lines.variable_of.get(tensor) if node.variable else None
     lines = [
         f"{node.label} ({node.op}) creates {count} {SPELLING[kind]} "
-        f"in {node.outputs[found.output]}{where}{found.text and f': {found.text}'}"
+        f"in {variable or tensor}{where}{found.text and f': {found.text}'}"
     ]
     if found.instruction is not None:
         text = list_trace(node, machine.trace()).lines[found.instruction].text

@@ -108,15 +108,22 @@ def _line_variables(scope: Scope, line: LineRun) -> tuple[Shown, ...]:
     earlier = (stops[at].line for at in range(int(rank + 0.5) - 1, -1, -1))
     before = next((one.variables for one in earlier if one.call is line.call), {})
     named = set(re.findall(r"(?<![\w.])\w+", line.source.code))
-    fresh = {name for name, held in line.variables.items() if before.get(name, ()) is not held}
-    is_listed = [name for name, held in line.variables.items() if isinstance(held, list | dict)]
-    wanted = named | (fresh - {*is_listed} if before else set())
-    return tuple(x for x in shown_variables(scope, wanted) if x.available)
+    bound = {
+        name
+        for name, held in line.variables.items()
+        if before and (name not in before or not _is_as_before(held, before[name]))
+    }
+    return tuple(x for x in shown_variables(scope, named | bound) if x.available)
+
+
+def _is_as_before(held: object, before: object) -> bool:
+    """A list is copied at every line, so its changes are not looked for."""
+    return held is before or not isinstance(held, HeldTensor | int | float)
 
 
 def _holder(scope: Scope, tensor: str) -> str | None:
     variables = scope.variables
-    for name, held in scope.line.variables.items() if scope.line else ():
+    for name, held in variables.all().items():
         if isinstance(held, HeldTensor) and variables.version(held).name == tensor:
             return name
     return None

@@ -155,7 +155,8 @@ class _Move:
         if is_continuing and run.halt.line:  # More may start here, and then comes the node.
             rank = rank_of(run.halt.line, run.now)
             hits = self._triggers.hits(run.now)
-            return [hit for hit in hits if not hit.line or rank_of(hit.line, run.now) > rank]
+            later = (hit for hit in hits if not hit.line or rank_of(hit.line, run.now) > rank)
+            return [hit for hit in later if hit.point.passed_at != run.now.clock]
         if run.now.finished:
             return []
         is_new = run.halt.reason not in ("nan", "inf") and run.timeline.instruction is None

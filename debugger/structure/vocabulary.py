@@ -48,7 +48,7 @@ class Vocabulary:
         if found := dot and variables.find(owner):
             parts = variables.attributes(found)
         else:
-            parts = scope.line.variables if scope.line and not dot else {}
+            parts = {} if dot else variables.all()
         return {owner + dot + name: variables.kind(held) for name, held in parts.items()}
 
     @property
@@ -61,6 +61,9 @@ class Vocabulary:
         if any(frame.iteration is not None for frame in frames):
             ports["$iter"] = "the loop's iteration"
         return {port: name for port, name in ports.items() if name}
+
+    def quoted(self, tensor: str) -> str:
+        return self._run.target.names.quoted(tensor)
 
     def type_of(self, tensor: str) -> str:
         return (

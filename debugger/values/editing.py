@@ -9,7 +9,7 @@ import numpy as np
 
 from ...engine import dtypes
 from ...engine.errors import GraphdbgError
-from ...engine.execution.edits import Edit, precision_edit
+from ...engine.execution.edits import Edit, Spared, precision_edit
 from ...engine.execution.failures import NodeError
 from ...engine.execution.frames import END, Place
 from ...engine.execution.machine import Machine
@@ -64,26 +64,34 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
     edit = Edit(
         number, text.strip(), target.place, target.kind, target.key, data, index, depth, graph
     )
-    standing = standing_line(run.now, run.halt)
-    if found and found.text == found.variable and isinstance(found.held, HeldTensor) and standing:
+    if found and found.text == found.variable and isinstance(found.held, HeldTensor):
         is_in_place = bool(subscripts) or getattr(right.tree, "left", None) is left.tree
-        # Once one of its names is bound anew, they no longer hold one tensor.
-        is_parted = any(
-            x.spared and target.key in x.spared.names for x in run.now.edits_met.values()
-        )
-        if is_parted or not is_in_place:
-            rebinding = Rebinding(scope, standing, found, str(target.key))
-            edit = replace(edit, spared=rebinding.spared(target.old))
-            target.notes += rebinding.notes()
-        if is_in_place:
-            target.notes += sharing_note(scope, found)
-        target.is_live &= not is_parted
+        edit = replace(edit, spared=_spared(run, scope, found, target, is_in_place=is_in_place))
     if not target.is_live:
         edit = replace(edit, data=edit.apply(target.old), index=None)
     run.timeline.add_edit(edit)
     _after_change(run)
     caveats = [run.model.edit_caveat] if run.model.read_by_python else []
     return describe_edit(run, edit, (*target.notes, *caveats))
+
+
+def _spared(
+    run: Run, scope: Scope, found: Found, target: _Destination, *, is_in_place: bool
+) -> Spared | None:
+    """Who does not see the edit of a variable."""
+    standing, tensor = standing_line(run.now, run.halt), str(target.key)
+    if standing is None or (run.halt.reason == "start" and found.variable in run.now.inputs):
+        return None  # An input that is set at the start is set for the whole model.
+    if is_in_place:
+        target.notes += sharing_note(found)
+    # Once one of its names is bound anew, they no longer hold one tensor.
+    is_parted = any(x.spared and tensor in x.spared.names for x in run.now.edits_met.values())
+    if is_in_place and not is_parted:
+        return None
+    rebinding = Rebinding(scope, standing, found, tensor)
+    target.notes += rebinding.notes()
+    target.is_live &= not is_parted  # So that the edit holds all of the new value.
+    return rebinding.spared(target.old)
 
 
 def widen(run: Run, location: str) -> EditInfo:
@@ -219,7 +227,7 @@ def _variable(found: Found, scope: Scope) -> _Destination:
 def _named(text: str, scope: Scope) -> _Destination:
     machine, symbol = scope.machine, scope.symbol(text)
     name, depth = symbol.name, scope.frame_of(symbol)
-    offer = f"`goto {quoted(name)}` stands where they have not"
+    offer = f"`goto {scope.names.quoted(name)}` stands where they have not"
     if depth is None:
         raise GraphdbgError(f"{name} is in a body that is not running; `goto {quoted(name)}` first")
     frame = machine.frames[depth]

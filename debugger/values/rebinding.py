@@ -33,6 +33,8 @@ class Rebinding:
         later = (name for name, at in self._held.versions if at == writes)
         self._names = {tensor} | {x for x in later if (self._graph.position_of(x) or 0) >= now}
         readers = {node for name in self._names for node in self._graph.consumers.get(name, ())}
+        done = self._graph.nodes[:now]
+        self._behind = {node.origin.line_run for node in done if not node.origin.gradient_of}
         self._spared = [
             node
             for node in sorted(readers, key=lambda node: node.position)
@@ -49,6 +51,8 @@ class Rebinding:
         return node.origin.line_run.outwards() if node.origin.line_run else ()
 
     def _spares(self, node: Node) -> bool:
+        if node.origin.gradient_of and node.origin.line_run in self._behind:
+            return True  # Its forward op has had the old value.
         line = next((line for line in self._lines(node) if line.call in self._running), None)
         if line is None or line.names_read is None:
             return False
@@ -81,7 +85,7 @@ class Rebinding:
         return notes
 
 
-def sharing_note(scope: Scope, found: Found) -> list[str]:
+def sharing_note(found: Found) -> list[str]:
     """A write in place would show in every view of the same memory, and an edit does not."""
     views = [
         name

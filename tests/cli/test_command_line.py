@@ -13,6 +13,7 @@ from graphdbg.sample_graphs import samples
 from support.command_line import GRAPHDBG, batch, graphdbg, spawn
 from support.graphs import CHAIN, X, model_file
 from support.models import parse, save
+from support.paths import ROOT
 
 FAILING = "g (float[3] x) => (float[2] y) <int64[1] s = {2}> { [fold] y = Reshape(x, s) }"
 
@@ -187,8 +188,13 @@ def test_the_example_of_each_command_works(name, as_json, tmp_path, monkeypatch)
     model = "mlp"
     if name in ("up", "down"):
         model, setting = "loop_break", ["until break", *["up"] * (name == "down")]
+    elif name.endswith("-line"):
+        model, setting = f"{ROOT / 'tests/support/two_blocks.py'}:build", ["step 3"]
     done = batch(model, *setting, command.example, as_json=as_json)
-    assert done.code == 0, done.out + done.err
+    if name == "info training":  # No sample is a step of training.
+        assert done.code == 2 and "needs a capture of training" in done.out + done.err
+    else:
+        assert done.code == 0, done.out + done.err
 
 
 @pytest.mark.parametrize("name", samples())

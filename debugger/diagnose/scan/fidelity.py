@@ -36,8 +36,9 @@ def judge_recording(ended: Machine) -> Judgement:
 def _judged(ended: Machine) -> Judgement:
     real = _real_outcome(ended.model)
     if ended.node is not None:
-        fails = f"the recording fails at {ended.node.label}, and PyTorch itself runs the module"
-        difference = None if isinstance(real, OpError) else fails
+        if isinstance(real, OpError):
+            return Judgement(checked=("that a plain run of the module fails too",))
+        difference = f"the recording fails at {ended.node.label}, and PyTorch itself does not"
     elif isinstance(real, OpError):
         difference = f"the recording runs, and PyTorch itself fails with {real}"
     elif difference := _difference(ended.outputs(), real):

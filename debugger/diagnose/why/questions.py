@@ -15,7 +15,7 @@ from ...history.past import Past, PastStep
 from ...history.timeline import Timeline
 from ...lookup.expressions.evaluation import evaluate, is_constant, reference_in, variable_in
 from ...lookup.expressions.parsing import Expression, Reference
-from ...lookup.names import in_backticks, quoted
+from ...lookup.names import quoted
 from ...lookup.scope import Scope, parse_port
 from ...results.scan import NonfiniteKind
 from ...results.why import Link, Why
@@ -56,7 +56,7 @@ def _in_variables(text: str, variables: dict[str, str]) -> str:
 def _evident_question(run: Run, scope: Scope) -> str:
     """The first output that is not finite: of the current node, or at the end of the model."""
     if run.now.finished:
-        values = {in_backticks(name): value for name, value in run.now.outputs().items()}
+        values = {scope.names.quoted(name): value for name, value in run.now.outputs().items()}
     else:
         names = enumerate(scope.node.outputs)
         values = {f"$out{at or ''}": scope.output(at) for at, name in names if name}

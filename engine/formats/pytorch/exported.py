@@ -217,9 +217,9 @@ def model_from_program(exported: torch.export.ExportedProgram, example: Any, kin
 
     try:
         writer = serialize.GraphModuleSerializer(exported.graph_signature, [])
-        graph_module = serialize._dataclass_to_dict(writer.serialize(exported.graph_module))
+        graph_module: Any = serialize._dataclass_to_dict(writer.serialize(exported.graph_module))
         with suppress(NotImplementedError):  # A class of results that has no name in a file.
-            nesting = pytree.treespec_dumps(exported.call_spec.out_spec)
+            nesting = pytree.treespec_dumps(exported.call_spec.out_spec)  # pyright: ignore
             graph_module["module_call_graph"] = [{"signature": {"out_spec": nesting}}]
         ranges = serialize.serialize_range_constraints(exported.range_constraints)
         content = {

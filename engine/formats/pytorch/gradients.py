@@ -17,6 +17,7 @@ from ...ir.graph import Node
 from ...ir.origin import NodeOrigin
 from .building import Builder
 from .calls import Series
+from .packing import is_sparse
 
 
 class Forward(NamedTuple):
@@ -74,7 +75,7 @@ class Gradients:
         if earlier := self._gradient_of.get(self._read(gradient)):
             # An op such as `add` has handed its own gradient on. A node shows that it did.
             self._passing = self._forwards.get(earlier)
-            gradient = gradient.view_as(gradient)
+            gradient = gradient.clone() if is_sparse(gradient) else gradient.view_as(gradient)
             self._passing = None
         self._gradient_of[self._read(gradient)] = name
         return gradient

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.utils import _pytree as pytree
@@ -30,8 +30,8 @@ def results_in(returned: Any, key: str = "") -> Iterator[Result]:
         parts = list(returned.items())
     elif dataclasses.is_dataclass(returned) and not isinstance(returned, type):
         parts = [(part.name, getattr(returned, part.name)) for part in dataclasses.fields(returned)]
-    elif hasattr(returned, "_asdict"):
-        parts = list(returned._asdict().items())
+    elif fields := getattr(returned, "_fields", None):
+        parts = list(zip(fields, cast("Any", returned)))
     else:
         leaves = returned if isinstance(returned, list | tuple) else pytree.tree_leaves(returned)
         parts = [(at, leaf) for at, leaf in enumerate(leaves) if leaf is not returned]

@@ -56,6 +56,7 @@ class RealRun:
     weights: Mapping[str, torch.Tensor] = field(default_factory=dict)  # Those that learn.
     outputs: Sequence[str] = ()  # One for each result.
     loss_at: int | None = None
+    needs_compiler: bool = False  # For the gradient of `cond`.
 
     def __call__(
         self, values: Mapping[str, Value], calls: int = 1, *, compiles: bool = False
@@ -69,7 +70,7 @@ class RealRun:
             with (
                 warnings.catch_warnings(action="ignore"),
                 redirect_stderr(io.StringIO()),  # The recorded run has printed it all.
-                settings(self.seed, autograd, compiles=compiles),
+                settings(self.seed, autograd, compiles=compiles or self.needs_compiler),
             ):
                 return [self._call(values, compiles) for _ in range(calls)][-1]
         except (Exception, SystemExit, ForgottenError) as error:

@@ -61,6 +61,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.builder, self.origins, self.gradients = builder, origins, gradients
         self.read_by_python: dict[str, Value] = {}
+        self.has_met_control_flow = False  # `cond` or `while_loop`.
         self.notes: dict[str, None] = {}
         self.failed: tuple[BaseException, Node] | None = None  # The last op, if it raised.
         self.constants: dict[Variable, tuple[str, torch.Tensor]] = {}
@@ -197,6 +198,7 @@ class Recorder(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if isinstance(func, HigherOrderOperator):
+            self.has_met_control_flow = True
             with self:
                 return _run_higher_order(func, args)
         if func.namespace == "profiler":
@@ -263,7 +265,7 @@ class Recorder(TorchDispatchMode):
 
     def _invoke(self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Runs the op with what a dispatch mode turns off: autograd, and autocast for its parts."""
-        with torch._C._RestorePythonTLSSnapshot():
+        with torch._C._RestorePythonTLSSnapshot():  # pyright: ignore
             call.autocast = (
                 torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
             )

@@ -94,6 +94,7 @@ class _Recording:
                 self._run(loss)
         finally:
             start.restore()
+        self._real.needs_compiler = backward and self._recorder.has_met_control_flow
         self._real.written = self._recorder.written_weights()
 
     def _run(self, loss: str | None) -> None:

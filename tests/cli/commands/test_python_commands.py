@@ -75,6 +75,12 @@ def test_debug_opens_the_prompt_and_returns_on_quit(monkeypatch, capsys):
     assert "i = 0" in capsys.readouterr().out and sys.stdin.read() == "the rest\n"
 
 
+def test_a_model_in_memory_cannot_be_recorded(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("record s.rec\n"))
+    debug(*build())
+    assert "cannot open a model in memory" in capsys.readouterr().err
+
+
 def test_debug_works_from_pdb_inside_the_model():
     script = "from two_blocks import *\nnet, x = build()\nnet(*x)\nprint('went on')"
     typed = f"""break {at("h = self.body")}

@@ -293,10 +293,11 @@ def test_an_edit_does_what_the_same_line_in_the_source_does(line, edit):
 def test_two_names_of_one_tensor_in_one_expression_are_told_apart():
     class Skip(nn.Module):
         def forward(self, x):
-            skip = x
+            skip = x = x * 1
             return skip + x.sin()
 
     session = Session(Skip(), X)
+    session.next_line()
     session.set("x = 0")
     assert session.evaluate("skip").any() and not session.evaluate("x").any()
     assert_array_equal(first_output(session), X)
@@ -338,3 +339,23 @@ def test_attention_has_its_probabilities(backward):
     scores = (X @ X.mT / 2).masked_fill(torch.ones(3, 3).triu(1).bool(), -torch.inf)
     session = Session(Attends(), X[None], backward=backward)
     assert_allclose(session.evaluate("$probs")[0], scores.softmax(-1), 1e-5, 1e-6)
+
+
+def test_an_input_that_is_set_at_the_start_changes_under_all_its_names():
+    session = Session(Block(), X)
+    session.set("x = 0")
+    assert not session.evaluate("residual").any()
+
+
+def test_the_gradients_of_earlier_lines_keep_the_value_that_they_had():
+    block = Block()
+    session, plain = Session(block, X, backward=True), Session(block, X, backward=True)
+    session.until(at("x = residual"))
+    session.set("x = 0"), session.set("opening = 0")
+    session.continue_(), plain.continue_()
+    assert_array_equal(session.evaluate("mix.weight.grad"), plain.evaluate("mix.weight.grad"))
+
+
+def test_finish_leaves_a_layer_of_pytorch_where_there_is_no_line():
+    session = Session(nn.TransformerEncoderLayer(4, 2, 4), X)
+    assert session.stop.module == "self_attn" and session.finish().module == "dropout1"

@@ -85,6 +85,8 @@ MODELS = {
     "strided on": lambda: Wrapped(lambda x: x[0, 1].as_strided((2, 4), (8, 1))),
     "checkpoint": lambda: Wrapped(checkpointed, nn.LayerNorm(4)),
     "coo": lambda: Wrapped(lambda x: torch.sparse.mm(ADJACENCY.to_sparse().t(), x[0])),
+    "made sparse": lambda: Wrapped(lambda x: x[0].to_sparse().coalesce().values().sum() * x),
+    "cond": lambda: Wrapped(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))),
     "csr": lambda: Wrapped(lambda x: ADJACENCY.to_sparse_csr() @ x[0]),
     "embedding": lambda: Wrapped(
         lambda x, table: x * table(torch.tensor([1, 1, 5])), nn.Embedding(9, 4, sparse=True)
