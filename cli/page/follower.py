@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ...debugger.lookup.names import quoted
 from ...debugger.page.document import document
 from ...debugger.page.page import Data, Page
 from ...engine.errors import GraphdbgError
@@ -75,7 +74,7 @@ class Follower:
             line = ACTIONS.get(action)
         elif line := NODE_ACTIONS.get(action):
             *_, tensor = self._page.outline["nodes"][self._checked(index)]
-            line = line.format(index=index, tensor=quoted(tensor))
+            line = line.format(index=index, tensor=self._session.vocabulary.quoted(tensor))
         if line is None:
             return None
         return self._shell.turns.take(lambda: self._execute(line))

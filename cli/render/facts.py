@@ -25,7 +25,11 @@ def _title(graph: GraphInfo) -> Line:
     opset = f"opset {graph.opsets['ai.onnx']}" if "ai.onnx" in graph.opsets else None
     backend = f"on {graph.backend}" if graph.backend != "numpy" else None
     facts = [counted(graph.nodes, "node"), counted(graph.parameters, "parameter"), opset, backend]
-    return line((PurePath(graph.file).name, STRONG), "  ", (", ".join(filter(None, facts)), DIM))
+    return line(
+        (PurePath(graph.file).name or graph.name, STRONG),
+        "  ",
+        (", ".join(filter(None, facts)), DIM),
+    )
 
 
 def show_banner(graph: GraphInfo, view: View) -> list[Line]:

@@ -65,7 +65,8 @@ def _of_group(group: NonfiniteGroup) -> Finding:
         subject = f"{first.node} ({first.op})" if is_one else f"{group.count} {group.op} nodes"
         subject += f" in {group.module}" if group.module and not is_one else ""
     effect = ", which changes the outputs" if group.harmful else ""
-    made = f"{first.node} {verb}s {first.count:,} {kind}{first.text and f': {first.text}'}"
+    where = f" in {first.variable}" if first.variable else ""
+    made = f"{first.node} {verb}s {first.count:,} {kind}{where}{first.text and f': {first.text}'}"
     return Finding(
         "nonfinite",
         f"{subject} {verb}{'s' * is_one} {kind}{effect}",
@@ -76,6 +77,7 @@ def _of_group(group: NonfiniteGroup) -> Finding:
         first.frames,
         first.module,
         first.source,
+        variable=first.variable,
         commands=(*way_to(first), "scan"),
     )
 
