@@ -157,6 +157,8 @@ def record(shell: Shell, file: str) -> Done:
     if file.lower() == "stop":
         was_recording, shell.recorder = shell.recorder, None
         return Done("the recording has ended" if was_recording else "nothing is being recorded")
+    if shell.loaded and shell.options.model is None:
+        raise GraphdbgError("a replay cannot open a model in memory; `load model.py:build` first")
     path = shell.path_to_write(file)
     shell.recorder = RecordingWriter(shell, path)
     return Done(f"recording to {path}")
