@@ -157,7 +157,7 @@ def _inferred(nodes: Sequence[_Node]) -> Iterator[LineRun | None]:
         if len(modules) != len(stack):
             modules = ("",) * len(stack)
         frames = zip(stack, modules, (*modules[1:], ""))
-        own = [] if node.is_constant else [x for x in frames if not is_inside_torch(x[0].file)]
+        own = [] if node.is_constant else [x for x in frames if _is_users(x[0])]
         for depth, (source, module, callee) in enumerate(own):
             frame = running[depth] if depth < len(running) else None
             same = frame and (frame.line.source.file, frame.line.call.module)
@@ -176,6 +176,11 @@ def _inferred(nodes: Sequence[_Node]) -> Iterator[LineRun | None]:
         if own:
             del running[len(own) :]
         yield running[-1].line if own else None
+
+
+def _is_users(source: Source) -> bool:
+    """The body of a `cond` has frames of code that torch.fx has generated."""
+    return not is_inside_torch(source.file) and not source.file.startswith("<eval_with_key>")
 
 
 def _loops(source: Source, called: str, calls: str) -> bool:
