@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -39,6 +39,10 @@ class Watching(NamedTuple):
     when: str | None
     copies_weights: bool
 
+    def settings(self, scratch: Path) -> dict[str, Any]:
+        own = {"scratch": str(scratch), "prefix": sys.prefix, "pid": os.getpid()}
+        return self._asdict() | own | {"most_calls": MOST_CALLS}
+
 
 def watch_program(arguments: Sequence[str], out: Path, watching: Watching) -> Watched:
     """`arguments` are Python's."""
@@ -51,14 +55,13 @@ def watch_program(arguments: Sequence[str], out: Path, watching: Watching) -> Wa
                 if not watching.keeps_all and (fault := fault_in(scratch)) is not None:
                     (scratch / CLAIM).mkdir(exist_ok=True)
                     _end(program, _TRAINING_GRACE_SECONDS if "phase" in fault else _GRACE_SECONDS)
-            return _outcome(scratch, out, program.returncode)
+            return outcome(scratch, out, program.returncode)
 
 
 def _start(arguments: Sequence[str], scratch: Path, watching: Watching) -> subprocess.Popen[bytes]:
-    settings = watching._asdict() | {"scratch": str(scratch), "most_calls": MOST_CALLS}
     paths = [str(Path(__file__).with_name("watch")), os.environ.get("PYTHONPATH")]
     environment = os.environ | {
-        "GRAPHDBG_WATCH": json.dumps(settings | {"prefix": sys.prefix, "pid": os.getpid()}),
+        "GRAPHDBG_WATCH": json.dumps(watching.settings(scratch)),
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
     }
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -71,7 +74,8 @@ def _start(arguments: Sequence[str], scratch: Path, watching: Watching) -> subpr
     )
 
 
-def _outcome(scratch: Path, out: Path, exit_code: int) -> Watched:
+def outcome(scratch: Path, out: Path, exit_code: int) -> Watched:
+    """Makes the captures and the verdict, once the program has ended."""
     fault, gaps = settled_fault(scratch), []
     try:
         captures, remarks = collect(scratch, out, fault)

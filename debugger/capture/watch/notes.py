@@ -64,8 +64,7 @@ class Notes:
         try:
             yield
         except Exception as error:
-            if os.environ.get("GRAPHDBG_TRACEBACK"):
-                traceback.print_exc()
+            show_traceback_if_asked()
             self.warn(f"{activity} failed: {type(error).__name__}: {str(error)[:300]}")
 
     # Calls.
@@ -110,6 +109,11 @@ class Notes:
             with suppress(Exception):
                 text = "\n".join(map(str, causes(error)))
                 write_json(self.scratch / unique_name("uncaught", ""), text)
+
+
+def show_traceback_if_asked() -> None:
+    if os.environ.get("GRAPHDBG_TRACEBACK"):
+        traceback.print_exc()
 
 
 def _say(sentence: str) -> None:

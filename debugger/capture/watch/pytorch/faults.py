@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import torch
 
-from ..notes import CLAIM, FACTS, HISTORY, Notes, save_tensors, write_json
+from ..notes import CLAIM, FACTS, HISTORY, Notes, save_tensors, show_traceback_if_asked, write_json
 from .events import Event
 from .logbook import Logbook
 
@@ -57,8 +57,7 @@ def report(
         try:
             remarks = save_step(folder)
         except Exception as error:
-            if os.environ.get("GRAPHDBG_TRACEBACK"):
-                raise
+            show_traceback_if_asked()
             remarks = [f"the step could not be replayed: {str(error)[:300]}"]
         if not fault.is_own and fault.phase == "backward":
             remarks.append("this rank's own gradients were finite until they met the others'")

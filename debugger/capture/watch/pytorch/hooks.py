@@ -48,7 +48,7 @@ class _Hooks:
             self._steps.add_optimiser(optimiser)
 
     def backward(self, original: Any, *args: Any, **kwargs: Any) -> None:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or self._tape.is_paused:
             return original(*args, **kwargs)
         self._start()
         if self._notes.has_caught or self._tape.is_on:

@@ -28,7 +28,8 @@ class _StepOrigins(Origins):
 
     outer: tuple[Source, ...] = ()
 
-    def of(self, frames: Iterable[tuple[FrameType, int]]) -> NodeOrigin:
+    def of(self, frames: Iterable[tuple[FrameType, int]], follower: Any = None) -> NodeOrigin:
+        """A stored graph has no Python variables, so none are followed."""
         origin = super().of(frames)
         inner = (source for source in origin.stack if not is_watchers(source.file))
         return NodeOrigin(origin.module, (*self.outer, *inner))

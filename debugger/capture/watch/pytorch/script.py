@@ -1,13 +1,11 @@
 """Reads the training script's own variables, and its names for its modules, off the stack."""
 
 import inspect
-import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from traceback import walk_tb
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -46,12 +44,6 @@ def integers(variables: dict[str, Any]) -> dict[str, int]:
     counters = {name: variables.get(name, held.get(name)) for name in COUNTERS}
     found = (item for item in (counters | variables).items() if type(item[1]) is int)
     return dict([item for item in found if not item[0].startswith("_")][:_MOST_VARIABLES])
-
-
-def last_integers(trace: TracebackType | None) -> dict[str, int]:
-    """Once the script has ended, by the error of this traceback or else of itself."""
-    ended = [frame for frame, _ in walk_tb(trace)][::-1]
-    return integers(namespace(ended) if ended else vars(sys.modules["__main__"]))
 
 
 def find_trainer(frames: Iterable[FrameType]) -> Any:

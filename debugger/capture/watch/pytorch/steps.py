@@ -41,6 +41,7 @@ class Steps:
         self._condition = compile(when, "--when", "eval") if when else None
         self._pending: Fault | None = None
         self._failure: Fault | None = None  # An error that the script may yet handle.
+        self._seen_by_script: Fault | None = None
         self._norms: dict[int, float] = {}  # By weight: its gradient's, before any clipping.
         self._is_unmeasured = False
         self._scale: float | None = None  # That of the last backward pass, under a GradScaler.
@@ -280,7 +281,7 @@ class Steps:
             norms[weight] = 0
 
     def _end_step(self) -> None:
-        self._failure = None
+        self._failure = self._seen_by_script = None
         if self._own_sums:
             self._own_sums.clear()
         self.tape.end_segment()
@@ -342,7 +343,8 @@ class Steps:
             passes = self.tape.segment.of_kind("backward")
             variables = (passes and passes[-1].variables) or self._variables()
             self._logbook.add_row(variables, self._loss(), MISSING if rate is None else float(rate))
-            self._logbook.kept_gradients += not self._stale.isdisjoint(map(id, norms))
+            self._stale &= set(map(id, norms))
+            self._logbook.kept_gradients += bool(self._stale)
         self._logbook.set_norms("gradients", self._groups_of([*norms]), [*norms.values()])
         for weight in norms:
             del self._norms[id(weight)]
@@ -367,6 +369,17 @@ class Steps:
                 self._stop_if_pending([])
             advice = "--stop-on error stops there"
             self.notes.tell("handled", f"a step raised an error that the script handled; {advice}")
+
+    def on_loss_read(self, loss: Tensor, maker: Event) -> None:
+        """The script may end on seeing a NaN. If it goes on without it, it has handled it."""
+        if (
+            kind := kind_of([abs(loss.item())])
+        ) in self.notes.stops_on and not self._seen_by_script:
+            fault = self._seen_by_script = self._fault(
+                kind, "forward", f"the loss is {_SPELLING[kind]}"
+            )
+            fault.events = [maker]
+            self.notes.tell("handled", "the script saw a loss that was not finite, and left it out")
 
     def _stop_if_pending(self, unlogged: list[Tensor] | None = None) -> None:
         if self._pending:
@@ -407,21 +420,17 @@ class Steps:
         errors = [cause for cause in causes(error) if isinstance(cause, Exception)]
         if self._failure and self._failure.message in map(_worded, errors):
             return self._failure
-        tape, scalar = self.tape, self.tape.latest_scalar
-        kind = (
-            None
-            if scalar is None or self._scale
-            else self._stopping_kind([abs(scalar.item())], "a loss")
+        latest = self.tape.latest
+        if self._seen_by_script or not (errors and latest and latest.segment is self.tape.segment):
+            return self._seen_by_script
+        trace = errors[0].__traceback__
+        variables = script.integers(
+            script.namespace([frame for frame, _ in traceback.walk_tb(trace)][::-1])
         )
-        if not (tape.latest and tape.latest.segment is tape.segment and (kind or errors)):
-            return None
-        trace = errors[0].__traceback__ if errors else None
-        variables = script.last_integers(trace)
-        stack = stack_of(traceback.extract_tb(trace) if errors else tape.latest.summaries())
-        message = f"the loss is {_SPELLING[kind]}" if kind else _worded(errors[0])
-        phase = "backward" if not kind and tape.segment.of_kind("backward") else "forward"
         variables |= script.counters_of(self._trainer)
-        return Fault(kind or "error", phase, message, variables, stack, [tape.latest])  # pyright: ignore
+        phase = "backward" if self.tape.segment.of_kind("backward") else "forward"
+        stack = stack_of(traceback.extract_tb(trace))
+        return Fault("error", phase, _worded(errors[0]), variables, stack, [latest])
 
 
 def _worded(error: BaseException) -> str:

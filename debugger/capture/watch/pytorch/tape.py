@@ -33,6 +33,7 @@ _NO_TENSOR_RESULTS = """
     __hash__ __repr__ __format__ __array__ __deepcopy__ __reduce_ex__ __setstate__
 """
 _UNSEEN = frozenset(_NO_TENSOR_RESULTS.split())
+_TESTS = frozenset({"item", "__float__", "isnan", "isinf", "isfinite"})
 _SELECTIONS = frozenset({"__getitem__", "index_select", "split", "chunk", "unbind", "narrow"})
 # These change a tensor, but not its version.
 _SETTERS = frozenset({"__set__", "requires_grad_", "detach_", "register_hook"})
@@ -42,6 +43,7 @@ _WRITERS = frozenset({"__setitem__", "__set__", "__iadd__", "__isub__", "__imul_
 class Listener(Protocol):
     def before_gradient_is_read(self) -> None: ...
     def before_weight_is_written(self) -> None: ...
+    def on_loss_read(self, loss: Tensor, maker: Event) -> None: ...
     def on_failure(self, error: Exception, event: Event) -> None: ...
 
 
@@ -71,7 +73,6 @@ class Tape(TorchFunctionMode):
         self.weights: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         # Of the events whose results have gradients: the last, and the modules' latest.
         self.latest: Event | None = None
-        self.latest_scalar: Tensor | None = None
         self.recent: deque[Event] = deque(maxlen=_MOST_RECENT)
         self._entries: dict[int, _Entry] = {}
         self._numbers = itertools.count()
@@ -125,7 +126,6 @@ class Tape(TorchFunctionMode):
     def end_segment(self) -> None:
         self.segments.append(Segment())
         self.drop_segments(len(self.segments) - _MOST_SEGMENTS)
-        self.latest_scalar = None
         self._sweep()
 
     def drop_segments(self, count: int) -> None:
@@ -147,7 +147,15 @@ class Tape(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if torch.compiler.is_compiling() or name in _UNSEEN or not self.is_on:
+        if torch.compiler.is_compiling() or not self.is_on:
+            return func(*args, **kwargs)
+        if name in _TESTS and args:
+            with self.paused(), self._notes.guard("reading a loss"):
+                entry = self._entries.get(id(args[0]))
+                event = getattr(entry and entry.reference, "event", None)
+                if event and args[0].requires_grad and not args[0].ndim:
+                    self._listener.on_loss_read(args[0], event)
+        if name in _UNSEEN:
             return func(*args, **kwargs)
         if name == "__get__":
             result = func(*args)
@@ -308,8 +316,6 @@ class Tape(TorchFunctionMode):
             self.latest = event
             if event.kind == "module":
                 self.recent.append(event)
-            for result in results[:1]:
-                self.latest_scalar = result.detach() if not result.ndim else None
 
 
 def _pop_modes() -> list[Any]:
