@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from ...debugger.target import Options
+from ...debugger.tensors.metrics import METRICS
 from ..language.table import Command
 from ..language.usage import Usage
 from ..output.replies import Reply
@@ -24,6 +25,7 @@ from ..startup import SESSION_OPTIONS, configured_output, with_options
 from ..subcommands import exit_code_for, output_folder, subcommand
 
 _LOG_SECONDS = 10
+_JUDGING = ("error", "output", "metric", "mask", "rtol", "atol")
 _SIZES = re.compile(r"\s*(.*\S)\s*=\s*(\d{1,18})\s*(?:\.\.\s*(\d{1,18})\s*)?")
 _USUAL = [option for option in SESSION_OPTIONS if option.name not in ("dims", "record")]
 
@@ -79,6 +81,15 @@ class _Progress:
     "--assert", "asserts", multiple=True, metavar="EXPR", help="Test this at the end; repeatable."
 )
 @click.option("--against", metavar="OTHER", help="Compare with a model, or on an engine.")
+@click.option(
+    "--error",
+    type=click.FloatRange(0),
+    metavar="E",
+    help="What the output may be off by; 0.01 for a quantised or float16 model.",
+)
+@click.option("--output", metavar="NAME", help="As for compare.")
+@click.option("--metric", type=click.Choice(METRICS, case_sensitive=False), help="As for compare.")
+@click.option("--mask", metavar="EXPR", help="As for compare.")
 @click.option("--rtol", type=click.FloatRange(0), metavar="R", help="As for compare.")
 @click.option("--atol", type=click.FloatRange(0), metavar="R", help="As for compare.")
 @click.option(
@@ -127,6 +138,7 @@ def _run(model: str, progress: _Progress, sizes: dict[str, tuple[int, int]], **g
     given["dims"] = {dim: low for dim, (low, high) in sizes.items() if low == high}
     ranges = {dim: ends for dim, ends in sizes.items() if dim not in given["dims"]}
     source = Source(given["data"], given["loader"], given["random"], ranges)
+    given["judging"] = {key: given[key] for key in _JUDGING if given[key] is not None}
     model = unpacked(Launch(model))[0].model or model
     job = Job(model, Options.among(given), given["inputs"], **fields_of(Job))
     return Sweep(job, source, given["out"], progress).run(given["jobs"], given["scheduler"])

@@ -37,6 +37,9 @@ def show_sweep(result: Swept, view: View) -> list[Line]:
     lines += [row for group in shown for row in _group(group, view)]
     if hidden := len(result.groups) - len(shown):
         lines.append(line((f"and {counted(hidden, 'smaller group')}; --json lists all", DIM)))
+    if samples := result.samples:
+        errors = f"median {samples.median:.3g}, worst {samples.worst:.3g} for {samples.worst_input}"
+        lines += wrapped(line(("the output's error: ", DIM), errors), view.width)
     for note in result.notes:
         lines += prose(note, view, WARNING)
     if result.files:

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from ...engine.records import record
 from .common import UNLISTED
+from .comparison import ComparedSamples
 from .judgement import Judged
 
 FailureKind: TypeAlias = Literal["error", "nan", "inf", "assert", "diverge", "unreadable"]
@@ -64,6 +65,7 @@ class Swept(Judged):
     failures: tuple[InputFailure, ...]  # In the order of the inputs.
     groups: tuple[FailureGroup, ...]  # The largest first.
     ranges: tuple[TensorRange, ...]  # In the order of the graph.
+    samples: ComparedSamples | None  # With --against: the error of the output.
     resumed: int  # How many of the inputs an earlier sweep had done.
     interrupted: bool
     notes: tuple[str, ...]

@@ -110,6 +110,7 @@ class Sweep:
             failures=tuple(tally.failures),
             groups=groups,
             ranges=describe_ranges(self._opened.target.running, tally.spans),
+            samples=tally.samples(),
             resumed=resumed,
             interrupted=is_interrupted,
             notes=(*tally.notes, *self._notes),
@@ -121,7 +122,7 @@ class Sweep:
     def _judgement(self, groups: Sequence[FailureGroup], is_interrupted: bool) -> Judgement:
         job, tally = self._job, self._tally
         checks = ["each node's result for NaN and Inf", *job.asserts]
-        checks += [f"agreement with {job.against}"] if job.against else []
+        checks += [f"the outputs against {job.against}"] if job.against else []
         checked = tuple(f"{check}, on {tally.inputs:,} of the inputs" for check in checks)
         gaps = ["the other inputs, since the sweep was interrupted"] * is_interrupted
         gaps += [*self._data.not_checked, *tally.not_checked.values()]
@@ -152,7 +153,7 @@ class Sweep:
         """The options that the results depend on, by their flags."""
         job = self._job
         own = {"assert": job.asserts, "input": job.shared, "fail-on": job.fail_on}
-        own |= {key: getattr(job, key) for key in ("against", "rtol", "atol")}
+        own |= {"against": job.against, **job.judging}
         own["dim"] = {**job.options.dims, **self._source.ranges}
         flags = {word for word in job.options.arguments() if word.startswith("--")}
         usual = {key: value for key, value in job.options.chosen().items() if f"--{key}" in flags}

@@ -56,7 +56,12 @@ class Examiner:
         self._job, self.target = job, Target(job.model, job.options)
         self.target.dispatcher  # noqa: B018  It refuses a provider that is not there.
         if job.against is not None:
+            from ..diagnose.compare.request import Request
+
             self.target.require_single_run("--against")
+            Request(**job.judging).check(self.target.running.graph.outputs)
+        elif needless := job.judging.keys() - {"rtol", "atol"}:
+            raise GraphdbgError(f"--{min(needless)} needs --against")
         self._assertions = Assertions(self.target, job.asserts)
         self.shared = Given(self.target.model)
         for argument in self.target.prepared(job.shared):
@@ -64,11 +69,11 @@ class Examiner:
         engine = find_engine(job.against)
         self.engine = engine and engine.ready_for(self.target.dispatcher)
         is_model = job.against is not None and not engine
-        self.other = load_model(find_model(str(job.against))) if is_model else None
+        self.other = load_model(find_model(str(job.against)), None) if is_model else None
 
     def fingerprints(self, example: Piece | None = None) -> dict[str, list[str]]:
         """The hashes of all that was read, by the names under which a change is reported."""
-        against = of_model(self.other) if self.other else []
+        against = of_model(load_model(self.other)) if self.other else []
         if self.engine:
             against = [self.engine.title, *of_files(self.engine.files())]
         prepared = Given(self.target.model)
@@ -106,7 +111,6 @@ class Examiner:
             faults, spans, is_spoilt = [], cleared.spans, False
         else:
             faults, spans, is_spoilt = self._scan(run)
-        diverging, gaps = ([], ()) if is_spoilt else self._compared(run)
         notes = []
         if case.piece and case.is_first:  # They say how a picture or a text was prepared.
             notes += [note for note in run.inputs.notes if note not in run.model.notes]
@@ -114,7 +118,9 @@ class Examiner:
             notes = [note for note in notes if "generated" not in note]
             notes.append(f"some inputs lack {listed(missing)}, for which values were generated")
         size = sum(array.size for array in arrays_in(list(values.values())))
-        return Outcome((*faults, *diverging), size, spans, tuple(notes), gaps)
+        outcome = Outcome(tuple(faults), size, spans, tuple(notes))
+        is_compared = self._job.against is not None and not is_spoilt
+        return self._with_comparison(outcome, run) if is_compared else outcome
 
     def _start(self, case: Case) -> Run:
         job, target = self._job, self.target
@@ -140,29 +146,27 @@ class Examiner:
         faults += () if is_spoilt else self._assertions.faults()
         return faults, ranges.spans, is_spoilt
 
-    def _compared(self, run: Run) -> tuple[list[Fault], tuple[str, ...]]:
-        """The gravest finding of `compare`, or else what it has not checked."""
-        job = self._job
-        if job.against is None:
-            return [], ()
+    def _with_comparison(self, outcome: Outcome, run: Run) -> Outcome:
+        """Adds the gravest finding of `compare`, or else what that has not checked."""
         from ..diagnose.compare.command import Request, compare
 
-        limits = {
-            key: limit for key in ("rtol", "atol") if (limit := getattr(job, key)) is not None
-        }
-        flags = "".join(f" --{key} {limit}" for key, limit in limits.items())
-        other = f'"{job.against}"' if " " in job.against else job.against
-        commands = (f"compare {other}{flags}",)
-        against = self.engine or self.other
-        if self.other and _is_recorded(self.other):
-            against = job.against
+        job = self._job
+        flags = [word for key, value in job.judging.items() for word in (f"--{key}", str(value))]
+        words = (f'"{word}"' if " " in word else word for word in ["compare", str(job.against)])
+        commands = (" ".join([*words, *flags]),)
+        request = Request(**job.judging, judges_outputs=True)
         try:
-            judgement = compare(run, against, Request(**limits)).judgement
+            compared = compare(run, self.engine or self.other, request)
         except InputError as error:  # The other model does not take this input.
-            return [Fault("diverge", str(error), commands=commands)], ()
-        for finding in judgement.findings[:1]:
-            return [Fault("diverge", finding.message, finding.node, finding.op, commands)], ()
-        return [], judgement.not_checked
+            fault = Fault("diverge", str(error), commands=commands)
+            return outcome._replace(faults=(*outcome.faults, fault))
+        outcome = outcome._replace(error=compared.error)
+        for found in compared.judgement.findings[:1]:
+            is_said = not compared.error or " off by " in found.message
+            off = "" if is_said else f"{compared.output} is off by {compared.error:.3g}; "
+            fault = Fault("diverge", off + found.message, found.node, found.op, commands)
+            return outcome._replace(faults=(*outcome.faults, fault))
+        return outcome._replace(not_checked=compared.not_checked)
 
 
 def _is_recorded(model: Model) -> bool:

@@ -114,8 +114,10 @@ def _outcome(row: Mapping[str, Any]) -> Outcome:
     ranges = {
         name: (str(kind), low + 0, high + 0) for name, (kind, low, high) in row["ranges"].items()
     }
-    texts = ((*map(str, row.get(key, ())),) for key in ("notes", "not_checked"))
-    return Outcome(tuple(map(_fault, row["faults"])), int(row["size"]), ranges, *texts)
+    texts = {key: (*map(str, row.get(key, ())),) for key in ("notes", "not_checked")}
+    outcome = Outcome(tuple(map(_fault, row["faults"])), int(row["size"]), ranges)
+    error = None if row.get("error") is None else float(row["error"])
+    return outcome._replace(**texts, error=error)
 
 
 def _upgraded(header: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:

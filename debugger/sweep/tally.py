@@ -1,8 +1,11 @@
-"""Sums up the outcomes as they come. Only the failures take memory."""
+"""Sums up the outcomes as they come. Only the failures take much memory."""
 
 import re
+from array import array
 from dataclasses import dataclass
+from statistics import median
 
+from ..results.comparison import ComparedSamples
 from ..results.sweep import InputFailure
 from .ranges import Span, widen
 from .work import Case, Fault, Outcome
@@ -28,6 +31,15 @@ class Tally:
         self.passing: dict[str, Span] = {}  # For each dimension, the sizes of the inputs that pass.
         self.notes: dict[str, None] = {}
         self.not_checked: dict[str, str] = {}  # One of those that differ only in their numbers.
+        self._errors, self._worst = array("d"), (-1.0, "")
+
+    def samples(self) -> ComparedSamples | None:
+        """How far the outputs are from the other side's, over all inputs."""
+        if not self._errors:
+            return None
+        return ComparedSamples(
+            len(self._errors), median(self._errors), *self._worst, None, None, None
+        )
 
     def add(self, case: Case, outcome: Outcome) -> Outcome:
         """Returns the outcome with only those ranges and notes that are news."""
@@ -42,6 +54,9 @@ class Tally:
                 new.count = group.count
                 group = self.groups[fault.likeness] = new
             group.count += 1
+        if outcome.error is not None:
+            self._errors.append(outcome.error)
+            self._worst = max(self._worst, (outcome.error, case.name))
         for dim, size in () if outcome.faults else case.dims.items():
             widen(self.passing, dim, ("", size, size))
         self.inputs, self.failed = position + 1, self.failed + bool(outcome.faults)

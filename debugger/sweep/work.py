@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...engine.inputs.pieces import Piece
 from ..results.sweep import FailureKind
@@ -19,8 +19,7 @@ class Job:
     shared: tuple[str, ...] = ()  # Arguments of -i. A case's own tensors go before them.
     asserts: tuple[str, ...] = ()
     against: str | None = None
-    rtol: float | None = None
-    atol: float | None = None
+    judging: Mapping[str, Any] = field(default_factory=dict)  # The given options of `compare`.
     fail_on: str = "any"
     timeout: float = 600
     folder: Path = field(default_factory=Path.cwd)  # Where its relative paths start.
@@ -64,6 +63,7 @@ class Outcome(NamedTuple):
     ranges: Mapping[str, tuple[str, float, float]] = {}  # By tensor: dtype, least and greatest.
     notes: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
+    error: float | None = None  # How far the output is from that of --against.
 
     @property
     def is_settled(self) -> bool:

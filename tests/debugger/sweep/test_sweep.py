@@ -303,6 +303,8 @@ def test_only_a_few_cases_are_read_ahead():
     ("arguments", "message"),
     [
         ([], "give the inputs in one way"),
+        (["--random", 2, "--error", 1], "--error needs --against"),
+        (["--random", 2, "--against", "onnxruntime", "--output", "z"], "no output z"),
         (["missing"], "no such file or folder"),
         (["."], "has no file of tensors"),
         (["--random", 2, "--assert", "nothing > 0"], "nothing"),
@@ -339,3 +341,15 @@ def test_random_inputs_do_not_repeat_a_module_s_example():
     (reply,) = graphdbg("sweep", "net.py:build", "--random", 2, "--jobs", 1, "--json").replies
     assert [failure["kind"] for failure in reply["failures"]] == ["nan", "nan"]
     assert follow(reply["groups"][0]).replies[-1]["findings"][0]["kind"] == "nan"
+
+
+def test_a_model_that_fix_has_passed_passes_against_its_original():
+    assert graphdbg("fix", "mlp", "--to", "float16", "-o", "half.onnx").code == 0
+    arguments = "sweep", "half.onnx", "--random", 4, "--against", "mlp", "--jobs", 1, "--json"
+    (reply,) = graphdbg(*arguments, "--out", "out").replies
+    assert (reply["failed"], reply["samples"]["count"]) == (0, 4)
+    assert 0 < reply["samples"]["median"] <= reply["samples"]["worst"] < 0.01
+    assert graphdbg(*arguments, "--out", "out").replies[0]["samples"] == reply["samples"]
+    (strict,) = graphdbg(*arguments, "--error", reply["samples"]["median"]).replies
+    assert strict["failed"] == 2
+    assert follow(strict["groups"][0]).replies[-1]["has_finding"]
