@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...debugger.diagnose.scan.ways import way_to
-from ...debugger.lookup.names import quoted
 from ..render.diagnosis import show_scan
 from ..render.lines import Line, prose
 from ..render.stops import show_stop
@@ -43,7 +42,7 @@ def _move(shell: Shell, caught: Caught) -> list[Line]:
         return []
     if caught.kind == "when":
         loss = session.info_graph().outputs[0].name
-        shell.run(f"goto {quoted(loss)}", aliases=False)
+        shell.run(f"goto {session.vocabulary.quoted(loss)}", aliases=False)
         return []
     unseen = [] if caught.phase else prose(_ONLY_THERE, view, WARNING)
     if caught.kind == "error":

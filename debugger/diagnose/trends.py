@@ -89,10 +89,10 @@ def _growth(history: TrainingHistory, name: str, values: Array, factor: float) -
     has_jumped = onset >= _SETTLED and known[onset + 1] > _JUMP * known[onset]
     since = int(history.steps[rows[onset + 1] if has_jumped else row])
     module = _first_to_grow(history, row)
-    place = f", and first in the module {module}" if module else ""
+    place = f", and first in `{module}`" if module else ""
     figures = f"from {known[onset]:.3g} to {known[-1]:.3g}"
     message = f"{name} has grown since {history.counter} {since}{place}: {figures}"
-    message += f" in {rows[-1] - row:,} steps"
+    message += f" by {history.counter} {history.steps[rows[-1]]}"
     rates = history.learning_rate[max(row - 1, 0) : rows[onset + 1] + 1]
     if rates[-1] > 2 * rates[0] > 0:
         message += f". The learning rate rose there, from {rates[0]:.3g} to {rates[-1]:.3g}"

@@ -20,7 +20,7 @@ _OUTLIER = 100
 def check(case: Case) -> Judgement:
     if case.model.format.name != "training":
         return Judgement()
-    findings = [_with_epsilon(case, finding) for finding in case.found.findings]
+    findings = [_with_epsilon(case, finding) for finding in _without_echoes(case)]
     case.found = replace(case.found, findings=tuple(findings))
     capture = case.capture
     if not (capture and capture.caught and capture.history):
@@ -47,7 +47,9 @@ def _of_trend(case: Case, capture: Capture, history: TrainingHistory, trend: Tre
         "growth",
         "Training diverges",
         trend.message,
-        module=trend.module,
+        module=trend.module
+        if any(x.origin.module.startswith(trend.module) for x in case.model.nodes)
+        else "",
         cure=_cure(history, trend),
         next=drawing,
         commands=("info training",),
@@ -106,6 +108,21 @@ def _outliers(case: Case) -> list[str]:
                 size = f"{float(value[*place]):.3g}"
                 found.append(f"{name}{place} is {size}, and most of {name} is about {usual:.2g}")
     return found
+
+
+def _without_echoes(case: Case) -> list[Finding]:
+    """What the rest of the step makes of a NaN or an Inf is no news."""
+    findings, graph = case.found.findings, case.model.graph
+    first = next((found for found in findings if found.kind == "nonfinite"), None)
+    if first is None:
+        return list(findings)
+    spoilt = {first.node} if first.index is None else {*graph.nodes[first.index].outputs}
+    later = set()
+    for node in graph.nodes:
+        if not spoilt.isdisjoint(node.inputs):
+            spoilt.update(node.outputs)
+            later.add(node.index)
+    return [found for found in findings if found.kind != "nonfinite" or found.index not in later]
 
 
 def _with_epsilon(case: Case, finding: Finding) -> Finding:

@@ -19,6 +19,7 @@ from ..pytorch.arrays import to_tensor
 from ..pytorch.building import Builder
 from ..pytorch.calls import Call, Computation, Operand, Series, WriteBack, Written, mapped
 from ..pytorch.operators import find_function
+from ..pytorch.packing import Packing
 from ..pytorch.recording import Raise
 from . import NAME, VERSION
 
@@ -114,6 +115,9 @@ def _argument(stored: Any) -> Any:
     match kind:
         case "tensor" | "number":
             return Operand(int(value), kind == "number")
+        case "sparse":
+            form = {key: mapped(_argument, item) for key, item in value[1].items()}
+            return Operand(int(value[0]), packing=Packing("to_sparse", form))
         case "float":
             return float(value)
         case "complex":

@@ -95,8 +95,10 @@ class _Writer:
 
 def _argument(value: Any) -> Any:
     match value:
+        case Operand(position, packing=Packing("to_sparse", form)):
+            return {"sparse": [position, {key: mapped(_argument, form[key]) for key in form}]}
         case Operand(packing=Packing()):
-            raise GraphdbgError("it has sparse or quantised tensors, which cannot be stored")
+            raise GraphdbgError("a quantised or very large sparse tensor cannot be stored")
         case Operand(position, is_number):
             return {"number" if is_number else "tensor": position}
         case float() if not math.isfinite(value):

@@ -28,9 +28,14 @@ class _StepOrigins(Origins):
 
     outer: tuple[Source, ...] = ()
 
+    # A stored graph has no Python variables, so none are followed.
+    def here(self, follower: Any = None) -> NodeOrigin:
+        return self._as_in_script(super().here())
+
     def of(self, frames: Iterable[tuple[FrameType, int]], follower: Any = None) -> NodeOrigin:
-        """A stored graph has no Python variables, so none are followed."""
-        origin = super().of(frames)
+        return self._as_in_script(super().of(frames))
+
+    def _as_in_script(self, origin: NodeOrigin) -> NodeOrigin:
         inner = (source for source in origin.stack if not is_watchers(source.file))
         return NodeOrigin(origin.module, (*self.outer, *inner))
 
