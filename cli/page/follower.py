@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from ...debugger.diagnose.trends import training_of
 from ...debugger.page.document import document
 from ...debugger.page.page import Data, Page
 from ...engine.errors import GraphdbgError
@@ -61,7 +62,9 @@ class Follower:
         return document({"live": True, "outline": self._page.outline, "standing": self._standing})
 
     def survey(self) -> Data:
-        return self._read(lambda page: page.survey(self._shell.findings.values()))
+        history = self._shell.capture and self._shell.capture.history
+        results = [*self._shell.findings.values(), *([training_of(history)] if history else [])]
+        return self._read(lambda page: page.survey(results))
 
     def node(self, index: int) -> Data:
         return self._read(lambda page: page.node(self._checked(index)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Iterable
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +22,7 @@ from ..results.diagnosis import Diagnosis
 from ..results.judgement import Finding, Judgement
 from ..results.scan import ScanReport
 from ..results.stops import Halt
+from ..results.training import Training
 from ..results.why import Why
 from ..run import Run
 from ..tensors.nonfinite import is_finite
@@ -94,6 +96,7 @@ class Page:
                 for row in (compared.rows if compared else ())
                 if row.index is not None
             ],
+            "training": Training in given and asdict(given[Training]),
             "why": chain
             and {
                 "question": chain.question,

@@ -7,6 +7,7 @@ from html import escape
 from pathlib import Path
 
 from ...engine.storage.outputs import file_kind
+from ..diagnose.trends import training_of
 from ..results.capture import Capture
 from ..results.diagnosis import Diagnosis
 from ..results.page import Report
@@ -43,6 +44,7 @@ def report(
     from ..diagnose.compare.command import Request, compare
 
     output, results = run.output(file, REPORT), [*showing]
+    results += [training_of(capture.history)] if capture and capture.history else []
     comparing = None if against is None else partial(compare, run, against, Request(sort="impact"))
     if len(run.now.edits):
         results += [comparing()] if comparing else []

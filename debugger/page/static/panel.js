@@ -33,6 +33,7 @@ function drawFindings() {
   };
   fill(
     "others",
+    state.survey.training && drawTraining(state.survey.training),
     titled("Also found", others.map(entry("bad"))),
     titled("Not checked", gaps.map((gap) => element("p.entry.warning", worded(gap)))),
     titled("Notes", notes.map(entry("warning"))),
