@@ -38,8 +38,8 @@ def _finding(number: int, finding: Finding, view: View) -> list[Line]:
     title = line((f"{number}. ", BAD), (finding.headline, STRONG), (f"  {finding.kind}", DIM))
     lines = [*wrapped(title, view.width, len(_INDENT)), *row("", f"{finding.message}.")]
     node = finding.node and line((finding.node, NAME), " ", (finding.op or "", OP))
-    inside = finding.frames and f"inside {finding.frames[-1]}"
-    if place := joined([node, finding.module and f"in {finding.module}", inside or None], " "):
+    inside = f"inside {finding.frames[-1]}" if finding.frames else None
+    if place := joined([node, finding.module and f"in {finding.module}", inside], " "):
         lines.append(cut(line((f"{_INDENT}at    ", DIM), place), view.width))
     if source := finding.source:
         code = line((f"{_INDENT}line  ", DIM), str(source), "  ", (source.code, DIM))

@@ -66,6 +66,8 @@ def diagnose(case: Case) -> Diagnosis:
     try:
         while pending:
             case.activity = f"checking {pending[0].name}"
+            case.run.timeline.progress(case.activity, 0)
+            case.run.timeline.pause.check()
             verdict = _verdict_of(pending[0], case)  # It may change `found`.
             case.found += verdict
             del pending[0]

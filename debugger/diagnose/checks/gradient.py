@@ -174,7 +174,10 @@ class _Backward:
                 "result; or, if it is not to learn, freeze it with requires_grad_(False)"
             )
         message += f". Yet the loss changes with {largest}"
-        commands = [f"set {self._change_of(largest)}", f"until @{node.index}", "diff $out"]
+        commands = [f"until @{node.index}"]
+        if largest in upstream(self._graph, [self._loss]):
+            change = [f"set {self._change_of(largest)}", f"goto {quoted(self._loss)}", "diff $out"]
+            commands = [*change, f"goto {quoted(node.outputs[0])}"]
         headline = "A weight changes the loss but cannot learn"
         return Judgement((case.finding("gradient", headline, message, node, cure, commands),))
 

@@ -15,6 +15,8 @@ from .evidence.flow import downstream
 from .evidence.leaks import Entry, Experiment, Leak, report
 from .evidence.roles import Padding, find_batch, find_paddings, is_content, part, varied
 
+_RESAMPLING = ("conv", "conv_transpose")
+
 
 def check(case: Case) -> Judgement:
     paddings = find_paddings(case)
@@ -100,8 +102,9 @@ class _PaddedRow:
         return experiment.leak(list(case.require_outputs()), self._far_from_padding)
 
     def _far_from_padding(self, output: Array) -> Array:
-        """An output may have fewer or more frames than the input has tokens."""
-        if self._tokens in output.shape[1:] or self._rows not in output.shape[:1]:
+        """After a convolution, an output may have other frames than the input has tokens."""
+        has_frames = any(node.traits.product in _RESAMPLING for node in self._case.survey.ran)
+        if not has_frames or self._tokens in output.shape[1:] or output.shape[:1] != (self._rows,):
             return output
         ends = [max(size // 4, 1) for size in output.shape[1:]]
         return output[:, *(slice(-n, None) if self._real[0] else slice(n) for n in ends)]

@@ -77,8 +77,8 @@ def _of_input(case: Case, name: str, value: Array) -> Judgement:
         return Judgement(not_checked=("input: generated inputs prove nothing; give real ones",))
     if repair := unscrambling(name, value):
         message = (
-            f"In the input {in_backticks(name)} neighbouring pixels are unlike each other, and are alike once "
-            "its axes are put back: it was reshaped where it had to be transposed"
+            f"In the input {in_backticks(name)} neighbouring pixels are unlike each other, and are "
+            "alike once its axes are put back: it was reshaped where it had to be transposed"
         )
         return Judgement((_finding(case, "A picture's axes are scrambled", message, None, repair),))
     verdict = Judgement(checked=(f"the axes of {name}",) * (channel_axis(value) is not None))
@@ -98,9 +98,10 @@ def _judge(case: Case, name: str, value: Array, witness: _Witness) -> Judgement:
     repair = _best_repair(name, value, witness, fit) if is_float else None
     if repair is None and not fit.is_far:
         return checked
+    place = f"at {named(witness.node)} " if witness.node else ""
     message = (
-        f"The input {in_backticks(name)} runs from {value.min():.3g} to {value.max():.3g}. Its values "
-        f"{f'at {named(witness.node)} ' if witness.node else ''}{fit} those {witness.seen}"
+        f"The input {in_backticks(name)} runs from {value.min():.3g} to {value.max():.3g}. "
+        f"Its values {place}{fit} those {witness.seen}"
     )
     message += ". With the cure, they are alike" if repair else ""
     headline = "An input is unlike what the model has seen"

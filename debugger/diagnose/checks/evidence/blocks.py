@@ -17,6 +17,7 @@ from .....engine.values import Array
 
 _MASKED = -9e3  # A score below this is masked, and its last digits count for nothing.
 _MOST_APPENDED = 8
+_SAMPLED, _PLAIN = 4096, 0.1
 WHOLLY_APART = 1e3  # As a number is from a NaN or an Inf.
 
 
@@ -56,11 +57,13 @@ def gap_between(
     if first.ndim != second.ndim:
         return None
     shape = list(zip(first.shape, second.shape))
-    # Where the rows are first, the tokens are not. Where they are in plain sight, they are not cut.
     has_rows = first.shape[:1] == (rows,)
-    is_plain = any(a.kind == "tokens" and a.sizes in shape[has_rows:] for a in axes)
+    tokens = [axis for axis in axes if axis.kind == "tokens"]
+    is_plain = any(axis.sizes in shape[has_rows:] for axis in tokens)
+    is_pooled = has_rows and first.ndim == 2 and not is_plain
+    # The tokens are not where the rows are, nor among a pooled row's features.
     options = [
-        list(_readings_of(sizes, axes, is_rows=has_rows and not at, may_shift=not is_plain))
+        list(_readings_of(sizes, axes, not is_plain, not (is_pooled or (has_rows and not at))))
         for at, sizes in enumerate(shape)
     ]
     gaps = []
@@ -78,19 +81,20 @@ def gap_between(
 
 
 def _readings_of(
-    sizes: tuple[int, int], axes: Sequence[Axis], *, is_rows: bool, may_shift: bool
+    sizes: tuple[int, int], axes: Sequence[Axis], may_shift: bool, may_be_tokens: bool
 ) -> Iterator[Axis | None]:
     if sizes[0] == sizes[1]:
         yield None
     merged = [axes[0].merged_with(axes[1]), axes[1].merged_with(axes[0])] if axes[1:] else []
     for axis in (*axes, *merged):
-        if axis.kind == "tokens" and is_rows:
+        if axis.kind == "tokens" and not may_be_tokens:
             continue
         times, extra = sizes[0] // axis.sizes[0], sizes[0] - axis.sizes[0]
         if sizes == axis.sizes:
             yield axis
         elif times > 1 and sizes == (axis.sizes[0] * times, axis.sizes[1] * times):
-            others = Axis(axis.kind, (times, times), (np.arange(times),) * 2)  # Such as the heads.
+            every = np.arange(times)
+            others = Axis(axis.kind, (times, times), (every, every))  # Such as the heads.
             yield from (axis.merged_with(others), others.merged_with(axis))
         is_shifted = extra and extra >= -1 and sizes[1] - axis.sizes[1] == extra
         if axis.kind == "tokens" and may_shift and is_shifted:
@@ -117,11 +121,16 @@ def _complexity(reading: Sequence[Axis | None]) -> int:
 
 @np.errstate(all="ignore")
 def apart(first: Array, second: Array) -> float:
+    """The largest relative difference. Of large tensors that differ plainly, that in a sample."""
+    if first.size > _SAMPLED:
+        every = (first.size // _SAMPLED + 1) | 1
+        if (sampled := apart(first.flat[::every], second.flat[::every])) > _PLAIN:
+            return sampled
     if np.array_equal(first, second):
         return 0.0
     wide = np.result_type(dtypes.native(first.dtype), dtypes.FLOAT32)
     first, second = first.astype(wide, copy=False), second.astype(wide, copy=False)
-    is_masked = (first.real < _MASKED) & (second.real < _MASKED)
+    is_masked = np.less(np.real(first), _MASKED) & np.less(np.real(second), _MASKED)
     counts = ~(is_masked | (first == second) | (np.isnan(first) & np.isnan(second)))
     if not counts.any():
         return 0.0

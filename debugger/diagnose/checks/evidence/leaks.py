@@ -16,12 +16,12 @@ import ml_dtypes
 import numpy as np
 
 from .....engine import dtypes
-from .....engine.errors import GraphdbgError
 from .....engine.execution.machine import Machine
 from .....engine.execution.walk import positions
 from .....engine.ir.control import Enter
 from .....engine.ir.graph import Model, Node
 from .....engine.values import Array, Value, is_numeric, same_values
+from ....lookup.names import quoted
 from ....results.judgement import Finding, Judgement
 from .blocks import WHOLLY_APART, Axis, Gap, gap_between
 from .case import CannotCheck, Case, Variant, forward_outputs, named
@@ -45,6 +45,7 @@ class Entry(NamedTuple):
     operands: list[Value]  # In the first run.
     other_operands: list[Value]
     is_pairwise: bool  # An operand has an element for each pair of rows.
+    shown_at: "Entry | None" = None  # A later node, if its own result does not show the leak.
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,11 @@ class Leak:
     def amount(self) -> str:
         if self.gap >= 1:
             return "by more than its size"
-        return f"by up to {self.gap:.0%}" if self.gap >= 0.01 else f"by {self.gap:.1e} of its size"
+        return (
+            f"by as much as {self.gap:.0%}"
+            if self.gap >= 0.01
+            else f"by {self.gap:.1e} of its size"
+        )
 
 
 class _State(NamedTuple):
@@ -107,8 +112,7 @@ class Experiment:
             raise CannotCheck("its outputs then have other shapes, and cannot be compared")
         if not any(gaps.values()):
             return None
-        states = self._follow()
-        entries = {name: states.get(name, _State()).entry for name in gaps if gaps[name]}
+        entries = self._entries([name for name in gaps if gaps[name]])
         name = max(entries, key=lambda name: entries[name] is not None)
         if not entries[name] and (self.case.survey.is_coarse or gaps[name] < _BEYOND_ROUNDING):
             return None
@@ -159,7 +163,7 @@ class Experiment:
         by_key = dict(_keyed(theirs))
         return {node: by_key[key] for key, node in _keyed(ours) if key in by_key}
 
-    def _follow(self) -> dict[str, _State]:
+    def _entries(self, results: Sequence[str]) -> dict[str, Entry | None]:
         case, changed = self.case, self.variant.changed
         # What follows from the sizes alone may differ, until it meets the data.
         affected = downstream(case.model, changed) if changed else None
@@ -179,14 +183,16 @@ class Experiment:
                         is_pairwise=any(state.gap.is_pairwise for state in read),
                     )
                     states[name] = self._state(value, seconds[at : at + 1], read, entry)
-        return states
+                    if states[name].entry is entry and step.node.traits.fits_range:
+                        return dict.fromkeys(results, entry)  # Nothing takes its scale out again.
+        return {name: states.get(name, _State()).entry for name in results}
 
     def _state(self, value: Value, other: list[Value], read: list[_State], entry: Entry) -> _State:
         worst = max((state.gap.size for state in read), default=0.0)
         entries = [state.entry for state in read if state.entry]
         inherited = min(entries, key=lambda entry: entry.step, default=None)
-        is_pair = is_numeric(value) and other and is_numeric(other[0])
-        if not (gap := is_pair and self._gap(value, other[0])):
+        is_pair = other and is_numeric(value) and is_numeric(other[0])
+        if (gap := self._gap(value, other[0]) if is_pair else None) is None:
             return _State(Gap(worst), inherited)
         softmax = next((state.softmax for state in read if state.softmax), None)
         if gap.size <= self._rounding(value):
@@ -194,7 +200,7 @@ class Experiment:
             softmax = entry if entry.node.traits.takes_mask else softmax if is_same else None
             return _State(gap, inherited if gap.is_blank else None, softmax)
         if softmax and entry.node.traits.product and len(read) > 1:
-            entry = softmax  # Its shares for the other places should have been zero.
+            entry = softmax._replace(shown_at=entry)  # The others' shares should be zero.
         # The least difference can tip a quantiser, a comparison or an overflow over.
         is_stepped = value.dtype not in dtypes.INEXACT or gap.size == WHOLLY_APART
         is_tipped = worst > 0 and is_stepped
@@ -221,21 +227,15 @@ class Experiment:
     # The way to the evidence.
 
     def _commands(self, entry: Entry | None) -> tuple[str, ...]:
-        edits = self.variant.commands if self._may_be_edited() else ()
+        # A recording holds only for its own sizes.
+        is_resized = any(axis.sizes[0] != axis.sizes[1] for axis in self.axes)
+        edits = () if is_resized and self.case.is_recorded else self.variant.commands
         if entry is None:
             return (*edits, "continue")
+        if edits and entry.shown_at:
+            return (*self._commands(entry.shown_at), f"goto {quoted(entry.node.outputs[0])}")
         way = (*edits, f"until @{entry.node.index}")
         return (*way, f"diff {self._own_part(entry)}") if edits and not entry.node.bodies else way
-
-    def _may_be_edited(self) -> bool:
-        """A recording may hold the sizes that it was made with."""
-        if self._is_in_place or not self.case.is_recorded:
-            return True
-        try:
-            self.case.outputs_of(self.case.variant(self.variant.assignments, records=False))
-        except GraphdbgError:
-            return False
-        return True
 
     def _own_part(self, entry: Entry) -> str:
         shape = self.case.survey.shapes.get(entry.node.outputs[entry.output], ())
