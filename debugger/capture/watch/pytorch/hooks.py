@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import dataloader
 
 from ..notes import Notes
-from ..wrapping import wrap, wrapped
+from ..wrapping import arguments_of, wrap, wrapped
 from .calls import Calls
 from .steps import Steps
 from .updates import weights_of
@@ -119,6 +119,14 @@ class _Hooks:
         self._steps.zero_grad(list(owner.parameters()) if is_module else weights_of(owner))
         self.unseen(original, owner, *args, **kwargs)
 
+    def clip(self, original: Any, parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        """As one call, since its ops for each weight would cost more to note than to run."""
+        weights = [parameters] if torch.is_tensor(parameters) else list(parameters)
+        # A replay goes weight by weight, so that `why` can follow an element.
+        given = arguments_of(original, weights, *args, **kwargs) | {"foreach": False}
+        self._steps.clip(partial(original, **given))
+        return self.unseen(original, weights, *args, **kwargs)
+
     def scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
         scaled = original(scaler, outputs)
         if scaler.is_enabled():
@@ -156,6 +164,8 @@ def watch(_: Any, notes: Notes) -> None:
     for owner, name, around in (
         (optimiser, "zero_grad", hooks.zero_grad),
         (torch.nn.Module, "zero_grad", hooks.zero_grad),
+        (torch.nn.utils, "clip_grad_norm_", hooks.clip),
+        (torch.nn.utils, "clip_grad_value_", hooks.clip),
         (scaler, "scale", hooks.scale),
         (scaler, "unscale_", hooks.unscale),
         (scaler, "step", hooks.scaled_step),

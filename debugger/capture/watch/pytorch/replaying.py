@@ -250,14 +250,10 @@ def _named_arguments(event: Event) -> list[tuple[str, Any]]:
 
 
 def _on_host(function: Any, args: Any, kwargs: Any) -> Any:
-    """Makes the call with no move to a device, and clips tensor by tensor, as `why` can follow."""
+    """Makes the call with no move to a device."""
     name = getattr(function, "__name__", "")
     if name in ("cuda", "pin_memory"):
         return args[0]
     if name == "to":
         args = ["cpu" if type(value) in (str, int) else value for value in args]
-    if name == "_foreach_norm" and not kwargs:
-        return [torch.linalg.vector_norm(tensor, *args[1:]) for tensor in args[0]]
-    if name == "_foreach_mul_" and torch.is_tensor(args[1]):
-        return [tensor.mul_(args[1]) for tensor in args[0]]
     return function(*args, **kwargs | ({"device": "cpu"} if "device" in kwargs else {}))

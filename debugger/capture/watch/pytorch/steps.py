@@ -185,6 +185,11 @@ class Steps:
             self._stale -= set(map(id, weights))
             self.tape.add("op", partial(_clear_gradients, weights), is_root=True)
 
+    def clip(self, call: Callable[[], object]) -> None:
+        with self._unseen():
+            self.before_gradient_is_read()
+            self.tape.add("op", call, is_root=True)
+
     def unscale(self, optimiser: Any, scale: float) -> None:
         with self._unseen():
             self._gradient_norms(weights := weights_of(optimiser))

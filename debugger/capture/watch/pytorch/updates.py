@@ -67,10 +67,7 @@ class Update:
 
 
 def _copy(tensor: Tensor, spare: Tensor | None) -> Tensor:
-    tensor = tensor.detach()
-    fits = spare is not None and not tensor.is_sparse and _form(spare) == _form(tensor)
-    return spare.copy_(tensor) if spare is not None and fits else tensor.clone()
-
-
-def _form(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.shape, tensor.dtype, tensor.device, tensor.layout
+    """Under no_grad."""
+    if spare is None or (spare.shape, spare.dtype) != (tensor.shape, tensor.dtype):
+        return tensor.clone()
+    return spare.copy_(tensor)
