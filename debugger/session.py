@@ -549,21 +549,24 @@ class Session:
         other_inputs: InputSource | Sequence[InputSource] = (),
         error: float | None = None,
     ) -> Compared:
-        """Runs from the start beside a second model, an engine, or a file of tensors.
+        """Runs from the start beside a second model, an engine, a capture, or saved tensors.
 
         `sort` is "total", "created" or "impact". `mask` is an expression. Impact is on `output`,
         by default the first. `by="module"` and `top` fold the rows. A generation can also be
         compared with "uncached", and an export with the PyTorch model that it came from.
         `other_inputs` are that side's own. `error` is what the output may be off by.
         """
+        from .capture.files import side_in
         from .diagnose.compare.command import compare
-        from .diagnose.compare.request import Request
+        from .diagnose.compare.request import Captured, Request
 
+        folder = Path(other).expanduser().resolve() if isinstance(other, str | PathLike) else None
+        side = Captured(folder.name, *kept) if folder and (kept := side_in(folder)) else other
         with self._working():
             request = Request(
                 rtol, atol, sort, mask, output, metric, by, top, _listed(other_inputs), error
             )
-            return compare(self._run, other, request)
+            return compare(self._run, side, request)
 
     def bisect(
         self,

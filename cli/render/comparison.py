@@ -96,7 +96,9 @@ def _inputs(result: Compared, view: View) -> list[Line]:
 
 def _unplaced(result: Compared) -> list[str]:
     """The findings that no fault or failure stands for."""
-    kinds = ("gradient",) if result.whole_run else ("gradient", "runtime")
+    kinds: tuple[str, ...] = ("gradient",) if result.whole_run else ("gradient", "runtime")
+    if not (result.first or result.samples or result.steps or result.lost_channels):
+        kinds += ("diverge",) * (not result.whole_run)
     others = [found.message for found in result.judgement.findings if found.kind in kinds]
     return [*others, *result.lost_channels]
 
@@ -107,7 +109,7 @@ def _headline(result: Compared) -> Line:
     verdict = (f"{result.past_tolerance:,} past tolerance", BAD)
     matched = f"{counted(result.matched, 'tensor')} matched with {result.other}, "
     is_accepted = result.faults and not result.first
-    fine = "the outputs agree" if is_accepted else "none past tolerance"
+    fine = "the outputs agree" if is_accepted and not result.has_finding else "none past tolerance"
     return line(matched, verdict if result.first else (fine, "" if result.has_finding else GOOD))
 
 

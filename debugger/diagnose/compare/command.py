@@ -13,6 +13,7 @@ from ...run import Run
 from ...tensors.tolerance import Tolerance
 from .data_sets import compare_data_set
 from .generations import UNCACHED, compare_generations
+from .judging import judge_miss
 from .once import compare_once
 from .opponents import SecondModel, TensorFile, is_tensor_file, on_inputs, open_opponent
 from .report import report_on_outputs
@@ -56,17 +57,20 @@ def _compare(contest: Contest) -> Compared:
         if samples.is_several or theirs.is_several:
             return compare_data_set(contest, samples, theirs)
     timeline, notes = _on_examples(contest)
-    accepts = False
+    accepts, outcome = False, None
     if request.error is not None and is_file:
         raise GraphdbgError("--error needs a model or an engine; give a file --rtol or --atol")
     if request.error is not None or (request.judges_outputs and not is_file):
         outcome = contest.outcome(timeline, sources)
         if request.judges_outputs and not outcome.is_off:
-            return report_on_outputs(side.name, request, outcome.output, outcome.error)
+            return report_on_outputs(side.name, request, outcome)
         accepts = outcome.goal is not None and not outcome.is_off
     guessed = run.inputs.generated if timeline is run.timeline else ()
     report, timeline = contest.examine(timeline, sources, guessed, accepts=accepts)
     report = replace(report, notes=(*report.notes, *notes))
+    if outcome and outcome.goal is not None and outcome.is_off and not report.has_finding:
+        verdict = judge_miss(report, outcome.error, outcome.goal)
+        report = replace(report, judgement=report.judgement + verdict)
     if is_file and run.samples().is_several:
         gap = f"the samples after the first, as {side.name} holds the results of one"
         report = replace(report, judgement=report.judgement + Judgement(not_checked=(gap,)))

@@ -12,10 +12,11 @@ from ....engine.values import Value, describe
 from ...lookup.names import listed
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
+from ..fixed import weight_named
 from .gradients import is_real
-from .lookalikes import op_kind
+from .lookalikes import is_product, op_kind
 from .narrowing import Culprit
-from .relations import exact_factor, is_rearranged, is_scaled_by_channel, relation
+from .relations import MASK, exact_factor, is_rearranged, is_scaled_by_channel, relation
 from .trail import Computed, after_matches
 
 _TRAINING = ("training", "train", "training_mode")
@@ -44,7 +45,7 @@ def weight_difference(
     name: str, ours: Value, theirs: Value, node: Node | None, their_node: Node | None
 ) -> Difference:
     """For a weight or a constant, given theirs in the same layout."""
-    if np.size(ours) <= 4 and np.size(theirs) <= 4:
+    if np.size(ours) <= 4 and np.size(theirs) <= 4 and not _STATISTICS.search(name):
         text = f"{name} is {_shown(ours)} here and {_shown(theirs)} there"
         likeness = _shown(ours), _shown(theirs)
         return Difference(text, node, their_node, "diverge", None, likeness, name)
@@ -58,9 +59,8 @@ def weight_difference(
         )
         cure = "save or export both sides from the same state, after training has ended"
         return Difference(text, node, their_node, "weights", cure, "statistics", name)
-    kin = "an unrelated one, or was never loaded" if apart.cosine < 0.5 else "another checkpoint"
-    text = f"the weight {name} differs by {apart.relative_l2:.2g}, as if it came from {kin}"
-    text = text.replace("an unrelated one", "another checkpoint")
+    text = f"the weight {name} differs by {apart.relative_l2:.2g}, as if it came from "
+    text += "another checkpoint" + ", or was never loaded" * (apart.cosine < 0.5)
     cure = "load the same checkpoint on both sides"
     return Difference(text, node, their_node, "weights", cure, "checkpoint", name)
 
@@ -75,6 +75,8 @@ class _Explaining:
         self._last = self._runs[-1].node if self._runs else self._first
         self._their_last = self._their_runs[-1].node if self._their_runs else None
         self._their_last = self._their_last or (their_maker and their_maker.node)
+        numbers = _numbers(culprit.runs), _numbers(culprit.their_runs)
+        self._lone_numbers = _only_in(*numbers), _only_in(*numbers[::-1])
 
     def differences(self) -> Iterator[Difference]:
         """The most telling first."""
@@ -88,10 +90,7 @@ class _Explaining:
         yield from self._in_ops_that_one_side_lacks()
         yield from self._in_settings()
         if factor := exact_factor(ours, theirs):
-            text = f"it is {factor:.4g} times the other side's: "
-            text += f"a factor of {1 / factor:.4g} is missing"
-            cure = f"multiply it by {1 / factor:.4g}"
-            yield Difference(text, self._last, self._their_last, cure=cure)
+            yield self._in_scale(factor)
         yield from self._in_weights_of_other_shapes()
         if is_real(ours) and is_real(theirs):
             if is_rearranged(ours, theirs):
@@ -111,6 +110,9 @@ class _Explaining:
         text = f"from the same values, {ops} here and {their_ops} there give other results"
         if ops == their_ops:
             text = f"from the same values, {ops} gives other results on the two sides"
+        for numbers, side in zip(self._lone_numbers, ("here", "there")):
+            for number, node in numbers if len(numbers) == 1 else ():
+                text += f"; only {node.op} {side} has the constant {number:g}"
         yield Difference(
             text, self._first, self._their_last, likeness=(text, _line(self._their_last))
         )
@@ -144,6 +146,21 @@ class _Explaining:
         found = weight_difference(name, self._ours, self._theirs, reader.node, their_node)
         yield replace(found, weight=culprit.twin.held.name)
 
+    def _in_scale(self, factor: float) -> Difference:
+        """Each side's place is where it scales, or else the product that it should scale."""
+        own, others = self._lone_numbers
+        node, their_node = (
+            [last, *_products(runs), *(x for _, x in numbers)][-1]
+            for last, runs, numbers in (
+                (self._last, self._runs, own),
+                (self._their_last, self._their_runs, others),
+            )
+        )
+        text = f"it is {factor:.4g} times the other side's: a factor of {1 / factor:.4g} is missing"
+        if len(own) == 1 == len(others):
+            text = f"it is {factor:.4g} times the other side's: {_constants(*own, *others).text}"
+        return Difference(text, node, their_node, cure=f"multiply it by {1 / factor:.4g}")
+
     def _in_shape(self) -> Difference:
         theirs = describe(self._theirs)
         text = f"it is {describe(self._ours)} here and {theirs} there"
@@ -165,6 +182,8 @@ class _Explaining:
             while (copy := next(sources, None)) and copy.is_copy:
                 maker = next((run for run in copy.parents.values() if run.varies), None)
             after = maker.node if maker else None
+            if _has_too(after, self._their_runs):
+                yield _constants(*_fixed_numbers(after), *_numbers(self._their_runs))
             text = f"{self._other} also runs {_ops(self._their_runs)} on "
             text += f"the result of {after.op}" if after else culprit.ours.name
             text += (
@@ -178,6 +197,8 @@ class _Explaining:
             likeness = _ops(self._their_runs), _line(self._their_last)
             yield Difference(text, node, self._their_last, likeness=likeness, region=())
         elif self._runs and not self._their_runs:
+            if _has_too(self._their_last, self._runs):
+                yield _constants(*_numbers(self._runs), *_fixed_numbers(self._their_last))
             text = f"this model also runs {_ops(self._runs)}, and {self._other} does not"
             text += f": it multiplies by {factor:.4g}" if factor else ""
             yield Difference(
@@ -201,21 +222,13 @@ class _Explaining:
             for run, twin in zip(runs, their_runs):
                 if apart := list(_differing_attributes(run, twin)):
                     yield Difference(f"{run.node.op}: {'; '.join(apart)}", run.node, twin.node)
-        numbers, their_numbers = _numbers(self._culprit.runs), _numbers(self._culprit.their_runs)
-        own, others = _only_in(numbers, their_numbers), _only_in(their_numbers, numbers)
+        own, others = self._lone_numbers
         if len(own) == 1 == len(others) and not exact_factor(self._ours, self._theirs):
-            (number, node), (their_number, their_node) = own[0], others[0]
-            text = (
-                f"{node.op} has the constant {number:g} where {their_node.op} has {their_number:g}"
-            )
-            yield Difference(text, node, their_node, likeness=(number, their_number))
+            yield _constants(*own, *others)
         for side, name in (runs, "here"), (their_runs, "there"):
-            if len(runs) == 1 == len(their_runs):
-                break
-            for run in side:
-                if run.node.attrs.get("is_causal") and len(side) == 1:
-                    text = f"attention is causal only {name}"
-                    yield Difference(text, self._last, self._their_last)
+            is_causal = len(side) == 1 and side[0].node.attrs.get("is_causal")
+            if is_causal and _end_alike(self._ours, self._theirs):
+                yield Difference(f"attention is causal only {name}", self._last, self._their_last)
 
     def _in_weights_of_other_shapes(self) -> Iterator[Difference]:
         """One side has fused several weights into one."""
@@ -248,6 +261,12 @@ def _computing(runs: Sequence[Computed]) -> list[Computed]:
         if run.varies == varies and not run.node.traits.stored
         if not run.only_moves
     ]
+
+
+def _products(runs: Sequence[Computed]) -> list[Node]:
+    """Among them, or right before them."""
+    before = [parent for run in runs[:1] for parent in run.parents.values() if parent.varies]
+    return [run.node for run in (*before, *runs) if is_product(run.node)]
 
 
 def _is_training(run: Computed) -> bool:
@@ -293,7 +312,30 @@ def _numbers(runs: Sequence[Computed]) -> list[tuple[float, Node]]:
         numbers = [float(x.item()) for x in stored if is_real(x) and x.size == 1]
         numbers += [x for x in run.node.attrs.values() if isinstance(x, float)]
         found += [(number, run.node) for number in numbers if number not in (1, 2, 0.5, -1, -0.5)]
-    return found
+    return [(number, node) for number, node in found if number > MASK]
+
+
+def _fixed_numbers(node: Node | None) -> list[tuple[float, Node]]:
+    """For a node whose run is no longer at hand."""
+    if node is None:
+        return []
+    stored = [weight_named(name, [node.graph]) for name in node.inputs]
+    numbers = [float(x.item()) for x in stored if is_real(x) and x.size == 1]
+    return [(x, node) for x in (*numbers, *node.attrs.values()) if isinstance(x, float)]
+
+
+def _constants(ours: tuple[float, Node], theirs: tuple[float, Node]) -> Difference:
+    (number, node), (their_number, their_node) = ours, theirs
+    text = f"{node.op} has the constant {number:g} where {their_node.op} has {their_number:g}"
+    if op_kind(node) == op_kind(their_node):
+        text = f"the constant in {node.op} is {number:g} here and {their_number:g} there"
+    return Difference(text, node, their_node, likeness=(f"{number:g}", f"{their_number:g}"))
+
+
+def _has_too(node: Node | None, runs: Sequence[Computed]) -> bool:
+    """Whether it is the other side's one op, with a constant too small to have shown."""
+    is_alike = node and len(runs) == 1 and op_kind(node) == op_kind(runs[0].node)
+    return bool(is_alike) and len(_fixed_numbers(node)) == 1 == len(_numbers(runs))
 
 
 def _only_in(
@@ -317,6 +359,14 @@ def _blocks(weight: Value, like: Value) -> list[Value]:
     size = like.shape[axes[0]]
     blocks = np.split(weight, range(size, weight.shape[axes[0]], size), axes[0])
     return [block for block in blocks if block.shape == like.shape]
+
+
+def _end_alike(ours: Value, theirs: Value) -> bool:
+    """Whether they are equal at the last position, from which no later one can be hidden."""
+    if not (is_real(ours) and is_real(theirs)):
+        return False
+    ends = ((ours.take(-1, axis), theirs.take(-1, axis)) for axis in range(ours.ndim - 1))
+    return any(not Tolerance().judge(*map(np.asarray, pair))[1] for pair in ends)
 
 
 def _keeps_lengths(ours: Value, theirs: Value) -> bool:

@@ -70,6 +70,12 @@ def _apart(report: Compared) -> str:
     return f"{subject} {100 * error:.3g}% off" if 0.001 <= error < 9 else "The run differs"
 
 
+def judge_miss(report: Compared, error: float, goal: float) -> Judgement:
+    """For an output that is past its goal, though no tensor is past the tolerance."""
+    message = f"{report.output} is off by {error:.3g} ({report.metric}), and {goal:g} is allowed"
+    return Judgement((Finding("diverge", f"The output is off from {report.other}", message),))
+
+
 def judge_inputs(
     differences: Sequence[InputDifference], report: Compared, effect: float | None
 ) -> Judgement:

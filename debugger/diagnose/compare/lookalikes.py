@@ -162,6 +162,11 @@ def op_kind(node: Node) -> str:
     return node.op.lower().replace("_", "").replace("normalization", "norm")
 
 
+def is_product(node: Node) -> bool:
+    """Whether it multiplies matrices, among whatever else."""
+    return bool(node.traits.product) or any(x in op_kind(node) for x in ("einsum", "attention"))
+
+
 def resized_twins(ours: Held, offers: Iterable[Held]) -> Iterator[Twin]:
     """Those that it may stand for if a size of its own is wrong, as when one is baked in."""
     for held in offers:

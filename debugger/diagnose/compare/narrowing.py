@@ -5,7 +5,7 @@ It puts their values in place of ours, ever further back, for as long as that me
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import combinations, product
+from itertools import chain, combinations, product, takewhile
 from typing import TypeAlias
 
 import numpy as np
@@ -14,12 +14,12 @@ from ....engine.values import Array, Value
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
 from .gradients import is_real
-from .lookalikes import Twin, likely_twins
-from .relations import fitted_factor
+from .lookalikes import Twin, is_product, likely_twins, op_kind
+from .relations import fitted_factor, unmasked
 from .trail import Computed, Held, operands_of, outline, region_of, results_of, varying_names
 
-_MOST_SEARCHES, _MOST_TRIALS = 30, 500  # In a comparison, and in one search.
-_FURTHEST = 32  # In nodes behind a tensor.
+_MOST_SEARCHES, _MOST_TRIALS = 30, 500  # In a comparison, and for one tensor.
+_FURTHEST, _FURTHEST_INNER = 32, 8  # In nodes behind a tensor.
 _MOST_AT_ONCE = 3
 _OPTIONS = {1: 6, 2: 3, 3: 2}  # For each tensor, by how many are replaced at once.
 _MUCH_CLOSER = 0.2
@@ -68,6 +68,7 @@ class _Search:
         self._offers = _tensors_of(self._their_runs)
         self._inner: list[Held] | None = None
         self._sites = _tensors_of(self._runs, with_attributes=False)
+        self._factors = _factors(self._runs), _factors(self._their_runs)
         self._trials, self._has_searched = 0, False
 
     def culprits(self) -> list[Culprit]:
@@ -143,7 +144,8 @@ class _Search:
         right = twin.value
         gap = _gap(self._redo(fixed).get(site.name, site.value), right)
         best, least = [], _MUCH_CLOSER * gap
-        for cut in self._cuts(site, twin, is_a_multiple=gap < 1e-4):
+        outer = self._cuts(site, twin, is_a_multiple=gap < 1e-4)
+        for cut in chain(self._cuts_at_inner_values(site, twin), outer):
             self._trials += 1
             if self._trials > _MOST_TRIALS:
                 break
@@ -153,6 +155,8 @@ class _Search:
             if gap >= 1e-4 and all(self._may_be_wrong(held) for held, _ in cut):
                 left = _gap(values.get(site.name), right)
                 best, least = (cut, _MUCH_CLOSER * left) if left < least else (best, least)
+                if left < 1e-4 and len(cut) > 1:
+                    break
         return best, False
 
     def _cuts(self, site: Held, twin: Twin, *, is_a_multiple: bool) -> Iterator[_Cut]:
@@ -189,9 +193,13 @@ class _Search:
             ]
             if not behind:
                 break
+
+    def _cuts_at_inner_values(self, site: Held, twin: Twin) -> Iterator[_Cut]:
+        """Where the other side has one op, such as an attention, for several of ours."""
         if twin.held.maker and sum(run.varies and not run.is_copy for run in self._runs) > 1:
-            inner = [held for held in self._inner_values() if not _is_copy_of(held, twin.held)]
-            for run in reversed(region_of(site.maker)[:-1]):
+            earlier = takewhile(lambda held: held is not twin.held, self._inner_values())
+            inner = [held for held in earlier if not _is_copy_of(held, twin.held)]
+            for run in region_of(site.maker)[-2 : -2 - _FURTHEST_INNER : -1]:
                 for held in results_of(run) if run.varies and not run.is_copy else ():
                     others = self._options(held, inner)[: _OPTIONS[2]] if held.is_comparable else []
                     yield from ([(held, other)] for other in others)
@@ -211,8 +219,10 @@ class _Search:
         """Less those that it already equals. What follows from the inputs stands only for such."""
         varies = self._varies(site, self._runs)
         alike = (x for x in offers if self._varies(x, self._their_runs) == varies)
-        found: list[Twin] = []
-        for twin in likely_twins(site, alike):
+        twins, found = likely_twins(site, alike), list[Twin]()
+        if site.name in self._factors[0]:  # Values alone cannot tell two rotations' twins.
+            twins.sort(key=lambda twin: twin.held.name not in self._factors[1])
+        for twin in twins:
             known = (site.value, *(other.value for other in found))
             if len(found) == _OPTIONS[1]:
                 break
@@ -276,6 +286,16 @@ def _tensors_of(runs: list[Computed], *, with_attributes: bool = True) -> list[H
     return list(found.values())
 
 
+def _factors(runs: list[Computed]) -> set[str]:
+    """What goes into a product or an attention, as it is or only moved about."""
+    names: set[str] = set()
+    for run in reversed(runs):
+        moves = (run.only_moves or "repeat" in op_kind(run.node)) and len(run.parents) == 1
+        if is_product(run.node) or (moves and not names.isdisjoint(run.results)):
+            names.update(run.operands)
+    return names
+
+
 def _own_runs(
     last: Held, culprits: list[Held], other_side: list[Held], tolerance: Tolerance
 ) -> list[Computed]:
@@ -311,5 +331,7 @@ def _values(cut: _Cut) -> dict[str, Value]:
 @np.errstate(all="ignore")
 def _gap(value: Value, right: Value) -> float:
     """The relative error that remains once the best factor is allowed for."""
-    factor = fitted_factor(value, right)
-    return distance(np.asarray(value / factor), right).relative_l2 if factor else np.inf
+    if not (factor := fitted_factor(value, right)):
+        return np.inf
+    value, right = unmasked(value, right)
+    return distance(value / factor, right).relative_l2

@@ -18,12 +18,12 @@ from ....engine.runtimes.base import Engine
 from ....engine.storage.tensor_files import read_tensors
 from ....engine.values import Value
 from ....sample_graphs import find_model
-from ...capture.files import side_in
 from ...history.timeline import Reporter, Timeline
 from ...run import Run
 from ..parts.whole_run import every_tensor, outputs_on
 from .expected import read_expected
 from .hooks import match_modules
+from .request import Captured
 from .sides import Other, of_tensors
 
 Values = Mapping[str, Value]
@@ -63,11 +63,11 @@ def open_opponent(against: object, run: Run) -> Opponent:
     """From an engine, a file of tensors, a capture, a model's path, or a model in memory."""
     if isinstance(against, Engine):
         return OnEngine(against, run)
-    if isinstance(against, str | PathLike) and (kept := side_in(Path(against).expanduser())):
-        side = open_opponent(kept.model, run)
-        side.name = Path(against).resolve().name
-        if kept.inputs:  # A program may have passed them by other names than the model's.
-            side.brought = _renamed(read_tensors(kept.inputs), side.model)
+    if isinstance(against, Captured):
+        side = open_opponent(against.model, run)
+        side.name = against.name
+        if against.inputs:  # A program may have passed them by other names than the model's.
+            side.brought = _renamed(read_tensors(against.inputs), side.model)
         return side
     if is_tensor_file(against):
         return TensorFile(Path(str(against)).expanduser(), run)
@@ -113,7 +113,8 @@ class TensorFile(Opponent):
 class SecondModel(Opponent):
     def __init__(self, source: object, run: Run) -> None:
         is_path = isinstance(source, str | PathLike)
-        super().__init__(Path(source).name if is_path else "the model in memory", run)
+        files = [source] if is_path else source.files if isinstance(source, Model) else ()
+        super().__init__(Path(files[0]).name if files else "the model in memory", run)
         source = find_model(source) if is_path else with_example(source, run.now.inputs)
         self.model, self._dispatcher = load_model(source, None), None
 

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     goal: float | None = None  # The error that is allowed, where the sides are meant to differ.
     same_class: tuple[int, int] = (0, 0)  # How many rows have the same top class, of how many.
     has_failed: tuple[bool, bool] = (False, False)  # Our run, and theirs.
+    unpaired: tuple[str, ...] = ()  # Our outputs that the other side has nothing for.
 
 
 def outcome_of(
@@ -58,7 +59,8 @@ def outcome_of(
             math.isinf(output_error(*pair, "l2", mask)) or lost_channels(name, *pair, mask)
             for name, pair in pairs.items()
         )
-    return Outcome(output, error, is_off, goal, _same_class(*pairs[output], tolerance.mask))
+    same_class, unpaired = _same_class(*pairs[output], tolerance.mask), ours.keys() - pairs
+    return Outcome(output, error, is_off, goal, same_class, unpaired=tuple(sorted(unpaired)))
 
 
 def _same_class(ours: Value, theirs: Value, mask: Value) -> tuple[int, int]:

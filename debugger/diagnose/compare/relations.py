@@ -7,7 +7,7 @@ from ...tensors.distances import distance
 from .gradients import is_real
 
 _EXACT = 2e-3  # A relative error that rounding to 16 bits can leave.
-_MASK = -9e3
+MASK = -9e3  # What is lower stands for minus infinity.
 
 
 @np.errstate(all="ignore")
@@ -15,10 +15,16 @@ def fitted_factor(ours: Value, theirs: Value) -> float | None:
     """By least squares, without attention masks. None for what are not two such arrays."""
     if not (is_real(ours) and is_real(theirs)) or ours.shape != theirs.shape:
         return None
-    a, b = (side.astype(np.float64).ravel() for side in (ours, theirs))
-    kept = (a > _MASK) & (b > _MASK)
-    factor = float(np.einsum("i,i->", a[kept], b[kept]) / np.square(b[kept]).sum())
+    a, b = unmasked(ours, theirs)
+    factor = float(np.einsum("i,i->", a, b) / np.square(b).sum())
     return factor if np.isfinite(factor) and factor else None
+
+
+def unmasked(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """The elements that neither side has masked, as attention does with its scores."""
+    a, b = (side.astype(np.float64).ravel() for side in (ours, theirs))
+    kept = ~((a < MASK) | (b < MASK))
+    return a[kept], b[kept]
 
 
 def exact_factor(ours: Value, theirs: Value) -> float | None:
@@ -26,8 +32,8 @@ def exact_factor(ours: Value, theirs: Value) -> float | None:
     factor = fitted_factor(ours, theirs)
     if factor is None or abs(factor - 1) < 1e-5 or ours.size == 1:
         return None
-    error = distance(ours, theirs).relative_l2
-    is_exact = distance(np.asarray(ours / factor), theirs).relative_l2 < min(_EXACT, error / 20)
+    a, b = unmasked(ours, theirs)
+    is_exact = distance(a / factor, b).relative_l2 < min(_EXACT, distance(a, b).relative_l2 / 20)
     return factor if is_exact else None
 
 

@@ -21,6 +21,7 @@ from .impacts import Goal, add_impacts
 from .judging import judge
 from .lockstep import Lockstep
 from .measured import Cause, Measured
+from .outcomes import Outcome
 from .output_pairs import twins_of
 from .request import Request
 from .sides import Other
@@ -106,10 +107,11 @@ def build_report(
     return replace(report, judgement=verdict)
 
 
-def report_on_outputs(other: str, request: Request, output: str, error: float) -> Compared:
+def report_on_outputs(other: str, request: Request, outcome: Outcome) -> Compared:
     """For outputs that agree, where nobody has asked for more."""
-    verdict = Judgement(checked=(f"the outputs against {other}",))
-    facts = {"output": output, "metric": request.metric, "error": error}
+    gaps = (_lone(outcome.unpaired, other),) if outcome.unpaired else ()
+    verdict = Judgement(checked=(f"the outputs against {other}",), not_checked=gaps)
+    facts = {"output": outcome.output, "metric": request.metric, "error": outcome.error}
     return Compared(other, request.sort, **facts, judgement=verdict)
 
 
@@ -242,7 +244,7 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
     if masked := sum(tensor.is_masked for tensor in measured):
         yield f"the mask fits {masked} of the tensors"
     if sort == "impact" and (lacking := sum(tensor.impact is None for tensor in measured)):
-        yield f"the impact of {lacking} is unknown: they are too many, or no run takes their values"
+        yield f"the impact of {lacking} is unknown: too many, or no run can take their values"
 
 
 def _gaps(done: Lockstep, other: Other, unchecked: dict[str, str]) -> Iterator[str]:
@@ -256,7 +258,11 @@ def _gaps(done: Lockstep, other: Other, unchecked: dict[str, str]) -> Iterator[s
     elif done.ours.model.gradients and not other.dispatcher.model.gradients and not other.is_file:
         yield f"the gradients, as {other.name} has no backward pass"
     elif lone := [name for name in graph.outputs if ((), name) not in done.measured]:
-        yield f"the outputs {listed(lone)}, as nothing in {other.name} stands for them"
+        yield _lone(lone, other.name)
+
+
+def _lone(outputs: Sequence[str], other: str) -> str:
+    return f"the outputs {listed(outputs)}, as nothing in {other} stands for them"
 
 
 def _unchecked(done: Lockstep, other: Other) -> dict[str, str]:

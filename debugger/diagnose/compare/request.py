@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ....engine.errors import GraphdbgError, did_you_mean
 from ....engine.inputs import Source
@@ -12,6 +13,15 @@ from ...tensors.metrics import check_metric
 SORTS = ("total", "created", "impact")
 FOLDS = ("tensor", "module")
 DEFAULT_ERROR = 0.01  # As for `fix`, so that what it has passed passes here.
+
+
+@dataclass(frozen=True, slots=True)
+class Captured:
+    """A call that `exec` has kept, as the other side."""
+
+    name: str
+    model: Path  # Or, where no graph was kept, a file of the call's outputs.
+    inputs: Path | None
 
 
 @dataclass(frozen=True, slots=True)
