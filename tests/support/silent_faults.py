@@ -282,6 +282,26 @@ def picture_without_a_batch():
     return net(lambda self, x: self.conv(x), conv=nn.Conv2d(3, 3, 3)), (torch.randn(3, 9, 9),)
 
 
+@example("batch")
+def mask_repeated_where_it_must_be_interleaved(wrong=True):
+    def forward(self, input_ids, attention_mask):
+        h, hidden = self.embed(input_ids), (attention_mask == 0)[:, None].expand(-1, 7, -1)
+        hidden = hidden.repeat(2, 1, 1) if wrong else torch.stack([hidden] * 2, 1).flatten(0, 1)
+        return self.attention(h, h, h, attn_mask=hidden)[0][:, 0]  # here
+
+    attention = nn.MultiheadAttention(8, 2, batch_first=True)
+    return net(forward, embed=nn.Embedding(20, 8), attention=attention), sentences()
+
+
+@example(None)
+def as_many_classes_and_documents_as_rows():
+    def forward(self, x, documents, weights):
+        scores = self.head(x) @ self.head(documents).T * weights
+        return scores.softmax(-1) @ documents, scores.mean(0)
+
+    return net(forward, head=nn.Linear(5, 4)), (torch.randn(4, 5), torch.randn(4, 5), torch.rand(4))
+
+
 # Padding.
 
 
@@ -643,6 +663,12 @@ def variational_autoencoder():
     return net(forward, encode=nn.Linear(5, 6), decode=nn.Linear(3, 5)), (torch.randn(4, 5),)
 
 
+@example(None, words="random", exports=False)
+def sampling_left_in_training_mode():
+    module = net(lambda self, x: self.head(x).softmax(-1).multinomial(1), head=nn.Linear(5, 4))
+    return module.train(), (torch.randn(4, 5),)
+
+
 @example(None, "--backward")
 def training_with_a_backward_pass():
     def forward(self, x, target):
@@ -786,6 +812,13 @@ def past_the_quantisers_range(wrong=True):
     return net(forward, conv=nn.Conv2d(3, 4, 3)), (pictures,)
 
 
+@example("input", words="column 2")
+def one_feature_in_other_units(wrong=True):
+    x = torch.randn(8, 8)
+    x[:, 2] *= 1000 if wrong else 1
+    return trained_on(lambda: torch.randn(32, 8) * 1.2, nn.Identity()), (x,)
+
+
 @example(None)
 def one_dull_photo():
     picture = channels_first(photos(1))
@@ -841,6 +874,14 @@ def mask_without_a_channel(wrong=True):
         return 1 - overlap.mean()
 
     return net(forward, conv=nn.Conv2d(2, 1, 1)), (torch.randn(3, 2, 4, 4), torch.rand(3, 4, 4))
+
+
+@example("broadcast", words="6 x 6")
+def sequence_against_stored_targets(wrong=True):
+    def forward(self, x):
+        return F.mse_loss(self.head(x), self.target if wrong else self.target[..., None])  # here
+
+    return net(forward, head=nn.Linear(5, 1), target=torch.randn(1, 6)), (torch.randn(1, 6, 5),)
 
 
 @example(None)
@@ -899,6 +940,11 @@ def through_numpy(wrong=True):
         return torch.from_numpy(np.tanh(h.detach().numpy())) if wrong else h.tanh()  # here
 
     return regression(between)
+
+
+@example("gradient", "--backward", words="body.weight")
+def wrapped_as_a_new_parameter(wrong=True):
+    return regression(lambda self, x: nn.Parameter(self.body(x)) if wrong else self.body(x))  # here
 
 
 @example("gradient", "--backward", words="round")

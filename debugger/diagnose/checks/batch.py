@@ -1,12 +1,15 @@
 """`batch`: a row's result must not depend on the other rows, or on its place among them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ....engine import dtypes
 from ....engine.errors import GraphdbgError
+from ....engine.values import is_numeric
 from ...lookup.names import quoted
 from ...results.judgement import Judgement
 from .evidence.blocks import Axis
@@ -16,6 +19,7 @@ from .evidence.leaks import Experiment, Leak, last_tensor, report
 from .evidence.roles import Batch, arrays_of, find_batch, part, varied
 
 _OTHER_ROWS, _PLACE = "the other rows", "its place in the batch"
+_MOST_SHARED = 3
 
 
 class _Trial(NamedTuple):
@@ -40,6 +44,25 @@ def check(case: Case) -> Judgement:
     results = results or last_tensor(case, batch.main, lambda shape: _has_rows(shape, batch))
     if not results:
         raise CannotCheck(f"no output has a row for each row of {batch.main}")
+    verdict, leak = _first_leak(case, batch, results)
+    if leak is None:
+        return verdict
+    # An input may have as many elements as there are rows, and yet be shared by all of them.
+    sides = [name for name in batch.axes if name != batch.main]
+    if sides and len(leak[0].variant.changed) > 1 and not batch.is_declared and not case.is_random:
+        for shared in dict.fromkeys([(*sides,), *((name,) for name in sides[:_MOST_SHARED])]):
+            axes = {name: axis for name, axis in batch.axes.items() if name not in shared}
+            with suppress(GraphdbgError, CannotCheck):
+                if _first_leak(case, replace(batch, axes=axes), results)[1] is None:
+                    return verdict
+    return _judge(case, batch, *leak)
+
+
+def _first_leak(
+    case: Case, batch: Batch, results: list[str]
+) -> tuple[Judgement, tuple[_Trial, Leak] | None]:
+    """With the verdict that holds if there is none."""
+    checked = Judgement(checked=("each row against other rows",))
     for trial in _trials(case, batch):
         try:
             leak = Experiment(case, trial.variant, [trial.axis], batch.rows).leak(results)
@@ -47,10 +70,10 @@ def check(case: Case) -> Judgement:
             if trial.axis.sizes[1] != 1:
                 raise
             alone = "batch: a row alone, since the model does not run so, or gives other shapes"
-            return Judgement(checked=("each row against other rows",), not_checked=(alone,))
+            return checked + Judgement(not_checked=(alone,)), None
         if leak:
-            return _judge(case, batch, trial, leak)
-    return Judgement(checked=("each row against other rows",))
+            return checked, (trial, leak)
+    return checked, None
 
 
 def _has_rows(shape: tuple[int, ...], batch: Batch) -> bool:
@@ -63,7 +86,7 @@ def _outputs_with_rows(case: Case, batch: Batch) -> list[str]:
     shapes = {name: getattr(x, "shape", ()) for name, x in case.require_outputs().items()}
     return [
         name
-        for name, shape in shapes.items()
+        for name, shape in sorted(shapes.items(), key=lambda item: len(item[1]) < 2)
         if (shape and shape[0] in sizes) or (len(shape) > 2 and shape[1] == batch.rows)
     ]
 
@@ -132,29 +155,30 @@ def _judge(case: Case, batch: Batch, trial: _Trial, leak: Leak) -> Judgement:
         )
     headline = f"A row's result depends on {trial.cause}"
     finding = case.finding("batch", headline, message, node, cure, leak.commands)
-    return report(case, leak, finding, _doubt(case, batch, trial, leak))
+    return report(case, leak, finding, _doubt(case, batch, leak))
 
 
-def _doubt(case: Case, batch: Batch, trial: _Trial, leak: Leak) -> str:
+def _doubt(case: Case, batch: Batch, leak: Leak) -> str:
     """Why the rows may meet on purpose, or may be no batch at all."""
     entry, shape = leak.entry, case.survey.shapes.get(leak.result, ())
     is_inner = leak.result not in case.model.graph.outputs
-    if entry and entry.is_pairwise and (len(shape) < 2 or shape[:2] == (batch.rows,) * 2):
+    square = (batch.rows,) * 2
+    reads_square = entry and any(np.shape(x)[:2] == square for x in entry.operands if is_numeric(x))
+    if entry and entry.is_pairwise and reads_square and shape[:2] in (square, square[:1]):
         return "Each row is scored against each other, as in a contrastive loss"
     if is_inner and not (entry and (entry.node.traits.takes_mask or entry.node.traits.recurrent)):
         return "No output has a row for each, and a loss may use the batch by design"
+    if reads_square and len(shape) == 1:
+        return "The result may have an element for each column, as there are as many as rows"
     if batch.is_declared:
         return ""
     value, unsure = case.inputs[batch.main], f"The first axis of {batch.main} may be no batch"
     if value.ndim == 1:
         return f"{unsure}: it is the only one"
-    if value.shape == (batch.rows,) * 2 and len(shape) == 1:
-        return f"{unsure}: the result may be one for each column"
     for name, other in arrays_of(case).items():
-        is_square = other.shape == (batch.rows,) * 2 and value.ndim == 2
+        is_square = other.shape == square and value.ndim == 2
         is_edges = other.dtype in dtypes.INTEGERS and other.ndim == 2 and name not in batch.axes
-        is_changed = name in trial.variant.changed and other.shape == (batch.rows,) * 2
-        if name != batch.main and (is_square or is_edges or is_changed):
+        if name != batch.main and (is_square or is_edges):
             return f"{unsure}: {name} may link its rows, as in a graph"
     if entry and entry.node.traits.product and len(entry.operands) > 1:
         first, second = entry.operands[:2]

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from itertools import permutations
 
+import numpy as np
+
 from ....engine.ir.graph import Node
 from ....engine.values import format_shape
 from ...results.judgement import Judgement
@@ -31,20 +33,21 @@ def _meetings(case: Case) -> Iterator[tuple[Node, str, str]]:
         if case.used.isdisjoint(node.outputs) and node.graph is case.model.graph:
             continue
         operands = [_before_stretching(case, node, name) for name in node.inputs if name in shapes]
-        for column, row in permutations([name for name in operands if name in data][:3], 2):
-            pairs = _all_pairs(shapes[column], shapes[row])
+        for column, row in permutations(operands[:3], 2):
+            pairs = {column, row} & data and _all_pairs(shapes[column], shapes[row])
             if pairs and node.outputs and shapes.get(node.outputs[0]) in (pairs, ()):
                 yield node, column, row
 
 
 def _all_pairs(column: Shape, row: Shape) -> Shape | None:
     """The shape that they broadcast to, if they hold as many elements but are not aligned."""
-    if len(column) != len(row) + 1 or math.prod(row) < 2:
+    if len(column) <= len(row) or math.prod(column) != math.prod(row):
         return None
-    if len(row) == 1 and column == (*row, 1):
-        return row * 2
-    # As for a picture, [N, 1, H, W] and [N, H, W].
-    return (row[0], *row) if column == (row[0], 1, *row[1:]) and row[0] > 1 else None
+    try:
+        shape = np.broadcast_shapes(column, row)
+    except ValueError:
+        return None
+    return shape if math.prod(shape) > math.prod(row) else None
 
 
 def _before_stretching(case: Case, reader: Node, name: str) -> str:
@@ -72,7 +75,8 @@ def _is_meant(case: Case, node: Node, column: str, row: str) -> bool:
         return True
     weights = [name for name in case.model.graph.constants if len(shapes.get(name, ())) > 1]
     learned = downstream(case.model, weights)
-    if len(shapes.get(source, ())) == len(shapes[row]) and (column in learned) == (row in learned):
+    is_made = len(shapes.get(source, ())) == len(shapes[row])
+    if is_made and (len(shapes[row]) > 1 or (column in learned) == (row in learned)):
         return True  # It was made a column for this, and is no prediction that meets its target.
     # In |a|² + |b|² - 2 a b, the pairs go on to meet a product's.
     pairs, own = shapes.get(node.outputs[0]), downstream(case.model, node.outputs)
@@ -84,7 +88,7 @@ def _is_meant(case: Case, node: Node, column: str, row: str) -> bool:
 
 def _judge(case: Case, node: Node, column: str, row: str) -> Judgement:
     shapes, graph = case.survey.shapes, case.model.graph
-    count, outputs = shapes[row][0], forward_outputs(case.model)
+    count, outputs = next(size for size in shapes[row] if size > 1), forward_outputs(case.model)
     losses = [name for name in outputs if math.prod(shapes.get(name, (0,))) == 1]
     is_loss = not upstream(graph, losses).isdisjoint(node.outputs)
     message = (
@@ -92,8 +96,9 @@ def _judge(case: Case, node: Node, column: str, row: str) -> Judgement:
         f"{format_shape(shapes[row])}, which makes {count} x {count} pairs of rows and not {count}"
     )
     message += ", and they are all reduced to one number" * is_loss
-    axis = -1 if len(shapes[row]) == 1 else 1
-    cure = f"give both one shape: squeeze({axis}) the first, or unsqueeze({axis}) the second"
+    cure = (
+        f"give both one shape: squeeze {column} to {format_shape(shapes[row])}, or unsqueeze {row}"
+    )
     finding = case.finding("broadcast", "Each row meets each other row", message, node, cure)
     is_kept = any(shapes.get(name, ())[:2] == (count, count) for name in outputs)
     if is_loss or (not is_kept and case.has_backward_pass):

@@ -84,12 +84,12 @@ def _token_axis(case: Case, name: str, row_axis: int | None) -> int:
 
 
 def _meets_convolution(case: Case, name: str) -> bool:
-    """As [batch, channels, time]: the first layer finds its channels on the input's axis 1."""
+    """As [batch, channels, time]: the first layer is one, and gets the input untransposed."""
     data = downstream(case.model, [name])
     for node in case.survey.ran:
-        if node.traits.product and node.inputs[0] in data:
-            is_as_given = case.survey.shapes[node.inputs[0]][:2] == case.inputs[name].shape[:2]
-            return node.traits.product == "conv" and is_as_given
+        transposes = node.traits.view == "strided" and node.traits.passes_all_on
+        if (node.traits.product or transposes) and node.inputs[0] in data:
+            return node.traits.product == "conv"
     return False
 
 

@@ -132,7 +132,9 @@ class _Backward:
             results = [name for name in node.outputs if name in (on_the_way or behind)]
             if results and self._tracked.isdisjoint(results):
                 return node
-        return None
+        # A value may be cut off and then ask for a gradient anew, as in nn.Parameter(value).
+        ends = (n for n in self._forward[::-1] if on_the_way.intersection(n.outputs))
+        return next((node for node in ends if f"{node.outputs[0]}.grad" not in self._sizes), None)
 
     def _zeroed_at(self, weight: str) -> Node | None:
         way = self._way_to(weight)
@@ -157,11 +159,15 @@ class _Backward:
             return True
         return case.is_repeatable and bool(old.any()) and apart(old, new) > _ROUNDING
 
+    def _is_of_product(self, backward: Node) -> bool:
+        return any(n.traits.product and n.op == backward.origin.gradient_of for n in self._forward)
+
     def _of_cut(self, node: Node, weights: Sequence[str]) -> Judgement:
         case, shapes = self._case, self._case.survey.shapes
         largest = max(weights, key=lambda name: math.prod(shapes.get(name, ())))
-        if not self._changes_loss(largest):
-            return Judgement()
+        is_felt = self._changes_loss(largest)
+        if not is_felt and (not node.origin.gradient_of or self._is_of_product(node)):
+            return Judgement()  # It is only logged, or meets a layer that starts at zero.
         case.explained.update(weights)
         subject = f"{listed(weights)} {'gets' if len(weights) == 1 else 'get'}"
         if op := node.origin.gradient_of:
@@ -173,6 +179,8 @@ class _Backward:
                 "keep this value attached: no detach(), item(), .data, no_grad() or integer "
                 "result; or, if it is not to learn, freeze it with requires_grad_(False)"
             )
+        if not is_felt:
+            return Judgement(notes=(self._finding("A layer is dead", message, node, cure),))
         message += f". Yet the loss changes with {largest}"
         commands = [f"until @{node.index}"]
         if largest in upstream(self._graph, [self._loss]):

@@ -17,10 +17,10 @@ def check(case: Case) -> Judgement:
         _second_call(case)  # Other checks must know.
         raise CannotCheck("training is expected with a backward pass")
     survey, facts = case.survey, case.module_facts
-    # Stochastic depth is no dropout op, but a draw for each row in a module that is training.
+    # Stochastic depth is no dropout op, but a toss for each row in a module that is training.
     draws = [
         node
-        for node in survey.drawing
+        for node in survey.tossing
         if facts and node.origin.module in facts.training and _is_one_for_each_row(case, node)
     ]
     training = {*survey.dropping, *case.learning_norms, *draws}
@@ -35,6 +35,8 @@ def check(case: Case) -> Judgement:
         verdict += Judgement((_of_training(case, nodes),))
     if by_design := [node for node in survey.drawing if node not in training]:
         message = f"{named(by_design[0])} draws random numbers, so two runs differ"
+        if facts and by_design[0].origin.module in facts.training:
+            message += ". Its module is in training mode, which eval() would end"
         note = case.finding("mode", "The model is random", message, by_design[0])
         verdict += Judgement(notes=(note,))
     return verdict + _second_call(case)

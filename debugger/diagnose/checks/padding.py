@@ -1,7 +1,5 @@
 """`padding`: a row's result must be the same as without its padding."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from ....engine.errors import GraphdbgError
@@ -51,20 +49,24 @@ class _PaddedRow:
         """Cutting the padding off is the proof. Changing it gives the clearer evidence."""
         marker = self._padding.marker
         checked = Judgement(checked=(f"padding on the {self._side}, by {marker}",))
-        is_cut, by_length = False, None
-        with suppress(GraphdbgError, CannotCheck):
-            by_length, is_cut = self._cut_off(), True
-        if is_cut and not by_length and self._all_outputs_have_rows():
+        by_length, obstacle = None, None
+        try:
+            by_length = self._cut_off()
+        except CannotCheck as reason:
+            obstacle = str(reason)
+        except GraphdbgError:
+            obstacle = "the model does not run on a shorter row"
+        if not (obstacle or by_length) and self._all_outputs_have_rows():
             return checked
         if marker in self._contents:  # Other ids would be no padding.
-            if not is_cut:
-                raise CannotCheck(f"{marker} ends in zeros, but cannot be run without them")
+            if obstacle:
+                raise CannotCheck(f"{marker} ends in zeros, but {obstacle}")
         elif by_content := self._changed():
             return self._of_content(by_content, is_proven=bool(by_length))
         if by_length:
             return self._of_length(by_length)
-        unseen = f"padding: its length, as the model cannot be run on less of {self._contents[0]}"
-        return checked if is_cut else checked + Judgement(not_checked=(unseen,))
+        unseen = f"the effect of the padding's length: {obstacle}"
+        return checked + Judgement(not_checked=(unseen,) * bool(obstacle))
 
     def _all_outputs_have_rows(self) -> bool:
         return all(np.ndim(value) for value in self._case.require_outputs().values())
@@ -72,7 +74,7 @@ class _PaddedRow:
     def _cut_off(self) -> Leak | None:
         case, row, real = self._case, self._row, self._real
         if case.is_random or case.has_found("batch") or case.learning_norms:
-            raise CannotCheck("a row alone differs anyway")
+            raise CannotCheck("a row alone differs anyway, by chance or by the batch")
         batch = find_batch(case, self._padding.axes[self._contents[0]][0])
         places = {name: {axis: f"{row}:{row + 1}"} for name, axis in batch.axes.items()}
         for name, (rows, tokens) in self._padding.axes.items():

@@ -20,7 +20,8 @@ from .evidence.roles import arrays_of, is_content
 from .evidence.survey import takes_batch_statistics
 
 _FEWEST_SAMPLES = 16  # With fewer for each channel, the spread says little.
-_TOO_LARGE, _TOO_FLAT = 6.0, 0.04
+_TOO_LARGE, _LARGE, _TOO_FLAT = 4.0, 2.5, 0.04
+_ONE_COLUMN = 20  # How far out most of a single column must be.
 _ODD, _SAME, _NEAR, _NEAR_FROM_AFAR = 1.0, 0.2, 0.9, 1.35  # Distances.
 
 
@@ -96,7 +97,7 @@ def _judge(case: Case, name: str, value: Array, witness: _Witness) -> Judgement:
         return checked
     is_float = case.inputs[name].dtype in dtypes.FLOATS
     repair = _best_repair(name, value, witness, fit) if is_float else None
-    if repair is None and not fit.is_far:
+    if repair is None and not fit.is_far and fit.size < _LARGE:
         return checked
     place = f"at {named(witness.node)} " if witness.node else ""
     message = (
@@ -106,7 +107,7 @@ def _judge(case: Case, name: str, value: Array, witness: _Witness) -> Judgement:
     message += ". With the cure, they are alike" if repair else ""
     headline = "An input is unlike what the model has seen"
     finding = _finding(case, headline, message, witness.node, repair)
-    if witness.is_sure and (repair or not is_noise(value)):
+    if witness.is_sure and (repair or (fit.is_far and not is_noise(value))):
         return Judgement((finding,))
     return checked + Judgement(notes=(finding,))
 
@@ -201,7 +202,13 @@ def _standardised(x: Array, mean: Array, variance: Array) -> _Fit:
         return _Fit(1, math.nan, 0)
     spread = float(np.median(z.std(axis=0))) if len(z) >= _FEWEST_SAMPLES else math.nan
     size = float(np.median(np.sqrt((z * z).mean(axis=0))))
-    return _Fit(size, spread, float(np.minimum(np.abs(z.mean(axis=0)), 50).mean()))
+    offset = float(np.minimum(np.abs(z.mean(axis=0)), 50).mean())
+    usual = np.median(np.abs(z), axis=0)
+    if x.ndim == 2 and len(z) > 3 and size < _LARGE and usual.max() > _ONE_COLUMN:
+        column = np.flatnonzero(is_live)[usual.argmax()]
+        words = f"in column {column} are {usual.max():.3g} times as far from the mean as"
+        return _Fit(float(usual.max()), spread, offset, words)
+    return _Fit(size, spread, offset)
 
 
 def _of_quantiser(case: Case, node: Node) -> _Witness | None:

@@ -6,7 +6,7 @@ from ....engine.errors import GraphdbgError
 from ....engine.execution.failures import NodeError
 from ...lookup.names import quoted
 from ...results.judgement import Judgement
-from .evidence.case import Case, Variant, named
+from .evidence.case import CannotCheck, Case, Variant, named
 from .evidence.roles import arrays_of, part
 
 _Axes = Sequence[tuple[str, int]]  # Inputs, each with one of its axes.
@@ -23,12 +23,13 @@ def check(case: Case) -> Judgement:
     if not by_symbol:
         return Judgement()
     case.require_outputs()
+    if case.has_backward_pass:
+        raise CannotCheck("a backward pass holds only for the sizes that it was recorded on")
     verdict = Judgement(checked=(f"other sizes of {', '.join(by_symbol)}",))
     if not _failure(case, _resized(case, by_symbol, list(by_symbol), None)):
         return verdict
     for dim in by_symbol:
-        if not case.has_found("error"):
-            verdict += _of_symbol(case, by_symbol, dim)
+        verdict += _of_symbol(case, by_symbol, dim)
         if verdict.findings:
             break
     return verdict

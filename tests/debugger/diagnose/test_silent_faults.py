@@ -8,7 +8,9 @@ import numpy as np
 import onnx
 import pytest
 
+from graphdbg.debugger import Session
 from support.command_line import graphdbg
+from support.paths import ROOT
 
 torch = pytest.importorskip("torch")
 
@@ -116,9 +118,24 @@ def test_the_repair_of_an_input_brings_it_back(name, tmp_path):
 @pytest.mark.parametrize("name", ["bert", "llama", "t5", "resnet"])
 def test_an_architecture_of_transformers_has_no_finding(name):
     pytest.importorskip("transformers")
-    from support.paths import ROOT
-
     model = f"{ROOT}/benchmarks/architectures.py:{name}"
     [reply] = graphdbg("diagnose", model, "--json", *["--causal"] * (name != "resnet")).replies
     assert [finding["kind"] for finding in reply["findings"]] == ["future"] * (name == "bert")
     assert "each row against other rows" in reply["checked"]
+
+
+@pytest.mark.parametrize("name", ["mean_over_padding", "dropout_left_on", "batch_norm_left_on"])
+def test_an_exported_program_gives_the_same_finding(name, tmp_path):
+    torch.export.save(torch.export.export(*FAULTY[name].build()), file := tmp_path / "model.pt2")
+    [finding] = graphdbg("diagnose", file, "--json").replies[0]["findings"]
+    assert finding["kind"] == FAULTY[name].kind
+    assert followed(finding)
+
+
+def test_the_backward_pass_of_an_exported_program_is_not_tried_at_other_sizes():
+    module, inputs = FAULTY["mean_over_padding"].build(False)
+    dynamic = [dict.fromkeys((0, 1), torch.export.Dim.AUTO)] * 2
+    program = torch.export.export(module, inputs, dynamic_shapes=dynamic)
+    diagnosis = Session(program, inputs, backward=True).diagnose()
+    assert not diagnosis.findings
+    assert any(gap.startswith("other sizes") for gap in diagnosis.not_checked)

@@ -127,7 +127,9 @@ class Case:
         return shape[axis] if shape and axis < len(shape) else None
 
     def may_resize(self, name: str, axis: int) -> bool:
-        return self.is_recorded or not isinstance(self.declared_dim(name, axis), int)
+        is_dynamic = not isinstance(self.declared_dim(name, axis), int)
+        # With a backward pass an exported program is recorded too, but only once.
+        return self.is_recorded or (is_dynamic and not self.has_backward_pass)
 
     def has_found(self, *kinds: FindingKind) -> bool:
         return any(finding.kind in kinds for finding in self.found.findings)

@@ -109,7 +109,7 @@ class Experiment:
             ):
                 gaps[name] = gap.size if gap.size > self._rounding(first) else 0
         if not gaps:
-            raise CannotCheck("its outputs then have other shapes, and cannot be compared")
+            raise CannotCheck("on changed inputs the outputs have shapes that cannot be compared")
         if not any(gaps.values()):
             return None
         entries = self._entries([name for name in gaps if gaps[name]])
@@ -271,6 +271,12 @@ def report(case: Case, leak: Leak, finding: Finding, doubt: str = "") -> Judgeme
     unseen = (f"{finding.kind}: what lies behind {node and named(node)}, which lets others in",)
     if node and (node in case.explained or node in case.learning_norms):
         return Judgement(not_checked=unseen)
+    for earlier in case.found.findings:
+        if node and earlier.kind in ("batch", "padding") and earlier.index is not None:
+            behind = downstream(case.model, case.model.nodes[earlier.index].outputs)
+            if not behind.isdisjoint(node.inputs):
+                gap = f"{finding.kind}: what lies behind {earlier.node}, which lets others in"
+                return Judgement(not_checked=(gap,))
     if node and _sets_a_quantiser(case, node):
         doubt = "A dynamic quantiser takes one scale for all of its input, by design"
         finding = replace(finding, cure="quantise statically, or run each row alone and unpadded")

@@ -33,6 +33,7 @@ class Survey(Observer):
         self.narrow: set[str] = set()  # The floats of fewer than 32 bits.
         self.dropping: list[Node] = []  # The dropouts that are on.
         self.drawing: list[Node] = []  # The other random nodes.
+        self.tossing: set[Node] = set()  # Those that draw only 0 or 1.
         self.is_coarse = False  # It rounds to float16 or to a quantiser's steps.
         self.gradients: dict[str, Magnitude] = {}
         self.outputs: dict[str, Value] | None = None  # None if the run fails.
@@ -55,6 +56,8 @@ class Survey(Observer):
         if node.origin.gradient_of:
             self._measure(node, results)
         elif _is_random(node, evaluation.inputs):
+            if node.outputs[0] in self.floats and np.isin(results[0], (0, 1)).all():
+                self.tossing.add(node)
             (self.dropping if node.traits.drops else self.drawing).append(node)
 
     def after(self, machine: Machine) -> None:
