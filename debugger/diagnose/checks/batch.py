@@ -15,7 +15,8 @@ from ...results.judgement import Judgement
 from .evidence.blocks import Axis
 from .evidence.case import CannotCheck, Case, Variant
 from .evidence.flow import downstream
-from .evidence.leaks import Experiment, Leak, last_tensor, report
+from .evidence.leaks import Experiment, Leak, last_tensor
+from .evidence.reporting import report
 from .evidence.roles import Batch, arrays_of, find_batch, part, varied
 
 _OTHER_ROWS, _PLACE = "the other rows", "its place in the batch"

@@ -1,5 +1,6 @@
 """Runs the checks in turn, and makes one short list of what they find."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from ...results.judgement import Finding, Judgement
 from . import (
     batch,
     broadcast,
+    caught,
     future,
     gradient,
     growth,
@@ -50,6 +52,7 @@ CHECKS = (
     Check("unused", unused.check),
     Check("other sizes", sizes.check),
     Check("onnxruntime", runtime.check),
+    Check("the capture", caught.check),
 )
 # A cause comes before what it may lead to.
 _GRAVEST_FIRST = (
@@ -61,6 +64,7 @@ _GRAVEST_FIRST = (
 def diagnose(case: Case) -> Diagnosis:
     is_step = case.model.format.name == "training"
     pending = [check for check in CHECKS if check.suits_training_step or not is_step]
+    pending = [check for check in pending if case.capture or check.run is not caught.check]
     if len(case.run.now.edits):
         case.found += Judgement(not_checked=("the edits, which do not apply here",))
     try:
@@ -91,10 +95,15 @@ def _verdict_of(check: Check, case: Case) -> Judgement:
     except CannotCheck as reason:
         return Judgement(not_checked=(f"{check.name}: {reason}",))
     except GraphdbgError as error:
-        if check.run is other.check:  # The user has named a side that will not do.
+        if check.run in (numbers.check, other.check):  # The model or the other side will not do.
             raise
         reason = str(error).partition("\n")[0]
         return Judgement(not_checked=(f"{check.name}: its own run fails, as {reason}",))
+    except Exception as error:  # One check's own fault must not cost the others' findings.
+        if os.environ.get("GRAPHDBG_TRACEBACK") or check.run is numbers.check:
+            raise
+        fault = f"a fault in graphdbg ({error!r}); GRAPHDBG_TRACEBACK=1 shows where"
+        return Judgement(not_checked=(f"{check.name}: {fault}",))
 
 
 def _shortened(case: Case) -> Judgement:

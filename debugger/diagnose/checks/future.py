@@ -10,7 +10,8 @@ from ...results.judgement import Judgement
 from .evidence.blocks import Axis
 from .evidence.case import CannotCheck, Case
 from .evidence.flow import downstream
-from .evidence.leaks import Experiment, last_tensor, report
+from .evidence.leaks import Experiment, last_tensor
+from .evidence.reporting import report
 from .evidence.roles import (
     DECODERS,
     arrays_of,

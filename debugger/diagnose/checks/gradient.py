@@ -1,12 +1,11 @@
 """`gradient`: a trainable weight that changes the loss must get a gradient of a usable size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import ml_dtypes
 
 from ....engine import dtypes
-from ....engine.execution.failures import NodeError
 from ....engine.ir.graph import Node
 from ...lookup.names import listed, quoted
 from ...results.judgement import Finding, Judgement
@@ -104,25 +103,22 @@ class _Backward:
                 cut = self._zeroed_at(weight) if weight in self._peaks else self._cut_at(weight)
                 if cut:
                     by_cut.setdefault(cut, []).append(weight)
-        by_line: dict[object, tuple[Node, list[str]]] = {}  # One line, such as a no_grad block's.
+        joined: dict[Node, list[str]] = {}
         for node in sorted(by_cut, key=lambda node: node.position):
-            inside = self._is_behind_another(node, by_line)
-            by_line.setdefault(inside or node, (node, []))[1].extend(by_cut[node])
-        groups, verdict = list(by_line.values()), Judgement()
+            joined.setdefault(self._first_of_block(node, joined), []).extend(by_cut[node])
+        groups, verdict = list(joined.items()), Judgement()
         for node, weights in groups[:_MOST_TRIED]:
             verdict += self._of_cut(node, weights)
         untried = [weight for _, weights in groups[_MOST_TRIED:] for weight in weights]
         gap = f"gradient: whether {listed(untried)}, which get none, change the loss"
         return verdict + Judgement(not_checked=(gap,) * bool(untried))
 
-    def _is_behind_another(
-        self, node: Node, groups: dict[object, tuple[Node, list[str]]]
-    ) -> object:
+    def _first_of_block(self, cut: Node, earlier: Iterable[Node]) -> Node:
         """Under no_grad each layer is a cut of its own, in a row with the first."""
-        if not any(node.inputs[at] in self._graph.constants for at in node.traits.differentiable):
-            return None
-        before = upstream(self._graph, node.outputs)
-        return next((key for key, (first, _) in groups.items() if first.outputs[0] in before), None)
+        if not any(cut.inputs[at] in self._graph.constants for at in cut.traits.differentiable):
+            return cut
+        before = upstream(self._graph, cut.outputs)
+        return next((first for first in earlier if first.outputs[0] in before), cut)
 
     def _cut_at(self, weight: str) -> Node | None:
         """The first node whose result autograd does not follow: on the way to the loss, if any."""
@@ -152,12 +148,11 @@ class _Backward:
         judged = self._graph.producers[self._loss][0].inputs[0] if self._is_sum else self._loss
         # Python may carry a value to the loss, as after item(), where the graph shows no way.
         has_way = weight in upstream(self._graph, [self._loss])
+        if not has_way:
+            case.require_repeatable()
         variant = case.variant([self._change_of(weight)], records=not has_way)
-        try:
-            old, new = outputs[judged], dict(zip(outputs, case.outputs_of(variant)))[judged]
-        except NodeError:
-            return True
-        return case.is_repeatable and bool(old.any()) and apart(old, new) > _ROUNDING
+        old, new = outputs[judged], dict(zip(outputs, case.outputs_of(variant)))[judged]
+        return bool(old.any()) and apart(old, new) > _ROUNDING
 
     def _is_of_product(self, backward: Node) -> bool:
         return any(n.traits.product and n.op == backward.origin.gradient_of for n in self._forward)

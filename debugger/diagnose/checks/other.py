@@ -1,4 +1,4 @@
-"""`diverge`: what `compare` finds, against the other side or a generation without its cache."""
+"""`diverge`: what `compare` finds, if there is an other side."""
 
 from ...results.judgement import Judgement
 from .evidence.case import Case
@@ -6,6 +6,9 @@ from .evidence.case import Case
 
 def check(case: Case) -> Judgement:
     if case.compare is None:
-        return Judgement()
+        loop = case.run.target.generation.loop
+        is_cached = bool(loop and loop.wiring.ids and loop.wiring.is_cached)
+        gap = "the cache: give `uncached` as the other side, which takes a long run for each step"
+        return Judgement(not_checked=(gap,) * is_cached)
     case.compared = case.compare()
     return case.compared.judgement

@@ -10,7 +10,8 @@ from ...results.judgement import Judgement
 from .evidence.blocks import Axis
 from .evidence.case import CannotCheck, Case
 from .evidence.flow import downstream
-from .evidence.leaks import Entry, Experiment, Leak, report
+from .evidence.leaks import Entry, Experiment, Leak
+from .evidence.reporting import report
 from .evidence.roles import Padding, find_batch, find_paddings, is_content, part, varied
 
 _RESAMPLING = ("conv", "conv_transpose")

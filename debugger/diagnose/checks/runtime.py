@@ -9,8 +9,8 @@ from .evidence.case import CannotCheck, Case
 
 
 def check(case: Case) -> Judgement:
-    provider = case.options.provider
-    engine = named_engine(DEFAULT_ENGINE, {"provider": provider} if provider else {})
+    provider, captured = case.options.provider, case.capture.engine_options if case.capture else {}
+    engine = named_engine(DEFAULT_ENGINE, captured | ({"provider": provider} if provider else {}))
     if engine.format != case.model.format.name:
         return Judgement()
     if case.has_found("invalid"):

@@ -1,6 +1,7 @@
 """`diagnose` as a whole: what it gathers from other commands, each format, and its gaps."""
 
 import shlex
+import subprocess
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from graphdbg.debugger.diagnose.checks import command
 from graphdbg.engine.errors import GraphdbgError, OpError
 from graphdbg.sample_graphs import samples
 from support import decoders
-from support.command_line import batch, graphdbg
+from support.command_line import GRAPHDBG, batch, graphdbg
 from support.conversions import halved, normal, rms_norm
 from support.models import parse, save
 
@@ -129,6 +130,29 @@ def test_a_decoder_with_a_cache_is_checked_for_the_future_unasked(generate):
     assert "each position of input_ids against later ones" in diagnosis.checked
 
 
+def test_a_decoder_with_a_cache_that_sees_the_future_needs_no_flag():
+    model = parse("""g (float[1, 6, 4] x, float[1, 0, 4] past)
+        => (float[1, 6, 4] y, float[1, 6, 4] present) {
+        present = Concat <axis = 1> (past, x)
+        y = Softmax <axis = 1> (present)
+    }""")
+    assert kinds(Session(model).diagnose()) == ["future"]
+
+
+def test_a_caught_call_that_does_not_fail_here_is_no_all_clear(tmp_path):
+    model = save(parse(ROWS.format(1)), tmp_path)
+    (tmp_path / "serve.py").write_text(
+        "import numpy, onnxruntime\n"
+        f"onnxruntime.InferenceSession({str(model)!r}).run(None, {{'x': numpy.ones((2, 4))}})\n"
+    )
+    watch = [GRAPHDBG, "exec", "--batch", "--out", "capture", "serve.py"]
+    assert subprocess.run(watch, cwd=tmp_path, capture_output=True).returncode == 1
+    [reply] = graphdbg("diagnose", tmp_path / "capture", "--json").replies
+    [finding] = reply["findings"]
+    assert reply["caught"]["kind"] == finding["kind"] == "error"
+    assert "float64" in finding["message"]
+
+
 def test_generated_inputs_prove_nothing_about_their_range():
     model = parse("""g (float[8, 4] x) => (uint8[8, 4] y) <float s = {0.001}, uint8 z = {0}> {
         y = QuantizeLinear(x, s, z)
@@ -153,10 +177,12 @@ def test_inputs_are_held_against_a_modules_own_example(tmp_path):
     assert finding.cure == "divide it by 255"
 
 
-def test_a_check_that_cannot_run_gives_no_all_clear(monkeypatch):
+@pytest.mark.parametrize("error", [OpError, MemoryError])
+def test_a_check_that_cannot_run_gives_no_all_clear(error, monkeypatch):
     def fail(*_):
-        raise OpError("there is no memory")
+        raise error("there is no memory")
 
+    monkeypatch.delenv("GRAPHDBG_TRACEBACK")
     monkeypatch.setattr(command.Case, "values_in", fail)
     diagnosis = Session(parse(ROWS.format(0)), {"x": normal(3, 4)}).diagnose()
     assert not any("row" in text or "sizes" in text for text in diagnosis.checked)

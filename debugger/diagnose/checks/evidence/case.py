@@ -218,8 +218,8 @@ class _Keeper(Observer):
         self.kept |= {name: live[name] for name in self._names.intersection(live)}
 
     def has_all(self, machine: Machine) -> bool:
-        """A program may write a name again, so it runs to its end."""
-        return machine.model.graph.in_order and len(self.kept) == len(self._names)
+        """A program may write a name again, and a failed recording has no outputs: both go on."""
+        return machine.model.graph.in_order and 0 < len(self.kept) == len(self._names)
 
 
 class _Values:

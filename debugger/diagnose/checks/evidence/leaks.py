@@ -4,10 +4,9 @@ Both runs go side by side. A tensor whose own part differs inherits the blame of
 else its node takes it. A tensor whose own part agrees clears the blame, as after a mask.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
@@ -22,7 +21,6 @@ from .....engine.ir.control import Enter
 from .....engine.ir.graph import Model, Node
 from .....engine.values import Array, Value, is_numeric, same_values
 from ....lookup.names import quoted
-from ....results.judgement import Finding, Judgement
 from .blocks import WHOLLY_APART, Axis, Gap, gap_between
 from .case import CannotCheck, Case, Variant, forward_outputs, named
 from .flow import downstream, upstream
@@ -30,10 +28,8 @@ from .roles import part
 
 # Kernels round in another order where the sizes or the places are others.
 _ROUNDING_IN_PLACE, _ROUNDING_ELSEWHERE = 1e-5, 1e-4
-_LAST_PLACES = 8
 _JUMP = 100  # Rounding grows by less than this factor in one node.
 _BEYOND_ROUNDING = 1e-2
-_NEARBY = 20  # Nodes.
 
 
 class Entry(NamedTuple):
@@ -67,11 +63,9 @@ class Leak:
     def amount(self) -> str:
         if self.gap >= 1:
             return "by more than its size"
-        return (
-            f"by as much as {self.gap:.0%}"
-            if self.gap >= 0.01
-            else f"by {self.gap:.1e} of its size"
-        )
+        if self.gap >= 0.01:
+            return f"by as much as {self.gap:.0%}"
+        return f"by {self.gap:.1e} of its size"
 
 
 class _State(NamedTuple):
@@ -101,12 +95,11 @@ class Experiment:
         results: Sequence[str],
         crop: Callable[[Array], Array] = lambda array: array,
     ) -> Leak | None:
-        """`results` are tensors of the main graph. Raises CannotCheck if none can be compared."""
+        """Compares these tensors of the main graph. Raises CannotCheck if none can be."""
         gaps = {}
         for name, (first, second) in self._values_of(results).items():
-            if self._are_comparable(first, second) and (
-                gap := self._gap(crop(first), crop(second))
-            ):
+            is_comparable = self._are_comparable(first, second)
+            if is_comparable and (gap := self._gap(crop(first), crop(second))):
                 gaps[name] = gap.size if gap.size > self._rounding(first) else 0
         if not gaps:
             raise CannotCheck("on changed inputs the outputs have shapes that cannot be compared")
@@ -140,14 +133,10 @@ class Experiment:
         return all(a.sizes[0] == a.sizes[1] and np.array_equal(*a.kept) for a in self.axes)
 
     def _rounding(self, value: Array) -> float:
-        if self._is_in_place:
-            return _ROUNDING_IN_PLACE
-        is_narrow = value.dtype in dtypes.NARROW_FLOATS
-        return (
-            _LAST_PLACES * float(ml_dtypes.finfo(value.dtype).eps)
-            if is_narrow
-            else _ROUNDING_ELSEWHERE
-        )
+        """Even in place it may differ, where the data decide sizes, as among experts."""
+        if value.dtype in dtypes.NARROW_FLOATS:
+            return (2 if self._is_in_place else 8) * float(ml_dtypes.finfo(value.dtype).eps)
+        return _ROUNDING_IN_PLACE if self._is_in_place else _ROUNDING_ELSEWHERE
 
     def _gap(self, first: Array, second: Array) -> Gap | None:
         return gap_between(first, second, self.axes, self.rows, self._rounding(first))
@@ -263,38 +252,3 @@ def last_tensor(case: Case, source: str, fits: Callable[[tuple[int, ...]], bool]
     on_the_way = downstream(case.model, [source]) & upstream(graph, case.require_outputs())
     names = (name for node in graph.nodes for name in node.outputs if name in on_the_way)
     return [name for name in names if name in survey.floats and fits(survey.shapes[name])][-1:]
-
-
-def report(case: Case, leak: Leak, finding: Finding, doubt: str = "") -> Judgement:
-    """With a doubt that it is a fault, it is a note. A node is reported for one leak only."""
-    node = leak.node
-    unseen = (f"{finding.kind}: what lies behind {node and named(node)}, which lets others in",)
-    if node and (node in case.explained or node in case.learning_norms):
-        return Judgement(not_checked=unseen)
-    for earlier in case.found.findings:
-        if node and earlier.kind in ("batch", "padding") and earlier.index is not None:
-            behind = downstream(case.model, case.model.nodes[earlier.index].outputs)
-            if not behind.isdisjoint(node.inputs):
-                gap = f"{finding.kind}: what lies behind {earlier.node}, which lets others in"
-                return Judgement(not_checked=(gap,))
-    if node and _sets_a_quantiser(case, node):
-        doubt = "A dynamic quantiser takes one scale for all of its input, by design"
-        finding = replace(finding, cure="quantise statically, or run each row alone and unpadded")
-    case.explained.add(node or finding.kind)
-    if not doubt:
-        return Judgement((finding,))
-    note = replace(finding, message=f"{finding.message}. {doubt}")
-    return Judgement(notes=(note,), not_checked=unseen)
-
-
-def _sets_a_quantiser(case: Case, node: Node) -> bool:
-    """Whether it is a dynamic quantiser, or finds the peak for one that is written out."""
-    if node.traits.fits_range or math.prod(case.survey.shapes.get(node.outputs[0], ())) != 1:
-        return node.traits.fits_range
-    pending = [node]
-    for near in pending:
-        readers = (r for name in near.outputs for r in near.graph.consumers.get(name, ()))
-        pending += [r for r in readers if not r.traits.product and r not in pending]
-        if near.traits.rounds or near.traits.recodes == "quantise" or len(pending) > _NEARBY:
-            return len(pending) <= _NEARBY
-    return False
