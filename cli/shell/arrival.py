@@ -38,7 +38,9 @@ def _move(shell: Shell, caught: Caught) -> list[Line]:
         return (
             list(reply.command.show(reply.result, view)) if reply.command and reply.result else []
         )
-    if caught.inputs is None:
+    if caught.inputs is None or (
+        caught.phase and not session.info_graph().outputs and caught.kind != "error"
+    ):
         return []
     if caught.kind == "when":
         loss = session.info_graph().outputs[0].name

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..results.capture import Caught
 from ..results.judgement import Finding, FindingKind, Judgement
-from .watch.notes import CAUGHT, CLAIM
+from .watch.notes import CAUGHT, CLAIM, TRAINING
 
 _KINDS: dict[str, FindingKind] = {"load": "invalid", "error": "error", "when": "condition"}
 _SAW_NOTHING = (
@@ -50,7 +50,9 @@ def _explained(message: str) -> str:
     return explained(Exception(message)).removeprefix("onnxruntime: ")
 
 
-def judged(scratch: Path, caught: Caught | None, remarks: list[str], gaps: list[str]) -> Judgement:
+def judged(
+    scratch: Path, caught: Caught | None, remarks: list[str], gaps: list[str], has_condition: bool
+) -> Judgement:
     findings, handled = [], _read(scratch, "error-*.json")
     passed = _read(scratch, "note-*")
     if caught:
@@ -69,6 +71,8 @@ def judged(scratch: Path, caught: Caught | None, remarks: list[str], gaps: list[
     checked, gaps = _read(scratch, "checked-*"), [*_read(scratch, "gap-*"), *gaps]
     if not (findings or checked or gaps):
         gaps.append(_SAW_NOTHING)
+    elif has_condition and not findings and TRAINING not in checked:
+        gaps.append("--when, which is for training: the program made no step of that")
     notes = [Finding("error", "passed over", text) for text in passed]
     notes += [Finding("input", "an earlier capture", text) for text in remarks]
     return Judgement(tuple(findings), tuple(notes), tuple(checked), tuple(gaps))

@@ -55,7 +55,7 @@ def watch_program(arguments: Sequence[str], out: Path, watching: Watching) -> Wa
                 if not watching.keeps_all and (fault := fault_in(scratch)) is not None:
                     (scratch / CLAIM).mkdir(exist_ok=True)
                     _end(program, _TRAINING_GRACE_SECONDS if "phase" in fault else _GRACE_SECONDS)
-            return outcome(scratch, out, program.returncode)
+            return outcome(scratch, out, watching, program.returncode)
 
 
 def _start(arguments: Sequence[str], scratch: Path, watching: Watching) -> subprocess.Popen[bytes]:
@@ -74,7 +74,7 @@ def _start(arguments: Sequence[str], scratch: Path, watching: Watching) -> subpr
     )
 
 
-def outcome(scratch: Path, out: Path, exit_code: int) -> Watched:
+def outcome(scratch: Path, out: Path, watching: Watching, exit_code: int) -> Watched:
     """Makes the captures and the verdict, once the program has ended."""
     fault, gaps = settled_fault(scratch), []
     try:
@@ -85,7 +85,7 @@ def outcome(scratch: Path, out: Path, exit_code: int) -> Watched:
         captures, remarks, gaps = [], [], [f"the fault could not be saved: {error}"]
     unsaved = caught_from(fault | {"inputs": None}, out) if fault else None
     caught = captures[0].caught if captures else unsaved
-    judgement = judged(scratch, caught, remarks, gaps)
+    judgement = judged(scratch, caught, remarks, gaps, bool(watching.when))
     return Watched(exit_code, caught, tuple(captures), judgement=judgement)
 
 

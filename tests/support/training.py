@@ -56,7 +56,8 @@ def _in_fork(settings):
     Path("weights.npz").unlink(missing_ok=True)
     process = _FORKS.Process(target=_run, args=(Path.cwd(), settings))
     process.start()
-    process.join()
+    process.join(120)
+    process.kill()
     assert process.exitcode == 0
 
 
@@ -75,14 +76,14 @@ def watch_training(*parts, when=None, stops_on=("nan", "inf"), copies=True, keep
     write_script(*parts)
     scratch = Path(f"scratch-{len([*Path().glob('scratch-*')])}").absolute()
     scratch.mkdir()
-    _in_fork(Watching(keeps_all, 1 << 30, stops_on, when, copies).settings(scratch))
-    return outcome(scratch, Path("capture"), 0)
+    watching = Watching(keeps_all, 1 << 30, stops_on, when, copies)
+    _in_fork(watching.settings(scratch))
+    return outcome(scratch, Path("capture"), watching, 0)
 
 
 def opened(watched):
     capture = watched.captures[0]
-    assert capture.model, capture.notes
-    return Session(capture.model, [capture.inputs])
+    return Session(capture.model, [capture.inputs] if len(np.load(capture.inputs)) else [])
 
 
 def diagnosed(watched):

@@ -25,6 +25,7 @@ from .ending import Ending, causes
 CLAIM, CAUGHT, FACTS = "claim", "caught.json", "facts.json"
 # Only a capture of PyTorch has these, under the same names.
 GRAPH, GRAPH_TENSORS, HISTORY = "run.ptgraph", "run.npz", "history.npz"
+TRAINING = "each step of training"
 _HERE = os.path.dirname(__file__)
 _MOST_FRAMES = 100
 

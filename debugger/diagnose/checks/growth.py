@@ -91,7 +91,8 @@ def _as_caught(case: Case, caught: Caught, trend: Trend) -> Finding:
     """The graph shows nothing wrong by itself, and that is no all-clear."""
     if caught.kind != "when":
         kind = "error" if caught.kind == "error" else "nonfinite"
-        return Finding(kind, "Training stopped", f"{caught.message}, though not in this graph")
+        message = f"{caught.message}. The graph does not show where"
+        return Finding(kind, "Training stopped", message)
     sentences = [caught.message, trend.message[0].upper() + trend.message[1:], *_outliers(case)]
     commands = (f"goto {case.model.loss}",) if case.model.loss else ()
     return Finding("condition", "The condition holds", ". ".join(sentences), commands=commands)

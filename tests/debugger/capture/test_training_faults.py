@@ -104,8 +104,9 @@ def test_an_epsilon_that_is_zero_is_named_and_the_cure_works():
 
 def test_with_no_copy_only_a_bad_update_goes_without_a_graph():
     watched = watch_training(HALF.format(eps=1e-8), copies=False)
-    assert (place(watched), watched.captures[0].model) == (("update", 0), None)
-    assert "--no-copy" in watched.captures[0].notes[0]
+    verdict = diagnosed(watched)
+    assert (place(watched), verdict.findings[0].kind) == (("update", 0), "nonfinite")
+    assert any("--no-copy" in gap for gap in verdict.not_checked)
     assert diagnosed(watch_training(MODEL, loop(BAD_TARGET), copies=False)).findings[0].op == "log"
 
 
@@ -235,7 +236,7 @@ def test_a_fault_in_the_watcher_does_not_stop_the_training():
     breaking = """
         import sys
         if "graphdbg.debugger.capture.watch.pytorch.steps" in sys.modules:
-            sys.modules["graphdbg.debugger.capture.watch.pytorch.steps"].norms_of = None
+            sys.modules["graphdbg.debugger.capture.watch.pytorch.norms"].norms_of = None
             sys.modules["graphdbg.debugger.capture.watch.pytorch.tape"].mapped = None
         """
     expected = train_alone(MODEL, loop())

@@ -92,7 +92,7 @@ class ModuleState:
     def __init__(self, module: torch.nn.Module, *, copies_buffers: bool = True) -> None:
         self.module = module
         self.attributes = [(inner, vars(inner).copy()) for inner in module.modules()]
-        tables = [(own["_parameters"], own["_buffers"]) for _, own in self.attributes]
+        tables = [(inner._parameters, inner._buffers) for inner, _ in self.attributes]
         weights = (x for own, _ in tables for x in own.values() if x is not None)
         self.learning = [(weight, weight.requires_grad) for weight in weights]
         self.buffers = [
@@ -167,9 +167,20 @@ class Event:
         return [FrameSummary(*frame) for frame in self.stack]
 
 
-def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
+@dataclass
+class Fault:
+    kind: Literal["nan", "inf", "error", "when"]
+    phase: Literal["forward", "backward", "update"]
+    message: str
+    variables: dict[str, int]
+    stack: list[dict[str, Any]]
+    events: list[Event] = field(default_factory=list)  # To replay, besides the step's roots.
+    is_own: bool = True  # False where it came from another rank, or is the same on all.
+
+
+def frames() -> Iterator[FrameType]:
     """From the innermost."""
-    frame = frame or sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         yield frame
         frame = frame.f_back

@@ -10,6 +10,7 @@ from torch.utils.data import dataloader
 from ..notes import Notes
 from ..wrapping import arguments_of, wrap, wrapped
 from .calls import Calls
+from .scaling import unscale
 from .steps import Steps
 from .updates import weights_of
 
@@ -35,7 +36,7 @@ class _Hooks:
         tape = self._tape
         if tape.is_paused or tape.is_on or self._notes.has_caught:
             return
-        if tape.thread and tape.thread.is_alive() and self._steps.has_begun:
+        if tape.thread and tape.thread.is_alive() and self._steps.logbook.count:
             self._notes.warn("several threads train at once, and only the first is watched")
         else:
             tape.start()
@@ -66,7 +67,7 @@ class _Hooks:
             return original(module, *args, **kwargs)  # The model in it is what a replay calls.
         kind = type(module).__name__
         if kind.startswith(("FullySharded", "FSDP")):
-            self._steps.refuse_replay("the model is sharded by FSDP")
+            self._steps.faults.refuse_replay("the model is sharded by FSDP")
         elif kind == "OptimizedModule" or module._compiled_call_impl is not None:
             self._warn_of_compiler()
         return self._tape.call("module", original, (module, *args), kwargs)
@@ -81,7 +82,7 @@ class _Hooks:
         with self._tape.paused():
             original(wrapper, *args, **kwargs)
             with self._notes.guard("watching DistributedDataParallel"):
-                self._steps.follow_own_gradients(wrapper)
+                self._steps.faults.follow_own_gradients(wrapper)
 
     def compile(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         compiled = original(*args, **kwargs)
@@ -124,7 +125,7 @@ class _Hooks:
         weights = [parameters] if torch.is_tensor(parameters) else list(parameters)
         # A replay goes weight by weight, so that `why` can follow an element.
         given = arguments_of(original, weights, *args, **kwargs) | {"foreach": False}
-        self._steps.clip(partial(original, **given))
+        self._steps.change_gradients(partial(original, **given))
         return self.unseen(original, weights, *args, **kwargs)
 
     def scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
@@ -134,7 +135,7 @@ class _Hooks:
                 self._steps.skips.note_scaling(scaler.get_scale(), outputs)
         return scaled
 
-    def unscale(self, original: Any, scaler: Any, optimizer: Any) -> None:
+    def unscale_(self, original: Any, scaler: Any, optimizer: Any) -> None:
         self._note_unscaling(scaler, optimizer)
         self.unseen(original, scaler, optimizer)
 
@@ -143,7 +144,9 @@ class _Hooks:
             if scaler.is_enabled():
                 stage = scaler._per_optimizer_states[id(optimiser)]["stage"]
                 if stage.name == "READY":
-                    self._steps.unscale(optimiser, scaler.get_scale())
+                    self._steps.change_gradients(
+                        partial(unscale, weights_of(optimiser), scaler.get_scale())
+                    )
 
     def scaled_step(self, original: Any, scaler: Any, optimizer: Any, *args: Any, **kw: Any) -> Any:
         """A skipped step reaches no optimiser, and a fused one unscales by itself."""
@@ -167,7 +170,7 @@ def watch(_: Any, notes: Notes) -> None:
         (torch.nn.utils, "clip_grad_norm_", hooks.clip),
         (torch.nn.utils, "clip_grad_value_", hooks.clip),
         (scaler, "scale", hooks.scale),
-        (scaler, "unscale_", hooks.unscale),
+        (scaler, "unscale_", hooks.unscale_),
         (scaler, "step", hooks.scaled_step),
         (scaler, "update", hooks.unseen),
         # A batch is where a step begins. Workers that are forked here stay unseen.

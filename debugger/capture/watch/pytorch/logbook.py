@@ -2,59 +2,62 @@
 
 import math
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from .norms import norms_of, total
 from .script import COUNTERS
+from .updates import weights_of
 
 MISSING = -math.inf
 _MOST_MODULES = 32
 
 
-def norms_of(tensors: Sequence[Tensor]) -> list[float]:
-    """Each is finite exactly if all of its tensor's elements are."""
-    plain = [_elements(tensor.detach()) for tensor in tensors]
-    norms = list(map(_quick_norm, plain))
-    if norms and len({norm.device for norm in norms}) == 1:  # One wait for a GPU, not many.
-        norms = torch.stack(norms).tolist()
-    return [
-        float(norm) if math.isfinite(norm) else _careful_norm(tensor)
-        for norm, tensor in zip(norms, plain)
-    ]
+class Logbook:
+    """Each optimiser that begins a kind of step, such as a critic's, has pages of its own."""
+
+    def __init__(self, names_of_weights: Callable[[], Mapping[int, str]]) -> None:
+        self._names_of_weights = names_of_weights
+        self._groups: dict[int, str] = {}  # By weight.
+        self._by_optimiser: dict[int, _Pages] = {}
+        self._pages = _Pages()
+        self.count = 0
+        self.uncleared: set[int] = set()  # Some weights that began the step with a gradient.
+
+    def begin_step(self, optimisers: Iterable[Any]) -> None:
+        probes = (x for optimiser in optimisers for x in weights_of(optimiser)[-1:])
+        self.uncleared = {id(x) for x in probes if x.grad is not None and norms_of([x.grad])[0]}
+
+    def add_row(self, optimiser: Any, variables: Mapping[str, int], loss: float) -> None:
+        """With no optimiser, it goes on the pages of the last row."""
+        rate = None
+        if optimiser is not None:
+            self._pages = self._by_optimiser.setdefault(id(optimiser), _Pages())
+            self.uncleared &= set(map(id, weights_of(optimiser)))
+            rate = optimiser.param_groups[0].get("lr")
+        self.count += 1
+        self._pages.add_row(variables, loss, MISSING if rate is None else float(rate))
+        self._pages.kept_gradients += bool(self.uncleared)
+
+    def set_norms(self, kind: str, norms: Mapping[Tensor, float]) -> None:
+        """In the last row."""
+        if not all(id(weight) in self._groups for weight in norms):
+            names = self._names_of_weights()
+            self._groups = dict(zip(names, _module_groups([*names.values()]))) | self._groups
+        by_group: dict[str, list[float]] = {}
+        for weight, norm in norms.items():
+            by_group.setdefault(self._groups[id(weight)], []).append(norm)
+        for group, own in by_group.items():
+            self._pages.set(f"{kind}/{group}", total(own))
+
+    def as_tensors(self) -> dict[str, Any]:
+        return self._pages.as_tensors()
 
 
-def _elements(tensor: Any) -> Tensor:
-    tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor  # A rank's own shard.
-    tensor = tensor._values() if tensor.is_sparse else tensor
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
-def _quick_norm(tensor: Tensor) -> Tensor:
-    if tensor.element_size() < 4 or not tensor.is_contiguous():
-        return torch.linalg.vector_norm(
-            tensor, dtype=torch.promote_types(tensor.dtype, torch.float)
-        )
-    return torch.dot(flat := tensor.view(-1), flat).sqrt()
-
-
-def _careful_norm(tensor: Tensor) -> float:
-    """The squares of finite numbers may overflow."""
-    largest = float(tensor.abs().max())
-    if not math.isfinite(largest):
-        return largest
-    return min(largest * float((tensor.float() / largest).norm()), np.finfo(float).max)
-
-
-def total(norms: Iterable[float]) -> float:
-    norms = list(norms)
-    return math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
-
-
-def module_groups(names: Sequence[str]) -> list[str]:
+def _module_groups(names: Sequence[str]) -> list[str]:
     """For each weight, its module, or one further out if there would be too many."""
     paths = [name.split(".")[:-1] or [name] for name in names]
     for depth in range(max(map(len, paths), default=1), 0, -1):
@@ -64,7 +67,7 @@ def module_groups(names: Sequence[str]) -> list[str]:
     return ["all"] * len(paths)
 
 
-class Logbook:
+class _Pages:
     """Columns with a row for each step. What was not measured is minus infinity."""
 
     def __init__(self) -> None:
@@ -77,20 +80,12 @@ class Logbook:
         if not self.length:
             self._counter = next((name for name in COUNTERS if name in variables), None)
         self.length += 1
-        self._set("loss", loss)
-        self._set("learning_rate", rate)
+        self.set("loss", loss)
+        self.set("learning_rate", rate)
         if self._counter:
-            self._set(f"counter/{self._counter}", variables.get(self._counter, MISSING))
+            self.set(f"counter/{self._counter}", variables.get(self._counter, MISSING))
 
-    def set_norms(self, kind: str, groups: Sequence[str], norms: Sequence[float]) -> None:
-        """In the last row."""
-        by_group: dict[str, list[float]] = {}
-        for group, norm in zip(groups, norms):
-            by_group.setdefault(group, []).append(norm)
-        for group, own in by_group.items():
-            self._set(f"{kind}/{group}", total(own))
-
-    def _set(self, name: str, value: float) -> None:
+    def set(self, name: str, value: float) -> None:
         self._filled(self._columns.setdefault(name, array("d")))[-1] = value
 
     def _filled(self, column: "array[float]") -> "array[float]":

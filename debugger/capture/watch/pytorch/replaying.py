@@ -17,17 +17,17 @@ import torch
 from torch import Tensor
 
 from .....engine.errors import LoadError
+from .....engine.formats.ptgraph import TRAINING_FORMAT
 from .....engine.formats.ptgraph.writing import write_model
 from .....engine.formats.pytorch.arrays import to_array
 from .....engine.formats.pytorch.settings import settings
 from .....engine.formats.pytorch.state import Snapshot
-from .....engine.ir.graph import Model
+from .....engine.ir.graph import Graph, Model
 from ..notes import GRAPH, save_tensors, stack_of, unique_name
 from . import events
-from .events import Event, Given, Reference, Segment
-from .faults import Fault, kind_of
-from .logbook import norms_of
+from .events import Event, Fault, Given, Reference, Segment
 from .nesting import items_in, mapped
+from .norms import kind_of, norms_of
 from .recording import StepRecorder
 from .script import Names
 from .tape import Tape
@@ -36,10 +36,10 @@ from .updates import Update
 _INEXACT = "the graph is not quite the real step"
 
 
-def save_step(tape: Tape, names: Names, fault: Fault, folder: Path, *, stale: bool) -> list[str]:
+def save_step(tape: Tape, names: Names, fault: Fault, folder: Path) -> list[str]:
     """Gives notes on how the graph differs from the real step. It may make the fault more exact."""
     step = _events_of_step(tape.segments, fault)
-    replay = _Replay(step, names, list(tape.weights.values()), sys._getframe())
+    replay = _Replay(step, names, tape.all_weights, sys._getframe())
     start = Snapshot(replay.borrowed)
     try:
         with settings(0), warnings.catch_warnings(action="ignore"):
@@ -47,14 +47,17 @@ def save_step(tape: Tape, names: Names, fault: Fault, folder: Path, *, stale: bo
             model = replay.record()
     finally:
         start.restore()
-    save_tensors(folder / unique_name("call", ".npz"), inputs)
     write_model(model, folder / GRAPH)
+    save_tensors(folder / unique_name("call", ".npz"), inputs)
     if fault.phase == "backward" and fault.kind != "when" and (first := replay.first_bad_pass):
         fault.variables, fault.stack = first.variables, stack_of(first.summaries())
-    notes = replay.differences(fault)
-    if stale:
-        notes.append("gradients from earlier steps had not been cleared, and the graph lacks them")
-    return notes
+    return replay.differences(fault)
+
+
+def save_no_step(folder: Path) -> None:
+    """A graph with no nodes, so that the capture still opens, for its history."""
+    save_tensors(folder / unique_name("call", ".npz"), {})
+    write_model(Model(Graph("training step", (), (), []), TRAINING_FORMAT), folder / GRAPH)
 
 
 def _events_of_step(segments: Sequence[Segment], fault: Fault) -> list[Event]:
@@ -126,7 +129,7 @@ class _Replay:
         for table, key, buffer, copy in self._buffers:
             if (id(table), key) not in seen:  # A module may put a new one there at each call.
                 seen.add((id(table), key))
-                name, table[key] = self._names.tensors.get(id(table.get(key)), key), buffer
+                name, table[key] = self._names.tensors.get(id(table[key]), key), buffer
                 give(name, buffer, copy)
         for tensor in self._loose:
             give(self._names.tensors.get(id(tensor), "constant"), tensor, None)

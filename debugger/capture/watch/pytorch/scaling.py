@@ -43,3 +43,9 @@ class Skips:
         count = max(self._counts.values(), default=0)
         ending = f"GradScaler skipped each of the last {count} steps, which may be more than chance"
         return ending if count >= _FEWEST_SKIPS else None
+
+
+def unscale(weights: list[torch.Tensor], scale: float) -> None:
+    """What a GradScaler does to the gradients, one by one, for a replay."""
+    for gradient in (weight.grad for weight in weights if weight.grad is not None):
+        gradient.mul_(1 / scale)

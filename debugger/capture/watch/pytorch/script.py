@@ -11,13 +11,15 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from .events import frames
+
 COUNTERS = ("step", "global_step", "iteration", "iter_num", "it", "i", "batch_idx", "epoch")
 _MOST_VARIABLES = 40
 _NOT_THE_SCRIPTS = ("<frozen", sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
 
 
 @cache
-def is_script(file: str) -> bool:
+def _is_script(file: str) -> bool:
     return not file.startswith(_NOT_THE_SCRIPTS) and "-packages" not in file
 
 
@@ -31,14 +33,14 @@ def _locals(frame: FrameType) -> dict[str, Any]:
     return found
 
 
-def namespace(frames: Iterable[FrameType], *, with_globals: bool = False) -> dict[str, Any]:
-    """`frames` come innermost first, and an inner one's variable hides an outer one's."""
-    own = [frame for frame in frames if is_script(frame.f_code.co_filename)][::-1]
+def _namespace(stack: Iterable[FrameType], *, with_globals: bool = False) -> dict[str, Any]:
+    """The stack is innermost first, and an inner one's variable hides an outer one's."""
+    own = [frame for frame in stack if _is_script(frame.f_code.co_filename)][::-1]
     scopes = [*(frame.f_globals for frame in own if with_globals), *map(_locals, own)]
     return {name: value for scope in scopes for name, value in scope.items()}
 
 
-def integers(variables: dict[str, Any]) -> dict[str, int]:
+def _integers(variables: dict[str, Any]) -> dict[str, int]:
     """The counters come first. A trainer of the script's own may hold them in `self`."""
     held = getattr(variables.get("self"), "__dict__", {})
     counters = {name: variables.get(name, held.get(name)) for name in COUNTERS}
@@ -46,9 +48,9 @@ def integers(variables: dict[str, Any]) -> dict[str, int]:
     return dict([item for item in found if not item[0].startswith("_")][:_MOST_VARIABLES])
 
 
-def find_trainer(frames: Iterable[FrameType]) -> Any:
+def _find_trainer(stack: Iterable[FrameType]) -> Any:
     """The object in which Hugging Face's or Lightning's loop counts its steps."""
-    for frame in frames:
+    for frame in stack:
         owner = _locals(frame).get("self") if frame.f_code.co_name in ("train", "fit") else None
         for holder in (owner, getattr(owner, "state", None)):
             if type(getattr(holder, "global_step", None)) is int:
@@ -56,21 +58,40 @@ def find_trainer(frames: Iterable[FrameType]) -> Any:
     return None
 
 
-def counters_of(trainer: Any) -> dict[str, int]:
-    if trainer is None:
-        return {}
-    epoch = getattr(trainer, "current_epoch", None) or getattr(trainer, "epoch", None) or 0
-    return {"step": trainer.global_step, "epoch": int(epoch)}
+class Script:
+    """Where the script is: now, or once it has ended, where its error was raised."""
+
+    def __init__(self) -> None:
+        self.last_frames: list[FrameType] = []
+        self._trainer: Any = None
+
+    def frames(self) -> list[FrameType]:
+        return self.last_frames or list(frames())
+
+    def _counters(self) -> dict[str, int]:
+        if (trainer := self._trainer) is None:
+            trainer = self._trainer = _find_trainer(self.frames())
+        if trainer is None:
+            return {}
+        epoch = getattr(trainer, "current_epoch", None) or getattr(trainer, "epoch", None) or 0
+        return {"step": trainer.global_step, "epoch": int(epoch)}
+
+    def integers(self) -> dict[str, int]:
+        counters = self._counters()
+        return counters | _integers(_namespace(self.frames())) | counters
+
+    def everything(self) -> dict[str, Any]:
+        return _namespace(self.frames(), with_globals=True) | self._counters()
 
 
 class Names:
     """The paths of the modules and tensors that a step uses. One model's need no prefix."""
 
     def __init__(
-        self, frames: Sequence[FrameType], called: Iterable[Module], weights: Iterable[torch.Tensor]
+        self, stack: Sequence[FrameType], called: Iterable[Module], weights: Iterable[torch.Tensor]
     ) -> None:
-        variables = namespace(frames, with_globals=True)
-        unnamed = [*(x for frame in frames for x in _locals(frame).values()), *called]
+        variables = _namespace(stack, with_globals=True)
+        unnamed = [*(x for frame in stack for x in _locals(frame).values()), *called]
         named = [*variables.items(), *((type(x).__name__.lower(), x) for x in unnamed)]
         used = {*map(id, called), *map(id, weights)}
         self.modules: dict[int, str] = {}
@@ -79,7 +100,8 @@ class Names:
         for name, root in roots.items():
             for path, module in root.named_modules(prefix=name if len(roots) > 1 else ""):
                 self.modules.setdefault(id(module), path := path.replace("_orig_mod.", ""))
-                for own, value in (module._parameters | module._buffers | vars(module)).items():
+                tables = module._parameters, module._buffers, vars(module)
+                for own, value in (item for table in tables for item in table.items()):
                     if isinstance(value, torch.Tensor):
                         self.tensors.setdefault(id(value), f"{path}.{own}".lstrip("."))
         for name, value in variables.items():

@@ -123,6 +123,15 @@ class Tape(TorchFunctionMode):
     def segment(self) -> Segment:
         return self.segments[-1]
 
+    @property
+    def passes(self) -> list[Event]:
+        """The backward passes since the last update."""
+        return self.segment.of_kind("backward")
+
+    @property
+    def all_weights(self) -> list[Tensor]:
+        return list(self.weights.values())
+
     def end_segment(self) -> None:
         self.segments.append(Segment())
         self.drop_segments(len(self.segments) - _MOST_SEGMENTS)
@@ -167,8 +176,10 @@ class Tape(TorchFunctionMode):
                 return result
         return self.call("op", func, args, kwargs)
 
-    def call(self, kind: Kind, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Makes the call, and notes it."""
+    def call(
+        self, kind: Kind, function: Any, args: Sequence[Any], kwargs: dict[str, Any], **facts: Any
+    ) -> Any:
+        """Makes the call, and notes it. `facts` are further fields of its event."""
         event, tensors, versions = None, [], []
         with self.paused():
             with self._notes.guard("noting a call of PyTorch"):
@@ -176,6 +187,7 @@ class Tape(TorchFunctionMode):
                 versions = list(map(_version, tensors))
                 if tensors and (kind != "op" or self._is_in_step(function, tensors)):
                     event = self.add(kind, function, args, kwargs)
+                    vars(event).update(facts)
             first_number = _get_sequence_nr()
             try:
                 result = function(*args, **kwargs)
@@ -237,6 +249,8 @@ class Tape(TorchFunctionMode):
         segment.events.add(event)
         if kind == "module" and args and isinstance(args[0], torch.nn.Module):
             event.state = ModuleState(args[0], copies_buffers=modes.has_grad or args[0].training)
+            learned = (weight for weight, learns in event.state.learning if learns)
+            self.weights.update({id(x): x for x in learned if id(x) not in self.weights})
         if is_root or kind in ("backward", "update"):
             self._add_root(event)
         return event
