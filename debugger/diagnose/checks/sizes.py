@@ -19,7 +19,12 @@ def check(case: Case) -> Judgement:
             if size and isinstance(dim := case.declared_dim(name, axis), str):
                 by_symbol.setdefault(dim, []).append((name, axis))
     # A cache's length is left as it is, so that the mask over it grows with the new tokens.
-    by_symbol = {dim: axes for dim, axes in by_symbol.items() if not _is_past(dim)}
+    # A sequence cannot be cut.
+    lists = [name for name, value in case.inputs.items() if isinstance(value, list)]
+    fixed = {dim for name in lists for dim in case.model.graph.types[name].shape or ()}
+    by_symbol = {
+        dim: axes for dim, axes in by_symbol.items() if not (_is_past(dim) or dim in fixed)
+    }
     if not by_symbol:
         return Judgement()
     case.require_outputs()

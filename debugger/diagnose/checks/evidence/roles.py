@@ -142,7 +142,8 @@ def _covered(
     covered = {}
     for name, value in arrays.items():
         if value.ndim > 1 and (DECODERS.match(marker) or not DECODERS.match(name)):
-            for axes in (0, 1), (1, 0), (0, value.ndim - 1):
+            is_last = value.ndim == 3 or name == marker  # As in [rows, channels, time].
+            for axes in [(0, 1), (1, 0), (0, value.ndim - 1)][: 2 + is_last]:
                 if (value.shape[axes[0]], value.shape[axes[1]]) == (rows, tokens):
                     covered.setdefault(name, axes)
     return covered
