@@ -47,6 +47,8 @@ def layouts_between(source: Shape, target: Shape) -> tuple[Layout, ...]:
     found: dict[object, Layout] = {}
     splits = [tuple(size for size in source if size > 1)]
     for split in splits:
+        if len(found) >= _MOST_LAYOUTS:
+            break
         for order in permutations(range(len(split))) if len(split) <= _MOST_AXES else ():
             if ends <= set(accumulate((split[axis] for axis in order), mul)):
                 found.setdefault(_walk(split, order), Layout(source, split, order, target))

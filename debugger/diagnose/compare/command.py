@@ -11,13 +11,11 @@ from ...results.comparison import Compared
 from ...results.judgement import Judgement
 from ...run import Run
 from ...tensors.tolerance import Tolerance
-from .data_sets import compare_data_set
-from .generations import UNCACHED, compare_generations
 from .judging import judge_miss
 from .once import compare_once
 from .opponents import SecondModel, TensorFile, is_tensor_file, on_inputs, open_opponent
 from .report import report_on_outputs
-from .request import Request
+from .request import UNCACHED, Request
 from .samples import Contest
 from .sides import Other
 from .sizes import with_other_sizes
@@ -38,6 +36,8 @@ def compare(run: Run, against: object, request: Request) -> Compared:
 
 
 def _compare_steps(run: Run, against: object, request: Request) -> Compared:
+    from .generations import compare_generations
+
     if request.other_inputs or request.error is not None:
         raise GraphdbgError("--other-input and --error are for one run; leave out --generate")
     mask = request.mask and evaluate_value(run.target.parse(request.mask), run.scope())
@@ -55,6 +55,8 @@ def _compare(contest: Contest) -> Compared:
     if not (is_file or request.judges_outputs):
         samples, theirs = run.samples(), run.samples(request.other_inputs, side.model)
         if samples.is_several or theirs.is_several:
+            from .data_sets import compare_data_set
+
             return compare_data_set(contest, samples, theirs)
     timeline, notes = _on_examples(contest)
     accepts, outcome = False, None

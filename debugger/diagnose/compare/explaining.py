@@ -1,5 +1,6 @@
 """Says in words what differs at a culprit, and picks the node of each side that shows it."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -149,6 +150,10 @@ class _Explaining:
     def _in_scale(self, factor: float) -> Difference:
         """Each side's place is where it scales, or else the product that it should scale."""
         own, others = self._lone_numbers
+        first, second = (math.prod(number for number, _ in side) or 1 for side in (own, others))
+        ratios = [first / second, second / first, first * second, 1 / first / second]
+        if not np.isclose(factor, ratios, 1e-2, 0).any():  # The constants do not explain it.
+            own = others = []
         node, their_node = (
             [last, *_products(runs), *(x for _, x in numbers)][-1]
             for last, runs, numbers in (

@@ -32,11 +32,11 @@ from ...tensors.candidates import candidates
 from ...tensors.tolerance import Tolerance
 from .judging import judge_steps
 from .opponents import SecondModel
+from .request import UNCACHED
 from .sides import Other
 from .steps import Decoding, TokenStep
 from .uncached import expected_of_step
 
-UNCACHED = "uncached"
 _CANDIDATES = 3
 
 # Compares a run of the model by itself with an engine, a file or an `Other`.

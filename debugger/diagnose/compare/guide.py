@@ -3,9 +3,10 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from operator import is_
 
 from ....engine.execution.failures import NodeError
-from ....engine.execution.machine import Machine, key_at
+from ....engine.execution.machine import Evaluation, Machine, key_at
 from ....engine.execution.walk import Observer, last_evaluation
 from ....engine.ir.control import Jump, Outcome, Unwind
 from ....engine.ir.graph import Model, Node
@@ -45,9 +46,14 @@ class Guide:
         self.theirs = Machine(other.dispatcher, other.inputs, ours.seed, random_key=our_key)
         self._progress, self._keeps_trails = progress, not other.is_file
 
-    def redo(self, node: Node, level: Level) -> tuple[Outcome | None, Computed | None]:
+    def redo(
+        self, node: Node, level: Level, ours: Evaluation | None = None
+    ) -> tuple[Outcome | None, Computed | None]:
         """What our next node gives from the other side's values. None if it fails on them."""
         try:
+            is_plain = ours and not node.bodies and self.shadow.node is node
+            if ours and is_plain and all(map(is_, self.shadow.node_inputs(), ours.inputs)):
+                self.shadow.assume(ours)  # Up to the first difference, the shadow costs nothing.
             evaluation = last_evaluation(self.shadow, level.depth, self._progress)
         except NodeError:
             return None, None

@@ -117,7 +117,10 @@ class Lockstep:
         except NodeError:
             self._measure_failure(node, level)
             raise
-        outcome, (shadowed, computed) = evaluation.outcome, self._guide.redo(node, level)
+        outcome, (shadowed, computed) = (
+            evaluation.outcome,
+            self._guide.redo(node, level, evaluation),
+        )
         assert not isinstance(outcome, Enter)
         if isinstance(outcome, tuple):
             self._note_precision(node, evaluation, outcome)
@@ -200,9 +203,9 @@ class Lockstep:
         created, is_created_past = twin.equal_within, False
         if created is None:
             created, is_created_past = tolerance.judge(recreated, expected, ours.inputs)
-        total, is_past = tolerance.judge(
-            value, expected, ours.inputs, inherited=not is_created_past
-        )
+        total, is_past = created, is_created_past
+        if value is not recreated:
+            total, is_past = tolerance.judge(value, expected, ours.inputs, inherited=not is_past)
         measured = Measured(
             name=name,
             node=ours.node,
@@ -237,6 +240,8 @@ class Lockstep:
             )
         if (kept := self.measured.setdefault(measured.key, measured)) is not measured:
             kept.fold(measured)
+        if replacement is expected and not (total.changed or total.misfit or measured.is_masked):
+            return value  # Equal bits, and the shadow can tell that it has what our run has.
         return redone if replacement is None else replacement
 
     def _slips(self, name: str, ours: Value, wrong: Value, twin: Twin) -> Slips:

@@ -106,18 +106,27 @@ class Pool:
         if found or not may_rearrange or not is_telling(ours.value):
             return found
         free = [held for held in recent if held.maker and not held.maker.is_matched]
-        twins = [Twin(x, layout) for x in free for layout in layouts_between(x.value.shape, shape)]
-        rows = [_sample(held.value, _positions_in(held.value.shape, shape)) for held in free]
-        return self._judged(ours.value, operands, twins, [row for some in rows for row in some])
+        twins, rows, sample = [], [], _sample(ours.value)
+        bar = _PLAINLY_APART * abs(sample).mean() + 1e-6
+        for held in free:
+            layouts = layouts_between(held.value.shape, shape)
+            tried = _sample(held.value, _positions_in(held.value.shape, shape))
+            for at in np.flatnonzero(self._gaps(ours.value, sample, tried) <= bar):
+                twins.append(Twin(held, layouts[at]))
+                rows.append(tried[at])
+        return self._judged(ours.value, operands, twins, rows)
+
+    def _gaps(self, value: Array, sample: Array, others: Array) -> Array:
+        selection = self._tolerance.selection(value)
+        return (abs(others - sample) * (1 if selection is None else _sample(selection))).mean(1)
 
     def _judged(
         self, value: Array, operands: Sequence[Value], twins: list[Twin], samples: Sequence[Array]
     ) -> list[Twin]:
         if not twins:
             return []
-        sample, selection = _sample(value), self._tolerance.selection(value)
-        counts = 1 if selection is None else _sample(selection)
-        gaps, typical = (abs(np.array(samples) - sample) * counts).mean(1), abs(sample).mean()
+        sample = _sample(value)
+        gaps, typical = self._gaps(value, sample, np.array(samples)), abs(sample).mean()
         # Many tensors of a residual network are alike, but the right one is nearer by far.
         limit = min(_PLAINLY_APART * typical + 1e-6, 4 * gaps.min() + 1e-4 * typical)
         found, last = [], None

@@ -10,6 +10,7 @@ from ....engine.inputs import Source
 from ...lookup.names import listed
 from ...tensors.metrics import check_metric
 
+UNCACHED = "uncached"
 SORTS = ("total", "created", "impact")
 FOLDS = ("tensor", "module")
 DEFAULT_ERROR = 0.01  # As for `fix`, so that what it has passed passes here.

@@ -14,7 +14,7 @@ from itertools import islice
 
 from ....engine import dtypes
 from ....engine.execution.failures import NodeError
-from ....engine.execution.machine import Machine
+from ....engine.execution.machine import Evaluation, Machine
 from ....engine.execution.walk import Observer, last_evaluation
 from ....engine.ir.control import Jump, Outcome, Unwind
 from ....engine.ir.graph import Node
@@ -86,7 +86,9 @@ class Scout(Guide):
         self._level: Level
         self._present: _Ahead
 
-    def redo(self, node: Node, level: Level) -> tuple[Outcome | None, Computed | None]:
+    def redo(
+        self, node: Node, level: Level, ours: Evaluation | None = None
+    ) -> tuple[Outcome | None, Computed | None]:
         self._level = level
         if not self._queue and not self._advance():
             self._queue.append(_Ahead(node, None))
