@@ -27,6 +27,8 @@ class Definition:
     first_refusal: str = ""  # Why the first choice of runner declined, if another has run it.
     # Whether `run` learns its inputs' values only through `Tensor.read`, as recipes require.
     is_transparent: bool = False
+    # For one that is so only on some inputs, which their values decide: whether these are such.
+    admits: Callable[[list[Any]], bool] | None = None
     wants_output_count: bool = field(init=False)
 
     def __post_init__(self) -> None:

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,11 @@ class Eager(Program):
     def run_compiled(self, inputs: Mapping[str, torch.Tensor], announce: Announce) -> list[Result]:
         return self._call(self._given, inputs)
 
+    def compiled_by(self, compiler: Callable[[torch.nn.Module], Any]) -> "Eager":
+        compiled = copy(self)
+        compiled._given = compiler(self._module)
+        return compiled
+
     def _call(self, module: torch.nn.Module, inputs: Mapping[str, torch.Tensor]) -> list[Result]:
         leaves = dict(self._leaves)
         for name, tensor in inputs.items():
@@ -125,7 +131,7 @@ def outline_of_built(build: Callable[[], object], file: Path, name: str, kind: F
         )
     model = outline(built[0], built[1], kind, (file,))
     model.parsed.generator_state = state
-    model.parsed.loads = loads
+    model.parsed.loads, model.parsed.entry = loads, name
     return model
 
 

@@ -25,6 +25,7 @@ class Program:
     must_be_recorded = False  # It has no graph until it has run.
     module: torch.nn.Module | None = None
     is_compiled = False  # It was given inside torch.compile.
+    entry = ""  # The NAME of `FILE.py:NAME`, by which another process can build it.
     generator_state: torch.Tensor | None = None  # As `build()` left it.
     loads: list[Load] | None = None  # The checkpoints that `build()` put into the module.
     differentiable_inputs: frozenset[str] = frozenset()

@@ -33,6 +33,7 @@ class _VendorRunner(Runner):
     def __init__(self, node: Node, op: VendorOp) -> None:
         super().__init__(node)
         self._op, self.is_transparent = op, op.definition.is_transparent
+        self.declines_by_values = not self.is_transparent
         self._inputs, self._defaults = parameters_of(op.definition.run)
         idle = [
             name for name, off in op.idle.items() if np.array_equal(node.attrs.get(name, off), off)
