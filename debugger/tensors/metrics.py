@@ -10,7 +10,7 @@ from ...engine.values import Array, Value, describe, is_numeric
 from .distances import distance
 from .masks import checked_mask, spread
 
-METRICS = ("l2", "cosine", "kl", "top1")
+METRICS = ("l2", "cosine", "kl", "top1", "classes")
 _SUM_OF_ONE = 1e-2  # Probabilities in bfloat16 add up no better.
 _LEAST_PROBABILITY = 1e-12  # One that was rounded to 0 is small, not impossible.
 
@@ -19,7 +19,7 @@ def check_metric(metric: str, reference: Value = None) -> None:
     """Raises an error if there is no such metric, or if it does not suit this output."""
     if metric not in METRICS:
         raise GraphdbgError(f"there is no metric {metric}, only {', '.join(METRICS)}")
-    if metric in ("kl", "top1") and reference is not None and not _holds_scores(reference):
+    if metric not in ("l2", "cosine") and reference is not None and not _holds_scores(reference):
         raise GraphdbgError(
             f"{metric} needs scores for two or more classes along the last axis, "
             f"but the output is {describe(reference)}"
@@ -34,6 +34,8 @@ def output_error(value: Value, reference: Value, metric: str = "l2", mask: Value
     kl      The mean KL divergence from the reference, along the last axis. Both hold logits,
             unless the reference's rows are probabilities.
     top1    The share of rows along the last axis whose largest element moves
+    classes The most that the probability of any class moves. Where the top class changes, at
+            least its lead in the reference, as a share of what the two classes have together.
 
     A NaN, or another shape, is infinitely wrong. A mask that does not fit selects everything.
     """
@@ -54,7 +56,25 @@ def output_error(value: Value, reference: Value, metric: str = "l2", mask: Value
         return math.inf
     if metric == "top1":
         return float(np.mean(ours.argmax(-1) != theirs.argmax(-1)))
-    return _mean_divergence(ours, theirs)
+    measure = _class_error if metric == "classes" else _mean_divergence
+    return measure(ours, theirs)
+
+
+def same_class(value: Value, reference: Value, mask: Value = None) -> tuple[int, int]:
+    """How many rows along the last axis have the same largest element, of how many."""
+    if not all(_holds_scores(side) and side.dtype in dtypes.FLOATS for side in (value, reference)):
+        return 0, 0
+    if value.shape != reference.shape:
+        return 0, 0
+    where = None if mask is None else spread(checked_mask(mask), reference.shape)
+    same = _rows(value, where).argmax(-1) == _rows(reference, where).argmax(-1)
+    return int(same.sum()), same.size
+
+
+@np.errstate(all="ignore")
+def probabilities(scores: Array, reference: Array) -> Array:
+    """Both hold logits, unless the reference's rows are probabilities."""
+    return scores if are_probabilities(reference) else np.exp(log_softmax(scores))
 
 
 def are_probabilities(rows: Array) -> bool:
@@ -74,6 +94,16 @@ def _holds_scores(value: Value) -> bool:
 def _rows(scores: Array, where: Array | None) -> Array:
     rows = scores.reshape(-1, scores.shape[-1]) if where is None else scores[where.any(-1)]
     return rows.astype(np.float64)
+
+
+@np.errstate(all="ignore")
+def _class_error(ours: Array, theirs: Array) -> float:
+    ours, theirs = probabilities(ours, theirs), probabilities(theirs, theirs)
+    best, chosen = theirs.max(-1), theirs[np.arange(len(ours)), ours.argmax(-1)]
+    error = float(
+        np.maximum(np.abs(ours - theirs).max(-1), (best - chosen) / (best + chosen)).max()
+    )
+    return math.inf if math.isnan(error) else error
 
 
 @np.errstate(all="ignore")
