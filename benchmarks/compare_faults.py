@@ -90,5 +90,5 @@ def faulty() -> bool:
 if __name__ == "__main__":
     path("minilm")
     commands = {"this": Path(sys.executable).with_name("graphdbg")}
-    commands |= {"other": Path(given) for given in sys.argv[1:2]}
+    commands |= {given: Path(given) for given in sys.argv[1:]}
     sys.exit(not all([healthy(commands), faulty()]))

@@ -21,7 +21,7 @@ def checked_mask(mask: Value) -> Array:
 def spread(mask: Array, shape: tuple[int, ...]) -> Array | None:
     """The mask over a tensor of this shape, or None if it does not fit.
 
-    [batch, tokens] fits [batch, tokens, ...], [batch * tokens, ...] and [batch * heads, tokens, ...];
+    [batch, tokens] fits leading axes [batch, tokens], [batch * tokens] or [batch * heads, tokens];
     failing that, axes of its sizes, such as both token axes of [batch, heads, tokens, tokens].
     """
     if shape[: mask.ndim] == mask.shape:
