@@ -90,6 +90,8 @@ def show_kept(watched: Watched, view: View) -> list[Line]:
         commands += [["graphdbg", "diagnose", folder]] * bool(is_step and capture.model)
         if capture.model and capture.session and calls > 1:
             commands.append(["graphdbg", "sweep", short_path(capture.model), folder])
+        elif not (capture.session or is_step):
+            commands.append(["graphdbg", "compare", "OTHER_CAPTURE", folder])
         what = f"{counted(calls, 'call')} of {capture.name}" if calls else "the capture"
         lines.append(line((f"kept {'the step' if is_step else what} in ", DIM), (folder, NAME)))
         lines += indented(line((shlex.join(words), STRONG)) for words in commands)

@@ -38,9 +38,7 @@ def _move(shell: Shell, caught: Caught) -> list[Line]:
         return (
             list(reply.command.show(reply.result, view)) if reply.command and reply.result else []
         )
-    if caught.inputs is None or (
-        caught.phase and not session.info_graph().outputs and caught.kind != "error"
-    ):
+    if caught.inputs is None or not session.info_graph().nodes:
         return []
     if caught.kind == "when":
         loss = session.info_graph().outputs[0].name

@@ -26,7 +26,8 @@ def unpacked(options: Launch) -> tuple[Launch, Capture | None]:
     capture = read_capture(folder) if (folder / MANIFEST).exists() else None
     if capture:
         if (model := capture.model) is None:
-            raise GraphdbgError(f"{folder} holds no graph: {'; '.join(capture.notes)}")
+            reason = "; ".join(capture.notes)
+            raise GraphdbgError(f"{folder} has no graph, so name it second in compare: {reason}")
         inputs = capture.inputs
     else:
         model, inputs = folder / "model.onnx", folder / "inputs.npz"

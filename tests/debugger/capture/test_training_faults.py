@@ -73,6 +73,17 @@ def test_why_leads_from_a_new_weight_through_clipping_to_the_row():
     assert (last.node, "[3, 1]" in last.text) == ("x", True), session.why("`2.bias.new`")
 
 
+def test_values_are_named_after_the_variables_of_the_script():
+    update = f"scaled = loss * 3; {UPDATE.replace('loss', 'scaled')}"
+    watched = watch_training(
+        MODEL, loop("hidden = model[0](x); y = y + hidden.exp().sum()", update), when="step == 2"
+    )
+    session = opened(watched)
+    session.continue_()
+    assert session.evaluate("abs(hidden - (x @ `0.weight`.T + `0.bias`)).max()") < 1e-5
+    assert session.evaluate("`hidden.grad`").shape == (6, 8)
+
+
 def test_the_pass_that_spoils_accumulated_gradients_is_named():
     script = """
         for step in range(12):

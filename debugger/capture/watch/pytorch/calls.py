@@ -10,15 +10,25 @@ import os
 import threading
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..notes import FACTS, GRAPH, Notes, outputs_of, save_tensors, unique_name, write_json
+from ..notes import (
+    FACTS,
+    GRAPH,
+    Notes,
+    is_watchers,
+    outputs_of,
+    save_tensors,
+    unique_name,
+    write_json,
+)
 from .events import Modes
 from .nesting import mapped
 
@@ -44,8 +54,7 @@ class Calls:
 
     def keep(self, original: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
         thread = threading.get_ident()
-        # A loss or a transform has no weights, and an exporter's run has no real values.
-        if thread in self._threads_inside or not _is_real() or not _has_weights(module):
+        if thread in self._threads_inside or not _is_model_call(module):
             return original(module, *args, **kwargs)
         self._threads_inside.add(thread)
         try:
@@ -88,13 +97,11 @@ class Calls:
                     write_json(first.folder / FACTS, facts)
 
 
-def _is_real() -> bool:
+def _is_model_call(module: Module) -> bool:
+    """A loss or a transform has no weights, and an exporter's run is not the program's own."""
     is_traced = torch._C._get_tracing_state() or torch._C._len_torch_dispatch_stack()
-    return not (is_traced or torch.compiler.is_exporting())
-
-
-def _has_weights(module: Module) -> bool:
-    return next(module.parameters(), None) is not None
+    is_export = torch.compiler.is_exporting() or torch.onnx.is_in_onnx_export()
+    return not (is_traced or is_export) and next(module.parameters(), None) is not None
 
 
 def _example(module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -138,8 +145,6 @@ def _arrays(tensors: dict[str, Tensor]) -> dict[str, Any]:
 
 def _save_graph(first: _FirstCall, most_bytes: int) -> None:
     """It is kept only if it gives what the real call gave."""
-    import numpy as np
-
     from .....engine.formats import load_model
     from .....engine.formats.ptgraph.writing import write_model
 
@@ -156,4 +161,7 @@ def _save_graph(first: _FirstCall, most_bytes: int) -> None:
         scale = np.abs(wide[1][np.isfinite(wide[1])]).max(initial=0)
         if not np.allclose(*wide, 1e-3, 1e-3 * scale, equal_nan=True):
             raise ValueError("the module does not give the same results a second time")
+    for node in model.nodes:
+        stack = tuple(source for source in node.origin.stack if not is_watchers(source.file))
+        node.origin = replace(node.origin, stack=stack)
     write_model(model, first.folder / GRAPH)

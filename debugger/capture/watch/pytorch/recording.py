@@ -53,6 +53,7 @@ class StepRecorder(Recorder):
         builder = Builder()
         super().__init__(_StepOrigins(paths, outermost), _Passes(builder), builder)
         self.error: BaseException | None = None
+        self.variables: dict[str, Tensor] = {}  # The script's own, after which values are named.
         self._inputs: list[str] = []
         self._outputs: dict[str, str] = {}  # Each with the name that it is to have, if any.
         self._gradient_of: dict[str, str] = {}  # By weight.
@@ -138,12 +139,15 @@ class StepRecorder(Recorder):
 
     def model(self) -> Model:
         builder, gradients = self.builder, self._gradient_of
+        variables = {name: self.read(tensor) for name, tensor in self.variables.items()}
         merged = self.gradients.merge([*self._outputs, *gradients.values()])
         losses = [value for value, name in self._outputs.items() if name.endswith("loss")]
         keys = [
             (f"{self._outputs[x]}_{at + 1}", x) for at, x in enumerate(losses) if len(losses) > 1
         ]
         keys += [(name, value) for value, name in self._outputs.items()]
+        taken = {name for name, _ in keys}
+        keys += [(name, value) for name, value in variables.items() if name not in taken]
         names = merged | builder.name_after_keys(keys)
         owners = {names.get(value, value): weight for weight, value in gradients.items()}
         outputs = [names.get(value, value) for value in self._outputs]

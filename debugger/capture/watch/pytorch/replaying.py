@@ -40,11 +40,12 @@ def save_step(tape: Tape, names: Names, fault: Fault, folder: Path) -> list[str]
     """Gives notes on how the graph differs from the real step. It may make the fault more exact."""
     step = _events_of_step(tape.segments, fault)
     replay = _Replay(step, names, tape.all_weights, sys._getframe())
+    variables = {name: tape.reference_to(tensor) for name, tensor in names.variables.items()}
     start = Snapshot(replay.borrowed)
     try:
         with settings(0), warnings.catch_warnings(action="ignore"):
             inputs = replay.rewind()
-            model = replay.record()
+            model = replay.record(variables)
     finally:
         start.restore()
     write_model(model, folder / GRAPH)
@@ -157,11 +158,14 @@ class _Replay:
 
     # The calls.
 
-    def record(self) -> Model:
+    def record(self, variables: Mapping[str, Reference | None]) -> Model:
         recorder = self._recorder
         with recorder.step():
             for event in self._step:
                 self._repeat(event)
+                for name, made in variables.items():
+                    if isinstance(made, events.Made) and made.event is event:
+                        recorder.variables[name] = self._results[event][made.position]
             if not self._losses:
                 for result in self._results.get(self._step[-1], ()):
                     recorder.add_output(result)

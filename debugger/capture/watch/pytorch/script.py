@@ -104,9 +104,13 @@ class Names:
                 for own, value in (item for table in tables for item in table.items()):
                     if isinstance(value, torch.Tensor):
                         self.tensors.setdefault(id(value), f"{path}.{own}".lstrip("."))
-        for name, value in variables.items():
-            if isinstance(value, torch.Tensor) and name.isidentifier() and name != "_":
-                self.tensors.setdefault(id(value), name)
+        self.variables = {
+            name: value
+            for name, value in variables.items()
+            if issubclass(type(value), torch.Tensor) and not name.startswith(("_", "."))
+        }
+        for name, value in self.variables.items():
+            self.tensors.setdefault(id(value), name)
 
     def of(self, weight: torch.Tensor) -> str:
         return self.tensors.setdefault(id(weight), f"weight_{len(self.tensors)}")

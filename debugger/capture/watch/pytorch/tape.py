@@ -278,6 +278,10 @@ class Tape(TorchFunctionMode):
             is_same = tensor.layout != torch.strided or _is_equal(tensor, reference.copy)
         return entry if is_same else None
 
+    def reference_to(self, tensor: Tensor) -> Reference | None:
+        entry = self._entry(tensor)
+        return entry and entry.reference
+
     def _enter(self, tensor: Tensor, reference: Reference | None, memory: _Memory) -> _Entry:
         key, entries = id(tensor), self._entries
         entries[key] = _Entry(weakref.ref(tensor, lambda _: entries.pop(key, 0)), reference, memory)
