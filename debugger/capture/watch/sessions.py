@@ -305,9 +305,8 @@ def _follow_bindings(owner: type, watcher: _Watcher) -> None:
 
         wrap(owner, method, noting)
 
-    def bind_output(bound: _Binding, name: str, *where: Any) -> None:
-        pointer = Pointer(*where) if len(where) > 1 and where[-1] else None
-        bound.outputs[name] = memory_of(pointer or where[0])
+    def bind_output(bound: _Binding, name: str, first: Any, *rest: Any) -> None:
+        bound.outputs[name] = memory_of(Pointer(first, *rest) if rest and rest[-1] else first)
 
     follow("__init__", lambda bound, *_: None)
     follow("bind_input", lambda bound, name, *where: bound.inputs.update({name: Pointer(*where)}))

@@ -14,6 +14,7 @@ from graphdbg.debugger.capture.files import read_capture
 from support.command_line import GRAPHDBG, graphdbg, spawn
 from support.data_sets import GIVES_NAN, GOOD, TOO_LONG, embedder
 from support.models import parse, save
+from support.runtime_faults import WRONG_PRODUCT
 from support.watching import CALLER, CAPTURE, kept_ids, manifest, watch, write_app
 
 
@@ -187,3 +188,21 @@ def test_the_options_for_the_engine_name_no_file():
         "enable_mem_pattern": "False",
         "session.disable_prepacking": "1",
     }
+
+
+def test_bisect_runs_the_model_as_the_captured_session_did():
+    save(WRONG_PRODUCT, ".")
+    run = """
+        ports = session.get_inputs()
+        session.run(None, {x.name: np.random.rand(*x.shape).astype("f4") for x in ports})
+        """
+    verdicts = []
+    for level in ("ORT_ENABLE_ALL", "ORT_DISABLE_ALL"):
+        options = f"""
+            options = ort.SessionOptions()
+            options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
+            session = ort.InferenceSession("model.onnx", options)
+            """
+        watch(options, run, options=["--all"])
+        verdicts.append(graphdbg("bisect", CAPTURE).code)
+    assert verdicts == [1, 0]

@@ -91,8 +91,8 @@ class Calls:
                 with warnings.catch_warnings(action="ignore"):
                     _save_graph(first, self._notes.settings["most_bytes"])
             except Exception as error:
-                facts = {"name": type(first.module).__name__}
-                facts["notes"] = [f"only its inputs and outputs are kept: {str(error)[:300]}"]
+                note = f"only its inputs and outputs are kept: {str(error)[:300]}"
+                facts = {"name": type(first.module).__name__, "notes": [note]}
                 with self._notes.guard("keeping a graph"):
                     write_json(first.folder / FACTS, facts)
 

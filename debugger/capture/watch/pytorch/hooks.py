@@ -181,7 +181,7 @@ def watch(_: Any, notes: Notes) -> None:
 
     # Each class of optimiser has its `step` decorated by this, as the first of them is made.
     decorated, on_step = optimiser.profile_hook_step, hooks.while_on(hooks.step)
-    optimiser.profile_hook_step = staticmethod(lambda step: wrapped(decorated(step), on_step))
+    optimiser.profile_hook_step = staticmethod(lambda func: wrapped(decorated(func), on_step))
     function = torch.autograd.Function
     apply = wrapped(function.apply.__func__, hooks.while_on(hooks.apply_function))
     function.apply = classmethod(apply)  # pyright: ignore[reportAttributeAccessIssue]

@@ -244,7 +244,9 @@ def _holds_nonfinite(tensors: Sequence[Tensor]) -> bool:
 
 def _named_arguments(event: Event) -> list[tuple[str, Any]]:
     args, kwargs = event.arguments
-    function, args = (args[0].forward, args[1:]) if event.state else (event.function, args)
+    function: Any = event.function
+    if event.state:
+        function, args = args[0].forward, args[1:]
     names = []
     with suppress(TypeError, ValueError):  # One that is written in C has no signature.
         formals = inspect.signature(function).parameters.values()

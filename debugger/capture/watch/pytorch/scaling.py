@@ -37,7 +37,7 @@ class Skips:
         good = self._good_scales.get(id(optimiser), _FIRST_SCALE)
         if count < _FEWEST_SKIPS or scale * _HOPELESS_FALL > good:
             return None
-        return f"GradScaler has skipped {count} steps in a row, and even at a scale of {scale:g} "
+        return f"GradScaler has skipped the last {count} steps in a row; at a scale of {scale:g}, "
 
     def unfinished(self) -> str | None:
         count = max(self._counts.values(), default=0)

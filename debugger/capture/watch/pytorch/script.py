@@ -43,7 +43,7 @@ def _namespace(stack: Iterable[FrameType], *, with_globals: bool = False) -> dic
 def _integers(variables: dict[str, Any]) -> dict[str, int]:
     """The counters come first. A trainer of the script's own may hold them in `self`."""
     held = getattr(variables.get("self"), "__dict__", {})
-    counters = {name: variables.get(name, held.get(name)) for name in COUNTERS}
+    counters: dict[str, Any] = {name: variables.get(name, held.get(name)) for name in COUNTERS}
     found = (item for item in (counters | variables).items() if type(item[1]) is int)
     return dict([item for item in found if not item[0].startswith("_")][:_MOST_VARIABLES])
 
@@ -135,7 +135,7 @@ def _outermost(named: Iterable[tuple[str, Any]], used: set[int]) -> dict[str, Mo
     return roots
 
 
-def _wrapped(module: Any) -> Module | None:
+def _wrapped(module: Any) -> Any:
     """The model inside DistributedDataParallel or torch.compile's wrapper."""
     children = vars(module).get("_modules", {}) if issubclass(type(module), Module) else {}
     is_parallel = "DataParallel" in type(module).__name__

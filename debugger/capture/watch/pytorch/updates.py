@@ -45,7 +45,10 @@ class Update:
         """`own` gives the replay's tensor for a value, with the weight and key that it is for."""
 
         def private(value: Any, weight: Tensor | None, key: str) -> Any:
-            return mapped(lambda x: own(self._copies.get(id(x), x), weight, key), Tensor, value)
+            def owned(tensor: Tensor) -> Tensor:
+                return own(self._copies.get(id(tensor), tensor), weight, key)
+
+            return mapped(owned, Tensor, value)
 
         self._twin = twin = object.__new__(type(self.optimiser))
         left_out = ("step", "grad_scale", "found_inf")  # A scheduler's and a GradScaler's.
