@@ -29,6 +29,15 @@ INLINE void store_halves(void *to, Floats x) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 INLINE __m256i load_bytes(const void *from) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64(from)); }
+INLINE __m256i load_signed_bytes(const void *from) {
+    return _mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+}
+/* The low byte of each lane. */
+INLINE void store_bytes(void *to, __m256i x) {
+    x = _mm256_shuffle_epi8(x, _mm256_set1_epi32(0x0C080400));
+    __m128i low = _mm256_castsi256_si128(x), high = _mm256_extracti128_si256(x, 1);
+    _mm_storel_epi64(to, _mm_unpacklo_epi32(low, high));
+}
 /* The low four bits of each lane as a number, less `zero`. */
 INLINE Floats nibble_less(__m256i x, Floats zero) {
     return _mm256_cvtepi32_ps(x & _mm256_set1_epi32(15)) - zero;
@@ -38,6 +47,7 @@ INLINE Floats even_lanes(Floats x, Floats y) {
 }
 INLINE Floats multiply_add(Floats x, Floats y, Floats z) { return _mm256_fmadd_ps(x, y, z); }
 INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
+INLINE Floats round_to_even(Floats x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT); }
 /* These two give y if either is NaN. */
 INLINE Floats larger(Floats x, Floats y) { return _mm256_max_ps(x, y); }
 INLINE Floats smaller(Floats x, Floats y) { return _mm256_min_ps(x, y); }
@@ -56,4 +66,27 @@ INLINE int32_t largest_bits(Floats x) {
 #include "folds.h"
 #include "products.h"
 
-const Kernels avx2_kernels = {"AVX2", multiply, run_chain, fold_rows, survey};
+/* A word is two terms of 16 bits. The instruction that takes bytes would saturate. */
+enum { DEPTH = 2, ONES = 0x00010001, LEVEL_VECTORS = 2 };
+
+INLINE Integers splat_word(uint32_t x) { return _mm256_set1_epi32(x); }
+INLINE Integers add_products(Integers sums, Integers left, Integers right) {
+    return _mm256_add_epi32(sums, _mm256_madd_epi16(left, right));
+}
+INLINE __m128i flipped(const void *from, int flip) {
+    return _mm_loadu_si128(from) ^ _mm_set1_epi8(flip);
+}
+/* Terms that follow each other. */
+INLINE Integers unsigned_words(const char *from, int flip) {
+    return _mm256_cvtepu8_epi16(flipped(from, flip));
+}
+/* For a panel's columns from `at` on, a term from each row. */
+INLINE void signed_words(const char *rows[DEPTH], long at, int flip, Integers *words) {
+    __m128i first = flipped(rows[0] + at, flip), second = flipped(rows[1] + at, flip);
+    words[0] = _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(first, second));
+    words[1] = _mm256_cvtepi8_epi16(_mm_unpackhi_epi8(first, second));
+}
+
+#include "levels.h"
+
+const Kernels avx2_kernels = {"AVX2", multiply, multiply_levels, run_chain, fold_rows, survey};

@@ -40,17 +40,22 @@ INLINE Floats hyperbolic_tangent(Floats x) {
     return with_sign_of(x, choose(size < splat(0.625f), near, far));
 }
 
-INLINE Floats error_function(Floats x) {
-    /* erf(x) / x - 1 in powers of x^2, up to x = 1. */
-    static const float near_series[] = {
-        7.88225516e-05f, -0.000801878225f, 0.00518930377f, -0.0268543251f, 0.112835974f,
-        -0.37612626f, 0.128379166f};
-    /* log(1 - erf(x)) in powers of x - 1, up to x = 4, from where erf rounds to 1. */
-    static const float far_series[] = {
+/* log(1 - erf(|x|)), from |x| = 1 up to 4, where erf rounds to 1. */
+INLINE Floats log_of_erf_rest(Floats x) {
+    /* In powers of x - 1. */
+    static const float series[] = {
         -1.95854263e-05f, 0.000278633583f, -0.00199137023f, 0.0100285392f, -0.0415560901f,
         -0.843108416f, -2.63896751f, -1.84960556f};
+    return POLYNOMIAL(smaller(splat(4), magnitude(x)) - 1.f, series);
+}
+
+/* `rest` is the exponential of that. */
+INLINE Floats error_function(Floats x, Floats rest) {
+    /* erf(x) / x - 1 in powers of x^2, up to x = 1. */
+    static const float series[] = {
+        7.88225516e-05f, -0.000801878225f, 0.00518930377f, -0.0268543251f, 0.112835974f,
+        -0.37612626f, 0.128379166f};
     Floats size = smaller(splat(4), magnitude(x));
-    Floats near = multiply_add(size, POLYNOMIAL(size * size, near_series), size);
-    Floats far = 1.f - exponential(POLYNOMIAL(size - 1.f, far_series));
-    return with_sign_of(x, choose(size < splat(1), near, far));
+    Floats near = multiply_add(size, POLYNOMIAL(size * size, series), size);
+    return with_sign_of(x, choose(size < splat(1), near, 1.f - rest));
 }

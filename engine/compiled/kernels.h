@@ -17,26 +17,34 @@ enum { MAX_RANK = 8, MAX_REGISTERS = 48, SCRATCH_FLOATS = 1 << 17 };
 /* What a kernel met, as bits of `seen`. */
 enum { HAS_INF = 1, HAS_NAN = 2, OUT_OF_MEMORY = 4 };
 
-/* An array of float32 or float16. */
+/* An array of float32 or float16, or of the integers that a kernel says it takes. */
 typedef struct {
     char *data;
-    int rank, is_half;
+    int rank, width, is_half;
     long shape[MAX_RANK], strides[MAX_RANK];
 } View;
 
-/* Weights of 4 bits as [column, block, byte], with scales and zeros as [column, block]. */
+/* Weights of 4 or 8 bits as [column, block, byte], with scales and zeros as [column, block]. */
 typedef struct {
     const uint8_t *levels;
     const float *scales, *zeros;
     long blocks, block_bytes;
-    int has_one_zero;
-} Nibbles;
+    int has_one_zero, bits;
+} Packed;
+
+/* Of 8-bit integers: one zero point, or one for each row of the left or column of the right. */
+typedef struct {
+    const int32_t *points;
+    long count;
+    int is_signed;
+} Zeros;
 
 /* result[*batch, row, column] = left[*batch, row, term] x right[*batch, term, column].
  * In a convolution, right has three axes of terms and two of columns. */
 typedef struct {
     View left, right;
-    const Nibbles *nibbles; /* In place of right. */
+    const Packed *packed;          /* In place of right. */
+    Zeros left_zeros, right_zeros; /* Only for 8-bit integers, whose result is int32. */
     float *result;
     long batch, rows, terms, columns;
     atomic_int seen;
@@ -44,14 +52,16 @@ typedef struct {
 
 /* In the order of OPERATIONS in chains.py. */
 enum { COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, SQUARE, CUBE, NEGATE, SQRT, EXP, TANH,
-       LOGISTIC, ERF };
+       LOGISTIC, ERF, ROUND, CLAMP, FROM_UINT8, FROM_INT8, FROM_INT32,
+       DEQUANTIZE_UINT8, DEQUANTIZE_INT8, QUANTIZE_UINT8, QUANTIZE_INT8 };
 
 /* The registers are the chain's operands, then the results of its steps. */
 typedef struct {
-    uint8_t operation, x, y, is_half;
+    uint8_t operation, x, y, is_half : 1, z : 7;
 } Step;
 
-/* Elementwise steps. Every operand has been broadcast to the size of the result. */
+/* Elementwise steps. Every operand has been broadcast to the size of the result; one of bytes has
+ * that size already. */
 typedef struct {
     View operands[MAX_REGISTERS];
     const Step *steps;
@@ -72,6 +82,7 @@ typedef struct {
 typedef struct {
     const char *name;
     void (*multiply)(Product *, int threads);
+    void (*multiply_levels)(Product *, int threads);
     void (*run_chain)(Chain *, int threads);
     int (*fold_rows)(Fold *, int threads);
     int (*survey)(const char *data, long size, int is_half);

@@ -5,7 +5,7 @@
 
 #include "kernels.h"
 
-static const Kernels *kernels;
+static const Kernels *kernels, *integer_kernels;
 
 /* The buffers that one call has borrowed. */
 typedef struct {
@@ -28,7 +28,7 @@ static int has_few_axes(const Py_buffer *buffer) {
 static void borrow_view(Loans *loans, PyObject *array, View *view) {
     Py_buffer *buffer = borrow(loans, array, PyBUF_STRIDES);
     if (!has_few_axes(buffer)) return;
-    *view = (View){.data = buffer->buf, .rank = buffer->ndim, .is_half = buffer->itemsize == 2};
+    *view = (View){buffer->buf, buffer->ndim, buffer->itemsize, .is_half = buffer->itemsize == 2};
     for (int axis = 0; axis < view->rank; axis++)
         view->shape[axis] = buffer->shape[axis], view->strides[axis] = buffer->strides[axis];
 }
@@ -53,7 +53,8 @@ static PyObject *run_product(Loans *loans, Product *product, PyObject *left, PyO
     product->terms = product->left.shape[batch_rank + 1];
     product->columns = results->len / sizeof(float) / (product->batch * product->rows);
     Py_BEGIN_ALLOW_THREADS
-    kernels->multiply(product, threads);
+    if (product->left.width == 1) integer_kernels->multiply_levels(product, threads);
+    else kernels->multiply(product, threads);
     Py_END_ALLOW_THREADS
     return give_back(loans, product->seen);
 }
@@ -69,20 +70,41 @@ static PyObject *multiply(PyObject *module, PyObject *arguments) {
     return run_product(&loans, &product, left, result, threads);
 }
 
-static PyObject *multiply_nibbles(PyObject *module, PyObject *arguments) {
-    PyObject *left, *arrays[3], *result;
+static void borrow_zeros(Loans *loans, PyObject *array, Zeros *zeros) {
+    Py_buffer *buffer = borrow(loans, array, PyBUF_ND);
+    if (buffer) zeros->points = buffer->buf, zeros->count = buffer->len / sizeof(int32_t);
+}
+
+static PyObject *multiply_levels(PyObject *module, PyObject *arguments) {
+    PyObject *left, *right, *left_zeros, *right_zeros, *result;
+    Product product = {0};
     int threads;
-    if (!PyArg_ParseTuple(arguments, "OOOOOi", &left, &arrays[0], &arrays[1], &arrays[2], &result,
-                          &threads))
+    if (!PyArg_ParseTuple(arguments, "(OOp)(OOp)Oi", &left, &left_zeros,
+                          &product.left_zeros.is_signed, &right, &right_zeros,
+                          &product.right_zeros.is_signed, &result, &threads))
+        return NULL;
+    Loans loans;
+    loans.count = 0;
+    borrow_view(&loans, right, &product.right);
+    borrow_zeros(&loans, left_zeros, &product.left_zeros);
+    borrow_zeros(&loans, right_zeros, &product.right_zeros);
+    return run_product(&loans, &product, left, result, threads);
+}
+
+static PyObject *multiply_packed(PyObject *module, PyObject *arguments) {
+    PyObject *left, *arrays[3], *result;
+    int threads, bits = 4;
+    if (!PyArg_ParseTuple(arguments, "OOOOOi|i", &left, &arrays[0], &arrays[1], &arrays[2], &result,
+                          &threads, &bits))
         return NULL;
     Loans loans;
     loans.count = 0;
     for (int at = 0; at < 3; at++)
         if (!borrow(&loans, arrays[at], PyBUF_ND)) return give_back(&loans, 0);
     Py_buffer *levels = &loans.buffers[0], *scales = levels + 1, *zeros = levels + 2;
-    Nibbles nibbles = {levels->buf,      scales->buf,      zeros->buf,
-                       levels->shape[1], levels->shape[2], zeros->len == sizeof(float)};
-    Product product = {.nibbles = &nibbles};
+    Packed packed = {levels->buf, scales->buf, zeros->buf, levels->shape[1], levels->shape[2],
+                     .has_one_zero = zeros->len == sizeof(float), .bits = bits};
+    Product product = {.packed = &packed};
     return run_product(&loans, &product, left, result, threads);
 }
 
@@ -173,6 +195,30 @@ static PyObject *survey(PyObject *module, PyObject *arguments) {
     return PyLong_FromLong(job.seen);
 }
 
+/* A wrong integer product would pass for a fault of the model, so the kernel first shows that it
+ * gives what a plain loop gives, on sizes that leave a remainder everywhere. */
+static int multiplies_exactly(const Kernels *tried) {
+    enum { ROWS = 9, TERMS = 71, COLUMNS = 83 };
+    uint8_t left[ROWS][TERMS], right[TERMS][COLUMNS];
+    int32_t result[ROWS][COLUMNS], left_zero = 3, right_zero = 250;
+    for (int at = 0; at < ROWS * TERMS; at++) left[at / TERMS][at % TERMS] = at * 37 % 257;
+    for (int at = 0; at < TERMS * COLUMNS; at++) right[at / COLUMNS][at % COLUMNS] = at * 91 % 263;
+    Product product = {
+        .left = {(char *)left, 2, 1, .shape = {ROWS, TERMS}, .strides = {TERMS, 1}},
+        .right = {(char *)right, 2, 1, .shape = {TERMS, COLUMNS}, .strides = {COLUMNS, 1}},
+        .left_zeros = {&left_zero, 1}, .right_zeros = {&right_zero, 1},
+        .result = (float *)result, .batch = 1, .rows = ROWS, .terms = TERMS, .columns = COLUMNS,
+    };
+    tried->multiply_levels(&product, 1);
+    for (int at = 0; at < ROWS * COLUMNS && !product.seen; at++) {
+        int32_t row = at / COLUMNS, column = at % COLUMNS, sum = 0;
+        for (int term = 0; term < TERMS; term++)
+            sum += (left[row][term] - left_zero) * (right[term][column] - right_zero);
+        if (sum != result[row][column]) return 0;
+    }
+    return !product.seen;
+}
+
 static PyObject *choose(PyObject *module, PyObject *arguments) {
     int most_lanes;
     if (!PyArg_ParseTuple(arguments, "i", &most_lanes)) return NULL;
@@ -182,7 +228,10 @@ static PyObject *choose(PyObject *module, PyObject *arguments) {
         Py_RETURN_NONE;
     int is_wide = most_lanes >= 16 && __builtin_cpu_supports("avx512f");
     kernels = is_wide ? &avx512_kernels : &avx2_kernels;
-    return PyUnicode_FromString(kernels->name);
+    int has_vnni = is_wide && __builtin_cpu_supports("avx512bw") &&
+                   __builtin_cpu_supports("avx512vnni") && multiplies_exactly(kernels);
+    integer_kernels = has_vnni ? kernels : &avx2_kernels;
+    return PyUnicode_FromFormat("%s%s", kernels->name, has_vnni ? " VNNI" : "");
 }
 
 static PyMethodDef functions[] = {
@@ -190,8 +239,10 @@ static PyMethodDef functions[] = {
      "choose(most_lanes): picks and names the widest kernels that this processor runs. Call it "
      "first, and nothing else if it gives None."},
     {"multiply", multiply, METH_VARARGS, "multiply(left, right, result, threads)"},
-    {"multiply_nibbles", multiply_nibbles, METH_VARARGS,
-     "multiply_nibbles(left, levels, scales, zeros, result, threads)"},
+    {"multiply_levels", multiply_levels, METH_VARARGS,
+     "multiply_levels((left, zeros, is_signed), (right, zeros, is_signed), result, threads)"},
+    {"multiply_nibbles", multiply_packed, METH_VARARGS,
+     "multiply_nibbles(left, levels, scales, zeros, result, threads, bits=4)"},
     {"run_chain", run_chain, METH_VARARGS, "run_chain(steps, operands, result, threads)"},
     {"fold_rows", fold_rows, METH_VARARGS, "fold_rows(operation, array, result, threads)"},
     {"survey", survey, METH_VARARGS, "survey(array, threads): 0 if all of it is finite"},

@@ -2,8 +2,8 @@
  *
  * A task copies a block of the right operand into panels, which stay in the second cache. Then it
  * multiplies a few rows of the left at a time with each panel, keeping that tile in registers.
- * Copying is also where float16 is widened, 4 bits are unpacked and a convolution's patches are
- * gathered, so none of these ever exists as a whole. */
+ * Copying is also where float16 is widened, packed weights are unpacked and a convolution's patches
+ * are gathered, so none of these ever exists as a whole. */
 
 #include "row_products.h"
 
@@ -20,17 +20,20 @@ enum {
     BAND = 8,            /* Terms that are copied together. */
 };
 
-typedef struct {
-    Product *product;
-    long row_pieces, column_pieces; /* The tasks of one matrix. */
-} Tiling;
-
 /* A part of one matrix product. */
 typedef struct {
     const char *left, *right; /* The corners of the whole matrices. */
     float *result;
-    long row, rows, term, terms, column, columns;
+    long matrix, row, rows, term, terms, column, columns;
 } Block;
+
+typedef struct {
+    Product *product;
+    /* Meanwhile it fetches what the next block begins with. Gives what it saw in the sums. */
+    int (*multiply_block)(const Product *, Block, Block next, float *scratch);
+    long row_unit, column_unit, block_terms;
+    long row_pieces, column_pieces; /* The tasks of one matrix. */
+} Tiling;
 
 /* Memory that will be read next, to be fetched while the arithmetic goes on. */
 typedef struct {
@@ -52,7 +55,7 @@ INLINE void fetch_some(Lookahead *ahead) {
 INLINE Lookahead lookahead(const View *view, const char *matrix, long row, long rows, long column,
                            long columns, long turns) {
     long down = view->strides[view->rank - 2], across = view->strides[view->rank - 1];
-    long width = view->is_half ? 2 : 4;
+    long width = view->width;
     if (rows <= 0 || (across != width && down != width)) return (Lookahead){0};
     Lookahead ahead = {matrix + row * down + column * across, 0, columns * width, down, rows};
     if (across != width) ahead.bytes = rows * width, ahead.stride = across, ahead.runs = columns;
@@ -89,8 +92,8 @@ static TARGET void copy_columns(const Product *product, Block block, float *pane
             float *line = lines + at * LINE;
             if (first + at >= block.columns) {
                 memset(line, 0, LINE * sizeof(float));
-            } else if (product->nibbles) {
-                unpack_nibbles(product->nibbles, column, block.term, block.terms, line);
+            } else if (product->packed) {
+                unpack_weights(product->packed, column, block.term, block.terms, line);
             } else {
                 long down = right->strides[right->rank - 2];
                 const char *top = block.right + column * right->strides[right->rank - 1];
@@ -223,16 +226,16 @@ static TARGET Block first_block(const Tiling *tiling, long index) {
         .left = product->left.data + offset_of(&product->left, 0, batch_rank, matrix),
         .right = product->right.data + offset_of(&product->right, 0, batch_rank, matrix),
         .result = product->result + matrix * product->rows * product->columns,
-        .row = cut(product->rows, TILE_ROWS, down, row),
-        .terms = MIN(BLOCK_TERMS, product->terms),
-        .column = cut(product->columns, LANES, across, column),
+        .matrix = matrix,
+        .row = cut(product->rows, tiling->row_unit, down, row),
+        .terms = MIN(tiling->block_terms, product->terms),
+        .column = cut(product->columns, tiling->column_unit, across, column),
     };
-    block.rows = cut(product->rows, TILE_ROWS, down, row + 1) - block.row;
-    block.columns = cut(product->columns, LANES, across, column + 1) - block.column;
+    block.rows = cut(product->rows, tiling->row_unit, down, row + 1) - block.row;
+    block.columns = cut(product->columns, tiling->column_unit, across, column + 1) - block.column;
     return block;
 }
 
-/* Meanwhile it fetches what the next block begins with. Gives what it saw in the sums. */
 static TARGET int multiply_block(const Product *product, Block block, Block next, float *scratch) {
     const View *left = &product->left, *right = &product->right;
     float *panels = scratch, *lines = scratch + BLOCK_TERMS * BLOCK_COLUMNS;
@@ -241,9 +244,9 @@ static TARGET int multiply_block(const Product *product, Block block, Block next
     Tile tile = {.lines = lines, .terms = block.terms, .result_stride = product->columns};
     tile.adds = block.term > 0;
 
-    int last = right->rank - 1, is_matrix = !product->nibbles && right->rank == left->rank;
+    int last = right->rank - 1, is_matrix = !product->packed && right->rank == left->rank;
     int by_columns = is_matrix && labs(right->strides[last - 1]) < labs(right->strides[last]);
-    if (product->nibbles || by_columns) copy_columns(product, block, panels, lines);
+    if (product->packed || by_columns) copy_columns(product, block, panels, lines);
     else copy_rows(product, block, panels);
     if (is_matrix)
         tile.right = lookahead(right, next.right, next.term, next.terms, next.column, next.columns,
@@ -269,33 +272,39 @@ static TARGET int multiply_block(const Product *product, Block block, Block next
 }
 
 static TARGET void tiles_task(void *job, long index, float *scratch) {
-    Product *product = ((Tiling *)job)->product;
+    const Tiling *tiling = job;
+    Product *product = tiling->product;
     int seen = 0;
     for (Block block = first_block(job, index), next = block; next.terms > 0; block = next) {
-        next.term += BLOCK_TERMS, next.terms = MIN(BLOCK_TERMS, product->terms - next.term);
+        next.term += block.terms, next.terms = MIN(block.terms, product->terms - next.term);
         Block soon = next.terms > 0 ? next : first_block(job, index + 1);
-        seen |= multiply_block(product, block, soon, scratch);
+        seen |= tiling->multiply_block(product, block, soon, scratch);
     }
     if (seen) product->seen |= seen;
 }
 
-static TARGET void multiply(Product *product, int threads) {
-    if (multiply_few_rows(product, threads)) return;
+static TARGET void multiply_in_blocks(Tiling *tiling, int threads) {
+    Product *product = tiling->product;
     long work = product->batch * product->rows * product->terms * product->columns;
     long wanted = MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, work / WORK_PER_TASK), tasks;
-    Tiling tiling = {product, 1, PIECES(product->columns, BLOCK_COLUMNS)};
+    tiling->row_pieces = 1, tiling->column_pieces = PIECES(product->columns, BLOCK_COLUMNS);
     /* Small tasks even out the threads' speeds, but each copies both operands for itself. */
-    while ((tasks = product->batch * tiling.row_pieces * tiling.column_pieces) < wanted ||
+    while ((tasks = product->batch * tiling->row_pieces * tiling->column_pieces) < wanted ||
            (tasks < 4 * wanted && tasks % threads)) {
-        long rows = product->rows / tiling.row_pieces;
-        long columns = product->columns / tiling.column_pieces;
-        int is_wide = columns >= 2 * PANEL;
-        int cuts_rows = rows >= 2 * TILE_ROWS && (rows > 2 * columns || !is_wide);
+        long rows = product->rows / tiling->row_pieces;
+        long columns = product->columns / tiling->column_pieces;
+        int is_wide = columns >= 2 * MAX(PANEL, tiling->column_unit);
+        int cuts_rows = rows >= 2 * tiling->row_unit && (rows > 2 * columns || !is_wide);
         /* Gathering patches is slow, and each piece of the rows would do it again. */
         if (cuts_rows && product->right.rank > product->left.rank && tasks % threads == 0) break;
-        if (cuts_rows) tiling.row_pieces++;
-        else if (is_wide) tiling.column_pieces++;
+        if (cuts_rows) tiling->row_pieces++;
+        else if (is_wide) tiling->column_pieces++;
         else break;
     }
-    product->seen |= run_tasks(tiles_task, &tiling, tasks, threads);
+    product->seen |= run_tasks(tiles_task, tiling, tasks, threads);
+}
+
+static TARGET void multiply(Product *product, int threads) {
+    Tiling tiling = {product, multiply_block, TILE_ROWS, LANES, BLOCK_TERMS};
+    if (!multiply_few_rows(product, threads)) multiply_in_blocks(&tiling, threads);
 }

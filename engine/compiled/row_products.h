@@ -62,18 +62,18 @@ INLINE float sum_column(const float *row, const char *weights, long terms, int i
     return total(sums);
 }
 
-INLINE float zero_of(const Nibbles *nibbles, long block) {
-    return nibbles->zeros[nibbles->has_one_zero ? 0 : block];
+INLINE float zero_of(const Packed *packed, long block) {
+    return packed->zeros[packed->has_one_zero ? 0 : block];
 }
 
 /* The row has been sorted to match: for each 16 bytes, the low nibbles' terms, then the high. */
-INLINE float sum_nibbles(const float *row, const Nibbles *nibbles, long column, long block_bytes) {
+INLINE float sum_nibbles(const float *row, const Packed *packed, long column, long block_bytes) {
     Floats sums[SUM_VECTORS] = {0};
-    long block = column * nibbles->blocks, end = block + nibbles->blocks;
-    const uint8_t *bytes = nibbles->levels + block * block_bytes;
-    const float *zeros = nibbles->zeros + (nibbles->has_one_zero ? 0 : block);
-    for (; block < end; block++, zeros += !nibbles->has_one_zero) {
-        Floats zero = splat(*zeros), scale = splat(nibbles->scales[block]);
+    long block = column * packed->blocks, end = block + packed->blocks;
+    const uint8_t *bytes = packed->levels + block * block_bytes;
+    const float *zeros = packed->zeros + (packed->has_one_zero ? 0 : block);
+    for (; block < end; block++, zeros += !packed->has_one_zero) {
+        Floats zero = splat(*zeros), scale = splat(packed->scales[block]);
         __builtin_prefetch(bytes + 2048);
         for (long at = 0; at < block_bytes; at += SUMS, bytes += SUMS, row += 2 * SUMS) {
             UNROLLED for (int part = 0; part < SUM_VECTORS; part++) {
@@ -89,18 +89,42 @@ INLINE float sum_nibbles(const float *row, const Nibbles *nibbles, long column, 
     return total(sums);
 }
 
+INLINE float sum_bytes(const float *row, const Packed *packed, long column) {
+    Floats sums[SUM_VECTORS] = {0};
+    long block = column * packed->blocks, end = block + packed->blocks;
+    const uint8_t *bytes = packed->levels + block * packed->block_bytes;
+    for (; block < end; block++) {
+        Floats zero = splat(zero_of(packed, block)), own[SUM_VECTORS] = {0};
+        __builtin_prefetch(bytes + 2048);
+        for (long at = 0; at < packed->block_bytes; at += SUMS, bytes += SUMS, row += SUMS)
+            UNROLLED for (int part = 0; part < SUM_VECTORS; part++) {
+                Floats steps = as_floats((Ints)load_bytes(bytes + part * LANES)) - zero;
+                own[part] = multiply_add(steps, load(row + part * LANES), own[part]);
+            }
+        UNROLLED for (int part = 0; part < SUM_VECTORS; part++)
+            sums[part] = multiply_add(own[part], splat(packed->scales[block]), sums[part]);
+    }
+    return total(sums);
+}
+
 /* Writes some weights of a column. `first` is a multiple of 32, and so is the room at `to`. */
-INLINE void unpack_nibbles(const Nibbles *nibbles, long column, long first, long count, float *to) {
-    const uint8_t *bytes = nibbles->levels + column * nibbles->blocks * nibbles->block_bytes;
-    for (long at = first / 2; 2 * at < first + count; at += 16, to += 32) {
-        long block = column * nibbles->blocks + at / nibbles->block_bytes;
+INLINE void unpack_weights(const Packed *packed, long column, long first, long count, float *to) {
+    const uint8_t *bytes = packed->levels + column * packed->blocks * packed->block_bytes;
+    int per_byte = 8 / packed->bits;
+    long at = first / per_byte, block = column * packed->blocks + at / packed->block_bytes;
+    for (long done = 0, in_block = at % packed->block_bytes; done < count; at += 16) {
         __m128i both = _mm_loadu_si128((const __m128i *)(bytes + at)), mask = _mm_set1_epi8(15);
         __m128i low = both & mask, high = _mm_srli_epi16(both, 4) & mask;
         __m128i in_order[2] = {_mm_unpacklo_epi8(low, high), _mm_unpackhi_epi8(low, high)};
+        if (per_byte == 1) in_order[0] = both;
+        Floats zero = splat(zero_of(packed, block)), scale = splat(packed->scales[block]);
         UNROLLED for (int part = 0; part < 32; part += LANES) {
+            if (part >= 16 * per_byte) break;
             Floats levels = as_floats((Ints)load_bytes((char *)in_order + part));
-            store(to + part, (levels - zero_of(nibbles, block)) * nibbles->scales[block]);
+            store(to + done + part, (levels - zero) * scale);
         }
+        done += 16 * per_byte;
+        if ((in_block += 16) == packed->block_bytes) in_block = 0, block++;
     }
 }
 
@@ -111,10 +135,11 @@ static TARGET void columns_task(void *any, long index, float *scratch) {
     for (long column = index * TASK_COLUMNS; column < end; column++) {
         const char *weights = product->right.data + column * product->right.strides[1];
         float *sum = job->result + column;
-        const Nibbles *nibbles = product->nibbles;
-        /* The usual size of a block is compiled apart. */
-        if (nibbles && nibbles->block_bytes == 16) *sum = sum_nibbles(job->row, nibbles, column, 16);
-        else if (nibbles) *sum = sum_nibbles(job->row, nibbles, column, nibbles->block_bytes);
+        const Packed *packed = product->packed;
+        if (packed && packed->bits == 8) *sum = sum_bytes(job->row, packed, column);
+        else if (packed && packed->block_bytes == 16) /* The usual size is compiled apart. */
+            *sum = sum_nibbles(job->row, packed, column, 16);
+        else if (packed) *sum = sum_nibbles(job->row, packed, column, packed->block_bytes);
         else if (product->right.is_half) *sum = sum_column(job->row, weights, product->terms, 1);
         else *sum = sum_column(job->row, weights, product->terms, 0);
     }
@@ -124,8 +149,9 @@ static TARGET void columns_task(void *any, long index, float *scratch) {
 INLINE void read_row(const Product *product, long row, float *to) {
     const View *left = &product->left;
     const char *from = left->data + row * left->strides[0];
+    int is_sorted = product->packed && product->packed->bits == 4;
     for (long term = 0; term < product->terms; term++) {
-        long at = product->nibbles ? term / 32 * 32 + term % 2 * 16 + term % 32 / 2 : term;
+        long at = is_sorted ? term / 32 * 32 + term % 2 * 16 + term % 32 / 2 : term;
         to[at] = read_one(from + term * left->strides[1], left->is_half);
     }
 }
@@ -133,13 +159,13 @@ INLINE void read_row(const Product *product, long row, float *to) {
 /* Gives 0, having done nothing, if the product is not of this kind. */
 static TARGET int multiply_few_rows(Product *product, int threads) {
     const View *right = &product->right;
-    const Nibbles *nibbles = product->nibbles;
+    const Packed *packed = product->packed;
     long width = right->is_half ? 2 : 4, columns = product->columns;
-    if (product->rows > (nibbles ? FEW_ROWS : 1) || (!nibbles && right->rank != 2)) return 0;
-    int by_columns = nibbles || right->strides[0] == width;
+    if (product->rows > (packed ? FEW_ROWS : 1) || (!packed && right->rank != 2)) return 0;
+    int by_columns = packed || right->strides[0] == width;
     if (!by_columns && right->strides[1] != width) return 0;
 
-    long room = nibbles ? 2 * nibbles->blocks * nibbles->block_bytes : product->terms + SUMS;
+    long room = packed ? 2 * packed->blocks * packed->block_bytes : product->terms + SUMS;
     long bands = by_columns ? 0 : PIECES(product->terms, BAND_TERMS);
     long band_length = PIECES(columns, SUMS) * SUMS;
     room = PIECES(room, SUMS) * SUMS; /* So that no vector lies across two cache lines. */
