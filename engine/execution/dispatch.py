@@ -1,8 +1,9 @@
 """Finds the code that runs each node: a custom op, or else whatever its format chooses."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from contextlib import suppress
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
 
 from .. import dtypes
 from ..errors import GraphdbgError
@@ -11,11 +12,14 @@ from ..ir.definition import Definition
 from ..ir.graph import Model, Node, ValueType
 from ..tracing.tensor import Tensor
 from .custom import find_custom
-from .recipes import Recipes, Stored, kind_of, recipes_of
+from .keeping import Kept, dequantised_together
+from .recipes import Guarded, Recipes, Stored, kind_of, recipes_of
 from .runners import Operands, call, chain
 from .widening import Widening
 
 BACKENDS = ("numpy", "onnxruntime")
+
+_Shortcut: TypeAlias = Recipes | Guarded | Stored | Kept
 
 
 class Dispatcher:
@@ -32,8 +36,9 @@ class Dispatcher:
         self.widening = Widening(model)
         self._definitions: list[Definition | None] = [None] * len(model.nodes)
         # True: not yet asked for.
-        self._recipes: list[Recipes | Stored | bool] = [True] * len(model.nodes)
+        self._recipes: list[_Shortcut | bool] = [True] * len(model.nodes)
         self._recipes_by_kind: dict[Hashable, Recipes] = {}
+        self._settled = {""}  # The names of what constants and `Kept` nodes give.
 
     def definition(self, node: Node) -> Definition:
         found = self._definitions[node.index]
@@ -41,21 +46,42 @@ class Dispatcher:
             found = self._definitions[node.index] = self._choose(node)
         return found
 
-    def recipes(self, node: Node) -> Recipes | Stored | Literal[False]:
+    def recipes(self, node: Node) -> _Shortcut | Literal[False]:
         found = self._recipes[node.index]
         if found is True:
             found = self._recipes[node.index] = self._find_recipes(node)
         return found
 
-    def _find_recipes(self, node: Node) -> Recipes | Stored | Literal[False]:
-        if not (definition := self.definition(node)).is_transparent:
+    def _find_recipes(self, node: Node) -> _Shortcut | Literal[False]:
+        definition = self.definition(node)
+        if not (definition.is_transparent or definition.admits):
             return False
         if node.is_constant and not node.inputs and len(node.outputs) == 1:
             with suppress(Exception):  # The op function will fail again, and explain.
+                self._settled.update(node.outputs)
                 return Stored(definition, node)
         if (kind := kind_of(node)) not in self._recipes_by_kind:
             self._recipes_by_kind[kind] = recipes_of(node, self._choose)
-        return self._recipes_by_kind[kind]
+        if definition.admits:
+            return Guarded(self._recipes_by_kind[kind], definition.admits)
+        if not self._is_settled(node):
+            return self._recipes_by_kind[kind]
+        self._settled.update(node.outputs)
+        return Kept(self._recipes_by_kind[kind], node, at_any_size=node in self.dequantisers)
+
+    def _is_settled(self, node: Node) -> bool:
+        """Whether it runs once in a run, on nothing but weights and sizes."""
+        graph = self.model.graph
+        if node.graph is not graph or not graph.in_order:
+            return False
+        return node.traits.reads_only == "shape" or all(
+            name in self._settled or name in graph.constants for name in node.inputs
+        )
+
+    @cached_property
+    def dequantisers(self) -> Set[Node]:
+        """Those of weights whose results are kept."""
+        return dequantised_together(self.model.graph)
 
     def is_control(self, node: Node) -> bool:
         return isinstance(self.definition(node).run, Control)

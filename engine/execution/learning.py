@@ -77,9 +77,13 @@ class Learner(Tape):
         result = super().widen_matrix(halves)
         if type(result) is Widened:
             convert = PRIMITIVES["convert"].prepared([halves.value], {"dtype": dtypes.FLOAT32})
-            self.add_step(convert, [halves], result)
-            self._postponed.add(self._place(result))
+            self.postpone(convert, [halves], result)
         return result
+
+    def postpone(self, compute: Computation, operands: Sequence[Tensor], result: Tensor) -> None:
+        """Adds a step that the recipe leaves out if nothing reads its result."""
+        self.add_step(compute, operands, result)
+        self._postponed.add(self._place(result))
 
     def note_read(self, tensor: Tensor) -> None:
         if not self.is_readable(tensor):

@@ -22,6 +22,7 @@ from .learning import MOST_READ, Declined, Inspector, Recipe
 from .runners import Operands, call
 
 _MOST_RECIPES = 512  # For nodes of one kind. A loop may bring new sizes without end.
+_LARGE = 1 << 16  # Elements of an input, from which a recipe gains more than learning it costs.
 _SIMPLE = frozenset({int, float, str, tuple})  # Attributes that `repr` spells in full.
 
 # Whatever goes wrong in a recipe, the op function can still give the result or the reason. Tests
@@ -35,8 +36,8 @@ Function: TypeAlias = Callable[[Joiner, Operands], Operands]
 class Recipes:
     """Those of one function: a kind of node, or of fused group.
 
-    Learning takes longer than running, so it waits until the same inputs come again. But a group
-    is fused only as it is learned, so `is_eager`.
+    On small inputs learning takes longer than running, so it waits until the same come again. But
+    a group is fused only as it is learned, so `is_eager`.
     """
 
     def __init__(self, function: Function, *, is_eager: bool = False) -> None:
@@ -82,7 +83,8 @@ class Recipes:
     ) -> Cooked | None:
         if len(self._by_inputs) >= _MOST_RECIPES:
             self._by_inputs.clear()
-        if not (self._is_eager or self._by_inputs.get(key)):
+        is_large = any(x is not None and x.size >= _LARGE for x in inputs)
+        if not (self._is_eager or self._by_inputs.get(key, is_large)):
             self._by_inputs.setdefault(key, True)
             return None
         self._by_inputs[key], tape = False, Joiner(len(inputs), inspector)
@@ -100,6 +102,16 @@ class Recipes:
                 operand.source = str(place)
         tape.finish(results := self._function(tape, operands))
         return results
+
+
+class Guarded:
+    """The recipes of a node whose definition must first see the inputs' values."""
+
+    def __init__(self, recipes: Recipes, admits: Callable[[list[Value]], bool]) -> None:
+        self._recipes, self._admits = recipes, admits
+
+    def cook(self, inputs: list[Value]) -> Cooked | None:
+        return self._recipes.cook(inputs) if self._admits(inputs) else None
 
 
 class Stored:

@@ -23,6 +23,7 @@ class Runner:
 
     runs_on: RunsOn = "instructions"
     is_transparent = False  # As for a `Definition`; and it declines by types alone.
+    declines_by_values = False  # It would be transparent but for that.
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -96,9 +97,18 @@ def chain(node: Node, runners: Sequence[Runner]) -> Definition:
         definition.runs_on = "nothing"
         raise OpError(_refusal(node, reasons))
 
+    def admits(values: list[Value]) -> bool:
+        try:
+            runners[0].prepare(values)
+        except Exception:  # `run` will meet it again, and see to it.
+            return False
+        return not definition.first_refusal  # Or `run` must note that ours runs it again.
+
     first = next((runner for runner in runners if runner.obstacle is None), None)
     definition = Definition(run, first.runs_on if first else "nothing")
-    definition.is_transparent = first is not None and first is runners[0] and first.is_transparent
+    if first is not None and first is runners[0]:
+        definition.is_transparent = first.is_transparent
+        definition.admits = admits if first.declines_by_values else None
     return definition
 
 

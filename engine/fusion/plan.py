@@ -63,6 +63,8 @@ class Plan:
         """Whether the node has this role in a group, and our own definition is what runs it."""
         if node.traits.fusion != role or len(node.outputs) != 1:
             return False
+        if node in self.dispatcher.dequantisers:  # A group would compute it again.
+            return False
         return self.dispatcher.definition(node) is own_definition(node)
 
 

@@ -1,11 +1,8 @@
 """Runs a group as one recipe, which like groups in other layers share."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
-import numpy as np
-
-from .. import dtypes
 from ..execution.dispatch import Dispatcher
 from ..execution.joining import END_OF_NODE, Joiner
 from ..execution.learning import Inspector
@@ -13,9 +10,9 @@ from ..execution.machine import Evaluation, Machine
 from ..execution.recipes import Recipes, Stored, kind_of
 from ..execution.runners import Operands, call
 from ..ir.graph import Node
+from ..primitives.checks import stand_in
 from ..tracing.tape import Timings
 from ..tracing.tensor import Tensor
-from ..values import Array
 
 # A node, and where its inputs are among the group's inputs and then its results.
 _Wiring = list[tuple[Node, list[int]]]
@@ -73,17 +70,11 @@ def _run_nodes(dispatcher: Dispatcher, wiring: _Wiring, tape: Joiner, inputs: Op
         assert result is not None
         tape.end_node(result)
         tensors.append(result)
-        stand_ins.append(Tensor(_stand_in(result.shape, result.dtype)))
+        stand_ins.append(Tensor(stand_in(result.shape, result.dtype)))
         for place in places:
             if last_reader[place] is node:
                 tensors[place] = None
     return [*stand_ins[:-1], tensors[-1]]
-
-
-@lru_cache(maxsize=256)
-def _stand_in(shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
-    """An array that has the type of a value, and takes no memory."""
-    return np.ndarray(shape, dtype, bytes(16), strides=(0,) * len(shape))
 
 
 def _by_node(timings: Timings) -> Iterator[tuple[float, Timings]]:

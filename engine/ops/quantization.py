@@ -60,7 +60,7 @@ def _steps(x: Tensor, zero_point: Tensor | None, dtype: dtypes.DType) -> Tensor:
     return x.astype(dtype) - zero_point.astype(dtype)
 
 
-@op("QuantizeLinear", 23, recodes="quantise", scale_at=1)
+@op("QuantizeLinear", 23, fusion="joins", recodes="quantise", scale_at=1)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -94,7 +94,7 @@ def _quantize_linear_10(
     return quantize_linear(x, scale, zero_point, **attrs)
 
 
-@op("DequantizeLinear", 10, recodes="dequantise")
+@op("DequantizeLinear", 10, fusion="joins", recodes="dequantise")
 def dequantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -136,7 +136,7 @@ def _matrix_steps(name: str, matrix: Tensor, zero_point: Tensor | None, axis: in
     return _steps(matrix, zero_point, exact)
 
 
-@op("MatMulInteger", 10, product="matmul")
+@op("MatMulInteger", 10, fusion="starts", product="matmul")
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
 ) -> Tensor:
@@ -149,7 +149,7 @@ def _convolution_steps(name: str, x: Tensor, zero_point: Tensor | None, axis: in
     return _steps(x, zero_point, dtypes.INT32)
 
 
-@op("ConvInteger", 10, product="conv")
+@op("ConvInteger", 10, fusion="starts", product="conv")
 def conv_integer(
     x: Tensor,
     w: Tensor,

@@ -213,7 +213,7 @@ def _transposes_only_matrices(a: Array, b: Array, **attrs: Any) -> bool:
     return min(a.ndim, b.ndim) >= 1 + bool(attrs["transA"])
 
 
-@vendor_op("FusedMatMul", covers=_transposes_only_matrices, product="matmul")
+@vendor_op("FusedMatMul", covers=_transposes_only_matrices, by_types=True, product="matmul")
 def fused_matmul(
     a: Tensor,
     b: Tensor,
@@ -247,7 +247,7 @@ def _is_known(activation: str, activation_params: Sequence[float], **_: Any) -> 
     return activation in _ACTIVATIONS and len(activation_params) == _ACTIVATIONS[activation][1]
 
 
-@vendor_op("FusedConv", covers=_is_known, product="conv")
+@vendor_op("FusedConv", covers=_is_known, by_types=True, product="conv")
 def fused_conv(
     x: Tensor,
     w: Tensor,
@@ -287,7 +287,7 @@ def _is_known_to_gemm(
     return a.ndim == 2 and _is_known(activation, _given(activation_alpha, activation_beta))
 
 
-@vendor_op("FusedGemm", covers=_is_known_to_gemm, product="gemm")
+@vendor_op("FusedGemm", covers=_is_known_to_gemm, by_types=True, product="gemm")
 def fused_gemm(
     a: Tensor,
     b: Tensor,

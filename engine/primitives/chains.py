@@ -17,6 +17,8 @@ from .finite import note_result
 # In the order of the enum in compiled/kernels.h.
 _NAMES = """
     convert add subtract multiply divide maximum square cube negate sqrt exp tanh logistic erf
+    round_nearest_even clamp from_uint8 from_int8 from_int32
+    dequantize_uint8 dequantize_int8 quantize_uint8 quantize_int8
 """
 OPERATIONS = {name: code for code, name in enumerate(_NAMES.split())}
 _POWERS = {2: OPERATIONS["square"], 3: OPERATIONS["cube"]}
@@ -35,9 +37,16 @@ def is_readable(x: Array) -> bool:
     return x.flags.c_contiguous and x.ndim <= MAX_RANK and x.size > 0
 
 
-def step(operation: int, x: int, y: int, dtype: dtypes.DType) -> bytes:
-    """`x` and `y` are registers: the chain's operands come first, then the results of its steps."""
-    return bytes((operation, x, y, dtype.itemsize == 2))
+def in_memory_order(x: Array) -> Array:
+    """A view whose axes go from the longest stride to the shortest. Those of size 1 are dropped."""
+    x = x.squeeze()
+    return x.transpose(sorted(range(x.ndim), key=x.strides.__getitem__, reverse=True))
+
+
+def step(operation: int, registers: Sequence[int], dtype: dtypes.DType) -> bytes:
+    """It reads up to three registers: the chain's operands come first, then its steps' results."""
+    x, y, z, *_ = *registers, 0, 0
+    return bytes((operation, x, y, z << 1 | (dtype.itemsize == 2)))
 
 
 def run_chain(steps: bytes, operands: tuple[Array, ...], result: Array) -> int:
@@ -47,16 +56,18 @@ def run_chain(steps: bytes, operands: tuple[Array, ...], result: Array) -> int:
 
 def prepare_step(operation: int, operands: Sequence[Array], on_numpy: Computation) -> Computation:
     """What computes one step on operands of these types: compiled, if that suits them."""
-    x, y, dtype = operands[0], operands[-1], operands[0].dtype
-    is_large = max(x.size, y.size) >= FEWEST_ELEMENTS.get(dtype, math.inf)
-    if not (is_large and kernel_set.is_compiled and x.size and y.size):
+    sizes, dtype = [x.size for x in operands], operands[0].dtype
+    is_large = max(sizes) >= FEWEST_ELEMENTS.get(dtype, math.inf)
+    if not (is_large and kernel_set.is_compiled and all(sizes)):
         return on_numpy
-    shape, steps = common_shape(x.shape, y.shape), step(operation, 0, len(operands) - 1, dtype)
+    shape = common_shape(*[x.shape for x in operands])
+    steps = step(operation, range(len(operands)), dtype)
     ensure_fits(shape, dtype)
 
     def compute(*operands: Array) -> Array:
-        if not (operands[0].flags.c_contiguous and operands[-1].flags.c_contiguous):
-            return on_numpy(*operands)
+        for x in operands:
+            if not x.flags.c_contiguous:
+                return on_numpy(*operands)
         run_chain(steps, operands, result := np.empty(shape, dtype))
         return result
 
@@ -65,7 +76,7 @@ def prepare_step(operation: int, operands: Sequence[Array], on_numpy: Computatio
 
 def prepare_unary(operation: int, dtype: dtypes.DType, on_numpy: Computation) -> Computation:
     """The same for one large operand in any layout, which the result keeps."""
-    steps, is_conversion = step(operation, 0, 0, dtype), operation == OPERATIONS["convert"]
+    steps, is_conversion = step(operation, (0,), dtype), operation == OPERATIONS["convert"]
 
     def compute(x: Array) -> Array:
         source, result = x, np.empty_like(x, dtype)

@@ -1,6 +1,7 @@
 """Operand checks that kernels and ops share. Each error gives the numbers that conflict."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -105,3 +106,9 @@ def checked_indices(indices: Array, sizes: int | Sequence[int], axis: int) -> Ar
         raise IndexOutOfRange(int(indices[position]), position, axis + part, int(limits.flat[part]))
     indices = indices.astype(dtypes.INT64, copy=False)
     return np.where(indices < 0, indices + limits, indices)
+
+
+@lru_cache(maxsize=256)
+def stand_in(shape: tuple[int, ...], dtype: dtypes.DType) -> Array:
+    """An array that has the type of a value, and takes no memory."""
+    return np.ndarray(shape, dtype, bytes(16), strides=(0,) * len(shape))

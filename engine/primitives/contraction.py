@@ -81,7 +81,7 @@ def _prepare_dot(
     batch: Sequence[Sequence[int]] = ((), ()),
     conjugate: tuple[bool, bool] = (False, False),
 ) -> Computation:
-    layout = _layout(lhs.shape, rhs.shape, *map(tuple, contracting), *map(tuple, batch))
+    layout = product_layout(lhs.shape, rhs.shape, *map(tuple, contracting), *map(tuple, batch))
     as_left, as_right, shape, terms, suits_compiled = layout
     ensure_fits(shape, dtype := lhs.dtype)
     if 0 in shape:  # NumPy would still visit each of the batch's empty matrices.
@@ -118,7 +118,7 @@ class _Layout(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _layout(
+def product_layout(
     lhs: Shape, rhs: Shape, lhs_summed: Shape, rhs_summed: Shape, lhs_batch: Shape, rhs_batch: Shape
 ) -> _Layout:
     lhs_batch, lhs_free, lhs_summed = _split_axes(len(lhs), lhs_batch, lhs_summed)

@@ -56,7 +56,7 @@ def convolution(
         return lambda x, w: np.zeros(shape, dtype)
     in_groups = (feature_group_count, len(w) // feature_group_count, *w.shape[1:])
     may_compile = not lhs_dilation and _suits_compiled(in_groups, axes)
-    patches_of = _prepare_patches(x.shape, feature_group_count, axes)
+    patches_of = prepare_patches(x.shape, feature_group_count, axes)
 
     def compute(x: Array, w: Array) -> Array:
         working = blas_dtype(x, w, math.prod(in_groups[2:]))
@@ -65,7 +65,7 @@ def convolution(
         if lhs_dilation:
             result = _scatter_products(images, filters, axes, spread)
         elif may_compile and working == dtypes.FLOAT32:
-            result = _multiply_compiled(patches_of(images), filters, shape)
+            result = compiled_product(*as_matrices(filters, patches_of(images)), shape)
         else:
             result = _multiply_patches(patches_of(images), filters, axes)
         return from_blas(result, dtype).reshape(shape)
@@ -131,28 +131,28 @@ def _suits_compiled(filters: Shape, axes: Sequence[Sweep]) -> bool:
     return kernel_set.is_compiled and len(axes) <= 2 and is_large
 
 
-def _multiply_compiled(patches: Array, filters: Array, shape: Shape) -> Array:
-    """The same product, by a kernel that gathers the patches as it goes."""
+def as_matrices(filters: Array, patches: Array) -> tuple[Array, Array]:
+    """The operands of a compiled product, which gathers the patches as it goes."""
     weights = filters.reshape(1, *filters.shape[:2], -1)
     if len(patches) > 1:
         weights = np.broadcast_to(weights, (len(patches), *weights.shape[1:]))
     if patches.flags.c_contiguous:
         patches = patches.reshape(*weights.shape[:2], weights.shape[3], -1)
-    elif len(shape) == 3:  # As an image of one row.
+    elif filters.ndim == 4:  # As an image of one row.
         patches = patches[:, :, :, None, :, None, :]
-    return compiled_product(weights, patches, shape)
+    return weights, patches
 
 
-def _prepare_patches(images: Shape, groups: int, axes: Sequence[Sweep]) -> Computation:
+def prepare_patches(images: Shape, groups: int, axes: Sequence[Sweep]) -> Computation:
     """What gives a view [batch, group, channel, *tap, *position] of the padded input."""
     low, high = (0, 0, *[axis.low for axis in axes]), (0, 0, *[axis.high for axis in axes])
     outer = (images[0], groups, images[1] // groups)
     shape = (*outer, *[axis.taps for axis in axes], *[axis.positions for axis in axes])
     steps = [axis.dilation for axis in axes] + [axis.stride for axis in axes]
 
-    def patches(x: Array) -> Array:
+    def patches(x: Array, fill: Array | None = None) -> Array:
         if any(low + high):
-            x = pad.kernel(x, np.zeros((), x.dtype), low=low, high=high)
+            x = pad.kernel(x, np.zeros((), x.dtype) if fill is None else fill, low=low, high=high)
         x = x.reshape(*outer, *x.shape[2:])
         strides = (*x.strides[:3], *map(mul, x.strides[3:] * 2, steps))
         if x.flags.c_contiguous:  # Many times quicker.

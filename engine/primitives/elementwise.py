@@ -211,10 +211,15 @@ def select(condition: Array, on_true: Array, on_false: Array) -> Array:
 
 
 @primitive("elementwise", guards="clamping")
-def clamp(low: Array, x: Array, high: Array) -> Array:
+@staged
+def clamp(low: Array, x: Array, high: Array) -> Computation:
     """min(max(x, low), high)"""
     require_same_dtype(low, x, high)
     _check_shapes(low, x, high)
+    return chains.prepare_step(chains.OPERATIONS["clamp"], (low, x, high), _clamp)
+
+
+def _clamp(low: Array, x: Array, high: Array) -> Array:
     if x.dtype in _HARDWARE_FLOATS and not (low.ndim or high.ndim):
         return x.clip(low, high)
     return np.minimum(np.maximum(x, low), high)

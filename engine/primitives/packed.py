@@ -34,9 +34,9 @@ def dot_packed(x: Array, packed: Array, scales: Array, zeros: Array, *, bits: in
     ensure_fits(shape, dtype)
     if not packed.size or 0 in shape:
         return lambda *_: np.zeros(shape, dtype)
-    suits_compiled = bits == 4 and dtype == dtypes.FLOAT32 and not packed.shape[2] % _COMPILED_BYTES
+    suits_compiled = bits > 2 and dtype == dtypes.FLOAT32 and not packed.shape[2] % _COMPILED_BYTES
     if suits_compiled and kernel_set.is_compiled:
-        return partial(_compiled_product, shape)
+        return partial(_compiled_product, shape, bits)
     return lambda *operands: _product_in_pieces(*operands, bits=bits).reshape(shape)
 
 
@@ -56,10 +56,10 @@ def _product_in_pieces(x: Array, packed: Array, scales: Array, zeros: Array, *, 
     return result
 
 
-def _compiled_product(shape: tuple[int, ...], x: Array, *weights: Array) -> Array:
+def _compiled_product(shape: tuple[int, ...], bits: int, x: Array, *weights: Array) -> Array:
     rows, result = x.reshape(-1, x.shape[-1]), np.empty(shape, dtypes.FLOAT32)
     in_order = map(np.ascontiguousarray, weights)
-    note_result(result, native.multiply_nibbles(rows, *in_order, result, thread_count()))
+    note_result(result, native.multiply_nibbles(rows, *in_order, result, thread_count(), bits))
     return result
 
 

@@ -28,7 +28,7 @@ SEEDS = st.integers(0, 1 << 16)
 
 @pytest.fixture(autouse=True, scope="module")
 def _compiled_at_any_size():
-    contraction._layout.cache_clear()
+    contraction.product_layout.cache_clear()
     with (
         mock.patch.dict(chains.FEWEST_ELEMENTS, dict.fromkeys(chains.FEWEST_ELEMENTS, 1)),
         mock.patch.object(halves, "_FEWEST_COMPILED", 1),
@@ -36,7 +36,7 @@ def _compiled_at_any_size():
         mock.patch.object(convolution, "FEWEST_PRODUCTS", 1),
     ):
         yield
-    contraction._layout.cache_clear()
+    contraction.product_layout.cache_clear()
 
 
 @np.errstate(all="ignore")
@@ -213,21 +213,22 @@ def test_convolutions(data, rank, groups, layout, seed):
     assert_sums_agree(*both("convolution", x, w, **params), w[0].size)
 
 
-@settings(max_examples=60)
+@settings(max_examples=100)
 @given(
     st.sampled_from([0, 1, 3, 5, 20]),
     st.sampled_from([1, 7, 70, 401]),
     st.sampled_from([(1, 16), (11, 16), (5, 32), (2, 256)]),
     st.sampled_from([0, 5]),
+    st.sampled_from([4, 8]),
     SEEDS,
 )
-def test_products_with_four_bits(rows, columns, blocks, missing, seed):
-    random, terms = np.random.default_rng(seed), 2 * math.prod(blocks) - missing
+def test_products_with_packed_weights(rows, columns, blocks, missing, bits, seed):
+    random, terms = np.random.default_rng(seed), 8 // bits * math.prod(blocks) - missing
     packed = random.integers(0, 256, (columns, *blocks), np.uint8)
-    scales = numbers(seed, packed.shape[:2]) / 16
-    zeros = random.integers(0, 16, scales.shape if seed % 2 else ()).astype(np.float32)
+    scales = numbers(seed, packed.shape[:2]) / 2**bits
+    zeros = random.integers(0, 2**bits, scales.shape if seed % 2 else ()).astype(np.float32)
     x = numbers(seed + 1, (rows, terms))
-    assert_sums_agree(*both("dot_packed", x, packed, scales, zeros, bits=4), terms)
+    assert_sums_agree(*both("dot_packed", x, packed, scales, zeros, bits=bits), terms)
 
 
 @pytest.mark.parametrize("rows", [1, 9])
