@@ -543,7 +543,7 @@ class Session:
         sort: str = "total",
         mask: str | None = None,
         output: str | None = None,
-        metric: str = "l2",
+        metric: str | None = None,
         by: str = "tensor",
         top: int | None = None,
         other_inputs: InputSource | Sequence[InputSource] = (),
@@ -563,9 +563,8 @@ class Session:
         folder = Path(other).expanduser().resolve() if isinstance(other, str | PathLike) else None
         side = Captured(folder.name, *kept) if folder and (kept := side_in(folder)) else other
         with self._working():
-            request = Request(
-                rtol, atol, sort, mask, output, metric, by, top, _listed(other_inputs), error
-            )
+            judging = rtol, atol, sort, mask, output, metric or "l2", by, top
+            request = Request(*judging, _listed(other_inputs), error, names_metric=bool(metric))
             return compare(self._run, side, request)
 
     def bisect(

@@ -26,7 +26,14 @@ def dist(tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
     for name in (*PACKAGES, *FOR_TESTS):
         shutil.copytree(ROOT / name, source / name, ignore=BUILT)
-    for name in ("pyproject.toml", "MANIFEST.in", "README.md", "CONTRIBUTING.md", "Makefile"):
+    for name in (
+        "pyproject.toml",
+        "MANIFEST.in",
+        "README.md",
+        "CHANGELOG.md",
+        "CONTRIBUTING.md",
+        "Makefile",
+    ):
         shutil.copy(ROOT / name, source)
     build = [sys.executable, "-m", "build", "--no-isolation"]  # The wheel is made from the sdist.
     subprocess.run(build, cwd=source, check=True, capture_output=True)
@@ -53,7 +60,7 @@ def test_the_wheel_has_every_file_under_one_name(wheel):
     files = (name for name in files_in(ROOT, PACKAGES) if not name.endswith((".c", ".h", ".so")))
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
-    built = {name for name in names if name.startswith("graphdbg/engine/compiled/_kernels.")}
+    built = {name for name in names if name.endswith(".so")}
     assert names - built == {f"graphdbg/{name}" for name in files}
     assert built or not compiled.native
 

@@ -30,7 +30,7 @@ _COMPARE = Usage(
     Parameter("[--atol A]", "The absolute tolerance.", like="R"),
     Parameter("[--error E]", "Pass if the output is off by no more than this.", like="R"),
     Parameter("[--output NAME]", "The output to judge by; by default the first."),
-    "[--metric l2|cosine|kl|top1]",
+    "[--metric l2|cosine|kl|top1|classes]",
     "[--sort total|created|impact]",
     "[--by tensor|module]",
     Parameter("[--top N]", "Give only the first N rows."),

@@ -64,8 +64,9 @@ def _compare(contest: Contest) -> Compared:
         raise GraphdbgError("--error needs a model or an engine; give a file --rtol or --atol")
     if request.error is not None or (request.judges_outputs and not is_file):
         outcome = contest.outcome(timeline, sources)
+        contest = contest.judged_as(outcome)
         if request.judges_outputs and not outcome.is_off:
-            return report_on_outputs(side.name, request, outcome)
+            return report_on_outputs(side.name, contest.request, outcome)
         accepts = outcome.goal is not None and not outcome.is_off
     guessed = run.inputs.generated if timeline is run.timeline else ()
     report, timeline = contest.examine(timeline, sources, guessed, accepts=accepts)

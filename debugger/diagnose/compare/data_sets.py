@@ -30,6 +30,7 @@ def compare_data_set(contest: Contest, samples: Samples, theirs: Samples) -> Com
     if worst is None:
         raise unreadable[0][1]
     outcome, sample, own = worst
+    contest = contest.judged_as(outcome)
     accepts = outcome.goal is not None and not outcome.is_off
     report, _ = contest.examine(on_inputs(run, sample.sources), own.sources, accepts=accepts)
     summary = _summary(outcomes, outcome, sample.name)

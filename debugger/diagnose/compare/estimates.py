@@ -142,6 +142,8 @@ def _probes(result: Value, metric: str, mask: Array | None) -> tuple[Array, Call
         chances = np.exp(log_softmax(values))
         probes *= np.sqrt(chances)
         probes -= chances * probes.sum(-1, keepdims=True)
+    if metric == "classes":  # No probability moves by more.
+        return probes, lambda square: min(math.sqrt(square) / 2, 1.0)
     return probes, lambda square: square / 2 / int(rows.sum())
 
 

@@ -300,7 +300,8 @@ def _differing_attributes(run: Computed, twin: Computed) -> Iterator[str]:
         )
         is_one_axis = key == "axis" and _axis(run, here) == _axis(twin, there)
         if here != there and not is_one_axis and "$in" not in here + there:
-            yield f"{(ours.get(key) or theirs[key])[0]} is {here} here and {there} there"
+            name = "the constant" if key == "other" else (ours.get(key) or theirs[key])[0]
+            yield f"{name} is {here} here and {there} there"
 
 
 def _axis(run: Computed, text: str) -> object:

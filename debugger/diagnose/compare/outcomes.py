@@ -4,20 +4,17 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from ....engine.execution.walk import walk_to_end
 from ....engine.values import Value
 from ...history.timeline import Reporter, Timeline
 from ...tensors.channels import lost_channels
-from ...tensors.masks import spread
-from ...tensors.metrics import output_error
+from ...tensors.goals import default_goal
+from ...tensors.metrics import output_error, same_class
 from ...tensors.tolerance import Tolerance
 from .choosing import is_conversion
-from .gradients import is_real
 from .opponents import Opponent
 from .output_pairs import pair_outputs
-from .request import DEFAULT_ERROR, Request
+from .request import Request
 
 
 class Outcome(NamedTuple):
@@ -28,6 +25,7 @@ class Outcome(NamedTuple):
     same_class: tuple[int, int] = (0, 0)  # How many rows have the same top class, of how many.
     has_failed: tuple[bool, bool] = (False, False)  # Our run, and theirs.
     unpaired: tuple[str, ...] = ()  # Our outputs that the other side has nothing for.
+    metric: str | None = None  # That of `error`, where it was measured.
 
 
 def outcome_of(
@@ -40,7 +38,10 @@ def outcome_of(
     output = request.output or next(iter(machine.model.graph.outputs), "")
     has_limits = (request.rtol, request.atol) != (None, None)
     is_lossy = is_conversion(machine.model, model) and not has_limits
-    goal = DEFAULT_ERROR if request.error is None and is_lossy else request.error
+    metric, goal = request.metric, request.error
+    named, has_default = metric if request.names_metric else None, goal is None and is_lossy
+    if has_default:
+        goal = default_goal(output, None, named)[1]
     if has_failed or not theirs:
         return Outcome(output, math.inf, True, goal, has_failed=(has_failed, not theirs))
     ours, tolerance = machine.outputs(), Tolerance(request.rtol, request.atol, mask)
@@ -51,7 +52,9 @@ def outcome_of(
     }
     if output not in pairs:
         return Outcome(output, math.inf, True, goal)
-    error = output_error(*pairs[output], request.metric, mask)
+    if has_default:
+        metric, goal = default_goal(output, pairs[output][1], named)
+    error = output_error(*pairs[output], metric, mask)
     if goal is None:
         is_off = any(tolerance.judge(*pair)[1] for pair in pairs.values())
     else:
@@ -59,16 +62,7 @@ def outcome_of(
             math.isinf(output_error(*pair, "l2", mask)) or lost_channels(name, *pair, mask)
             for name, pair in pairs.items()
         )
-    same_class, unpaired = _same_class(*pairs[output], tolerance.mask), ours.keys() - pairs
-    return Outcome(output, error, is_off, goal, same_class, unpaired=tuple(sorted(unpaired)))
-
-
-def _same_class(ours: Value, theirs: Value, mask: Value) -> tuple[int, int]:
-    if not (is_real(ours) and is_real(theirs)) or ours.shape != theirs.shape:
-        return 0, 0
-    if not ours.ndim or ours.shape[-1] < 2:
-        return 0, 0
-    same = np.asarray(ours.astype(float).argmax(-1) == theirs.astype(float).argmax(-1))
-    where = None if mask is None else spread(mask, ours.shape)
-    same = same if where is None else same[where.any(-1)]
-    return int(same.sum()), same.size
+    same, unpaired = same_class(*pairs[output], mask), ours.keys() - pairs
+    return Outcome(
+        output, error, is_off, goal, same, unpaired=tuple(sorted(unpaired)), metric=metric
+    )

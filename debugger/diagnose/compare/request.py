@@ -13,7 +13,6 @@ from ...tensors.metrics import check_metric
 UNCACHED = "uncached"
 SORTS = ("total", "created", "impact")
 FOLDS = ("tensor", "module")
-DEFAULT_ERROR = 0.01  # As for `fix`, so that what it has passed passes here.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +37,7 @@ class Request:
     other_inputs: Sequence[Source] = ()
     error: float | None = None  # What the output may be off by, whatever differs inside.
     judges_outputs: bool = False  # It looks inside only if they are wrong.
+    names_metric: bool = False  # If not, a default goal is in the metric that suits the output.
 
     def check(self, outputs: Sequence[str]) -> None:
         check_metric(self.metric)

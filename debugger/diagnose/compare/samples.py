@@ -49,6 +49,11 @@ class Contest:
         own = self.side.own_inputs(their_sources)
         return outcome_of(timeline, self.side, own, self.request, self.mask_for(timeline))
 
+    def judged_as(self, outcome: Outcome) -> "Contest":
+        """In the metric of an outcome, which the kind of output may have chosen."""
+        metric = outcome.metric or self.request.metric
+        return replace(self, request=replace(self.request, metric=metric))
+
     def examine(
         self,
         timeline: Timeline,
