@@ -39,7 +39,10 @@ def show_sweep(result: Swept, view: View) -> list[Line]:
         lines.append(line((f"and {counted(hidden, 'smaller group')}; --json lists all", DIM)))
     if samples := result.samples:
         errors = f"median {samples.median:.3g}, worst {samples.worst:.3g} for {samples.worst_input}"
-        lines += wrapped(line(("the output's error: ", DIM), errors), view.width)
+        if samples.agreement is not None:
+            errors += f"; the top class agrees in {samples.agreement:.1%}"
+        lead = f"the output's error ({samples.metric}): "
+        lines += wrapped(line((lead, DIM), errors), view.width)
     for note in result.notes:
         lines += prose(note, view, WARNING)
     if result.files:

@@ -92,6 +92,7 @@ class ComparedSamples:
     agreement: float | None  # The share of rows with the same top class, if the output has such.
     goal: float | None  # The error that is allowed, if the sides are meant to differ.
     past_goal: int | None
+    metric: str = "l2"
 
 
 @record
@@ -130,3 +131,4 @@ class Compared(Judged):
     input_error: float | None = None  # What their difference alone does to the output.
     lost_channels: tuple[str, ...] = field(default=(), metadata=VOLATILE)
     samples: ComparedSamples | None = None
+    same_class: tuple[int, int] = field(default=(0, 0), metadata=UNLISTED)  # Rows, of so many.

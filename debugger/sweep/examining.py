@@ -160,7 +160,9 @@ class Examiner:
         except InputError as error:  # The other model does not take this input.
             fault = Fault("diverge", str(error), commands=commands)
             return outcome._replace(faults=(*outcome.faults, fault))
-        outcome = outcome._replace(error=compared.error)
+        outcome = outcome._replace(
+            error=compared.error, metric=compared.metric, same_class=compared.same_class
+        )
         for found in compared.judgement.findings[:1]:
             is_said = not compared.error or " off by " in found.message
             off = "" if is_said else f"{compared.output} is off by {compared.error:.3g}; "

@@ -117,7 +117,9 @@ def _outcome(row: Mapping[str, Any]) -> Outcome:
     texts = {key: (*map(str, row.get(key, ())),) for key in ("notes", "not_checked")}
     outcome = Outcome(tuple(map(_fault, row["faults"])), int(row["size"]), ranges)
     error = None if row.get("error") is None else float(row["error"])
-    return outcome._replace(**texts, error=error)
+    same, rows = map(int, row.get("same_class", (0, 0)))
+    metric = str(row.get("metric", "l2"))
+    return outcome._replace(**texts, error=error, metric=metric, same_class=(same, rows))
 
 
 def _upgraded(header: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:

@@ -32,13 +32,15 @@ class Tally:
         self.notes: dict[str, None] = {}
         self.not_checked: dict[str, str] = {}  # One of those that differ only in their numbers.
         self._errors, self._worst = array("d"), (-1.0, "")
+        self._metric, self._same_class, self._rows = "l2", 0, 0
 
     def samples(self) -> ComparedSamples | None:
         """How far the outputs are from the other side's, over all inputs."""
         if not self._errors:
             return None
+        errors, agreement = self._errors, self._same_class / self._rows if self._rows else None
         return ComparedSamples(
-            len(self._errors), median(self._errors), *self._worst, None, None, None
+            len(errors), median(errors), *self._worst, agreement, None, None, self._metric
         )
 
     def add(self, case: Case, outcome: Outcome) -> Outcome:
@@ -57,6 +59,9 @@ class Tally:
         if outcome.error is not None:
             self._errors.append(outcome.error)
             self._worst = max(self._worst, (outcome.error, case.name))
+            self._metric = outcome.metric
+            self._same_class += outcome.same_class[0]
+            self._rows += outcome.same_class[1]
         for dim, size in () if outcome.faults else case.dims.items():
             widen(self.passing, dim, ("", size, size))
         self.inputs, self.failed = position + 1, self.failed + bool(outcome.faults)

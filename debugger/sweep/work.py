@@ -64,6 +64,8 @@ class Outcome(NamedTuple):
     notes: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
     error: float | None = None  # How far the output is from that of --against.
+    metric: str = "l2"
+    same_class: tuple[int, int] = (0, 0)  # How many rows have the same top class, of how many.
 
     @property
     def is_settled(self) -> bool:

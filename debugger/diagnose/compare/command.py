@@ -70,7 +70,8 @@ def _compare(contest: Contest) -> Compared:
         accepts = outcome.goal is not None and not outcome.is_off
     guessed = run.inputs.generated if timeline is run.timeline else ()
     report, timeline = contest.examine(timeline, sources, guessed, accepts=accepts)
-    report = replace(report, notes=(*report.notes, *notes))
+    same_class = outcome.same_class if outcome else report.same_class
+    report = replace(report, notes=(*report.notes, *notes), same_class=same_class)
     if outcome and outcome.goal is not None and outcome.is_off and not report.has_finding:
         verdict = judge_miss(report, outcome.error, outcome.goal)
         report = replace(report, judgement=report.judgement + verdict)

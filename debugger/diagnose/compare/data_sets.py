@@ -66,6 +66,7 @@ def _summary(outcomes: Sequence[Outcome], worst: Outcome, name: str) -> Compared
         agreement=same / rows if rows else None,
         goal=worst.goal,
         past_goal=None if worst.goal is None else sum(outcome.is_off for outcome in outcomes),
+        metric=worst.metric or "l2",
     )
 
 

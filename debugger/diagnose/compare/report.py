@@ -112,7 +112,7 @@ def report_on_outputs(other: str, request: Request, outcome: Outcome) -> Compare
     gaps = (_lone(outcome.unpaired, other),) if outcome.unpaired else ()
     verdict = Judgement(checked=(f"the outputs against {other}",), not_checked=gaps)
     facts = {"output": outcome.output, "metric": request.metric, "error": outcome.error}
-    return Compared(other, request.sort, **facts, judgement=verdict)
+    return Compared(other, request.sort, **facts, same_class=outcome.same_class, judgement=verdict)
 
 
 def _cut_gradients(done: Lockstep, other: Other) -> Iterator[Finding]:

@@ -350,6 +350,8 @@ def test_a_model_that_fix_has_passed_passes_against_its_original():
     assert (reply["failed"], reply["samples"]["count"]) == (0, 4)
     assert 0 < reply["samples"]["median"] <= reply["samples"]["worst"] < 0.01
     assert graphdbg(*arguments, "--out", "out").replies[0]["samples"] == reply["samples"]
-    (strict,) = graphdbg(*arguments, "--error", reply["samples"]["median"]).replies
+    assert (reply["samples"]["metric"], reply["samples"]["agreement"]) == ("classes", 1)
+    goal = "--metric", "classes", "--error", reply["samples"]["median"]
+    (strict,) = graphdbg(*arguments, *goal).replies
     assert strict["failed"] == 2
     assert follow(strict["groups"][0]).replies[-1]["has_finding"]
