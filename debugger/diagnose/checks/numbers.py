@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ....engine.execution.edits import Edits
 from ....engine.execution.walk import walk_to_end
 from ....engine.ir.graph import Node
@@ -28,7 +30,7 @@ def check(case: Case) -> Judgement:
     failures = [_with_why(case, run, found) for found in verdict.findings if found.kind == "error"]
     origins = [found for found in verdict.findings if found.kind == "nonfinite"]
     others = [found for found in verdict.findings if found.kind not in ("error", "nonfinite")]
-    origins = _with_cures(case, case.scan, _causes(case.scan, origins))
+    origins = _with_cures(case, case.scan, _causes(case, case.scan, origins))
     return replace(verdict, findings=(*failures, *origins, *others))
 
 
@@ -49,24 +51,29 @@ def _with_why(case: Case, run: Run, failure: Finding) -> Finding:
     return replace(failure, message=message, cure=cure, commands=("continue", "why"))
 
 
-def _causes(report: ScanReport, findings: Sequence[Finding]) -> list[Finding]:
+def _causes(case: Case, report: ScanReport, findings: Sequence[Finding]) -> list[Finding]:
     """An Inf and the NaN that it becomes are one fault: the Inf's, unless that is a mask's."""
     effects = set()
     for found in report.findings:
         if found.becomes_nan_at:
-            effects.add(found.node if found.constant else found.becomes_nan_at)
+            given = case.inputs.get(found.node) if found.index is None else None
+            is_bad_input = isinstance(given, np.ndarray) and (given == np.inf).any()
+            effects.add(found.node if found.constant and not is_bad_input else found.becomes_nan_at)
     return [finding for finding in findings if finding.node not in effects] or list(findings)
 
 
 def _with_cures(case: Case, report: ScanReport, findings: Sequence[Finding]) -> list[Finding]:
     """The overflows of a narrow float have one cause, and so are one finding."""
     kinds = {group.first.index: group.kind for group in report.groups}
+    # No wider float mends a division by zero, which a gradient's node may hold inside.
+    by_zero = {group.first.index for group in report.groups if group.first.text.endswith("/ 0")}
     nodes = case.run.target.running.nodes
     cured: list[Finding] = []
     overflows: list[Finding] = []
     for finding in findings:
         node = None if finding.index is None else nodes[finding.index]
         is_narrow = node and not case.survey.narrow.isdisjoint(node.outputs)
+        is_narrow = is_narrow and finding.index not in by_zero
         if node is None:
             cured.append(replace(finding, cure=f"mend the values of {finding.node}"))
         elif is_narrow and kinds[node.index] == "inf" and node.traits.infinite_at_zero is None:

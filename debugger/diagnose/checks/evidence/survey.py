@@ -56,7 +56,7 @@ class Survey(Observer):
         if node.origin.gradient_of:
             self._measure(node, results)
         elif _is_random(node, evaluation.inputs):
-            if node.outputs[0] in self.floats and np.isin(results[0], (0, 1)).all():
+            if results and node.outputs[0] in self.floats and np.isin(results[0], (0, 1)).all():
                 self.tossing.add(node)
             (self.dropping if node.traits.drops else self.drawing).append(node)
 
