@@ -1,6 +1,7 @@
 """Reads the history of training: was the last step one bad batch, or the end of steady growth?"""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,17 +49,16 @@ def _total(norms: Iterable[Array], count: int) -> Array:
 
 def trend_of(history: TrainingHistory) -> Trend:
     count = len(history.steps)
-    measures = [
-        ("the loss", np.where(_is_missing(history.loss), np.nan, abs(history.loss)), _GROWTH),
-        ("the gradients' norm", _total(history.gradients.values(), count), _GROWTH),
-        ("the weights' norm", _total(history.weights.values(), count), _WEIGHT_GROWTH),
-    ]
-    for name, values, factor in measures:
-        if growth := _growth(history, name, values, factor):
-            return growth
+    loss = "the loss", np.where(_is_missing(history.loss), np.nan, abs(history.loss))
+    gradients = "the gradients' norm", _total(history.gradients.values(), count)
+    weights = "the weights' norm", _total(history.weights.values(), count)
+    if growth := _growth(history, *loss, _GROWTH) or _growth(history, *weights, _WEIGHT_GROWTH):
+        return growth
+    if growth := _growth(history, *gradients, _GROWTH):
+        return replace(growth, is_of_gradients=True)
     if count <= _SETTLED:
         return Trend("unclear", "the run is too short to tell a bad batch from steady growth")
-    for name, values, _ in measures[:2]:
+    for name, values in (loss, gradients):
         earlier = values[:-1][np.isfinite(values[:-1])][-100:]
         usual = float(np.median(earlier)) if len(earlier) else 0
         for at in (count - 1, count - 2):

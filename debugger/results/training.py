@@ -30,6 +30,7 @@ class Trend:
     rise: float = 1  # As a factor.
     since: int | None = None  # The step at which growth began.
     module: str = ""  # And where.
+    is_of_gradients: bool = False  # They alone have grown, as they do near a root of zero.
 
 
 @record

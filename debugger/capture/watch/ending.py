@@ -29,12 +29,12 @@ class Ending:
         atexit.register(self._at_exit)
         wrap(threading, "excepthook", self._at_end_of_thread)
 
-    def stop(self, patience: float = _PATIENCE_SECONDS) -> NoReturn:
+    def stop(self) -> NoReturn:
         """Waits for the signal, which the main process gets first: it must not see a crash."""
         is_main_thread = threading.current_thread() is threading.main_thread()
         if is_main_thread:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A launcher sends it as it ends.
-        deadline = time.monotonic() + patience * (not (is_main_thread and self._is_first))
+        deadline = time.monotonic() + _PATIENCE_SECONDS * (not (is_main_thread and self._is_first))
         while not self._has_begun and time.monotonic() < deadline:
             time.sleep(0.01)
         self._has_begun |= is_main_thread

@@ -28,6 +28,7 @@ GRAPH, GRAPH_TENSORS, HISTORY = "run.ptgraph", "run.npz", "history.npz"
 TRAINING = "each step of training"
 _HERE = os.path.dirname(__file__)
 _MOST_FRAMES = 100
+_SAVING_SECONDS = 900
 
 
 class Notes:
@@ -94,12 +95,17 @@ class Notes:
             try:
                 (self.scratch / CLAIM).mkdir()
                 write_json(self.scratch / CAUGHT, describe())
-            except FileExistsError:
-                pass
+            except FileExistsError:  # The program must not end while another process is saving.
+                self.wait_for(CAUGHT, _SAVING_SECONDS)
             except Exception as error:  # With a full disk, only a pipe or a terminal still works.
                 _say(f"{headline}, but that could not be saved: {error}")
                 with suppress(OSError):
                     (self.scratch / CAUGHT).touch()
+
+    def wait_for(self, name: str, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not (self.scratch / name).exists():
+            time.sleep(0.02)
 
     def stop_unless_keeping(self) -> None:
         if not self.keeps_all:

@@ -9,6 +9,7 @@ from ....engine import dtypes
 from ....engine.ir.graph import Node
 from ...results.capture import Capture, Caught
 from ...results.judgement import Finding, Judgement
+from ...results.scan import Nonfinite
 from ...results.training import TrainingHistory, Trend
 from ..trends import trend_of
 from .evidence.case import CannotCheck, Case
@@ -54,26 +55,25 @@ def _of_trend(case: Case, capture: Capture, history: TrainingHistory, trend: Tre
         next=drawing,
         commands=("info training",),
     )
-    others = [finding for finding in case.found.findings if finding.kind != "nonfinite"]
-    if trend.rise >= _RUNAWAY and case.has_found("nonfinite"):
-        case.found = replace(case.found, findings=tuple(others))
+    first = next((x for x in case.scan.findings if x.reaches_output), None) if case.scan else None
+    is_runaway = trend.rise >= _RUNAWAY
+    if case.has_found("error") or (first and _is_outside_domain(case, first)):
+        is_cause = is_runaway and not trend.is_of_gradients
+    elif first and is_runaway:
+        others = [finding for finding in case.found.findings if finding.kind != "nonfinite"]
+        case.found, is_cause = replace(case.found, findings=tuple(others)), True
         growth = replace(growth, message=f"{trend.message}. No one op is to blame for the overflow")
-    elif case.has_found("error") or _has_bad_operand(case):
-        return checked + Judgement(notes=(growth,))
-    return checked + Judgement((growth,))
+    else:
+        is_cause = first is None or first.kind == "inf"
+    return checked + (Judgement((growth,)) if is_cause else Judgement(notes=(growth,)))
 
 
-def _has_bad_operand(case: Case) -> bool:
-    """Whether the first NaN or Inf is anything but an overflow."""
-    first = (
-        next((found for found in case.scan.findings if found.reaches_output), None)
-        if case.scan
-        else None
-    )
-    if first is None:
-        return False
-    is_made = first.index is not None and first.kind == "inf"
-    return not is_made or case.model.nodes[first.index or 0].traits.infinite_at_zero is not None
+def _is_outside_domain(case: Case, found: Nonfinite) -> bool:
+    """Whether it is given, or comes from a zero or a negative operand, and not from an overflow."""
+    if found.index is None or found.text.endswith("/ 0"):
+        return True
+    traits = case.model.nodes[found.index].traits
+    return found.text.startswith(("log(", "sqrt(")) or (traits.takes_root and found.kind == "nan")
 
 
 def _cure(history: TrainingHistory, trend: Trend) -> str:

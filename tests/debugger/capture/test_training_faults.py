@@ -284,3 +284,12 @@ def test_lbfgs_is_watched_through_its_closure():
         """
     watched = watch_training(MODEL, script)
     assert (place(watched), diagnosed(watched).findings[0].op) == (("forward", 4), "sqrt")
+
+
+def test_gradients_that_grow_near_a_root_of_zero_leave_the_root_to_blame():
+    update = f"b = model[2].bias[0]; loss += (b - b.detach() + 0.01**step).sqrt(); {UPDATE}"
+    verdict = diagnosed(watch_training(MODEL.replace("0.01", "0"), loop(update=update)))
+    assert ([x.op for x in verdict.findings], verdict.notes[0].kind) == (
+        ["sqrt_backward"],
+        "growth",
+    )

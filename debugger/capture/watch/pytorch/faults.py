@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -173,9 +172,7 @@ class Faults:
     # The report.
 
     def report(self, fault: Fault, logbook: Logbook) -> None:
-        deadline = time.monotonic() + _BLAME_SECONDS * (not fault.is_own)
-        while time.monotonic() < deadline and not (self._notes.scratch / CLAIM).exists():
-            time.sleep(0.02)
+        self._notes.wait_for(CLAIM, 0 if fault.is_own else _BLAME_SECONDS)
         self._notes.catch(fault.message, partial(self._described, fault, logbook))
 
     def _described(self, fault: Fault, logbook: Logbook) -> dict[str, Any]:

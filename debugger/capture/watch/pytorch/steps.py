@@ -24,8 +24,6 @@ from .scaling import Skips
 from .tape import Tape
 from .updates import Update, weights_of
 
-_SAVING_SECONDS = 3600  # Another rank may be saving the step, and its launcher must not end it.
-
 
 class Steps:
     def __init__(self, notes: Notes) -> None:
@@ -40,6 +38,10 @@ class Steps:
         self._pid = os.getpid()
         self._optimisers.add(optimiser)
         self._learn_weights(optimiser)
+
+    def _note_training(self) -> None:
+        self._pid = self._notes.ending.busy_pid = os.getpid()
+        self._notes.tell("checked", TRAINING)
 
     def _learn_weights(self, optimiser: Any) -> list[Tensor]:
         weights, known = weights_of(optimiser), self.tape.weights
@@ -59,7 +61,7 @@ class Steps:
 
     def backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
         if self._notes.has_caught:
-            self._stop()
+            self._notes.stop_unless_keeping()
             return original(tensors, *args, **kwargs)
         facts = {}
         with self._unseen():
@@ -67,8 +69,7 @@ class Steps:
         return self.tape.call("backward", original, (tensors, *args), kwargs, **facts)
 
     def _before_backward(self, roots: Any) -> dict[str, Any]:
-        self._pid = self._notes.ending.busy_pid = os.getpid()
-        self._notes.tell("checked", TRAINING)
+        self._note_training()
         if not self.tape.passes:
             self.logbook.begin_step(self._optimisers)
         wide = (x if x.element_size() > 2 else x.float() for x in roots if torch.is_tensor(x))
@@ -153,6 +154,7 @@ class Steps:
     def _before_update(self, optimiser: Any) -> Event | None:
         if self._notes.has_caught:
             return None
+        self._note_training()  # A script may set its gradients with no backward pass.
         norms, scale = self._log(optimiser, self._learn_weights(optimiser)), self._norms.scale
         event = None
         if scale and kind_of(norms.values()):  # The GradScaler skips this step.
@@ -244,7 +246,7 @@ class Steps:
 
     def _stop_if_pending(self, *, is_logged: bool = True) -> None:
         if self._report_pending(is_logged=is_logged):
-            self._stop()
+            self._notes.stop_unless_keeping()
 
     def _report_pending(self, *, is_logged: bool) -> bool:
         if (fault := self.faults.pending) is None or self._notes.has_caught:
@@ -254,10 +256,6 @@ class Steps:
         self.faults.report(fault, self.logbook)
         self.tape.thread = None
         return True
-
-    def _stop(self) -> None:
-        if not self._notes.keeps_all:
-            self._notes.ending.stop(_SAVING_SECONDS)
 
     def _at_end(self, error: BaseException | None) -> None:
         is_ours = threading.current_thread() in (self.tape.thread, threading.main_thread())
