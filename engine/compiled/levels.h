@@ -17,6 +17,7 @@ enum {
     PANEL_VECTORS = (BLOCK_WORDS + 1) * LEVEL_VECTORS, /* Odd, to spread panels over the cache. */
     LINE_VECTORS = BLOCK_WORDS / LANES + 1,
     WORDS_PER_FETCH = 8,
+    TERMS_AHEAD = 12,
     TOP_BIT = 0x80,
 };
 
@@ -45,6 +46,10 @@ INLINE const char *right_levels(const Product *product, Block block, long term, 
     const char *run = block.right;
     if (is_matrix) {
         run += term * right->strides[last - 1];
+        /* With few rows, the last block's arithmetic was too short to fetch all of this one. */
+        const char *soon = run + TERMS_AHEAD * right->strides[last - 1] + at;
+        UNROLLED for (int byte = 0; byte <= BLOCK_COLUMNS; byte += 64)
+            __builtin_prefetch(soon + MIN(byte, block.columns - 1));
     } else {
         run += offset_of(right, product->left.rank - 2, last - 1, term);
         run += at / length * right->strides[last - 1], at %= length;
