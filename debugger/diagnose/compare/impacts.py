@@ -6,16 +6,18 @@ is only ours, which runs twice: with the tensor right, and with it wrong.
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
+from typing import TypeAlias
 
 from ....engine.errors import GraphdbgError
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.failures import NodeError
-from ....engine.execution.machine import Machine
+from ....engine.execution.machine import Evaluation, Machine
 from ....engine.execution.walk import Observer
+from ....engine.ir.graph import Node
 from ....engine.values import Array, Value
 from ...tensors.channels import lost_channels
 from ...tensors.metrics import check_metric, output_error
@@ -28,6 +30,9 @@ MEASURED_IN_FULL = 40  # With no more faults than this, none is estimated.
 _MOST_MEASURED = 100  # Each takes a run, so without a limit the cost would be quadratic.
 _LINEAR = 0.5  # A larger created error is too far from the first order.
 _DOUBT = 1.3  # An estimate may be this many times too low.
+
+# What stands for each node's results. None is one that only other such nodes read.
+Skipped: TypeAlias = Mapping[Node, tuple[Value, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +109,7 @@ def _estimate(faulty: list[Measured], start: Machine, goal: Goal, progress: Obse
 
 
 class Injector:
-    """Puts errors into a healthy run, which goes on from the first of their sites."""
+    """Puts errors into a healthy run, and computes again only what they can reach."""
 
     def __init__(
         self, start: Machine, errors: Iterable[Slips], progress: Observer, is_file: bool
@@ -114,30 +119,56 @@ class Injector:
         sites = _sites(machine, progress)
         self._forks = {site: machine.fork() for site in sites if site in firsts}
         self.healthy = machine.outputs()
+        self._at_hand = dict(self.healthy)  # The healthy values that cost no more memory.
+        for fork in self._forks.values():
+            self._at_hand |= fork.frames[0].values
 
     def impact(self, slips: Slips, goals: Iterable[Goal]) -> float | None:
         """On the output that moves the most."""
         if (fork := self._forks.get(next(iter(slips)))) is None:
             return None
-        right = self.healthy
+        right, skipped = self.healthy, _unreached(fork, slips, self._at_hand)
         try:
             if self._is_file:
                 mends = {at: Slip(None, slip.right) for at, slip in slips.items()}
-                right = outputs_with(fork.fork(), mends, self._progress)
+                right = outputs_with(fork.fork(), mends, self._progress, skipped)
                 slips = {at: Slip(None, slip.wrong) for at, slip in slips.items()}
         except NodeError:
             return None
         try:
-            wrong = outputs_with(fork.fork(), slips, self._progress)
+            wrong = outputs_with(fork.fork(), slips, self._progress, skipped)
         except NodeError:
             return math.inf
         return max(goal.error(wrong[goal.output], right[goal.output]) for goal in goals)
 
 
-def outputs_with(machine: Machine, slips: Slips, progress: Observer) -> dict[str, Value]:
+def _unreached(machine: Machine, slips: Slips, healthy: Mapping[str, Value]) -> Skipped:
+    """The main graph's nodes ahead that no slip reaches, less those that must run because
+    `healthy` lacks a result of theirs."""
+    graph = machine.model.graph
+    if not graph.in_order or machine.edits.node_indices or any(site.callers for site in slips):
+        return {}
+    ahead, changed = graph.nodes[machine.frames[0].position :], {site.name for site in slips}
+    needed, reached = {*changed, *graph.outputs}, set()
+    for node in ahead:
+        if not changed.isdisjoint(node.reads):
+            changed.update(node.outputs)
+            reached.add(node)
+    skipped = {}
+    for node in reversed(ahead):
+        if node in reached or any(x in needed and x not in healthy for x in node.outputs):
+            needed.update(node.reads)
+        else:
+            skipped[node] = tuple(map(healthy.get, node.outputs))
+    return skipped
+
+
+def outputs_with(
+    machine: Machine, slips: Slips, progress: Observer, skipped: Skipped | None = None
+) -> dict[str, Value]:
     """Runs on with the slips put in. A machine that has begun stands just after the first."""
     passed = [next(iter(slips))] if machine.clock else []
-    for site in chain(passed, _sites(machine, progress)):
+    for site in chain(passed, _sites(machine, progress, skipped)):
         if site in slips:
             with suppress(KeyError):  # Nothing reads it.
                 old = machine.read(site.name, depth := len(site.callers))
@@ -145,11 +176,13 @@ def outputs_with(machine: Machine, slips: Slips, progress: Observer) -> dict[str
     return machine.outputs()
 
 
-def _sites(machine: Machine, progress: Observer) -> Iterator[Site]:
+def _sites(machine: Machine, progress: Observer, skipped: Skipped | None = None) -> Iterator[Site]:
     """Runs to the end, and pauses after each value is made."""
     if not machine.clock:
         yield from (Site.of(machine, 0, name) for name in machine.inputs)
     while (node := machine.node) is not None:
+        if skipped and node in skipped:
+            machine.assume(Evaluation([], skipped[node], 0.0, []))
         depth, outcome = machine.depth, machine.step().outcome
         progress.after(machine)
         if isinstance(outcome, tuple):
