@@ -45,6 +45,19 @@ def _export_resnet50(target: Path) -> None:
     _export(model, _image(), target)
 
 
+def _export_vit(target: Path) -> None:
+    from transformers import AutoModelForImageClassification
+
+    model = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    _export(model, _image(), target)
+
+
+def _export_sst2(target: Path) -> None:
+    from transformers import AutoModelForSequenceClassification
+
+    _export(AutoModelForSequenceClassification.from_pretrained(_SST2), _one_sentence(), target)
+
+
 def _export_gpt2(target: Path) -> None:
     from torch.export import Dim
     from transformers import AutoModelForCausalLM
@@ -115,6 +128,26 @@ def _convert_to_four_bits(name: str, target: Path) -> None:
     quantiser.model.save_model_to_file(str(target), False)
 
 
+def _quantise(name: str, target: Path, *, is_static: bool) -> None:
+    """To int8 with onnxruntime's defaults. A static one is calibrated on the timed inputs."""
+    import onnx
+    from onnxruntime import quantization
+
+    batches = iter([inputs(name)])
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> Any:
+            return next(batches, None)
+
+    model = onnx.load(path(name))
+    del model.graph.value_info[:]  # The quantiser transposes weights, but not their shapes here.
+    onnx.save(model, target)
+    if is_static:
+        quantization.quantize_static(target, target, Reader())
+    else:
+        quantization.quantize_dynamic(target, target)
+
+
 def _token_ids(batch: int, tokens: int) -> np.ndarray:
     return np.random.default_rng(0).integers(1000, 30000, (batch, tokens))
 
@@ -126,6 +159,10 @@ def _sentences(batch: int = 4, tokens: int = 128) -> Inputs:
         "attention_mask": np.ones_like(ids),
         "token_type_ids": np.zeros_like(ids),
     }
+
+
+def _one_sentence(tokens: int = 16) -> Inputs:
+    return {"input_ids": (ids := _token_ids(1, tokens)), "attention_mask": np.ones_like(ids)}
 
 
 def _prompt(batch: int = 1, tokens: int = 128) -> Inputs:
@@ -146,7 +183,7 @@ def _image() -> Inputs:
     return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
 
 
-def _phonemes(tokens: int = 64) -> Inputs:
+def _phonemes(tokens: int = 24) -> Inputs:
     return {
         "input": np.random.default_rng(0).integers(1, 100, (1, tokens)),
         "input_lengths": np.array([tokens]),
@@ -162,6 +199,7 @@ class Recipe(NamedTuple):
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 MODELS = {
@@ -176,6 +214,11 @@ MODELS = {
 # The checks that go over every model leave these out.
 _ONLY_TIMED = {
     "minilm-float16": Recipe(partial(_convert_to_float16, "minilm"), _sentences),
+    "minilm-qdq": Recipe(partial(_quantise, "minilm", is_static=True), _sentences),
+    "sst2": Recipe(_export_sst2, _one_sentence),
+    "sst2-dynamic": Recipe(partial(_quantise, "sst2", is_static=False), _one_sentence),
+    "vit": Recipe(_export_vit, _image),
+    "vit-qdq": Recipe(partial(_quantise, "vit", is_static=True), _image),
     "smol": Recipe(export_smol, _next_token),
     "smol-float16": Recipe(partial(_convert_to_float16, "smol"), _next_token),
     "smol-4bit": Recipe(partial(_convert_to_four_bits, "smol"), _next_token),

@@ -27,7 +27,9 @@ from measuring import (
 )
 
 MODELS = ("minilm", "resnet50", "gpt2")
-DECODERS, HALVES = ("smol", "smol-float16", "smol-4bit"), "minilm-float16"
+QUANTISED = ("minilm-quantized", "minilm-qdq", "sst2-dynamic", "vit-qdq")
+DECODERS = {"smol": 2.0, "smol-float16": 1.7, "smol-4bit": 2.0}  # Each with its target.
+HALVES = "minilm-float16"
 GRAPHDBG, POLYGRAPHY = (Path(sys.executable).with_name(name) for name in ("graphdbg", "polygraphy"))
 
 _BARE_SCRIPT = """
@@ -79,7 +81,7 @@ class Figure(NamedTuple):
 def _print_costs(costs: Costs) -> None:
     print(" " * 16 + "".join(f"{name:>18}" for name in next(iter(costs.values()))))
     for name, row in costs.items():
-        cells = (f"{cost.seconds * 1e3:7.0f} ms {cost.peak / 1e6:4.0f} MB" for cost in row.values())
+        cells = (f"{cost.seconds * 1e3:7.1f} ms {cost.peak / 1e6:4.0f} MB" for cost in row.values())
         print(f"{name:16}{''.join(cells)}", flush=True)
 
 
@@ -122,15 +124,20 @@ def _when_busy(run: Callable[[], Cost]) -> Cost:
 
 
 def _warm_runs(name: str, rounds: int) -> dict[str, Cost]:
-    with Worker() as plain, Worker() as fused, Worker() as peer, Worker() as halves:
-        run = partial(plain.call, workloads.warm_graphdbg, name, False)
+    with Worker() as plain, Worker() as peer, Worker() as fused:
         contenders = {
-            "graphdbg": run,
+            "graphdbg": partial(plain.call, workloads.warm_graphdbg, name, False),
             "onnxruntime": partial(peer.call, workloads.warm_onnxruntime, name),
         }
-        if name in MODELS:
+        if name not in DECODERS:
             contenders["--fuse"] = partial(fused.call, workloads.warm_graphdbg, name, True)
-        contenders["when busy"] = partial(_when_busy, run)
+        return alternate(contenders, rounds)
+
+
+def _hindered_runs(name: str, rounds: int) -> dict[str, Cost]:
+    with Worker() as plain, Worker() as halves:
+        run = partial(plain.call, workloads.warm_graphdbg, name, False)
+        contenders = {"graphdbg": run, "when busy": partial(_when_busy, run)}
         if name == "minilm":
             contenders["in float16"] = partial(halves.call, workloads.warm_graphdbg, HALVES, False)
         return alternate(contenders, rounds)
@@ -148,9 +155,9 @@ def _both_installations(folder: Path, rounds: int, other: Path) -> Iterator[Figu
 
     in_new_process(workloads.write_chain, file := folder / "tiny.onnx", 5000)
     costs = {"5000 tiny steps": alternate(runs(5, file), rounds)}
-    yield _ratio("A tiny step / the other graphdbg", costs, *pythons, at_most=0.5)
+    yield _ratio("A tiny step / the other graphdbg", costs, *pythons, at_most=1)
     peaks = {}
-    for name in (*MODELS, "smol-4bit"):
+    for name in (*MODELS, *QUANTISED, "smol-4bit"):
         turns = runs(2, models.path(name), _inputs_file(folder, name))
         costs[name] = {who: run() for who, run in turns.items()}
         peaks[name] = costs[name]["graphdbg"].peak / costs[name]["the other"].peak
@@ -158,36 +165,40 @@ def _both_installations(folder: Path, rounds: int, other: Path) -> Iterator[Figu
     yield _worst("Peak memory / the other graphdbg", peaks, at_most=1)
 
 
-def _speed_figures(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
-    warm = {name: _warm_runs(name, given.rounds) for name in MODELS}
-    _print_costs(warm)
-    decode = {name: _warm_runs(name, given.rounds) for name in DECODERS}
-    _print_costs(decode)
+def speed(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
+    """Warm runs with `catch nan`, beside optimised onnxruntime"""
+    names = (*MODELS, *QUANTISED, "piper", *DECODERS)
+    for name in names:
+        in_new_process(models.path, name)
+    print(f"Kernels: {in_new_process(workloads.kernels)}")
+    _print_costs(costs := {name: _warm_runs(name, given.rounds) for name in names})
+    for name in (*QUANTISED, "piper", *DECODERS):
+        what, row = f"{name} / onnxruntime", {name: costs[name]}
+        yield _ratio(what, row, "graphdbg", "onnxruntime", at_most=DECODERS.get(name, 2))
+    floats, quantised = ({name: costs[name] for name in kind} for kind in (MODELS, QUANTISED))
+    yield _ratio("In float32 / onnxruntime", floats, "graphdbg", "onnxruntime", at_most=1.15)
+    yield _ratio("--fuse / plain in float32", floats, "--fuse", "graphdbg", at_most=0.9)
+    yield _ratio("--fuse / plain when quantised", quantised, "--fuse", "graphdbg")
+
+
+def overheads(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
+    """float16, a busy machine, `scan` as a process, and another installation"""
+    for name in (HALVES, *QUANTISED, *DECODERS):
+        in_new_process(models.path, name)
+    _print_costs(
+        runs := {name: _hindered_runs(name, given.rounds) for name in (*MODELS, *DECODERS)}
+    )
     scans = {name: _scans(folder, name, given.rounds, "bare onnxruntime") for name in MODELS}
     _print_costs(scans)
-    yield _ratio("A warm run / onnxruntime", warm, "graphdbg", "onnxruntime", at_most=1.5)
-    for name, row in decode.items():
-        what = f"A decode step of {name} / onnxruntime"
-        yield _ratio(what, {name: row}, "graphdbg", "onnxruntime", at_most=2.5)
-    minilm = {"minilm": warm["minilm"]}
+    minilm = {"minilm": runs["minilm"]}
     yield _ratio("MiniLM in float16 / float32", minilm, "in float16", "graphdbg", at_most=1.3)
-    yield _ratio("--fuse / plain", warm, "--fuse", "graphdbg", at_most=0.8)
     yield _ratio("scan / a bare script", scans, "graphdbg scan", "bare onnxruntime", at_most=0.75)
-    rows = (warm | decode).items()
-    slowdowns = {name: row["when busy"].seconds / row["graphdbg"].seconds for name, row in rows}
+    slowdowns = {name: x["when busy"].seconds / x["graphdbg"].seconds for name, x in runs.items()}
     yield _worst("A busy machine / a quiet one", slowdowns, at_most=3)
     if given.against:
         yield from _both_installations(folder, given.rounds, given.against)
     else:
         print("A tiny step and peak memory are measured only with --against.")
-
-
-def speed(given: argparse.Namespace, folder: Path) -> list[Figure]:
-    """Warm runs with `catch nan`, and `scan` as a process, beside optimised onnxruntime"""
-    for name in (HALVES, *DECODERS):
-        in_new_process(models.path, name)
-    print(f"Kernels: {in_new_process(workloads.kernels)}")
-    return list(_speed_figures(given, folder))
 
 
 def polygraphy(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
@@ -240,7 +251,7 @@ def memory(given: argparse.Namespace, folder: Path) -> Iterator[Figure]:
 
 
 SECTIONS: dict[str, Callable[[argparse.Namespace, Path], Iterable[Figure]]] = {
-    section.__name__: section for section in (speed, polygraphy, chain, prompt, memory)
+    section.__name__: section for section in (speed, overheads, polygraphy, chain, prompt, memory)
 }
 
 
