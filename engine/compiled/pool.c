@@ -106,7 +106,8 @@ static void wait_for_job(long last_job, long *crowded_until) {
 
 static void *help(void *number) {
     long crowded_until = 0;
-    for (float *scratch = own_scratch(); scratch;) {
+    float *scratch = own_scratch();
+    while (scratch) {
         long job = pool.jobs;
         take_tasks((long)number, scratch);
         wait_for_job(job, &crowded_until);

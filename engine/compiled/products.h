@@ -164,6 +164,9 @@ INLINE void add_term(Floats sums[TILE_ROWS][TILE_VECTORS], const float *lines, c
         Floats x = splat(lines[row * LINE]);
         UNROLLED for (int at = 0; at < vectors; at++)
             sums[row][at] = multiply_add(x, weights[at], sums[row][at]);
+#ifdef __clang__ /* Or it would start on the next row early, and run out of registers. */
+        UNROLLED for (int at = 0; at < vectors; at++) __asm__ volatile("" : "+v"(sums[row][at]));
+#endif
     }
 }
 
