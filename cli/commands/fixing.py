@@ -19,9 +19,14 @@ _FIX = Usage(
     Parameter("[ORIGINAL]", like="MODEL"),
     Parameter("-o FILE", "Where to write the fixed model.", name="out"),
     Parameter("[--to float16]", "MODEL is the original: convert it first."),
-    Parameter("[--error E]", "The error to reach; by default 0.01.", like="R"),
+    Parameter("[--error E]", "The error to reach; by default 0.01, or 0.1 for classes.", like="R"),
     Parameter("[--output NAME]", "The output to judge by; by default the first."),
-    Parameter("[--metric l2|cosine|kl|top1]", "How to measure the error; by default l2."),
+    Parameter(
+        "[--metric l2|cosine|kl|top1|classes]",
+        "How to measure it; by default l2, or classes for class scores if no --error is given.",
+    ),
+    Parameter("[--max-size SHARE]", "A limit, as a share of the original's size.", like="R"),
+    Parameter("[--max-time SHARE]", "A limit, as a share of its time on onnxruntime.", like="R"),
     Parameter("[--mask EXPR]", "Count the output only where this is true."),
     Parameter("[--no-runtime]", "Neither fit the model to onnxruntime nor check it there."),
     Parameter("[-i FILE]...", name="inputs", prompt_only=True),
@@ -30,9 +35,10 @@ _FIX = Usage(
 
 @also_subcommand(
     "mend a float16 or quantised model",
-    "Restore as little of MODEL to the precision of ORIGINAL as it takes to reach --error.\n\n"
+    "Write the fastest small version of MODEL that is within --error of ORIGINAL.\n\n"
     "Each -i file, or file in an -i folder, is one sample; of several, some are held back to "
-    "judge by. Exits 1 if any misses the error; the best model is still written.",
+    "judge by. Exits 1 if any misses the error, or a limit is not kept; the best model is "
+    "still written.",
     rank=37,
     has_banner=False,
 )
@@ -48,7 +54,7 @@ def fix(
     no_runtime: bool = False,
     **options: Any,
 ) -> Fixed:
-    """Restore as little of a converted model to full precision as its error allows.
+    """Mend a converted model: write the fastest small one that is near enough to the original.
 
     This model was made from ORIGINAL in float16, bfloat16, int8 or 4 bits; or it is the original,
     and --to converts it. The fixed model is checked here and on onnxruntime, and written to -o.

@@ -1,48 +1,31 @@
-"""What `fix` restored and why, the errors that it measured, and the list for a pipeline."""
+"""What `fix` wrote: its error, size and time beside the other two models', and its cures."""
 
 from __future__ import annotations
 
-import math
-from itertools import groupby
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ...engine.values import format_size
-from .lines import Line, View, counted, indented, line, narrower, prose, table, wrapped
-from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, WARNING
+from .lines import Line, Part, View, counted, indented, line, narrower, prose, table, wrapped
+from .styles import BAD, DIM, GOOD, NAME, STRONG, WARNING
 
 if TYPE_CHECKING:
-    from ...debugger.results.fixing import Fixed, Restored
+    from ...debugger.results.fixing import Fixed, Restored, Tradeoff
 
-_MOST_GROUPS = 12  # On a terminal. A pipe gets all.
-_MOST_OPS = 3
+_MOST_ROWS = 8  # Of cures.
+_MOST_TRIED = 3
 _MOST_FINDINGS = 4
-_CAVEATS = {
-    "node_block_list": "to convert it yourself; no Cast may stay between these nodes, so after "
-    "onnxruntime's converter, call OnnxModel(model).remove_cascaded_cast_nodes()",
-    "nodes_to_exclude": "to quantise it yourself; that also leaves these nodes' weights and other "
-    "tensors in float, so the model may be larger",
-}
+_INDEX = re.compile(r"(?<![a-zA-Z\d])\d+(?![a-zA-Z\d])")  # Of a block among its like.
 
 
 def show_fixed(result: Fixed, view: View) -> list[Line]:
     verdict = ("reached", GOOD) if result.reached else ("not reached", BAD)
-    goal = f": {result.metric} error of {result.output} at most {result.target:g}"
-    lines = wrapped(line(verdict, goal, (f"  {counted(result.trials, 'trial')}", DIM)), view.width)
+    summary = result.summary if result.reached else re.sub("^but", "and", result.summary)
+    lines = wrapped(line(verdict, f", {summary}"), view.width)
+    lines += prose(f"goal: {result.goal}", view, DIM)
     lines += indented(_figures(result, narrower(view)))
-    lines += _groups(result, view)
-    if not result.reached and result.tradeoffs:
-        stride = math.ceil(len(result.tradeoffs) / _MOST_GROUPS)
-        rows = [
-            [format_size(point.weight_bytes), str(point.restored), f"{point.error:.3g}"]
-            for point in result.tradeoffs[::-stride][::-1]
-        ]
-        header = ["weights", "restored", "error"]
-        lines += [line(("error against size", DIM))]
-        lines += indented(table(rows, narrower(view), header=header, right=[0, 1, 2]))
-    for keyword, caveat in _CAVEATS.items():
-        if names := getattr(result, keyword):
-            # It is never wrapped, so that it can be copied.
-            lines += [*prose(caveat, view, DIM), line(f"{keyword}={list(names)!r}")]
+    lines += _samples(result, view) + _cures(result, view)
     lines += [line(("wrote ", DIM), (file, NAME)) for file in result.files]
     for finding in result.judgement.findings[:_MOST_FINDINGS]:
         lines += prose(f"{finding.headline}: {finding.message}", view, BAD, max_lines=3)
@@ -52,40 +35,80 @@ def show_fixed(result: Fixed, view: View) -> list[Line]:
 
 
 def _figures(result: Fixed, view: View) -> list[Line]:
-    def judged(error: float) -> tuple[str, str]:
-        return f"{error:.3g}", GOOD if error <= result.target else BAD
+    def row(title: Part, error: float, size: float, time: float | None) -> list[Part]:
+        judged = f"{error:.3g}", GOOD if error <= result.target else BAD
+        return [title, judged, f"{size:.2f}", "" if time is None else f"{time:.2f}"]
 
-    samples = counted(result.samples, "sample")
-    change = line(f"{result.error_before:.3g} -> ", judged(result.error_after))
-    rows = [[("error", DIM), change, (f"on {samples}, with every result rounded", DIM)]]
-    if result.runtime_error is not None:
-        rows.append([("onnxruntime", DIM), judged(result.runtime_error), ("as a whole", DIM)])
-    if result.held_back_error is not None:
-        held = counted(result.held_back, "other sample")
-        rows.append([("held back", DIM), judged(result.held_back_error), (f"on {held}", DIM)])
-    sizes = f"{format_size(result.bytes_before)} -> {format_size(result.bytes_after)}"
-    original = f"the original has {format_size(result.bytes_original)}"
-    return table([*rows, [("weights", DIM), sizes, (original, DIM)]], view)
+    def tried(title: str, point: Tradeoff) -> list[Part]:
+        return row((title, DIM), point.error, point.size, point.time)
+
+    worst = result.samples.worst if result.samples else result.error_after
+    rows = [
+        row(("original", DIM), 0, 1, None if result.time is None else 1),
+        tried("converted", result.converted),
+        row(("written", STRONG), worst, result.size, result.time),
+    ]
+    if result.trade:
+        rows.append(tried("best trade", result.trade))
+    if not result.reached:
+        better = [point for point in result.tradeoffs if point.error < result.converted.error]
+        stride = max(1, -(-len(better) // _MOST_TRIED))
+        rows += [tried("also tried", point) for point in better[::-stride][::-1]]
+    return table(rows, view, header=["", "worst error", "size", "time"], right=[1, 2, 3])
 
 
-def _groups(result: Fixed, view: View) -> list[Line]:
+def _samples(result: Fixed, view: View) -> list[Line]:
+    if (samples := result.samples) is None or samples.count < 2:
+        return []
+    text = f"{counted(samples.count, 'sample')}, {result.held_back} held back: "
+    text += f"the median error is {samples.median:.3g}, and the worst is {samples.worst_input}"
+    if samples.agreement is not None and result.metric not in ("l2", "cosine"):
+        text += f"; the top class agrees in {samples.agreement:.1%}"
+    return prose(text, view)
+
+
+def _cures(result: Fixed, view: View) -> list[Line]:
     if not result.restored:
         return [line(("nothing was restored", DIM))]
-    groups = [list(nodes) for _, nodes in groupby(result.restored, lambda node: node.group)]
-    shown = groups[:_MOST_GROUPS] if view.width else groups
-    title = f"restored {counted(len(result.restored), 'node')} in {counted(len(groups), 'group')}"
-    if len(shown) < len(groups):
-        title += f", the first {len(shown)}"
-    rows = [[_members(nodes), (_ops(nodes), OP), nodes[0].reason] for nodes in shown]
-    return [line((title, DIM)), *indented(table(rows, narrower(view), names=[0, 1]))]
+    is_anew = any(node.settings for node in result.restored)
+    rows = list(_by_cure(result.restored) if is_anew else _by_cause(result.restored))
+    done = "quantised anew from the original" if is_anew else "restored"
+    title = f"{counted(len(result.restored), 'node')} {done}; --json lists all, with the settings"
+    more = [line((f"and {len(rows) - _MOST_ROWS} more", DIM))] * (len(rows) > _MOST_ROWS)
+    shown = table(rows[:_MOST_ROWS], narrower(view), right=[0], names=[1])
+    return [*prose(title, view, DIM), *indented([*shown, *more])]
 
 
-def _members(nodes: list[Restored]) -> Line:
-    first = nodes[0]
-    name = first.tensor if first.op.endswith("uantizeLinear") else first.node
-    return line((name, STRONG), (f" +{len(nodes) - 1}" if len(nodes) > 1 else "", DIM))
+def _by_cure(restored: Sequence[Restored]) -> Iterator[list[Part]]:
+    """The rarer cures come first, as they mark the layers that are hard to quantise."""
+    groups: dict[int, list[Restored]] = defaultdict(list)
+    for node in restored:
+        groups[node.group].append(node)
+    for nodes in sorted(groups.values(), key=len):
+        yield [str(len(nodes)), (_places(nodes), STRONG), nodes[0].cure]
 
 
-def _ops(nodes: list[Restored]) -> str:
-    ops = list(dict.fromkeys(node.op for node in nodes))
-    return " ".join(ops[:_MOST_OPS]) + " ..." * (len(ops) > _MOST_OPS)
+def _by_cause(restored: Sequence[Restored]) -> Iterator[list[Part]]:
+    """Groups at the same place in several blocks share a row, with the reason of the first."""
+    firsts: dict[int, Restored] = {}
+    rows: dict[tuple[str, str], list[Restored]] = defaultdict(list)
+    for node in restored:
+        first = firsts.setdefault(node.group, node)
+        rows[_INDEX.sub("*", _place(first)), first.cure].append(node)
+    for (_, cure), nodes in rows.items():
+        places = _places([firsts[node.group] for node in nodes])
+        yield [str(len(nodes)), (places, STRONG), line(cure, (f": {nodes[0].reason}", DIM))]
+
+
+def _place(node: Restored) -> str:
+    return node.module or (node.tensor if node.op.endswith("uantizeLinear") else node.node)
+
+
+def _places(nodes: Sequence[Restored]) -> str:
+    """Such as `layer.*.ffn.lin2`; or the module that holds them all, where they are many."""
+    places = list(dict.fromkeys(map(_place, nodes)))
+    kinds = list(dict.fromkeys(_INDEX.sub("*", place) for place in places))
+    if len(kinds) == 1:
+        return places[0] if len(places) == 1 else kinds[0]
+    commonest = max(kinds, key=lambda kind: sum(_INDEX.sub("*", p) == kind for p in places))
+    return f"{commonest} +{len(kinds) - 1}"

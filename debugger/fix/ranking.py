@@ -41,7 +41,7 @@ class Ranking:
         trials = self._trials
         if not self.is_done:
             trials.activity = "measuring what each part does alone"
-            allowed = {"l2": aim * aim, "top1": 0.0}.get(trials.goal.metric, aim)
+            allowed = {"l2": aim**2, "classes": aim**2, "top1": 0.0}.get(trials.goal.metric, aim)
             candidates = [site for site in self._sites.all if site not in chosen]
             for block in self._measure(candidates, _NEGLIGIBLE * allowed):
                 reason = impact_reason(self._sites, block.sites, block.error)

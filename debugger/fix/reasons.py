@@ -1,8 +1,10 @@
-"""Words why each site was restored."""
+"""Words what was done to each node, and why."""
 
 from collections.abc import Iterator, Sequence
 
 from ...engine.formats.onnx.restoring.exclusions import types_at
+from ...engine.formats.onnx.restoring.layers import BLOCK_SIZES, SETTINGS, Cure, Plan
+from ...engine.formats.onnx.restoring.ranges import FEATURES, MOVED, Spreads
 from ...engine.formats.onnx.restoring.sites import Site, Sites
 from ...engine.ir.graph import Node
 from ..results.fixing import Restored
@@ -53,7 +55,44 @@ def describe_choice(
                         tensor=site.tensor.name,
                         module=origin.module,
                         source=origin.source,
+                        cure=_cure_of(site),
+                        settings={},
                     )
+
+
+def _cure_of(site: Site) -> str:
+    if site.kind == "rounding":
+        return "no longer rounded"
+    return "the original's weights" if site.kind == "weight" else "the original's precision"
+
+
+def describe_plan(plan: Plan, spreads: Spreads) -> Iterator[Restored]:
+    """Every layer, in a group for each cure."""
+    groups: dict[str, int] = {}
+    for layer, cure in plan:
+        words, settings = cure.value, dict(SETTINGS[cure])
+        if cure == Cure.DYNAMIC:
+            spread = spreads[layer.source, FEATURES]
+            settings["smoothing"] = 0 if spread.outliers is None else MOVED
+            settings["per_row"] = spread.has_outlying_rows
+            is_evened = settings["smoothing"] or settings["per_row"]
+            words += ", with the input's outliers evened out" * bool(is_evened)
+        elif cure in BLOCK_SIZES:
+            settings["block_size"] = layer.block_size(cure)
+        is_cheapest, node = cure == layer.ladder[0], layer.node
+        yield Restored(
+            node=node.label,
+            op=node.op,
+            reason="quantised anew"
+            if is_cheapest
+            else "a cheaper cure is less exact, or no faster",
+            group=groups.setdefault(words, len(groups)),
+            tensor=layer.result,
+            module=node.origin.module,
+            source=node.origin.source,
+            cure=words,
+            settings=settings,
+        )
 
 
 def _nodes_of(sites: Sites, site: Site) -> Sequence[Node]:

@@ -1,141 +1,128 @@
-"""Puts what the search and the checks found into a result."""
+"""Puts what the searches and the checks found into a result."""
 
-from collections.abc import Iterator, Sequence
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from ...engine.formats.onnx.restoring import exclusions
 from ...engine.formats.onnx.restoring.blending import Blend
-from ...engine.formats.onnx.restoring.sites import SMALL_WEIGHT
-from ..results.fixing import Fixed, Tradeoff
-from ..results.judgement import Finding, Judgement
-from ..tensors.nonfinite import is_finite
-from .checking import REFUSED, Checks
-from .reasons import describe_choice
-from .search import SiteSearch
+from ...engine.formats.onnx.restoring.layers import Cure
+from ..results.comparison import ComparedSamples
+from ..results.fixing import Fixed, Restored, Tradeoff
+from .candidates import Candidate
+from .choosing import Chooser
+from .judging import describe_goal, judge, notes_on, summarise
+from .reasons import describe_choice, describe_plan
+from .samples import BoundSample
 from .survey import Survey
 from .trials import Score
 
-_MORE_THAN_ROUNDING = 1e-3
 
-
-def report(survey: Survey, search: SiteSearch, checks: Checks, files: Sequence[Path]) -> Fixed:
-    sites, goal, choice = survey.sites, survey.goal, search.choice
-    after = checks.after or search.trials.tried.get(choice) or survey.before
-    blocked = exclusions.node_block_list(sites, choice)
-    excluded = exclusions.nodes_to_exclude(sites, choice)
-    notes = list(_notes(survey, search, checks))
+def report(chooser: Chooser, best: Candidate, files: Sequence[Path], *, is_default: bool) -> Fixed:
+    survey, design = chooser.survey, best.design
+    sites, goal = survey.sites, survey.goal
+    if isinstance(design, frozenset):
+        blocked = exclusions.node_block_list(sites, design)
+        excluded = exclusions.nodes_to_exclude(sites, design)
+    else:
+        blocked, excluded = [], [layer.node.name for layer, cure in design if cure == Cure.FLOAT]
+    here, there = (_worst(side, survey.tuning) for side in (best.here, best.there))
+    held_back = _worst(best.scores(survey.held_back), survey.held_back)
+    after = here or there or best.estimate
+    places = "on the samples", "on onnxruntime", "on the samples held back"
+    judgement = judge(chooser, best, dict(zip(places, (after, there, held_back))))
     before = Blend(sites, frozenset()).weight_bytes
     original = sum(map(sites.original.weight_bytes, sites.original.fixed))
-    if before > 1.5 * original + SMALL_WEIGHT:
-        notes.append("the original is the smaller model; is the converted one named first?")
-    if blocked and not all(exclusions.can_be_blocked(sites, site) for site in choice):
-        notes.append("converters mishandle blocked nodes in bodies or on sequences, as these are")
-    if any(exclusions.may_be_requantised(sites, site) for site in choice):
-        notes.append(
-            "run a model made with nodes_to_exclude with disabled_optimizers="
-            "['WeightBiasQuantization'], or onnxruntime may quantise those weights at load"
-        )
-    if nameless := (blocked + excluded).count(""):
-        notes.append(f"{nameless} of the nodes have no name, so no list can hold them")
-    judgement = _judge(survey, after, checks)
+    converted = chooser.as_converted
+    overhead = best.size - best.weight_bytes / survey.original_bytes  # Of the graph.
+    converted_size = converted.size or before / survey.original_bytes + overhead
+    converted_error = max(survey.before.error, converted.error(survey.samples))
+    trade = chooser.trade and _tradeoff(survey, chooser.trade, survey.samples)
     return Fixed(
-        reached=all(finding.kind != "diverge" for finding in judgement.findings),
+        reached=all(finding.kind not in ("diverge", "condition") for finding in judgement.findings),
         target=goal.error,
         metric=goal.metric,
+        goal=describe_goal(goal, is_default),
         output=goal.output,
         error_before=survey.before.error,
         error_after=after.error,
-        runtime_error=checks.on_runtime,
-        held_back_error=checks.held_back,
-        samples=len(survey.tuning),
+        runtime_error=there and there.error,
+        held_back_error=held_back and held_back.error,
+        samples=_samples(survey, best),
+        searched=len(survey.tuning),
         held_back=len(survey.held_back),
-        restored=tuple(describe_choice(sites, choice, search.groups)),
+        size=best.size,
+        time=best.time,
+        summary=summarise(best, trade, goal),
+        converted=Tradeoff(before, 0, converted_error, converted_size, converted.time),
+        trade=trade,
+        restored=_restored(survey, best),
         node_block_list=tuple(filter(None, blocked)),
         nodes_to_exclude=tuple(filter(None, excluded)),
         file=str(files[0]),
         files=tuple(map(str, files)),
         bytes_before=before,
-        bytes_after=Blend(sites, choice).weight_bytes,
+        bytes_after=best.weight_bytes,
         bytes_original=original,
-        tradeoffs=tuple(_tradeoffs(survey, search)),
-        problems=tuple(f"{flaw.node or 'the file'}: {flaw.message}" for flaw in checks.problems),
-        trials=search.trials.count,
-        interrupted=not checks.are_done,
-        notes=tuple(notes),
+        tradeoffs=_unbeaten(list(_tradeoffs(chooser, before, overhead))),
+        problems=tuple(f"{flaw.node or 'the file'}: {flaw.message}" for flaw in best.problems),
+        trials=chooser.trials + len(chooser.plans),
+        interrupted=chooser.was_interrupted,
+        notes=tuple(notes_on(chooser, best, (blocked + excluded).count(""), before, original)),
         judgement=judgement,
     )
 
 
-def _judge(survey: Survey, after: Score, checks: Checks) -> Judgement:
-    goal = survey.goal
-    errors = {
-        "on the samples": after.error,
-        "on onnxruntime": checks.on_runtime,
-        "on the samples held back": checks.held_back,
-    }
-    measured = {where: error for where, error in errors.items() if error is not None}
-    misses = [
-        Finding(
-            "diverge", "The goal is not reached", after.lost or f"the error is {error:.3g} {where}"
-        )
-        for where, error in measured.items()
-        if error > goal.error
-    ]
-    gaps = [f"the whole model on onnxruntime: {checks.refusal}"] if checks.refusal else []
-    if idle := [*survey.coverage.idle.values()]:
-        more = f" and {len(idle) - 1} more" * (len(idle) > 1)
-        gaps.append(f"the {idle[0]}{more}, which no sample runs")
-    if not survey.held_back:
-        gaps.append("inputs that the search has not seen: no sample is held back")
-    if not checks.are_done:
-        gaps.append("the written file, in full: fix was interrupted, and this is its best so far")
-    checked = (f"the {goal.metric} error of {goal.output} {where}" for where in measured)
-    return Judgement((*misses[:1], *checks.problems), (), tuple(checked), tuple(gaps))
+def _worst(scores: Mapping[BoundSample, Score], samples: Sequence[BoundSample]) -> Score | None:
+    is_known = samples and all(sample in scores for sample in samples)
+    return Score.worst([scores[sample] for sample in samples]) if is_known else None
 
 
-def _notes(survey: Survey, search: SiteSearch, checks: Checks) -> Iterator[str]:
-    goal, inputs = survey.goal, survey.tuning[0].inputs
-    if made_up := [name for name in inputs.generated if np.size(inputs.values[name])]:
-        yield f"real inputs (-i) would be safer than the generated {', '.join(made_up[:3])}"
-    yield from inputs.notes  # Those of the other samples are alike.
-    if survey.failure:
-        yield f"as converted, it does not even run: {survey.failure}"
-    if survey.before.lost:
-        yield f"as converted, {survey.before.lost}"
-    if not survey.sites.all:
-        yield "the model is nowhere less precise than the original; is it the converted one?"
-    elif search.floor is not None and search.floor > goal.error:
-        yield f"with all restored but the types of its outputs, the error is {search.floor:.3g}"
-    elif len(search.choice) == len(survey.sites.all):
-        yield "everything had to be restored"
-    if any(group.reason == REFUSED for group in search.groups):
-        yield "if it is to run elsewhere, --provider or --no-runtime may restore less"
-    if isinstance(floor := checks.runtime_floor, float):
-        advice = "; try bisect on the original" if floor > _MORE_THAN_ROUNDING else ""
-        yield f"onnxruntime is {floor:.3g} off even with all restored{advice}"
-    if not all(is_finite(sample.expected[goal.output]) for sample in survey.tuning):
-        yield f"the original's {goal.output} holds NaN or Inf; try scan on it"
-    if survey.taken_back:
-        yield (
-            f"a first search missed the goal on samples that it had not seen, so it was given "
-            f"{survey.taken_back} of them; other inputs may miss it too, so give more samples"
-        )
-    if checks.after and goal.metric == "l2" and checks.after.elsewhere > goal.error:
-        yield f"another output has an error of {checks.after.elsewhere:.3g}; see --output"
-    if len(survey.run.now.edits):
-        yield "the edits do not apply here"
+def _restored(survey: Survey, candidate: Candidate) -> tuple[Restored, ...]:
+    if isinstance(candidate.design, frozenset):
+        return tuple(describe_choice(survey.sites, candidate.design, candidate.groups))
+    return tuple(describe_plan(candidate.design, survey.spreads))
 
 
-def _tradeoffs(survey: Survey, search: SiteSearch) -> Iterator[Tradeoff]:
-    sites, trials = survey.sites, search.trials
-    points = [(0, survey.before.error, Blend(sites, frozenset()).weight_bytes)]
-    for choice, groups in search.candidates.items():
-        restored = len(list(describe_choice(sites, choice, groups)))
-        points.append((restored, trials.tried[choice].error, trials.weight_bytes[choice]))
-    least = None
-    for restored, error, size in sorted(points):
-        if least is None or error < least:
-            least = error
-            yield Tradeoff(weight_bytes=size, restored=restored, error=error)
+def _samples(survey: Survey, best: Candidate) -> ComparedSamples | None:
+    errors = {sample: score.error for sample, score in best.scores(survey.samples).items()}
+    if not errors:
+        return None
+    same, rows = map(sum, zip(*(one.same_class for one in (best.there or best.here).values())))
+    return ComparedSamples(
+        count=len(errors),
+        median=statistics.median(errors.values()),
+        worst=max(errors.values()),
+        worst_input=max(errors, key=errors.__getitem__).name,
+        agreement=same / rows if rows else None,
+        goal=survey.goal.error,
+        past_goal=sum(error > survey.goal.error for error in errors.values()),
+    )
+
+
+def _tradeoff(survey: Survey, one: Candidate, samples: Sequence[BoundSample]) -> Tradeoff:
+    count = len(_restored(survey, one))
+    return Tradeoff(one.weight_bytes, count, one.error(samples), one.size, one.time)
+
+
+def _tradeoffs(chooser: Chooser, before: int, overhead: float) -> Iterator[Tradeoff]:
+    survey, search = chooser.survey, chooser.search
+    yield from (_tradeoff(survey, plan, survey.tuning) for plan in chooser.plans)
+    points = [(before, 0, survey.before.error)]
+    for choice, groups in search.candidates.items() if search else ():
+        assert search is not None
+        restored = len(list(describe_choice(survey.sites, choice, groups)))
+        trials = search.trials
+        points.append((trials.weight_bytes[choice], restored, trials.tried[choice].error))
+    for point in points:
+        yield Tradeoff(*point, size=point[0] / survey.original_bytes + overhead, time=None)
+
+
+def _unbeaten(points: list[Tradeoff]) -> tuple[Tradeoff, ...]:
+    kept: list[Tradeoff] = []
+    for point in sorted(points, key=lambda one: (one.weight_bytes, one.restored, one.error)):
+        time = point.time or math.inf
+        if not any(one.error <= point.error and (one.time or math.inf) <= time for one in kept):
+            kept.append(point)
+    return tuple(kept)

@@ -19,6 +19,7 @@ _HELD_BACK_SHARE = 4  # One in this many.
 
 @dataclass(eq=False)
 class BoundSample:
+    name: str
     inputs: BoundInputs
     original_inputs: dict[str, Value]
     expected: dict[str, Value] = field(default_factory=dict)  # By the converted model's names.
@@ -50,7 +51,8 @@ def read_samples(
         # The original gets the numbers as they were given, before any narrow input rounded them.
         theirs = {names.get(k, k): given.values.get(k, value) for k, value in bound.values.items()}
         unrounded = bind_inputs(original, [theirs], {}, options.seed).values
-        samples.append(BoundSample(replace(bound, notes=(*given.notes, *bound.notes)), unrounded))
+        noted = replace(bound, notes=(*given.notes, *bound.notes))
+        samples.append(BoundSample(sample.name, noted, unrounded))
         files += given.files
     return samples, files
 

@@ -5,6 +5,7 @@
 3. Take back whatever turns out not to be needed.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -82,8 +83,8 @@ class SiteSearch:
             self.groups = [*self.groups, waiting.pop()]
         self.groups = self.groups + self._shortest_run(waiting, suffices)
 
-    def settle_for_best(self) -> None:
-        """After Ctrl-C: the smallest that reached the goal, or else the most accurate."""
+    def settle_for_best(self, most_bytes: float = math.inf) -> None:
+        """After Ctrl-C, or to keep a limit: the smallest that reached the goal, or the nearest."""
         trials = self.trials
 
         def merit(choice: Choice) -> tuple[float, int, int]:
@@ -93,7 +94,8 @@ class SiteSearch:
         if self._ranking.culprits and not self._ranking.is_done:
             with suppress(KeyboardInterrupt):  # One more trial, so that the work is not lost.
                 self._score(self.groups + self._ranking.culprits)
-        self.groups = self.candidates[min(self.candidates, key=merit)] if self.candidates else []
+        fitting = [one for one in self.candidates if trials.weight_bytes[one] <= most_bytes]
+        self.groups = self.candidates[min(fitting, key=merit)] if fitting else []
 
     def _shortest_run(
         self, ranked: list[Group], suffices: Callable[[list[Group]], bool]

@@ -19,7 +19,7 @@ from ...engine.pairing.pairing import Named
 from ...engine.values import Value, arrays_in
 from ..history.timeline import Reporter, Timeline
 from ..tensors.channels import lost_channels
-from ..tensors.metrics import output_error
+from ..tensors.metrics import output_error, same_class
 from .hazards import HEADROOM, LIMIT
 from .samples import BoundSample
 
@@ -31,12 +31,13 @@ _LOST = 0.7  # With this relative error, nothing is left of an output.
 class Score(NamedTuple):
     error: float  # Of the output as a whole, or of a part that is lost.
     harm: float  # A measure that the errors of separate causes roughly add up in.
-    elsewhere: float  # The worst l2 error among the other outputs.
+    elsewhere: float  # The worst l2 error of what the goal does not see, such as other outputs.
     lost: str = ""  # What is lost, in words.
+    same_class: tuple[int, int] = (0, 0)  # Of one run: the rows with the same top class, and all.
 
     @staticmethod
     def worst(scores: Sequence["Score"]) -> "Score":
-        error, harm, elsewhere, _ = map(max, zip(*scores))
+        error, harm, elsewhere, *_ = map(max, zip(*scores))
         return Score(error, harm, elsewhere, max(scores).lost)
 
 
@@ -54,8 +55,8 @@ class Goal(NamedTuple):
             return output_error(outputs[name], sample.expected[name], metric, sample.mask)
 
         own = error(self.output, self.metric)
-        # One cause alone seldom moves a top class, so top1 cannot rank them.
-        harm = error(self.output, "kl") if self.metric == "top1" else own
+        # One cause alone seldom moves a top class, so that cannot rank them.
+        harm = error(self.output, "kl") if self.metric in ("top1", "classes") else own
         others = {name: error(name, "l2") for name in sample.expected if name != self.output}
         losses = [(0.0, "")]
         for name in self.guarded:
@@ -66,8 +67,11 @@ class Goal(NamedTuple):
                 losses.append((others[name], f"{name} is lost: its error is {others[name]:.3g}"))
         loss, lost = max(losses)
         own, harm = max(own, loss), max(harm, loss)
+        if self.metric == "classes":  # A sure class can hide an overflow.
+            others[self.output] = error(self.output, "l2")
         elsewhere = max(others.values(), default=0.0)
-        return Score(own, harm * harm if self.metric == "l2" else harm, elsewhere, lost)
+        same = same_class(outputs[self.output], sample.expected[self.output], sample.mask)
+        return Score(own, harm * harm if self.metric == "l2" else harm, elsewhere, lost, same)
 
 
 def start(dispatcher: Dispatcher, inputs: Mapping[str, Value], seed: int) -> Machine:

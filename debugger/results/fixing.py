@@ -2,12 +2,13 @@
 
 from ...engine.ir.origin import Source
 from ...engine.records import record
+from .comparison import ComparedSamples
 from .judgement import Judged
 
 
 @record
 class Restored:
-    """A node that has its full precision again, or a quantiser that is gone."""
+    """A node that has a cure, or a quantiser that is gone."""
 
     node: str
     op: str
@@ -16,15 +17,19 @@ class Restored:
     tensor: str  # The original's name for what it gives or rounds.
     module: str
     source: Source | None
+    cure: str  # In words.
+    settings: dict[str, object]  # Of a layer that was quantised anew, as they were applied.
 
 
 @record
 class Tradeoff:
-    """One model that was tried, and that no smaller one beat."""
+    """One model that was tried. Size and time are shares of the original's."""
 
     weight_bytes: int
     restored: int
     error: float
+    size: float
+    time: float | None
 
 
 @record
@@ -34,13 +39,20 @@ class Fixed(Judged):
     reached: bool
     target: float
     metric: str
+    goal: str  # In words.
     output: str
     error_before: float
     error_after: float  # Of the written file, with each result rounded to its dtype.
     runtime_error: float | None  # Of the written file, as a whole on onnxruntime.
     held_back_error: float | None  # On the samples that the search never saw, on either engine.
-    samples: int  # That the search used.
+    samples: ComparedSamples | None  # All of them, each on the engine where it fares worse.
+    searched: int  # The samples that the search used.
     held_back: int
+    size: float  # Of the written files, as a share of the original's.
+    time: float | None  # Likewise, on one thread of onnxruntime.
+    summary: str  # What was written, and what that costs.
+    converted: Tradeoff  # Its error is over all samples, as is that of the next.
+    trade: Tradeoff | None  # If the written model is large or slow: the best that is neither.
     restored: tuple[Restored, ...]
     node_block_list: tuple[str, ...]  # For a float16 converter.
     nodes_to_exclude: tuple[str, ...]  # For a quantiser.
@@ -49,7 +61,7 @@ class Fixed(Judged):
     bytes_before: int  # Of the weights, as are the next two.
     bytes_after: int
     bytes_original: int
-    tradeoffs: tuple[Tradeoff, ...]
+    tradeoffs: tuple[Tradeoff, ...]  # Those that no other beat in error, size and time at once.
     problems: tuple[str, ...]  # What `validate` finds in the written file.
     trials: int
     interrupted: bool

@@ -9,7 +9,7 @@ from ...engine import dtypes
 from ...engine.values import Value
 from .metrics import are_probabilities
 
-_ERROR, _CLASS_ERROR = 0.01, 0.05
+_ERROR, _CLASS_ERROR = 0.01, 0.1
 _IMAGENET = (1000, 1001)  # Classes. Such an output often has no telling name.
 
 

@@ -1,5 +1,3 @@
-import ast
-
 import numpy as np
 import pytest
 
@@ -32,11 +30,12 @@ def test_it_converts_first_and_takes_a_folder_of_samples(files, tmp_path):
     for seed in range(3):
         np.savez(folder / f"{seed}.npz", x=normal(2 + seed, 32, seed=seed))
     out = tmp_path / "out.onnx"
-    done = graphdbg("fix", files[1], "--to", "float16", "-o", out, "-i", folder)
+    command = "fix", files[1], "--to", "float16", "-o", out, "-i", folder
+    done = graphdbg(*command)
     assert done.code == 0
-    assert "on 2 samples" in done.out and "on 1 other sample" in done.out
-    [listed] = [row for row in done.out.splitlines() if row.startswith("node_block_list=")]
-    assert {"SQUARE", "MEAN"} <= set(ast.literal_eval(listed.partition("=")[2]))
+    assert "3 samples, 1 held back" in done.out and "time" not in done.out
+    [reply] = graphdbg(*command, "--json").replies
+    assert {"SQUARE", "MEAN"} <= set(reply["node_block_list"]) and reply["time"] is None
     assert error(out, files[1], X, run_rounded) < 0.01
 
 
@@ -49,7 +48,7 @@ def test_a_loader_gives_the_samples(files, tmp_path):
     )
     out = tmp_path / "out.onnx"
     [reply] = graphdbg("fix", *files[:2], "-o", out, "--loader", loader, "--json").replies
-    assert (reply["reached"], reply["samples"], reply["held_back"]) == (True, 4, 1)
+    assert (reply["reached"], reply["searched"], reply["held_back"]) == (True, 4, 1)
     assert error(out, files[1], X, run_rounded) < 0.01
 
 
@@ -58,7 +57,7 @@ def test_an_error_out_of_reach_exits_1_and_shows_error_against_size(files, tmp_p
     out = tmp_path / "out.onnx"
     done = graphdbg("fix", half, files[1], "-o", out, "-i", files[2], "--error", "1e-6")
     assert done.code == 1
-    assert "not reached" in done.out and "error against size" in done.out
+    assert "not reached" in done.out and "also tried" in done.out
     assert error(out, files[1], X, run_rounded) < 0.001
 
 
@@ -66,7 +65,7 @@ def test_the_prompt_takes_samples_of_its_own(files, tmp_path):
     half, original, inputs = files
     command = f'fix "{original}" -o {tmp_path}/out.onnx -i {inputs} -i {inputs} --metric cosine'
     [reply] = batch(half, command).replies
-    assert (reply["reached"], reply["samples"], reply["held_back"]) == (True, 1, 1)
+    assert (reply["reached"], reply["searched"], reply["held_back"]) == (True, 1, 1)
 
 
 def test_bad_usage_exits_2_and_writes_nothing(files, tmp_path):

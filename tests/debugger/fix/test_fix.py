@@ -19,7 +19,7 @@ def test_the_goal_holds_on_every_sample_wherever_the_hard_one_stands(out, positi
     samples.insert(position, large)
     result = Session(halved(original), samples).fix(original, out)
     assert result.reached and error(out, original, large, run_rounded) < 0.01
-    assert (result.samples, result.held_back) == ((3, 0) if position == 2 else (2, 1))
+    assert (result.searched, result.held_back) == ((3, 0) if position == 2 else (2, 1))
     assert bool(result.not_checked) == (position == 2)
 
 
@@ -41,7 +41,8 @@ def test_other_arguments_complete_every_sample(out, tmp_path):
     for size in (2, 3):
         np.savez(tmp_path / f"{size}.npz", a=normal(size), b=normal(size))
     result = Session(model, [tmp_path, "c=2"]).fix(out=out, to="float16")
-    assert (result.samples, result.held_back, result.notes) == (1, 1, ())
+    assert (result.searched, result.held_back, result.samples.count) == (1, 1, 2)
+    assert result.notes == ("with 1 held back, up to 95% of other inputs may still miss the goal",)
 
 
 def test_the_mask_leaves_rows_out(out):

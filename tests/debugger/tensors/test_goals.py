@@ -18,7 +18,7 @@ from graphdbg.debugger.tensors.metrics import output_error
     ],
 )
 def test_the_goal_suits_the_output(name, value, metric):
-    assert default_goal(name, np.float32(value)) == (metric, 0.05 if metric == "classes" else 0.01)
+    assert default_goal(name, np.float32(value)) == (metric, 0.1 if metric == "classes" else 0.01)
     assert default_goal(name, np.float32(value), "cosine") == ("cosine", 0.01)
 
 

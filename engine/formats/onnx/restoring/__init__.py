@@ -1,5 +1,6 @@
-"""Rewrites a converted model so that chosen parts of it are the original's again.
+"""Rewrites a converted model so that it is nearer to its original, in one of two ways.
 
-From a pairing of the two graphs, `sites` lists what can be restored. `blending` builds the graph
-for a choice of sites, and `saving` writes it.
+From a pairing of the two graphs, `sites` lists what can be restored, and `blending` builds the
+graph for a choice of sites. Or `requantising` starts again from the original, with a cure for each
+of its `layers` and scales from `ranges`. `saving` writes either, and `timing` tries the file.
 """

@@ -1,6 +1,6 @@
-"""Writes a blend as an ONNX file, with its weights in a second file if need be."""
+"""Writes a blend or a requantised model, with its weights in a second file if need be."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from itertools import starmap
 from pathlib import Path
@@ -11,12 +11,21 @@ from onnx import helper
 
 from .... import dtypes
 from ....errors import GraphdbgError
-from ....ir.graph import Graph, Node
+from ....ir.graph import Graph, Model, Node
 from ....pairing.pairing import Named
-from ..exporter import FIRST_IR_WITH_CONSTANTS, is_large, split_tensor, stored_tensor
+from ....values import Array
+from ..exporter import (
+    FIRST_IR_WITH_CONSTANTS,
+    array_of,
+    is_large,
+    split_tensor,
+    stored_tensor,
+    tensors_in,
+)
 from ..importer import opsets_of
-from ..weights import text_of
+from ..weights import WeightStore, text_of
 from .blending import SAVED_AS, Blend, BlendNode, Bridge, Ref, Scope, bridge_attributes, unique
+from .requantising import VENDOR, Requantised
 
 MOST_INLINE_BYTES = 1900 << 20  # Protobuf stops at 2 GB, and the graph needs some of it.
 
@@ -28,24 +37,87 @@ def data_file_of(path: Path) -> Path:
 
 
 def save_blend(blend: Blend, path: Path) -> list[Path]:
+    def pieces(data: BinaryIO | None) -> _Pieces:
+        return _Writer(blend, data).pieces(path.name)
+
+    return _save(path, blend.sites.converted.model, blend.weight_bytes, pieces)
+
+
+def save_requantised(made: Requantised, converted: Model, path: Path) -> list[Path]:
+    """It takes the place of `converted`, and has its metadata and outputs."""
+    original = made.side.model
+    source, store = original.parsed.graph, WeightStore.of(original)
+
+    def pieces(data: BinaryIO | None) -> _Pieces:
+        proto, weights = _header(converted, original, path.name), []
+        if VENDOR in {node.domain for node in made.nodes} - opsets_of(proto.opset_import).keys():
+            proto.opset_import.append(helper.make_opsetid(VENDOR, 1))
+        graph = onnx.GraphProto(name=source.name or "graph", node=made.nodes, input=made.inputs)
+        ports = {port.name: port for port in source.output}
+        graph.output.extend(ports[name] for name in converted.graph.outputs)
+        for tensor in tensors_in(whole := onnx.ModelProto(graph=graph)):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                tensor.CopyFrom(stored_tensor(array_of(tensor, store), tensor.name, data))
+        for name, array in made.weights.items():
+            weights += _initializer(array, name, data)
+        return _joined(proto, whole.graph, weights)
+
+    return _save(path, converted, made.weight_bytes, pieces)
+
+
+def _save(
+    path: Path, converted: Model, weight_bytes: int, pieces: Callable[[BinaryIO | None], _Pieces]
+) -> list[Path]:
     """Returns the files. Weights go beside the model if they were there before, or do not fit."""
-    was_external = len(blend.sites.converted.model.files) > 1
-    is_inline = not was_external and blend.weight_bytes <= MOST_INLINE_BYTES
+    is_inline = len(converted.files) <= 1 and weight_bytes <= MOST_INLINE_BYTES
     try:
         with nullcontext() if is_inline else data_file_of(path).open("wb") as data:
-            pieces = _Writer(blend, data).pieces(path.name)
+            contents = pieces(data)
         with path.open("wb") as file:
-            file.writelines(pieces)
+            file.writelines(contents)
         return [path] if is_inline else [path, data_file_of(path)]
     except OSError as error:
         raise GraphdbgError(f"cannot write {path.name}: {error.strerror}") from None
+
+
+def _header(converted: Model, original: Model, file_name: str) -> onnx.ModelProto:
+    """All but the graph."""
+    ours, theirs = converted.parsed, original.parsed
+    proto = onnx.ModelProto(
+        ir_version=max(ours.ir_version, theirs.ir_version, FIRST_IR_WITH_CONSTANTS),
+        producer_name=ours.producer_name,
+        producer_version=ours.producer_version,
+        domain=ours.domain,
+        model_version=ours.model_version,
+        doc_string=ours.doc_string,
+        metadata_props=[entry for entry in ours.metadata_props if entry.key != SAVED_AS],
+    )
+    proto.metadata_props.add(key=SAVED_AS, value=file_name)
+    opsets = opsets_of(theirs.opset_import) | opsets_of(ours.opset_import)
+    proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
+    return proto
+
+
+def _initializer(array: Array, name: str, data: BinaryIO | None) -> _Pieces:
+    """A weight of the main graph. A large one is not copied into protobuf and out again."""
+    if data is None and is_large(array):
+        tensor, raw = split_tensor(array, name)
+        contents = [tensor.SerializeToString(), *_field(tensor.RAW_DATA_FIELD_NUMBER, [raw])]
+    else:
+        contents = [stored_tensor(array, name, data).SerializeToString()]
+    return _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, contents)
+
+
+def _joined(header: onnx.ModelProto, graph: onnx.GraphProto, weights: _Pieces) -> _Pieces:
+    contents = [graph.SerializeToString(), *weights]
+    return [header.SerializeToString(), *_field(header.GRAPH_FIELD_NUMBER, contents)]
 
 
 class _Writer:
     def __init__(self, blend: Blend, data: BinaryIO | None) -> None:
         self._blend, self._names, self._data = blend, blend.names, data
         self._converted, self._original = blend.sites.converted, blend.sites.original
-        self._weights: _Pieces = []  # The main graph's large initializers, if they are inline.
+        self._weights: _Pieces = []  # The main graph's initializers.
         self._protos: dict[Graph, onnx.GraphProto] = {}
         self._declared: dict[Named, onnx.ValueInfoProto] = {}
         for side in (self._converted, self._original):
@@ -65,23 +137,9 @@ class _Writer:
         return self._blend.side_of(node.graph) is self._converted
 
     def pieces(self, file_name: str) -> _Pieces:
-        """The file's bytes. The weights are not copied into protobuf and out again."""
-        ours, theirs = self._converted.model.parsed, self._original.model.parsed
-        proto = onnx.ModelProto(
-            ir_version=max(ours.ir_version, theirs.ir_version, FIRST_IR_WITH_CONSTANTS),
-            producer_name=ours.producer_name,
-            producer_version=ours.producer_version,
-            domain=ours.domain,
-            model_version=ours.model_version,
-            doc_string=ours.doc_string,
-            metadata_props=[entry for entry in ours.metadata_props if entry.key != SAVED_AS],
-        )
-        proto.metadata_props.add(key=SAVED_AS, value=file_name)
-        opsets = opsets_of(theirs.opset_import) | opsets_of(ours.opset_import)
-        proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
         self._fill(graph := onnx.GraphProto(), self._blend.main)
-        contents = [graph.SerializeToString(), *self._weights]
-        return [proto.SerializeToString(), *_field(proto.GRAPH_FIELD_NUMBER, contents)]
+        header = _header(self._converted.model, self._original.model, file_name)
+        return _joined(header, graph, self._weights)
 
     def _fill(self, proto: onnx.GraphProto, scope: Scope) -> None:
         source, graph = self._protos[scope.graph], scope.graph
@@ -96,11 +154,8 @@ class _Writer:
             self._declare(proto.output.add(), port, ref)
         for weight in scope.weights:
             array, name = weight.graph.constants[weight.name], self._names[weight]
-            if self._data is None and scope is self._blend.main and is_large(array):
-                tensor, data = split_tensor(array, name)
-                raw = _field(tensor.RAW_DATA_FIELD_NUMBER, [data])
-                contents = [tensor.SerializeToString(), *raw]
-                self._weights += _field(proto.INITIALIZER_FIELD_NUMBER, contents)
+            if scope is self._blend.main:
+                self._weights += _initializer(array, name, self._data)
             else:
                 proto.initializer.append(stored_tensor(array, name, self._data))
         for step in scope.steps:
