@@ -1,14 +1,23 @@
-"""Mends two real models with the installed command: `python benchmarks/fix_models.py`.
+"""Mends real models with the installed command: `python benchmarks/fix_models.py [CASE]...`.
 
-flan-t5-small's encoder overflows in float16, and MiniLM in QDQ form has a cosine of 0.39. Each
-written model is judged on other text. The time is given as a multiple of one run of the converted
-model in an open session. Needs benchmarks/requirements.txt. Exits with 1 if a bound is missed.
+t5      flan-t5-small's encoder, which overflows in float16
+minilm  MiniLM in QDQ form, which has a cosine of 0.39
+sst2    DistilBERT as a sentiment classifier, in dynamic int8 and in QDQ form, with default options
+resnet  ResNet-50 in QDQ form, with default options, on made-up pictures
+
+Each written model is judged on other inputs. For the first two, the command's time is a multiple of
+one run of the converted model in an open session; for the others, of one pass of the original over
+the samples on onnxruntime. Needs benchmarks/requirements.txt. Exits with 1 if a bound is missed.
 """
 
+import itertools
 import logging
+import random
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +34,7 @@ from graphdbg.debugger import Session
 
 GRAPHDBG = Path(sys.executable).with_name("graphdbg")
 T5, MINILM = "google/flan-t5-small", "sentence-transformers/all-MiniLM-L6-v2"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXT = """The ferry leaves the harbour at a quarter past seven.
 Prices rose by three per cent last year, though wages did not keep up with them.
 Which way is the library?
@@ -41,6 +51,19 @@ Light from that star is older than the pyramids.
 Our train stood outside the station for an hour.
 The cat hid under the stairs.
 Is there a good introduction to linear algebra?""".splitlines()
+OPINION_PARTS = (
+    "The hotel|This phone|His latest play|The delivery|Our guide|The series|That recipe|The course",
+    " was superb| is a mess| seemed fairly plain| is not bad| took a while| is unusual| has flaws",
+    ".|, yet I would choose it again.|, and few people noticed.|, though the start is slow.",
+)
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, batches: Iterable[models.Inputs]) -> None:
+        self._batches = iter(batches)
+
+    def get_next(self) -> Any:
+        return next(self._batches, None)
 
 
 def tokens(source: str, sentences: list[str]) -> models.Inputs:
@@ -107,14 +130,10 @@ def check_t5(folder: Path) -> bool:
 
 
 def check_minilm(folder: Path) -> bool:
-    class Reader(quantization.CalibrationDataReader):
-        batches = iter([tokens(MINILM, TEXT[:2]), tokens(MINILM, TEXT[2:4])])
-
-        def get_next(self) -> Any:
-            return next(self.batches, None)
-
     original, quantised = models.path("minilm"), folder / "minilm_qdq.onnx"
-    quantization.quantize_static(original, quantised, Reader())
+    quantization.quantize_static(
+        original, quantised, Reader(tokens(MINILM, TEXT[a : a + 2]) for a in (0, 2))
+    )
     flags = "--mask", "attention_mask", "--error", "0.33"
     out, runs = fix(quantised, original, tokens(MINILM, TEXT[:8]), *flags)
     other = tokens(MINILM, TEXT[8:])
@@ -124,19 +143,88 @@ def check_minilm(folder: Path) -> bool:
         return pooled / np.linalg.norm(pooled, axis=-1, keepdims=True)
 
     cosine = (embeddings(out) * embeddings(original)).sum(-1).mean()
-    left = sum(node.op_type == "QuantizeLinear" for node in onnx.load(out).graph.node)
     megabytes = out.stat().st_size / 1e6
-    figures = f"cosine {cosine:.3f}, {left} quantisers left, {megabytes:.1f} MB"
-    return verdict("MiniLM", cosine >= 0.94 and left >= 220 and megabytes < 30, figures, runs)
+    figures = f"cosine {cosine:.3f}, {megabytes:.1f} MB"
+    return verdict("MiniLM", cosine >= 0.96 and megabytes < 30, figures, runs)
 
 
-def verdict(name: str, passed: bool, figures: str, runs: float) -> bool:
-    print(f"{name:<8}{'ok' if passed else 'FAILED':<8}{figures}, {runs:.0f}× one run")
+def check_sst2(folder: Path) -> bool:
+    import torch
+
+    opinions = [*map("".join, itertools.product(*(part.split("|") for part in OPINION_PARTS)))]
+    random.Random(0).shuffle(opinions)
+    tokeniser = transformers.AutoTokenizer.from_pretrained(SST2)
+    encode = partial(tokeniser, padding=True, return_token_type_ids=False)
+    inputs = [dict(encode([text], return_tensors="np")) for text in (*TEXT, *opinions[:216])]
+    example = dict(encode(TEXT[:2], return_tensors="pt"))
+    module = transformers.AutoModelForSequenceClassification.from_pretrained(SST2).eval()
+    axes = {name: {0: "batch", 1: "tokens"} for name in example}
+    options = {"dynamic_shapes": axes, "output_names": ["logits"], "verbose": False}
+    original, dynamic, static = (folder / f"sst2{kind}.onnx" for kind in ("", "_dynamic", "_qdq"))
+    proto = torch.onnx.export(module, (), kwargs=example, **options).model_proto
+    del proto.graph.value_info[:]  # The quantiser trips over the shapes of Gemm's weights.
+    onnx.save(proto, original)
+    quantization.quantize_dynamic(original, dynamic)
+    quantization.quantize_static(original, static, Reader(inputs[:32]))
+    mend = partial(check_classifier, original=original, samples=inputs[:32], unseen=inputs[32:])
+    return mend(dynamic, most_flips=3, most_time=0.9) & mend(static, most_flips=3, most_time=0.9)
+
+
+def check_resnet(folder: Path) -> bool:
+    """Without VNNI, integer convolutions are no faster than float ones."""
+    original, static = models.path("resnet50"), folder / "resnet50_qdq.onnx"
+    [name], blocks = (
+        models.inputs("resnet50"),
+        np.random.default_rng(0).normal(size=(66, 1, 3, 7, 7)),
+    )
+    inputs = [{name: np.float32(np.kron(picture, np.ones((32, 32))))} for picture in blocks]
+    quantization.quantize_static(original, static, Reader(inputs[:16]))
+    return check_classifier(static, original, inputs[:16], inputs[16:], most_flips=5, most_time=1.1)
+
+
+def check_classifier(
+    converted: Path,
+    original: Path,
+    samples: list[models.Inputs],
+    unseen: list[models.Inputs],
+    most_flips: int,
+    most_time: float,
+) -> bool:
+    (folder := converted.with_suffix("")).mkdir()
+    for number, sample in enumerate(samples):
+        np.savez(folder / f"{number:03}.npz", **sample)
+    out = converted.with_name("fixed.onnx")
+    command = measuring.run_command([GRAPHDBG, "fix", converted, original, "-i", folder, "-o", out])
+
+    def labels(session: Any, inputs: list[models.Inputs]) -> np.ndarray:
+        return np.array([session.run(None, one)[0].argmax() for one in inputs])
+
+    one_thread = onnxruntime.SessionOptions()
+    one_thread.intra_op_num_threads = 1
+    pair = [onnxruntime.InferenceSession(model, one_thread) for model in (out, original)]
+    flips = np.count_nonzero(labels(pair[0], unseen) != labels(pair[1], unseen))
+    turns = [[measuring.timed(labels, session, samples) for session in pair] for _ in range(5)]
+    time, size = np.divide(*np.min(turns, 0)), out.stat().st_size / original.stat().st_size
+    usual = onnxruntime.InferenceSession(original)
+    passes = command.seconds / min(measuring.timed(labels, usual, samples) for _ in range(3))
+    figures = (
+        f"{flips} of {len(unseen)} labels flip, {size:.2f} of the size, {time:.2f} of the time"
+    )
+    passed = flips <= most_flips and size <= 0.4 and time <= most_time and passes <= 150
+    return verdict(converted.stem, passed, figures, passes, "pass")
+
+
+def verdict(name: str, passed: bool, figures: str, runs: float, unit: str = "run") -> bool:
+    print(f"{name:<14}{'ok' if passed else 'FAILED':<8}{figures}, {runs:.0f}× one {unit}")
     return passed
 
 
+CASES = {"t5": check_t5, "minilm": check_minilm, "sst2": check_sst2, "resnet": check_resnet}
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
+    if not set(sys.argv[1:]) <= set(CASES):
+        sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
-        results = [check(Path(scratch)) for check in (check_t5, check_minilm)]
+        results = [CASES[name](Path(scratch)) for name in sys.argv[1:] or CASES]
     sys.exit(0 if all(results) else 1)

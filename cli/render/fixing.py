@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .lines import Line, Part, View, counted, indented, line, narrower, prose, table, wrapped
@@ -70,45 +70,30 @@ def _samples(result: Fixed, view: View) -> list[Line]:
 def _cures(result: Fixed, view: View) -> list[Line]:
     if not result.restored:
         return [line(("nothing was restored", DIM))]
+    depth = max(node.module.count(".") for node in result.restored) + 1
+    while len(rows := _by_module(result.restored, depth)) > _MOST_ROWS and depth > 1:
+        depth -= 1
     is_anew = any(node.settings for node in result.restored)
-    rows = list(_by_cure(result.restored) if is_anew else _by_cause(result.restored))
     done = "quantised anew from the original" if is_anew else "restored"
-    title = f"{counted(len(result.restored), 'node')} {done}; --json lists all, with the settings"
+    title = f"{counted(len(result.restored), 'node')} {done}; --json has the list and the settings"
     more = [line((f"and {len(rows) - _MOST_ROWS} more", DIM))] * (len(rows) > _MOST_ROWS)
     shown = table(rows[:_MOST_ROWS], narrower(view), right=[0], names=[1])
     return [*prose(title, view, DIM), *indented([*shown, *more])]
 
 
-def _by_cure(restored: Sequence[Restored]) -> Iterator[list[Part]]:
-    """The rarer cures come first, as they mark the layers that are hard to quantise."""
-    groups: dict[int, list[Restored]] = defaultdict(list)
-    for node in restored:
-        groups[node.group].append(node)
-    for nodes in sorted(groups.values(), key=len):
-        yield [str(len(nodes)), (_places(nodes), STRONG), nodes[0].cure]
-
-
-def _by_cause(restored: Sequence[Restored]) -> Iterator[list[Part]]:
-    """Groups at the same place in several blocks share a row, with the reason of the first."""
+def _by_module(restored: Sequence[Restored], depth: int) -> list[list[Part]]:
+    """Like blocks share a row, as in `layer.*.ffn`. Nodes restored together go with the first."""
     firsts: dict[int, Restored] = {}
-    rows: dict[tuple[str, str], list[Restored]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
     for node in restored:
-        first = firsts.setdefault(node.group, node)
-        rows[_INDEX.sub("*", _place(first)), first.cure].append(node)
-    for (_, cure), nodes in rows.items():
-        places = _places([firsts[node.group] for node in nodes])
-        yield [str(len(nodes)), (places, STRONG), line(cure, (f": {nodes[0].reason}", DIM))]
-
-
-def _place(node: Restored) -> str:
-    return node.module or (node.tensor if node.op.endswith("uantizeLinear") else node.node)
-
-
-def _places(nodes: Sequence[Restored]) -> str:
-    """Such as `layer.*.ffn.lin2`; or the module that holds them all, where they are many."""
-    places = list(dict.fromkeys(map(_place, nodes)))
-    kinds = list(dict.fromkeys(_INDEX.sub("*", place) for place in places))
-    if len(kinds) == 1:
-        return places[0] if len(places) == 1 else kinds[0]
-    commonest = max(kinds, key=lambda kind: sum(_INDEX.sub("*", p) == kind for p in places))
-    return f"{commonest} +{len(kinds) - 1}"
+        first = node if node.settings else firsts.setdefault(node.group, node)
+        place = ".".join(first.module.split(".")[:depth])
+        place = place or (first.tensor if first.op.endswith("uantizeLinear") else first.node)
+        reason = "" if node.settings else f": {first.reason}"
+        groups[_INDEX.sub("*", place), first.cure].append((place, reason))
+    rows: list[list[Part]] = []
+    for (pattern, cure), members in groups.items():
+        place, reason = members[0]
+        name = place if all(other == place for other, _ in members) else pattern
+        rows.append([str(len(members)), (name, STRONG), line(cure, (reason, DIM))])
+    return rows

@@ -14,6 +14,7 @@ from .trials import BlendTrials, Choice
 
 _SPARE_SECONDS = 10  # For a search of the sites, once another model has reached the goal.
 _TRIALS_FOR_SITE = 2
+_USELESS = 0.5  # No trade is offered with this error.
 
 
 class Chooser:
@@ -71,20 +72,28 @@ class Chooser:
         return best_of(self._contenders(), self.survey.tuning, self.survey.goal.error, self.limits)
 
     def _search(self) -> Candidate:
+        """The check of the best may show more error than onnxruntime did, and then it goes on."""
         survey, draft, given = self.survey, self.draft, self.as_converted
         if not draft.untimed:
             draft.measure(given.design)
-        is_healthy = self._reaches(given) and given.is_worthwhile
-        if survey.layers and not draft.untimed and not is_healthy:
-            self._climb.run()
-        runs = len(survey.sites.all) * len(survey.tuning) * _TRIALS_FOR_SITE
-        is_quick = runs * survey.seconds_for_run <= _SPARE_SECONDS
-        may_help = self.limits.allow(given) and not any(map(self._reaches, self.plans))
-        if is_quick or may_help or not self.plans:
-            self._search_sites()
-        while not (best := self._best()).is_checked:
+        is_healthy = self._reaches(given) and survey.before.error <= survey.goal.error
+        has_searched_sites = False
+        while True:
+            if not (draft.untimed or (is_healthy and given.is_worthwhile)) and survey.layers:
+                self._climb.run()
+            if not has_searched_sites and self._are_sites_worth_trying():
+                self._search_sites()
+                has_searched_sites = True
+            if (best := self._best()).is_checked:
+                return best
             draft.check(best)
-        return best
+
+    def _are_sites_worth_trying(self) -> bool:
+        survey = self.survey
+        runs = len(survey.sites.all) * len(survey.tuning) * _TRIALS_FOR_SITE
+        if not self.plans or runs * survey.seconds_for_run <= _SPARE_SECONDS:
+            return True
+        return self.limits.allow(self.as_converted) and not any(map(self._reaches, self.plans))
 
     def _search_sites(self) -> None:
         survey, draft = self.survey, self.draft
@@ -134,12 +143,13 @@ class Chooser:
                 self.runtime_floor = error_of(everything)
 
     def _find_trade(self, best: Candidate) -> None:
-        """It is checked like the best, since the user is told what it reaches."""
-        others = [
-            one for one in (self.as_converted, *self.plans) if one.is_worthwhile and one.there
-        ]
-        if others and not best.is_worthwhile:
-            trade = min(others, key=lambda one: one.error(self.survey.samples))
+        """One that a run with its error as the goal finds again. It is checked like the best."""
+        errors = {
+            one: one.error(self.survey.samples)
+            for one in (self.as_converted, *self._climb.rungs)
+            if one.there and one.is_worthwhile and self.limits.allow(one)
+        }
+        if not best.is_worthwhile and min(errors.values(), default=_USELESS) < _USELESS:
             with suppress(KeyboardInterrupt):
-                self.draft.check(trade)
-                self.trade = trade if not trade.problems else None
+                self.draft.check(trade := min(errors, key=errors.__getitem__))
+                self.trade = None if trade.problems else trade

@@ -26,11 +26,13 @@ _WITHIN = 0.96  # Of a limit, since a mix's size and time are only foreseen.
 class Climb:
     def __init__(self, survey: Survey, draft: Draft, limits: Limits) -> None:
         self._survey, self._draft, self._limits = survey, draft, limits
+        self.rungs: list[Candidate] = []  # The models with one cure for each kind of layer.
         self._harms = cache(self._measure_harms)
 
     def run(self) -> None:
         """The draft keeps all that is tried."""
-        rungs: list[Candidate] = []
+        rungs = self.rungs = []
+        rung = 0
         for rung in range(RUNGS):
             tried = self._draft.measure(tuple((x, x.ladder[rung]) for x in self._survey.layers))
             if tried.there and tried not in rungs:
@@ -42,12 +44,12 @@ class Climb:
             return
         *lower, top = rungs
         fastest = min(lower, key=lambda one: one.time or 0)
-        if top.size > 1.3 * lower[-1].size:
-            self._mix(lower[-1], top)  # What counts now is size.
-            if self._limits.time == np.inf:
-                return
         if self._error(fastest) <= self._goal:
             return
+        if rung >= SMALL_RUNGS:
+            self._mix(lower[-1], top)  # These two differ in size.
+        if (fastest.time or 0) > WORTHWHILE_TIME:
+            return  # Integers gain no time on this machine.
         reaching = [one for one in lower if self._error(one) <= self._goal]
         for dear in (*sorted(reaching, key=lambda one: one.time or 0)[:1], top):
             if dear is top or (dear.time or 0) < (top.time or 0):

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ...engine.formats.onnx.restoring import exclusions
-from ...engine.formats.onnx.restoring.sites import SMALL_WEIGHT
 from ..results.fixing import Tradeoff
 from ..results.judgement import Finding, Judgement
 from ..tensors.metrics import probabilities
@@ -40,7 +38,8 @@ def summarise(best: Candidate, trade: Tradeoff | None, goal: Goal) -> str:
         return f"at {_shares(best.size, best.time)}"
     words = f"but {costs[0]} the original" + "".join(f", and {cost} it" for cost in costs[1:])
     if trade is None or not goal.error < trade.error < math.inf:
-        return words
+        is_alone = best.time is not None and trade is None
+        return words + "; no usable model tried is both small and fast here" * is_alone
     step = 10 ** (math.floor(math.log10(trade.error)) - 1)
     flags = f"--error {math.ceil(trade.error / step) * step:.2g}"
     flags += f" --metric {goal.metric}" * (goal.metric != "l2")
@@ -94,9 +93,7 @@ def _least_sure(survey: Survey) -> float:
     return min((probabilities(x, x).max(-1).min() for x in outputs if x.size), default=0.0)
 
 
-def notes_on(
-    chooser: Chooser, best: Candidate, nameless: int, bytes_before: int, bytes_original: int
-) -> Iterator[str]:
+def notes_on(chooser: Chooser, best: Candidate, is_larger: bool) -> Iterator[str]:
     survey = chooser.survey
     goal, inputs, held = survey.goal, survey.tuning[0].inputs, len(survey.held_back)
     if made_up := [name for name in inputs.generated if np.size(inputs.values[name])]:
@@ -125,12 +122,10 @@ def notes_on(
         yield f"another output has an error of {elsewhere:.3g}; see --output"
     if len(survey.run.now.edits):
         yield "the edits do not apply here"
-    if bytes_before > 1.5 * bytes_original + SMALL_WEIGHT:
+    if is_larger:
         yield "the original is the smaller model; is the converted one named first?"
     if isinstance(best.design, frozenset):
         yield from _notes_on_sites(chooser, best, best.design)
-    if nameless:
-        yield f"{nameless} of the nodes have no name, so no list can hold them"
 
 
 def _notes_on_sites(chooser: Chooser, best: Candidate, choice: Choice) -> Iterator[str]:
@@ -146,11 +141,3 @@ def _notes_on_sites(chooser: Chooser, best: Candidate, choice: Choice) -> Iterat
     if (floor := chooser.runtime_floor) is not None:
         advice = "; try bisect on the original" if floor > _MORE_THAN_ROUNDING else ""
         yield f"onnxruntime is {floor:.3g} off even with all restored{advice}"
-    narrowed = (site for site in choice if exclusions.is_narrowed(sites, site))
-    if not all(exclusions.can_be_blocked(sites, site) for site in narrowed):
-        yield "converters mishandle blocked nodes in bodies or on sequences, as these are"
-    if any(exclusions.may_be_requantised(sites, site) for site in choice):
-        yield (
-            "run a model made with nodes_to_exclude with disabled_optimizers="
-            "['WeightBiasQuantization'], or onnxruntime may quantise those weights at load"
-        )

@@ -71,14 +71,14 @@ def describe_plan(plan: Plan, spreads: Spreads) -> Iterator[Restored]:
     groups: dict[str, int] = {}
     for layer, cure in plan:
         words, settings = cure.value, dict(SETTINGS[cure])
-        if cure == Cure.DYNAMIC:
+        if cure == Cure.DYNAMIC or cure in BLOCK_SIZES:
             spread = spreads[layer.source, FEATURES]
             settings["smoothing"] = 0 if spread.outliers is None else MOVED
-            settings["per_row"] = spread.has_outlying_rows
-            is_evened = settings["smoothing"] or settings["per_row"]
-            words += ", with the input's outliers evened out" * bool(is_evened)
-        elif cure in BLOCK_SIZES:
-            settings["block_size"] = layer.block_size(cure)
+            words += ", outliers moved into the weights" * (spread.outliers is not None)
+            if cure == Cure.DYNAMIC:
+                settings["per_row"] = spread.has_outlying_rows
+            else:
+                settings["block_size"] = layer.block_size(cure)
         is_cheapest, node = cure == layer.ladder[0], layer.node
         yield Restored(
             node=node.label,

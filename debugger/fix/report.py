@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...engine.formats.onnx.restoring import exclusions
 from ...engine.formats.onnx.restoring.blending import Blend
-from ...engine.formats.onnx.restoring.layers import Cure
+from ...engine.formats.onnx.restoring.sites import SMALL_WEIGHT, Sites
 from ..results.comparison import ComparedSamples
 from ..results.fixing import Fixed, Restored, Tradeoff
 from .candidates import Candidate
@@ -16,17 +16,15 @@ from .judging import describe_goal, judge, notes_on, summarise
 from .reasons import describe_choice, describe_plan
 from .samples import BoundSample
 from .survey import Survey
-from .trials import Score
+from .trials import Choice, Score
 
 
 def report(chooser: Chooser, best: Candidate, files: Sequence[Path], *, is_default: bool) -> Fixed:
     survey, design = chooser.survey, best.design
     sites, goal = survey.sites, survey.goal
-    if isinstance(design, frozenset):
-        blocked = exclusions.node_block_list(sites, design)
-        excluded = exclusions.nodes_to_exclude(sites, design)
-    else:
-        blocked, excluded = [], [layer.node.name for layer, cure in design if cure == Cure.FLOAT]
+    choice = design if isinstance(design, frozenset) else frozenset()
+    blocked = exclusions.node_block_list(sites, choice)
+    excluded = exclusions.nodes_to_exclude(sites, choice)
     here, there = (_worst(side, survey.tuning) for side in (best.here, best.there))
     held_back = _worst(best.scores(survey.held_back), survey.held_back)
     after = here or there or best.estimate
@@ -69,9 +67,29 @@ def report(chooser: Chooser, best: Candidate, files: Sequence[Path], *, is_defau
         problems=tuple(f"{flaw.node or 'the file'}: {flaw.message}" for flaw in best.problems),
         trials=chooser.trials + len(chooser.plans),
         interrupted=chooser.was_interrupted,
-        notes=tuple(notes_on(chooser, best, (blocked + excluded).count(""), before, original)),
+        notes=tuple(notes_on(chooser, best, before > 1.5 * original + SMALL_WEIGHT)),
+        pipeline_notes=tuple(_pipeline_notes(sites, choice, blocked, excluded)),
         judgement=judgement,
     )
+
+
+def _pipeline_notes(
+    sites: Sites, choice: Choice, blocked: list[str], excluded: list[str]
+) -> Iterator[str]:
+    if blocked:
+        yield (
+            "no Cast may stay between the nodes of node_block_list, so after onnxruntime's "
+            "converter, call OnnxModel(model).remove_cascaded_cast_nodes()"
+        )
+        if not all(exclusions.can_be_blocked(sites, site) for site in choice):
+            yield "converters mishandle blocked nodes in bodies or on sequences, as these are"
+    if any(exclusions.may_be_requantised(sites, site) for site in choice):
+        yield (
+            "run a model made with nodes_to_exclude with disabled_optimizers="
+            "['WeightBiasQuantization'], or onnxruntime may quantise those weights at load"
+        )
+    if nameless := (blocked + excluded).count(""):
+        yield f"{nameless} of the nodes have no name, so no list can hold them"
 
 
 def _worst(scores: Mapping[BoundSample, Score], samples: Sequence[BoundSample]) -> Score | None:

@@ -102,7 +102,7 @@ class Survey:
     @cached_property
     def spreads(self) -> Spreads:
         calibration, original = Calibration(self.layers), self.sites.original
-        for sample in self.tuning[:_MOST_TO_CALIBRATE]:
+        for sample in [s for s in self.samples if s not in self.held_back][:_MOST_TO_CALIBRATE]:
             self._expect(sample, self.sites.converted.model, original, [calibration])
         return calibration.spreads
 

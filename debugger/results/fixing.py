@@ -56,6 +56,7 @@ class Fixed(Judged):
     restored: tuple[Restored, ...]
     node_block_list: tuple[str, ...]  # For a float16 converter.
     nodes_to_exclude: tuple[str, ...]  # For a quantiser.
+    pipeline_notes: tuple[str, ...]  # On using those two lists.
     file: str
     files: tuple[str, ...]  # All that was written: `file`, and any that holds its weights.
     bytes_before: int  # Of the weights, as are the next two.

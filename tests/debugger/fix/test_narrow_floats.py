@@ -249,7 +249,7 @@ def test_bodies(fix, name):
     result, out = fix(None, original)
     assert result.error_before > 0.5
     assert_mended(result, out, original)
-    assert "converters mishandle" in result.notes[-1]
+    assert "converters mishandle" in result.pipeline_notes[-1]
     assert "OTHER" not in nodes(result) and "H" not in nodes(result)
     weights = [w for graph in graphs_of(onnx.load(out).graph) for w in graph.initializer]
     assert [w.data_type for w in weights if w.dims] == [TensorProto.FLOAT16]
@@ -267,7 +267,7 @@ def test_functions_are_inlined(fix):
         Size (a) => (b) { square = Mul(a, a) b = Sqrt(square) }""")
     result, out = fix(halved(original), original)
     assert_mended(result, out, original)
-    assert "have no name" in result.notes[-1]
+    assert "have no name" in result.pipeline_notes[-1]
 
 
 @pytest.mark.parametrize("converts", [True, False])

@@ -191,7 +191,7 @@ def test_weights_that_onnxruntime_would_quantise_again(tmp_path):
 
     result, out = fix(quantised(original, tmp_path, inputs), original, tmp_path, 0.05, inputs)
     assert error(onnx.load(out), original, inputs, optimised()) <= 0.05
-    assert "WeightBiasQuantization" in result.notes[-1]
+    assert "WeightBiasQuantization" in result.pipeline_notes[-1]
     again = quantised(original, tmp_path, inputs, nodes_to_exclude=list(result.nodes_to_exclude))
     runner = optimised(disabled_optimizers=["WeightBiasQuantization"])
     assert error(again, original, inputs, runner) <= 0.05

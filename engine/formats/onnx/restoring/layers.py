@@ -45,7 +45,7 @@ SETTINGS: dict[Cure, dict[str, object]] = {
     Cure.ROWS: {"op": "Gather", "weight_type": "QInt8", "per_channel": True},
     Cure.STORED: {"stored_as": "int8"},
     Cure.HALVED: {"stored_as": "float16"},
-    Cure.FLOAT: {},
+    Cure.FLOAT: {"stored_as": "float32"},
 }
 
 # For each kind of layer, from the cheapest on onnxruntime to the most exact. They climb in step.
@@ -116,9 +116,11 @@ def _as_layer(side: Side, node: Node) -> Iterator[Layer]:
         return
     shape, given = [*(side.seen[weight].shape or ())], prod(side.seen[result].shape or ())
     size, names = prod(shape), (source.name, result.name)
+    if not (size and given):
+        return
     if node.op == "Conv":
         bias = side.inputs[node][2:]
-        if size and all(b is None or b.name in graph.constants for b in bias):
+        if all(b is None or b.name in graph.constants for b in bias):
             work, clamped = given * size // shape[0], after_clamp(side, result).name
             yield Layer("convolution", node, weight, *names, size, work, clamped=clamped)
     elif len(shape) == 2 and size >= _FEWEST_WEIGHTS and _is_plain(node.attrs):

@@ -131,19 +131,26 @@ class Requantised:
             product = self._op("Add", product, bias)
         self.nodes[-1].output[0] = layer.result
 
+    def _evened(self, layer: Layer) -> tuple[str, Array, Array]:
+        """The input, the weights and the input's mean, with its outliers moved into the weights."""
+        spread = self._spreads[layer.source, FEATURES]
+        rows, mean, outliers = layer.rows(), np.mean(spread.means, 0), spread.outliers
+        if outliers is None:
+            return layer.source, rows, mean
+        if (key := ("evened", layer.source)) not in self._made:
+            self._made[key] = self._op("Mul", layer.source, self._store("evener", 1 / outliers))
+        return self._made[key], rows * outliers, mean / outliers
+
     def _add_dynamic_product(self, layer: Layer) -> None:
-        source, spread = layer.source, self._spreads[layer.source, FEATURES]
+        source, rows, mean = self._evened(layer)
         if (key := ("dynamic", source)) not in self._made:
-            if spread.outliers is not None:
-                source = self._op("Mul", source, self._store("evener", 1 / spread.outliers))
-            peaks = self._row_peaks(source) if spread.has_outlying_rows else ""
+            is_uneven = self._spreads[layer.source, FEATURES].has_outlying_rows
+            peaks = self._row_peaks(source) if is_uneven else ""
             source = self._op("Div", source, peaks) if peaks else source
             names = _Coded(*map(self._name, _Coded._fields))
-            self._made[key] = names, peaks
             self.nodes.append(helper.make_node("DynamicQuantizeLinear", [source], names, names[0]))
-        (given, peaks), rows, mean = self._made[key], layer.rows(), np.mean(spread.means, 0)
-        if spread.outliers is not None:
-            rows, mean = rows * spread.outliers, mean / spread.outliers
+            self._made[key] = names, peaks
+        given, peaks = self._made[key]
         codes, scales = _rounded(rows, _pair_sums(rows))
         drift = rows @ mean - scales.ravel() * (codes @ mean)  # What the rounding takes on average.
         sums = self._op(
@@ -163,19 +170,14 @@ class Requantised:
         return self._op("Add", peaks, self._store("floor", np.float32(1e-20)))
 
     def _blocked_product(self, layer: Layer, size: int) -> str:
-        rows = layer.rows()
+        source, rows, _ = self._evened(layer)
         count, width = rows.shape
-        if (key := ("blocks", layer.weight, layer.is_transposed, size)) not in self._made:
-            padded = np.pad(rows, [(0, 0), (0, -width % size)]) if width % size else rows
-            codes, scales = _rounded(padded.reshape(count, -1, size))
-            self._made[key] = (
-                self._store("int8", _unsigned(codes)),
-                self._store("scales", scales[..., 0]),
-            )
+        padded = np.pad(rows, [(0, 0), (0, -width % size)]) if width % size else rows
+        codes, scales = _rounded(padded.reshape(count, -1, size))
+        stored = self._store("int8", _unsigned(codes)), self._store("scales", scales[..., 0])
         layout = {"K": width, "N": count, "bits": 8, "block_size": size}
         layout["accuracy_level"] = _INT8_ARITHMETIC
-        operands = layer.source, *self._made[key]
-        return self._op("MatMulNBits", *operands, domain=VENDOR, **layout)
+        return self._op("MatMulNBits", source, *stored, domain=VENDOR, **layout)
 
     def _add_table(self, layer: Layer, cure: Cure) -> None:
         """Only the rows that are picked are widened."""
@@ -203,16 +205,21 @@ class Requantised:
 
     def _widened(self, layer: Layer, cure: Cure) -> str:
         """A weight that onnxruntime works out at load, which it does not for a DequantizeLinear."""
-        rows = layer.rows()
+        rows, outliers = layer.rows(), None
         if cure == Cure.HALVED:
             weight = self._real(self._store("float16", _halved(rows)))
         else:
+            if layer.kind == "product":  # The weights that meet large inputs get finer steps.
+                outliers = self._spreads[layer.source, FEATURES].outliers
+                rows = rows if outliers is None else rows * outliers
             size = rows.shape[1] if rows.shape[1] % _STORED_BLOCK else _STORED_BLOCK
             codes, scales = _rounded(rows.reshape(len(rows), -1, size))
             weight = self._real(self._store("int8", codes))
             weight = self._op("Mul", weight, self._store("scales", scales))
         shape = rows.shape if layer.kind == "product" else self.side.seen[layer.weight].shape
         weight = self._op("Reshape", weight, self._store("shape", np.array(shape, np.int64)))
+        if outliers is not None:
+            weight = self._op("Mul", weight, self._store("evener", 1 / outliers))
         wants_columns = layer.kind == "product" and not layer.node.attrs.get("transB")
         return self._op("Transpose", weight, perm=[1, 0]) if wants_columns else weight
 
