@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -13,15 +13,21 @@ from ....engine.values import Value, describe
 from ...lookup.names import listed
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
-from ..fixed import weight_named
 from .gradients import is_real
 from .lookalikes import is_product, op_kind
 from .narrowing import Culprit
-from .relations import MASK, exact_factor, is_rearranged, is_scaled_by_channel, relation
-from .trail import Computed, after_matches
+from .relations import (
+    exact_factor,
+    fitted_factor,
+    is_rearranged,
+    is_repeated,
+    is_scaled_by_channel,
+    relation,
+)
+from .settings import differing_attributes, fixed_numbers, has_too, numbers_in, only_in, shown
+from .trail import Computed, Held, after_matches, operands_of, redone, varying_names
 
 _TRAINING = ("training", "train", "training_mode")
-_SYNONYMS = {"eps": "epsilon", "negative_slope": "alpha", "dim": "axis"}
 _STATISTICS = re.compile(r"running_(mean|var)|moving_(mean|var)")
 
 
@@ -47,8 +53,8 @@ def weight_difference(
 ) -> Difference:
     """For a weight or a constant, given theirs in the same layout."""
     if np.size(ours) <= 4 and np.size(theirs) <= 4 and not _STATISTICS.search(name):
-        text = f"{name} is {_shown(ours)} here and {_shown(theirs)} there"
-        likeness = _shown(ours), _shown(theirs)
+        text = f"{name} is {shown(ours)} here and {shown(theirs)} there"
+        likeness = shown(ours), shown(theirs)
         return Difference(text, node, their_node, "diverge", None, likeness, name)
     if related := relation(ours, theirs):
         text = f"the weight {name} is {related}"
@@ -76,8 +82,13 @@ class _Explaining:
         self._last = self._runs[-1].node if self._runs else self._first
         self._their_last = self._their_runs[-1].node if self._their_runs else None
         self._their_last = self._their_last or (their_maker and their_maker.node)
-        numbers = _numbers(culprit.runs), _numbers(culprit.their_runs)
-        self._lone_numbers = _only_in(*numbers), _only_in(*numbers[::-1])
+        for in_tables in False, True:
+            numbers = [
+                numbers_in(x, in_tables=in_tables) for x in (culprit.runs, culprit.their_runs)
+            ]
+            lone = only_in(*numbers), only_in(*numbers[::-1])
+            if not in_tables or (not self._lone_numbers[0] and list(map(len, lone)) == [1, 1]):
+                self._lone_numbers = lone
 
     def differences(self) -> Iterator[Difference]:
         """The most telling first."""
@@ -88,11 +99,14 @@ class _Explaining:
             yield self._in_shape()
         if not self._runs and is_real(ours) and is_real(theirs) and is_rearranged(ours, theirs):
             yield self._in_order()
+        yield from self._in_operand()
         yield from self._in_ops_that_one_side_lacks()
         yield from self._in_settings()
         if factor := exact_factor(ours, theirs):
             yield self._in_scale(factor)
+        yield from self._in_transposed_weight()
         yield from self._in_weights_of_other_shapes()
+        yield from self._in_bias()
         if is_real(ours) and is_real(theirs):
             if is_rearranged(ours, theirs):
                 yield self._in_order()
@@ -112,11 +126,11 @@ class _Explaining:
         if ops == their_ops:
             text = f"from the same values, {ops} gives other results on the two sides"
         for numbers, side in zip(self._lone_numbers, ("here", "there")):
-            for number, node in numbers if len(numbers) == 1 else ():
+            for number, node in numbers if len(numbers) == 1 and numbers[0][0] > 1e-3 else ():
                 text += f"; only {node.op} {side} has the constant {number:g}"
-        yield Difference(
-            text, self._first, self._their_last, likeness=(text, _line(self._their_last))
-        )
+        their_node = self._their_last
+        likeness = their_node and their_node.op, _line(their_node) or text
+        yield Difference(text, self._first, their_node, likeness=likeness)
 
     def _in_mode(self) -> Iterator[Difference]:
         ours, theirs = (
@@ -135,7 +149,7 @@ class _Explaining:
             return
         name, their_reader = culprit.ours.name, culprit.their_reader
         is_one_op = their_reader and their_reader.node.qualified_op == reader.node.qualified_op
-        if their_reader and is_one_op and (apart := [*_differing_attributes(reader, their_reader)]):
+        if their_reader and is_one_op and (apart := [*differing_attributes(reader, their_reader)]):
             yield Difference(
                 f"{reader.node.op}: {'; '.join(apart)}", reader.node, their_reader.node
             )
@@ -155,7 +169,7 @@ class _Explaining:
         if not np.isclose(factor, ratios, 1e-2, 0).any():  # The constants do not explain it.
             own = others = []
         node, their_node = (
-            [last, *_products(runs), *(x for _, x in numbers)][-1]
+            [last, *_scaling(runs), *(x for _, x in numbers)][-1]
             for last, runs, numbers in (
                 (self._last, self._runs, own),
                 (self._their_last, self._their_runs, others),
@@ -179,16 +193,58 @@ class _Explaining:
             text += "; a size may have been baked in" * node.traits.reshapes
         return Difference(text, node or self._last, self._their_last)
 
+    def _in_operand(self) -> Iterator[Difference]:
+        """Both sides have the two tensors, and go on with different ones."""
+        culprit, reader = self._culprit, self._culprit.reader
+        if reader and not (self._runs or self._their_runs or _selections(culprit.runs)):
+            ours, theirs = _called(culprit.ours), _called(culprit.twin.held)
+            text = f"{reader.node.op} takes {ours}, where {self._other} takes {theirs}"
+            their_node = culprit.their_reader and culprit.their_reader.node
+            yield Difference(text, reader.node, their_node, likeness=_line(reader.node))
+
+    def _in_transposed_weight(self) -> Iterator[Difference]:
+        """Tried, as the two sides may keep their weights in different layouts."""
+        culprit = self._culprit
+        for run in (run for run in self._runs if is_product(run.node)):
+            for held in operands_of(run):
+                is_square = is_real(held.value) and held.value.shape == held.value.shape[-1:] * 2
+                if is_square and held.name not in varying_names(run.node.graph):
+                    mended = redone(culprit.runs, {held.name: held.value.T}).get(culprit.ours.name)
+                    if mended is not None and not Tolerance().judge(mended, self._theirs)[1]:
+                        name = (
+                            next(iter(held.maker.operands), held.name) if held.maker else held.name
+                        )
+                        text = f"the weight {name} is used as the transpose of the other side's"
+                        cure, likeness = "transpose it", _unnumbered(text)
+                        yield Difference(
+                            text, run.node, self._their_last, "weights", cure, likeness
+                        )
+
+    def _in_bias(self) -> Iterator[Difference]:
+        if not (is_real(self._ours) and is_real(self._theirs)):
+            return
+        for runs, sign, side in (self._their_runs, 1, "there"), (self._runs, -1, "here"):
+            gaps = sign * (self._theirs.astype(float) - self._ours)
+            for name, weight in _weights(runs[-1]) if runs and gaps.ndim else ():
+                parts = _blocks(weight, np.empty(gaps.shape[-1]))  # It may be fused with others.
+                if any(is_repeated(part, gaps) for part in (weight, *parts)):
+                    text, node = f"the bias {name} is added only {side}", self._last
+                    yield Difference(text, node, self._their_last, likeness=(side, _line(node)))
+
     def _in_ops_that_one_side_lacks(self) -> Iterator[Difference]:
         culprit, factor = self._culprit, exact_factor(self._ours, self._theirs)
-        if self._their_runs and not self._runs:
+        if self._their_runs and not self._runs and (chosen := _selections(culprit.runs)):
+            text = f"{_ops(chosen)} here takes a part, where {self._other} runs "
+            text += _ops(self._their_runs)
+            yield Difference(text, chosen[0].node, self._their_last, likeness=_line(chosen[0].node))
+        elif self._their_runs and not self._runs:
             sources = (run for run in culprit.runs[::-1] if run.varies)
             maker = culprit.ours.maker
             while (copy := next(sources, None)) and copy.is_copy:
                 maker = next((run for run in copy.parents.values() if run.varies), None)
             after = maker.node if maker else None
-            if _has_too(after, self._their_runs):
-                yield _constants(*_fixed_numbers(after), *_numbers(self._their_runs))
+            if has_too(after, self._their_runs):
+                yield _constants(*fixed_numbers(after), *numbers_in(self._their_runs))
             text = f"{self._other} also runs {_ops(self._their_runs)} on "
             text += f"the result of {after.op}" if after else culprit.ours.name
             text += (
@@ -202,8 +258,11 @@ class _Explaining:
             likeness = _ops(self._their_runs), _line(self._their_last)
             yield Difference(text, node, self._their_last, likeness=likeness, region=())
         elif self._runs and not self._their_runs:
-            if _has_too(self._their_last, self._runs):
-                yield _constants(*_numbers(self._runs), *_fixed_numbers(self._their_last))
+            if has_too(self._their_last, self._runs):
+                yield _constants(*numbers_in(self._runs), *fixed_numbers(self._their_last))
+            fused = fixed_numbers(culprit.their_reader and culprit.their_reader.node)
+            if len(fused) == 1 == len(own := numbers_in(self._runs)) and not self._runs[-1].varies:
+                yield _constants(*own, *fused)  # Their op adds its own to the same weight.
             text = f"this model also runs {_ops(self._runs)}, and {self._other} does not"
             text += f": it multiplies by {factor:.4g}" if factor else ""
             yield Difference(
@@ -225,7 +284,7 @@ class _Explaining:
             yield Difference(text, node, (slices[1] or their_runs)[0].node, cure=cure)
         if [op_kind(run.node) for run in runs] == [op_kind(run.node) for run in their_runs]:
             for run, twin in zip(runs, their_runs):
-                if apart := list(_differing_attributes(run, twin)):
+                if apart := list(differing_attributes(run, twin)):
                     yield Difference(f"{run.node.op}: {'; '.join(apart)}", run.node, twin.node)
         own, others = self._lone_numbers
         if len(own) == 1 == len(others) and not exact_factor(self._ours, self._theirs):
@@ -268,10 +327,34 @@ def _computing(runs: Sequence[Computed]) -> list[Computed]:
     ]
 
 
-def _products(runs: Sequence[Computed]) -> list[Node]:
-    """Among them, or right before them."""
+def _selections(runs: Sequence[Computed]) -> list[Computed]:
+    """Those that take a part of a tensor, and another part than any that the other side has."""
+    moves = (x for x in after_matches(runs) if x.varies and x.only_moves and not x.is_matched)
+    return [
+        run
+        for run in moves
+        if max(map(np.size, run.results.values())) < max(map(np.size, run.operands.values()))
+    ]
+
+
+def _called(held: Held) -> str:
+    node = held.maker and held.maker.node
+    if node and node.origin.source:
+        return f"{node.variable or held.name} from {node.origin.source}"
+    return held.name
+
+
+def _scaling(runs: Sequence[Computed]) -> list[Node]:
+    """Those that may have left a factor out, among them or right before them."""
     before = [parent for run in runs[:1] for parent in run.parents.values() if parent.varies]
-    return [run.node for run in (*before, *runs) if is_product(run.node)]
+    products = [run.node for run in (*before, *runs) if is_product(run.node)]
+    return [run.node for run in runs if not _keeps_its_operand(run)] + products
+
+
+def _keeps_its_operand(run: Computed) -> bool:
+    """As adding a small epsilon does."""
+    pairs = ((x, y) for x in run.operands.values() for y in run.results.values())
+    return any(abs((fitted_factor(*pair) or 0) - 1) < 1e-3 for pair in pairs)
 
 
 def _is_training(run: Computed) -> bool:
@@ -285,71 +368,12 @@ def _has_statistics(run: Computed) -> bool:
     return op_kind(run.node).startswith("batchnorm")
 
 
-def _attributes(run: Computed) -> dict[str, Any]:
-    defaults = getattr(run.dispatcher.definition(run.node).run, "__kwdefaults__", None) or {}
-    given = {**defaults, **run.node.attrs}
-    return {_SYNONYMS.get(key) or str(key): (key, value) for key, value in given.items()}
-
-
-def _differing_attributes(run: Computed, twin: Computed) -> Iterator[str]:
-    ours, theirs = _attributes(run), _attributes(twin)
-    is_one_op = run.node.qualified_op == twin.node.qualified_op
-    for key in {**ours, **theirs} if is_one_op else (key for key in ours if key in theirs):
-        here, there = (
-            _shown(side[key][1]) if key in side else "not set" for side in (ours, theirs)
-        )
-        is_one_axis = key == "axis" and _axis(run, here) == _axis(twin, there)
-        if here != there and not is_one_axis and "$in" not in here + there:
-            name = "the constant" if key == "other" else (ours.get(key) or theirs[key])[0]
-            yield f"{name} is {here} here and {there} there"
-
-
-def _axis(run: Computed, text: str) -> object:
-    rank = np.ndim(next(iter(run.operands.values()), 0))
-    return int(text) % rank if rank and text.lstrip("-").isdecimal() else text
-
-
-def _numbers(runs: Sequence[Computed]) -> list[tuple[float, Node]]:
-    """The fractions among their attributes and constant operands."""
-    found = []
-    for run in (run for run in runs if run.varies == runs[-1].varies):
-        makers = {name: run.parents.get(name) for name in run.operands}
-        stored = [run.operands[name] for name, x in makers.items() if not (x and x.varies)]
-        numbers = [float(x.item()) for x in stored if is_real(x) and x.size == 1]
-        numbers += [x for x in run.node.attrs.values() if isinstance(x, float)]
-        found += [(number, run.node) for number in numbers if number not in (1, 2, 0.5, -1, -0.5)]
-    return [(number, node) for number, node in found if number > MASK]
-
-
-def _fixed_numbers(node: Node | None) -> list[tuple[float, Node]]:
-    """For a node whose run is no longer at hand."""
-    if node is None:
-        return []
-    stored = [weight_named(name, [node.graph]) for name in node.inputs]
-    numbers = [float(x.item()) for x in stored if is_real(x) and x.size == 1]
-    return [(x, node) for x in (*numbers, *node.attrs.values()) if isinstance(x, float)]
-
-
 def _constants(ours: tuple[float, Node], theirs: tuple[float, Node]) -> Difference:
     (number, node), (their_number, their_node) = ours, theirs
     text = f"{node.op} has the constant {number:g} where {their_node.op} has {their_number:g}"
     if op_kind(node) == op_kind(their_node):
         text = f"the constant in {node.op} is {number:g} here and {their_number:g} there"
     return Difference(text, node, their_node, likeness=(f"{number:g}", f"{their_number:g}"))
-
-
-def _has_too(node: Node | None, runs: Sequence[Computed]) -> bool:
-    """Whether it is the other side's one op, with a constant too small to have shown."""
-    is_alike = node and len(runs) == 1 and op_kind(node) == op_kind(runs[0].node)
-    return bool(is_alike) and len(_fixed_numbers(node)) == 1 == len(_numbers(runs))
-
-
-def _only_in(
-    numbers: list[tuple[float, Node]], others: list[tuple[float, Node]]
-) -> list[tuple[float, Node]]:
-    """One side may divide where the other multiplies."""
-    known = [x for other, _ in others for x in (other, 1 / other if other else 0)]
-    return [pair for pair in numbers if not np.isclose(pair[0], known, 1e-5, 0).any()]
 
 
 def _weights(run: Computed) -> list[tuple[str, Value]]:
@@ -372,7 +396,7 @@ def _end_alike(ours: Value, theirs: Value) -> bool:
     if not (is_real(ours) and is_real(theirs)):
         return False
     ends = ((ours.take(-1, axis), theirs.take(-1, axis)) for axis in range(ours.ndim - 1))
-    return any(not Tolerance().judge(*map(np.asarray, pair))[1] for pair in ends)
+    return any(not Tolerance().judge(np.asarray(a), np.asarray(b))[1] for a, b in ends)
 
 
 def _keeps_lengths(ours: Value, theirs: Value) -> bool:
@@ -393,11 +417,3 @@ def _line(node: Node | None) -> object:
 
 def _unnumbered(text: str) -> str:
     return re.sub(r"(?<=[._])\d+", "", text)
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, np.ndarray):
-        value = value.item() if value.size == 1 else value.ravel()[:8].tolist()
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_shown, value))}]"
-    return f"{value:g}" if isinstance(value, float) else str(value)

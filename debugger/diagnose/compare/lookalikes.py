@@ -158,7 +158,7 @@ def likely_twins(ours: Held, offers: Iterable[Held]) -> list[Twin]:
                 score += 0.2 * (ours.maker.is_copy == held.maker.is_copy)
                 score += 0.1 * (op_kind(ours.maker.node) == op_kind(held.maker.node))
             ranked += [
-                (score + (round(alike, 3) if alike > _ALIKE else -0.3 * at), held, layout, alike)
+                (score + _merit(alike, at), held, layout, alike)
                 for at, (layout, alike) in enumerate(zip(layouts_between(*shapes), likeness))
                 if at < _BLIND_LAYOUTS or alike > _ALIKE
             ]
@@ -166,9 +166,23 @@ def likely_twins(ours: Held, offers: Iterable[Held]) -> list[Twin]:
     return [Twin(held, layout, None, alike) for _, held, layout, alike in ranked]
 
 
+def _merit(likeness: float, rank: int) -> float:
+    """Of a layout, by its rank in simplicity. Where all rows are alike, any shuffle fits well."""
+    return round(likeness, 3) - 0.04 * min(rank, 4) if likeness > _ALIKE else -0.3 * rank
+
+
 def op_kind(node: Node) -> str:
     """The same for an op of PyTorch's and the ONNX op of the same name."""
     return node.op.lower().replace("_", "").replace("normalization", "norm")
+
+
+def is_copy_of(held: Held, source: Held) -> bool:
+    """Whether it has the same numbers, in whatever order."""
+    if not (held.is_comparable and source.is_comparable) or held.value.size != source.value.size:
+        return False
+    first, second = (np.real(x.value).astype(np.float64) for x in (held, source))
+    sums = ([np.abs(x).sum(), np.maximum(x, 0).sum()] for x in (first, second))
+    return bool(np.allclose(*sums, rtol=1e-6, atol=0))
 
 
 def is_product(node: Node) -> bool:

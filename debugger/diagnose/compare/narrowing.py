@@ -3,8 +3,10 @@
 It puts their values in place of ours, ever further back, for as long as that mends the tensor.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, combinations, product, takewhile
 from typing import TypeAlias
 
@@ -14,13 +16,22 @@ from ....engine.values import Array, Value
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
 from .gradients import is_real
-from .lookalikes import Twin, is_product, likely_twins, op_kind
-from .relations import fitted_factor, unmasked
-from .trail import Computed, Held, operands_of, outline, region_of, results_of, varying_names
+from .lookalikes import Twin, is_copy_of, is_product, likely_twins, op_kind
+from .relations import fitted_factor, is_rearranged, unmasked
+from .trail import (
+    Computed,
+    Held,
+    operands_of,
+    outline,
+    redone,
+    region_of,
+    results_of,
+    varying_names,
+)
 
 _MOST_SEARCHES, _MOST_TRIALS = 30, 500  # In a comparison, and for one tensor.
 _FURTHEST, _FURTHEST_INNER = 32, 8  # In nodes behind a tensor.
-_MOST_AT_ONCE = 3
+_MOST_AT_ONCE = _MOST_LAYOUTS = _MOST_OPENED = 3
 _OPTIONS = {1: 6, 2: 3, 3: 2}  # For each tensor, by how many are replaced at once.
 _MUCH_CLOSER = 0.2
 
@@ -91,7 +102,7 @@ class _Search:
             [pair for pair in found if pair[0] is not site],
             self._narrower.tolerance,
         )
-        runs = _own_runs(site, [other for other, _ in others], self._offers, tolerance)
+        runs = _own_runs(site, [other for other, _ in others], self._shared, tolerance)
         theirs = _own_runs(twin.held, [x.held for _, x in others], self._sites, tolerance)
         if others and (value := self._redo(_values(others)).get(site.name)) is not None:
             site = Held(site.name, value, site.maker)
@@ -163,10 +174,12 @@ class _Search:
         """The nearest to the site first, and of those the smallest."""
         assert site.maker is not None
         before = set(region_of(twin.held.maker))
+        is_whole = twin.held.maker is None or twin.held.name in twin.held.maker.results
         offers = [
             held
             for held in self._offers
             if held.maker not in self._their_runs or held.maker in before
+            if is_whole or held.maker is not twin.held.maker
         ]
         options: dict[str, list[Twin]] = {}
         front, behind, is_moved = {}, [site.maker], True
@@ -175,7 +188,7 @@ class _Search:
             behind.remove(last)
             # Many ops leave their own result as it is, so that would prove nothing.
             if not (is_moved := is_moved and last.only_moves):
-                offers = [held for held in offers if not _is_copy_of(held, twin.held)]
+                offers = [held for held in offers if not is_copy_of(held, twin.held)]
             front = {name: held for name, held in front.items() if held.maker is not last}
             fresh = {
                 x.name: x for x in operands_of(last) if x.is_comparable and x.name not in options
@@ -196,9 +209,9 @@ class _Search:
 
     def _cuts_at_inner_values(self, site: Held, twin: Twin) -> Iterator[_Cut]:
         """Where the other side has one op, such as an attention, for several of ours."""
-        if twin.held.maker and sum(run.varies and not run.is_copy for run in self._runs) > 1:
+        if twin.held.maker and self._has_several_ops:
             earlier = takewhile(lambda held: held is not twin.held, self._inner_values())
-            inner = [held for held in earlier if not _is_copy_of(held, twin.held)]
+            inner = [held for held in earlier if not is_copy_of(held, twin.held)]
             for run in region_of(site.maker)[-2 : -2 - _FURTHEST_INNER : -1]:
                 for held in results_of(run) if run.varies and not run.is_copy else ():
                     others = self._options(held, inner)[: _OPTIONS[2]] if held.is_comparable else []
@@ -222,10 +235,16 @@ class _Search:
         twins, found = likely_twins(site, alike), list[Twin]()
         if site.name in self._factors[0]:  # Values alone cannot tell two rotations' twins.
             twins.sort(key=lambda twin: twin.held.name not in self._factors[1])
+        is_moved, tries = site.maker is None or site.maker.only_moves, Counter[Held]()
         for twin in twins:
             known = (site.value, *(other.value for other in found))
             if len(found) == _OPTIONS[1]:
                 break
+            # The layouts of one tensor must not crowd the others out.
+            is_ours = not is_moved and self._are_same(site.value, twin.value)
+            tries[twin.held] += _MOST_LAYOUTS + 1 if is_ours else 1
+            if tries[twin.held] > _MOST_LAYOUTS:
+                continue
             if twin.in_place_of(site.value) is not None and not any(
                 self._are_same(value, twin.value) for value in known
             ):
@@ -250,8 +269,21 @@ class _Search:
         return (
             maker is not None
             and not maker.is_settled
-            and (maker.is_copy or not _is_among(held, self._offers, self._narrower.tolerance))
+            and (maker.is_copy or not _is_among(held, self._shared, self._narrower.tolerance))
         )
+
+    @cached_property
+    def _shared(self) -> list[Held]:
+        """Their tensors, with those inside their last ops if we have more ops than they."""
+        if not self._has_several_ops:
+            return self._offers
+        computing = [run for run in self._their_runs if run.varies and not run.only_moves]
+        inner = (held for run in computing[-_MOST_OPENED:-1] for held in run.inner_values())
+        return [*self._offers, *inner, *self._inner_values()]
+
+    @property
+    def _has_several_ops(self) -> bool:
+        return sum(run.varies and not run.is_copy for run in self._runs) > 1
 
     def _inner_values(self) -> list[Held]:
         if self._inner is None:
@@ -261,13 +293,7 @@ class _Search:
         return self._inner
 
     def _redo(self, replaced: Mapping[str, Value]) -> dict[str, Value]:
-        """All that changes when some tensors are replaced. What fails to be computed is None."""
-        values = dict(replaced)
-        for run in self._runs:
-            if changed := {name: values[name] for name in run.operands if name in values}:
-                results = run.redo(changed)
-                values |= {name: results.get(name) for name in run.results if name not in replaced}
-        return values
+        return redone(self._runs, replaced)
 
     def _is_mended(self, values: Mapping[str, Value], goal: tuple[Held, Twin]) -> bool:
         value = values.get(goal[0].name)
@@ -311,17 +337,19 @@ def _own_runs(
 
 
 def _is_among(held: Held, others: list[Held], tolerance: Tolerance) -> bool:
-    alike = (x.value for x in others if is_real(x.value) and x.value.shape == np.shape(held.value))
-    return is_real(held.value) and any(not tolerance.judge(held.value, x)[1] for x in alike)
-
-
-def _is_copy_of(held: Held, source: Held) -> bool:
-    """Whether it has the same numbers, in whatever order."""
-    if not (held.is_comparable and source.is_comparable) or held.value.size != source.value.size:
+    """In any layout."""
+    if not is_real(held.value):
         return False
-    first, second = (np.real(x.value).astype(np.float64) for x in (held, source))
-    sums = ([np.abs(x).sum(), np.maximum(x, 0).sum()] for x in (first, second))
-    return bool(np.allclose(*sums, rtol=1e-6, atol=0))
+    alike = [x.value for x in others if is_real(x.value) and x.value.size == held.value.size]
+    if any(x.shape == held.value.shape and not tolerance.judge(held.value, x)[1] for x in alike):
+        return True
+    moved = [x for x in alike if x.shape != held.value.shape and _have_like_ends(held.value, x)]
+    return any(is_rearranged(held.value, x) for x in moved)
+
+
+def _have_like_ends(first: Array, second: Array) -> bool:
+    ends = ([x.min(), x.max()] for x in (first, second))
+    return bool(first.size and np.allclose(next(ends), next(ends), 1e-2))
 
 
 def _values(cut: _Cut) -> dict[str, Value]:

@@ -41,6 +41,13 @@ def is_rearranged(ours: Array, theirs: Array) -> bool:
     return ours.size == theirs.size > 1 and _are_equal(np.sort(ours, None), np.sort(theirs, None))
 
 
+def is_repeated(vector: Array, array: Array) -> bool:
+    """Whether the array is that vector all over, along one of its axes."""
+    axes = [axis for axis, size in enumerate(array.shape) if size == vector.size]
+    rows = (np.moveaxis(array, axis, -1) for axis in axes if vector.any())
+    return any(abs(x - vector.ravel()).max() < _EXACT * abs(vector).max() for x in rows)
+
+
 @np.errstate(all="ignore")
 def is_scaled_by_channel(ours: Array, theirs: Array, axis: int) -> bool:
     """Whether each channel of ours is theirs times one number, plus another."""

@@ -24,7 +24,7 @@ from ....engine.values import Value
 from ...tensors.tolerance import Tolerance
 from .gradients import is_real
 from .guide import Guide, Level
-from .lookalikes import Pool, Twin, is_telling, likely_twins, resized_twins
+from .lookalikes import Pool, Twin, is_copy_of, is_telling, likely_twins, resized_twins
 from .output_pairs import pair_outputs
 from .sides import Other, Produced
 from .trail import (
@@ -290,7 +290,8 @@ class Scout(Guide):
                 )
                 for held in (other.held for other in equal if _follows(other.held, twin.held)):
                     is_output = held.name in outputs and key in node.graph.outputs
-                    if is_output or (is_mixed and held is not twin.held and is_telling(value)):
+                    is_news = is_mixed and is_telling(value) and not is_copy_of(held, twin.held)
+                    if is_output or is_news:
                         return True
                 allowance -= bool(allowance) and not equal and computes
             for key in node.frees:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ....engine.errors import GraphdbgError
 from ....engine.ir.graph import Model
-from ....engine.values import Value, is_numeric
+from ....engine.values import Value
 from ...history.timeline import Timeline
 from ...results.comparison import Compared
 from ...results.judgement import Judgement
@@ -58,7 +60,12 @@ def _dynamic_axes(export: Model, names: Mapping[str, str], inputs: Mapping[str, 
         declared = export.graph.types.get(name)
         for axis, dim in enumerate((declared and declared.shape) or ()):
             given = inputs.get(ours)
-            if isinstance(dim, str) and is_numeric(given) and given.ndim > axis and given.size:
+            if (
+                isinstance(dim, str)
+                and isinstance(given, np.ndarray)
+                and given.ndim > axis
+                and given.size
+            ):
                 axes.setdefault(dim, []).append((ours, axis))
     return axes
 

@@ -138,6 +138,16 @@ def region_of(last: Computed | None) -> list[Computed]:
     return sorted(found, key=lambda computed: computed.node.position)
 
 
+def redone(runs: Sequence[Computed], replaced: Mapping[str, Value]) -> dict[str, Value]:
+    """All that changes when some tensors are replaced. What fails to be computed is None."""
+    values = dict(replaced)
+    for run in runs:
+        if changed := {name: values[name] for name in run.operands if name in values}:
+            results = run.redo(changed)
+            values |= {name: results.get(name) for name in run.results if name not in replaced}
+    return values
+
+
 def after_matches(runs: Sequence[Computed]) -> list[Computed]:
     """Of a region, the last run and those that lead to nothing that the other side has too."""
     shared = {earlier for run in runs[:-1] if run.is_matched for earlier in region_of(run)}

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from io import BytesIO
+from pathlib import Path
 
 import onnx
 import pytest
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from graphdbg.debugger import Session
+from support import written_out
 from support.own_llama import IDS, OwnLlama, reference
 
 WORDS = {
@@ -83,6 +85,34 @@ def test_a_difference_at_padded_positions_names_the_mask_that_clears_it():
     (fault,) = session.compare(reference("sdpa")).faults
     assert fault.cure.endswith("--mask attention_mask")
     assert not session.compare(reference("sdpa"), mask="attention_mask").has_finding
+
+
+SLIPS = [
+    ("self.spread + 1e-5", "self.spread + 1e-2", "0.01 where batch_norm has 1e-05"),
+    ("correction=0", "correction=1", "1.067 times"),
+    ("variance + 1e-5", "variance + 0.1", "0.1 where layer_norm has 1e-05"),
+    ("gain + bias", "gain", "is added only there"),
+    ("self.wq.T", "self.wq", "wq is used as the transpose"),
+    ("self.bk).view(2, 6, 4, 4).transpose(1, 2)", "self.bk).view(2, 4, 6, 4)", "another order"),
+    (" + self.bv", "", "in_proj_bias is added only there"),
+    ("k.mT / 2", "k.mT / 4", "a factor of 2 is missing"),
+    ("softmax(-1)", "softmax(-2)", "softmax"),
+    ("x + F.linear(mixed", "h + F.linear(mixed", "add takes h from"),
+    ("x + F.linear(mixed", "F.linear(mixed", "also runs add"),
+    ("F.relu", "F.silu", "silu here and relu there"),
+    ("return x.mean(1)", "return x[:, 0]", "runs mean"),
+]
+
+
+@pytest.mark.parametrize("right, wrong, words", [("", "", ""), *SLIPS])
+def test_a_slip_in_layers_written_out_is_one_fault_at_its_line(tmp_path, right, wrong, words):
+    source, file = Path(written_out.__file__).read_text(encoding="utf-8"), tmp_path / "port.py"
+    file.write_text(source.replace(right, wrong), encoding="utf-8")
+    compared = Session(f"{file}:build").compare(f"{file}:reference")
+    lines = [source[: source.index(right)].count("\n") + 1] * bool(right)
+    assert [fault.source.line for fault in compared.faults] == lines
+    assert all(words in fault.difference for fault in compared.faults)
+    assert compared.has_finding == bool(right)
 
 
 def convolutional():

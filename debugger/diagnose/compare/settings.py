@@ -1,0 +1,91 @@
+"""Finds the attributes and constants in which some nodes of the two sides differ."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ....engine.ir.graph import Node
+from ..fixed import weight_named
+from .gradients import is_real
+from .lookalikes import op_kind
+from .relations import MASK
+from .trail import Computed
+
+_SYNONYMS = {"eps": "epsilon", "negative_slope": "alpha", "dim": "axis"}
+_COMMONPLACE = (0, 1, 2, 0.5, -1, -0.5)
+
+
+def _attributes(run: Computed) -> dict[str, Any]:
+    defaults = getattr(run.dispatcher.definition(run.node).run, "__kwdefaults__", None) or {}
+    given = {**defaults, **run.node.attrs}
+    return {_SYNONYMS.get(key) or str(key): (key, value) for key, value in given.items()}
+
+
+def differing_attributes(run: Computed, twin: Computed) -> Iterator[str]:
+    ours, theirs = _attributes(run), _attributes(twin)
+    is_one_op = run.node.qualified_op == twin.node.qualified_op
+    keys = [*{**ours, **theirs}] if is_one_op else [key for key in ours if key in theirs]
+    # A size may be given in two ways, each of which leaves the other unset.
+    given = [x for x in keys if all(side.get(x, (x, 0))[1] is not None for side in (ours, theirs))]
+    for key in given if len(keys) - len(given) == 2 else keys:
+        here, there = (shown(side[key][1]) if key in side else "not set" for side in (ours, theirs))
+        is_one_axis = key == "axis" and _axis(run, here) == _axis(twin, there)
+        if here != there and not is_one_axis and "$in" not in here + there:
+            name = "the constant" if key == "other" else (ours.get(key) or theirs[key])[0]
+            yield f"{name} is {here} here and {there} there"
+
+
+def _axis(run: Computed, text: str) -> object:
+    rank = np.ndim(next(iter(run.operands.values()), 0))
+    return int(text) % rank if rank and text.lstrip("-").isdecimal() else text
+
+
+def numbers_in(runs: Sequence[Computed], *, in_tables: bool = False) -> list[tuple[float, Node]]:
+    """The fractions among their attributes and constant operands.
+
+    `in_tables` adds those of the nodes that compute from the weights alone.
+    """
+    found = []
+    for run in (run for run in runs if in_tables or run.varies == runs[-1].varies):
+        makers = {name: run.parents.get(name) for name in run.operands}
+        stored = [run.operands[name] for name, x in makers.items() if not (x and x.varies)]
+        numbers = [float(x.item()) for x in stored if is_real(x) and x.size == 1]
+        numbers += _fractions(run.node)
+        found += [(number, run.node) for number in numbers if number not in _COMMONPLACE]
+    return [(number, node) for number, node in found if number > MASK]
+
+
+def _fractions(node: Node) -> list[float]:
+    return [x for key, x in node.attrs.items() if isinstance(x, float) and key != "momentum"]
+
+
+def fixed_numbers(node: Node | None) -> list[tuple[float, Node]]:
+    """For a node whose run is no longer at hand."""
+    if node is None:
+        return []
+    stored = [weight_named(name, [node.graph]) for name in node.inputs]
+    numbers = [float(x.item()) for x in stored if is_real(x) and x.size == 1]
+    return [(x, node) for x in (*numbers, *_fractions(node)) if x not in _COMMONPLACE]
+
+
+def has_too(node: Node | None, runs: Sequence[Computed]) -> bool:
+    """Whether it is the other side's one op, with a constant too small to have shown."""
+    is_alike = node and len(runs) == 1 and op_kind(node) == op_kind(runs[0].node)
+    return bool(is_alike) and len(fixed_numbers(node)) == 1 == len(numbers_in(runs))
+
+
+def only_in(
+    numbers: list[tuple[float, Node]], others: list[tuple[float, Node]]
+) -> list[tuple[float, Node]]:
+    """One side may divide where the other multiplies."""
+    known = [x for other, _ in others for x in (other, 1 / other if other else 0)]
+    return [pair for pair in numbers if not np.isclose(pair[0], known, 1e-5, 0).any()]
+
+
+def shown(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        value = value.item() if value.size == 1 else value.ravel()[:8].tolist()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(shown, value))}]"
+    return f"{value:g}" if isinstance(value, float) else str(value)
