@@ -159,6 +159,11 @@ class _Explaining:
             name = f"{name} ({their_name} there)"
         their_node = their_reader.node if their_reader else self._their_last
         found = weight_difference(name, self._ours, self._theirs, reader.node, their_node)
+        if their_node and found.likeness == "checkpoint" and (kin := _kin(self._ours, their_node)):
+            text = f"the weight {culprit.ours.name} is the other side's {kin}, "
+            text += f"where that uses {culprit.twin.held.name}"
+            cure = "check which weight is loaded, or passed, to which place"
+            found = replace(found, text=text, cure=cure, likeness=_unnumbered(text))
         yield replace(found, weight=culprit.twin.held.name)
 
     def _in_scale(self, factor: float) -> Difference:
@@ -374,6 +379,17 @@ def _constants(ours: tuple[float, Node], theirs: tuple[float, Node]) -> Differen
     if op_kind(node) == op_kind(their_node):
         text = f"the constant in {node.op} is {number:g} here and {their_number:g} there"
     return Difference(text, node, their_node, likeness=(f"{number:g}", f"{their_number:g}"))
+
+
+def _kin(weight: Value, their_node: Node) -> str | None:
+    """The name under which the other side has it. Ones and zeros could be any layer's."""
+    graph = their_node.graph
+    shapes = ((name, graph.types.get(name)) for name in graph.constants)
+    names = (name for name, declared in shapes if declared and declared.shape == weight.shape)
+    is_telling = weight.min() != weight.max()
+    return next(
+        (x for x in names if is_telling and np.array_equal(graph.constants[x], weight)), None
+    )
 
 
 def _weights(run: Computed) -> list[tuple[str, Value]]:

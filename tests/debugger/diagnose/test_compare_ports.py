@@ -99,6 +99,7 @@ SLIPS = [
     ("softmax(-1)", "softmax(-2)", "softmax"),
     ("x + F.linear(mixed", "h + F.linear(mixed", "add takes h from"),
     ("x + F.linear(mixed", "F.linear(mixed", "also runs add"),
+    ("F.linear(h, self.w2, self.c2)", "F.linear(h, self.w2, self.bo)", "bo is the other side's"),
     ("F.relu", "F.silu", "silu here and relu there"),
     ("return x.mean(1)", "return x[:, 0]", "runs mean"),
 ]
