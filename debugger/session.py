@@ -599,24 +599,28 @@ class Session:
         *,
         to: str | None = None,
         inputs: InputSource | Sequence[InputSource] | None = None,
-        error: float = 0.01,
+        error: float | None = None,
         output: str | None = None,
-        metric: str = "l2",
+        metric: str | None = None,
         mask: str | None = None,
         runtime: bool = True,
+        max_size: float | None = None,
+        max_time: float | None = None,
     ) -> Fixed:
-        """Restores as little of this converted model to its original's precision as `error` allows.
+        """Mends this converted model: writes the fastest small one within `error` of the original.
 
+        The default goal suits the output. `max_size` and `max_time` are shares of the original's.
         With `to="float16"`, this model is the original. `inputs` are the samples, by default those
         of the session. Without `runtime`, onnxruntime has no say. After Ctrl-C or `pause`, the
         best model so far is written to `out`.
         """
-        from .fix.command import fix
+        from .fix.command import FixRequest, fix
 
         self._target.require_single_run("fix")
         sources = self._sources if inputs is None else _listed(inputs)
+        request = FixRequest(to, sources, error, output, metric, mask, runtime, max_size, max_time)
         with self._working():
-            return fix(self._run, original, out, to, sources, error, output, metric, mask, runtime)
+            return fix(self._run, original, out, request)
 
     def report(
         self,

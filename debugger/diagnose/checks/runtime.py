@@ -12,7 +12,8 @@ def check(case: Case) -> Judgement:
     provider, captured = case.options.provider, case.capture.engine_options if case.capture else {}
     engine = named_engine(DEFAULT_ENGINE, captured | ({"provider": provider} if provider else {}))
     if engine.format != case.model.format.name:
-        return Judgement()
+        gap = "the module as compiled, which is slow; `bisect --engine compile` checks that"
+        return Judgement(not_checked=(gap,) * bool(case.model.as_shipped))
     if case.has_found("invalid"):
         raise CannotCheck("the model is not valid")
     case.require_outputs()
