@@ -1,8 +1,8 @@
 """Finds the code that runs each node: a custom op, or else whatever its format chooses."""
 
-from collections.abc import Hashable, Set
+from collections.abc import Callable, Hashable, Set
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias
 
 from .. import dtypes
@@ -32,7 +32,8 @@ class Dispatcher:
         self.backend = backend
         needs_runtime = backend == "onnxruntime" or provider
         self.provider = model.format.runtime_provider(provider) if needs_runtime else None
-        self._runners = model.format.runners(model, backend, self.provider)
+        # No method, as recipes hold it: in a cycle, what is kept would wait for the collector.
+        self._choose = partial(_choose, model, model.format.runners(model, backend, self.provider))
         self.widening = Widening(model)
         self._definitions: list[Definition | None] = [None] * len(model.nodes)
         # True: not yet asked for.
@@ -86,11 +87,12 @@ class Dispatcher:
     def is_control(self, node: Node) -> bool:
         return isinstance(self.definition(node).run, Control)
 
-    def _choose(self, node: Node) -> Definition:
-        custom = find_custom(node.op, node.domain)
-        if custom and not self.model.format.nodes_are_instructions:
-            return _with_declared_floats(custom, node)
-        return self._runners(node) or chain(node, [])
+
+def _choose(model: Model, runners: Callable[[Node], Definition | None], node: Node) -> Definition:
+    custom = find_custom(node.op, node.domain)
+    if custom and not model.format.nodes_are_instructions:
+        return _with_declared_floats(custom, node)
+    return runners(node) or chain(node, [])
 
 
 def _with_declared_floats(custom: Definition, node: Node) -> Definition:

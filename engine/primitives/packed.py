@@ -59,7 +59,7 @@ def _product_in_pieces(x: Array, packed: Array, scales: Array, zeros: Array, *, 
 def _compiled_product(shape: tuple[int, ...], bits: int, x: Array, *weights: Array) -> Array:
     rows, result = x.reshape(-1, x.shape[-1]), np.empty(shape, dtypes.FLOAT32)
     in_order = map(np.ascontiguousarray, weights)
-    note_result(result, native.multiply_nibbles(rows, *in_order, result, thread_count(), bits))
+    note_result(result, native.multiply_packed(rows, *in_order, result, thread_count(), bits))
     return result
 
 

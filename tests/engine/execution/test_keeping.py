@@ -1,10 +1,14 @@
 """What follows from weights and sizes is computed once, unless they change."""
 
+import weakref
+
 import numpy as np
 import pytest
 
 from graphdbg.debugger import Session
+from graphdbg.engine.execution.dispatch import Dispatcher
 from graphdbg.engine.execution.machine import Machine
+from graphdbg.engine.host.allocation import collector_paused
 from support.graphs import model_file
 
 LEVELS = (np.arange(40 * 40) % 7 - 3).reshape(40, 40)
@@ -32,6 +36,17 @@ def test_only_weights_that_are_live_together_stay_dequantised(order, kept):
     start = Session(two_layers(order), {"x": X})._run.now
     _, _, before, after = (results(start.restarted()) for _ in range(4))
     assert {name for name in after if after[name] is before[name]} == kept
+
+
+def test_what_is_kept_goes_with_its_dispatcher():
+    model = Session(two_layers("12hy"), {"x": X})._run.now.model
+    with collector_paused():
+        dispatcher = Dispatcher(model)
+        for _ in range(3):
+            kept = weakref.ref(results(Machine(dispatcher, {"x": X}))["first"])
+        assert kept() is not None
+        del dispatcher
+        assert kept() is None
 
 
 def test_an_edited_scale_is_used_and_then_forgotten():

@@ -121,6 +121,17 @@ def test_a_failure_that_depends_on_values_is_explained_as_ever():
         run(row=np.array([7]))
 
 
+def test_a_vendors_op_has_a_recipe_only_for_the_values_that_we_cover():
+    text = """g (float[1, 1, 4] x, int64[1, 1] at, float[3, 2] table) => (float[1, 1, 4] y) {
+        y = com.microsoft.RotaryEmbedding(x, at, table, table)
+    }"""
+    run = warm(text, x=X[None, :1], at=np.array([[1]]), table=X[:, :2].copy())
+    with mock.patch.object(Tape, "run", side_effect=AssertionError):
+        assert run(at=np.array([[2]]))["y"].tolist() == [[[-16, -18, 16, 36]]]
+    with pytest.raises(NodeError):  # The recipe would count it from the end.
+        run(at=np.array([[-1]]))
+
+
 def test_a_size_that_depends_on_values_is_worked_out_every_time():
     text = "g (float[4] x) => (float[N] y) { keep = Cast<to = 9>(x)\n y = Compress(x, keep) }"
     run = warm(text, x=np.float32([0, 1, 0, 2]))
