@@ -31,10 +31,12 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
 
 
-def timed(function: Callable[..., Any], *arguments: Any) -> float:
-    started = time.perf_counter()
+def timed(
+    function: Callable[..., Any], *arguments: Any, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    started = clock()
     function(*arguments)
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def run_command(command: Sequence[Any], *, prints_its_time: bool = False) -> Cost:

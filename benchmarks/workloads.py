@@ -1,7 +1,9 @@
 """What the worker processes do. Each imports only the library that it measures."""
 
 import io
+import os
 import statistics
+import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import cache
@@ -13,6 +15,8 @@ import numpy as np
 from measuring import Cost, peak_memory, timed
 
 _RUNS_PER_TURN = 3
+# graphdbg heeds this variable. One thread's CPU time means something on a busy machine too.
+_IS_ON_ONE_THREAD = os.environ.get("OMP_NUM_THREADS") == "1"
 _LOOP = """
 <ir_version: 10, opset_import: ["" : 21]>
 counting (int64 count, float[256] x) => (float[256] y) {
@@ -53,13 +57,18 @@ def _graphdbg_run(name: str, fuse: bool) -> Callable[[], None]:
 def _onnxruntime_run(name: str) -> Callable[[], Any]:
     import onnxruntime
 
-    session, inputs = onnxruntime.InferenceSession(models.path(name)), models.inputs(name)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1 if _IS_ON_ONE_THREAD else 0
+    session, inputs = onnxruntime.InferenceSession(models.path(name), options), models.inputs(name)
     return lambda: session.run(None, inputs)
 
 
 def _warm(run: Callable[[], Any]) -> Cost:
     run()  # Wakes the threads, and takes the caches back from the other contender.
-    return Cost(statistics.median(timed(run) for _ in range(_RUNS_PER_TURN)), peak_memory())
+    clock = time.process_time if _IS_ON_ONE_THREAD else time.perf_counter
+    return Cost(
+        statistics.median(timed(run, clock=clock) for _ in range(_RUNS_PER_TURN)), peak_memory()
+    )
 
 
 def warm_graphdbg(name: str, fuse: bool) -> Cost:
