@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ...engine.errors import GraphdbgError
 from ...engine.formats import load_model
@@ -23,8 +22,7 @@ from .samples import read_samples
 from .survey import Survey
 
 
-def fix(run: Run, original: object, out: FilePath | None, request: FixRequest, *rest: Any) -> Fixed:
-    request = FixRequest(request, *rest, None, None) if rest else request
+def fix(run: Run, original: object, out: FilePath | None, request: FixRequest) -> Fixed:
     # Mistakes are refused before the long work.
     if out is None:
         raise GraphdbgError("give a file to write the fixed model to")
