@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...debugger.lookup.names import unquoted
 from ...engine.errors import GraphdbgError
+from ...engine.runtimes import engine_names
 from ..language.table import command
 from ..language.usage import Parameter, Usage
 from ..language.words import words
@@ -21,9 +22,9 @@ if TYPE_CHECKING:
 _BISECT = Usage(
     Parameter(
         "[--engine NAME|FILE.py]",
-        "The engine to test: onnxruntime, or a file that defines run(model_path, inputs).",
+        f"{', '.join(engine_names())}, or a file that defines run(model_path, inputs).",
         like="FILE",
-        also=["onnxruntime"],
+        also=engine_names(),
     ),
     Parameter("[--engine-option KEY=VALUE]...", "One of the engine's settings.", name="settings"),
     Parameter("[--runner FILE.py]", "The same as --engine."),
@@ -39,7 +40,7 @@ _REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
 
 @also_subcommand(
     "find why an engine gets it wrong",
-    "Run MODEL as users do. If it fails or is wrong, find the optimiser or the nodes to blame.\n\n"
+    "Run MODEL as users do. If it fails or is wrong, find the setting and the nodes to blame.\n\n"
     "Exits 1 unless the engine agrees with graphdbg.",
     rank=35,
 )
@@ -53,13 +54,12 @@ def bisect(
     out: str | None = None,
     **options: Any,
 ) -> Bisected:
-    """Find why onnxruntime, or another engine, gets the model wrong.
+    """Find why onnxruntime, OpenVINO, torch.compile or your own engine gets the model wrong.
 
-    The whole model runs as users run it, with the optimisers on. If it fails or differs, bisect
-    finds the lowest optimisation level, a smallest set of optimisers and the nodes, and prints a
-    line of Python that works around it. If it is wrong without optimisers too, it cuts
-    the graph down to the smallest part that is still wrong. --out writes that part as a reproducer.
-    Ctrl-C gives what is known so far. Edits do not apply.
+    The whole model runs as users run it. If it fails or differs, bisect tries the engine's own
+    switches: precision, optimisation level and optimisers. It prints the fewest that cure it, as a
+    line of Python, and finds the nodes to blame. For torch.compile it finds the stage, the ops and
+    your line. --out writes a reproducer. Ctrl-C gives what is known so far. Edits do not apply.
     """
     if engine and runner:
         raise GraphdbgError("--runner is the same as --engine; give only one")

@@ -18,6 +18,7 @@ _MOST_NODES = 12
 _MOST_SYMPTOM_LINES = 5
 _HEADLINES = {
     "agrees": ("no fault found in {}", GOOD),
+    "precision": ("{} computes this model in too little precision", BAD),
     "optimizer": ("an optimiser breaks this model in {}", BAD),
     "kernel": ("{} disagrees with graphdbg", BAD),
     "refused": ("{} refuses this model", BAD),
@@ -39,7 +40,12 @@ def show_bisection(result: Bisected, view: View) -> list[Line]:
     if result.optimizers:
         names = (", ".join(result.optimizers), STRONG)
         lines += wrapped(line(("optimisers  ", DIM), names), view.width, indent=12)
+    if result.ops:
+        ops = (", ".join(result.ops[-_MOST_NODES:]), OP)
+        lines += wrapped(line(("traced ops  ", DIM), ops), view.width, indent=12)
     lines += _nodes(result, view)
+    if result.source and result.source.code:
+        lines += brief(f"{result.source}  {result.source.code}", "", view)
     if result.workaround:
         # It is never wrapped or indented, so that it can be copied.
         lines += [line(("workaround, checked by a run", DIM)), line((result.workaround, GOOD))]

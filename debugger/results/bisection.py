@@ -1,6 +1,7 @@
 """What `bisect` finds."""
 
 from collections.abc import Mapping
+from dataclasses import field
 from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
@@ -8,7 +9,7 @@ from ...engine.records import record
 from .common import NodeInfo
 from .judgement import Judged
 
-Verdict: TypeAlias = Literal["agrees", "optimizer", "kernel", "refused", "crash"]
+Verdict: TypeAlias = Literal["agrees", "precision", "optimizer", "kernel", "refused", "crash"]
 
 
 @record
@@ -18,12 +19,15 @@ class Bisected(Judged):
     verdict: Verdict | None  # None only if it was interrupted.
     runtime: str  # With its version and device, or the user's file.
     symptom: str | None
-    level: str | None  # The lowest at which it is wrong: disabled, basic, extended, layout or all.
+    error: float | None  # Its size, as a relative L2 distance, if an output is wrong.
+    error_elsewhere: float | None  # For `precision`: what is left when `nodes` are right.
+    level: str | None  # The lowest level, or the first stage, at which it is wrong.
     optimizers: tuple[str, ...]  # A smallest set without which it is right.
     settings: Mapping[str, str]  # A smallest change to the engine's options that cures it.
     nodes: tuple[str, ...]
     places: tuple[NodeInfo, ...]  # The same nodes, with their ops, modules and source lines.
     source: Source | None
+    ops: tuple[str, ...]  # For torch.compile: the fewest that it must compile, as it names them.
     workaround: str | None  # A line of Python, confirmed by a run.
     folder: str | None  # Of the reproducer, if one was written.
     files: tuple[str, ...]
@@ -40,3 +44,8 @@ class WholeRun:
     # `runs`: there is nothing to expect. `skipped`: a value cannot be handed to the engine.
     outcome: Literal["agrees", "differs", "fails", "runs", "skipped"]
     message: str | None
+    # The kernels that ran in each precision, if the engine tells. Each is named after its nodes.
+    precisions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(
+        default_factory=dict
+    )  # For more precision, if that cures it.

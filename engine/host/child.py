@@ -117,12 +117,13 @@ def run_script(
 ) -> str | None:
     """Runs a Python file in the child as `python` would. Returns why it failed, if it did."""
     try:
-        return child.call(_run_as_main, [str(script.absolute()), *arguments], seconds=seconds)
+        return child.call(run_as_main, [str(script.absolute()), *arguments], seconds=seconds)
     except ChildEnded as end:
         return f"it {end}"
 
 
-def _run_as_main(argv: list[str]) -> str | None:
+def run_as_main(argv: list[str]) -> str | None:
+    """The same in this process."""
     sys.argv = argv
     try:
         runpy.run_path(argv[0], run_name="__main__")

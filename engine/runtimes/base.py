@@ -10,6 +10,7 @@ from ..errors import GraphdbgError, OpError
 from ..execution.dispatch import Dispatcher
 from ..host.child import Child, Crashed, TimedOut
 from ..ir.graph import Model, Node
+from ..ir.traced import TracedOp
 from ..values import Value
 
 # It would not load the model; it failed while running; one of those two, and it cannot tell which;
@@ -26,6 +27,11 @@ class Attempt:
     reason: str = ""  # For the failure, in the words of whoever failed.
     # The optimisers that ran, in order, and whether each changed the graph.
     optimizers: Mapping[str, bool] = field(default_factory=dict)
+    precisions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The kernels of each.
+    # The rest is from a compiler of modules.
+    second_outputs: Mapping[str, Value] = field(default_factory=dict)  # Of one more call.
+    ops: tuple[TracedOp, ...] = ()  # In the order in which it met them.
+    suspect: TracedOp | None = None  # Where it failed, or first departed from the code.
 
 
 class Engine:
@@ -66,6 +72,9 @@ class Engine:
             raise GraphdbgError(f"{self.name} needs {self.noun}, and this is {theirs.noun}")
         return self
 
+    def require_tensors(self) -> None:
+        """Refuses a command that compares the tensors inside a run, if it cannot show them."""
+
     @property
     def argument(self) -> str:
         """What a command takes to find it."""
@@ -90,6 +99,10 @@ class Engine:
         """How it departs from float16's rounding, if it does."""
         return ""
 
+    def gaps(self) -> list[str]:
+        """What its users may meet, and a run here does not show."""
+        return []
+
     def node_by_node(self, ours: Dispatcher) -> Dispatcher | None:
         """The other side for a comparison of each node. None if it can run only whole files."""
         return None
@@ -99,6 +112,10 @@ class Engine:
         raise OpError(f"{self.name} has no probes")
 
     # What `bisect` tries, in this order, to get a right result.
+
+    def exact_options(self) -> Mapping[str, str]:
+        """The options that make it compute in full precision, the likeliest cure first."""
+        return {}
 
     def levels(self) -> Mapping[str, Self]:
         """The engine at each of its levels or stages, from the plainest up to its present one."""
@@ -116,7 +133,7 @@ class Engine:
         return ()
 
     def switches(self) -> Iterable[Self]:
-        """Other settings, such as a device or a precision, for a fault that every level has."""
+        """Other settings, such as another device, for a fault that every level has."""
         return ()
 
     def rewritten(
@@ -138,3 +155,33 @@ class Engine:
             f"attempt = find_engine({self.name!a}, {self.options!a}).execute(model_path, inputs)\n"
             "return sys.exit(attempt.reason) if attempt.failure else attempt.outputs"
         )
+
+
+class Compiler(Engine):
+    """An engine that compiles the user's own module. It is given that file, and never a part."""
+
+    saved_files: Sequence[str] = ()  # Those that `confined_to` saves ops in.
+
+    def require_tensors(self) -> None:
+        advice = f"use `bisect --engine {self.argument}`"
+        raise GraphdbgError(f"{self.title} shows no tensor inside a run; {advice}")
+
+    def variants(self) -> Mapping[str, Self]:
+        """The ways in which its users call it, under words for each. The usual one has none."""
+        return {"": self}
+
+    def confined_to(self, ops: Collection[TracedOp], saving: Path | None = None) -> Self:
+        """It compiles only these, and runs the others as written. `saving` is a folder for them."""
+        raise NotImplementedError
+
+    def tracing(self) -> Self | None:
+        """At a level that only captures ops: the same, with a `suspect` in its attempts."""
+        return None
+
+    def write_script(self, script: Path, model_path: Path, *, is_whole: bool) -> None:
+        """A reproducer of the ops that are saved beside it, or else of the whole module."""
+        raise NotImplementedError
+
+    def run_script(self, script: Path) -> str | None:
+        """Runs that, in a child. A fault is told in words that start "it fails" or "it differs"."""
+        raise NotImplementedError

@@ -15,6 +15,12 @@ from ..storage.user_code import UserCode, UserCodeError, own_files, require_trus
 from ..values import Value
 from .base import Attempt, Engine
 
+_WIDER = {
+    **dict.fromkeys(("bf16", "f16"), "f32"),
+    **dict.fromkeys(("fp16", "tf32"), "fp32"),
+    **dict.fromkeys(("bfloat16", "float16", "half"), "float32"),
+}
+
 
 class Script(Engine):
     def __init__(self, file: Path, options: Mapping[str, str] = {}) -> None:
@@ -30,6 +36,11 @@ class Script(Engine):
 
     def files(self) -> list[Path]:
         return self.child.call(_files_of, self.file)
+
+    def exact_options(self) -> Mapping[str, str]:
+        """Any keyword that names a narrow float, as it is given or by default."""
+        options = {**self.child.call(_defaults_of, self.file), **self.options}
+        return {key: _WIDER[text] for key, text in options.items() if text in _WIDER}
 
     def execute(self, model_path: Path, inputs: Mapping[str, Value]) -> Attempt:
         code = _loaded(self.file)
@@ -50,6 +61,10 @@ class Script(Engine):
             wanted = "run must return a dict of outputs by name"
             raise GraphdbgError(f"{self.name}: {wanted}, not a {type(outputs).__name__}")
         return Attempt({str(name): self._as_value(value) for name, value in outputs.items()})
+
+    def opening_code(self, model_code: str) -> str:
+        keywords = "".join(f", {key}={text!a}" for key, text in self.options.items())
+        return f"run({model_code}, inputs{keywords})"
 
     def running_code(self) -> str:
         return (
@@ -79,6 +94,11 @@ def _loaded(file: Path) -> UserCode:
 
 def _files_of(file: Path) -> list[Path]:
     return own_files(_loaded(file).file)
+
+
+def _defaults_of(file: Path) -> dict[str, str]:
+    keywords = inspect.signature(_loaded(file).function("run")).parameters.values()
+    return {one.name: one.default for one in keywords if isinstance(one.default, str)}
 
 
 def _writable(value: Value) -> Value:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ....engine.errors import GraphdbgError
 from ....engine.formats.onnx.runners.runtime import binary_file
+from ....engine.ir.graph import Model
 from ....engine.runtimes import DEFAULT_ENGINE, named_engine
-from ....engine.runtimes.base import Engine
+from ....engine.runtimes.base import Compiler, Engine
 from ...history.timeline import Reporter
 from ...results.bisection import Bisected
 from ...results.common import NodeInfo
@@ -17,13 +19,16 @@ from ...target import FilePath
 from ...tensors.tolerance import Tolerance
 from ..parts.judging import Judge
 from ..parts.reference import Reference
-from ..parts.reproducer import FILES, REPORT, REPRODUCER
+from ..parts.reproducer import FILES, REPORT, REPRODUCER, SCRIPT
 from ..parts.trials import default_seconds, trying
+from .progress import Progress
 from .report import tolerances, write_report
-from .search import Progress, Search
+from .search import Search
+from .stages import StageSearch
 
 MAX_TIMEOUT = 86_400
 _HEADLINES = {
+    "precision": "{} computes this model in too little precision",
     "optimizer": "An optimiser breaks this model in {}",
     "kernel": "{} disagrees with graphdbg",
     "refused": "{} refuses this model",
@@ -47,40 +52,46 @@ def bisect(
     Tolerance(rtol, atol)
     engine = named_engine(named or DEFAULT_ENGINE, options).ready_for(machine.dispatcher)
     folder = None if out is None else Path(out).expanduser()
-    output = folder and run.output(folder, REPRODUCER, expected=[*FILES, REPORT])
+    files = (SCRIPT, *engine.saved_files) if isinstance(engine, Compiler) else FILES
+    output = folder and run.output(folder, REPRODUCER, expected=[*files, REPORT])
 
     reporter = Reporter(timeline, "running here")
     reference = Reference(machine.model, machine.inputs, machine.seed, reporter)
     seconds = timeout or default_seconds(engine, reference)
     with trying(timeline, seconds) as trials, closing(engine):
-        search = Search(engine, reference, trials, Judge(reference, rtol, atol))
+        judge = Judge(reference, rtol, atol)
+        if isinstance(engine, Compiler):
+            search = StageSearch(engine, reference, trials, judge)
+        else:
+            search = Search(engine, reference, trials, judge)
         found, reproduced, is_finished = search.found, None, False
         with suppress(KeyboardInterrupt):
             search.run()
             if output and found.part:
                 limits = {"RTOL": tolerances(reference, rtol), "ATOL": atol}
                 with output.draft() as draft:
-                    shows_fault = write_report(draft, found, seconds, **limits)
+                    shows_fault = write_report(draft.absolute(), found, trials, **limits)
                 reproduced = shows_fault
             is_finished = True
     if len(machine.edits):
         found.notes.append("the edits do not apply here")
     if folder and reproduced is None:
         found.notes.append(f"nothing was written to {folder}")
-    file = binary_file(machine.model)
-    model_code = repr(str(file)) if file else "model.SerializeToString()"
-    workaround = found.cure and found.cure.opening_code(model_code)
+    workaround = found.cure and found.cure.opening_code(_model_code(engine, machine.model))
     cured = found.cure.options.items() if found.cure else ()
     result = Bisected(
         verdict=found.verdict,
         runtime=engine.title,
         symptom=found.symptom and found.symptom.sentence,
+        error=(found.symptom and found.symptom.relative_l2) or None,
+        error_elsewhere=found.error_elsewhere,
         level=found.level,
         optimizers=tuple(sorted(found.optimizers)),
         settings={key: value for key, value in cured if engine.options.get(key) != value},
         nodes=tuple(node.label for node in found.nodes),
         places=tuple(map(NodeInfo.of, found.nodes)),
-        source=next((n.origin.source for n in reversed(found.nodes) if n.origin.source), None),
+        source=found.source,
+        ops=tuple(op.name for op in found.ops if op.name),
         workaround=workaround,
         folder=None if reproduced is None else str(folder),
         files=tuple(file.name for file in output.written) if output else (),
@@ -91,6 +102,12 @@ def bisect(
         judgement=_judgement(found, engine.title, workaround, is_finished),
     )
     return run.with_next_commands(result)
+
+
+def _model_code(engine: Engine, model: Model) -> str:
+    if isinstance(engine, Compiler):
+        return "model"
+    return repr(str(file)) if (file := binary_file(model)) else "model.SerializeToString()"
 
 
 def _judgement(
@@ -111,4 +128,5 @@ def _judgement(
         cure=workaround,
         commands=(f"until @{node.index}",) if node else (),
     )
+    finding = replace(finding, source=found.source) if found.ops else finding
     return Judgement((finding,), checked=checked, not_checked=tuple(found.gaps))

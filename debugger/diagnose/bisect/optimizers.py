@@ -1,10 +1,10 @@
 """Finds a smallest set of an engine's optimisers without which the model is right."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from ....engine.runtimes.base import Attempt, Engine
+from ..parts.trials import fewest
 
 
 class CureSearch:
@@ -31,7 +31,7 @@ class CureSearch:
         """Empty if disabling optimisers by name does not help."""
         first_suspects = self._suspects()
         if enough := self._enough():
-            self.best = self._fewest(enough, kept=[])
+            self.best = fewest(enough, self._cures)
         if len(self.best) > 1:
             # No name of these can be spared, but another one might do alone.
             alone = next((name for name in first_suspects if self._cures([name])), None)
@@ -55,27 +55,12 @@ class CureSearch:
         everything = list(dict.fromkeys([*tried, *self._logged, *hidden]))
         return everything if self._cures(everything) else []
 
-    def _fewest(self, candidates: Sequence[str], kept: list[str]) -> list[str]:
-        """Candidates of which none can be spared, given that all of them cure it along with `kept`.
-
-        The shortest run of candidates that cures it ends in a name that is needed.
-        """
-        needed: list[str] = []
-        while candidates and not (needed and self._cures([*kept, *needed])):
-            last = bisect_left(
-                range(len(candidates) - 1),
-                True,
-                key=lambda end: self._cures([*kept, *needed, *candidates[: end + 1]]),
-            )
-            needed, candidates = [*needed, candidates[last]], candidates[:last]
-        return needed
-
     def _narrow_to_rule(self, group: str) -> None:
         others = [name for name in self.best if name != group]
         for names in self._engine.hidden_optimizers(inside=group):
             candidates = [name for name in names if name not in self._logged]
             if self._cures([*others, *candidates]):
-                rules = self._fewest(candidates, kept=others)
+                rules = fewest(candidates, lambda some: self._cures([*others, *some]))
                 if len(rules) == 1:
                     self.best = [*others, *rules]
                 return

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import onnx
 
-from ....engine.host.child import run_script
-from ....engine.runtimes.base import Engine
+from ....engine.host.child import Child, ChildEnded, run_script
+from ....engine.runtimes.base import Compiler, Engine
 from ..parts import reproducer as files
 from ..parts.reference import Reference
-from .search import Progress
+from ..parts.trials import Trials
+from .progress import Progress
 
 _MOST_NODES_LISTED = 40
 
@@ -23,43 +24,73 @@ def tolerances(reference: Reference, rtol: float | None) -> dict[int, float]:
     return by_size
 
 
-def write_report(folder: Path, found: Progress, seconds: float, **settings: object) -> bool:
+def write_report(folder: Path, found: Progress, trials: Trials, **settings: object) -> bool:
     """Returns whether the script, as written, shows the fault."""
     part, culprit = found.part, found.culprit
     assert part and culprit and found.symptom
-    right = culprit.plainest() if found.verdict == "optimizer" else None
-    part = replace(part, expected=None) if part.is_random else part
-    files.write_reproducer(folder, part, culprit, right, **settings)
-    text = _report(found, culprit, part.proto)
+    if isinstance(culprit, Compiler):
+        is_shown = _reproduce(folder, found, culprit, trials)
+        how = ["runs it in eager mode and compiled, and compares the results"]
+    else:
+        right = culprit.plainest() if found.verdict == "optimizer" else None
+        part = replace(part, expected=None) if part.is_random else part
+        files.write_reproducer(folder, part, culprit, right, **settings)
+        failure = run_script(culprit.child, folder / files.SCRIPT, seconds=2 * trials.seconds)
+        # A script that fails in some other way has not shown a wrong result.
+        is_shown = bool(failure and (found.symptom.failure or failure.startswith("AssertionError")))
+        against = "the same model unoptimised" if right else files.OUTPUTS
+        how = [f"runs {files.MODEL} on {files.INPUTS}, and checks the outputs against {against}"]
+        if len(part.proto.graph.node) <= _MOST_NODES_LISTED:
+            how.append(_verbatim(_listing(part.proto)))
+    text = _report(found, culprit, *how)
     (folder / files.REPORT).write_text(text, "utf-8", "backslashreplace", newline="")
-    failure = run_script(culprit.child, folder / files.SCRIPT, seconds=2 * seconds)
-    # A script that fails in some other way has not shown a wrong result.
-    return bool(failure and (found.symptom.failure or failure.startswith("AssertionError")))
+    return is_shown
 
 
-def _report(found: Progress, culprit: Engine, proto: onnx.ModelProto) -> str:
-    assert found.symptom and found.part
-    ops = ", ".join(dict.fromkeys(node.op for node in found.nodes[:_MOST_NODES_LISTED]))
+def _reproduce(folder: Path, found: Progress, culprit: Compiler, trials: Trials) -> bool:
+    """If the ops alone do not show the fault, the script builds the whole module."""
+    part, symptom, script = found.part, found.symptom, folder / files.SCRIPT
+    assert part and symptom
+    trials.activity = "writing the reproducer"
+
+    def shows_fault(*, is_whole: bool) -> bool:
+        culprit.write_script(script, part.whole.files[0].absolute(), is_whole=is_whole)
+        try:
+            with Child() as fresh:  # The engine's own has run the user's file.
+                failure = fresh.call(culprit.run_script, script, **trials.limits) or ""
+        except ChildEnded:
+            return found.verdict == "crash"
+        return failure.startswith("it fails" if symptom.failure else "it differs")
+
+    is_saved = found.ops and not trials.run(culprit.confined_to(found.ops, folder), part).failure
+    if is_saved and shows_fault(is_whole=False):
+        return True
+    for name in culprit.saved_files:
+        (folder / name).unlink(missing_ok=True)
+    return shows_fault(is_whole=True)
+
+
+def _report(found: Progress, culprit: Engine, script_does: str, *listing: str) -> str:
+    assert found.symptom
+    ops = [op.name for op in found.ops] or [node.op for node in found.nodes]
     facts = {
         "Runtime": culprit.title,
         "Platform": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "Lowest optimisation level": found.level,
         "Mended by disabling": ", ".join(sorted(found.optimizers)),
-        "Ops": ops,
+        "Ops": ", ".join(dict.fromkeys(ops[:_MOST_NODES_LISTED])),
         "In the original model": found.symptom.sentence,
     }
-    right = "the same model unoptimised" if found.verdict == "optimizer" else files.OUTPUTS
     sections = [
         files.REPORT_TITLE,
         _verbatim("\n".join(f"{name}: {fact}" for name, fact in facts.items() if fact)),
         "# To reproduce",
-        f"`python {files.SCRIPT}` runs {files.MODEL} on {files.INPUTS}, and checks the outputs "
-        f"against {right}. It exits with 0 once the fault is gone.",
+        f"`python {files.SCRIPT}` {script_does}. It exits with 0 once the fault is gone.",
+        *listing,
     ]
-    if len(proto.graph.node) <= _MOST_NODES_LISTED:
-        sections.append(_verbatim(_listing(proto)))
     if found.cure:
-        sections += ["# Workaround", _verbatim(found.cure.opening_code(repr(files.MODEL)))]
+        model = "model" if isinstance(culprit, Compiler) else repr(files.MODEL)
+        sections += ["# Workaround", _verbatim(found.cure.opening_code(model))]
     return "\n\n".join(sections) + "\n"
 
 

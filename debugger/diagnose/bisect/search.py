@@ -1,16 +1,15 @@
 """Works out who makes an engine get the model wrong.
 
-    the whole model, as users run it
-      right: it agrees, unless rounding could hide a fault and a short stretch shows one
-      wrong: again, with optimisation off
-        that mends it: the lowest level, then the optimisers, then the nodes
-        it does not:   the nodes
-
-Each finding goes into `Search.found` at once, so that an interrupted search has something to show.
+the whole model, as users run it
+  past the tolerance: again, in full precision
+    that mends it: the fewest such options, then the nodes that do the harm
+  right: it agrees, unless rounding could hide a fault and a short stretch shows one
+  wrong: again, with optimisation off
+    that mends it: the lowest level, then the optimisers, then the nodes
+    it does not:   the nodes
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,9 +22,12 @@ from ....engine.ir.graph import Node
 from ....engine.runtimes.base import Attempt, Engine
 from ...results.bisection import Verdict
 from ..parts.judging import Judge, Symptom, float16_caveat
+from ..parts.precision import exact_options
 from ..parts.reference import Part, Reference
 from ..parts.trials import Trials
 from .optimizers import CureSearch
+from .progress import Progress
+from .rounding import RoundingSearch
 from .shrinking import Shrinker
 
 _STRETCH, _OVERLAP = 64, 16  # In nodes.
@@ -33,29 +35,13 @@ _STRETCH, _OVERLAP = 64, 16  # In nodes.
 _PLAIN_FAULT = 0.02
 
 
-@dataclass(slots=True)
-class Progress:
-    """What the search knows so far."""
-
-    verdict: Verdict | None = None
-    symptom: Symptom | None = None
-    level: str | None = None  # The lowest at which it is wrong.
-    optimizers: Sequence[str] = ()  # Those that the cure turns off.
-    culprit: Engine | None = None  # Whoever gets `part` wrong.
-    cure: Engine | None = None  # It was tried on the whole model.
-    part: Part | None = None  # The smallest that shows the fault.
-    nodes: Sequence[Node] = ()
-    notes: list[str] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)  # What an all-clear would leave out.
-
-
 class Search:
     def __init__(self, engine: Engine, reference: Reference, trials: Trials, judge: Judge) -> None:
-        self.found = Progress(gaps=reference.gaps())
-        self._engine, self._levels = engine, engine.levels()
-        self._plainest = engine.plainest()
+        self.found = Progress(gaps=[*reference.gaps(), *engine.gaps()])
+        self._engine = engine
         self._reference, self._trials, self._judge = reference, trials, judge
         self._caveat = float16_caveat(engine, reference)
+        self._rounding = RoundingSearch(engine, reference, trials, judge, self.found)
         self._is_blurred = False  # Rounding moves the outputs enough to hide a fault.
 
     def run(self) -> None:
@@ -67,20 +53,28 @@ class Search:
             if self._caveat:
                 found.notes.append(f"{self._caveat}; `scan` finds those")
             self._examine_stretches(whole)
+        if not found.verdict:
+            self._rounding.conclude()
+        if found.verdict == "precision" and found.part:
+            self._rounding.place(found.part, self._shrink)
         found.verdict = found.verdict or "agrees"
 
     def _examine(self, whole: Part) -> None:
         """Leaves the verdict open if nothing is wrong."""
-        found, judge, culprit = self.found, self._judge, self._engine
-        usual = self._trials.run(culprit, whole)
+        found, usual = self.found, self._trials.run(self._engine, whole)
+        if not usual.failure and self._judge.difference(whole, usual):
+            self._engine, usual, self._judge = self._rounding.set_aside(whole, usual)
+            if found.verdict:
+                return
+        judge, culprit = self._judge, self._engine
         symptom = found.symptom = judge.symptom(whole, usual, whole.expected)
         if symptom is None and whole.expected is not None:
             if judge.excused:
                 self._is_blurred = True
                 found.notes.append(judge.excused)
             return
-        if self._plainest:
-            plain = self._trials.run(self._plainest, whole)
+        if plainest := culprit.plainest():
+            plain = self._trials.run(plainest, whole)
             if not plain.failure and (change := judge.symptom(whole, usual, plain.outputs)):
                 found.symptom = change
                 self._blame_optimizer(whole, usual, plain)
@@ -89,7 +83,7 @@ class Search:
                 return
             plain_symptom = judge.symptom(whole, plain, whole.expected)
             if symptom and plain_symptom and bool(usual.failure) == bool(plain.failure):
-                culprit, symptom = self._plainest, plain_symptom
+                culprit, symptom = plainest, plain_symptom
             elif symptom and not plain.failure:
                 # It is as near to the unoptimised run as that is to ours.
                 symptom, self._is_blurred = None, True
@@ -100,6 +94,7 @@ class Search:
     def _examine_stretches(self, whole: Part) -> None:
         """Tries a few nodes at a time, too few for rounding to build up."""
         found, trials, judge = self.found, self._trials, self._judge
+        plainest = self._engine.plainest()
         trials.activity = "checking stretch by stretch"
         nodes = [node for node in whole.nodes if node not in self._reference.random_nodes]
         for start in range(0, len(nodes), _STRETCH - _OVERLAP):
@@ -108,7 +103,7 @@ class Search:
             try:
                 usual = trials.run(self._engine, part)
                 change = judge.symptom(part, usual, part.expected)
-                plain = change and self._plainest and trials.run(self._plainest, part)
+                plain = change and plainest and trials.run(plainest, part)
             except OpError:  # What crosses this cut cannot be handed to the engine.
                 continue
             if plain:
@@ -138,12 +133,13 @@ class Search:
             return attempt, judge.symptom(whole, attempt, plain.outputs) is None
 
         trials.activity = "finding the level"
-        found.cure, (_, *names) = self._plainest, self._levels
+        levels = engine.levels()
+        found.cure, (_, *names) = engine.plainest(), levels
         for name in names:
-            if name == names[-1] or not run_whole(self._levels[name])[1]:
+            if name == names[-1] or not run_whole(levels[name])[1]:
                 found.level = name
                 break
-            found.cure = self._levels[name]
+            found.cure = levels[name]
 
         trials.activity = "finding the optimisers"
         search = CureSearch(engine, usual, run_whole)
@@ -200,7 +196,9 @@ class Search:
             seen = judge.symptom(part, run(part), part.expected)
             return seen is not None and seen.failure in alike
 
-        for changed in self._engine.switches():
+        exact = exact_options(self._engine).items() if symptom.failure else ()
+        exacter = (self._engine.with_options({key: text}) for key, text in exact)
+        for changed in (*exacter, *self._engine.switches()):
             if not judge.symptom(whole, trials.run(changed, whole), whole.expected):
                 found.cure = changed
                 break

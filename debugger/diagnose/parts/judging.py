@@ -5,11 +5,14 @@ percents. So a difference past the tolerance is set against the model's own sens
 how far its outputs move when every float loses a few more bits.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
+import ml_dtypes
 import numpy as np
 
 from ....engine import dtypes
@@ -23,6 +26,8 @@ from ...results.judgement import Finding
 from ...tensors.distances import Distance, distance
 from ...tensors.tolerance import Tolerance
 from .reference import Part, Reference
+
+Rounding: TypeAlias = Callable[[Value], Value]
 
 _BITS_DROPPED = {dtypes.FLOAT64: 5, dtypes.FLOAT32: 5, dtypes.FLOAT16: 1, dtypes.BFLOAT16: 1}
 # The sensitivity is one sample, and so is the difference.
@@ -64,8 +69,35 @@ class Judge:
         self._tolerance = Tolerance(rtol, atol, mask)
         self._tolerance.meet([np.empty(0, dtype) for dtype in reference.narrow_floats])
         self._allows_for_rounding = rtol is None and atol is None
-        self._moves: WeakKeyDictionary[Part, dict[bool, dict[str, float]]] = WeakKeyDictionary()
+        self._roundings = _both_ways(_BITS_DROPPED)
+        self._moves: WeakKeyDictionary[Part, dict[Rounding, dict[str, float]]] = WeakKeyDictionary()
         self.excused: str | None = None  # A note on the last attempt, if rounding may hide a fault.
+
+    def allowing_for(self, narrow: dtypes.DType) -> "Judge":
+        """For an engine that is known to round every float32 to a narrower float."""
+        lenient, dropped = copy(self), 23 - ml_dtypes.finfo(narrow).nmant
+        bits = _BITS_DROPPED | {dtypes.FLOAT32: dropped}
+        lenient._roundings = [partial(_through, narrow), *_both_ways(bits)]
+        lenient._allows_for_rounding = True
+        return lenient
+
+    def strict(self) -> "Judge":
+        strict = copy(self)
+        strict._allows_for_rounding = False
+        return strict
+
+    def difference(self, part: Part, attempt: Attempt) -> Symptom | None:
+        """The output that is furthest past the tolerance, whether or not rounding explains that."""
+        found = []
+        for name, right in () if part.is_random else (part.expected or {}).items():
+            apart, is_past = self._tolerance.judge(attempt.outputs.get(name), right)
+            found += [Symptom(None, _described(name, apart), apart.relative_l2)] * is_past
+        return max(found, key=lambda symptom: symptom.relative_l2, default=None)
+
+    def error(self, part: Part, attempt: Attempt) -> float:
+        """The size of that difference. It is infinite after a failure."""
+        difference = self.difference(part, attempt)
+        return difference.relative_l2 if difference else 0.0
 
     def symptom(
         self, part: Part, attempt: Attempt, expected: Mapping[str, Value] | None
@@ -92,57 +124,76 @@ class Judge:
         if part.expected is None or distance(part.expected[name], right).max_abs == np.inf:
             # Our own run failed or overflowed, so it says nothing of the sensitivity.
             return not self._tolerance.judge(got, right, inherited=True)[1]
-        for upward in (False, True):
-            moved = self._sensitivity(part, upward).get(name, 0.0)
+        for rounding in self._roundings:
+            moved = self._sensitivity(part, rounding).get(name, 0.0)
             # A NaN that rounding could bring excuses only a NaN, and the same goes for a shape.
             if apart.relative_l2 <= _MARGIN * moved and (moved < np.inf or apart.max_abs == np.inf):
-                if apart.relative_l2 > _NOTEWORTHY and not self.excused:
+                if apart.relative_l2 <= _NOTEWORTHY:
+                    return True
+                if self._sensitivity(part, _unrounded).get(name):
+                    break  # It moves by itself, as where an op writes to a weight in secret.
+                if not self.excused:
                     self.excused = (
                         f"{_described(name, apart)}, but rounding alone moves it by {moved:.2g}"
                     )
                 return True
         return False
 
-    def _sensitivity(self, part: Part, upward: bool) -> dict[str, float]:
+    def _sensitivity(self, part: Part, rounding: Rounding) -> dict[str, float]:
         """The relative L2 distance by which each output moves in a coarser run."""
         known = self._moves.setdefault(part, {})
-        if upward not in known:
-            outputs, expected = self._coarse_outputs(part, upward), part.expected or {}
+        if rounding not in known:
+            outputs, expected = self._coarse_outputs(part, rounding), part.expected or {}
             select = self._tolerance.selection
-            known[upward] = {
+            known[rounding] = {
                 name: distance(value, expected[name], where=select(value)).relative_l2
                 for name, value in outputs.items()
             }
-        return known[upward]
+        return known[rounding]
 
-    def _coarse_outputs(self, part: Part, upward: bool) -> dict[str, Value]:
-        inputs = {name: _coarsened(value, upward) for name, value in part.inputs.items()}
+    def _coarse_outputs(self, part: Part, rounding: Rounding) -> dict[str, Value]:
+        inputs = {name: rounding(value) for name, value in part.inputs.items()}
         machine = Machine(Dispatcher(part.model), inputs)
-        failure = walk_to_end(machine, _Coarsening(upward), self._reference.reporter)
+        failure = walk_to_end(machine, _Coarsening(rounding), self._reference.reporter)
         return {} if failure else machine.outputs()
 
 
 class _Coarsening(Observer):
-    def __init__(self, upward: bool) -> None:
-        self._upward = upward
+    def __init__(self, rounding: Rounding) -> None:
+        self._rounding = rounding
 
     def before(self, machine: Machine, node: Node) -> None:
         evaluation = machine.evaluate()
         if isinstance(evaluation.outcome, tuple) and not node.is_constant:
-            outcome = tuple(_coarsened(value, self._upward) for value in evaluation.outcome)
+            outcome = tuple(self._rounding(value) for value in evaluation.outcome)
             machine.assume(replace(evaluation, outcome=outcome))
 
 
-def _coarsened(value: Value, upward: bool) -> Value:
+def _unrounded(value: Value) -> Value:
+    return value
+
+
+def _through(narrow: dtypes.DType, value: Value) -> Value:
+    if not isinstance(value, np.ndarray) or value.dtype != dtypes.FLOAT32:
+        return value
+    with np.errstate(all="ignore"):
+        return value.astype(narrow).astype(value.dtype)
+
+
+def _both_ways(dropped: Mapping[dtypes.DType, int]) -> list[Rounding]:
+    return [partial(_coarsened, dropped, upward) for upward in (False, True)]
+
+
+def _coarsened(dropped: Mapping[dtypes.DType, int], upward: bool, value: Value) -> Value:
     """Floats rounded to fewer bits, away from zero or towards it.
 
     Unlike noise, this leaves equal numbers equal and whole numbers whole, so it does not upset
     comparisons, sizes or indices.
     """
-    if not isinstance(value, np.ndarray) or value.dtype not in _BITS_DROPPED:
+    if not isinstance(value, np.ndarray) or value.dtype not in dropped:
         return value
     bits = value.view(f"u{value.itemsize}")
-    low = bits.dtype.type((1 << _BITS_DROPPED[value.dtype]) - 1)
+    low = bits.dtype.type((1 << dropped[value.dtype]) - 1)
     with np.errstate(all="ignore"):
         rounded = np.asarray((bits + low if upward else bits) & ~low).view(value.dtype)
         return np.where(np.isfinite(value) & (np.rint(value) != value), rounded, value)

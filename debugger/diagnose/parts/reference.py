@@ -1,10 +1,11 @@
 """graphdbg's own run of the model, which gives every part its inputs and expected outputs."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from time import perf_counter
 
+import numpy as np
 import onnx
 
 from ....engine import dtypes
@@ -60,6 +61,8 @@ class Reference:
         self.failure: NodeError | None = None
         self.random_nodes: set[Node] = set()  # Those that drew numbers, or whose bodies did.
         self.narrow_floats: set[dtypes.DType] = set()  # Those that the run has met.
+        self.floats: set[str] = set()  # The main graph's results that are.
+        self.deciders: list[Node] = []  # Its nodes that make floats into integers or truth values.
         started = perf_counter()
         self._first_run(_KEPT_BYTES if keeps_values else 0)
         self.seconds = perf_counter() - started
@@ -68,11 +71,26 @@ class Reference:
         try:
             for name, value in self._results():
                 self._computed.add(name)
+                self._note_kind(name, value)
                 size = sum(array.nbytes for array in arrays_in(value))
                 if size <= room or name in self.model.graph.outputs:
                     self._kept[name], room = value, room - size
         except NodeError as error:
             self.failure = error
+
+    def _note_kind(self, name: str, value: Value) -> None:
+        graph = self.model.graph
+        if not isinstance(value, np.ndarray) or not name:
+            return
+        node = graph.producers[name][0]
+        if is_float := _is_float(value):
+            self.floats.add(name)
+        is_quantised = value.itemsize == 1 and value.dtype != bool
+        if (is_float and not node.traits.rounds) or is_quantised or node.traits.reads_only:
+            return
+        reads_float = any(x in self.floats or _is_float(self.inputs.get(x)) for x in node.reads)
+        if reads_float and name not in graph.outputs and node not in self.deciders[-1:]:
+            self.deciders.append(node)
 
     def _results(self) -> Iterator[tuple[str, Value]]:
         """Each value that the main graph computes, in order."""
@@ -129,12 +147,17 @@ class Reference:
 
     def without_random_nodes(self, *, gives_all: bool = False) -> Part | None:
         """All the other nodes, fed the numbers that this run drew."""
-        return self.cut(set(self.whole().nodes) - self.random_nodes, gives_all=gives_all)
+        gives = self.model.graph.producers if gives_all else None
+        return self.cut(set(self.whole().nodes) - self.random_nodes, gives)
 
-    def cut(self, chosen: Collection[Node], *, gives_all: bool = False) -> Part | None:
+    def forcing(self, whole: Part, forced: Collection[Node]) -> Part | None:
+        """The same part, in which the results of some nodes are this run's."""
+        return self.cut(set(whole.nodes).difference(forced), gives=whole.expected)
+
+    def cut(self, chosen: Collection[Node], gives: Container[str] | None = None) -> Part | None:
         """The chosen nodes, fed by this run. None if it fails before it has their inputs.
 
-        The outputs are whatever the rest of the model reads of them, unless it `gives_all`.
+        The outputs are whatever the rest of the model reads of them, unless it `gives` others.
         """
         graph, inside = self.model.graph, set(chosen)
         nodes = sorted(inside, key=lambda node: node.position)
@@ -149,13 +172,13 @@ class Reference:
             if name in self.inputs or not (name in written or name in graph.constants)
         ]
         results = [name for node in nodes for name in node.outputs if name]
-        outputs = [
-            name
-            for name in results
-            if gives_all
-            or name in graph.outputs
-            or not inside.issuperset(graph.consumers.get(name, ()))
-        ] or results
+        if gives is None:
+            gives = {
+                name
+                for name in results
+                if name in graph.outputs or not inside.issuperset(graph.consumers.get(name, ()))
+            } or results
+        outputs = [name for name in results if name in gives]
         known = self._values([*fed, *outputs])
         values = known or self._values(fed)
         if values is None or not outputs:
@@ -166,6 +189,10 @@ class Reference:
         proto = part_proto(self.model, in_order, inputs, expected)
         is_random = not self.random_nodes.isdisjoint(inside)
         return Part(self.model, nodes, proto, inputs, expected if known else None, is_random)
+
+
+def _is_float(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype in dtypes.INEXACT
 
 
 def _draws_numbers(node: Node, inputs: Sequence[Value]) -> bool:

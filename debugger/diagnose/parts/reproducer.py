@@ -21,29 +21,30 @@ from .reference import Part
 MODEL, INPUTS, OUTPUTS, SCRIPT = FILES = ("model.onnx", "inputs.npz", "outputs.npz", "run.py")
 REPORT, REPORT_TITLE = "report.md", "# What happens"
 _PRODUCER = "graphdbg repro"
+_SCRIPT_OPENING = '"""A reproducer written by graphdbg'
 _INLINE_BYTES = 1 << 30
 
 
 def _files_of_reproducer(folder: Path) -> list[Path]:
     """Only those that are still ours: people keep their notes beside a reproducer."""
+    openings = {SCRIPT: _SCRIPT_OPENING, REPORT: f"{REPORT_TITLE}\n\n    Runtime: "}
+    texts = [name for name, opening in openings.items() if _opens_with(folder / name, opening)]
+    if _opens_with(folder / SCRIPT, f"{_SCRIPT_OPENING}. It needs only torch"):
+        has_parts = b"\nMODULE = ()" in (folder / SCRIPT).read_bytes()
+        return [folder / name for name in (*texts, *["parts.py", "calls.pt"] * has_parts)]
     if not ((model := folder / MODEL).is_file() and model.stat().st_size):
         return []
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         if _PRODUCER.encode() not in content[:32]:  # The producer's name is the second field.
             return []
         has_weights = (folder / WEIGHTS_FILE).exists() and content.find(WEIGHTS_FILE.encode()) > 0
-    openings = {
-        SCRIPT: '"""A reproducer written by graphdbg',
-        REPORT: f"{REPORT_TITLE}\n\n    Runtime: ",
-    }
-    texts = [
-        name
-        for name, opening in openings.items()
-        if (folder / name).is_file() and starts_with(opening.encode())(folder / name)
-    ]
     return [
         folder / name for name in (MODEL, INPUTS, OUTPUTS, *texts, *[WEIGHTS_FILE] * has_weights)
     ]
+
+
+def _opens_with(file: Path, text: str) -> bool:
+    return file.is_file() and starts_with(text.encode())(file)
 
 
 REPRODUCER = OutputKind("a reproducer", _files_of_reproducer, is_folder=True)

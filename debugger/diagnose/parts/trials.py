@@ -1,14 +1,17 @@
 """Runs parts of the model on an engine, and counts the runs."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
 from ....engine.errors import GraphdbgError
 from ....engine.formats.onnx.parts import PartWriter
 from ....engine.formats.onnx.runners.runtime import binary_file
-from ....engine.runtimes.base import Attempt, Engine
+from ....engine.runtimes.base import Attempt, Compiler, Engine
 from ...history.timeline import Timeline
 from .reference import Part, Reference
 
@@ -17,6 +20,24 @@ _INLINE_BYTES = 16 << 20
 # A search has no known length. The bar is half full after this many trials, and never full.
 _HALFWAY_TRIALS = 12
 _TIMES_OUR_RUN = 20
+
+Item = TypeVar("Item")
+
+
+def fewest(candidates: Sequence[Item], cure: Callable[[list[Item]], bool]) -> list[Item]:
+    """Candidates of which none can be spared, given that all of them together are a cure.
+
+    The shortest run of candidates that cures it ends in one that is needed.
+    """
+    needed: list[Item] = []
+    while candidates and not (needed and cure(needed)):
+        last = bisect_left(
+            range(len(candidates) - 1),
+            True,
+            key=lambda end: cure([*needed, *candidates[: end + 1]]),
+        )
+        needed, candidates = [*needed, candidates[last]], candidates[:last]
+    return needed
 
 
 def default_seconds(engine: Engine, reference: Reference) -> float:
@@ -30,14 +51,24 @@ class Trials:
         self.count, self.seconds = 0, seconds
         self.activity = "running the whole model"
         self._timeline = timeline
-        self._writer = PartWriter(timeline.now.model, folder, _INLINE_BYTES)
         self._written: tuple[Part, Path] | None = None
 
     def run(self, engine: Engine, part: Part) -> Attempt:
         self.count += 1
         self._report()
-        file = self._file_of(part)
-        return engine.run(file, part.inputs, seconds=self.seconds, waiting=self._report)
+        file = (
+            part.whole.files[0].absolute() if isinstance(engine, Compiler) else self._file_of(part)
+        )
+        return engine.run(file, part.inputs, **self.limits)
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """For a call in the engine's child process."""
+        return {"seconds": self.seconds, "waiting": self._report}
+
+    @cached_property
+    def _writer(self) -> PartWriter:
+        return PartWriter(self._timeline.now.model, self.folder, _INLINE_BYTES)
 
     def _report(self) -> None:
         self._timeline.pause.check()

@@ -9,8 +9,9 @@ from ....engine.runtimes.base import Attempt, Engine
 from ....engine.values import Value
 from ...history.timeline import Reporter, Timeline
 from ...results.bisection import WholeRun
-from ...results.judgement import Judgement
+from ...results.judgement import Finding, Judgement
 from .judging import Judge, Symptom, float16_caveat
+from .precision import precision_cure, spelt
 from .reference import Part, Reference
 from .trials import Trials, default_seconds, trying
 
@@ -31,30 +32,69 @@ def run_whole(
     whole = reference.whole()
     with trying(timeline, default_seconds(engine, reference)) as trials:
         try:
-            symptom, doubt = _examine(engine, whole, reference, trials, judges)
-            if not symptom and whole.is_random and (rest := reference.without_random_nodes()):
-                symptom, doubt = _examine(engine, rest, reference, trials, judges)
+            usual = trials.run(engine, part := whole)
+            if not usual.failure and whole.is_random and (rest := reference.without_random_nodes()):
+                usual = trials.run(engine, part := rest)
+            if settings := _precision_cure(engine, part, usual, trials, judges):
+                return _imprecise(engine, judges[0].difference(part, usual), usual, settings)
+            symptom, doubt = _examine(engine, part, usual, reference, trials, judges)
         except OpError as error:
             gap = f"the whole model on {engine.name}: {error}"
             return WholeRun("skipped", str(error)), Judgement(not_checked=(gap,))
-    gaps = (*reference.gaps(), *([f"{doubt}; `bisect` looks closer"] if doubt else ()))
+    gaps = (
+        *reference.gaps(),
+        *engine.gaps(),
+        *([f"{doubt}; `bisect` looks closer"] if doubt else ()),
+    )
     if symptom:
         found = (symptom.as_finding(engine.name, commands=(f"bisect --engine {engine.argument}",)),)
         outcome = "fails" if symptom.failure else "differs"
-        return WholeRun(outcome, symptom.sentence), Judgement(found, not_checked=gaps)
+        return WholeRun(outcome, symptom.sentence, usual.precisions), Judgement(
+            found, not_checked=gaps
+        )
     is_compared = whole.expected is not None and not whole.is_random
     checked = f"{'the outputs' if is_compared else 'one run'} of the whole model on {engine.title}"
     outcome = (
         "runs" if not is_compared else "differs" if doubt and not judges[0].excused else "agrees"
     )
-    return WholeRun(outcome, doubt), Judgement(checked=(checked,), not_checked=gaps)
+    return WholeRun(outcome, doubt, usual.precisions), Judgement(
+        checked=(checked,), not_checked=gaps
+    )
+
+
+def _precision_cure(
+    engine: Engine, part: Part, usual: Attempt, trials: Trials, judges: Sequence[Judge]
+) -> dict[str, str]:
+    """The fewest options for more precision that mend it. Rounding is no excuse for that."""
+    if usual.failure or not all(judge.difference(part, usual) for judge in judges):
+        return {}
+    return precision_cure(engine, part, usual, trials, judges[0])[0]
+
+
+def _imprecise(
+    engine: Engine, symptom: Symptom | None, usual: Attempt, settings: Mapping[str, str]
+) -> tuple[WholeRun, Judgement]:
+    assert symptom
+    message = f"{symptom.text}, for lack of precision: {spelt(settings)} mends it"
+    finding = Finding(
+        "runtime",
+        f"{engine.title} computes this model in too little precision",
+        f"on {engine.title}, {message}",
+        cure=f"set {spelt(settings)}",
+        commands=(f"bisect --engine {engine.argument}",),
+    )
+    return WholeRun("differs", message, usual.precisions, settings), Judgement((finding,))
 
 
 def _examine(
-    engine: Engine, part: Part, reference: Reference, trials: Trials, judges: Sequence[Judge]
+    engine: Engine,
+    part: Part,
+    attempt: Attempt,
+    reference: Reference,
+    trials: Trials,
+    judges: Sequence[Judge],
 ) -> tuple[Symptom | None, str | None]:
     """What is wrong; or else a difference that was let pass, and may hide a fault."""
-    attempt = trials.run(engine, part)
     symptom = _by_all(judges, part, attempt, part.expected)
     if symptom is None:
         return None, judges[0].excused
@@ -76,12 +116,14 @@ def _by_all(
 
 def outputs_on(engine: Engine, timeline: Timeline) -> Mapping[str, Value]:
     """The outputs of the model as it is shipped. Empty if the run fails."""
+    engine.require_tensors()
     machine, model = timeline.now, timeline.now.model
     return _outputs(engine, timeline, Part(model, (), model.parsed, machine.inputs))
 
 
 def every_tensor(engine: Engine, timeline: Timeline) -> Mapping[str, Value]:
     """The main graph's tensors, from one run in which all are outputs. Empty if that fails."""
+    engine.require_tensors()
     machine, model = timeline.now, timeline.now.model
     if any(node.traits.random or node.traits.random_if_given for node in model.nodes):
         # The engine would draw other numbers, so it is given ours.

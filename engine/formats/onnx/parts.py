@@ -94,12 +94,26 @@ def _declared_dtypes(graph: Graph, inputs: Mapping[str, Value]) -> dict[str, onn
 
 def trivial_proto(model: Model) -> onnx.ModelProto:
     """The model's versions around one Identity, from the float scalar `x` to `y`."""
+    return _one_node(model, "Identity", [], {})
+
+
+def product_proto(model: Model, weight: np.ndarray) -> onnx.ModelProto:
+    """The same around `y = x @ weight`, where all are square and float32."""
+    return _one_node(model, "MatMul", weight.shape, {"weight": weight})
+
+
+def _one_node(
+    model: Model, op: str, shape: Sequence[int], weights: Mapping[str, np.ndarray]
+) -> onnx.ModelProto:
     proto = _empty_like(model)
     if "" not in opsets_of(proto.opset_import):
         proto.opset_import.add(domain="", version=13)
-    proto.graph.node.add(op_type="Identity", input=["x"], output=["y"])
-    proto.graph.input.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, []))
-    proto.graph.output.append(helper.make_tensor_value_info("y", TensorProto.FLOAT, []))
+    if weights:
+        proto.ir_version = max(proto.ir_version, FIRST_IR_WITH_CONSTANTS)
+    proto.graph.node.add(op_type=op, input=["x", *weights], output=["y"])
+    proto.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+    proto.graph.input.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, shape))
+    proto.graph.output.append(helper.make_tensor_value_info("y", TensorProto.FLOAT, shape))
     return proto
 
 

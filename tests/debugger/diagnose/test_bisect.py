@@ -265,7 +265,7 @@ def test_bad_arguments_are_refused_before_the_search(tmp_path):
         ({"timeout": 0}, "above 0"),
         ({"provider": "abacus"}, "no provider abacus"),
         ({"runner": tmp_path / "absent.py"}, "no such file"),
-        ({"runner": "tensorflow"}, "there is no engine tensorflow; give onnxruntime"),
+        ({"runner": "tensorflow"}, "there is no engine tensorflow; give .*onnxruntime"),
         (
             {"runner": runner(tmp_path), "provider": "cpu"},
             r"must define run\(model_path, inputs, provider\)",
