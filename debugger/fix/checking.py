@@ -19,7 +19,7 @@ from ...engine.formats.onnx.restoring.saving import data_file_of, save_blend, sa
 from ...engine.formats.onnx.runners import runtime
 from ...engine.host.child import ChildEnded
 from ...engine.ir.graph import Model, Node
-from ...engine.values import Value, arrays_in
+from ...engine.values import Array, Value, arrays_in
 from ..diagnose.validate import validate_model
 from ..history.timeline import Reporter
 from ..results.judgement import Finding
@@ -150,15 +150,15 @@ class Draft:
             candidate.there = scores
         return candidate
 
-    def harms(self, plan: Plan, samples: Sequence[BoundSample]) -> list[float]:
-        """What each layer of a plan does alone, in the original. One session serves for all."""
+    def harms(self, plan: Plan, switches: Array, samples: Sequence[BoundSample]) -> Array:
+        """For each row of `switches`, what those layers of the plan do alone in the original."""
         survey, pause = self._survey, self._timeline.pause
         self._timeline.progress("measuring what each layer does alone", 0.5)
         self._clear()
         made = Switched(survey.sites.original, plan, survey.spreads)
         save_requantised(made, survey.sites.converted.model, self._path)
-        harms, switches = np.zeros(len(plan)), np.eye(len(plan), dtype=bool)
-        runs = [(sample, at) for sample in samples for at in range(len(plan))]
+        harms = np.zeros(len(switches))
+        runs = [(sample, at) for sample in samples for at in range(len(switches))]
         size = sum(x.nbytes for value in samples[0].expected.values() for x in arrays_in(value))
         step = max(1, _MOST_OUTPUT_BYTES // max(1, size))
         with suppress(GraphdbgError):  # They are then taken in the order of their cost.
@@ -167,7 +167,7 @@ class Draft:
                 outputs, _ = self._run_there(feeds, None, pause.check)
                 for (sample, at), given in zip(batch, outputs):
                     harms[at] += survey.goal.score(given, sample).harm
-        return harms.clip(max=1e9).tolist()
+        return harms.clip(max=1e9)
 
     def _run_there(
         self, feeds: timing.Feeds, original: Path | None, waiting: Callable[[], None]

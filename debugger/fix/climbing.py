@@ -19,7 +19,8 @@ from .survey import Survey
 # probability, so its error varies far more from one input to the next than a whole tensor's.
 _USED, _USED_FOR_CLASSES = 0.7, 0.35
 _MOST_MIXES = 3  # Each has a third of the last one's harm.
-_RUNS_FOR_HARMS, _MOST_SAMPLES = 6, 8  # Runs for each sample, in all; and samples for each layer.
+# To measure the harms: how many runs in all, and on how many of the worst samples.
+_RUNS_FOR_SAMPLE, _FEWEST_RUNS, _MOST_SAMPLES = 6, 40, 8
 _WITHIN = 0.96  # Of a limit, since a mix's size and time are only foreseen.
 
 
@@ -63,10 +64,15 @@ class Climb:
         return candidate.error(self._survey.tuning)
 
     def _measure_harms(self, plan: Plan) -> dict[Layer, float]:
-        samples, design = self._survey.tuning, self._draft.candidate(plan)
-        count = np.clip(_RUNS_FOR_HARMS * len(self._survey.samples) // len(plan), 1, _MOST_SAMPLES)
-        worst = sorted(samples, key=lambda sample: -design.there[sample].harm)[:count]
-        return {layer: harm for (layer, _), harm in zip(plan, self._draft.harms(plan, worst))}
+        """If the layers are too many, neighbours of one size are measured together."""
+        survey, scores = self._survey, self._draft.candidate(plan).there
+        runs = max(_RUNS_FOR_SAMPLE * len(survey.samples), _FEWEST_RUNS)
+        alike = np.argsort([layer.size for layer, _ in plan], kind="stable")
+        groups = np.array_split(alike, min(runs, len(plan)))
+        switches = np.array([np.isin(range(len(plan)), group) for group in groups])
+        worst = sorted(survey.tuning, key=lambda sample: -scores[sample].harm)
+        harms = self._draft.harms(plan, switches, worst[: min(runs // len(groups), _MOST_SAMPLES)])
+        return dict(zip(dict(plan), harms / switches.sum(1) @ switches))
 
     def _mix(self, cheap: Candidate, dear: Candidate) -> None:
         assert isinstance(cheap.design, tuple) and isinstance(dear.design, tuple)

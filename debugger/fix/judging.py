@@ -27,9 +27,9 @@ def describe_goal(goal: Goal, is_default: bool) -> str:
     return f"{why}no probability may move by over {goal.error:g}, nor a clear top class change"
 
 
-def summarise(best: Candidate, trade: Tradeoff | None, goal: Goal) -> str:
+def summarise(chooser: Chooser, best: Candidate, trade: Tradeoff | None) -> str:
     """It completes "reached" or "not reached"."""
-    costs = []
+    goal, costs = chooser.survey.goal, []
     if best.time is not None and best.time > WORTHWHILE_TIME:
         costs.append("slower than" if best.time > 1 else "hardly faster than")
     if best.size > WORTHWHILE_SIZE:
@@ -38,7 +38,7 @@ def summarise(best: Candidate, trade: Tradeoff | None, goal: Goal) -> str:
         return f"at {_shares(best.size, best.time)}"
     words = f"but {costs[0]} the original" + "".join(f", and {cost} it" for cost in costs[1:])
     if trade is None or not goal.error < trade.error < math.inf:
-        is_alone = best.time is not None and trade is None
+        is_alone = best.time is not None and trade is None and not chooser.was_interrupted
         return words + "; no usable model tried is both small and fast here" * is_alone
     step = 10 ** (math.floor(math.log10(trade.error)) - 1)
     flags = f"--error {math.ceil(trade.error / step) * step:.2g}"

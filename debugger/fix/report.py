@@ -52,7 +52,7 @@ def report(chooser: Chooser, best: Candidate, files: Sequence[Path], *, is_defau
         held_back=len(survey.held_back),
         size=best.size,
         time=best.time,
-        summary=summarise(best, trade, goal),
+        summary=summarise(chooser, best, trade),
         converted=Tradeoff(before, 0, converted_error, converted_size, converted.time),
         trade=trade,
         restored=_restored(survey, best),
