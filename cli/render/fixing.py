@@ -52,6 +52,7 @@ def _figures(result: Fixed, view: View) -> list[Line]:
         rows.append(tried("best trade", result.trade))
     if not result.reached:
         better = [point for point in result.tradeoffs if point.error < result.converted.error]
+        better = [point for point in better if point.weight_bytes != result.bytes_after]
         stride = max(1, -(-len(better) // _MOST_TRIED))
         rows += [tried("also tried", point) for point in better[::-stride][::-1]]
     return table(rows, view, header=["", "worst error", "size", "time"], right=[1, 2, 3])

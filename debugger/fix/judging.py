@@ -38,7 +38,7 @@ def summarise(chooser: Chooser, best: Candidate, trade: Tradeoff | None) -> str:
         return f"at {_shares(best.size, best.time)}"
     words = f"but {costs[0]} the original" + "".join(f", and {cost} it" for cost in costs[1:])
     if trade is None or not goal.error < trade.error < math.inf:
-        is_alone = best.time is not None and trade is None and not chooser.was_interrupted
+        is_alone = bool(chooser.plans) and trade is None and not chooser.was_interrupted
         return words + "; no usable model tried is both small and fast here" * is_alone
     step = 10 ** (math.floor(math.log10(trade.error)) - 1)
     flags = f"--error {math.ceil(trade.error / step) * step:.2g}"

@@ -240,3 +240,11 @@ def test_weights_in_a_second_file_and_in_a_body(tmp_path):
     result = Session(converted, inputs).fix(saved(original, tmp_path / "f.onnx", **external), out)
     assert result.reached and len(result.files) == 2 and result.size < 0.4
     assert error(out, original, inputs) <= 0.01
+
+
+def test_a_few_sure_samples_are_said_to_prove_little(tmp_path):
+    original = build("(float[1, 2] x) => (float[1, 2] logits) { logits = Neg(x) }")
+    samples = [{"x": np.float32([[at + 5, 0]])} for at in range(4)]
+    result = Session(original, samples).fix(out=tmp_path / "o.onnx", to="float16", metric="top1")
+    assert result.reached and "up to 95% of other inputs" in result.notes[0]
+    assert "--metric classes" in result.notes[0] and "99.3% sure" in result.not_checked[0]

@@ -96,7 +96,7 @@ def find_layers(side: Side) -> list[Layer]:
         instead: dict[Cure, Cure] = dict.fromkeys(ON_CODES * is_minor, Cure.STORED)
         if layer.size < _MINOR_TABLE * total:
             instead[Cure.ROWS] = Cure.HALVED
-        layer.ladder = tuple(instead.get(cure, cure) for cure in _LADDERS[layer.kind])
+        layer.ladder = tuple(instead.get(cure) or cure for cure in _LADDERS[layer.kind])
     return layers
 
 

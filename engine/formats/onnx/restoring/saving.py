@@ -1,6 +1,6 @@
 """Writes a blend or a requantised model, with its weights in a second file if need be."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from itertools import starmap
 from pathlib import Path
@@ -204,7 +204,7 @@ class _Writer:
                 attribute.t.CopyFrom(stored_tensor(origin.attrs[key], attribute.t.name, self._data))
 
 
-def _field(number: int, contents: _Pieces) -> _Pieces:
+def _field(number: int, contents: Sequence[bytes | memoryview]) -> _Pieces:
     """Protobuf's tag, then the length in groups of 7 bits, then the contents."""
     header, length = [number << 3 | 2], sum(map(len, contents))
     while length >= 0x80:

@@ -6,10 +6,12 @@ These functions are for onnxruntime's child process.
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from ....errors import OpError
 from ....values import Value
 from ..runners import runtime
 
@@ -25,12 +27,16 @@ def run_and_time(
     """The outputs, and the time as a share of the original's. `timed` has inputs for the two."""
     session = _open(path, provider)
     outputs = [_run(session, inputs) for inputs in feeds]
-    if original is None:
-        return outputs, None
-    # In turns, by the least CPU time on one thread: so other work on the machine matters little.
-    counts_cpu = provider == runtime.CPU and sys.platform != "win32"
+    with suppress(OpError):  # If it is the original that fails, only the time is unknown.
+        if original is not None:
+            return outputs, _time_share((session, _open_original(original, provider)), timed)
+    return outputs, None
+
+
+def _time_share(sides: tuple[Any, Any], timed: tuple[Feeds, Feeds]) -> float:
+    """In turns, by the least CPU time on one thread, so that a busy machine matters little."""
+    counts_cpu = sides[0].get_providers() == [runtime.CPU] and sys.platform != "win32"
     clock = time.thread_time if counts_cpu else time.perf_counter
-    sides = session, _open_original(original, provider)
     least, start = [[float("inf")] * len(inputs) for inputs in timed], clock()
     for turn in range(_MOST_TURNS):
         if turn >= _FEWEST_TURNS and clock() - start > _ENOUGH_SECONDS:
@@ -40,7 +46,7 @@ def run_and_time(
                 before = clock()
                 _run(side, inputs)
                 seconds[at] = min(seconds[at], clock() - before)
-    return outputs, sum(least[0]) / sum(least[1])
+    return sum(least[0]) / sum(least[1])
 
 
 def _open(path: Path, provider: str) -> Any:
