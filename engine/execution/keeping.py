@@ -11,6 +11,7 @@ from ..values import Value, buffer_of
 from .recipes import Cooked, Recipes
 
 _SMALL = 1 << 10  # Bytes.
+_MOST_WEIGHTS = 1 << 26  # As float32, half of the default history, which would hold as many.
 
 
 class Kept:
@@ -50,14 +51,17 @@ def _costs_little(x: Value) -> bool:
 def dequantised_together(graph: Graph) -> Set[Node]:
     """The nodes that dequantise a weight before any such result is read, as quantisers order them.
 
-    Their results are all live at once in any case, so keeping them adds nothing to that peak.
+    Their results are all live at once in any case. Keeping only so many leaves room for the
+    history to grow as the others are freed.
     """
-    nodes, results = set(), set()
+    nodes, results, room = set(), set(), _MOST_WEIGHTS
     for node in graph.nodes:
         if not results.isdisjoint(node.inputs):
             break
-        is_on_weights = all(name in graph.constants for name in node.inputs if name)
+        is_on_weights = node.inputs and all(name in graph.constants for name in node.inputs if name)
         if node.traits.recodes == "dequantise" and is_on_weights:
-            nodes.add(node)
             results.update(node.outputs)
+            if (size := getattr(graph.constants.get(node.inputs[0]), "size", room + 1)) <= room:
+                nodes.add(node)
+                room -= size
     return nodes

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from graphdbg.debugger import Session
+from graphdbg.engine.execution import keeping
 from graphdbg.engine.execution.dispatch import Dispatcher
 from graphdbg.engine.execution.machine import Machine
 from graphdbg.engine.host.allocation import collector_paused
@@ -36,6 +37,12 @@ def test_only_weights_that_are_live_together_stay_dequantised(order, kept):
     start = Session(two_layers(order), {"x": X})._run.now
     _, _, before, after = (results(start.restarted()) for _ in range(4))
     assert {name for name in after if after[name] is before[name]} == kept
+
+
+def test_no_more_are_kept_than_there_is_room_for(monkeypatch):
+    monkeypatch.setattr(keeping, "_MOST_WEIGHTS", 2 * LEVELS.size - 1)
+    graph = Session(two_layers("12hy"), {"x": X})._run.now.model.graph
+    assert keeping.dequantised_together(graph) == {graph.nodes[0]}
 
 
 def test_what_is_kept_goes_with_its_dispatcher():
