@@ -12,9 +12,13 @@ from ....engine.values import Array, Value, describe, format_shape, is_numeric
 from ...results.comparison import InputDifference, InputPattern
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
+from .gradients import is_real
+from .relations import is_rearranged
 
 _MOST_CHANNELS = 4  # Of a picture. Their order is tried in every way.
 _SAME, _NEAR = 0.02, 0.3  # What rounding to bytes leaves; and what another resizing does.
+_MOST_COLUMNS, _FEWEST_ROWS = 256, 4  # Of a table, whose columns count as its channels.
+_NEAR_SHIFT = 4
 _MOST_ELEMENTS = 4096  # Of each channel, to fit a line to.
 
 
@@ -42,6 +46,9 @@ def input_difference(name: str, ours: Value, theirs: Value) -> InputDifference |
         patterns: dict[InputPattern, None] = {change.pattern: None for change in fit.changes}
         return InputDifference(name, f"{name} differs: {text}", tuple(patterns))
     apart = distance(ours, theirs)
+    if is_real(ours) and is_real(theirs) and is_rearranged(ours, theirs):
+        text = f"{name} differs: it has the other side's numbers in another order"
+        return InputDifference(name, text, ("channels" if ours.ndim < 3 else "layout",))
     if apart.misfit:
         text = f"it is {describe(ours)} here and {describe(theirs)} there"
     else:
@@ -54,17 +61,19 @@ def input_difference(name: str, ours: Value, theirs: Value) -> InputDifference |
 @np.errstate(all="ignore")
 def _best_fit(ours: Array, theirs: Array) -> _Fit | None:
     """The fewest changes that turn theirs into ours; failing that, those that come nearest."""
-    if ours.dtype.kind in "biu" and (shift := _padded_otherwise(ours, theirs)):
+    are_tokens = ours.dtype.kind in "biu" or (ours.ndim == 2 and np.isin(ours, (0, 1)).all())
+    if are_tokens and (shift := _padded_otherwise(ours, theirs)):
         return _Fit((shift,), 0.0)
     if ours.size != theirs.size or not ours.size or dtypes.COMPLEX & {ours.dtype, theirs.dtype}:
         return None
+    is_float = ours.dtype in dtypes.FLOATS or ours.ndim > 2  # Tokens have no columns.
     ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-    axis = _channel_axis(ours.shape)
-    fits = []
+    axis = _channel_axis(ours.shape) if is_float else None
+    own, fits = _by_channel(ours, axis), []
     for layout, arranged in _layouts(theirs, ours.shape):
         for moves, moved in _moves(ours, arranged, axis):
-            for order, rows in _channel_orders(_by_channel(moved, axis), axis):
-                scale, residue = _scale(_by_channel(ours, axis), rows)
+            for order, rows in _channel_orders(own, _by_channel(moved, axis), axis):
+                scale, residue = _scale(own, rows)
                 fits.append(_Fit((*layout, *moves, *order, *scale), residue))
     least = min((fit.residue for fit in fits if np.isfinite(fit.residue)), default=None)
     if least is None:
@@ -104,6 +113,8 @@ def _one_token_apart(ours: Array, theirs: Array) -> _Change | None:
 
 
 def _channel_axis(shape: Sequence[int]) -> int | None:
+    if len(shape) == 2 and shape[0] >= _FEWEST_ROWS and shape[1] <= _MOST_COLUMNS:
+        return 1
     axes = [axis for axis in (len(shape) - 3, len(shape) - 1) if axis >= 0 and len(shape) > 2]
     return next((axis for axis in axes if 1 < shape[axis] <= _MOST_CHANNELS), None)
 
@@ -145,7 +156,8 @@ def _moves(
         flipped = [axis for some in chosen for axis in some]
         changes = [_Change("flip", f"it is flipped along axis {axis}") for axis in flipped]
         yield changes, np.flip(theirs, tuple(flipped))
-    if axes and any(shifts := _likeliest_shift(ours, theirs, axes)):
+    likely = (find(ours, theirs, axes) for find in (_far_shift, _near_shift) if axes)
+    for shifts in filter(any, dict.fromkeys(map(tuple, likely))):
         moved = np.roll(theirs, shifts, axes)
         for axis, shift in zip(axes, shifts):  # What comes in at the edge is not compared.
             edge = slice(0, shift) if shift >= 0 else slice(shift, None)
@@ -156,7 +168,25 @@ def _moves(
         yield [_Change("shift", f"it is shifted by {by}")], moved
 
 
-def _likeliest_shift(ours: Array, theirs: Array, axes: list[int]) -> list[int]:
+def _near_shift(ours: Array, theirs: Array, axes: list[int]) -> list[int]:
+    """By trying each in the middle, which a padded edge does not reach."""
+    others = tuple(axis for axis in range(ours.ndim) if axis not in axes)
+    first, second = ours.mean(others), theirs.mean(others)
+    reaches = [min(_NEAR_SHIFT, size // 4) for size in first.shape]
+    starts = [max(reach, size // 2 - 32) for reach, size in zip(reaches, first.shape)]
+
+    def middle(array: Array, shifts: Sequence[int]) -> Array:
+        spans = zip(starts, shifts, array.shape)
+        return array[tuple(slice(at - by, size - at - by) for at, by, size in spans)].ravel()
+
+    def likeness(shifts: Sequence[int]) -> float:
+        pair = middle(first, [0] * len(axes)), middle(second, shifts)
+        return abs(np.nan_to_num(np.corrcoef(*pair)[0, 1]))
+
+    return list(max(product(*(range(-reach, reach + 1) for reach in reaches)), key=likeness))
+
+
+def _far_shift(ours: Array, theirs: Array, axes: list[int]) -> list[int]:
     """By phase correlation, which the slow changes of a photo do not blur."""
     others = tuple(axis for axis in range(ours.ndim) if axis not in axes)
     first, second = (
@@ -177,11 +207,19 @@ def _by_channel(array: Array, axis: int | None) -> Array:
     return np.array([row.flat[spread if size > _MOST_ELEMENTS else slice(None)] for row in rows])
 
 
-def _channel_orders(rows: Array, axis: int | None) -> Iterator[tuple[list[_Change], Array]]:
+def _channel_orders(
+    ours: Array, rows: Array, axis: int | None
+) -> Iterator[tuple[list[_Change], Array]]:
     yield [], rows
-    for order in map(list, list(permutations(range(len(rows))))[1:]):
+    plain = tuple(range(len(rows)))
+    if len(rows) <= _MOST_CHANNELS:
+        orders = list(permutations(plain))
+    else:
+        likeness = np.nan_to_num(np.corrcoef(ours, rows)[: len(rows), len(rows) :])
+        orders = [tuple(likeness.argmax(1).tolist())]
+    for order in (list(x) for x in orders if x != plain and len(set(x)) == len(x)):
         text = f"its channels (axis {axis}) are the other side's in the order {order}"
-        if order[:3] == [2, 1, 0]:
+        if order[:3] == [2, 1, 0] and len(order) <= _MOST_CHANNELS:
             text = f"its channels (axis {axis}) are reversed, as BGR is to RGB"
         yield [_Change("channels", text)], rows[order]
 
@@ -201,7 +239,7 @@ def _scale(ours: Array, theirs: Array) -> tuple[list[_Change], float]:
     if plain < max(2 * fitted, 1e-6):
         return [], float(plain)
     offsets[abs(offsets) < max(fitted, 1e-4) * a.std()] = 0
-    text = f"here it is the other side's times {_per_channel(factors)}"
+    text = f"here it is the other side's times {_per_channel(factors)}".removesuffix(" times 1")
     return [_Change("scale", text + f" plus {_per_channel(offsets)}" * bool(offsets.any()))], float(
         fitted
     )
@@ -211,4 +249,6 @@ def _per_channel(numbers: Array) -> str:
     if np.ptp(numbers) > 2e-3 * abs(numbers).max():
         return f"[{', '.join(f'{number:.4g}' for number in numbers)}] by channel"
     number = float(numbers.mean())
-    return f"{number:.4g}" + (f" (1/{1 / number:.4g})" if 0 < number < 0.02 else "")
+    return f"{number:.{5 if number > 9999 else 4}g}" + (
+        f" (1/{1 / number:.5g})" if 0 < number < 0.02 else ""
+    )

@@ -58,7 +58,7 @@ def test_each_command_works_or_refuses_by_name(name):
     assert REFUSALS[name] in error if name in REFUSALS else not error, error
 
 
-@pytest.mark.parametrize("name", SUBCOMMANDS.keys() - {"samples", "exec", "replay"})
+@pytest.mark.parametrize("name", sorted(SUBCOMMANDS.keys() - {"samples", "exec", "replay"}))
 def test_each_subcommand_works_or_refuses_by_name(name):
     others = {
         "compare": [STEP],

@@ -40,12 +40,23 @@ def on_onnxruntime(model, x):
         (PICTURE.transpose(0, 2, 3, 1).reshape(PICTURE.shape), {"layout"}, "reshaped"),
         (PICTURE[..., ::-1], {"flip"}, "axis 3"),
         (np.roll(PICTURE, 2, 3), {"shift"}, "2 along axis 3"),
+        (np.pad(PICTURE, [(0, 0), (0, 0), (2, 0), (1, 0)])[..., :-2, :-1], {"shift"}, "1 along"),
         (RANDOM.random(PICTURE.shape, np.float32), set(), "no known pattern"),
     ],
 )
 def test_the_pattern_of_a_picture_is_named_with_its_numbers(ours, patterns, words):
     found = input_difference("x", ours, PICTURE)
     assert set(found.patterns) == patterns and words in found.message
+
+
+def test_the_columns_of_a_table_count_as_channels():
+    table = np.random.default_rng(2).random((8, 6), np.float32)
+    assert (
+        "[1, 0, 2, 3, 4, 5]" in input_difference("x", table[:, [1, 0, 2, 3, 4, 5]], table).message
+    )
+    assert input_difference("x", (table - table.mean(0)) / table.std(0), table).patterns == (
+        "scale",
+    )
 
 
 def test_padding_on_the_other_side_is_a_shift_and_another_dtype_is_nothing():
