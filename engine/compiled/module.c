@@ -93,8 +93,8 @@ static PyObject *multiply_levels(PyObject *module, PyObject *arguments) {
 
 static PyObject *multiply_packed(PyObject *module, PyObject *arguments) {
     PyObject *left, *arrays[3], *result;
-    int threads, bits = 4;
-    if (!PyArg_ParseTuple(arguments, "OOOOOi|i", &left, &arrays[0], &arrays[1], &arrays[2], &result,
+    int threads, bits;
+    if (!PyArg_ParseTuple(arguments, "OOOOOii", &left, &arrays[0], &arrays[1], &arrays[2], &result,
                           &threads, &bits))
         return NULL;
     Loans loans;
@@ -243,7 +243,6 @@ static PyMethodDef functions[] = {
      "multiply_levels((left, zeros, is_signed), (right, zeros, is_signed), result, threads)"},
     {"multiply_packed", multiply_packed, METH_VARARGS,
      "multiply_packed(left, levels, scales, zeros, result, threads, bits)"},
-    {"multiply_nibbles", multiply_packed, METH_VARARGS, ""},
     {"run_chain", run_chain, METH_VARARGS, "run_chain(steps, operands, result, threads)"},
     {"fold_rows", fold_rows, METH_VARARGS, "fold_rows(operation, array, result, threads)"},
     {"survey", survey, METH_VARARGS, "survey(array, threads): 0 if all of it is finite"},

@@ -1,4 +1,4 @@
-/* Included first, it lets avx512.c run on AVX2: each instruction in plain C, as Intel describes it. */
+/* Included first, it lets avx512.c run on AVX2: each instruction in plain C, as Intel gives it. */
 
 #define _GNU_SOURCE 1
 #include <immintrin.h>
