@@ -57,9 +57,8 @@ class RoundingSearch:
             return
         error = self._judge.error(*self._wrong)
         harm = not self._is_narrow and _NOTEWORTHY < error < np.inf and self._forcing().deciders()
-        if self._is_narrow or (
-            harm and len(harm.forced) <= _FEW and harm.left < _LEFT_OVER * error
-        ):
+        is_decided = harm and len(harm.forced) <= _FEW and harm.left < _LEFT_OVER * error
+        if self._is_narrow or is_decided:
             self._blame()
             self._found.notes[:] = [x for x in self._found.notes if "rounding alone" not in x]
 

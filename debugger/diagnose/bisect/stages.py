@@ -7,13 +7,17 @@ The other ops run eagerly, so the chosen ones are given right values, and only o
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from ....engine.errors import GraphdbgError
 from ....engine.ir.graph import Model, Node
 from ....engine.ir.traced import TracedOp
 from ....engine.runtimes.base import Attempt, Compiler
+from ....engine.values import Value
+from ...tensors.distances import distance
 from ..parts.judging import Judge, Symptom
 from ..parts.precision import precision_cure
 from ..parts.reference import Reference
@@ -22,6 +26,9 @@ from .progress import Progress
 
 # If a fault needs more ops than this, up to the very last, then nothing points to the last one.
 _FEW = 8
+_UNCUT = "some ops could not be compiled apart, so fewer may be to blame"
+# Rounding is no excuse past this relative distance, and this share of the largest output.
+_PLAIN_FAULT, _VISIBLE = 0.02, 1e-3
 
 
 class StageSearch:
@@ -42,10 +49,15 @@ class StageSearch:
                 continue
             if self._eager.failure:
                 raise GraphdbgError(f"the module fails without a compiler: {self._eager.reason}")
+            if not self._eager.outputs:
+                raise GraphdbgError("the module returns no tensor, so there is nothing to check")
             trials.activity = f"compiling the whole module {how}".strip()
             usual = trials.run(engine, self._whole)
             if symptom := self._imprecision(engine, usual) or self._symptom(usual):
                 found.symptom = replace(symptom, text=f"{symptom.text} {how}".strip())
+                if self._judge.excused and not found.verdict:
+                    found.verdict = "precision"
+                    found.notes.append(self._judge.excused)
                 self._explain(engine, usual)
                 return
             if not usual.ops:
@@ -70,11 +82,28 @@ class StageSearch:
         return difference
 
     def _symptom(self, attempt: Attempt) -> Symptom | None:
-        judge, whole, eager = self._judge, self._whole, self._eager
-        if symptom := judge.symptom(whole, attempt, eager.outputs):
+        if symptom := self._symptom_of_call(attempt, self._eager.outputs):
             return symptom
-        symptom = judge.symptom(whole, Attempt(attempt.second_outputs), eager.second_outputs)
-        return symptom and replace(symptom, text=f"on a second call, {symptom.text}")
+        second = self._symptom_of_call(Attempt(attempt.second_outputs), self._eager.second_outputs)
+        return second and replace(second, text=f"on a second call, {second.text}")
+
+    def _symptom_of_call(self, attempt: Attempt, eager: Mapping[str, Value]) -> Symptom | None:
+        if symptom := self._judge.symptom(self._whole, attempt, eager):
+            return symptom
+        for name, right in eager.items():
+            if (dtype := attempt.outputs[name].dtype) != right.dtype:
+                return Symptom(None, f"{name} is {dtype}, and in eager mode {right.dtype}")
+        if not self._judge.excused or self._reference.narrow_floats:
+            return None
+        # A gradient that ought to be zero is all rounding, however far off it is.
+        largest = max(np.abs(x[np.isfinite(x)]).max(initial=0) for x in eager.values())
+        aparts = {name: distance(attempt.outputs[name], right) for name, right in eager.items()}
+        plain = {
+            name: eager[name]
+            for name, apart in aparts.items()
+            if apart.relative_l2 > _PLAIN_FAULT and apart.max_abs > _VISIBLE * largest
+        }
+        return self._judge.difference(replace(self._whole, expected=plain), attempt)
 
     def _is_right(self, engine: Compiler) -> bool:
         return not self._symptom(self._trials.run(engine, self._whole))
@@ -110,30 +139,26 @@ class StageSearch:
 
     def _narrow(self, culprit: Compiler, sound: Compiler, usual: Attempt) -> None:
         found, trials = self.found, self._trials
-        # After a crash or a failure, the later graphs were never seen.
-        ops = everything = usual.ops or trials.run(sound, self._whole).ops
+        ops = everything = usual.ops or trials.run(sound, self._whole).ops  # A crash tells none.
 
         def is_faulty(some: Sequence[TracedOp]) -> bool:
             trials.activity = f"compiling {len(some):,} of {len(everything):,} ops"
             attempt = trials.run(culprit.confined_to(some), self._whole)
             is_alike = (attempt.failure, _kind_of(attempt)) == (usual.failure, _kind_of(usual))
+            if attempt.failure and not is_alike and _UNCUT not in found.notes:
+                found.notes.append(_UNCUT)
             return is_alike and bool(self._symptom(attempt))
 
         ops = _shortest(ops, is_faulty)
         ops = _shortest(ops[::-1], lambda some: is_faulty(some[::-1]), is_short=True)[::-1]
         if len(ops) > _FEW and ops[-1] == everything[-1]:
             found.notes.append(f"it shows only if {len(ops):,} ops are compiled together")
-        elif ops == everything or self._is_right(
-            sound.confined_to(ops)
-        ):  # Not the cut's own doing.
+        elif ops == everything or self._is_right(sound.confined_to(ops)):  # Else it is the cut.
             self._blame(ops)
 
     def _blame(self, ops: Sequence[TracedOp]) -> None:
-        nodes = (_node_of(op, self._reference.model) for op in ops)
-        self.found.ops, self.found.nodes = (
-            ops,
-            sorted(set(filter(None, nodes)), key=lambda node: node.position),
-        )
+        nodes = set(filter(None, (_node_of(op, self._reference.model) for op in ops)))
+        self.found.ops, self.found.nodes = ops, sorted(nodes, key=lambda node: node.position)
 
     def _find_switches(self, engine: Compiler, *, is_last_stage: bool) -> None:
         """A cure that keeps the compiler on is better than one that stops before a stage."""

@@ -128,6 +128,23 @@ def test_an_overflow_of_float16_is_placed_where_it_begins(tmp_path, has_switch):
     assert (found.verdict, found.nodes) == ("precision", ("square",))
 
 
+def test_a_last_bit_that_decides_an_integer_is_precision_on_any_engine(tmp_path):
+    proto = parse(
+        """g (float[3] x) => (float[3] y) <float tenth = {0.1}> {
+            [down] a = Mul(x, tenth) [up] b = Div(a, tenth) [floor] c = Cast<to=7>(b)
+            y = Cast<to=1>(c)
+        }"""
+    )
+    (file := tmp_path / "nudging.py").write_text(
+        "from support import rounding_runner\n"
+        "def run(path, inputs):\n"
+        "    low = {k: v * v.dtype.type(1 - 2e-7) if k == 'x' else v for k, v in inputs.items()}\n"
+        "    return rounding_runner.run(path, low, 'f32')"
+    )
+    found = Session(proto, {"x": np.float32([1, 2, 4])}).bisect(engine=file)
+    assert (found.verdict, found.nodes) == ("precision", ("down", "up", "floor"))
+
+
 def test_compare_does_not_take_it_for_rounding():
     compared = Session(BUCKETS, BUCKET_INPUTS).compare(RUNNER)
     assert (compared.whole_run.outcome, compared.has_finding) == ("differs", True)
