@@ -43,6 +43,8 @@ _LEAST_NEEDED = ("max abs", "source", "op", "worst tensor", "scale")  # Dropped 
 def show_comparison(result: Compared, view: View) -> list[Line]:
     head = show_steps(result.steps, result.other, view) if result.steps else []
     head += _samples(result, view) + _inputs(result, view)
+    if result.whole_run and result.whole_run.settings:  # It explains all that follows.
+        head += brief(result.whole_run.message or "", BAD, view, 3)
     head.append(cut(_headline(result), view.width))
     head += [spans for text in _unplaced(result) for spans in brief(text, BAD, view, 3)]
     for failure in result.failures:
@@ -56,7 +58,7 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
         head += _first_divergence(result.first, [*result.causes, *rounding], view)
     notes = [spans for note in result.notes for spans in brief(note, WARNING, view)]
     if result.whole_run:
-        notes += _whole_run(result.whole_run, view)
+        notes += _precisions(result.whole_run, view) + _whole_run(result.whole_run, view)
     room = _SCREEN_LINES - len(head) - len(notes) - len(show_not_checked(result, view))
     return [*head, *_ranking(result, room, view), *notes]
 
@@ -117,6 +119,15 @@ def _tensor(row: ComparedRow) -> Line:
     return line((row.tensor, NAME), (f" ({row.key})" if row.key else "", DIM))
 
 
+def _precisions(run: WholeRun, view: View) -> list[Line]:
+    """A line for each, with the first of its kernels. JSON has them all."""
+    lines = []
+    for precision, names in sorted(run.precisions.items(), key=lambda kind: -len(kind[1])):
+        first = (", ".join(names[:4]) + " ..." * (len(names) > 4), DIM)
+        lines.append(line(f"{counted(len(names), 'kernel')} ran in {precision}  ", first))
+    return [cut(spans, view.width) for spans in lines]
+
+
 def _whole_run(run: WholeRun, view: View) -> list[Line]:
     if run.outcome in ("skipped", "runs"):  # What was not checked says why.
         return []
@@ -124,6 +135,7 @@ def _whole_run(run: WholeRun, view: View) -> list[Line]:
     if run.outcome == "agrees":
         return brief(text, GOOD, view)
     reason = indented(brief(run.message, "", narrower(view)) if run.message else [])
+    reason *= not run.settings  # That is said at the top.
     return brief(f"{text}; `bisect` finds why", BAD, view) + reason
 
 

@@ -67,6 +67,8 @@ class Examiner:
         for argument in self.target.prepared(job.shared):
             self.shared.add(argument)
         engine = find_engine(job.against)
+        if engine:
+            engine.require_tensors()
         self.engine = engine and engine.ready_for(self.target.dispatcher)
         is_model = job.against is not None and not engine
         self.other = load_model(find_model(str(job.against)), None) if is_model else None

@@ -1,6 +1,6 @@
 """Compares one run of ours with one of the other side's, tensor by tensor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ....engine.errors import GraphdbgError, OpError
@@ -9,7 +9,7 @@ from ....engine.pairing.pairing import Named, Pairing
 from ....engine.values import Value, format_shape
 from ...history.timeline import Reporter, Timeline
 from ...lookup.names import listed
-from ...results.comparison import Compared
+from ...results.comparison import Compared, Fault
 from ...results.judgement import Finding, Judgement
 from ...tensors.metrics import output_error
 from ...tensors.tolerance import Tolerance
@@ -54,7 +54,11 @@ def compare_once(
     report = build_report(done, other, request, mask, names, progress, accepts)
     if other.engine:
         whole, verdict = run_whole(other.engine, timeline, request.rtol, request.atol, mask)
-        return replace(report, whole_run=whole, judgement=report.judgement + verdict)
+        if whole.outcome == "agrees" and _are_idle_casts(report.faults, done.ours):
+            report = build_report(done, other, request, mask, names, progress, True)
+        # Too little precision explains every tensor that is past the tolerance.
+        judgement = verdict + report.judgement if whole.settings else report.judgement + verdict
+        return replace(report, whole_run=whole, judgement=judgement)
     for name, machine, error in zip(
         ("this model", other.name), (done.ours, done.theirs), done.errors
     ):
@@ -62,6 +66,14 @@ def compare_once(
             verdict = sum(_as_compiled(name, machine, mask), Judgement())
             report = replace(report, judgement=verdict + report.judgement)
     return report
+
+
+def _are_idle_casts(faults: Sequence[Fault], ours: Machine) -> bool:
+    """Engines differ on the integer for an Inf, which T5 computes and then does not use."""
+    return bool(faults) and all(
+        fault.index is not None and ours.model.nodes[fault.index].traits.casts and fault.share == 0
+        for fault in faults
+    )
 
 
 def _names_mislead(done: Lockstep, other: Other) -> bool:
@@ -85,7 +97,7 @@ def _as_compiled(name: str, finished: Machine, mask: Value) -> Iterator[Judgemen
         yield Judgement(not_checked=(f"{name} as compiled, as that draws other random numbers",))
         return
     headline = f"As compiled, {name} differs from its own code"
-    cure = "run it without torch.compile, or with another backend"
+    cure = "run it without torch.compile; `bisect --engine compile` finds the stage and the line"
     try:
         shipped = finished.model.as_shipped(finished.inputs)
     except OpError as error:
@@ -100,6 +112,6 @@ def _as_compiled(name: str, finished: Machine, mask: Value) -> Iterator[Judgemen
     for key in sorted(errors, key=errors.__getitem__)[-1:]:
         if errors[key] > _COMPILED_ERROR and tolerance.judge(shipped.get(key), written[key])[1]:
             message = f"as compiled, {name} gives a {key} that is off by {errors[key]:.2g}"
-            message += " from what its code gives"
+            message += " from what its code gives; `bisect --engine compile` finds where"
             yield Judgement((Finding("runtime", headline, message, cure=cure),))
     yield Judgement(checked=(f"the outputs of {name} as compiled",))
