@@ -16,9 +16,11 @@ import random
 import statistics
 import sys
 import tempfile
+import timeit
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from time import thread_time
 from typing import Any
 
 import measuring
@@ -182,6 +184,10 @@ def check_resnet(folder: Path) -> bool:
     return check_classifier(static, original, inputs[:16], inputs[16:], most_flips=5, most_time=1.1)
 
 
+def bytes_of(model: Path) -> int:
+    return sum(file.stat().st_size for file in model.parent.glob(f"{model.name}*"))
+
+
 def check_classifier(
     converted: Path,
     original: Path,
@@ -199,12 +205,15 @@ def check_classifier(
     def labels(session: Any, inputs: list[models.Inputs]) -> np.ndarray:
         return np.array([session.run(None, one)[0].argmax() for one in inputs])
 
+    def cpu_seconds(session: Any) -> float:
+        return timeit.timeit(partial(labels, session, samples), timer=thread_time, number=1)
+
     one_thread = onnxruntime.SessionOptions()
     one_thread.intra_op_num_threads = 1
     pair = [onnxruntime.InferenceSession(model, one_thread) for model in (out, original)]
     flips = np.count_nonzero(labels(pair[0], unseen) != labels(pair[1], unseen))
-    turns = [[measuring.timed(labels, session, samples) for session in pair] for _ in range(5)]
-    time, size = np.divide(*np.min(turns, 0)), out.stat().st_size / original.stat().st_size
+    turns = [[cpu_seconds(session) for session in pair] for _ in range(5)]
+    time, size = np.divide(*np.min(turns, 0)), bytes_of(out) / bytes_of(original)
     usual = onnxruntime.InferenceSession(original)
     passes = command.seconds / min(measuring.timed(labels, usual, samples) for _ in range(3))
     figures = (

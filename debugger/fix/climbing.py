@@ -21,6 +21,7 @@ _USED, _USED_FOR_CLASSES = 0.7, 0.35
 _MOST_MIXES = 3  # Each has a third of the last one's harm.
 # To measure the harms: how many runs in all, and on how many of the worst samples.
 _RUNS_FOR_SAMPLE, _FEWEST_RUNS, _MOST_SAMPLES = 6, 40, 8
+_WORTH_ANOTHER_TRY = 1.2  # If a mix takes this many times as long as its cheap cures alone.
 _WITHIN = 0.96  # Of a limit, since a mix's size and time are only foreseen.
 
 
@@ -100,11 +101,14 @@ class Climb:
             fits = (size <= limits.size * _WITHIN) & (time <= limits.time * _WITHIN)
             return int(np.flatnonzero(fits).max(initial=-1)) + 1
 
-        last = dear
+        last, count = dear, 0
         for share in self._shares_to_leave(self._error(cheap), self._error(dear)):
-            last = mixed(int(np.sum(left > share)) + 1)
+            last = mixed(count := int(np.sum(left > share)) + 1)
             if self._error(last) <= self._goal or not self._limits.allow(last):
                 break
+        is_costly = (last.time or 0) > (cheap.time or 0) * _WORTH_ANOTHER_TRY
+        if is_costly and count > 1 and self._error(last) <= self._goal:
+            mixed(count // 2)
         worthwhile = self._limits._replace(time=min(self._limits.time, WORTHWHILE_TIME))
         for limits in dict.fromkeys([worthwhile, self._limits]):
             count = 0 if limits.allow(last) else most_within(limits)
