@@ -14,9 +14,9 @@ DEFAULT_ENGINE = "onnxruntime"
 
 
 def engine_names() -> list[str]:
-    """The file llama_cpp.py would hold the engine llama.cpp."""
+    """The file llama_cpp.py would hold the engine llama.cpp. One like _fx_parts.py is a helper."""
     files = {module.name for module in pkgutil.iter_modules(__path__)} - {"base", "script"}
-    return sorted(file.replace("_", ".") for file in files)
+    return sorted(file.replace("_", ".") for file in files if not file.startswith("_"))
 
 
 def named_engine(named: object, options: Mapping[str, str] = {}) -> Engine:
