@@ -7,7 +7,7 @@ unless a call ends on it.
 import dis
 import inspect
 import linecache
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from types import CodeType, FrameType
@@ -114,23 +114,35 @@ def _reader(frame: FrameType) -> partial[tuple[set[str], set[str]]]:
 
 def _names_read(code: CodeType, offset: int) -> tuple[set[str], set[str]]:
     """The variables in the expression at an instruction: its own operands, and all of them."""
-    spans = {
-        step: ((at.lineno, at.col_offset or 0), (at.end_lineno, at.end_col_offset or 0))
+    spans = [
+        (step, ((at.lineno, at.col_offset or 0), (at.end_lineno, at.end_col_offset or 0)))
         for step in dis.get_instructions(code)
         if (at := step.positions) and at.lineno and at.end_lineno
-    }
-    whole = spans[max((step for step in spans if step.offset <= offset), key=lambda x: x.offset)]
+    ]
+    whole = [span for step, span in spans if step.offset <= offset][-1]
 
     def is_inside(part: Any, outer: Any) -> bool:
         return outer[0] <= part[0] and part[1] <= outer[1]
 
-    inner = {step: span for step, span in spans.items() if is_inside(span, whole)}
-    nested = {span for step, span in inner.items() if step.opname.startswith(("CALL", "BINARY"))}
+    inner = [(step, span) for step, span in spans if is_inside(span, whole)]
+    nested = {span for step, span in inner if step.opname.startswith(("CALL", "BINARY"))}
     own, every = set(), set()
-    for step, span in inner.items():
-        if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "LOAD_NAME")):
-            names = [step.argval] if isinstance(step.argval, str) else step.argval
-            every.update(names)
+    for name, span in _variables_loaded(spans):
+        if is_inside(span, whole):
+            every.add(name)
             if not any(is_inside(span, part) for part in nested - {whole}):
-                own.update(names)
+                own.add(name)
     return own, every
+
+
+def _variables_loaded(spans: list[tuple[dis.Instruction, Any]]) -> Iterator[tuple[str, Any]]:
+    """Since Python 3.13 one instruction may name two. The second has the span of what uses it."""
+    for at, (step, span) in enumerate(spans):
+        is_pair = isinstance(step.argval, tuple) and "_LOAD_FAST" in step.opname
+        if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "LOAD_NAME")):
+            yield step.argval[0] if is_pair else step.argval, span
+        if is_pair and (later := spans[at + 1 :]):
+            after, user = later[0]
+            if after.opname.startswith("LOAD_") and after.opname != "LOAD_ATTR":  # Another operand.
+                user = next((other for _, other in later if other[0] < user[0]), user)
+            yield step.argval[1], user

@@ -123,7 +123,9 @@ class InPlace(nn.Module):
 def test_variables_follow_writes_through_views():
     lines = walk_through(InPlace(), (X,), InPlace.forward, "")
     first = InPlace.forward.__code__.co_firstlineno
-    assert [n - first for n in lines] == [1, 2, 3, 4, 6, 6, 7, 8, 7, 10, 11, 13, 14, 15, 16, 17]
+    inlined = [13] * (sys.version_info >= (3, 12))  # A comprehension has no frame of its own.
+    expected = [1, 2, 3, 4, 6, 6, 7, 8, 7, 10, 11, 13, *inlined, 14, 15, 16, 17]
+    assert [n - first for n in lines] == expected
 
 
 @pytest.mark.parametrize(
