@@ -127,6 +127,12 @@ def test_what_cannot_be_checked_is_refused(bisect, name, options, message):
         bisect(name, options)
 
 
+def test_compare_and_diagnose_point_here_for_a_compiled_module():
+    session = Session(f"{FILE}:own_backend")
+    assert "--engine compile" in session.compare(f"{FILE}:gradient").judgement.findings[0].cure
+    assert any("--engine compile" in gap for gap in session.diagnose().not_checked)
+
+
 def test_a_module_in_memory_is_refused():
     with pytest.raises(GraphdbgError, match=r"as FILE\.py:NAME"):
         Session((torch.nn.Tanh(), torch.ones(2))).bisect(engine="compile")

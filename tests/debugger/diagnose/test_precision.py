@@ -148,7 +148,7 @@ def test_a_last_bit_that_decides_an_integer_is_precision_on_any_engine(tmp_path)
 def test_compare_does_not_take_it_for_rounding():
     compared = Session(BUCKETS, BUCKET_INPUTS).compare(RUNNER)
     assert (compared.whole_run.outcome, compared.has_finding) == ("differs", True)
-    assert compared.whole_run.settings == {"precision": "f32"}
+    assert compared.judgement.findings[0].cure == "set precision=f32"
 
 
 class RoundsByDefault(openvino.OpenVino):
@@ -189,7 +189,8 @@ def test_compare_and_sweep_take_openvino(tmp_path):
     assert any("wave" in kernel for kernel in compared.whole_run.precisions["f32"])
     # Whole numbers are right in any precision.
     exact = save(parse("g (int32[4] x) => (int32[4] y) { y = Add(x, x) }"), tmp_path)
-    assert graphdbg("compare", exact, "openvino").code == 0
+    done = graphdbg("compare", exact, "openvino")
+    assert (done.code, "1 kernel ran in i32" in done.out) == (0, True)
     assert graphdbg("sweep", exact, "--random", 2, "--against", "openvino", "--jobs", 1).code == 0
 
 
@@ -224,7 +225,18 @@ def test_bfloat16_tensors_and_unread_inputs_are_handed_over():
 
 def test_an_input_that_openvino_renames_is_still_fed():
     proto = parse("g (float[3] x, float ratio) => (float[3] y) { y = Dropout(x, ratio) }")
-    assert Session(proto, {"ratio": np.float32(0.5)}).bisect(engine="openvino").verdict == "agrees"
+    session = Session(proto, {"ratio": np.float32(0.5)})
+    assert session.bisect(engine="openvino", engine_options=F32).verdict == "agrees"
+
+
+def test_an_unused_integer_for_an_infinity_is_no_fault_of_openvino():
+    proto = parse(
+        """g (float[2] x) => (int64[2] y) <float zero = {0}, int64 none = {0}> {
+            a = Log(x) b = Cast<to=7>(a) valid = Greater(x, zero) y = Where(valid, b, none)
+        }"""
+    )
+    compared = Session(proto, {"x": np.float32([0, 30])}).compare(openvino.OpenVino(F32))
+    assert (compared.whole_run.outcome, compared.has_finding) == ("agrees", False)
 
 
 @pytest.mark.parametrize(
