@@ -135,7 +135,7 @@ def _names_read(code: CodeType, offset: int) -> tuple[set[str], set[str]]:
     return own, every
 
 
-def _variables_loaded(spans: list[tuple[dis.Instruction, Any]]) -> Iterator[tuple[str, Any]]:
+def _variables_loaded(spans: list[tuple[dis.Instruction, Any]]) -> Iterator[tuple[Any, Any]]:
     """Since Python 3.13 one instruction may name two. The second has the span of what uses it."""
     for at, (step, span) in enumerate(spans):
         is_pair = isinstance(step.argval, tuple) and "_LOAD_FAST" in step.opname

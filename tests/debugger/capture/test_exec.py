@@ -213,7 +213,7 @@ def test_fix_takes_each_kept_call_as_a_sample():
     assert watch(loop, options=["--all"]).code == 0
     done = graphdbg("fix", "model.onnx", "--to=float16", "-i", CAPTURE, "-o", "half.onnx", "--json")
     fixed = done.replies[0]
-    assert (fixed["reached"], fixed["samples"] + fixed["held_back"]) == (True, 4)
+    assert (fixed["reached"], fixed["samples"]["count"]) == (True, 4)
 
 
 def test_the_debugger_opens_on_a_terminal(tmp_path):

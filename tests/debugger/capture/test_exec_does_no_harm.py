@@ -17,6 +17,9 @@ from support.models import parse, save
 from support.runtime_faults import WRONG_PRODUCT
 from support.watching import CALLER, CAPTURE, kept_ids, manifest, watch, write_app
 
+# These scripts have no guard for `__main__`, and Python 3.14 no longer forks by default.
+FORKING = "import multiprocessing; mp = multiprocessing.get_context('fork')"
+
 
 @pytest.fixture(autouse=True)
 def _project(tmp_path, monkeypatch):
@@ -53,8 +56,8 @@ def test_a_handled_error_passes_and_is_mentioned():
     "way",
     [
         "from threading import *; Thread(target=embed, args=[ids]).start(); Event().wait()",
-        "import multiprocessing as mp; mp.Process(target=embed, args=[ids]).start()",
-        "import multiprocessing as mp; mp.Pool(1).map(embed, [ids])",
+        f"{FORKING}; mp.Process(target=embed, args=[ids]).start()",
+        f"{FORKING}; mp.Pool(1).map(embed, [ids])",
         "try: embed(ids)\nexcept Exception as error: raise ValueError('mine') from error",
     ],
     ids=["thread", "process", "pool", "wrapped"],
@@ -77,7 +80,8 @@ def test_a_fault_in_a_worker_ends_the_whole_program_cleanly():
     done = watch(
         CALLER,
         f"""
-        import multiprocessing as mp, subprocess, time
+        import multiprocessing, subprocess, time
+        mp = multiprocessing.get_context("fork")
         helper = mp.Process(target=time.sleep, args=[60], daemon=True)
         helper.start()
         print(helper.pid, subprocess.Popen(["sleep", "60"]).pid)
@@ -99,9 +103,7 @@ def is_running(pid):
 
 
 def test_all_processes_share_the_size_limit():
-    pool = (
-        f"import multiprocessing as mp; mp.Pool(1, maxtasksperchild=1).map(embed, [{GOOD}] * 9, 1)"
-    )
+    pool = f"{FORKING}; mp.Pool(1, maxtasksperchild=1).map(embed, [{GOOD}] * 9, 1)"
     assert watch(CALLER, pool, options=["--all", "--max-size=500"]).code == 0
     assert len(kept_ids()) == 2
 

@@ -52,7 +52,7 @@ def test_a_doc_string_gives_the_line_outside_pytorch(tmp_path):
         ("softmax in attn", 12, 1),
         ("Add in h.1*", 3, 5),
         ("block.py:20", 12, 2),
-        ("src/net.py:90", 36, 0),
+        ("src/net.py:90", 1, 0),  # All 36 nodes are in one run of that line.
     ],
 )
 def test_locations(session, location, count, first):
