@@ -344,12 +344,12 @@ class Session:
 
     def set(self, assignment: str) -> EditInfo:
         """Makes an edit, such as `$out[0, 2] = 0`, that belongs to the present position."""
-        with self._working(), self._run.all_or_nothing():
+        with self._run.all_or_nothing(), self._working():
             return editing.assign(self._run, self._scope(), assignment)
 
     def widen(self, location: str) -> EditInfo:
         """Makes an edit that runs the nodes at a location in float32, for the whole run."""
-        with self._working(), self._run.all_or_nothing():
+        with self._run.all_or_nothing(), self._working():
             place, edit = self._run.now.place, editing.widen(self._run, location)
             if self._run.now.place != place:
                 self._frames_up = 0
@@ -361,7 +361,7 @@ class Session:
 
     def undo(self, *ids: int) -> tuple[EditInfo, ...]:
         """Removes edits, by default the last, and recomputes the present without them."""
-        with self._working(), self._run.all_or_nothing():
+        with self._run.all_or_nothing(), self._working():
             place, undone = self._run.now.place, editing.undo(self._run, ids)
             if self._run.now.place != place:
                 self._frames_up = 0

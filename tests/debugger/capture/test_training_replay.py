@@ -1,7 +1,10 @@
 """A captured step is the real one: its new weights are those that PyTorch itself arrives at."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import torch
 
 from support.training import opened, train_alone, trained_weights, watch_training
 
@@ -148,7 +151,7 @@ def _project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_the_numbers_stay_and_the_last_step_is_replayed(name):
+def test_the_numbers_stay_and_the_last_step_is_replayed(name, request):
     expected = train_alone(*SCRIPTS[name])
     healthy = watch_training(*SCRIPTS[name])
     assert (healthy.has_finding, healthy.not_checked, len(healthy.checked)) == (False, (), 1)
@@ -158,6 +161,9 @@ def test_the_numbers_stay_and_the_last_step_is_replayed(name):
     assert watched.caught, watched.judgement
     assert (watched.caught.variables["step"], watched.captures[0].notes) == (3, ())
     session = opened(watched)
+    # As the script had: PyTorch's float16 sums depend on the number of threads.
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     session.continue_()
     new = [port.name for port in session.info_graph().outputs if port.name.endswith(".new")]
     ours = {name.removeprefix("model.").removesuffix(".new"): name for name in new}
