@@ -131,7 +131,32 @@ class _Sums:
         self.gap = self.ours = self.theirs = self.plain = self.dot = 0.0
         self.max_abs = self.excess = 0.0
 
+    def _add_ordinary(self, ours: Array, theirs: Array) -> bool:
+        """A quick way for float32 with no mask and no extreme number, which it need not widen."""
+        if not ours.dtype == theirs.dtype == dtypes.FLOAT32 or ours.size != _PIECE:
+            return False
+        gaps = np.abs(ours - theirs)
+        # Short rows keep the sums exact enough, and BLAS on one thread.
+        rows = (side.reshape(-1, 512) for side in (gaps, ours, theirs))
+        gap, own, size = (float(np.vecdot(x, x).sum(dtype=np.float64)) for x in rows)
+        if not all(1e-24 < x < 1e30 for x in (gap, own, size)) or theirs.min() <= _MILD_MASK:
+            return False
+        widest = float(gaps.max())
+        self.changed += int(np.count_nonzero(gaps != 0))
+        self.max_abs = max(self.max_abs, widest)
+        if widest > self.excess:
+            self.excess = max(self.excess, float((gaps - self.rtol * np.abs(theirs)).max()))
+        self.gap = math.hypot(self.gap, math.sqrt(gap))
+        self.ours = math.hypot(self.ours, math.sqrt(own))
+        self.theirs = math.hypot(self.theirs, math.sqrt(size))
+        self.plain = math.hypot(self.plain, math.sqrt(size))
+        self.plain_count += theirs.size
+        self.dot += (own + size - gap) / 2
+        return True
+
     def add(self, ours: Array, theirs: Array) -> None:
+        if self._add_ordinary(ours, theirs):
+            return
         if ours.dtype.kind == "f":  # Only once. Integers must first be compared as they are.
             ours, theirs = _wide(ours), _wide(theirs)
         gaps = gaps_between(ours, theirs)
