@@ -14,6 +14,13 @@ headless disable-gpu disable-quic no-first-run disable-background-networking
 disable-component-update disable-sync disable-dev-shm-usage no-proxy-server hide-scrollbars
 """
 _PATIENCE = 120
+_CAN_SEE = """
+const found = document.querySelector(arguments[0]);
+const { left, right, top, bottom } = found.getClientRects()[0] ?? {};
+const [x, y] = [(left + right) / 2, (top + bottom) / 2];
+const points = [[left + 3, y], [right - 3, y], [x, top + 3], [x, bottom - 3]];
+return right > left && points.every((point) => found.contains(document.elementFromPoint(...point)));
+"""
 
 
 class Browser:
@@ -64,6 +71,22 @@ class Browser:
 
     def type(self, keys):
         webdriver.ActionChains(self.driver, duration=0).send_keys(keys).perform()
+
+    def press(self, key, holding=None):
+        chain = webdriver.ActionChains(self.driver, duration=0)
+        chain = chain.key_down(holding) if holding else chain
+        chain.send_keys(key)
+        (chain.key_up(holding) if holding else chain).perform()
+
+    def evaluate(self, expression, *arguments):
+        return self.driver.execute_script(f"return {expression}", *arguments)
+
+    def can_see(self, selector):
+        """Whether the first element that matches is on the screen, with nothing over it."""
+        return self.driver.execute_script(_CAN_SEE, selector)
+
+    def screenshot(self, path):
+        self.driver.save_screenshot(str(path))
 
     def console(self):
         """What has been logged since the last call."""
