@@ -65,7 +65,7 @@ def details(node: Node, machine: Machine | None, derivation: Derivation | None) 
             return known | {"type": declared_type(node.graph, name)}
         if derivation and not derivation.may_describe(node.graph, name, values[name]):
             return known | {"type": describe(values[name]), "is_withheld": True}
-        return known | _statistics(Shown(name, values[name]), is_drawn)
+        return known | tensor_figures(name, values[name], is_drawn, is_private)
 
     data["inputs"] = [tensor(name, inputs, False) for name in node.inputs[:_MOST_ITEMS] if name]
     results = enumerate(filter(None, node.outputs[:_MOST_ITEMS]))
@@ -94,8 +94,10 @@ def _attribute(value: object, is_withheld: bool) -> str:
     return "left out" if is_withheld else str(value)[:_LONGEST_TEXT]
 
 
-def _statistics(shown: Shown, is_drawn: bool) -> dict[str, Any]:
-    value = shown.value
+def tensor_figures(
+    name: str, value: Value, is_drawn: bool, is_shared: bool = False
+) -> dict[str, Any]:
+    shown = Shown(name, value)
     data: dict[str, Any] = {"type": describe(value)}
     if shown.summary is None or not is_numeric(value) or not value.size:
         return data

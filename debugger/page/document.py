@@ -11,7 +11,7 @@ from typing import Any
 _STYLES = ("theme", "frame", "graph", "panel")
 _SCRIPTS = (
     *("text", "boxes", "measures", "placing", "graph", "camera", "chart"),
-    *("pictures", "training", "panel", "search", "session", "main"),
+    *("pictures", "training", "panel", "findings", "details", "search", "session", "main"),
 )
 
 
