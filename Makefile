@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Installing compiles the kernels.
 KERNELS := $(wildcard engine/compiled/*.[ch])
 
-.PHONY: demo test lint
+.PHONY: demo test lint llama
 
 # With no terminal there is nobody to type, so the sample's own script plays.
 demo: $(VENV)/.product
@@ -19,6 +19,12 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
+
+# Enough of llama.cpp for the tests, unoptimised: it builds in minutes less, and runs slowly.
+llama: $(VENV)/.tools
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/.ci/llama-lean.cmake \
+	-DCMAKE_C_FLAGS_RELEASE=-DNDEBUG -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG" \
+	$(BIN)/python -m pip install --quiet --no-cache-dir --editable '.[llama]'
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
