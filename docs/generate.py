@@ -1,6 +1,6 @@
 """Rewrites the parts of the manual that come from the product: `python docs/generate.py`.
 
-They are the command reference, the output in the tutorials, and the README's picture.
+They are the command reference, the output in the README and the tutorials, and a picture.
 """
 
 import contextlib
@@ -26,6 +26,8 @@ from graphdbg.cli.shell.shell import Shell
 from graphdbg.cli.subcommands import SUBCOMMANDS
 
 DOCS = Path(__file__).parent
+COMMAND_REFERENCE = DOCS / "reference" / "commands.md"
+TRANSCRIPTS = (DOCS.parent / "README.md", *sorted(DOCS.glob("tutorials/*.md")))
 PICTURE_SESSION = ("catch nan", "continue", "why", "goto penalty", "set $in0 = -1e4", "continue")
 _PICTURE_WIDTH = 92
 # A typed line, and what follows it up to the next one or the end of its block.
@@ -123,8 +125,8 @@ def session_picture() -> str:
 
 
 def main() -> None:
-    pages = {DOCS / "commands.md": command_reference(), DOCS / "session.svg": session_picture()}
-    for path in DOCS.glob("tutorials/*.md"):
+    pages = {COMMAND_REFERENCE: command_reference(), DOCS / "session.svg": session_picture()}
+    for path in TRANSCRIPTS:
         pages[path] = with_real_output(path.read_text(encoding="utf-8"))
     for path, text in pages.items():
         path.write_text(text, encoding="utf-8")

@@ -6,7 +6,7 @@ import pytest
 
 from graphdbg.debugger import Session
 from graphdbg.debugger.lookup.expressions.functions import FUNCTIONS
-from support.paths import DOCS, ROOT
+from support.paths import DOCS, REFERENCE, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 STALE = "run python docs/generate.py"
@@ -30,7 +30,7 @@ def words(text):
 
 
 def test_the_command_reference_is_current(generate):
-    assert read(DOCS / "commands.md") == generate.command_reference(), STALE
+    assert read(generate.COMMAND_REFERENCE) == generate.command_reference(), STALE
 
 
 def test_the_picture_is_current(generate):
@@ -40,13 +40,15 @@ def test_the_picture_is_current(generate):
     assert text_of(read(DOCS / "session.svg")) == text_of(generate.session_picture()), STALE
 
 
-@pytest.mark.parametrize("page", sorted(DOCS.glob("tutorials/*.md")), ids=lambda page: page.stem)
-def test_the_tutorials_show_what_their_commands_print(page, generate):
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```console" in read(p)], ids=lambda p: p.stem
+)
+def test_the_readme_and_the_tutorials_show_what_their_commands_print(page, generate):
     assert words(read(page)) == words(generate.with_real_output(read(page))), STALE
 
 
 def test_the_python_example_runs():
-    example = re.search(r"```python\n(.*?)```", read(DOCS / "python-api.md"), re.S)[1]
+    example = re.search(r"```python\n(.*?)```", read(REFERENCE / "python-api.md"), re.S)[1]
     names = {}
     exec(example, names)
     assert names["hidden"].shape == (2, 5)
@@ -54,7 +56,7 @@ def test_the_python_example_runs():
 
 def test_the_documented_methods_and_their_arguments_exist():
 
-    table = read(DOCS / "python-api.md").partition("| Group | Methods |")[2]
+    table = read(REFERENCE / "python-api.md").partition("| Group | Methods |")[2]
     calls = re.findall(r"`(\w+)\((.*?)\)`", table)
     assert len(calls) > 50
     for name, arguments in calls:
@@ -63,7 +65,9 @@ def test_the_documented_methods_and_their_arguments_exist():
 
 
 def test_every_function_of_expressions_is_documented():
-    table = read(DOCS / "expressions.md").partition("| Kind | Functions |")[2].partition("##")[0]
+    table = (
+        read(REFERENCE / "expressions.md").partition("| Kind | Functions |")[2].partition("##")[0]
+    )
     assert set(re.findall(r"`(\w+)`", table)) - {"axis", "keepdims"} == set(FUNCTIONS)
 
 

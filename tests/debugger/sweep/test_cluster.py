@@ -99,7 +99,9 @@ def test_the_documented_cluster_lets_in_only_those_with_the_key(tmp_path, monkey
     if not (shutil.which("openssl") or os.environ.get("GRAPHDBG_CI")):
         pytest.skip("it needs openssl")
     monkeypatch.chdir(tmp_path)
-    setup, commands = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/sweep.md").read_text(), re.S)
+    setup, commands = re.findall(
+        r"```sh\n(.*?)```", (ROOT / "docs/reference/cluster.md").read_text(), re.S
+    )
     subprocess.run(["sh", "-ec", setup], check=True, capture_output=True)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -11,7 +11,7 @@ from onnx.backend.test.runner import Runner
 from graphdbg.engine import onnx_backend
 from graphdbg.engine.ops.registry import find_op
 from support.op_comparison import assert_same
-from support.paths import DOCS
+from support.paths import REFERENCE
 
 CASE_COUNT = 2228
 TARGET = 2200
@@ -89,6 +89,6 @@ def test_enough_cases_pass(cases, failures):
 def test_the_docs_give_the_true_counts(cases, failures):
     passing = [case for case in cases if case.name not in failures]
     ours = sum(map(runs_on_our_definitions, passing))
-    page = (DOCS / "ops.md").read_text(encoding="utf-8")
+    page = (REFERENCE / "ops.md").read_text(encoding="utf-8")
     assert f"| Pass | {len(passing):,} |" in page
     assert f"| Pass on graphdbg's own definitions alone | {ours:,} |" in page

@@ -20,10 +20,10 @@ from graphdbg.engine.execution.failures import NodeError
 from graphdbg.engine.formats import load_model
 from graphdbg.engine.formats.native import NATIVE_OPS, schema, validation
 from support.graph_files import constant, graph, load, node, run, start
-from support.paths import DOCS, FIXTURES
+from support.paths import FIXTURES, REFERENCE
 
 FIXTURE = FIXTURES / "graph_version_1.json"
-PAGE = DOCS / "graph-format.md"
+PAGE = REFERENCE / "graph-format.md"
 SAMPLES = [
     files("graphdbg.sample_graphs") / f"{name}.json"
     for name in ("loop_break", "branch", "dynamic_batch")

@@ -17,7 +17,7 @@ from graphdbg.engine.formats.program import liveness
 from graphdbg.engine.formats.program.spelling import quoted, spell_literal, spell_name
 from graphdbg.engine.inputs import bind_inputs
 from graphdbg.engine.ir.graph import ValueType
-from support.paths import DOCS, FIXTURES, SAMPLES
+from support.paths import FIXTURES, REFERENCE, SAMPLES
 from support.programs import bits, load, main, run, start
 
 VERSION_1 = (FIXTURES / "version_1.gir").read_text()
@@ -250,7 +250,7 @@ def test_a_mutated_program_gives_a_clean_error_or_a_valid_graph(data):
 
 
 def test_the_example_in_the_manual():
-    example = (DOCS / "program-format.md").read_text().split("```")[1]
+    example = (REFERENCE / "program-format.md").read_text().split("```")[1]
     assert run(example, x=np.full((1, 4), 3, np.float32))[0].tolist() == [[192] * 4]
 
 
