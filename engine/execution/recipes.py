@@ -23,7 +23,7 @@ from .runners import Operands, call
 
 _MOST_RECIPES = 512  # For nodes of one kind. A loop may bring new sizes without end.
 _LARGE = 1 << 16  # Elements of an input, from which a recipe gains more than learning it costs.
-_SIMPLE = frozenset({int, float, str, tuple})  # Attributes that `repr` spells in full.
+_SIMPLE = frozenset({bool, int, float, str, tuple})  # Attributes that `repr` spells in full.
 
 # Whatever goes wrong in a recipe, the op function can still give the result or the reason. Tests
 # narrow this to what is meant to happen, as a broken recipe would otherwise only be slow.
@@ -159,4 +159,5 @@ def kind_of(node: Node) -> Hashable:
     if not _SIMPLE.issuperset(map(type, node.attrs.values())):
         return node
     used = tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs))
-    return node.op, node.domain, node.opset, repr(node.attrs), used
+    variant = node.definition and node.definition.variant
+    return node.op, node.domain, node.opset, repr(node.attrs), used, variant

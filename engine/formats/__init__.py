@@ -40,6 +40,19 @@ def _is_pytorch_file(path: Path) -> bool:
     return ends_in(".pt2", ".py")(path) or (path.is_file() and _is_zip_or_pickle(path))
 
 
+def _is_litert_file(path: Path) -> bool:
+    """A flatbuffer names its kind after four bytes of offset."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(8)[4:] == b"TFL3":
+                return True
+    return ends_in(".tflite", ".lite", ".litertlm", ".task")(path)
+
+
+def _is_gguf_file(path: Path) -> bool:
+    return ends_in(".gguf")(path) or (path.is_file() and starts_with(b"GGUF")(path))
+
+
 def _from_pytorch(source: object) -> Model | None:
     if not is_from_pytorch(source[0] if isinstance(source, tuple) and source else source):
         return None
@@ -52,6 +65,8 @@ def _from_onnx(source: object) -> Model:
 
 # The first claim that fits wins, and ONNX takes all that is left.
 FORMATS = [
+    Claim("litert", _is_litert_file),
+    Claim("gguf", _is_gguf_file),
     Claim("pytorch", _is_pytorch_file, _from_pytorch),
     Claim("native", lambda path: ends_in(".json")(path) and not _is_onnx_json(path)),
     Claim("program", ends_in(".gir")),

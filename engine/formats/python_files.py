@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ..storage.user_code import UserCode
 
-_ENTRY = re.compile(r"(.+\.py):(\w*)", re.IGNORECASE)
+_ENTRY = re.compile(r"(.+\.py(?=:\w*$)|.+\.tflite):(.*)", re.IGNORECASE)
 
 
 def split_entry(path: Path) -> tuple[Path, str]:
-    """The file and the NAME of `FILE.py:NAME`. Any other path has the empty name."""
+    """The file and the NAME of `FILE.py:NAME` or `FILE.tflite:NAME`. Any other has no name."""
     match = _ENTRY.fullmatch(path.name)
     return (path.with_name(match[1]), match[2]) if match else (path, "")
 

@@ -1,6 +1,6 @@
 """What a node means: the code that runs it, and the traits that tools may rely on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -29,6 +29,10 @@ class Definition:
     is_transparent: bool = False
     # For one that is so only on some inputs, which their values decide: whether these are such.
     admits: Callable[[list[Any]], bool] | None = None
+    # What `run` knows of its node beyond the attributes. Nodes that differ in it share no recipe.
+    variant: Hashable = None
+    # For a node with quantised tensors: `run` on float32 in their place, with nothing rounded.
+    on_numbers: OpFunction | None = None
     wants_output_count: bool = field(init=False)
 
     def __post_init__(self) -> None:

@@ -17,6 +17,7 @@ from .lines import Lines
 from .listing import Listing
 from .modules import ModuleFacts
 from .origin import NodeOrigin
+from .quantisation import Quantisation
 from .traits import NO_TRAITS, Traits
 from .variables import HeldModule
 
@@ -34,6 +35,8 @@ class ValueType:
     kind: Literal["tensor", "sequence", "map"] = "tensor"
     optional: bool = False
     map_values: dtypes.DType | None = field(default=None, compare=False)
+    # Set where the file gives a tensor a scale. The machine holds the codes, of `dtype`.
+    quantisation: Quantisation | None = field(default=None, compare=False)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -159,6 +162,10 @@ class Graph:
     def weights(self) -> list[str]:
         return [name for name in self.constants if name not in self.literals]
 
+    def quantisation_of(self, name: str) -> Quantisation | None:
+        declared = self.types.get(name)
+        return declared and declared.quantisation
+
     def defines(self, name: str) -> bool:
         return name in self.producers or name in self.constants or name in self.inputs
 
@@ -181,6 +188,7 @@ class Format:
     name = ""  # As `info graph` shows it.
     noun = "a graph"  # For messages.
     own_kernels = ""  # The library that runs all its nodes, whatever the backend.
+    engine = ""  # The name of the engine that its models are made for.
     runs_on_onnxruntime = False  # As a backend, a profiler, or the reader of a reproducer.
     may_reorder = False  # No node jumps or leaves, so any order that respects the data will do.
     is_exported_from = False  # Models of other formats are made from it, under other names.
@@ -247,6 +255,8 @@ class Model:
     # The inputs that come with it, for when the user gives none.
     samples: Mapping[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
     notes: Sequence[str] = field(default=(), kw_only=True)  # For the banner.
+    # Other names for its inputs and outputs, such as a signature's, each with the tensor's own.
+    aliases: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     # The rest is for a recorded run.
     edit_caveat: str = field(default="", kw_only=True)  # What an edit cannot change.
     root_module: HeldModule | None = field(default=None, kw_only=True, repr=False)

@@ -1,0 +1,54 @@
+"""Ops that fold, normalise or order the elements along axes."""
+
+from typing import Any
+
+from ....ops import activations, reductions
+from ....ops.registry import find_op
+from ....primitives import reductions as fold
+from ....primitives.checks import checked_axis
+from ....primitives.elementwise import maximum
+from ....tracing.tensor import Primitive, Tensor
+from .registry import op
+
+
+def _reduction(name: str, like: str, function: reductions.Reduction, **keywords: Any) -> None:
+    @op(name, like=like, **keywords)
+    def reduce(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
+        chosen = {checked_axis(axis, x.ndim) for axis in axes.ints()} if x.ndim else ()
+        return function(x, tuple(sorted(chosen)), keep_dims)
+
+
+_reduction("SUM", "ReduceSum", reductions.reduce_sum)
+_reduction("MEAN", "ReduceMean", reductions.reduce_mean)
+_reduction("REDUCE_PROD", "ReduceProd", reductions.reduce_prod)
+_reduction("REDUCE_MAX", "ReduceMax", reductions.reduce_max, on_codes=True)
+_reduction("REDUCE_MIN", "ReduceMin", reductions.reduce_min, on_codes=True)
+_reduction("REDUCE_ANY", "ReduceMax", reductions.reduce_max)
+_reduction("REDUCE_ALL", "ReduceMin", reductions.reduce_min)
+
+
+def _position(name: str, primitive: Primitive) -> None:
+    op(name, on_codes=True)(lambda x, axis: primitive(x, axis=checked_axis(axis.item(), x.ndim)))
+
+
+_position("ARG_MAX", fold.argmax)
+_position("ARG_MIN", fold.argmin)
+op("CUMSUM", like="CumSum")(find_op("CumSum", 14).run)
+
+
+@op("TOPK_V2", like="TopK", on_codes=True)
+def top_k(x: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    return reductions.top_k(x, k=k.item())
+
+
+@op("SOFTMAX", like="Softmax")
+def softmax(x: Tensor, *, beta: float = 1.0) -> Tensor:
+    return activations.softmax(x if beta == 1 else x * beta)
+
+
+op("LOG_SOFTMAX", like="LogSoftmax")(activations.log_softmax)
+
+
+@op("L2_NORMALIZATION", normalises=True)
+def l2_normalization(x: Tensor) -> Tensor:
+    return x / maximum(reductions.reduce_l2(x, (x.ndim - 1,), True), 1e-6)

@@ -1,0 +1,75 @@
+"""An operator's options as attributes: under the schema's names, with words for its enums."""
+
+import re
+import struct
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
+
+from .reading import File, names_of, text_of
+
+_TYPE_OPTIONS = "output_type out_type idx_out_type in_data_type out_data_type quantized_bias_type"
+_WORDS = {
+    "padding": names_of(schema.Padding),
+    "fused_activation_function": names_of(schema.ActivationFunctionType),
+    "weights_format": names_of(schema.FullyConnectedOptionsWeightsFormat),
+    "mode": names_of(schema.MirrorPadMode),
+    **dict.fromkeys(_TYPE_OPTIONS.split(), names_of(schema.TensorType)),
+}
+
+
+def attributes_of(file: File, op: str, operator: Any) -> dict[str, Any]:
+    options = operator.builtinOptions or operator.builtinOptions2
+    if options is None:
+        return _custom_attributes(op, _custom_options(file, operator))
+    attrs = {}
+    for field, value in vars(options).items():
+        name = _snake_case(field)
+        if name == "composite_attributes":
+            attrs |= _flexible(file.some(value).tobytes()) | attrs
+        elif value is not None and name != "composite_attributes_format":
+            attrs[name] = _WORDS[name].get(value, value) if name in _WORDS else _plain(value)
+    return attrs
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub("[A-Z]", r"_\g<0>", name).lower()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | list):
+        return tuple(map(_plain, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    return text_of(value) if isinstance(value, bytes) else value
+
+
+def _custom_options(file: File, operator: Any) -> bytes:
+    if operator.largeCustomOptionsOffset > 1:
+        data = file.part(operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize)
+        return data.tobytes()
+    return file.some(operator.customOptions).tobytes()
+
+
+def _custom_attributes(op: str, data: bytes) -> dict[str, Any]:
+    """A custom op's options are its own business, but most are a FlexBuffer's map."""
+    if op == "Convolution2DTransposeBias" and len(data) >= 12:
+        padding, across, down = struct.unpack_from("<3i", data)
+        return {
+            "padding": "SAME" if padding == 1 else "VALID",
+            "stride_w": across,
+            "stride_h": down,
+        }
+    return _flexible(data)
+
+
+def _flexible(data: bytes) -> dict[str, Any]:
+    with suppress(Exception):  # Bytes of another kind fail in many ways.
+        if (root := flexbuffers.GetRoot(data)).IsMap:
+            return {key: _plain(value) for key, value in root.Value.items()}
+    return {}
