@@ -18,6 +18,7 @@ from .listing import Listing
 from .modules import ModuleFacts
 from .origin import NodeOrigin
 from .quantisation import Quantisation
+from .tokenizer import Tokenizer
 from .traits import NO_TRAITS, Traits
 from .variables import HeldModule
 
@@ -125,6 +126,9 @@ class Graph:
     # Works out the types of outputs that the file leaves open. It may be slow.
     infer_outputs: Callable[[], Mapping[str, ValueType]] = field(default=dict, kw_only=True)
     literals: frozenset[str] = frozenset()  # The constants that a program writes as operands.
+    # Weights as the file packs them. The nodes that read one give the same bits on it as on the
+    # constant of that name, which is unpacked each time that it is asked for, and never kept.
+    packed: Mapping[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         self.constants_read: dict[str, Value] = {}  # `constants` may be lazy, and so slow to ask.
@@ -212,6 +216,10 @@ class Format:
             raise LoadError(f"--backward needs a PyTorch model, and this is {self.noun}")
         return model
 
+    def with_cache(self, model: Model) -> Model:
+        """The model for `--generate` to loop over, where a single run has no cache to hand on."""
+        return model
+
     def module_facts(self, model: Model) -> ModuleFacts | None:
         """None unless its graph is a recorded run of a live module."""
         return None
@@ -257,6 +265,7 @@ class Model:
     notes: Sequence[str] = field(default=(), kw_only=True)  # For the banner.
     # Other names for its inputs and outputs, such as a signature's, each with the tensor's own.
     aliases: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    tokenizer: Tokenizer | None = field(default=None, kw_only=True, repr=False)  # The file's own.
     # The rest is for a recorded run.
     edit_caveat: str = field(default="", kw_only=True)  # What an edit cannot change.
     root_module: HeldModule | None = field(default=None, kw_only=True, repr=False)
