@@ -8,10 +8,10 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-_STYLES = ("theme", "frame", "graph", "panel")
+_STYLES = ("theme", "frame", "graph", "panel", "evidence")
 _SCRIPTS = (
-    *("text", "boxes", "measures", "placing", "graph", "camera", "chart"),
-    *("pictures", "training", "panel", "findings", "details", "search", "session", "main"),
+    *("text", "boxes", "measures", "placing", "graph", "camera", "keys", "chart", "pictures"),
+    *("training", "inputs", "panel", "findings", "details", "search", "session", "main"),
 )
 
 

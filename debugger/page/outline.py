@@ -1,11 +1,13 @@
 """The graph as the page draws it: every box, and the layout inside each. Nothing is run."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ...engine.errors import GraphdbgError
 from ...engine.ir.graph import Graph, Node
+from ...engine.ir.origin import is_inside_torch
+from ..structure.listing import declared_type
 from ..target import Target
 from .folding import Box, Folding
 from .layout import lay_out
@@ -30,15 +32,48 @@ def outline(target: Target) -> dict[str, Any]:
         for start, end in _connections(folding, graph, box):
             if siblings := _siblings(start, end, box):
                 edges[siblings[0].parent or box].setdefault(siblings, start.node)
+    graph_of: dict[Box | None, Graph] = {box: graph for graph, box in folding.graphs.items()}
+    name = target.model.files[0].name if target.model.files else target.model.graph.name
     return {
-        "name": target.model.files[0].name if target.model.files else target.model.graph.name,
+        "name": name,
         "nodes": [
             [node.label, node.op, node.origin.module, node.outputs[0] if node.outputs else ""]
             for node in model.nodes
         ],
-        "sets": [[box.kind, box.name, len(box.tensors)] for box in sets],
+        "sets": [[box.kind, box.name, _port_tensors(box, graph_of)] for box in sets],
         "insides": {ids[box]: _inside(box, edges[box], ids) for box in boxes if box.children},
+        "weights": [
+            _tensor(graph, name, graph.consumers)
+            for graph in model.graphs
+            for name in graph.constants
+            if name not in graph.literals
+        ],
+        "aliases": [*_aliases(model.nodes, name).items()],
     }
+
+
+def _tensor(graph: Graph, name: str, ends: Mapping[str, list[Node]]) -> list[Any]:
+    """Its name, its type, and the nodes that read it or give it."""
+    return [name, declared_type(graph, name) or "", [node.index for node in ends.get(name, ())]]
+
+
+def _port_tensors(box: Box, graph_of: Mapping[Box | None, Graph]) -> list[list[Any]]:
+    if not box.tensors:
+        return []
+    graph = graph_of[box.parent]
+    ends = graph.consumers if box.kind == "input" else graph.producers
+    return [_tensor(graph, name, ends) for name in box.tensors]
+
+
+def _aliases(nodes: Iterable[Node], file: str) -> dict[str, list[int]]:
+    """What else the search finds a node by: its lines of source, variable and other results."""
+    found = defaultdict(list)
+    for node in nodes:
+        lines = [str(frame) for frame in node.origin.stack if not is_inside_torch(frame.file)]
+        lines += [f"{file}:{node.origin.line}"] * (node.origin.line is not None)
+        for alias in filter(None, dict.fromkeys([*lines, node.variable, *node.outputs[1:]])):
+            found[alias].append(node.index)
+    return found
 
 
 def _connections(folding: Folding, graph: Graph, box: Box) -> Iterator[tuple[Box, Box]]:

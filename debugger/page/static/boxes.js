@@ -12,6 +12,9 @@ const boxes = nodes.concat(
 );
 const root = boxes[nodes.length];
 
+/** A box of inputs or of outputs. Each of its `tensors` is a name, a type, and the nodes at its other end. */
+const isPort = (box) => box.tensors?.length > 0;
+
 // A report of a run that was never stepped has no position worth marking.
 const isPlaced = !data.survey || data.standing.reason !== "start";
 const state = {
@@ -95,7 +98,7 @@ function caption(box) {
       return [box.name, `fused, ${size}`];
     case "input":
     case "output":
-      return [box.name, box.tensors > 1 ? `and ${box.tensors - 1} more ${box.kind}s` : box.kind];
+      return [box.name, box.tensors.length > 1 ? `and ${counted(box.tensors.length - 1, `more ${box.kind}`)}` : box.kind];
     default:
       return [box.name, size];
   }

@@ -8,10 +8,13 @@ function drawGraph() {
     breakpoint: withHolders(breakpoints),
     lit: withHolders(trail),
   };
-  const focused = document.activeElement.closest(".box")?.id;
+  const focused = hasFocusInGraph() && document.activeElement.id;
   place(root);
-  fill("graph", root.inside && drawInside(root, marks));
-  if (focused) byId(focused)?.firstChild.focus({ preventScroll: true });
+  byId("graph").replaceChildren(...(root.inside ? drawInside(root, marks).flat() : []));
+  const holders = lineage(state.selected).map(({ id }) => `head-${id}`);
+  const stop = [focused, ...holders].map(byId).find(Boolean) ?? graphButtons()[0];
+  setTabStop(stop);
+  if (focused) stop.focus({ preventScroll: true });
 }
 
 function drawInside(box, marks) {
@@ -24,8 +27,8 @@ function drawBox(box, marks) {
   const [title, note] = caption(box);
   const head = button(".head", () => press(box), element("b", title));
   head.append(element("span.figure", spellValue(box)), element("span.note", note));
-  head.title = box.name;
-  const kind = box.tensors ? "port" : box.kind === "node" ? "node" : `set.${box.kind}`;
+  Object.assign(head, { id: `head-${box.id}`, title: box.name, ariaExpanded: box.inside && Boolean(isOpen) });
+  const kind = isPort(box) ? "port" : box.kind === "node" ? "node" : `set.${box.kind}`;
   const drawn = element(`div.box.${kind}`, head, box.kind === "stack" && drawMembers(box, marks));
   drawn.id = `box-${box.id}`;
   drawn.classList.toggle("opens", Boolean(box.inside));
@@ -51,7 +54,7 @@ function drawMembers(stack, marks) {
   const hasRoom = stack.width / stack.children.length > 18;
   const cells = stack.children.map((member) => {
     const cell = button("", () => showMember(member), hasRoom && member.name.match(/\d*$/)[0]);
-    cell.title = `${member.name}  ${spellValue(member)}`;
+    Object.assign(cell, { id: `cell-${member.id}`, title: `${member.name}  ${spellValue(member)}` });
     cell.classList.toggle("shown", state.open.has(stack) && state.shown.get(stack) === member);
     return mark(paint(cell, heatOf(member)), member, marks);
   });
@@ -95,7 +98,10 @@ function svg(tag, attributes, ...children) {
 }
 
 function press(box) {
-  if (box.kind === "node") select(box);
+  if (box.kind === "node" || isPort(box)) {
+    select(box);
+    showStage();
+  }
   if (!box.inside) return;
   const closing = box.parent.kind === "stack" ? box.parent : box;
   keepStill(closing, () => (state.open.has(box) ? state.open.delete(closing) : openBox(box)));

@@ -20,8 +20,13 @@ function button(spec, onclick, ...children) {
   return Object.assign(element(`button${spec}`, ...children), { onclick });
 }
 
+/** If the keyboard's focus was inside, it stays: on the control in the same place, or on the region. */
 function fill(id, ...children) {
-  byId(id).replaceChildren(...present(children));
+  const region = byId(id);
+  const controls = () => [...region.querySelectorAll("button:enabled, summary")];
+  const focused = controls().indexOf(document.activeElement);
+  region.replaceChildren(...present(children));
+  if (focused >= 0) (controls()[focused] ?? region.closest("[tabindex]"))?.focus({ preventScroll: true });
 }
 
 function present(children) {
