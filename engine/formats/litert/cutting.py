@@ -1,0 +1,210 @@
+"""Writes some operators of a .tflite file as a file of their own, which gives the same bits."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from ... import dtypes
+from ...errors import OpError
+from ...ir.cutting import REPRODUCER_MARK, Cut, Cutter
+from ...ir.graph import Node
+from ...values import Array, Value
+
+_ALIGNMENT = 16
+# A flatbuffer ends at 2 GB. Past this, the weights follow it, which older runtimes cannot read.
+_INLINE_BYTES = 1 << 30
+_UNPACKING = ("DEQUANTIZE", "DENSIFY")
+
+
+class LiteRtCutter(Cutter):
+    suffix = ".tflite"
+
+    def own_file(self) -> Path | None:
+        file, graph = self.model.parsed, self.model.graph
+        first = file.tree.subgraphs[0]
+        if not self.model.files or file.subgraph_of[graph] != 0:
+            return None
+        ports = [*_indices(first.inputs), *_indices(first.outputs)]
+        names = [(first.tensors[index].name or b"").decode(errors="replace") for index in ports]
+        return self.model.files[0] if names == [*graph.inputs, *graph.outputs] else None
+
+    def is_weight(self, node: Node) -> bool:
+        """XNNPACK unpacks weights as it loads, and takes no convolution whose filter is fed."""
+        if node.op not in _UNPACKING:
+            return node.is_constant
+        makers = node.graph.producers.get(node.inputs[0])
+        return self.is_weight(makers[0]) if makers else node.inputs[0] in node.graph.constants
+
+    def write(self, cut: Cut | None, file: Path) -> None:
+        file.write_bytes(self._content(cut))
+
+    def write_reproducer(
+        self, cut: Cut | None, file: Path, inputs: Mapping[str, Value]
+    ) -> Mapping[str, Value]:
+        file.write_bytes(self._content(cut, REPRODUCER_MARK))
+        return inputs
+
+    def _content(self, cut: Cut | None, description: str = "") -> bytes:
+        graph = self.model.graph
+        cut = cut or Cut(graph.nodes, dict.fromkeys(graph.inputs), dict.fromkeys(graph.outputs))
+        return flatbuffer_of(self.model.parsed, cut, description)
+
+
+def flatbuffer_of(file: Any, cut: Cut, description: str = "") -> bytes:
+    """Its tensors have our names. Any among the cut's inputs is one, though it were a weight."""
+    subgraph = file.subgraph_of[cut.nodes[0].graph] if cut.nodes else 0
+    index_of = {name: index for index, name in enumerate(file.names[subgraph])}
+    values = {
+        index_of[name]: value for name, value in {**cut.inputs, **(cut.weights or {})}.items()
+    }
+    excerpt = _Excerpt(file)
+    excerpt.add(
+        subgraph,
+        [node.parsed.table for node in cut.nodes],
+        [index_of[name] for name in cut.inputs],
+        [index_of[name] for name in cut.outputs],
+        values,
+    )
+    return excerpt.to_bytes(description)
+
+
+class _Excerpt:
+    """A new file, made of pieces of an old one. The indices that it is given are the old one's."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._subgraphs = file, []
+        self._data: list[Array] = []  # Of each buffer but the first, which stays empty.
+        self._new_buffers: dict[int, int] = {}
+        self._new_codes: dict[int, int] = {}
+        self._new_subgraphs: dict[int, int] = {}
+
+    def add(
+        self,
+        subgraph: int,
+        operators: Iterable[Any],
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        values: Mapping[int, Value],
+    ) -> None:
+        """The first one added is the main graph. `values` are weights, or tell an input's shape."""
+        source, graph = self._file.tree.subgraphs[subgraph], schema.SubGraphT()
+        self._subgraphs.append(graph)
+        new: dict[int, int] = {}
+
+        def renumbered(tensors: Any) -> list[int]:
+            return [at if at < 0 else new.setdefault(at, len(new)) for at in _indices(tensors)]
+
+        graph.name, graph.inputs = source.name, renumbered(inputs)
+        graph.operators = list(map(self._copied_operator, operators))
+        for op in graph.operators:
+            op.inputs, op.outputs = renumbered(op.inputs), renumbered(op.outputs)
+            op.intermediates = renumbered(op.intermediates) or None
+        graph.outputs = renumbered(outputs)
+        graph.tensors = [copy(source.tensors[index]) for index in new]
+        fed = set(inputs)
+        for index, tensor in zip(new, graph.tensors):
+            tensor.name, value = self._file.names[subgraph][index], values.get(index)
+            if value is not None:
+                tensor.sparsity = None
+                if list(value.shape) != _indices(tensor.shape):
+                    tensor.shape, tensor.shapeSignature = list(value.shape), None
+            if index in fed:
+                tensor.buffer = 0
+            elif value is not None:
+                tensor.buffer = self._buffer_for(_stored(tensor.name, value))
+            else:
+                tensor.buffer = self._copied_buffer(tensor.buffer)
+
+    def _copied_operator(self, source: Any) -> Any:
+        op = copy(source)
+        op.opcodeIndex = self._new_codes.setdefault(op.opcodeIndex, len(self._new_codes))
+        op.builtinOptions = self._copied_options(op.builtinOptions)
+        op.builtinOptions2 = self._copied_options(op.builtinOptions2)
+        op.debugMetadataIndex = -1
+        if (offset := op.largeCustomOptionsOffset) > 1:
+            op.customOptions = self._file.content[offset:][: op.largeCustomOptionsSize]
+            op.largeCustomOptionsOffset = op.largeCustomOptionsSize = 0
+        return op
+
+    def _copied_options(self, source: Any) -> Any:
+        options = copy(source)
+        for key, called in vars(source).items() if source else ():
+            if key.endswith("SubgraphIndex"):
+                setattr(options, key, self._copied_subgraph(called))
+            elif key.endswith("SubgraphIndices"):
+                setattr(options, key, list(map(self._copied_subgraph, _indices(called))))
+        return options
+
+    def _copied_subgraph(self, index: int) -> int:
+        if index not in self._new_subgraphs:
+            self._new_subgraphs[index] = len(self._subgraphs)
+            graph = self._file.tree.subgraphs[index]
+            ports = _indices(graph.inputs), _indices(graph.outputs)
+            self.add(index, graph.operators or (), *ports, {})
+        return self._new_subgraphs[index]
+
+    def _copied_buffer(self, index: int) -> int:
+        if index not in self._new_buffers:
+            data = self._file.data_of(index)
+            has_data = data is not None and len(data)
+            self._new_buffers[index] = self._buffer_for(data) if has_data else 0
+        return self._new_buffers[index]
+
+    def _buffer_for(self, data: Array) -> int:
+        self._data.append(data)
+        return len(self._data)
+
+    def to_bytes(self, description: str) -> bytes:
+        source, model = self._file.tree, schema.ModelT()
+        model.version, model.subgraphs = source.version, self._subgraphs
+        model.description = description or None
+        model.operatorCodes = [source.operatorCodes[index] for index in self._new_codes]
+        if sum(data.size for data in self._data) <= _INLINE_BYTES:
+            return _packed(model, map(_InlineBuffer, self._data))
+        end = len(_packed(model, (_outside(2, data) for data in self._data)))
+        buffers, pieces = [], []
+        for data in self._data:
+            padding = bytes(-end % _ALIGNMENT)
+            buffers.append(_outside(end + len(padding), data))
+            pieces += [padding, data]
+            end += len(padding) + data.size
+        return b"".join([_packed(model, buffers), *pieces])
+
+
+class _InlineBuffer(schema.BufferT):
+    """The generated code does not align a buffer as the schema asks."""
+
+    def __init__(self, data: Array) -> None:
+        super().__init__()
+        self.data = np.asarray(data)
+
+    def Pack(self, builder: Any) -> Any:
+        builder.Prep(_ALIGNMENT, self.data.size)
+        return super().Pack(builder)
+
+
+def _outside(offset: int, data: Array) -> Any:
+    buffer = schema.BufferT()
+    buffer.offset, buffer.size = offset, data.size
+    return buffer
+
+
+def _packed(model: Any, buffers: Iterable[Any]) -> bytes:
+    model.buffers, builder = [schema.BufferT(), *buffers], flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _stored(name: str, value: Array) -> Array:
+    if value.dtype == dtypes.STRING or value.dtype in dtypes.SUB_BYTE_INTEGERS:
+        raise OpError(f"the weight {name} cannot be written as {dtypes.name_of(value.dtype)}")
+    return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+
+
+def _indices(vector: Any) -> list[int]:
+    return [] if vector is None else list(map(int, vector))
