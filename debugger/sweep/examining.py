@@ -156,7 +156,7 @@ class Examiner:
         flags = [word for key, value in job.judging.items() for word in (f"--{key}", str(value))]
         words = (f'"{word}"' if " " in word else word for word in ["compare", str(job.against)])
         commands = (" ".join([*words, *flags]),)
-        request = Request(**job.judging, judges_outputs=True, names_metric="metric" in job.judging)
+        request = Request(**job.judging, judges_outputs=True)
         try:
             compared = compare(run, self.engine or self.other, request)
         except InputError as error:  # The other model does not take this input.

@@ -1,8 +1,10 @@
 """How a format makes a file of some of its nodes, for an engine to run."""
 
+from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ..values import Array, Value
 from .graph import Graph, Model, Node
@@ -37,6 +39,10 @@ class Cutter:
         """The user's file, if an engine can run it as it is and gives our names."""
         return None
 
+    def code_for_whole(self) -> str:
+        """Python for what an engine opens, where there is no such file."""
+        return repr(str(self.model.files[0]))
+
     def is_weight(self, node: Node) -> bool:
         """Whether an engine takes its result for a constant, so that it goes with its readers."""
         return node.is_constant
@@ -53,8 +59,9 @@ class Cutter:
 
     def load(self, cut: Cut) -> Model:
         """The part as a model that graphdbg can run. It shares the whole's weights."""
-        whole, nodes = self.model, list(map(_copied_node, cut.nodes))
-        constants, types = whole.graph.constants, whole.graph.types
+        whole, source, nodes = self.model, cut.nodes[0].graph, list(map(_copied_node, cut.nodes))
+        layers: Any = cut.weights, source.constants
+        constants, types = ChainMap(*layers) if cut.weights else source.constants, source.types
         graph = build_graph("part", list(cut.inputs), list(cut.outputs), nodes, constants, types)
         return Model(graph, whole.format, whole.files, parsed=whole.parsed)
 
@@ -68,6 +75,11 @@ class Cutter:
     def probe(self, weight: Array | None = None) -> Model | None:
         """A model of the same versions that gives `y = x @ weight`, or else the scalar `y = x`."""
         return None
+
+
+def cutter_of(model: Model) -> Cutter:
+    """For a format that cannot be cut, one that knows only the whole."""
+    return model.format.cutter(model) or Cutter(model)
 
 
 def _copied_node(node: Node) -> Node:

@@ -13,7 +13,10 @@ from ... import dtypes
 from ...errors import OpError
 from ...ir.cutting import REPRODUCER_MARK, Cut, Cutter
 from ...ir.graph import Node
+from ...storage.mapped_files import MOST_COPIED
 from ...values import Array, Value
+from .reading import File, integers, text_of
+from .tensors import unique_names
 
 _ALIGNMENT = 16
 # A flatbuffer ends at 2 GB. Past this, the weights follow it, which older runtimes cannot read.
@@ -27,11 +30,13 @@ class LiteRtCutter(Cutter):
     def own_file(self) -> Path | None:
         file, graph = self.model.parsed, self.model.graph
         first = file.tree.subgraphs[0]
-        if not self.model.files or file.subgraph_of[graph] != 0:
+        ports = [first.tensors[at] for at in (*integers(first.inputs), *integers(first.outputs))]
+        has_our_names = {text_of(port.name) for port in ports} == {*graph.inputs, *graph.outputs}
+        if file.subgraph_of[graph] or not has_our_names or not file.path.is_file():
             return None
-        ports = [*_indices(first.inputs), *_indices(first.outputs)]
-        names = [(first.tensors[index].name or b"").decode(errors="replace") for index in ports]
-        return self.model.files[0] if names == [*graph.inputs, *graph.outputs] else None
+        # A small file was copied as it was opened, so nothing else notices that it has changed.
+        is_same = file.content.size > MOST_COPIED or file.path.read_bytes() == file.content.data
+        return file.path if is_same else None
 
     def is_weight(self, node: Node) -> bool:
         """XNNPACK unpacks weights as it loads, and takes no convolution whose filter is fed."""
@@ -55,7 +60,7 @@ class LiteRtCutter(Cutter):
         return flatbuffer_of(self.model.parsed, cut, description)
 
 
-def flatbuffer_of(file: Any, cut: Cut, description: str = "") -> bytes:
+def flatbuffer_of(file: File, cut: Cut, description: str = "") -> bytes:
     """Its tensors have our names. Any among the cut's inputs is one, though it were a weight."""
     subgraph = file.subgraph_of[cut.nodes[0].graph] if cut.nodes else 0
     index_of = {name: index for index, name in enumerate(file.names[subgraph])}
@@ -76,7 +81,7 @@ def flatbuffer_of(file: Any, cut: Cut, description: str = "") -> bytes:
 class _Excerpt:
     """A new file, made of pieces of an old one. The indices that it is given are the old one's."""
 
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: File) -> None:
         self._file, self._subgraphs = file, []
         self._data: list[Array] = []  # Of each buffer but the first, which stays empty.
         self._new_buffers: dict[int, int] = {}
@@ -97,7 +102,7 @@ class _Excerpt:
         new: dict[int, int] = {}
 
         def renumbered(tensors: Any) -> list[int]:
-            return [at if at < 0 else new.setdefault(at, len(new)) for at in _indices(tensors)]
+            return [at if at < 0 else new.setdefault(at, len(new)) for at in integers(tensors)]
 
         graph.name, graph.inputs = source.name, renumbered(inputs)
         graph.operators = list(map(self._copied_operator, operators))
@@ -106,12 +111,15 @@ class _Excerpt:
             op.intermediates = renumbered(op.intermediates) or None
         graph.outputs = renumbered(outputs)
         graph.tensors = [copy(source.tensors[index]) for index in new]
-        fed = set(inputs)
+        fed, names = (
+            set(inputs),
+            self._file.names.get(subgraph) or unique_names(source.tensors or []),
+        )
         for index, tensor in zip(new, graph.tensors):
-            tensor.name, value = self._file.names[subgraph][index], values.get(index)
+            tensor.name, value = names[index], values.get(index)
             if value is not None:
                 tensor.sparsity = None
-                if list(value.shape) != _indices(tensor.shape):
+                if value.shape != integers(tensor.shape):
                     tensor.shape, tensor.shapeSignature = list(value.shape), None
             if index in fed:
                 tensor.buffer = 0
@@ -127,7 +135,7 @@ class _Excerpt:
         op.builtinOptions2 = self._copied_options(op.builtinOptions2)
         op.debugMetadataIndex = -1
         if (offset := op.largeCustomOptionsOffset) > 1:
-            op.customOptions = self._file.content[offset:][: op.largeCustomOptionsSize]
+            op.customOptions = self._file.part(offset, op.largeCustomOptionsSize)
             op.largeCustomOptionsOffset = op.largeCustomOptionsSize = 0
         return op
 
@@ -137,22 +145,21 @@ class _Excerpt:
             if key.endswith("SubgraphIndex"):
                 setattr(options, key, self._copied_subgraph(called))
             elif key.endswith("SubgraphIndices"):
-                setattr(options, key, list(map(self._copied_subgraph, _indices(called))))
+                setattr(options, key, list(map(self._copied_subgraph, integers(called))))
         return options
 
     def _copied_subgraph(self, index: int) -> int:
         if index not in self._new_subgraphs:
             self._new_subgraphs[index] = len(self._subgraphs)
             graph = self._file.tree.subgraphs[index]
-            ports = _indices(graph.inputs), _indices(graph.outputs)
+            ports = integers(graph.inputs), integers(graph.outputs)
             self.add(index, graph.operators or (), *ports, {})
         return self._new_subgraphs[index]
 
     def _copied_buffer(self, index: int) -> int:
         if index not in self._new_buffers:
             data = self._file.data_of(index)
-            has_data = data is not None and len(data)
-            self._new_buffers[index] = self._buffer_for(data) if has_data else 0
+            self._new_buffers[index] = self._buffer_for(data) if data.size else 0
         return self._new_buffers[index]
 
     def _buffer_for(self, data: Array) -> int:
@@ -204,7 +211,3 @@ def _stored(name: str, value: Array) -> Array:
     if value.dtype == dtypes.STRING or value.dtype in dtypes.SUB_BYTE_INTEGERS:
         raise OpError(f"the weight {name} cannot be written as {dtypes.name_of(value.dtype)}")
     return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-
-
-def _indices(vector: Any) -> list[int]:
-    return [] if vector is None else list(map(int, vector))

@@ -35,7 +35,7 @@ def open_interpreter(source: Path | bytes, kernels: str, threads: int = 1) -> An
         opened = Interpreter(**model, num_threads=threads, experimental_op_resolver_type=resolver)
         opened.allocate_tensors()
     except (RuntimeError, ValueError) as error:
-        raise OpError(_reason(error)) from None
+        raise OpError(explained(error)) from None
     return opened
 
 
@@ -53,7 +53,7 @@ def invoke(interpreter: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
         results = interpreter.get_output_details()
         return {port["name"]: _result(interpreter, port) for port in results}
     except (RuntimeError, ValueError) as error:
-        raise OpError(_reason(error)) from None
+        raise OpError(explained(error)) from None
 
 
 def run_alone(content: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -97,5 +97,5 @@ def _result(interpreter: Any, port: Mapping[str, Any]) -> Array:
     return value
 
 
-def _reason(error: Exception) -> str:
+def explained(error: object) -> str:
     return " ".join(str(error).partition("See instructions")[0].split()).rstrip(".")
