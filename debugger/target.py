@@ -139,6 +139,8 @@ class Target:
                 backward=options.backward,
                 loss=options.loss,
             )
+        if options.generate is not None:
+            self.model = self.model.format.with_cache(self.model)
         self.generation = Generation(
             self.model, options.generate, options.prompt, options.tokenizer, options.carry
         )

@@ -94,7 +94,7 @@ class Accounts:
         # A sequence only holds tensors that were counted when they were made.
         fresh = computed_buffers([value for value in outputs if not isinstance(value, list)])
         if fresh:
-            for key in computed_buffers(evaluation.inputs):
+            for key in computed_buffers(evaluation.operands):
                 fresh.pop(key, None)
         self._live_at_most += sum(fresh.values())
         # Counting costs a pass over the live values, so wait until the peak may have grown.

@@ -28,10 +28,26 @@ from .signatures import explain_call_error
 class Evaluation:
     """The outcome of the next step, and the time that it took to compute."""
 
-    inputs: list[Value]
+    operands: list[Value]  # Its inputs, where a weight may be packed as it is in the file.
     outcome: Outcome
     seconds: float
     primitive_seconds: Timings
+    node: Node | None = None
+
+    @property
+    def inputs(self) -> list[Value]:
+        """With each weight's numbers, which may take time and memory to unpack."""
+        if self.node is not None and self.node.graph.packed:
+            self.operands, self.node = _unpacked(self.node, self.operands), None
+        return self.operands
+
+
+def _unpacked(node: Node, operands: list[Value]) -> list[Value]:
+    graph = node.graph
+    return [
+        graph.constants[name] if name in graph.packed and value is graph.packed[name] else value
+        for name, value in zip(node.inputs, operands)
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,13 +153,16 @@ class Machine:
             frame = self.frames[at]
             if name in frame.values:
                 return frame.values[name]
+            if name in frame.graph.packed:
+                return frame.graph.constants[name]
             if name in frame.graph.constants:
                 return frame.graph.constants_read.setdefault(name, frame.graph.constants[name])
             if name not in frame.graph.captures:
                 break
         raise KeyError(name)
 
-    def node_inputs(self) -> list[Value]:
+    def node_inputs(self, *, packed: bool = False) -> list[Value]:
+        """With `packed`, a weight that the file packs stays so."""
         assert self.node is not None
         frame, inputs = self.frames[-1 - self.leaving], []
         live, weights = frame.values, frame.graph.constants_read
@@ -152,6 +171,8 @@ class Machine:
                 inputs.append(live[name])
             elif name in weights:
                 inputs.append(weights[name])
+            elif packed and name in frame.graph.packed:
+                inputs.append(frame.graph.packed[name])
             else:
                 inputs.append(self.read(name, self.depth) if name else None)
         for at, name in enumerate(self.node.inputs) if self.edits.sparing else ():
@@ -173,13 +194,13 @@ class Machine:
         try:
             if self._misfit is not None:
                 raise self._misfit
-            inputs = self.node_inputs()
             is_edited = node.index in edits.node_indices or edits.wide
             recipes = None if is_edited else self.dispatcher.recipes(node)
+            inputs = self.node_inputs(packed=bool(recipes))
             outcome, timings = (recipes and recipes.cook(inputs)) or self._run(node, inputs)
         except Exception as cause:
-            raise NodeError(node, inputs, cause) from cause
-        self._evaluation = Evaluation(inputs, outcome, perf_counter() - started, timings)
+            raise NodeError(node, _unpacked(node, inputs), cause) from cause
+        self._evaluation = Evaluation(inputs, outcome, perf_counter() - started, timings, node)
         return self._evaluation
 
     def unedited_outcome(self) -> Outcome | None:

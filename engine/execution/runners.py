@@ -13,6 +13,9 @@ from ..values import Value
 Operands: TypeAlias = Sequence[Tensor | None]
 Prepared: TypeAlias = Callable[[Operands], Operands]
 
+# What a node runs on if it gives what it gave in another program's run, whatever its inputs are.
+RECORDED: RunsOn = "recorded values"
+
 
 class Unsupported(Exception):
     """A runner cannot take the node. The text, which may be empty, is for the user."""

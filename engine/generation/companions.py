@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import GraphdbgError, InputError
 from ..inputs.processors import load_tokenizer
+from ..ir.tokenizer import Tokenizer
 from ..storage.files import read_text
 
 # The first that has a setting decides.
@@ -38,8 +39,13 @@ _STEERING = {
 class Companions:
     """Each file is read when it is first needed."""
 
-    def __init__(self, model: Path | None, tokenizer: Path | None = None) -> None:
-        folder = model and model.absolute().parent
+    def __init__(
+        self, model: Path | None, tokenizer: Path | None = None, own: Tokenizer | None = None
+    ) -> None:
+        """A model that has its `own` tokenizer is whole, so the files beside it do not count."""
+        folder = model.absolute().parent if model and not own else None
+        self._own = own if tokenizer is None else None
+        self._own_end_tokens = own.end_tokens if own else ()
         # The Hugging Face Hub keeps models in `onnx/`, and the rest one level up.
         folders = [folder, *[folder.parent] * (folder.name == "onnx")] if folder else []
         self._folders = folders
@@ -68,12 +74,16 @@ class Companions:
     @cached_property
     def vocabulary_size(self) -> int:
         """0 if there is no tokenizer that can be used."""
+        if self._own:
+            return self._own.vocabulary_size
         try:
             return self._tokenizer.get_vocab_size()
         except GraphdbgError:
             return 0
 
     def encode(self, text: str, *, with_special_tokens: bool = True) -> list[int]:
+        if self._own:
+            return self._own.encode(text, with_special_tokens=with_special_tokens)
         tokenizer = self._tokenizer
         try:
             return tokenizer.encode(text, add_special_tokens=with_special_tokens).ids
@@ -82,6 +92,8 @@ class Companions:
 
     def decode(self, ids: Sequence[int]) -> str:
         """An id that the tokenizer lacks shows as `<123>`; the library would drop it."""
+        if self._own:
+            return self._own.decode(ids)
         tokenizer, pieces, known = self._tokenizer, [], []
         for token in ids:
             if 0 <= token < 1 << 32 and tokenizer.id_to_token(token) is not None:
@@ -101,7 +113,7 @@ class Companions:
     def end_tokens(self) -> tuple[int, ...]:
         """From a config, or else the special tokens that are commonly used to end a text."""
         special = (token for name, token in self._special_tokens() if _END_TOKEN.fullmatch(name))
-        return self.setting("eos_token_id") or tuple(special)
+        return self._own_end_tokens or self.setting("eos_token_id") or tuple(special)
 
     @cached_property
     def start_token(self) -> int | None:

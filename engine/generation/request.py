@@ -30,7 +30,8 @@ class Generation:
         if steps is not None and not (isinstance(steps, int) and 1 <= steps <= MOST_STEPS):
             raise InputError(f"--generate takes a number from 1 to {MOST_STEPS:,}, not {steps}")
         self._model, self._prompt = model, prompt
-        self.companions = companions = Companions(next(iter(model.files), None), tokenizer)
+        file = next(iter(model.files), None)
+        self.companions = companions = Companions(file, tokenizer, model.tokenizer)
         self.loop: Looped | None = None
         if steps is not None:
             wiring = find_wiring(model.graph, carry or {})

@@ -1,0 +1,85 @@
+"""GGUF files. One holds no graph, so llama.cpp builds it, in a child process, and we record that.
+
+The child runs `abi`, `llama`, `contents` and `probing`; nothing else touches llama.cpp's memory.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...errors import LoadError
+from ...execution.runners import RECORDED
+from ...host.child import Child, ChildEnded
+from ...ir.graph import Format, Model
+from ...storage.outputs import starts_with
+from .contents import Weight
+from .probing import Setup, record
+from .tokenizer import FileTokenizer
+
+if TYPE_CHECKING:
+    from .building import Blueprint
+
+
+class Parsed(NamedTuple):
+    """A model's `parsed`."""
+
+    metadata: dict[str, Any]  # The file's keys, but for long lists such as the vocabulary.
+    weights: dict[str, Weight]
+    blueprint: "Blueprint"
+
+
+class GgufFormat(Format):
+    name, noun = "gguf", "a GGUF model"
+    may_reorder = True
+
+    def load(
+        self, path: Path, overrides: Mapping[str, Any] | None = None, cache: str = "F16"
+    ) -> Model:
+        """The last two are as in `Setup`."""
+        if not starts_with(b"GGUF")(path):
+            raise LoadError("it is not a GGUF file: it does not begin with `GGUF`")
+        for package, module in ("llama-cpp-python", "llama_cpp"), ("gguf", "gguf"):
+            if not find_spec(module):
+                raise LoadError(f"a GGUF model needs {package}: pip install 'graphdbg[llama]'")
+        child, setup = Child(), Setup(path.absolute(), overrides or {}, cache.upper())
+        child.start()
+        from .building import Blueprint  # The child has no use for the ops.
+        from .recorded import RecordedValues
+
+        try:
+            recording = child.call(record, setup)
+        except ChildEnded as end:
+            raise LoadError(f"llama.cpp {end}{_last_words(child)}") from None
+        blueprint = Blueprint(recording, RecordedValues(setup, child))
+        metadata, weights, files = recording.contents
+        graph = blueprint.graph(hands_on_cache=False)
+        lacking = {n.op for n in graph.nodes if n.definition and n.definition.runs_on == RECORDED}
+        note = f"graphdbg lacks {', '.join(sorted(lacking))}: those nodes keep llama.cpp's values"
+        return Model(
+            graph,
+            self,
+            (path, *files[1:]),
+            description=str(metadata.get("general.name", "")),
+            parsed=Parsed(metadata, weights, blueprint),
+            notes=[note] if lacking else [],
+            tokenizer=FileTokenizer(
+                setup.path, child, recording.vocabulary_size, recording.end_tokens
+            ),
+        )
+
+    def with_cache(self, model: Model) -> Model:
+        blueprint = model.parsed.blueprint
+        if not blueprint.caches:
+            return model
+        return replace(model, graph=blueprint.graph(hands_on_cache=True))
+
+
+def _last_words(child: Child) -> str:
+    """ggml says which of its checks failed before it aborts."""
+    said = (line for line in child.log().splitlines() if ".c:" in line or ".cpp:" in line)
+    return next((f": {line.rpartition('/')[2][:300]}" for line in said), "")
+
+
+FORMAT = GgufFormat()
