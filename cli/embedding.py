@@ -5,6 +5,7 @@ from typing import Any
 
 from ..debugger import Session
 from . import commands as commands  # Importing them fills the tables.
+from .output.short_names import shortened
 from .render.facts import show_banner
 from .render.stops import show_stop
 from .shell.launch import Launch
@@ -23,8 +24,9 @@ def debug(model: Any, inputs: Any = (), **options: Any) -> None:
     _is_open = True
     try:
         shell.loaded = session = Session(model, inputs, progress=output.progress, **options)
+        output.short_names = session.short_names
         output.write(show_banner(session.info_graph(), output.view))
-        output.write(show_stop(session.stop, output.view))
+        output.write(show_stop(shortened(session.stop, session.short_names), output.view))
         if is_on_terminal(shell):
             read_commands(shell)
         elif sys.stdin is not None:  # What follows `quit` belongs to the program, or to pdb.

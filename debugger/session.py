@@ -104,6 +104,7 @@ class Session:
         self._working = run.working
         self.options, self.files = options, run.files
         self.input_files = tuple(path.absolute() for path in run.inputs.files)
+        self.short_names = run.model.short_names
         self.input_arguments = [parse_input(run.model, s) for s in given if isinstance(s, str)]
         self.vocabulary = Vocabulary(run, self._scope)
 

@@ -22,6 +22,7 @@ EXPRESSIONS = {
     "x[0, :4] * 2 > 1": "indexing, arithmetic and comparisons, as in NumPy",
     "`/enc/Add_output_0`": "backticks, for a name that is no identifier; a unique end is enough",
     "$in0 $in1 $out $out1": "the current node's inputs and outputs",
+    "codes(x) scale(x)": "how a quantised tensor of a .tflite file is stored",
     "%3": "the result of an instruction",
     "$probs": "the probabilities inside an attention node",
     "$iter": "the innermost loop's iteration, from 0",

@@ -77,6 +77,8 @@ class JsonData:
         data: dict[str, Any] = {"name": shown.name, "available": shown.available}
         if shown.note and "volatile" not in self._left_out:
             data["note"] = shown.note
+        if shown.quantised:
+            data["quantised"] = shown.quantised
         if isinstance(shown, Formatted):
             texts = array_data(shown.formatted) if shown.value.size <= MOST_ELEMENTS else {}
             data |= {"format": shown.format, "formatted": texts.get("data")}

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TextIO
 
 from ..config import Config
@@ -11,6 +11,7 @@ from ..render.lines import Line, View, line, paragraph, plain
 from ..render.styles import BAD, DIM, STRONG, WARNING
 from .json_data import JsonData
 from .replies import CheckFailed, Reply
+from .short_names import shortened
 
 PROMPT = "(graphdbg) "
 
@@ -34,6 +35,7 @@ class TextOutput:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.short_names: Mapping[str, str] = {}  # Those of the open model.
 
     @property
     def view(self) -> View:
@@ -42,9 +44,10 @@ class TextOutput:
     def reply(self, reply: Reply, origin: str | None = None) -> None:
         """Shows the result or the error. `origin` is the script and line of the command."""
         if reply.error is not None:
-            self.error(_error_text(reply, origin), is_finding=isinstance(reply.error, CheckFailed))
+            text = shortened(_error_text(reply, origin), self.short_names)
+            self.error(text, is_finding=isinstance(reply.error, CheckFailed))
         elif reply.command is not None:
-            result, view = reply.result, self.view
+            result, view = shortened(reply.result, self.short_names), self.view
             self.write([*reply.command.show(result, view), *show_not_checked(result, view)])
 
     def error(self, message: str, *, is_finding: bool = False) -> None:

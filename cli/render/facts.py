@@ -50,7 +50,14 @@ def _ports(labelled: Sequence[tuple[str, Port]], view: View) -> list[Line]:
     rows = [
         [
             *((label, DIM), (port.name, NAME), port.declared, (port.actual or "", TYPE)),
-            ("generated", WARNING) if port.generated else None,
+            joined(
+                [
+                    ("generated", WARNING) if port.generated else None,
+                    port.alias and line(("or ", DIM), (port.alias, NAME)),
+                    port.quantisation and (port.quantisation, DIM),
+                ],
+                "  ",
+            ),
         ]
         for label, port in labelled
         if port.name

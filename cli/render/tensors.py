@@ -14,7 +14,7 @@ from ...debugger.results.formats import Formatted
 from ...debugger.results.summaries import Summary
 from ...debugger.tensors.distributions import sketch
 from ...engine import dtypes
-from ...engine.values import Array, Value, describe
+from ...engine.values import Array, Value, describe, format_shape
 from .lines import (
     Line,
     Part,
@@ -121,6 +121,8 @@ def terse_type(text: str) -> str:
 
 
 def type_of(shown: Shown) -> Span | None:
+    if shown.quantised:  # As PyTorch spells it.
+        return f"q{shown.quantised}{format_shape(shown.value.shape)}", TYPE
     return (describe(shown.value), TYPE) if shown.available else None
 
 

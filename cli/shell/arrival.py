@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...debugger.diagnose.scan.ways import way_to
+from ..output.short_names import shortened
 from ..render.diagnosis import show_scan
 from ..render.lines import Line, prose
 from ..render.stops import show_stop
@@ -28,7 +29,8 @@ def go_to_fault(shell: Shell) -> list[Line]:
 
         training = training_of(shell.capture.history)
         found = [*show_training(training, shell.output.view, by_module=False), *found]
-    return [*found, *show_stop(shell.session.stop, shell.output.view)]
+    stop = shortened(shell.session.stop, shell.session.short_names)
+    return [*found, *show_stop(stop, shell.output.view)]
 
 
 def _move(shell: Shell, caught: Caught) -> list[Line]:

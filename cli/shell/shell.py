@@ -103,7 +103,7 @@ class Shell:
         if capture:  # It is worth reading even if the model does not load.
             self.output.write(show_capture(capture, self.output.view))
         self.loaded, self.options = options.open(self.output.progress), options
-        self.capture = capture
+        self.capture, self.output.short_names = capture, self.loaded.short_names
 
     def alert(self) -> list[Line]:
         """The banner's last line, for a model that onnxruntime refuses. It takes a moment."""

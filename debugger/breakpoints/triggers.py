@@ -53,13 +53,13 @@ class _ConditionScope(Scope):
     def variables(self) -> Variables:
         return self.variables_in_sight()
 
-    def lookup(self, name: str, *, verbatim: bool = False) -> Value:
+    def held(self, name: str, *, verbatim: bool = False) -> Value:
         if verbatim or not self.is_positional(name):
             symbol, node = self.symbol(name), self.node
             is_output = symbol.name in node.outputs and symbol.name not in node.inputs
             if is_output and node.graph in symbol.graphs:
                 return self.output(node.outputs.index(symbol.name))
-        return super().lookup(name, verbatim=verbatim)
+        return super().held(name, verbatim=verbatim)
 
 
 class Triggers:

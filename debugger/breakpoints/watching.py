@@ -78,10 +78,11 @@ class _Bound:
     ) -> None:
         self.symbols, self._scope, self._read, self._function = symbols, scope, read, function
         self.names, self.variables = scope.names, scope.variables_in_sight(function)
+        self.quantisation = scope.quantisation
 
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
         if (symbol := self.symbols.get(Reference(name, verbatim))) is not None:
-            return self._read(symbol)
+            return symbol.graphs[0].numbers(symbol.name, self._read(symbol))
         if not self._scope.is_positional(name):
             raise Pending(f"{name} has no value here")
         return self._scope.lookup(name)

@@ -64,7 +64,8 @@ def open_models(run: Run, original: object, to: str | None) -> Models:
         models.append(load_model(find_model(original) if is_path else original))
     for model in models:
         if not model.format.runs_on_onnxruntime:
-            raise GraphdbgError(f"fix needs ONNX models, and this is {model.format.noun}")
+            advice = model.format.mending and f"; {model.format.mending}"
+            raise GraphdbgError(f"fix needs ONNX models, and this is {model.format.noun}{advice}")
     files = [file for model in models for file in model.files]
     first, *others = map(preparing.without_functions, models)
     pair = (

@@ -8,7 +8,7 @@ from ...engine.execution.frames import Frame
 from ...engine.execution.machine import Machine
 from ...engine.execution.walk import positions
 from ...engine.ir.control import Enter, Outcome, Unwind
-from ...engine.ir.graph import Node
+from ...engine.ir.graph import Graph, Node
 from ...engine.values import Value
 from .checkpoints import computed_buffers
 from .timeline import Reporter, Timeline
@@ -37,6 +37,11 @@ class PastStep(NamedTuple):
         if isinstance(outcome, Enter | Unwind):
             return tuple(outcome.arguments if isinstance(outcome, Enter) else outcome.values)
         return outcome if isinstance(outcome, tuple) else ()
+
+    @property
+    def graph(self) -> Graph:
+        """The one that `names` belong to."""
+        return self.outcome.graph if isinstance(self.outcome, Enter) else self.node.graph
 
     @property
     def names(self) -> tuple[str, ...]:

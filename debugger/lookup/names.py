@@ -69,7 +69,8 @@ class Names:
     def __init__(self, model: Model, companions: Companions | None = None) -> None:
         self._model = model
         self.companions = companions or Companions(None)
-        self._guesses: dict[str, str] = {}
+        self._guesses = {short: name for name, short in model.short_names.items()}
+        self._guesses |= model.aliases
 
     @cached_property
     def graphs_by_name(self) -> dict[str, list[Graph]]:
@@ -96,7 +97,7 @@ class Names:
         return in_backticks(tensor) if is_hidden else quoted(tensor)
 
     def resolve(self, text: str, running: Sequence[Graph] = ()) -> Symbol:
-        """By whole name, unique suffix or node name. The last `running` graph is tried first."""
+        """By name, alias, unique suffix or node name. The last `running` graph is tried first."""
         name = text if text in self.graphs_by_name else self._guess(text)
         graphs = self.graphs_by_name[name]
         innermost = next((graph for graph in reversed(running) if graph in graphs), None)

@@ -14,6 +14,7 @@ from ...engine.generation.loop import TOKENS, Looped
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Graph, Node
 from ...engine.ir.origin import LineRun
+from ...engine.ir.quantisation import Quantisation
 from ...engine.values import Value
 from ..history.timeline import Reporter, Timeline
 from ..history.writes import writers_of
@@ -140,6 +141,26 @@ class Scope:
         return not self.machine.model.format.nodes_are_instructions
 
     def lookup(self, name: str, *, verbatim: bool = False) -> Value:
+        """The value as users see it."""
+        value, named = self.held(name, verbatim=verbatim), self._named(name, verbatim)
+        return named[0].numbers(named[1], value) if named else value
+
+    def quantisation(self, name: str, *, verbatim: bool = False) -> Quantisation | None:
+        named = self._named(name, verbatim)
+        return named and named[0].quantisation_of(named[1])
+
+    def _named(self, name: str, verbatim: bool) -> tuple[Graph, str] | None:
+        """The tensor that a name or a port means. None for a slot or $iter."""
+        if verbatim or not self.is_positional(name):
+            symbol = self.symbol(name)
+            return symbol.graphs[0], symbol.name
+        if not _PORT.fullmatch(name.lower()):
+            return None
+        side, position = parse_port(name)
+        return self.node.graph, (self.input_name if side == "in" else self.output_name)(position)
+
+    def held(self, name: str, *, verbatim: bool = False) -> Value:
+        """The value as the machine has it: a quantised tensor as its codes."""
         if verbatim or not self.is_positional(name):
             return self.tensor(self.symbol(name))
         if (number := self.slot_number(name)) is not None:

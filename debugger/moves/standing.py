@@ -25,6 +25,7 @@ def describe_stop(run: Run, points: Breakpoints) -> Stop:
     machine, halt, done = run.now, run.halt, run.timeline.instruction
     node, scope = machine.node, run.scope()
     named = [*zip(node.inputs, machine.node_inputs())] if node else machine.outputs().items()
+    graph = node.graph if node else machine.model.graph
     line = scope.line if halt.line or scope.line is not line_of_node(machine) else None
     origin = node.origin if node else NodeOrigin()
     last, following = _around_instruction(machine, done) if node and done else (None, None)
@@ -39,7 +40,7 @@ def describe_stop(run: Run, points: Breakpoints) -> Stop:
         changes=halt.changes,
         displays=tuple(_displayed(point, scope) for point in points.enabled("display")),
         at=node and NodeInfo.of(node),
-        values=tuple(Shown(name, read_only(value), available=bool(name)) for name, value in named),
+        values=tuple(Shown.of(graph, name, value) for name, value in named),
         last_instruction=last,
         next_instruction=following,
         group=_place_in_group(run, node) if node and run.target.options.fuse else None,

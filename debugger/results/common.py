@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import TypedDict
 
 from ...engine.execution.machine import Machine
-from ...engine.ir.graph import Node
+from ...engine.ir.graph import Graph, Node
 from ...engine.ir.origin import Source
 from ...engine.records import record
-from ...engine.values import Value
+from ...engine.values import Value, read_only
 from .notebook import Displayed, tensor
 from .summaries import Summary, summarise
 
@@ -28,6 +28,14 @@ class Shown(Displayed):
     value: Value = None
     note: str | None = None  # Why there is no value, or something to know about it.
     available: bool = True
+    quantised: str | None = None  # The dtype of the codes, if `value` is what they stand for.
+
+    @staticmethod
+    def of(graph: Graph, name: str, held: Value) -> Shown:
+        """A tensor, from the value that the machine holds."""
+        value = graph.numbers(name, held)
+        codes = None if value is held else held.dtype.name
+        return Shown(name, read_only(value), available=bool(name), quantised=codes)
 
     @cached_property
     def summary(self) -> Summary | None:

@@ -18,6 +18,8 @@ class Port:
     declared: str | None
     actual: str | None = field(metadata=VOLATILE)
     generated: bool = False
+    alias: str | None = None  # Its name in the model's signature.
+    quantisation: str | None = field(default=None, metadata=VOLATILE)
 
 
 @record

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...engine.errors import GraphdbgError
-from ...engine.ir.graph import Model, Node
+from ...engine.ir.graph import Graph, Model, Node
 from ...engine.tracing.tensor import PRIMITIVES
 from ...engine.values import arrays_in, describe
 from ..history.checkpoints import live_buffers
@@ -21,7 +21,7 @@ def _all_weights(model: Model) -> Iterator[Weight]:
 def info_graph(run: Run) -> GraphInfo:
     model, bound, graph = run.model, run.inputs, run.model.graph
     inputs = tuple(
-        Port(name, declared_type(graph, name), describe(value), name in bound.generated)
+        _declared(model, graph, name, describe(value), name in bound.generated)
         for name, value in bound.values.items()
     )
     return GraphInfo(
@@ -34,7 +34,7 @@ def info_graph(run: Run) -> GraphInfo:
         bodies=len(model.graphs) - 1,
         parameters=sum(weight.elements for weight in _all_weights(model)),
         inputs=inputs,
-        outputs=tuple(Port(name, declared_type(graph, name), None) for name in graph.outputs),
+        outputs=tuple(_declared(model, graph, name, None) for name in graph.outputs),
         dims=bound.dims,
         constraints=model.constraints,
         seed=run.now.seed,
@@ -82,7 +82,15 @@ def _port(run: Run, node: Node, name: str) -> Port:
             actual = describe(scope.tensor(symbol))
     except GraphdbgError:
         actual = None
-    return Port(name, declared_type(symbol.graphs[0], name), actual)
+    return _declared(run.model, symbol.graphs[0], name, actual)
+
+
+def _declared(
+    model: Model, graph: Graph, name: str, actual: str | None, is_generated: bool = False
+) -> Port:
+    alias = next((alias for alias, own in model.aliases.items() if own == name), None)
+    how = graph.quantisation_of(name)
+    return Port(name, declared_type(graph, name), actual, is_generated, alias, how and str(how))
 
 
 def info_ops(run: Run) -> tuple[OpUse, ...]:

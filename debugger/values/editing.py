@@ -15,6 +15,7 @@ from ...engine.execution.frames import END, Place
 from ...engine.execution.machine import Machine
 from ...engine.inputs.conversion import conformed
 from ...engine.ir.graph import Node, ValueType
+from ...engine.ir.quantisation import Quantisation
 from ...engine.ir.round_trips import round_trip
 from ...engine.ir.variables import HeldTensor
 from ...engine.values import Array, Value, describe, format_shape, freeze
@@ -54,7 +55,9 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
         tree = tree.value
     target = _variable(found, scope) if found else _find_target(left.part(tree), scope)
     given = evaluate(right, scope)
-    if subscripts:
+    if (how := target.declared.quantisation) and _holds_codes(target):
+        index, data = _quantised(target, how, subscripts, given, run)
+    elif subscripts:
         index, data = _part(target, subscripts, given)
     else:
         index, data = None, _whole(target, given, run, is_cast=_is_cast(right))
@@ -112,7 +115,8 @@ def widen(run: Run, location: str) -> EditInfo:
     if run.now.place != place:
         notes = (f"with it, the run {_stand_near(run, place)}",)
     if any(map(_reads_narrow_weights, nodes)):
-        notes += ("weights keep the values that they were rounded to; `fix` restores those too",)
+        cure = "; `fix` restores those too" * run.model.format.runs_on_onnxruntime
+        notes += (f"weights keep the values that they were rounded to{cure}",)
     _after_change(run)
     return describe_edit(run, edit, notes)
 
@@ -311,6 +315,30 @@ def _part(target: _Destination, subscripts: list[Any], given: Any) -> tuple[Any,
             f"that has the shape {format_shape(shape)}"
         )
     return (index,) if index is None else index, data
+
+
+def _holds_codes(target: _Destination) -> bool:
+    """A widened node hands on numbers."""
+    return not target.exists or getattr(target.old, "dtype", None) == target.declared.dtype
+
+
+def _quantised(
+    target: _Destination, how: Quantisation, subscripts: list[Any], given: Any, run: Run
+) -> tuple[Any, Array]:
+    """The user gives numbers, and the edit holds the nearest codes."""
+    plain = replace(target, declared=ValueType(dtypes.FLOAT32, target.declared.shape))
+    plain.old = how.numbers(target.old) if target.exists else None
+    if subscripts:
+        index, data = _part(plain, subscripts, given)
+        plain.old[index] = data
+    else:
+        index, plain.old = None, _whole(plain, given, run, is_cast=False)
+    if np.isnan(plain.old).any():
+        raise GraphdbgError(f"{target.name} is quantised, and no code stands for NaN")
+    note = f"{target.name} is quantised with {how}, so the values are rounded"
+    saturated, codes = how.saturated(plain.old), how.codes(plain.old)
+    target.notes.append(note + f", and {saturated} saturate" * bool(saturated))
+    return (index, freeze(np.array(codes[index]))) if subscripts else (None, freeze(codes))
 
 
 def _combined(shape: tuple[int, ...], subscripts: list[Any]) -> tuple[Any, ...]:

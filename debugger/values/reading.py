@@ -35,14 +35,21 @@ def shown(expression: Expression, scope: Scope) -> Shown:
     """Under the tensor's whole name, if the expression is only a name."""
     value, name = evaluate_value(expression, scope), expression.text
     reference = reference_in(expression, expression.tree)
-    is_tensor = isinstance(value, np.ndarray) and value.ndim
+    is_tensor, how = isinstance(value, np.ndarray) and value.ndim, None
     if reference and is_tensor and not variable_in(expression, expression.tree, scope):
         is_positional = not reference.verbatim and scope.is_positional(reference.name)
         name = name if is_positional else scope.symbol(reference.name).name
+        if how := scope.quantisation(reference.name, verbatim=reference.verbatim):
+            scope.notes.append(f"quantised with {how}; codes() gives what is stored")
     if note := _candidates(expression, value, scope):
         scope.notes.append(note)
     notes, scope.notes = dict.fromkeys(scope.notes), []
-    return Shown(name, read_only(value), "; ".join(notes) or None)
+    return Shown(
+        name,
+        read_only(value),
+        "; ".join(notes) or None,
+        quantised=how and how.zero_point.dtype.name,
+    )
 
 
 def _candidates(expression: Expression, ids: Value, scope: Scope) -> str | None:
@@ -75,13 +82,14 @@ def outputs(run: Run) -> dict[str, Value]:
 def live_values(scope: Scope, *, tensors: bool = False) -> tuple[Shown, ...]:
     """In a recorded call its variables, unless the graph's `tensors` are asked for."""
     is_python = not tensors and scope.line is not None and bool(scope.line.call.names)
-    values = {} if is_python else dict(scope.machine.frames[scope.depth].values)
+    frame = scope.machine.frames[scope.depth]
+    values = {} if is_python else dict(frame.values)
     done = scope.timeline.instruction
     if done and not scope.frames_up:
         for instruction in scope.machine.trace().instructions[:done]:
             values.update((str(slot.source), slot.value) for slot in instruction.results)
     variables = shown_variables(scope) if is_python else []
-    return (*variables, *(Shown(name, read_only(value)) for name, value in values.items()))
+    return (*variables, *(Shown.of(frame.graph, name, value) for name, value in values.items()))
 
 
 def memory_dump(array: Value) -> MemoryDump:

@@ -7,9 +7,11 @@ Rounding between wide neighbours would just move an overflow to their common edg
 from collections.abc import Sequence, Set
 
 from .. import dtypes
-from ..ir.definition import Definition
+from ..ir.definition import Definition, OpFunction
 from ..ir.graph import Graph, Model, Node
+from ..ir.quantisation import Quantisation
 from ..ir.round_trips import round_trip
+from ..ops.coding import dequantised, quantised
 from ..tracing.tape import Tape
 from ..tracing.tensor import Tensor
 from ..values import Value
@@ -28,9 +30,11 @@ class Widening:
         self, definition: Definition, node: Node, wide: Set[Node], *operands: Tensor | None
     ) -> Operands:
         """Stands in for the op function of every node, while `wide` has any."""
-        if len(wide) == self._node_count:  # Nothing is left to round for.
+        if definition.on_numbers and node in wide:
+            return _unquantised(definition.on_numbers, node, wide, operands)
+        if len(wide) == self._node_count and not _has_scales(node):  # Nothing is left to round for.
             return _in_float32(definition, node, wide, operands)
-        if node not in wide:
+        if node not in wide or _has_scales(node):  # Such a one is left to its library.
             return call(definition, node, self._rounded(node, wide, operands))
         own_dtypes = self._dtypes_of_results(definition, node, wide, operands)
         results = list(_in_float32(definition, node, wide, operands))
@@ -48,7 +52,7 @@ class Widening:
         return [None if operand is None else operand.value for operand in rounded]
 
     def _rounded(self, node: Node, wide: Set[Node], operands: Operands) -> Operands:
-        rounded = list(operands)
+        rounded = list(map(_as_codes, operands, map(node.graph.quantisation_of, node.inputs)))
         for at, (name, operand) in enumerate(zip(node.inputs, operands)):
             for graph, dtype in self._own_dtypes.get(name, {}).items():
                 is_meant = graph is node.graph or name in node.graph.captures
@@ -70,6 +74,26 @@ class Widening:
             results = Tape().run(lambda *given: call(definition, node, given), narrow, {})
             self._result_dtypes[key] = list(map(_dtype, results))
         return self._result_dtypes[key]
+
+
+def _has_scales(node: Node) -> bool:
+    return any(map(node.graph.quantisation_of, node.inputs))
+
+
+def _unquantised(function: OpFunction, node: Node, wide: Set[Node], operands: Operands) -> Operands:
+    """For a node whose tensors have scales of their own."""
+    graph = node.graph
+    codings = map(graph.quantisation_of, node.inputs)
+    numbers = [x if x is None else dequantised(x, how) for x, how in zip(operands, codings)]
+    results = list(function(*numbers, **node.attrs))
+    for at, name in enumerate(node.outputs):
+        if name in graph.outputs or wide.isdisjoint(graph.consumers.get(name, ())):
+            results[at] = _as_codes(results[at], graph.quantisation_of(name))
+    return results
+
+
+def _as_codes(x: Tensor | None, how: Quantisation | None) -> Tensor | None:
+    return quantised(x, how) if how and x is not None and x.dtype in dtypes.FLOATS else x
 
 
 def _in_float32(

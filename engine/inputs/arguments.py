@@ -72,14 +72,14 @@ class Given:
         self.notes.append(f"input {', '.join(prepared.values)}: {prepared.account}")
 
     def _put(self, name: str, value: Any) -> None:
-        if name not in self._model.graph.inputs:
+        if (name := self._model.own_name(name)) not in self._model.graph.inputs:
             raise unknown_input(self._model, name)
         if name in self.values:
             self.notes.append(f"input {name} is given twice; the later value is used")
         self.values[name] = value
 
     def _add_tensors(self, tensors: dict[str, Any], path: Path, name: str | None) -> None:
-        tensors = self._with_sequences(tensors)
+        tensors = self._with_sequences({self._model.own_name(k): x for k, x in tensors.items()})
         self.files.append(path)
         if not tensors:
             raise InputError(f"{path}: the file holds no tensors")

@@ -8,6 +8,7 @@ import numpy as np
 from .. import dtypes
 from ..errors import InputError
 from ..ir.graph import ValueType
+from ..ir.quantisation import Quantisation
 from ..values import Array, Value, describe, freeze
 
 _NON_FINITE = ("nan", "inf", "-inf")
@@ -39,6 +40,8 @@ def _tensor(name: str, given: Any, declared: ValueType, notes: list[str]) -> Arr
         array = _as_array(given, declared.dtype)
         got = describe(array)
         _check_shape(array, declared)
+        if (how := declared.quantisation) and (array.dtype in dtypes.FLOATS or not has_dtype):
+            return _quantised(name, array, how, notes)
         dtype = declared.dtype
         if dtype is None:
             is_plain_float = not has_dtype and array.dtype == dtypes.FLOAT64
@@ -51,8 +54,22 @@ def _tensor(name: str, given: Any, declared: ValueType, notes: list[str]) -> Arr
         ) from None
     if has_dtype and array.dtype != dtype:
         change = f"{dtypes.name_of(array.dtype)} to {dtypes.name_of(dtype)}"
-        notes.append(f"input {name} is converted from {change}")
+        notes.append(f"input {name} is converted from {change}" + ", as codes" * bool(how))
     return freeze(result)
+
+
+def _quantised(name: str, given: Array, how: Quantisation, notes: list[str]) -> Array:
+    """Floats and typed numbers are what the codes stand for. An array of integers is the codes."""
+    with np.errstate(all="ignore"):
+        numbers = _converted(given, dtypes.FLOAT32)
+    _require(~np.isnan(numbers), numbers, "has no code")
+    notes.append(f"input {name} is quantised to {how.zero_point.dtype} with {how}")
+    if saturated := how.saturated(numbers):
+        notes.append(
+            f"warning: {saturated} of the {numbers.size} values of input {name} saturate: "
+            f"they run from {numbers.min():.4g} to {numbers.max():.4g}"
+        )
+    return freeze(how.codes(numbers))
 
 
 def _as_array(given: Any, wanted: dtypes.DType | None) -> Array:

@@ -112,7 +112,7 @@ def _size_that_weights_need(model: Model, name: str, axis: int) -> int | None:
         if len(node.inputs) < 2 or node.inputs[0] != name:
             continue
         weights = known_shape(model, node.graph, node.inputs[1])
-        if len(weights) < 2:
+        if len(weights) < 2 or node.traits.channels_last:
             continue
         groups = node.attrs.get("group", 1)
         if node.traits.product == "conv" and axis == 1 and weights[1] and isinstance(groups, int):

@@ -34,7 +34,11 @@ def generate(
     random = np.random.default_rng(int.from_bytes(digest))
 
     def tensor() -> Value:
-        elements = _elements(model, name, dtype, shapes, sizes, random)
+        if how := declared.quantisation:
+            numbers = _elements(model, name, dtypes.FLOAT32, shapes, sizes, random)
+            elements = how.codes(np.broadcast_to(numbers, shape))
+        else:
+            elements = _elements(model, name, dtype, shapes, sizes, random)
         return freeze(np.broadcast_to(elements, shape).astype(dtype, order="C"))
 
     try:
@@ -100,6 +104,9 @@ def _floats(
     shape: tuple[int, ...],
     random: np.random.Generator,
 ) -> Any:
+    if how := model.graph.quantisation_of(name):  # The range tells what it was calibrated on.
+        low, high = how.limits()
+        return (low + high) / 2 + random.standard_normal(shape) * (high - low) / 8
     is_probability = any(node.traits.takes_probabilities for node, _ in readers(model, name))
     is_factor = re.search(r"(scales?|speed|temperature|_var|variance)$", name.lower())
     if is_probability or is_factor or dtypes.finite_range(dtype)[0] > 0:

@@ -76,7 +76,8 @@ class _Preparing:
     def target(self, usual: str, suits: Callable[[ValueType], bool]) -> str:
         """The input that it is for: the chosen one, that of the usual name, or the only fit."""
         required = required_inputs(self.model)
-        named = [name for name in required if re.fullmatch(usual, name, re.IGNORECASE)]
+        spelled = [x for x in (*required, *self.model.aliases) if re.fullmatch(usual, x, re.I)]
+        named = [name for name in required if name in {*map(self.model.own_name, spelled)}]
         fitting = named or [name for name in required if suits(self.declared(name))] or required
         if self.name is None and len(fitting) != 1:
             raise InputError(
@@ -93,8 +94,10 @@ class _Preparing:
 
     def placed(self, made: Mapping[str, Array], main: str, target: str) -> dict[str, Array]:
         """The main tensor goes to the target, and others to any inputs of their names."""
-        values = {target: made[main]}
-        values |= {k: x for k, x in made.items() if k != main and k in self.model.graph.inputs}
+        others = {self.model.own_name(key): x for key, x in made.items() if key != main}
+        values = {target: made[main]} | {
+            k: x for k, x in others.items() if k in self.model.graph.inputs
+        }
         for name, value in values.items():
             if len(self.fixed_sizes(name, value.ndim)) == value.ndim - 1:  # It takes no batch.
                 values[name] = value[0]
@@ -102,8 +105,10 @@ class _Preparing:
 
 
 def _has_rank(declared: ValueType, *ranks: int) -> bool:
-    is_signal = declared.dtype in (None, *dtypes.FLOATS, np.dtype(np.uint8))
-    return is_signal and (declared.shape is None or len(declared.shape) in ranks)
+    is_plain = declared.dtype in (None, *dtypes.FLOATS, np.dtype(np.uint8))
+    return bool(is_plain or declared.quantisation) and (
+        declared.shape is None or len(declared.shape) in ranks
+    )
 
 
 class _Picture(_Preparing):
@@ -150,6 +155,12 @@ class _Picture(_Preparing):
         self.steps += [f"as {'grey' if mode == 'L' else mode}", f"{how} {size[0]}×{size[1]}"]
         resized = image.convert(mode).resize(size, _BILINEAR)
         pixels, dtype = np.atleast_3d(resized), self.declared(target).dtype or dtypes.FLOAT32
+        if how := self.declared(target).quantisation:
+            low, high = how.limits()
+            self.steps.append(
+                f"over the input's range of {low:.3g} to {high:.3g}; {_USE_A_PROCESSOR}"
+            )
+            return how.codes(low + pixels / 255 * (high - low))
         is_scaled = dtype in dtypes.FLOATS
         self.steps.append(
             f"from 0 to {1 if is_scaled else 255} and not normalised; {_USE_A_PROCESSOR}"
@@ -281,6 +292,6 @@ class _Text(_Preparing):
 
 
 def _takes_text(declared: ValueType) -> bool:
-    return declared.dtype is not None and (
-        declared.dtype == dtypes.STRING or declared.dtype.kind in "iu"
-    )
+    if declared.dtype is None or declared.quantisation:
+        return False
+    return declared.dtype == dtypes.STRING or declared.dtype.kind in "iu"

@@ -55,16 +55,17 @@ def split_selection(path: Path) -> tuple[Path, int | None]:
 
 def parse_input(model: Model, text: str) -> InputArgument:
     """Takes an `-i` argument apart. Names may hold `=`, so the model's names decide where."""
-    names = [name for name in model.graph.inputs if text.startswith(f"{name}=")]
+    known = [*model.graph.inputs, *_aliases(model)]
+    names = [name for name in known if text.startswith(f"{name}=")]
     if not names:
         if "=" in text and not os.path.exists(split_selection(Path(os.path.expanduser(text)))[0]):
             name = text.partition("=")[0]
-            if name.strip() not in model.graph.inputs:
+            if name.strip() not in known:
                 raise unknown_input(model, name)
             return parse_input(model, name.strip() + text[len(name) :])
         return InputArgument(None, Path(os.path.expanduser(text)), None)
     name = max(names, key=len)
-    value = text[len(name) + 1 :].strip()
+    name, value = model.own_name(name), text[len(name) + 1 :].strip()
     try:
         parse_literal(value)
     except ValueError:
@@ -99,11 +100,16 @@ def required_inputs(model: Model) -> list[str]:
     return [name for name in model.graph.inputs if name not in model.graph.constants]
 
 
+def _aliases(model: Model) -> list[str]:
+    return [alias for alias, name in model.aliases.items() if name in model.graph.inputs]
+
+
 def unknown_input(model: Model, name: str) -> InputError:
     graph = model.graph
     required = required_inputs(model)
-    inputs = listed([f"{key} ({graph.types.get(key, ValueType())})" for key in required])
-    hint = did_you_mean(str(name), graph.inputs)
+    called = {own: alias for alias, own in model.aliases.items()}
+    inputs = listed([f"{called.get(x, x)} ({graph.types.get(x, ValueType())})" for x in required])
+    hint = did_you_mean(str(name), [called.get(x, x) for x in graph.inputs])
     return InputError(f"the model has no input {name}: it takes {inputs}{hint}")
 
 

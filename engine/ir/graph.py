@@ -170,6 +170,12 @@ class Graph:
         declared = self.types.get(name)
         return declared and declared.quantisation
 
+    def numbers(self, name: str, value: Value) -> Value:
+        """A tensor's value as users see it: codes become the numbers that they stand for."""
+        how = self.quantisation_of(name)
+        is_coded = how is not None and getattr(value, "dtype", None) == how.zero_point.dtype
+        return how.numbers(value) if how and is_coded else value
+
     def defines(self, name: str) -> bool:
         return name in self.producers or name in self.constants or name in self.inputs
 
@@ -193,7 +199,8 @@ class Format:
     noun = "a graph"  # For messages.
     own_kernels = ""  # The library that runs all its nodes, whatever the backend.
     engine = ""  # The name of the engine that its models are made for.
-    runs_on_onnxruntime = False  # As a backend, a profiler, or the reader of a reproducer.
+    mending = ""  # What to do in place of `fix`, which writes only ONNX.
+    runs_on_onnxruntime = False  # As a backend.
     may_reorder = False  # No node jumps or leaves, so any order that respects the data will do.
     is_exported_from = False  # Models of other formats are made from it, under other names.
     has_size_formulas = False  # A dimension such as `2 * n` is a formula that inputs must meet.
@@ -232,6 +239,10 @@ class Format:
         """The full name of the onnxruntime provider that would run such a model."""
         raise GraphdbgError("onnxruntime runs only ONNX models; use the numpy backend")
 
+    def cutter(self, model: Model) -> Any:
+        """The Cutter that writes parts of the model for an engine. None if it has no engine."""
+        return None
+
     def shape_walker(self) -> Any:
         """The ShapeWalker class that infers its shapes. With None, the declared types stand."""
         return None
@@ -266,6 +277,8 @@ class Model:
     # Other names for its inputs and outputs, such as a signature's, each with the tensor's own.
     aliases: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     tokenizer: Tokenizer | None = field(default=None, kw_only=True, repr=False)  # The file's own.
+    # For each tensor whose name is too long to read, one that the terminal shows and takes.
+    short_names: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False)
     # The rest is for a recorded run.
     edit_caveat: str = field(default="", kw_only=True)  # What an edit cannot change.
     root_module: HeldModule | None = field(default=None, kw_only=True, repr=False)
@@ -283,6 +296,9 @@ class Model:
     )
     graphs: list[Graph] = field(init=False, repr=False)  # The main graph, then every body, once.
     nodes: list[Node] = field(init=False, repr=False)  # By index.
+
+    def own_name(self, given: str) -> str:
+        return self.aliases.get(given, given)
 
     def __post_init__(self) -> None:
         self.graphs, self.nodes = [self.graph], []

@@ -23,19 +23,24 @@ class Quantisation:
 
     def numbers(self, codes: Array) -> Array:
         scale, zero_point = self._spread(codes)
-        return np.asarray((codes.astype(dtypes.FLOAT32) - zero_point) * scale)
+        return np.asarray((codes.astype(scale.dtype) - zero_point) * scale)
 
-    def steps(self, numbers: Array) -> Array:
-        """The nearest codes as floats, which may be more than the dtype holds."""
-        scale, zero_point = self._spread(numbers)
-        with np.errstate(all="ignore"):
-            return np.asarray(np.rint(numbers.astype(dtypes.FLOAT32) / scale) + zero_point)
+    def number_at(self, index: tuple[int, ...], code: int) -> float:
+        at = list(index) if self.block_size else [index[self.axis]] if self.scale.ndim else []
+        if self.block_size:
+            at[self.axis] //= self.block_size
+        return (code - int(self.zero_point[*at])) * float(self.scale[*at])
 
     def codes(self, numbers: Array) -> Array:
         """A number out of range gets the code at that end."""
         dtype = self.zero_point.dtype
-        steps = np.nan_to_num(self.steps(numbers).astype(dtypes.FLOAT64))
-        return np.asarray(steps.clip(*dtypes.finite_range(dtype))).astype(dtype)
+        steps = np.nan_to_num(self._steps(numbers)).clip(*dtypes.finite_range(dtype))
+        return np.asarray(steps).astype(dtype)
+
+    def saturated(self, numbers: Array) -> int:
+        """How many lie out of range by more than a step."""
+        steps, (lowest, highest) = self._steps(numbers), dtypes.finite_range(self.zero_point.dtype)
+        return int(np.count_nonzero((steps < lowest - 1) | (steps > highest + 1)))
 
     def limits(self) -> tuple[float, float]:
         """The lowest and the highest number that a code stands for."""
@@ -52,8 +57,15 @@ class Quantisation:
             and np.array_equal(self.zero_point, other.zero_point)
         )
 
+    def _steps(self, numbers: Array) -> Array:
+        scale, zero_point = self._spread(numbers)
+        with np.errstate(all="ignore"):
+            return np.asarray(np.rint(numbers.astype(scale.dtype) / scale) + zero_point)
+
     def _spread(self, x: Array) -> list[Array]:
-        both = [self.scale, self.zero_point.astype(dtypes.FLOAT32)]
+        """The scale and the zero point against x, in a float that holds every code."""
+        exact = np.promote_types(dtypes.native(self.zero_point.dtype), dtypes.FLOAT32)
+        both = [self.scale.astype(exact), self.zero_point.astype(exact)]
         if self.block_size:
             blocks = np.arange(x.shape[self.axis]) // self.block_size
             return [values.take(blocks, self.axis) for values in both]
@@ -62,7 +74,9 @@ class Quantisation:
 
     def __str__(self) -> str:
         if not self.scale.ndim:
-            return f"scale {self.scale:.6g}, zero point {int(self.zero_point)}"
+            low, high = self.limits()
+            shift = f", zero point {int(self.zero_point)}" if self.zero_point else ""
+            return f"scale {self.scale:.4g}{shift}: {low:.4g} to {high:.4g}"
         each = f"block of {self.block_size}" if self.block_size else "index"
         return (
             f"scales {self.scale.min():.3g} to {self.scale.max():.3g}, "

@@ -48,6 +48,7 @@ class Traits(NamedTuple):
     # What it computes.
     fusion: Literal["joins", "starts"] | None = None  # Only an elementwise op joins a fused group.
     product: Literal["matmul", "gemm", "conv", "conv_transpose"] | None = None  # As ONNX has them.
+    channels_last: bool = False  # Its images and filters have their channels on the last axis.
     normalises: bool = False  # It divides by a sum of squares.
     statistics_at: int | None = None  # This input is a running mean, and the next the variance.
     sums: bool = False  # Along some axes, so that zeros add nothing.

@@ -6,6 +6,7 @@ from functools import partial
 
 from .. import dtypes
 from ..errors import OpError
+from ..formats.litert import control as litert
 from ..formats.native import control_flow as native
 from ..ir.control import Call, Enter
 from ..ir.graph import Node
@@ -54,6 +55,13 @@ def _if(
 
     if_true, if_false = (partial(side, key) for key in sides)
     return choose(walker.emitter, inputs[0], len(node.outputs), if_true, if_false)
+
+
+def _if_with_arguments(
+    walker: Translator, scope: Surroundings, node: Node, inputs: Values
+) -> Results:
+    sides = (partial(walker.body, scope, node.bodies[key], inputs[1:]) for key in ("then", "else"))
+    return choose(walker.emitter, inputs[0], len(node.outputs), *sides)
 
 
 def _conditional(walker: Translator, scope: Surroundings, node: Node, inputs: Values) -> Results:
@@ -217,6 +225,7 @@ _RULES: dict[type, Rule] = {
     onnx.If: partial(_if, ("then_branch", "else_branch")),
     onnx.Loop: _loop,
     onnx.Scan: _scan,
+    litert.If: _if_with_arguments,
     native.If: partial(_if, ("then", "else")),
     native.While: _while,
     native.For: _for,

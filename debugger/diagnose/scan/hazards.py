@@ -120,7 +120,12 @@ def _saturation(machine: Machine, node: Node, result: Array) -> str | None:
     if not clipped.any():
         return None
     worst = steps[clipped][np.abs(steps[clipped]).argmax()]
+    holder = result.dtype.name
+    if how := node.graph.quantisation_of(node.outputs[0]):
+        (lowest, highest), holder = how.limits(), f"at its scale {holder}"
+        worst = (worst - int(zero_point)) * how.scale
+        lowest, highest, worst = (float(f"{x:.4g}") for x in (lowest, highest, worst))
     return (
         f"{np.count_nonzero(clipped)} of {steps.size} values saturate: "
-        f"{result.dtype.name} holds {lowest:g} to {highest:g}, and they reach {worst:g}"
+        f"{holder} holds {lowest:g} to {highest:g}, and they reach {worst:g}"
     )

@@ -67,6 +67,16 @@ class Inside:
         source = tensor.source or ""
         return self.node.inputs[int(source[3:])] if source.startswith("$in") else None
 
+    def before_quantising(self, output: Read) -> Read | None:
+        """The real number that an element of a quantised result was rounded from."""
+        instructions, graph = self.trace.instructions, self.node.graph
+        is_rounded = [ran.primitive.name for ran in instructions[-2:]] == ["clamp", "convert"]
+        if not (is_rounded and output.part.index and graph.quantisation_of(self.node.outputs[0])):
+            return None
+        scaling = next(ran for ran in reversed(instructions) if ran.primitive.name == "divide")
+        is_edited = self._machine.node_edits("slot")
+        return None if is_edited else Read(scaling.operands[0], output.part)
+
     def hops(self, read: Read | None, pursuit: Pursuit = None) -> Iterator[Hop]:
         """Up to an input or a literal, or to where the trail ends.
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ....engine.ir.quantisation import Quantisation
 from ....engine.tracing.tensor import Tensor
 from ....engine.values import Array, Value, format_shape
 from ...results.scan import NonfiniteKind
@@ -97,6 +98,13 @@ def is_same(first: Number, second: Number) -> bool:
 
 def spell(number: Number) -> str:
     return f"{number:.6g}" if isinstance(number, float | complex) else repr(number)[:40]
+
+
+def spell_stored(number: Number, part: Part, how: Quantisation | None) -> str:
+    """A part of a named tensor, whose elements may be codes."""
+    if how is None or part.axis is not None or type(number) is not int:
+        return spell(number)
+    return f"{spell(how.number_at(part.index, number))} (code {number})"
 
 
 def severity(array: Array) -> Array:

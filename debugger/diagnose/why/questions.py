@@ -24,7 +24,7 @@ from ...tensors.nonfinite import KINDS, SPELLING, TESTS, first_position, holds, 
 from .failures import suspects
 from .frames import Use, Write, in_iteration
 from .node import Pursuit
-from .parts import Part, Read, spell
+from .parts import Part, Read, spell_stored
 from .trail import Trail, stated
 
 MOST_LINKS = 1000
@@ -84,12 +84,13 @@ def _why_value(
 ) -> tuple[str, list[Link]]:
     evaluate(expression, scope)  # For its errors, which name what is wrong with an index.
     reference, picks, variable = _dissect(expression, scope)
-    value = scope.lookup(reference.name, verbatim=reference.verbatim)
+    value = scope.held(reference.name, verbatim=reference.verbatim)
     is_positional = not reference.verbatim and scope.is_positional(reference.name)
     name = reference.name if is_positional else scope.symbol(reference.name).name
     part, remark = _pick(name, value, picks, kinds)
     number = part.number_in(value)
-    is_counting = isinstance(number, int) and not isinstance(number, bool)
+    how = scope.quantisation(reference.name, verbatim=reference.verbatim)
+    is_counting = type(number) is int and (how is None or part.axis is not None)
     follow = _from_position if is_positional else _from_name
     is_zero = number == 0 and isinstance(number, float)
     trail = follow(
@@ -98,7 +99,7 @@ def _why_value(
     if is_zero and not trail.meets_nonfinite:  # An ordinary zero gets the answer of any number.
         trail = follow(scope, name, part, value, None)
     links = trail.links
-    return f"{part.of(variable or name)} is {spell(number)}{remark}", links
+    return f"{part.of(variable or name)} is {spell_stored(number, part, how)}{remark}", links
 
 
 def _dissect(expression: Expression, scope: Scope) -> tuple[Reference, list[Any], str | None]:
@@ -189,7 +190,7 @@ def _from_name(scope: Scope, name: str, part: Part, value: Value, pursuit: Pursu
     elif constants and constants[0] is scope.machine.node:  # Its $out may be edited.
         trail.follow(Write(PastStep.of(scope.machine), 0, part, number))
     elif constants:
-        node, text = constants[0], f"{stated(name, part, number)}: a constant"
+        node, text = constants[0], f"{stated(graph, name, part, number)}: a constant"
         trail.links.append(Link(node.label, node.index, node.op, (), text, is_last=True))
     else:
         trail.given(scope.machine, graph, name, part, number)

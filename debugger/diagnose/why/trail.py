@@ -16,7 +16,7 @@ from .edits import named, responsible
 from .frames import Use, Write, cross
 from .lineage import Lineage, Lineages
 from .node import Hop, Inside, Pursuit
-from .parts import Number, Part, Read, is_same, kind_of, spell
+from .parts import Number, Part, Read, is_same, kind_of, spell, spell_stored
 
 MOST_LAPS = 1000
 _MOST_OPERANDS = 4
@@ -31,8 +31,8 @@ class _Visit(NamedTuple):
     lineage: Lineage  # Of its innermost frame.
 
 
-def stated(name: str, part: Part, number: Number) -> str:
-    return f"{part.of(name)} = {spell(number)}"
+def stated(graph: Graph, name: str, part: Part, number: Number) -> str:
+    return f"{part.of(name)} = {spell_stored(number, part, graph.quantisation_of(name))}"
 
 
 class Trail:
@@ -105,17 +105,24 @@ class Trail:
         if is_same(part.number_in(original), number):
             stored = "literal" if name in graph.literals else "weight"
             role, what = ("input", "an input") if is_input else (stored, "a stored constant")
-            text = f"{stated(name, part, number)}: {what}"
+            text = f"{stated(graph, name, part, number)}: {what}"
             self.links.append(Link(name, None, role, (), text, is_last=True))
         else:
             edits = [edit for edit in machine.edits_met.values() if edit.key == name]
-            self._edited(name, part, number, edits, original)
+            self._edited(graph, name, part, number, edits, original)
 
     def _edited(
-        self, name: str, part: Part, number: Number, edits: Sequence[Edit], unedited: Value
+        self,
+        graph: Graph,
+        name: str,
+        part: Part,
+        number: Number,
+        edits: Sequence[Edit],
+        unedited: Value,
     ) -> None:
         edit = responsible(edits, unedited, part, number)
-        text = f"{stated(name, part, number)}: an edit set it{f' {named(edit)}' if edit else ''}"
+        text = f"{stated(graph, name, part, number)}: an edit set it"
+        text += f" {named(edit)}" if edit else ""
         self.links.append(Link(name, None, "edit", (), text, is_last=True))
 
     def _end(self, machine: Machine, text: str) -> None:
@@ -129,13 +136,13 @@ class Trail:
         if not is_same(part.number_in(written), number):
             earlier = step.machine.edits_met
             edits = [edit for edit in edits_met if edit.key == name and edit.id not in earlier]
-            return self._edited(name, part, number, edits, written)
+            return self._edited(step.graph, name, part, number, edits, written)
         step = self._first_lap(write)
         # A copy, so that the past does not hold on to the trace.
         machine = step.machine.fork(shared=step.machine.frames)
         self._laps[step.node, machine.depth] += 1
         if self._laps[step.node, machine.depth] > MOST_LAPS:
-            subject = stated(name, part, number)
+            subject = stated(step.graph, name, part, number)
             return self._end(machine, f"{subject}: not followed past {MOST_LAPS} iterations")
         is_done = isinstance(step.outcome, tuple)
         edits = [edit for edit in machine.node_edits("output") if is_done and edit.key == position]
@@ -144,12 +151,14 @@ class Trail:
                 step = step._replace(outcome=machine.unedited_outcome() or ())
             unedited = step.results[position] if position < len(step.results) else None
             if not is_same(part.number_in(unedited), number):
-                return self._edited(name, part, number, edits, unedited)
+                return self._edited(step.graph, name, part, number, edits, unedited)
             return self._cross(write._replace(step=step))
         outputs = machine.trace().outputs
         output = outputs[position] if position < len(outputs) else None
         if output is None or not is_same(part.number_in(output.value), number):
-            return self._edited(name, part, number, edits, None if output is None else output.value)
+            return self._edited(
+                step.graph, name, part, number, edits, None if output is None else output.value
+            )
         return self.through(machine, name, Read(output, part))
 
     def _first_lap(self, write: Write) -> PastStep:
@@ -168,7 +177,8 @@ class Trail:
                     break
                 first = earlier
         if first is not step:
-            text = f"{stated(step.names[position], part, number)}, as in the iterations before"
+            subject = stated(step.graph, step.names[position], part, number)
+            text = f"{subject}, as in the iterations before"
             self.links.append(self.link_at(machine, text, passes_on=True))
         return first
 
@@ -179,7 +189,7 @@ class Trail:
 
     def _cross(self, write: Write) -> Use | Write | None:
         step, position, part, number, _ = write
-        subject = stated(step.names[position], part, number)
+        subject = stated(step.graph, step.names[position], part, number)
         if isinstance(step.outcome, Enter) and step.outcome.iteration is not None:
             subject += f" in iteration {step.outcome.iteration}"
         source = cross(step, position, part, self._past)
@@ -195,11 +205,17 @@ class Trail:
         inside = Inside(machine)
         is_output = read.tensor in inside.trace.outputs and name in inside.node.outputs
         sliced = inside.sliced(read.part) if is_output else None
-        hops = [sliced] if sliced else list(inside.hops(read, self._pursuit))
+        unrounded = inside.before_quantising(read) if is_output else None
+        hops = [sliced] if sliced else list(inside.hops(unrounded or read, self._pursuit))
         self.meets_nonfinite |= any(hop.following and kind_of(hop.following.number) for hop in hops)
-        end = hops[-1].following if hops else read
+        end = hops[-1].following if hops else unrounded or read
         source = end and inside.input_name(end.tensor)
-        subject, telling = stated(name, read.part, read.number), _telling(hops, read)
+        subject, telling = (
+            stated(inside.node.graph, name, read.part, read.number),
+            _telling(hops, read),
+        )
+        if unrounded:
+            subject += f", quantised from {spell(unrounded.number)}"
         if inside.node.traits.stored and not source:
             text = f"{subject}: a constant"
         elif telling:
@@ -214,7 +230,7 @@ class Trail:
             text += _named(", chosen by ", inside, inside.inputs_behind(choosers))
         else:
             text = f"{subject}: a constant of this node"
-        is_plain = bool(source) and not telling and _is_alike(read, end)
+        is_plain = bool(source) and not (telling or unrounded) and _is_alike(read, end)
         self.links.append(self.link_at(machine, text, passes_on=is_plain, is_last=not source))
         return Use(machine, machine.depth, source, end.part) if end and source else None
 
@@ -239,6 +255,9 @@ def _is_alike(read: Read, end: Read | None) -> bool:
 
 
 def _named(lead_in: str, inside: Inside, reads: Sequence[Read]) -> str:
-    parts = [stated(inside.input_name(x.tensor) or "", x.part, x.number) for x in reads]
+    parts = [
+        stated(inside.node.graph, inside.input_name(x.tensor) or "", x.part, x.number)
+        for x in reads
+    ]
     more = ", ..." * (len(parts) > _MOST_OPERANDS)
     return lead_in + ", ".join(parts[:_MOST_OPERANDS]) + more if parts else ""

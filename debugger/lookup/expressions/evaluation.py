@@ -12,10 +12,19 @@ from ....engine import dtypes
 from ....engine.errors import GraphdbgError, did_you_mean
 from ....engine.generation.companions import Companions
 from ....engine.host.memory import ensure_fits
+from ....engine.ir.quantisation import Quantisation
 from ....engine.values import Value, describe
 from ..names import Names, UnknownName
 from ..variables import Found, Variables
-from .functions import ATTRIBUTES, CONSTANTS, DTYPES, FUNCTIONS, as_dtype, ensure_broadcast_fits
+from .functions import (
+    ATTRIBUTES,
+    CONSTANTS,
+    DTYPES,
+    FUNCTIONS,
+    OF_QUANTISED,
+    as_dtype,
+    ensure_broadcast_fits,
+)
 from .parsing import Expression, Reference
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
@@ -225,9 +234,20 @@ class _Evaluator:
                 keywords["companions"] = self._names.companions if self._names else Companions(None)
             elif name == "diff":
                 arguments.append(self._unedited(operands))
+            elif name in OF_QUANTISED:
+                keywords["how"] = self._quantisation(operands)
             return FUNCTIONS[name](*arguments, **keywords)
         except TypeError as error:
             raise TypeError(f"{name}(): {str(error).rpartition('() ')[2]}") from None
+
+    def _quantisation(self, operands: list[ast.expr]) -> Quantisation:
+        reference = reference_in(self._expression, operands[0]) if len(operands) == 1 else None
+        if reference is None:
+            raise TypeError("it takes one whole tensor; index its result, as in codes($out)[0]")
+        find = getattr(self._namespace, "quantisation", None)
+        if (how := find and find(reference.name, verbatim=reference.verbatim)) is None:
+            raise TypeError(f"the file gives {reference.name} no scale of its own")
+        return how
 
     def _unedited(self, operands: list[ast.expr]) -> Any:
         if len(operands) != 1 or not hasattr(self._namespace, "unedited"):

@@ -139,7 +139,15 @@ _REDUCTIONS = "sum prod mean std var median any all argmax argmin count_nonzero"
 _REDUCTIONS += " nanmax nanmin nansum nanmean"
 _ELEMENTWISE = "abs isnan isinf isfinite sqrt exp log log2 log10 tanh sin cos sign floor ceil conj"
 
+# These are also given `how` their operand is quantised.
+OF_QUANTISED: dict[str, Callable[..., Any]] = {
+    "codes": lambda x, *, how: how.codes(x),
+    "scale": lambda x, *, how: how.scale,
+    "zero_point": lambda x, *, how: how.zero_point,
+}
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **OF_QUANTISED,
     **{name: _reduction(getattr(np, name)) for name in _REDUCTIONS.split()},
     **{name: _elementwise(getattr(np, name)) for name in _ELEMENTWISE.split()},
     **{name: _along_axis(getattr(np, name)) for name in ("sort", "argsort", "cumsum")},

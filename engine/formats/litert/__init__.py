@@ -2,9 +2,13 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from ...errors import LoadError
-from ...ir.graph import Format, Model
+from ...execution.runners import chain
+from ...ir.definition import Definition
+from ...ir.flaws import Inquiry, Verdict
+from ...ir.graph import Format, Model, Node, Runners
 from ..python_files import split_entry
 
 
@@ -12,6 +16,10 @@ class LitertFormat(Format):
     """A model's `parsed` is its `reading.File`, and a node's is its `importer.Operator`."""
 
     name, noun, engine = "litert", "a LiteRT model", "litert"
+    mending = (
+        "it does not write .tflite files. `compare QUANTISED.tflite FLOAT.tflite --sort impact` "
+        "names the ops for ai-edge-quantizer to keep in float"
+    )
     may_reorder = True
 
     def load(self, path: Path) -> Model:
@@ -22,6 +30,25 @@ class LitertFormat(Format):
 
         file, signature = split_entry(path)
         return import_model(read_file(file), signature, self)
+
+    def runners(self, model: Model, backend: str, provider: str | None) -> Runners:
+        return lambda node: node.definition or _on_litert(node, model)
+
+    def check(self, model: Model, inquiry: Inquiry) -> Verdict:
+        from .checking import check
+
+        return check(model)
+
+    def cutter(self, model: Model) -> Any:
+        from .cutting import LiteRtCutter
+
+        return LiteRtCutter(model)
+
+
+def _on_litert(node: Node, model: Model) -> Definition:
+    from .opaque import LitertRunner
+
+    return chain(node, [LitertRunner(node, model.parsed)])
 
 
 FORMAT = LitertFormat()

@@ -28,5 +28,6 @@ CONTROLS: dict[str, tuple[Control, dict[str, str]]] = {
     "IF": (If(), {"then": "then_subgraph_index", "else": "else_subgraph_index"}),
     "WHILE": (While(), _LOOP),
     "STABLEHLO_WHILE": (While(), _LOOP),
+    "CALL_ONCE": (Call(), {"body": "init_subgraph_index"}),
     "STABLEHLO_COMPOSITE": (Call(), {"body": "decomposition_subgraph_index"}),
 }

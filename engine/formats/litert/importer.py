@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
@@ -17,8 +18,10 @@ from .ops.registry import find_definition
 from .options import attributes_of
 from .reading import File, damage_explained, integers, names_of, text_of
 from .tensors import Weights, is_stored, type_of, unique_names
+from .variables import connect_variables
 
 _BUILTIN_OPS = names_of(schema.BuiltinOperator)
+_LONGEST_NAME = 60
 _NUMBERED = re.compile(r"(args|output)_(\d+)")  # litert-torch's names for what has none.
 
 
@@ -41,6 +44,9 @@ def import_model(file: File, wanted: str, format: Format) -> Model:
             for ports in (signature.inputs, signature.outputs)
         )
     graph.inputs, graph.outputs = _ordered(graph.inputs, inputs), _ordered(graph.outputs, outputs)
+    for name in graph.inputs:
+        if len(shape := graph.types[name].shape or ()) > 1 and shape[0] is None:
+            graph.types[name] = replace(graph.types[name], shape=("batch", *shape[1:]))
     notes = []
     if len(signatures) > 1 and not wanted:
         others = [name for name in signatures if name != key]
@@ -50,9 +56,21 @@ def import_model(file: File, wanted: str, format: Format) -> Model:
         )
     aliases = {alias: name for alias, name in (outputs | inputs).items() if alias not in names}
     description = text_of(file.tree.description)
-    return Model(
-        graph, format, (file.path,), (), description, parsed=file, notes=notes, aliases=aliases
-    )
+    model = Model(graph, format, (file.path,), (), description, parsed=file, notes=notes)
+    model.aliases, model.short_names = aliases, _short_names(model.nodes)
+    return model
+
+
+def _short_names(nodes: Sequence[Node]) -> dict[str, str]:
+    """A result goes by its node, and a weight by the first node that reads it."""
+    short = {}
+    for node in nodes:
+        for at, name in enumerate(node.outputs):
+            short.setdefault(name, f"{node.name}.out{at}" if at else node.name)
+    for node in nodes:
+        for at, name in enumerate(node.inputs):
+            short.setdefault(name, f"{node.name}.in{at}")
+    return {name: x for name, x in short.items() if len(name) > _LONGEST_NAME or ";" in name}
 
 
 def _chosen(signatures: dict[str, Any], wanted: str) -> str:
@@ -74,6 +92,7 @@ class _Importer:
     def __init__(self, file: File) -> None:
         self._file = file
         self._graphs: dict[int, Graph] = {}
+        self._initialisers: set[int] = set()  # The subgraphs that CALL_ONCE runs.
         self._ops = list(map(_op_name, file.tree.operatorCodes or ()))
 
     def graph(self, index: int, callers: tuple[int, ...]) -> Graph:
@@ -94,7 +113,7 @@ class _Importer:
         def named(numbers: Any) -> tuple[str, ...]:
             return tuple(names[number] if number >= 0 else "" for number in integers(numbers))
 
-        prefix = f"{title}/" if len(path) > 1 else ""
+        prefix = f"{title}." if len(path) > 1 else ""
         nodes = []
         for number, table in enumerate(subgraph.operators or ()):
             op, ports = self._ops[table.opcodeIndex], (named(table.inputs), named(table.outputs))
@@ -116,13 +135,22 @@ class _Importer:
         for node in nodes:
             weights = [name for name in node.inputs if name in stored]
             node.origin = NodeOrigin(module_of("".join(node.outputs[:1]), weights))
-            node.definition = self._control(node, path) or find_definition(node, types)
+            node.definition = self._control(node, path)
+        held = connect_variables(nodes, types)
+        for node in nodes:
+            node.definition = node.definition or find_definition(node, types)
+            if node.definition is None:  # A converter does not know the shapes of a custom op.
+                types |= {y: replace(types[y], shape=types[y].shape or None) for y in node.outputs}
+        if index in self._initialisers:
+            outputs = tuple(held.values())
         return build_graph(title, inputs, outputs, nodes, Weights(file, stored), types)
 
     def _control(self, node: Node, path: tuple[int, ...]) -> Definition | None:
         if node.op not in CONTROLS:
             return None
         control, bodies = CONTROLS[node.op]
+        if node.op == "CALL_ONCE":
+            self._initialisers.add(node.attrs[bodies["body"]])
         node.bodies = {role: self.graph(node.attrs.pop(key), path) for role, key in bodies.items()}
         if "condition" in bodies:
             node.attrs["max_iterations"] = MAX_ITERATIONS

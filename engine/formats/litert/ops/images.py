@@ -16,10 +16,9 @@ from ....primitives.elementwise import sqrt
 from ....primitives.indexing import take
 from ....primitives.structure import constant
 from ....tracing.tensor import Tensor
-from .coding import Coding
 from .layout import zero_of
 from .products import auto_pad, channels_first, channels_last
-from .registry import op
+from .registry import Coding, op
 
 
 def _pool(name: str, function: Callable[..., Tensor]) -> None:

@@ -2,6 +2,7 @@
 
 from ....ir.traits import Index
 from ....ops import indexing
+from ....ops.coding import dequantised
 from ....ops.constants import full
 from ....ops.quantization import dequantize_linear
 from ....ops.shape import along_axis, unsqueeze
@@ -10,8 +11,7 @@ from ....primitives.elementwise import select
 from ....primitives.indexing import put_nd, take, take_nd
 from ....primitives.structure import iota
 from ....tracing.tensor import Tensor
-from .coding import Coding, dequantised
-from .registry import op
+from .registry import Coding, op
 
 
 @op("GATHER", like="Gather", on_codes=True)

@@ -7,13 +7,13 @@ import numpy as np
 from .... import dtypes
 from ....errors import OpError
 from ....ops import constants, shape, slicing
+from ....ops.coding import dequantised
 from ....primitives import structure
 from ....primitives.checks import broadcast_shape, checked_axes, checked_axis
 from ....primitives.dynamic import dynamic_update_slice
 from ....primitives.indexing import take
 from ....tracing.tensor import Tensor, literal
-from .coding import Coding, dequantised
-from .registry import op
+from .registry import Coding, op
 
 _FAR = 2**62
 

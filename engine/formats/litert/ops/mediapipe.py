@@ -20,7 +20,7 @@ from .products import transposed
 from .registry import op
 
 
-@op("Convolution2DTransposeBias", like="ConvTranspose")
+@op("Convolution2DTransposeBias", like="ConvTranspose", channels_last=True)
 def transpose_conv_with_bias(
     x: Tensor, w: Tensor, bias: Tensor, *, padding: str, stride_h: int, stride_w: int
 ) -> Tensor:

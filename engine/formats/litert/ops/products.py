@@ -12,14 +12,14 @@ from ....ir.graph import Node, ValueType
 from ....ir.quantisation import Quantisation
 from ....ops import convolution
 from ....ops.channels import require_rank
+from ....ops.coding import dequantised
 from ....ops.linear_algebra import matmul
 from ....ops.shape import reshape
 from ....ops.slicing import pad
 from ....primitives.elementwise import abs_, clamp, maximum, minimum, round_nearest_even, select
 from ....primitives.reductions import reduce_max, reduce_min
 from ....tracing.tensor import Tensor
-from .coding import Coding, dequantised
-from .registry import op
+from .registry import Coding, op
 
 _INT8 = dtypes.BY_NAME["int8"]
 # From the input and the weight to their sums of products, with the channels last.
@@ -156,7 +156,7 @@ def _convolved(
     return layer(multiply, channels_first(x), filters, bias, codings)
 
 
-@op("CONV_2D", like="Conv")
+@op("CONV_2D", like="Conv", channels_last=True)
 def conv_2d(
     x: Tensor,
     w: Tensor,
@@ -185,7 +185,7 @@ def conv_2d(
     )
 
 
-@op("DEPTHWISE_CONV_2D", like="Conv")
+@op("DEPTHWISE_CONV_2D", like="Conv", channels_last=True)
 def depthwise_conv_2d(
     x: Tensor,
     w: Tensor,
@@ -211,7 +211,7 @@ def depthwise_conv_2d(
     )
 
 
-@op("CONV_3D", like="Conv")
+@op("CONV_3D", like="Conv", channels_last=True)
 def conv_3d(
     x: Tensor,
     w: Tensor,
@@ -237,7 +237,7 @@ def conv_3d(
     )
 
 
-@op("TRANSPOSE_CONV", like="ConvTranspose")
+@op("TRANSPOSE_CONV", like="ConvTranspose", channels_last=True)
 def transpose_conv(
     shape: Tensor,
     w: Tensor,

@@ -8,12 +8,13 @@ from .... import dtypes
 from ....errors import OpError
 from ....ir.definition import Definition, OpFunction
 from ....ir.graph import Node, ValueType
+from ....ir.quantisation import Quantisation
 from ....ir.traits import Traits
 from ....ops.activations import relu
+from ....ops.coding import dequantised, quantised
 from ....ops.registry import ONNX_TRAITS
 from ....primitives.elementwise import clamp, tanh
 from ....tracing.tensor import Tensor
-from .coding import Coding, dequantised, quantised
 
 Run = TypeVar("Run", bound=OpFunction)
 Types: TypeAlias = list[ValueType]
@@ -29,6 +30,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 # LiteRT's kernels fuse only those that clamp, and pass over the others.
 _FUSED = ("RELU", "RELU6", "RELU_N1_TO_1")
+
+
+class Coding(NamedTuple):
+    """How a node's operands and its first result are quantised. A plain tensor has None."""
+
+    inputs: tuple[Quantisation | None, ...]
+    output: Quantisation | None
 
 
 class Op(NamedTuple):

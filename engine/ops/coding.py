@@ -1,22 +1,14 @@
 """The instructions between a quantised tensor's codes and the numbers that they stand for."""
 
-from typing import NamedTuple
-
-from .... import dtypes
-from ....ir.quantisation import Quantisation
-from ....ops.quantization import dequantize_linear, quantize_linear
-from ....tracing.tensor import Tensor
-
-
-class Coding(NamedTuple):
-    """How a node's operands and its first result are quantised. A plain tensor has None."""
-
-    inputs: tuple[Quantisation | None, ...]
-    output: Quantisation | None
+from .. import dtypes
+from ..ir.quantisation import Quantisation
+from ..tracing.tensor import Tensor
+from .quantization import dequantize_linear, quantize_linear
 
 
 def dequantised(x: Tensor, how: Quantisation | None) -> Tensor:
-    if how is None:
+    """Anything but the codes of that quantisation stays as it is."""
+    if how is None or x.dtype != how.zero_point.dtype:
         return x
     scale, zero_point = _operands(how)
     return dequantize_linear(x, scale, zero_point, axis=how.axis, block_size=how.block_size)
