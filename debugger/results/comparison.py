@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import Source
 from ...engine.records import record
+from ...engine.values import Value
 from .bisection import WholeRun
 from .common import UNLISTED, VOLATILE, Caller, Failure
 from .judgement import Judged
@@ -79,6 +80,10 @@ class InputDifference:
     name: str
     message: str = field(metadata=VOLATILE)
     patterns: tuple[InputPattern, ...]
+    # Ours and the other side's, for the page to draw.
+    values: tuple[Value, Value] = field(
+        default=(None, None), compare=False, repr=False, metadata=UNLISTED
+    )
 
 
 @record

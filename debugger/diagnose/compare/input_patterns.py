@@ -39,23 +39,28 @@ def input_difference(name: str, ours: Value, theirs: Value) -> InputDifference |
     tolerance.meet([ours, theirs])
     if not tolerance.judge(ours, theirs)[1]:
         return None
+    words, patterns = _how_apart(ours, theirs)
+    return InputDifference(name, f"{name} differs: {words}", patterns, (ours, theirs))
+
+
+def _how_apart(ours: Value, theirs: Value) -> tuple[str, tuple[InputPattern, ...]]:
     fit = _best_fit(ours, theirs) if is_numeric(ours) and is_numeric(theirs) else None
     if fit and fit.changes and fit.residue < _NEAR:
         text = "; ".join(change.text for change in fit.changes)
         text += f"; {fit.residue:.0%} remains beyond that" * (fit.residue > _SAME)
         patterns: dict[InputPattern, None] = {change.pattern: None for change in fit.changes}
-        return InputDifference(name, f"{name} differs: {text}", tuple(patterns))
+        return text, tuple(patterns)
     apart = distance(ours, theirs)
     if is_real(ours) and is_real(theirs) and is_rearranged(ours, theirs):
-        text = f"{name} differs: it has the other side's numbers in another order"
-        return InputDifference(name, text, ("channels" if ours.ndim < 3 else "layout",))
+        text = "it has the other side's numbers in another order"
+        return text, ("channels" if ours.ndim < 3 else "layout",)
     if apart.misfit:
         text = f"it is {describe(ours)} here and {describe(theirs)} there"
     else:
         text = f"{apart.changed:,} of its {np.size(ours):,} elements, in no known pattern"
         if fit and fit.residue < _NEAR and ours.dtype in dtypes.FLOATS:
             text = f"by {apart.relative_l2:.1%}, as after another way of resizing or decoding"
-    return InputDifference(name, f"{name} differs: {text}", ())
+    return text, ()
 
 
 @np.errstate(all="ignore")
