@@ -91,7 +91,10 @@ def _widening(case: Case) -> str:
     if not case.model.format.runs_on_onnxruntime:
         return "compute this part in float32 or bfloat16; `widen` tries that at the prompt"
     model = shlex.quote(case.run.opening[0]) if case.run.opening else "MODEL"
-    return f"keep this part in float32, with `graphdbg fix {model} ORIGINAL -o fixed.onnx`"
+    return (
+        f"keep this part in float32, with `graphdbg fix {model} ORIGINAL -o fixed.onnx`, "
+        "where ORIGINAL is the model that it was converted from"
+    )
 
 
 def _guard(node: Node, kind: str) -> str:

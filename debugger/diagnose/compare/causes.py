@@ -10,6 +10,7 @@ from ....engine.execution.machine import Machine
 from ....engine.ir.graph import Node
 from ....engine.values import Value, arrays_in
 from ...tensors.distances import distance
+from ...tensors.nonfinite import is_finite
 from ...tensors.tolerance import Tolerance
 from ..fixed import weight_named
 from .explaining import Difference, explain, weight_difference
@@ -38,6 +39,7 @@ class CauseFinder:
             if tolerance.mask is None and _is_mask(value)
         }
 
+    @np.errstate(all="ignore")
     def add_to(
         self,
         measured: Measured,
@@ -52,14 +54,17 @@ class CauseFinder:
         if measured.is_rounded or self._count > _MOST_EXPLAINED:
             return
         right = twin.in_place_of(ours.value)
+        overflows = is_real(right) and not is_finite(right) and is_finite(twin.value)
         self._room -= 2 * sum(array.nbytes for array in arrays_in(ours.value))
         has_room = self._room > 0 or self._count < 10
 
         def cause(difference: Difference, wrong: Value) -> Cause:
-            slips, mends = (slips_of(wrong), {site: right}) if has_room else ({}, {})
+            slips = slips_of(wrong) if has_room else {}
+            mends = {site: right} if has_room and not overflows else {}
             return Cause(difference, None, None, None, slips, mends)
 
-        if plain := self._plain_difference(measured, ours, twin):
+        plain = self._plain_difference(measured, ours, twin)
+        if plain := plain or (overflows and _overflow(measured, right, twin)):
             measured.causes = [cause(plain, ours.value)]
             return
         for culprit in self._narrower.culprits(ours, twin):
@@ -121,6 +126,14 @@ class CauseFinder:
         for name, (reader, ours, theirs) in differing_weights(measured).items():
             return weight_difference(name, ours, theirs, reader or node, None)
         return None
+
+
+def _overflow(measured: Measured, narrow: Value, twin: Twin) -> Difference:
+    dtype, peak = dtypes.name_of(narrow.dtype), float(np.abs(twin.value).max())
+    text = f"it overflows {dtype}: the other side's values reach {peak:.3g}"
+    their_node = twin.held.maker and twin.held.maker.node
+    cure = "keep this part in float32"
+    return Difference(text, measured.node, their_node, cure=cure, likeness=("overflow", dtype))
 
 
 def differing_weights(tensor: Measured) -> dict[str, tuple]:

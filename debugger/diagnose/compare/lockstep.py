@@ -151,6 +151,9 @@ class Lockstep:
             theirs, twin = found
             if self._other.is_file and node.traits.random and _same_type(ours[at], theirs.value):
                 ours[at] = redone[at] = theirs.value  # No seed could give the file's numbers.
+            elif self._other.engine and node.traits.casts:
+                for results in ours, redone:
+                    results[at] = _where_defined(results[at], inputs[0], theirs.value)
             produced, shadowed = Produced(ours[at], node, inputs), Held(name, redone[at], computed)
             redone[at] = self._measure(produced, shadowed, theirs, twin, is_spoilt)
             twins.append((shadowed, twin.held))
@@ -287,6 +290,17 @@ def _as_real_numbers(ours: Produced, redone: Value, theirs: Produced) -> list[Va
     decoded = [side.dequantised() for side in sides]
     real = [side.value if value is None else value for side, value in zip(sides, decoded)]
     return real if any(x is not None for x in decoded) and all(map(is_real, real)) else None
+
+
+def _where_defined(cast: Value, operand: Value, theirs: Value) -> Value:
+    """No integer is the right one for an Inf or a NaN, so there the engine's is taken.
+
+    If that reaches an output, the run of the whole model shows it.
+    """
+    is_alike = _same_type(cast, theirs) and np.shape(cast) == np.shape(theirs) == np.shape(operand)
+    if not (is_alike and is_real(operand) and cast.dtype in dtypes.INTEGERS) or is_finite(operand):
+        return cast
+    return np.where(np.isfinite(operand), cast, theirs)
 
 
 def _with_masks_of(native: Value, value: Value, original: Value) -> Value:

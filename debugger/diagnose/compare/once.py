@@ -1,6 +1,6 @@
 """Compares one run of ours with one of the other side's, tensor by tensor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ....engine.errors import GraphdbgError, OpError
@@ -9,7 +9,7 @@ from ....engine.pairing.pairing import Named, Pairing
 from ....engine.values import Value, format_shape
 from ...history.timeline import Reporter, Timeline
 from ...lookup.names import listed
-from ...results.comparison import Compared, Fault
+from ...results.comparison import Compared
 from ...results.judgement import Finding, Judgement
 from ...tensors.metrics import output_error
 from ...tensors.tolerance import Tolerance
@@ -54,8 +54,6 @@ def compare_once(
     report = build_report(done, other, request, mask, names, progress, accepts)
     if other.engine:
         whole, verdict = run_whole(other.engine, timeline, request.rtol, request.atol, mask)
-        if whole.outcome == "agrees" and _are_idle_casts(report.faults, done.ours):
-            report = build_report(done, other, request, mask, names, progress, True)
         # Too little precision explains every tensor that is past the tolerance.
         judgement = verdict + report.judgement if whole.settings else report.judgement + verdict
         return replace(report, whole_run=whole, judgement=judgement)
@@ -66,14 +64,6 @@ def compare_once(
             verdict = sum(_as_compiled(name, machine, mask), Judgement())
             report = replace(report, judgement=verdict + report.judgement)
     return report
-
-
-def _are_idle_casts(faults: Sequence[Fault], ours: Machine) -> bool:
-    """Engines differ on the integer for an Inf, which T5 computes and then does not use."""
-    return bool(faults) and all(
-        fault.index is not None and ours.model.nodes[fault.index].traits.casts and fault.share == 0
-        for fault in faults
-    )
 
 
 def _names_mislead(done: Lockstep, other: Other) -> bool:

@@ -38,10 +38,9 @@ def outcome_of(
     output = request.output or next(iter(machine.model.graph.outputs), "")
     has_limits = (request.rtol, request.atol) != (None, None)
     is_lossy = is_conversion(machine.model, model) and not has_limits
-    metric, goal = request.metric, request.error
-    named, has_default = metric if request.names_metric else None, goal is None and is_lossy
-    if has_default:
-        goal = default_goal(output, None, named)[1]
+    metric, goal = request.measure, request.error
+    if has_default := goal is None and is_lossy:
+        goal = default_goal(output, None, request.metric)[1]
     if has_failed or not theirs:
         return Outcome(output, math.inf, True, goal, has_failed=(has_failed, not theirs))
     ours, tolerance = machine.outputs(), Tolerance(request.rtol, request.atol, mask)
@@ -53,7 +52,7 @@ def outcome_of(
     if output not in pairs:
         return Outcome(output, math.inf, True, goal)
     if has_default:
-        metric, goal = default_goal(output, pairs[output][1], named)
+        metric, goal = default_goal(output, pairs[output][1], request.metric)
     error = output_error(*pairs[output], metric, mask)
     if goal is None:
         is_off = any(tolerance.judge(*pair)[1] for pair in pairs.values())

@@ -58,7 +58,10 @@ def build_report(
         return Goal(theirs, metric, selection, max(request.top or 0, _CONFIRMED), name in lost)
 
     if request.sort == "impact":
-        start, goal = (done.ours if other.is_file else done.theirs), goal_on(output, request.metric)
+        start, goal = (
+            (done.ours if other.is_file else done.theirs),
+            goal_on(output, request.measure),
+        )
         add_impacts(measured.values(), start.restarted(), goal, progress, is_file=other.is_file)
     is_wrong = not accepts and _is_wrong(done, outputs)
     goals = {name: goal_on(name, "l2") for name in known if request.output in (None, name)}
@@ -75,7 +78,7 @@ def build_report(
     unchecked, error = _unchecked(done, other), None
     if output in known:
         error = output_error(
-            done.ours.read(output, 0), done.their_value(output), request.metric, mask
+            done.ours.read(output, 0), done.their_value(output), request.measure, mask
         )
     report = Compared(
         other=other.name,
@@ -93,7 +96,7 @@ def build_report(
         causes=tuple(dict.fromkeys(_causes(first, done))) if first else (),
         notes=tuple(_notes(done, other, request.sort, namesakes)),
         output=output,
-        metric=request.metric,
+        metric=request.measure,
         error=error,
         by=request.by,
         top=request.top,
@@ -111,7 +114,7 @@ def report_on_outputs(other: str, request: Request, outcome: Outcome) -> Compare
     """For outputs that agree, where nobody has asked for more."""
     gaps = (_lone(outcome.unpaired, other),) if outcome.unpaired else ()
     verdict = Judgement(checked=(f"the outputs against {other}",), not_checked=gaps)
-    facts = {"output": outcome.output, "metric": request.metric, "error": outcome.error}
+    facts = {"output": outcome.output, "metric": request.measure, "error": outcome.error}
     return Compared(other, request.sort, **facts, same_class=outcome.same_class, judgement=verdict)
 
 

@@ -31,16 +31,21 @@ class Request:
     sort: str = "total"
     mask: str | None = None  # An expression.
     output: str | None = None
-    metric: str = "l2"
+    metric: str | None = None  # If unset, a default goal is in the one that suits the output.
     by: str = "tensor"
     top: int | None = None
     other_inputs: Sequence[Source] = ()
     error: float | None = None  # What the output may be off by, whatever differs inside.
     judges_outputs: bool = False  # It looks inside only if they are wrong.
-    names_metric: bool = False  # If not, a default goal is in the metric that suits the output.
+    names_metric: bool = False
+
+    @property
+    def measure(self) -> str:
+        """The metric that errors are given in."""
+        return self.metric or "l2"
 
     def check(self, outputs: Sequence[str]) -> None:
-        check_metric(self.metric)
+        check_metric(self.measure)
         if self.by not in FOLDS:
             raise GraphdbgError(f"cannot fold by {self.by}, only by {' or '.join(FOLDS)}")
         if self.top is not None and self.top < 1:
