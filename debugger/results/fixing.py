@@ -1,9 +1,12 @@
 """What `fix` did."""
 
+from collections.abc import Iterator
+
 from ...engine.ir.origin import Source
 from ...engine.records import record
 from .comparison import ComparedSamples
 from .judgement import Judged
+from .notebook import Block, Title
 
 
 @record
@@ -67,3 +70,8 @@ class Fixed(Judged):
     trials: int
     interrupted: bool
     notes: tuple[str, ...]
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(f"Wrote {self.file}: {self.summary}")
+        yield f"The error went from {self.error_before:.3g} to {self.error_after:.3g}"
+        yield from super()._summary()

@@ -3,6 +3,7 @@
 The exit code, the terminal, JSON, the page and `sweep` show it, and decide nothing themselves.
 """
 
+from collections.abc import Iterator
 from dataclasses import field
 from typing import Any, Literal, TypeAlias
 
@@ -10,7 +11,9 @@ from ...engine.ir.graph import Node
 from ...engine.ir.origin import Source
 from ...engine.records import record
 from .common import UNLISTED, Caller
-from .notebook import Displayed
+from .notebook import Block, Code, Displayed, Title
+
+_MOST_SHOWN = 5
 
 FindingKind: TypeAlias = Literal[
     "invalid",
@@ -98,3 +101,22 @@ class Judged(Displayed):
     @property
     def not_checked(self) -> tuple[str, ...]:
         return self.judgement.not_checked
+
+    def _summary(self) -> Iterator[Block]:
+        verdict = self.judgement
+        if not verdict.findings:
+            yield Title(
+                "No fault in what was checked" if verdict.checked else "Nothing was checked"
+            )
+        for finding in verdict.findings[:_MOST_SHOWN]:
+            yield from (Title(finding.headline), finding.message)
+            yield finding.source and Code(f"{finding.source}  {finding.source.code}")
+            yield finding.cure and f"To mend it: {finding.cure}"
+            yield Code(finding.next) if finding.next else None
+        yield from (
+            f"Note: {note.headline}. {note.message}" for note in verdict.notes[:_MOST_SHOWN]
+        )
+        if more := len(verdict.findings[_MOST_SHOWN:] + verdict.notes[_MOST_SHOWN:]):
+            yield f"And {more} more, in its `judgement`."
+        yield f"Checked: {'; '.join(verdict.checked)}" if verdict.checked else None
+        yield from (f"Not checked: {gap}" for gap in verdict.not_checked)

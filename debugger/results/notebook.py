@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from html import escape
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,15 +14,64 @@ from .printable import printable
 _MOST_ROWS = 30
 _MOST_ITEMS = 6
 _LONGEST_TEXT = 1000
+# Else MathJax takes all from `$in0` to `$in1` for a formula. Its versions name the class apart.
+_NO_FORMULAS = 'class="mathjax_ignore tex2jax_ignore"'
+
+_Row = TypeVar("_Row")
+
+
+class Table(NamedTuple):
+    records: Sequence[object]
+    columns: str = ""  # The fields' names, between spaces. By default, all.
+
+
+class Code(NamedTuple):
+    text: str
+
+
+class Title(NamedTuple):
+    text: str
+
+
+# Plain text is a paragraph. What is empty or None is left out.
+Block: TypeAlias = "str | Title | Code | Table | Displayed | None"
 
 
 class Displayed:
-    """A base for results. A notebook shows their fields, and tuples of rows as tables."""
+    """A base for results. A notebook shows the summary, and the fields folded away below it."""
+
+    __slots__ = ()
+
+    def _summary(self) -> Iterable[Block]:
+        """What a reader wants to know first, starting with a `Title`."""
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        fields = f"<details><summary>All fields</summary>{_record(self)}</details>"
+        return f"<div {_NO_FORMULAS}>{''.join(map(_summary_block, self._summary()))}{fields}</div>"
+
+
+class Rows(tuple[_Row, ...]):
+    """A tuple of results, which a notebook shows as one table."""
 
     __slots__ = ()
 
     def _repr_html_(self) -> str:
-        return _record(self)
+        return f"<div {_NO_FORMULAS}>{_rows(self) if self else 'None'}</div>"
+
+
+def _summary_block(block: Block) -> str:
+    match block:
+        case Title(text):
+            return f'<p style="margin:8px 0 2px"><b>{_text(text)}</b></p>'
+        case Code(text):
+            lines = (escape(printable(line)) for line in text.split("\n"))  # Whole, to be copied.
+            return f'<pre style="margin:2px 0 2px 1em">{"<br>".join(lines)}</pre>'
+        case Table(records, columns):
+            return _rows(records, columns.split()) if records else ""
+        case Displayed():
+            return block._repr_html_()
+    return f'<p style="margin:2px 0">{_text(block)}</p>' if block else ""
 
 
 def _text(value: object) -> str:
@@ -36,7 +86,7 @@ def _table(rows: Iterable[Iterable[str]], header: Iterable[str] = ()) -> str:
         return "".join(f'<{tag} style="text-align:left">{cell}</{tag}>' for cell in cells)
 
     lines = filter(None, [row(header, "th"), *(row(cells, "td") for cells in rows)])
-    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+    return f'<table style="margin-left:0">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'
 
 
 def _listed(record: Any) -> dict[str, Any]:
@@ -56,18 +106,23 @@ def _record(record: object) -> str:
 def _block(value: Any) -> str:
     if isinstance(value, Displayed):
         return value._repr_html_()
-    if is_dataclass(value):
+    if is_dataclass(value) and type(value).__str__ is object.__str__:
         return _record(value)
     if isinstance(value, tuple) and is_dataclass(value[0]):
         return _rows(value)
     return _cell(value)
 
 
-def _rows(records: Sequence[object]) -> str:
-    rows = [*map(_listed, records[:_MOST_ROWS])]
-    names = [name for name in rows[0] if not all(_is_empty(row.get(name)) for row in rows)]
-    more = f"and {len(records) - len(rows):,} more" * (len(records) > len(rows))
-    return _table(([_cell(row.get(name)) for name in names] for row in rows), names) + more
+def _rows(records: Sequence[object], columns: Sequence[str] = ()) -> str:
+    shown = records[:_MOST_ROWS]
+    cells = {name: [getattr(row, name) for row in shown] for name in columns or _listed(shown[0])}
+    filled = {name: [*map(_cell, column)] for name, column in cells.items()}
+    filled = {name: column for name, column in filled.items() if any(column)}
+    return _table(zip(*filled.values()), filled) + _more(records)
+
+
+def _more(records: Sequence[object]) -> str:
+    return f"and {len(records) - _MOST_ROWS:,} more" * (len(records) > _MOST_ROWS)
 
 
 def _cell(value: Any) -> str:
@@ -76,7 +131,8 @@ def _cell(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"<pre>{_text(np.array2string(value, precision=4, threshold=100))}</pre>"
     if isinstance(value, Mapping):
-        return ", ".join(f"{_text(key)}: {_cell(item)}" for key, item in value.items())
+        items = [f"{_text(key)}: {_cell(item)}" for key, item in islice(value.items(), _MOST_ROWS)]
+        return ", ".join([*items, *["…"] * (len(value) > _MOST_ROWS)])
     if isinstance(value, tuple | list):
         return ", ".join([*map(_cell, value[:_MOST_ITEMS]), *["…"] * (len(value) > _MOST_ITEMS)])
     if is_dataclass(value) and type(value).__str__ is object.__str__:
@@ -85,7 +141,7 @@ def _cell(value: Any) -> str:
 
 
 def captioned(name: str, figures: object, body: str) -> str:
-    return f"<div><b>{_text(name)}</b> {_cell(figures)}<br>{body}</div>"
+    return f"<div {_NO_FORMULAS}><b>{_text(name)}</b> {_cell(figures)}<br>{body}</div>"
 
 
 def tensor(name: str, value: Any, summary: object, note: str | None) -> str:

@@ -1,11 +1,12 @@
 """What `repro` wrote."""
 
+from collections.abc import Iterator
 from dataclasses import field
 from typing import Literal, TypeAlias
 
 from ...engine.records import record
 from .common import VOLATILE, Caller
-from .notebook import Displayed
+from .notebook import Block, Displayed, Title
 
 Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]
 
@@ -24,3 +25,7 @@ class Reproducer(Displayed):
     fault: Fault | None
     reproduced: bool | None  # None if onnxruntime could not be asked.
     message: str = field(metadata=VOLATILE)
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(f"Wrote {self.node} ({self.op}) to {self.folder}, as a model that stands alone")
+        yield self.message

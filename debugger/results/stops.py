@@ -1,12 +1,15 @@
 """Where a session stands, and why it stopped there."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from ...engine.ir.origin import LineRun, Source
 from ...engine.records import record
 from .common import UNLISTED, VOLATILE, Caller, NodeInfo, Shown
-from .notebook import Displayed
+from .notebook import Block, Code, Displayed, Title
+
+_MOST_VALUES = 4
 
 Reason: TypeAlias = Literal[
     "start", "step", "breakpoint", "watch", "nan", "inf", "error", "interrupt", "finished"
@@ -68,6 +71,16 @@ class Stop(Displayed):
     # Why the values of a recorded run may not be those of the real one.
     warnings: tuple[str, ...] = field(default=(), metadata=VOLATILE)
 
+    def _summary(self) -> Iterator[Block]:
+        where = f"Before {self.node or f'@{self.index}'} ({self.op})"
+        yield Title("The run has finished" if self.index is None else where)
+        yield " › ".join(map(str, self.frames))
+        yield from (self.message, *self.problems, self.advice, *self.warnings, *self.texts)
+        yield self.source and Code(f"{self.source}  {self.source.code}")
+        yield Code(self.next_instruction) if self.next_instruction else None
+        yield from (self.last_instruction, *(change.new for change in self.changes))
+        yield from (*(self.variables or self.values)[:_MOST_VALUES], *self.displays)
+
 
 @record
 class Position(Displayed):
@@ -85,6 +98,11 @@ class Position(Displayed):
     # The first row's tokens so far in a generation: as text, or without a tokenizer as ids.
     generated: str | tuple[int, ...] | None = None
 
+    def _summary(self) -> Iterator[Block]:
+        where = f"Before {self.node} ({self.op})" if self.op else "The run has finished"
+        yield Title(f"{where}; {self.done:,} of {self.total:,} nodes have run")
+        yield " › ".join(self.frames)
+
 
 @record
 class FrameInfo(Displayed):
@@ -99,6 +117,12 @@ class FrameInfo(Displayed):
     function: str | None = None
     module: str = ""
     source: Source | None = field(default=None, metadata=VOLATILE)
+
+    def _summary(self) -> Iterator[Block]:
+        iteration = "" if self.iteration is None else f", iteration {self.iteration}"
+        yield Title(f"Frame {self.level}: {self.function or self.graph}{iteration}")
+        yield self.op and f"At {self.node} ({self.op})"
+        yield self.source and Code(f"{self.source}  {self.source.code}")
 
 
 @record

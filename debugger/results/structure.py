@@ -1,12 +1,14 @@
 """The graph as rows: nodes, instructions, neighbours and modules."""
 
+from collections.abc import Iterator
 from dataclasses import field
 
 from ...engine.records import record
 from .common import UNLISTED, VOLATILE, NodeInfo
-from .notebook import Displayed
+from .notebook import Block, Code, Displayed, Table, Title
 
 MOST_FOUND = 1000
+_NODE_COLUMNS = "index node op inputs outputs actual"
 
 
 @record
@@ -51,6 +53,17 @@ class NodeList(Displayed):
     title: str = field(default="", metadata=UNLISTED)  # That call's function, module and file.
     shows_source: bool = field(default=False, metadata=UNLISTED)  # In place of the nodes.
 
+    def _summary(self) -> Iterator[Block]:
+        if self.shows_source:
+            yield Title(self.title)
+            yield Code(
+                "\n".join(f"{'→' if x.current else ' '}{x.line:5}  {x.code}" for x in self.lines)
+            )
+        else:
+            yield Title(f"{self.graph}: {len(self.nodes):,} of {self.total:,} nodes")
+            yield from (f"Before {row.info.label} ({row.op})" for row in self.nodes if row.current)
+            yield Table(self.nodes, _NODE_COLUMNS)
+
 
 @record
 class InstructionInfo:
@@ -68,6 +81,11 @@ class Disassembly(Displayed):
     footer: tuple[str, ...] = field(default=(), metadata=UNLISTED)
     labels: dict[int, str] = field(default_factory=dict, metadata=UNLISTED)
 
+    def _summary(self) -> Iterator[Block]:
+        yield from (Title(f"The instructions of {self.node}"), self.note)
+        texts = enumerate(instruction.text for instruction in self.instructions)
+        yield Code("\n".join(f"{'→' if at == self.current else ' '} {text}" for at, text in texts))
+
 
 @record
 class Edge:
@@ -84,6 +102,12 @@ class Neighbours(Displayed):
     centre: NodeRow | None  # None if a tensor was asked about.
     links: tuple[Edge, ...]
 
+    def _summary(self) -> Iterator[Block]:
+        for link in self.links:
+            yield Title(" ".join(filter(None, (link.role, link.tensor, link.type))))
+            yield Table(link.nodes, _NODE_COLUMNS)
+        yield None if self.links else Title("None")
+
 
 @record
 class Found(Displayed):
@@ -91,6 +115,10 @@ class Found(Displayed):
     tensors: tuple[str, ...]
     node_count: int
     tensor_count: int
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(f"Nodes that match: {self.node_count:,}. Tensors: {self.tensor_count:,}")
+        yield from (Table(self.nodes, _NODE_COLUMNS), ", ".join(self.tensors))
 
 
 @record
@@ -112,8 +140,15 @@ class ModuleTree(Displayed):
     modules: tuple[ModuleRow, ...]  # Each is followed by those inside it.
     complete: bool  # False if it was cut off at MOST_ROWS.
 
+    def _summary(self) -> Iterator[Block]:
+        yield Title("The modules")
+        yield Table(self.modules, "path repeats nodes parameters")
+
 
 @record
 class Exported(Displayed):
     file: str = field(metadata=VOLATILE)
     nodes: int
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(f"Drew {self.nodes:,} nodes in {self.file}")

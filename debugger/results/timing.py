@@ -1,11 +1,12 @@
 """Where the time goes: `stats`, `trace` and `profile`."""
 
+from collections.abc import Iterator
 from dataclasses import field
 
 from ...engine.ir.definition import RunsOn
 from ...engine.records import record
 from .common import VOLATILE
-from .notebook import Displayed
+from .notebook import Block, Displayed, Table, Title
 
 
 @record
@@ -28,6 +29,10 @@ class Stats(Displayed):
     watch_hits: int
     ops: tuple[Timing, ...]  # By name, so that equal runs give equal lists.
     primitives: tuple[Timing, ...] = field(metadata=VOLATILE)
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(f"Steps taken: {self.steps:,}. Times are in seconds")
+        yield Table(sorted(self.ops, key=lambda timing: -timing.total), "op count total share")
 
 
 @record
@@ -75,3 +80,8 @@ class Profile(Displayed):
     @property
     def has_finding(self) -> bool:
         return self.failure is not None
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(f"A run takes {1000 * self.total.median:.3g} ms, at the median of {self.runs}")
+        yield self.failure and f"The runs end early: {self.failure}"
+        yield Table(self.rows[:10], "name count median share")

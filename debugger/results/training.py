@@ -1,11 +1,11 @@
 """The history that `exec` keeps of training, and what is read from it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from ...engine.records import record
 from ...engine.values import Array
-from .notebook import Displayed
+from .notebook import Block, Displayed, Table, Title
 
 
 @record
@@ -50,3 +50,7 @@ class Training(Displayed):
     steps: tuple[int, ...]
     curves: tuple[Curve, ...]
     trend: Trend
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(f"Training: {self.trend.message}")
+        yield Table([curve for curve in self.curves if not curve.module], "kind first last")

@@ -1,10 +1,11 @@
 """What reading, saving, editing and `diff` give."""
 
+from collections.abc import Iterator
 from dataclasses import field
 
 from ...engine.records import record
 from .common import VOLATILE, Shown
-from .notebook import Displayed
+from .notebook import Block, Code, Displayed, Table, Title
 
 
 @record
@@ -19,11 +20,20 @@ class MemoryDump(Displayed):
     buffer_bytes: int = field(metadata=VOLATILE)  # Of the buffer that it is a view of.
     offset: int = field(metadata=VOLATILE)
 
+    def _summary(self) -> Iterator[Block]:
+        yield Title(
+            f"{self.dtype}{list(self.shape)}: {self.nbytes:,} bytes, strides {self.strides}"
+        )
+        yield Code(self.hex)
+
 
 @record
 class Saved(Displayed):
     file: str = field(metadata=VOLATILE)
     tensors: tuple[str, ...]
+
+    def _summary(self) -> Iterator[Block]:
+        yield from (Title(f"Wrote {self.file}"), ", ".join(self.tensors))
 
 
 @record
@@ -36,6 +46,9 @@ class EditInfo(Displayed):
     applied: bool  # False while the session stands before its position.
     notes: tuple[str, ...] = field(default=(), metadata=VOLATILE)
     widened: int = 0  # For `widen`, which belongs to no position: the number of its nodes.
+
+    def _summary(self) -> Iterator[Block]:
+        yield from (Title(f"Edit {self.id}: {self.text}"), *self.notes)
 
 
 @record
@@ -58,3 +71,12 @@ class Difference(Displayed):
     cosine: float | None = None
     argmax: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # Before, and now.
     largest: tuple[ElementChange, ...] = field(default=(), metadata=VOLATILE)
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(
+            f"{self.new.name} is {'the same' if self.equal else 'different'} without the edits"
+        )
+        if self.changed:
+            yield f"Elements that differ: {self.changed:,}"
+            yield Table(self.largest)
+        yield from (self.old, self.new) if self.changed is None else ()

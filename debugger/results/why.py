@@ -1,11 +1,12 @@
 """What `why` answers."""
 
+from collections.abc import Iterator
 from dataclasses import field
 
 from ...engine.ir.origin import Source
 from ...engine.records import record
 from .common import VOLATILE, Caller
-from .notebook import Displayed
+from .notebook import Block, Displayed, Table, Title
 
 
 @record
@@ -30,3 +31,8 @@ class Why(Displayed):
     chain: tuple[Link, ...]
     question: str = field(metadata=VOLATILE)
     omitted: int  # Links left out of the middle of a very long chain.
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(self.question)
+        told = [link for at, link in enumerate(self.chain) if not (at and link.passes_on)]
+        yield Table(told, "node op text variable source")

@@ -25,7 +25,8 @@ function reveal(box) {
 
 /** In a narrow window the page scrolls. This puts the graph at its top, and the details below. */
 function showStage() {
-  if (canScroll()) document.querySelector("main").scrollIntoView();
+  const [header, main] = document.querySelectorAll("header, main");
+  scrollTo(0, main.offsetTop - header.offsetHeight);
 }
 
 /** What a fault looks like where the graph cannot show it: in the inputs, or in earlier steps. */
