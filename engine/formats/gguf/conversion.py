@@ -1,0 +1,168 @@
+"""A GGUF file in the terms of its converter and of `llama-quantize`, for `compare`."""
+
+import math
+import re
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import gguf
+import numpy as np
+
+from ... import dtypes
+from ...errors import LoadError
+from ...ir.conversion import Conversion, Setting, SourceFacts, Storage
+from ...ir.graph import Model, ValueType
+from ...values import Array, freeze
+from .source_settings import ROPE_FACTORS, Keys, differing_settings, settings_of
+
+# What may lie between a weight and its ROPE, without mixing the rows of a head.
+_BEFORE_ROPE = ("ADD", "MUL", "RESHAPE", "RMS_NORM", "NORM", "SCALE", "CLAMP", "CONT")
+_EIGHT_BITS = Storage("Q8_0", 8.5)
+_OWN_OPTIONS = {
+    "token_embd.weight": "--token-embedding-type",
+    "output.weight": "--output-tensor-type",
+}
+
+
+class GgufConversion(Conversion):
+    runner = "llama.cpp"
+
+    def __init__(self, model: Model, load: Callable[..., Model]) -> None:
+        self._model, self._load = model, load
+        self._metadata = model.parsed.metadata
+        self._architecture = self._metadata.get("general.architecture", "")
+        self.weights = {
+            name: Storage(weight.type, 8 * weight.size / math.prod(weight.shape))
+            for name, weight in model.parsed.weights.items()
+            if not name.startswith("rope_")
+        }
+
+    @cached_property
+    def _names(self) -> gguf.TensorNameMap | None:
+        known = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}
+        layers = 1 + max(map(int, re.findall(r"blk\.(\d+)", " ".join(self.weights))), default=0)
+        kind = known.get(self._architecture, gguf.MODEL_ARCH.LLAMA)
+        return gguf.get_tensor_name_map(kind, layers) if kind in gguf.MODEL_TENSORS else None
+
+    def name_for(self, source_weight: str) -> str | None:
+        if source_weight in self.weights:
+            return source_weight
+        parts = source_weight.split(".")
+        if parts[-1] not in ("weight", "bias"):
+            parts.append("weight")
+        # A wrapper puts its own names in front.
+        for start in range(len(parts) - 1) if self._names else ():
+            if name := self._names.get_name(".".join(parts[start:]), (".weight", ".bias")):
+                return name
+        return None
+
+    @cached_property
+    def _keys(self) -> Keys:
+        prefix, constants = f"{self._architecture}.", self._model.graph.constants
+        keys = {
+            k.removeprefix(prefix): x for k, x in self._metadata.items() if k.startswith(prefix)
+        }
+        return keys | ({ROPE_FACTORS: constants[ROPE_FACTORS]} if ROPE_FACTORS in constants else {})
+
+    def differences(self, other: SourceFacts | Conversion) -> list[tuple[Setting, ...]]:
+        if isinstance(other, SourceFacts):
+            right, nodes = settings_of(other, self._keys)
+            return differing_settings(self._architecture, self._keys, right, nodes, is_whole=False)
+        assert isinstance(other, GgufConversion)
+        found = differing_settings(self._architecture, self._keys, other._keys, {}, is_whole=True)
+        keys = (key for key in self._metadata | other._metadata if key.startswith("tokenizer."))
+        for key in "general.architecture", *keys:
+            values = self._metadata.get(key), other._metadata.get(key)
+            if values[0] != values[1]:
+                found.append((Setting(key, *values),))
+        return found
+
+    def with_settings(self, settings: Sequence[Setting]) -> Model:
+        overrides = {x.key: x.right for x in settings}
+        factors = overrides.pop(ROPE_FACTORS, False)
+        for key, value in overrides.items():
+            is_sized = not isinstance(value, str) or len(value.encode()) < 128
+            if not (isinstance(value, int | float | str) and is_sized):
+                raise LoadError(f"llama.cpp cannot be given another {key}")
+        model = self._load(self._model.files[0], overrides, cache="F32")
+        return model if factors is False else _with_rope_factors(model, factors)
+
+    def rotated_heads(self, model: Model) -> dict[str, int]:
+        graph, heads = model.graph, {}
+        for rope in (node for node in graph.nodes if node.op == "ROPE"):
+            size, names = (graph.types[rope.inputs[0]].shape or (0,))[-1], [rope.inputs[0]]
+            for name in names:
+                for node in graph.producers.get(name, ()):
+                    if node.op in _BEFORE_ROPE or node.op == "MUL_MAT":
+                        names += node.inputs[: 1 if node.op == "MUL_MAT" else None]
+            for name in filter(self.weights.__contains__, names):
+                rows = (graph.types[name].shape or (0,))[0]
+                if (
+                    isinstance(rows, int)
+                    and isinstance(size, int)
+                    and not (rows % size or size % 2)
+                ):
+                    heads[name] = rows // size
+        return heads
+
+    def more_precise(self, weight: str, original: Conversion) -> Storage | None:
+        own, best = self.weights[weight], original.weights.get(weight)
+        if best is None or best.bits <= own.bits:
+            return None
+        return _EIGHT_BITS if own.bits < _EIGHT_BITS.bits < best.bits else best
+
+    def quantising(self, original: Conversion, kept: Mapping[str, Storage]) -> list[str]:
+        assert isinstance(original, GgufConversion)
+        words = ["llama-quantize"]
+        if any(storage.bits < 16 for storage in original.weights.values()):
+            words.append("--allow-requantize")
+        if imatrix := self._metadata.get("quantize.imatrix.file"):
+            words += ["--imatrix", str(imatrix)]
+        for name, storage in kept.items():
+            if name in _OWN_OPTIONS:
+                words += [_OWN_OPTIONS[name], storage.type.lower()]
+            else:  # It takes a regular expression, in which a dot matches itself too.
+                words += ["--tensor-type", f"{name}={storage.type.lower()}"]
+        file = self._model.files[0]
+        better = file.with_name(f"{file.stem}_better.gguf")
+        return [*words, str(original._model.files[0]), str(better), self._recipe()]
+
+    def _recipe(self) -> str:
+        """As the file states it; or else its commonest type."""
+        stated = {kind.value: kind.name for kind in gguf.LlamaFileType}
+        types = [storage.type for storage in self.weights.values() if storage.bits < 32]
+        name = stated.get(self._metadata.get("general.file_type"), "")
+        is_stated = name.startswith("MOSTLY_") and not name.endswith("F16")
+        return name.removeprefix("MOSTLY_") if is_stated else max(types, key=types.count)
+
+    def tokenizer_cure(self, ids: Sequence[int], right: Sequence[int]) -> str:
+        ids, right = list(ids), list(right)
+        for end, rest in ("bos", slice(1, None)), ("eos", slice(-1)):
+            if right[rest] == ids or ids[rest] == right:
+                adds = "true" if len(right) > len(ids) else "false"
+                return f"write tokenizer.ggml.add_{end}_token = {adds}"
+            if ids[rest] == right[rest] and self._metadata.get(f"tokenizer.ggml.add_{end}_token"):
+                token = right[0 if end == "bos" else -1]
+                return f"write tokenizer.ggml.{end}_token_id = {token}"
+        splitter = self._metadata.get("tokenizer.ggml.pre", "not set")
+        return (
+            f"check tokenizer.ggml.pre, which is {splitter} and says how text is split into words; "
+            "then tokenizer.ggml.merges, tokens and token_type"
+        )
+
+
+def _with_rope_factors(model: Model, factors: Array | None) -> Model:
+    """For a model that has just been loaded, as it changes its nodes."""
+    graph, name = model.graph, f"{ROPE_FACTORS} of the source"
+    ropes = [node for node in graph.nodes if node.op == "ROPE"]
+    for node in ropes:
+        node.inputs = (*node.inputs[:2], *[name] * (factors is not None))
+    if factors is None:
+        return model
+    if any(node.attrs["n_dims"] != 2 * len(factors) for node in ropes):
+        raise LoadError(f"{ROPE_FACTORS} does not fit the rotary embedding")
+    constants = ChainMap({name: freeze(np.array(factors))}, graph.constants)  # pyright: ignore[reportArgumentType]
+    types = graph.types | {name: ValueType(dtypes.FLOAT32, factors.shape)}
+    return replace(model, graph=replace(graph, constants=constants, types=types))
