@@ -24,6 +24,9 @@ from .writes import Writer, Writes, writer_of
 
 # Seconds of work between checkpoints, and so about the longest wait for a step back.
 CHECKPOINT_INTERVAL = 0.02
+# Each checkpoint of a generation holds a whole cache, and the next one then needs fresh pages,
+# which can take a fifth of a step. So there are fewer, until going back fills in those it needs.
+_SPARSER_IN_GENERATION = 12
 
 # Told what is being done and what share of it is behind, some tens of times a second.
 Progress: TypeAlias = Callable[[str, float], None]
@@ -86,8 +89,10 @@ class Timeline:
         if machine.clock <= self.now.clock:
             self.checkpoints.add(machine)
         # With very many live values, checkpoints must not come to cost more than the run.
-        ended = perf_counter()
-        self.next_checkpoint = ended + max(CHECKPOINT_INTERVAL, 20 * (ended - started))
+        ended, interval = perf_counter(), CHECKPOINT_INTERVAL
+        if machine is self.now and isinstance(machine.model, Looped):
+            interval *= _SPARSER_IN_GENERATION
+        self.next_checkpoint = ended + max(interval, 20 * (ended - started))
 
     def look_ahead(self, node: Node) -> Machine:
         """A copy that stands before the node's next run."""
@@ -105,6 +110,7 @@ class Timeline:
 
     def restore(self, clock: int) -> Machine:
         """The machine at the latest checkpoint that is not after `clock`."""
+        self.next_checkpoint = min(self.next_checkpoint, perf_counter() + CHECKPOINT_INTERVAL)
         kept = self.checkpoints.at_or_before(clock)
         return kept.fork(self.now.edits) if kept else self.now.restarted()
 

@@ -89,4 +89,6 @@ INLINE void signed_words(const char *rows[DEPTH], long at, int flip, Integers *w
 
 #include "levels.h"
 
-const Kernels avx2_kernels = {"AVX2", multiply, multiply_levels, run_chain, fold_rows, survey};
+const Kernels avx2_kernels = {
+    "AVX2", multiply, multiply_levels, run_chain, fold_rows, survey, unpack_blocks,
+};

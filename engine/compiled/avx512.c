@@ -86,4 +86,6 @@ INLINE void signed_words(const char *rows[DEPTH], long at, int flip, Integers *w
 
 #include "levels.h"
 
-const Kernels avx512_kernels = {"AVX-512", multiply, multiply_levels, run_chain, fold_rows, survey};
+const Kernels avx512_kernels = {
+    "AVX-512", multiply, multiply_levels, run_chain, fold_rows, survey, unpack_blocks,
+};

@@ -32,6 +32,16 @@ typedef struct {
     int has_one_zero, bits;
 } Packed;
 
+/* In the order of COMPILED_TYPES in formats/gguf/blocks.py. */
+enum { Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, BF16 };
+
+/* Weights in ggml's blocks, with a row of them for each column of the result. */
+typedef struct {
+    const uint8_t *data;
+    long row_bytes;
+    int type;
+} Blocks;
+
 /* Of 8-bit integers: one zero point, or one for each row of the left or column of the right. */
 typedef struct {
     const int32_t *points;
@@ -44,6 +54,7 @@ typedef struct {
 typedef struct {
     View left, right;
     const Packed *packed;          /* In place of right. */
+    const Blocks *blocks;          /* Or these are. */
     Zeros left_zeros, right_zeros; /* Only for 8-bit integers, whose result is int32. */
     float *result;
     long batch, rows, terms, columns;
@@ -86,6 +97,7 @@ typedef struct {
     void (*run_chain)(Chain *, int threads);
     int (*fold_rows)(Fold *, int threads);
     int (*survey)(const char *data, long size, int is_half);
+    void (*unpack_blocks)(const Blocks *, long row, long first, long count, float *to);
 } Kernels;
 
 extern const Kernels avx2_kernels, avx512_kernels;

@@ -108,6 +108,35 @@ static PyObject *multiply_packed(PyObject *module, PyObject *arguments) {
     return run_product(&loans, &product, left, result, threads);
 }
 
+/* A row of `array` is one of blocks. */
+static Blocks borrow_blocks(Loans *loans, PyObject *array, int type) {
+    Py_buffer *buffer = borrow(loans, array, PyBUF_ND);
+    return buffer ? (Blocks){buffer->buf, buffer->len / buffer->shape[0], type} : (Blocks){0};
+}
+
+static PyObject *multiply_blocks(PyObject *module, PyObject *arguments) {
+    PyObject *left, *array, *result;
+    int threads, type;
+    if (!PyArg_ParseTuple(arguments, "OOiOi", &left, &array, &type, &result, &threads)) return NULL;
+    Loans loans;
+    loans.count = 0;
+    Blocks blocks = borrow_blocks(&loans, array, type);
+    Product product = {.blocks = &blocks};
+    return run_product(&loans, &product, left, result, threads);
+}
+
+static PyObject *unpack_blocks(PyObject *module, PyObject *arguments) {
+    PyObject *array, *result;
+    int type;
+    if (!PyArg_ParseTuple(arguments, "OiO", &array, &type, &result)) return NULL;
+    Loans loans;
+    loans.count = 0;
+    Blocks blocks = borrow_blocks(&loans, array, type);
+    Py_buffer *results = borrow(&loans, result, PyBUF_CONTIG);
+    if (results) kernels->unpack_blocks(&blocks, 0, 0, results->len / sizeof(float), results->buf);
+    return give_back(&loans, 0);
+}
+
 /* Stretches a view to the result's shape, in as few axes as will do. */
 static void broadcast(View *view, const Py_buffer *result) {
     View given = *view;
@@ -243,6 +272,9 @@ static PyMethodDef functions[] = {
      "multiply_levels((left, zeros, is_signed), (right, zeros, is_signed), result, threads)"},
     {"multiply_packed", multiply_packed, METH_VARARGS,
      "multiply_packed(left, levels, scales, zeros, result, threads, bits)"},
+    {"multiply_blocks", multiply_blocks, METH_VARARGS,
+     "multiply_blocks(left, blocks, type, result, threads)"},
+    {"unpack_blocks", unpack_blocks, METH_VARARGS, "unpack_blocks(blocks, type, result)"},
     {"run_chain", run_chain, METH_VARARGS, "run_chain(steps, operands, result, threads)"},
     {"fold_rows", fold_rows, METH_VARARGS, "fold_rows(operation, array, result, threads)"},
     {"survey", survey, METH_VARARGS, "survey(array, threads): 0 if all of it is finite"},

@@ -92,6 +92,8 @@ static TARGET void copy_columns(const Product *product, Block block, float *pane
             float *line = lines + at * LINE;
             if (first + at >= block.columns) {
                 memset(line, 0, LINE * sizeof(float));
+            } else if (product->blocks) {
+                unpack_blocks(product->blocks, column, block.term, block.terms, line);
             } else if (product->packed) {
                 unpack_weights(product->packed, column, block.term, block.terms, line);
             } else {
@@ -247,9 +249,10 @@ static TARGET int multiply_block(const Product *product, Block block, Block next
     Tile tile = {.lines = lines, .terms = block.terms, .result_stride = product->columns};
     tile.adds = block.term > 0;
 
-    int last = right->rank - 1, is_matrix = !product->packed && right->rank == left->rank;
+    int last = right->rank - 1, is_quantised = product->packed || product->blocks;
+    int is_matrix = !is_quantised && right->rank == left->rank;
     int by_columns = is_matrix && labs(right->strides[last - 1]) < labs(right->strides[last]);
-    if (product->packed || by_columns) copy_columns(product, block, panels, lines);
+    if (is_quantised || by_columns) copy_columns(product, block, panels, lines);
     else copy_rows(product, block, panels);
     if (is_matrix)
         tile.right = lookahead(right, next.right, next.term, next.terms, next.column, next.columns,

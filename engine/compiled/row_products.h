@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "blocks.h"
+
 enum {
     BAND_TERMS = 64,
     BAND_COLUMNS = 4096,
@@ -132,6 +134,11 @@ static TARGET void columns_task(void *any, long index, float *scratch) {
     const RowProduct *job = any;
     const Product *product = job->product;
     long end = MIN((index + 1) * TASK_COLUMNS, product->columns);
+    if (product->blocks) {
+        long first = index * TASK_COLUMNS;
+        sum_blocks(product->blocks, job->row, product->terms, first, end, job->result);
+        return;
+    }
     for (long column = index * TASK_COLUMNS; column < end; column++) {
         const char *weights = product->right.data + column * product->right.strides[1];
         float *sum = job->result + column;
@@ -150,6 +157,10 @@ INLINE void read_row(const Product *product, long row, float *to) {
     const View *left = &product->left;
     const char *from = left->data + row * left->strides[0];
     int is_sorted = product->packed && product->packed->bits == 4;
+    if (!is_sorted && left->strides[1] == sizeof(float) && !left->is_half) {
+        memcpy(to, from, product->terms * sizeof(float));
+        return;
+    }
     for (long term = 0; term < product->terms; term++) {
         long at = is_sorted ? term / 32 * 32 + term % 2 * 16 + term % 32 / 2 : term;
         to[at] = read_one(from + term * left->strides[1], left->is_half);
@@ -161,8 +172,9 @@ static TARGET int multiply_few_rows(Product *product, int threads) {
     const View *right = &product->right;
     const Packed *packed = product->packed;
     long width = right->is_half ? 2 : 4, columns = product->columns;
-    if (product->rows > (packed ? FEW_ROWS : 1) || (!packed && right->rank != 2)) return 0;
-    int by_columns = packed || right->strides[0] == width;
+    int is_quantised = packed || product->blocks;
+    if (product->rows > (packed ? FEW_ROWS : 1) || (!is_quantised && right->rank != 2)) return 0;
+    int by_columns = is_quantised || right->strides[0] == width;
     if (!by_columns && right->strides[1] != width) return 0;
 
     long room = packed ? 2 * packed->blocks * packed->block_bytes : product->terms + SUMS;

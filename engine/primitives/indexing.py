@@ -1,11 +1,13 @@
 """Primitives that look elements up by index. A negative index counts from the end."""
 
+from functools import partial
+
 import numpy as np
 
 from .. import dtypes
 from ..errors import OpError
 from ..host.memory import ensure_fits
-from ..tracing.tensor import primitive
+from ..tracing.tensor import Computation, primitive, staged
 from ..values import Array, Value, describe, format_shape
 from .checks import checked_axis, checked_indices
 
@@ -63,8 +65,25 @@ def take_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 
 
 @primitive("structure")
-def put_nd(x: Array, indices: Array, updates: Array, *, combine: str = "replace") -> Array:
+@staged
+def put_nd(x: Array, indices: Array, updates: Array, *, combine: str = "replace") -> Computation:
     """Writes one slice for each row of indices, combining as put_along_axis does"""
+    in_general = partial(_put_nd, combine=combine)
+
+    def whole_rows(x: Array, indices: Array, updates: Array) -> Array:
+        result = x.copy()
+        try:
+            result[indices[:, 0]] = updates
+        except IndexError:
+            return in_general(x, indices, updates)  # It says which index is out of range.
+        return result
+
+    are_rows = x.size and x.ndim and indices.shape[1:] == (1,) and indices.dtype.kind == "i"
+    fit = (updates.shape, updates.dtype) == (indices.shape[:1] + x.shape[1:], x.dtype)
+    return whole_rows if are_rows and fit and combine == "replace" else in_general
+
+
+def _put_nd(x: Array, indices: Array, updates: Array, *, combine: str) -> Array:
     where = _row_coordinates(x, indices, 0)
     wanted = (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
     if updates.shape != wanted:

@@ -152,9 +152,11 @@ def _conflict(shape: Sequence[int], part: Array, reason: str) -> OpError:
 
 
 @primitive("structure")
-def reverse(x: Array, *, axes: Sequence[int]) -> Array:
+@staged
+def reverse(x: Array, *, axes: Sequence[int]) -> Computation:
     """Reverses the order along some axes"""
-    return np.flip(x, checked_axes(axes, x.ndim))
+    axes = checked_axes(axes, x.ndim)
+    return itemgetter((*(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim)), ...))
 
 
 def _triangle(x: Array, diagonal: int) -> Array:

@@ -9,25 +9,31 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import gguf
 import numpy as np
 
 from ... import dtypes, kernel_set
+from ...compiled import native
 from ...errors import OpError
 from ...host.memory import ensure_fits
+from ...host.threads import thread_count
 from ...primitives.checks import stand_in
 from ...primitives.contraction import compiled_product, dot_general, product_layout
+from ...primitives.finite import note_result
 from ...primitives.indexing import take
 from ...tracing.tensor import Computation, Tensor, staged
 from ...values import Array
 
+# The commonest types, in the order of the enum in compiled/kernels.h. The `gguf` package reads
+# all types, but takes a second for 100 million weights.
+COMPILED_TYPES = ("Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K", "BF16")
+_COMPILED_RUN = 32  # Weights.
 _WEIGHTS_AT_A_TIME = 1 << 20
 
 
 @cache
 def block_dtype(type_name: str) -> dtypes.DType | None:
     """None if the `gguf` package does not know the type."""
-    import gguf
-
     if (code := gguf.GGMLQuantizationType.__members__.get(type_name)) is None:
         return None
     weights, size = gguf.GGML_QUANT_SIZES[code]
@@ -44,12 +50,19 @@ def _described(blocks: Array) -> tuple[str, tuple[int, ...]]:
     return dtype.names[0], (*blocks.shape[:-1], blocks.shape[-1] * dtype.metadata["weights"])
 
 
+def _compiled_type(blocks: Array) -> int | None:
+    name, shape = _described(blocks)
+    suits = name in COMPILED_TYPES and blocks.size and not shape[-1] % _COMPILED_RUN
+    return COMPILED_TYPES.index(name) if suits and kernel_set.is_compiled else None
+
+
 def unpacked(blocks: Array) -> Array:
     """The weights as float32."""
-    import gguf
-
     name, shape = _described(blocks)
     ensure_fits(shape, dtypes.FLOAT32)
+    if (code := _compiled_type(blocks)) is not None:
+        native.unpack_blocks(blocks, code, weights := np.empty(shape, dtypes.FLOAT32))
+        return weights
     try:
         return gguf.dequantize(blocks.view(np.uint8), gguf.GGMLQuantizationType[name])
     except NotImplementedError:
@@ -69,13 +82,22 @@ def _dot(x: Array, blocks: Array, *, contracting: Any) -> Computation:
     if not (layout.suits_compiled and kernel_set.is_compiled):
         return lambda x, blocks: plain(x, unpacked(blocks))
 
+    code, as_left, shape = _compiled_type(blocks), layout.as_left, layout.result
+
+    def compiled(x: Array, blocks: Array) -> Array:
+        result = np.empty(shape, dtypes.FLOAT32)
+        note_result(
+            result, native.multiply_blocks(as_left(x), blocks, code, result, thread_count())
+        )
+        return result
+
     def in_pieces(x: Array, blocks: Array) -> Array:
-        rows, step = layout.as_left(x), max(_WEIGHTS_AT_A_TIME // terms, 1)
+        rows, step = as_left(x), max(_WEIGHTS_AT_A_TIME // terms, 1)
         pieces = (unpacked(blocks[at : at + step]).T for at in range(0, columns, step))
         sums = [compiled_product(rows, piece, (len(rows), piece.shape[1])) for piece in pieces]
-        return np.concatenate(sums, axis=1).reshape(layout.result)
+        return np.concatenate(sums, axis=1).reshape(shape)
 
-    return in_pieces
+    return in_pieces if code is None else compiled
 
 
 take_unpacked, dot_unpacked = replace(take, kernel=_take), replace(dot_general, kernel=_dot)

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +14,9 @@ from ....ops.activations import softmax
 from ....primitives.elementwise import clamp, cos, pow_, select, sin
 from ....primitives.indexing import take
 from ....primitives.structure import concatenate, constant, iota, reverse
-from ....tracing.tensor import Tensor
+from ....tracing.tape import Tape
+from ....tracing.tensor import ACTIVE_TAPE, Tensor
+from ....values import Array, freeze
 from .layout import cut, repeat
 from .registry import op, with_rank
 
@@ -51,33 +56,24 @@ def rope(
     """
     if mode not in (_NEIGHBOURS, _HALVES, _SECTIONS, _INTERLEAVED_SECTIONS):
         raise OpError(f"graphdbg does not know mode {mode} of ROPE")
-    x, pairs = with_rank(x, max(x.ndim, 3)), n_dims // 2
-    speeds = pow_(freq_base, _count(pairs) * (-2 / n_dims))
-    if freq_factors is not None:
-        speeds = speeds / cut(freq_factors, 0, pairs)
-    if ext_factor:  # YaRN slows only the slow pairs.
+    x, yarn = with_rank(x, max(x.ndim, 3)), (0.0, 0.0, 0.0)
+    if ext_factor:
         low, high = (
-            pairs * math.log(n_ctx_orig / (turns * math.tau)) / math.log(freq_base)
+            n_dims / 2 * math.log(n_ctx_orig / (turns * math.tau)) / math.log(freq_base)
             for turns in (beta_fast, beta_slow)
         )
         low, high = (low, high) if no_truncate else (math.floor(low), math.ceil(high))
-        low, high = max(low, 0), min(high, n_dims - 1)
-        unslowed = (1 - clamp(0, (_count(pairs) - low) / max(high - low, 0.001), 1)) * ext_factor
-        speeds = speeds * (unslowed + freq_scale * (1 - unslowed))
+        yarn = ext_factor, max(low, 0), min(high, n_dims - 1)
         attn_factor *= 1 - 0.1 * math.log(freq_scale)
-    elif freq_scale != 1:
-        speeds = speeds * freq_scale
-
-    # The first of a pair gets the opposite angle, so that one formula serves for both.
-    axis, one_side = (-1, (pairs, 1)) if mode == _NEIGHBOURS else (-2, (1, pairs))
-    speeds, times = speeds.reshape(one_side), positions.astype(dtypes.FLOAT32)
-    if mode & _SECTIONS:
-        owners = constant(value=_section_of_pairs(pairs, sections, mode))
-        times = take(times.reshape([4, times.size // 4]), owners, axis=0).transpose([1, 0])
-    times = times.reshape([x.shape[-3], 1, 1, times.size // x.shape[-3]])
-    angles = times * concatenate(-speeds, speeds, axis=axis)
-    part = cut(x, n_offs, n_offs + n_dims).widened().reshape(x.shape[:-1] + angles.shape[2:])
-    turned = part * cos(angles) + reverse(part, axes=(axis,)) * sin(angles)
+    turning = _Turning(n_dims // 2, mode, freq_base, freq_scale, tuple(sections), *yarn)
+    given = [positions.astype(dtypes.INT32)]
+    given += [] if freq_factors is None else [freq_factors.astype(dtypes.FLOAT32)]
+    if ACTIVE_TAPE.get().keeps_instructions:
+        cosines, sines = turning.waves(*given)
+    else:
+        cosines, sines = (wave(*given, turning=turning) for wave in _SHARED_WAVES)
+    part = cut(x, n_offs, n_offs + n_dims).widened().reshape(x.shape[:-1] + sines.shape[2:])
+    turned = part * cosines + reverse(part, axes=(turning.pair_axis,)) * sines
     turned = turned if attn_factor == 1 else turned * attn_factor
     turned = turned.reshape([*x.shape[:-1], n_dims]).astype(x.dtype)
     if n_dims == x.shape[-1]:
@@ -85,7 +81,63 @@ def rope(
     return concatenate(cut(x, 0, n_offs), turned, cut(x, n_offs + n_dims, x.shape[-1]), axis=-1)
 
 
-def _section_of_pairs(pairs: int, sections: Sequence[int], mode: int) -> np.ndarray:
+class _Turning(NamedTuple):
+    """What the angles of a ROPE follow from, besides the positions."""
+
+    pairs: int
+    mode: int
+    base: float
+    scale: float
+    sections: tuple[int, ...]
+    # YaRN spares the pairs before `first_slowed` this share of the scale, and fades that out.
+    spared: float
+    first_slowed: float
+    fully_slowed: float
+
+    @property
+    def pair_axis(self) -> int:
+        return -1 if self.mode == _NEIGHBOURS else -2
+
+    def waves(self, positions: Tensor, factors: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The cosines and sines. The first of a pair gets the opposite angle of the second."""
+        pairs, times = self.pairs, positions.astype(dtypes.FLOAT32)
+        speeds = pow_(self.base, _count(pairs) * (-1 / pairs))
+        if factors is not None:
+            speeds = speeds / cut(factors, 0, pairs)
+        if self.spared:
+            fading = max(self.fully_slowed - self.first_slowed, 0.001)
+            spared = (1 - clamp(0, (_count(pairs) - self.first_slowed) / fading, 1)) * self.spared
+            speeds = speeds * (spared + self.scale * (1 - spared))
+        elif self.scale != 1:
+            speeds = speeds * self.scale
+        if self.mode & _SECTIONS:
+            owners = constant(value=_section_of_pairs(pairs, self.sections, self.mode))
+            times = take(times.reshape([4, times.size // 4]), owners, axis=0).transpose([1, 0])
+        times = times.reshape([times.shape[0], 1, 1, times.size // times.shape[0]])
+        speeds = speeds.reshape((pairs, 1) if self.mode == _NEIGHBOURS else (1, pairs))
+        angles = times * concatenate(-speeds, speeds, axis=self.pair_axis)
+        return cos(angles), sin(angles)
+
+
+@lru_cache(maxsize=4)
+def _remembered_waves(turning: _Turning, *given: bytes) -> list[Array]:
+    inputs = list(map(np.frombuffer, given, (dtypes.INT32, dtypes.FLOAT32)))
+    return [
+        freeze(wave.value) for wave in Tape().run(turning.waves, inputs, {}) if wave is not None
+    ]
+
+
+def _shared_wave(which: int, *given: Array, turning: _Turning) -> Array:
+    return _remembered_waves(turning, *[x.tobytes() for x in given])[which]
+
+
+# All layers turn by the same angles, so a plain tape works them out only once.
+_SHARED_WAVES = [
+    replace(wave, kernel=partial(_shared_wave, at)) for at, wave in enumerate((cos, sin))
+]
+
+
+def _section_of_pairs(pairs: int, sections: Sequence[int], mode: int) -> Array:
     """Which of a token's four positions turns each pair."""
     places = np.arange(pairs) % sum(sections)
     if mode == _SECTIONS:

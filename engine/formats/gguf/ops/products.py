@@ -2,13 +2,17 @@
 weights' type, to float16 or to 8 bits, and these do not.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from .... import dtypes, kernel_set
 from ....primitives.checks import checked_indices
-from ....primitives.contraction import dot_general
+from ....primitives.contraction import compiled_product, dot_general
 from ....primitives.indexing import take
 from ....primitives.structure import concatenate, constant
-from ....tracing.tensor import Tensor
+from ....tracing.tensor import ACTIVE_TAPE, Tensor
+from ....values import Array
 from ..blocks import dot_unpacked, is_packed
 from .layout import cut, repeat
 from .registry import op, with_rank
@@ -34,10 +38,22 @@ def mul_mat(weights: Tensor, x: Tensor) -> Tensor:
             weights.reshape([outer, 1, *inner]), shape=(outer, x.shape[0] // outer, *inner)
         )
         weights = spread.reshape([x.shape[0] * inner[0], *inner[1:]])
-    groups, columns, _ = weights.shape
+    groups, columns, terms = weights.shape
     grouped = x.reshape([groups, x.size // (groups * x.shape[-1]), x.shape[-1]])
-    product = dot_general(grouped, weights.widened(), contracting=((2,), (2,)), batch=((0,), (0,)))
+    is_usual = (x.dtype, weights.dtype, x.shape[-1]) == (dtypes.FLOAT32, dtypes.FLOAT16, terms)
+    dot = _dot_stacks if is_usual and kernel_set.is_compiled and x.size * columns else dot_general
+    if dot is dot_general or ACTIVE_TAPE.get().keeps_instructions:
+        weights = weights.widened()
+    product = dot(grouped, weights, contracting=((2,), (2,)), batch=((0,), (0,)))
     return product.reshape([*x.shape[:-1], columns])
+
+
+def _multiply_stacks(x: Array, weights: Array, **_: object) -> Array:
+    return compiled_product(x, weights.transpose(0, 2, 1), (*x.shape[:2], weights.shape[1]))
+
+
+# `dot_general` leaves few rows to BLAS, which would need the whole cache widened in every step.
+_dot_stacks = replace(dot_general, kernel=_multiply_stacks)
 
 
 @op("MUL_MAT_ID", _PRECISIONS)
