@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 _BISECT = Usage(
     Parameter(
         "[--engine NAME|FILE.py]",
-        f"{', '.join(engine_names())}, or a file that defines run(model_path, inputs).",
+        f"{', '.join(engine_names())}, or a file that defines run(model_path, inputs). "
+        "The default is the one that the model's format is for.",
         like="FILE",
         also=engine_names(),
     ),
@@ -34,7 +35,6 @@ _BISECT = Usage(
     Parameter("[--rtol R]", "The relative tolerance; the default allows for rounding."),
     Parameter("[--atol A]", "The absolute tolerance.", like="R"),
 )
-_CAPTURED = "onnxruntime"  # The engine that a capture's options are for.
 _REPRO = Usage(Parameter("DIR", missing="a folder to write to"), "[FROM [TO]]")
 
 
@@ -54,7 +54,7 @@ def bisect(
     out: str | None = None,
     **options: Any,
 ) -> Bisected:
-    """Find why onnxruntime, OpenVINO, torch.compile or your own engine gets the model wrong.
+    """Find why an engine, such as onnxruntime, LiteRT or llama.cpp, gets the model wrong.
 
     The whole model runs as users run it. If it fails or differs, bisect tries the engine's own
     switches: precision, optimisation level and optimisers. It prints the fewest that cure it, as a
@@ -66,8 +66,9 @@ def bisect(
     pairs = [unquoted(text).partition("=") for text in settings]
     if not all(key and equals for key, equals, _ in pairs):
         raise GraphdbgError("--engine-option takes KEY=VALUE, as in graph_optimization_level=basic")
-    named, capture = unquoted(engine or runner or _CAPTURED), shell.capture
-    captured = capture.engine_options if capture and named.lower() == _CAPTURED else {}
+    named, capture = unquoted(engine or runner or "") or None, shell.capture
+    is_captured = capture and (named is None or named.lower() == capture.engine)
+    captured = capture.engine_options if capture and is_captured else {}
     return shell.session.bisect(
         engine=named,
         engine_options=captured | {key: value for key, _, value in pairs},
@@ -80,9 +81,9 @@ def bisect(
 def repro(shell: Shell, folder: str, ends: str = "") -> Reproducer:
     """Write the current node, or a range of nodes, as a reproducer.
 
-    DIR gets model.onnx, the real inputs, our outputs, and a run.py that needs only onnxruntime
-    and numpy. It is run once, to say whether the failure, the NaN or Inf, or a disagreement shows
-    there. FROM and TO are locations in one graph; quote one that has spaces.
+    DIR gets the nodes as a model, the real inputs, our outputs, and a run.py that runs them on the
+    format's own engine. It is run once, to say whether the failure, the NaN or Inf, or a
+    disagreement shows there. FROM and TO are locations in one graph; quote one that has spaces.
     """
     if len(locations := words(ends)) > 2:
         raise GraphdbgError("give a folder and at most two locations; quote one that has spaces")

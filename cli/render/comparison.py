@@ -133,7 +133,8 @@ def _whole_run(run: WholeRun, view: View) -> list[Line]:
         return []
     text = f"that was tensor by tensor; the whole optimised model {run.outcome}"
     if run.outcome == "agrees":
-        return brief(text, GOOD, view)
+        rounding = brief(run.rounding, DIM, narrower(view)) if run.rounding else []
+        return brief(text, GOOD, view) + indented(rounding)
     reason = indented(brief(run.message, "", narrower(view)) if run.message else [])
     reason *= not run.settings  # That is said at the top.
     return brief(f"{text}; `bisect` finds why", BAD, view) + reason

@@ -30,8 +30,9 @@ def unpacked(options: Launch) -> tuple[Launch, Capture | None]:
             raise GraphdbgError(f"{folder} has no graph, so name it second in compare: {reason}")
         inputs = capture.inputs
     else:
-        model, inputs = folder / "model.onnx", folder / "inputs.npz"
-        if not (model.is_file() and inputs.is_file()):
+        models = (folder / name for name in ("model.onnx", "model.tflite"))
+        model, inputs = next(filter(Path.is_file, models), None), folder / "inputs.npz"
+        if not (model and inputs.is_file()):
             return options, None
     given = [str(inputs)] if inputs else []
     if inputs and zipfile.is_zipfile(inputs):

@@ -46,6 +46,6 @@ class WholeRun:
     message: str | None
     # The kernels that ran in each precision, if the engine tells. Each is named after its nodes.
     precisions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    settings: Mapping[str, str] = field(
-        default_factory=dict
-    )  # For more precision, if that cures it.
+    # For more precision, if that cures it.
+    settings: Mapping[str, str] = field(default_factory=dict)
+    rounding: str | None = None  # How far the engine's own way of rounding moves an output.

@@ -58,12 +58,18 @@ class Capture:
     calls: tuple[Path, ...]
     changed: tuple[Path, ...]  # The model's files that are no longer as they were.
     notes: tuple[str, ...] = ()  # How it falls short of what the program ran.
+    interpreter: Mapping[str, Any] | None = None  # In place of a session, how LiteRT was set up.
     history: TrainingHistory | None = field(default=None, metadata=UNLISTED)
 
     @property
     def inputs(self) -> Path | None:
         """Those that it opens on: of the caught call, or else of the first."""
         return self.caught.inputs if self.caught else next(iter(self.calls), None)
+
+    @property
+    def engine(self) -> str | None:
+        """The one that the program ran the model on, unless that is PyTorch."""
+        return "onnxruntime" if self.session else "litert" if self.interpreter else None
 
     @property
     def settings(self) -> dict[str, str]:
@@ -82,7 +88,9 @@ class Capture:
 
     @property
     def engine_options(self) -> dict[str, str]:
-        """The options that make the onnxruntime engine run as the program's session did."""
+        """The options that make its engine run as it did in the program."""
+        if self.interpreter:
+            return {key: str(self.interpreter[key]) for key in ("kernels", "num_threads")}
         first = next(iter(self.session["providers"] if self.session else ()), "CPU")
         options = {} if first.startswith(("CPU", "Azure")) else {"provider": first}
         safe = (name for name in self.settings if not any(word in name for word in _NAMES_A_FILE))

@@ -54,7 +54,7 @@ class Assertions(Observer):
         name = self._resolved(name)
         for values in (self._values, *(graph.constants for graph in self._target.running.graphs)):
             if name in values:
-                return values[name]
+                return self._target.running.graph.numbers(name, values[name])
         raise GraphdbgError(f"{name} was not computed")
 
     def faults(self) -> Iterator[Fault]:

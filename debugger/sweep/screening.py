@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...engine import dtypes
 from ...engine.errors import GraphdbgError, OpError
 from ...engine.ir.graph import Node
-from ...engine.runtimes import DEFAULT_ENGINE, named_engine
+from ...engine.runtimes import named_engine
 from ...engine.values import Array, Value
 from ..target import Target
 from ..tensors.nonfinite import is_finite
@@ -54,7 +54,7 @@ class Screen:
             source = self._sources.get(node.inputs[0]) if is_rearranged(node) else None
             self._sources |= {name: source or name for name in node.outputs if name}
         probed = dict.fromkeys(self._sources.values())
-        self._model = named_engine(DEFAULT_ENGINE).probed(
+        self._model = named_engine(target.model.format.engine).probed(
             target.model, probed, graph.producers.keys() & set(wanted)
         )
 

@@ -7,10 +7,19 @@ from os import PathLike
 from pathlib import Path
 
 from ..errors import GraphdbgError
-from .base import Engine
+from ..ir.graph import Model
+from .base import Engine, Leeway
 from .script import Script
 
-DEFAULT_ENGINE = "onnxruntime"
+
+def default_engine(model: Model) -> str:
+    """Its format's own. For a format that has none, onnxruntime says what it needs."""
+    return model.format.engine or "onnxruntime"
+
+
+def leeway_of(model: Model) -> Leeway | None:
+    """That of its format's own engine, on which the others for such a model are built."""
+    return named_engine(model.format.engine).leeway(model) if model.format.engine else None
 
 
 def engine_names() -> list[str]:

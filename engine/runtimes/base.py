@@ -2,23 +2,26 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
 
 from ..errors import GraphdbgError, OpError
 from ..execution.dispatch import Dispatcher
 from ..host.child import Child, Crashed, TimedOut
+from ..ir.cutting import Cutter
 from ..ir.graph import Model, Node
 from ..ir.traced import TracedOp
-from ..values import Value
+from ..values import Array, Value
 
 # It would not load the model; it failed while running; one of those two, and it cannot tell which;
 # it took its process down; or it never ended.
 FailureKind: TypeAlias = Literal["refuses", "fails", "raises", "crashes", "hangs"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Attempt:
     """How one run ended: with outputs, or with a failure."""
 
@@ -28,10 +31,26 @@ class Attempt:
     # The optimisers that ran, in order, and whether each changed the graph.
     optimizers: Mapping[str, bool] = field(default_factory=dict)
     precisions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The kernels of each.
+    engine: "Engine | None" = field(default=None, repr=False)  # Whose attempt it was.
     # The rest is from a compiler of modules.
     second_outputs: Mapping[str, Value] = field(default_factory=dict)  # Of one more call.
     ops: tuple[TracedOp, ...] = ()  # In the order in which it met them.
     suspect: TracedOp | None = None  # Where it failed, or first departed from the code.
+
+
+class Leeway:
+    """How an engine may round a node by design. Each method adds noise of about that size."""
+
+    def operands(
+        self, node: Node, operands: Sequence[Value], random: np.random.Generator
+    ) -> Mapping[int, Array]:
+        """Those that it narrows before it computes, by position."""
+        return {}
+
+    def results(
+        self, node: Node, results: tuple[Value, ...], random: np.random.Generator
+    ) -> tuple[Value, ...]:
+        return results
 
 
 class Engine:
@@ -51,7 +70,7 @@ class Engine:
     def run(self, model_path: Path, inputs: Mapping[str, Value], **limits: Any) -> Attempt:
         """Has the child process `execute`. `limits` are the keywords of `Child.call`."""
         try:
-            return self.child.call(self.execute, model_path, inputs, **limits)
+            return replace(self.child.call(self.execute, model_path, inputs, **limits), engine=self)
         except Crashed as end:
             return Attempt(failure="crashes", reason=f"it {end}")
         except TimedOut as end:
@@ -69,8 +88,12 @@ class Engine:
     def ready_for(self, ours: Dispatcher) -> Self:
         """The engine as it will run our model. Refuses a model or option that it cannot take."""
         if (theirs := ours.model.format).name != self.format:
-            raise GraphdbgError(f"{self.name} needs {self.noun}, and this is {theirs.noun}")
+            advice = f"; its engine is {theirs.engine}" if theirs.engine else ""
+            raise GraphdbgError(f"{self.name} needs {self.noun}, and this is {theirs.noun}{advice}")
         return self
+
+    def runs_parts(self, cutter: Cutter) -> bool:
+        return not cutter.runs_in_place or cutter.model.format.engine == self.name
 
     def require_tensors(self) -> None:
         """Refuses a command that compares the tensors inside a run, if it cannot show them."""
@@ -98,6 +121,10 @@ class Engine:
     def float16_caveat(self) -> str:
         """How it departs from float16's rounding, if it does."""
         return ""
+
+    def leeway(self, model: Model) -> Leeway | None:
+        """None if it computes each node of this model as exactly as its dtypes allow."""
+        return None
 
     def gaps(self) -> list[str]:
         """What its users may meet, and a run here does not show."""
@@ -141,6 +168,21 @@ class Engine:
     ) -> Collection[Node]:
         """Those of a part's nodes that its optimisers change. `run` runs that part."""
         return nodes
+
+    # For `repro`.
+
+    def for_reproducer(self) -> Self:
+        """With the options under which it shows best what a node's own kernel does."""
+        return self
+
+    @property
+    def absence(self) -> str:
+        """Says so, if its library is not installed though the model could be opened."""
+        return ""
+
+    def read_failure(self, text: str) -> tuple[str, bool]:
+        """An error of its library's in fewer words, and whether it means that it lacks the op."""
+        return text, False
 
     # The same engine in the user's own code.
 

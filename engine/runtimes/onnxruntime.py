@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +40,8 @@ _SESSION_OPTIONS = (
 _SAVE_AS = "optimized_model_filepath"
 _INFO = 1  # The level of the log at which each optimiser says whether it changed the graph.
 _LOGGED_OPTIMIZER = re.compile(r"GraphTransformer (\S+) modified: (\d)(?: with status: (\w+))?")
+# What it says when it lacks the op or its version, whatever the inputs.
+_UNSUPPORTED = ("NOT_IMPLEMENTED", "is not a registered function/op", "is under development")
 _WORD_IN_LIBRARY = re.compile(rb"N11onnxruntime\d+([A-Z]\w+)E\0|\0([A-Z][a-z]\w{4,50})(?=\0)")
 _LIKE_A_RULE = re.compile(r"(Eliminate|Fuse)[A-Za-z]+|\w+(Elimination|Fusion|Rewrite)")
 
@@ -160,6 +163,17 @@ class OnnxRuntime(Engine):
         intact = set(map(_wiring, nested_nodes(optimized.graph.node)))
         return {node for node in nodes if _wiring(node.parsed) not in intact}
 
+    def for_reproducer(self) -> Self:
+        return self.with_options({_LEVEL: "ORT_DISABLE_ALL"})
+
+    @property
+    def absence(self) -> str:
+        return "" if find_spec(self.name) else f"onnxruntime is not installed: {runtime.INSTALL}"
+
+    def read_failure(self, text: str) -> tuple[str, bool]:
+        reason = runtime.explained(OpError(text)).removeprefix("onnxruntime: ")
+        return reason, any(sign in text for sign in _UNSUPPORTED)
+
     def opening_code(self, model_code: str, separator: str = "; ") -> str:
         settings, arguments = [], [model_code]
         for key, text in self.options.items():
@@ -192,7 +206,6 @@ class OnnxRuntime(Engine):
 
 
 ENGINE = OnnxRuntime
-UNOPTIMISED = {_LEVEL: "ORT_DISABLE_ALL"}
 
 
 def _session_option(key: str, text: str) -> Any:

@@ -5,12 +5,13 @@ import shlex
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from .. import dtypes
 from ..errors import GraphdbgError
+from ..execution.dispatch import Dispatcher
 from ..storage.user_code import UserCode, UserCodeError, own_files, require_trusted
 from ..values import Value
 from .base import Attempt, Engine
@@ -23,6 +24,8 @@ _WIDER = {
 
 
 class Script(Engine):
+    noun = "an ONNX, LiteRT or GGUF model"
+
     def __init__(self, file: Path, options: Mapping[str, str] = {}) -> None:
         super().__init__(options)
         if not file.is_file():
@@ -33,6 +36,10 @@ class Script(Engine):
     @property
     def argument(self) -> str:
         return shlex.quote(str(self.file))
+
+    def ready_for(self, ours: Dispatcher) -> Self:
+        """It may run any file that some engine does."""
+        return self if ours.model.format.engine else super().ready_for(ours)
 
     def files(self) -> list[Path]:
         return self.child.call(_files_of, self.file)

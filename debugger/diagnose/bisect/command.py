@@ -1,14 +1,14 @@
 """Sets a search up, and words what it found."""
 
+import math
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ....engine.errors import GraphdbgError
-from ....engine.formats.onnx.runners.runtime import binary_file
-from ....engine.ir.graph import Model
-from ....engine.runtimes import DEFAULT_ENGINE, named_engine
+from ....engine.ir.cutting import Cutter, cutter_of
+from ....engine.runtimes import default_engine, named_engine
 from ....engine.runtimes.base import Compiler, Engine
 from ...history.timeline import Reporter
 from ...results.bisection import Bisected
@@ -19,8 +19,8 @@ from ...target import FilePath
 from ...tensors.tolerance import Tolerance
 from ..parts.judging import Judge
 from ..parts.reference import Reference
-from ..parts.reproducer import FILES, REPORT, REPRODUCER, SCRIPT
-from ..parts.trials import default_seconds, trying
+from ..parts.reproducer import REPORT, REPRODUCER, SCRIPT, files_for
+from ..parts.trials import Trials, default_seconds, trying
 from .progress import Progress
 from .report import tolerances, write_report
 from .search import Search
@@ -50,16 +50,17 @@ def bisect(
     if timeout is not None and not 0 < timeout <= MAX_TIMEOUT:
         raise GraphdbgError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds")
     Tolerance(rtol, atol)
-    engine = named_engine(named or DEFAULT_ENGINE, options).ready_for(machine.dispatcher)
+    engine = named_engine(named or default_engine(machine.model), options)
+    engine, cutter = engine.ready_for(machine.dispatcher), cutter_of(machine.model)
     folder = None if out is None else Path(out).expanduser()
-    files = (SCRIPT, *engine.saved_files) if isinstance(engine, Compiler) else FILES
+    files = (SCRIPT, *engine.saved_files) if isinstance(engine, Compiler) else files_for(cutter)
     output = folder and run.output(folder, REPRODUCER, expected=[*files, REPORT])
 
     reporter = Reporter(timeline, "running here")
     reference = Reference(machine.model, machine.inputs, machine.seed, reporter)
     seconds = timeout or default_seconds(engine, reference)
     with trying(timeline, seconds) as trials, closing(engine):
-        judge = Judge(reference, rtol, atol)
+        judge = Judge(reference, trials, rtol, atol)
         if isinstance(engine, Compiler):
             search = StageSearch(engine, reference, trials, judge)
         else:
@@ -69,6 +70,7 @@ def bisect(
             search.run()
             if output and found.part:
                 limits = {"RTOL": tolerances(reference, rtol), "ATOL": atol}
+                limits["LEEWAY"] = _leeway(found, judge, trials)
                 with output.draft() as draft:
                     shows_fault = write_report(draft.absolute(), found, trials, **limits)
                 reproduced = shows_fault
@@ -77,7 +79,7 @@ def bisect(
         found.notes.append("the edits do not apply here")
     if folder and reproduced is None:
         found.notes.append(f"nothing was written to {folder}")
-    workaround = found.cure and found.cure.opening_code(_model_code(engine, machine.model))
+    workaround = found.cure and found.cure.opening_code(_model_code(engine, cutter))
     cured = found.cure.options.items() if found.cure else ()
     result = Bisected(
         verdict=found.verdict,
@@ -104,10 +106,18 @@ def bisect(
     return run.with_next_commands(result)
 
 
-def _model_code(engine: Engine, model: Model) -> str:
+def _leeway(found: Progress, judge: Judge, trials: Trials) -> dict[str, float]:
+    """How far each output of the faulty part may be off, once the fault is gone."""
+    if not (judge.leeway and found.culprit and found.part):
+        return {}
+    apart = judge.differences(found.part, trials.run(found.culprit, found.part).outputs)
+    return {name: one.leeway for name, one in apart.items() if one.leeway < math.inf}
+
+
+def _model_code(engine: Engine, cutter: Cutter) -> str:
     if isinstance(engine, Compiler):
         return "model"
-    return repr(str(file)) if (file := binary_file(model)) else "model.SerializeToString()"
+    return repr(str(file)) if (file := cutter.own_file()) else cutter.code_for_whole()
 
 
 def _judgement(

@@ -4,9 +4,8 @@ import platform
 from dataclasses import replace
 from pathlib import Path
 
-import onnx
-
 from ....engine.host.child import Child, ChildEnded, run_script
+from ....engine.runtimes import leeway_of
 from ....engine.runtimes.base import Compiler, Engine
 from ..parts import reproducer as files
 from ..parts.reference import Reference
@@ -32,16 +31,20 @@ def write_report(folder: Path, found: Progress, trials: Trials, **settings: obje
         is_shown = _reproduce(folder, found, culprit, trials)
         how = ["runs it in eager mode and compiled, and compares the results"]
     else:
-        right = culprit.plainest() if found.verdict == "optimizer" else None
+        # Kernels that each round in their own way are held to our outputs.
+        is_exact = not leeway_of(part.whole)
+        right = culprit.plainest() if found.verdict == "optimizer" and is_exact else None
         part = replace(part, expected=None) if part.is_random else part
         files.write_reproducer(folder, part, culprit, right, **settings)
         failure = run_script(culprit.child, folder / files.SCRIPT, seconds=2 * trials.seconds)
         # A script that fails in some other way has not shown a wrong result.
         is_shown = bool(failure and (found.symptom.failure or failure.startswith("AssertionError")))
         against = "the same model unoptimised" if right else files.OUTPUTS
-        how = [f"runs {files.MODEL} on {files.INPUTS}, and checks the outputs against {against}"]
-        if len(part.proto.graph.node) <= _MOST_NODES_LISTED:
-            how.append(_verbatim(_listing(part.proto)))
+        model = files.files_for(part.cutter)[0]
+        how = [f"runs {model} on {files.INPUTS}, and checks the outputs against {against}"]
+        if len((part.cut or part.whole.graph).nodes) <= _MOST_NODES_LISTED:
+            listing = part.cutter.listing(part.cut).splitlines()
+            how.append(_verbatim("\n".join(text[:300] for text in listing)))
     text = _report(found, culprit, *how)
     (folder / files.REPORT).write_text(text, "utf-8", "backslashreplace", newline="")
     return is_shown
@@ -71,7 +74,7 @@ def _reproduce(folder: Path, found: Progress, culprit: Compiler, trials: Trials)
 
 
 def _report(found: Progress, culprit: Engine, script_does: str, *listing: str) -> str:
-    assert found.symptom
+    assert found.symptom and found.part
     ops = [op.name for op in found.ops] or [node.op for node in found.nodes]
     facts = {
         "Runtime": culprit.title,
@@ -89,20 +92,10 @@ def _report(found: Progress, culprit: Engine, script_does: str, *listing: str) -
         *listing,
     ]
     if found.cure:
-        model = "model" if isinstance(culprit, Compiler) else repr(files.MODEL)
+        cutter = found.part.cutter
+        model = "model" if isinstance(culprit, Compiler) else repr(files.files_for(cutter)[0])
         sections += ["# Workaround", _verbatim(found.cure.opening_code(model))]
     return "\n\n".join(sections) + "\n"
-
-
-def _listing(proto: onnx.ModelProto) -> str:
-    """The nodes and ports as ONNX text. The weights are left out."""
-    graph = proto.graph
-    bare = onnx.ModelProto(ir_version=proto.ir_version, opset_import=proto.opset_import)
-    bare.graph.CopyFrom(onnx.GraphProto(name="part", node=graph.node, input=graph.input))
-    bare.graph.output.extend(graph.output)
-    for node in bare.graph.node:
-        del node.metadata_props[:]
-    return "\n".join(text[:300] for text in onnx.printer.to_text(bare).splitlines())
 
 
 def _verbatim(text: str) -> str:

@@ -65,6 +65,9 @@ class RoundingSearch:
     def place(self, whole: Part, shrink: Callable[[Part, Callable[[Part], bool]], None]) -> None:
         found = self._found
         assert found.symptom
+        if self._judge.leeway:  # Its nodes can be checked one by one.
+            shrink(whole, lambda part: bool(self._error_of(part, if_failed=0)))
+            return
         if found.symptom.relative_l2 == np.inf:  # An overflow stays one when it is read.
             shrink(whole, lambda part: self._error_of(part, if_failed=0) == np.inf)
             return

@@ -10,6 +10,7 @@ the whole model, as users run it
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,13 +18,12 @@ from ....engine.errors import OpError
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import walk_to_end
-from ....engine.formats.onnx.parts import trivial_proto
 from ....engine.ir.graph import Node
 from ....engine.runtimes.base import Attempt, Engine
 from ...results.bisection import Verdict
 from ..parts.judging import Judge, Symptom, float16_caveat
 from ..parts.precision import exact_options
-from ..parts.reference import Part, Reference
+from ..parts.reference import Part, Reference, as_a_whole
 from ..parts.trials import Trials
 from .optimizers import CureSearch
 from .progress import Progress
@@ -69,13 +69,12 @@ class Search:
         judge, culprit = self._judge, self._engine
         symptom = found.symptom = judge.symptom(whole, usual, whole.expected)
         if symptom is None and whole.expected is not None:
-            if judge.excused:
-                self._is_blurred = True
-                found.notes.append(judge.excused)
+            self._is_blurred |= bool(judge.excused)
+            found.notes += filter(None, (judge.excused, judge.explained))
             return
         if plainest := culprit.plainest():
             plain = self._trials.run(plainest, whole)
-            if not plain.failure and (change := judge.symptom(whole, usual, plain.outputs)):
+            if change := judge.change(whole, usual, plain):
                 found.symptom = change
                 self._blame_optimizer(whole, usual, plain)
                 if not self._caveat and judge.symptom(whole, plain, whole.expected):
@@ -107,7 +106,7 @@ class Search:
             except OpError:  # What crosses this cut cannot be handed to the engine.
                 continue
             if plain:
-                change = None if plain.failure else judge.symptom(part, usual, plain.outputs)
+                change = judge.change(part, usual, plain)
             if change and _PLAIN_FAULT < change.relative_l2 < np.inf:
                 found.symptom = change
                 found.notes.append(
@@ -130,7 +129,7 @@ class Search:
 
         def run_whole(changed: Engine) -> tuple[Attempt, bool]:
             attempt = trials.run(changed, whole)
-            return attempt, judge.symptom(whole, attempt, plain.outputs) is None
+            return attempt, judge.change(whole, attempt, plain) is None
 
         trials.activity = "finding the level"
         levels = engine.levels()
@@ -154,8 +153,7 @@ class Search:
             attempt = trials.run(engine, part)
             if part.expected is not None and not judge.symptom(part, attempt, part.expected):
                 return False
-            cured = trials.run(found.cure or engine, part)
-            return not cured.failure and bool(judge.symptom(part, attempt, cured.outputs))
+            return bool(judge.change(part, attempt, trials.run(found.cure or engine, part)))
 
         self._shrink(whole, shows_fault)
         if found.nodes and found.part:
@@ -202,9 +200,9 @@ class Search:
             if not judge.symptom(whole, trials.run(changed, whole), whole.expected):
                 found.cure = changed
                 break
-        if symptom.failure in ("refuses", "fails", "raises"):
+        if symptom.failure in ("refuses", "fails", "raises") and (probe := whole.cutter.probe()):
             one = np.ones((), np.float32)
-            trivial = Part(whole.whole, (), trivial_proto(whole.whole), {"x": one}, {"y": one})
+            trivial = replace(as_a_whole(probe, {"x": one}), nodes=(), expected={"y": one})
             if shows_fault(trivial):
                 found.part = trivial
                 found.notes.append("no node is to blame: it fails even on a single Identity")
@@ -232,6 +230,14 @@ class Search:
             found.part, found.nodes = part, part.nodes
             return True
 
+        if not self._engine.runs_parts(whole.cutter):
+            noun = whole.whole.format.noun
+            found.notes.append(
+                f"no node can be named: {self._engine.name} runs only the whole of {noun}"
+            )
+            return
+        if found.symptom and found.symptom.region and is_faulty(found.symptom.region):
+            return
         Shrinker(whole.nodes, is_faulty).run()
         if not found.nodes and not is_faulty(whole.nodes):
             found.notes.append("no node is to blame: the same nodes in a new file do not show it")

@@ -1,8 +1,8 @@
-"""`runtime`: onnxruntime must give our outputs for the whole model. If not, `bisect` says why."""
+"""`runtime`: the format's engine must give our outputs for the model. If not, `bisect` says why."""
 
 from dataclasses import replace
 
-from ....engine.runtimes import DEFAULT_ENGINE, named_engine
+from ....engine.runtimes import default_engine, named_engine
 from ...results.judgement import Judgement
 from ..parts.whole_run import run_whole
 from .evidence.case import CannotCheck, Case
@@ -10,7 +10,8 @@ from .evidence.case import CannotCheck, Case
 
 def check(case: Case) -> Judgement:
     provider, captured = case.options.provider, case.capture.engine_options if case.capture else {}
-    engine = named_engine(DEFAULT_ENGINE, captured | ({"provider": provider} if provider else {}))
+    options = captured | ({"provider": provider} if provider else {})
+    engine = named_engine(default_engine(case.model), options)
     if engine.format != case.model.format.name:
         gap = "the module as compiled, which is slow; `bisect --engine compile` checks that"
         return Judgement(not_checked=(gap,) * bool(case.model.as_shipped))

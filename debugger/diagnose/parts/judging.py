@@ -2,30 +2,35 @@
 
 No fixed tolerance can: in a quantised model, one last bit flips a rounding, and the outputs move by
 percents. So a difference past the tolerance is set against the model's own sensitivity, which is
-how far its outputs move when every float loses a few more bits.
+how far its outputs move when every float loses a few more bits. Where the engine rounds in ways of
+its own, the nodes are checked one by one instead: see departures.py.
 """
 
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import ml_dtypes
 import numpy as np
 
 from ....engine import dtypes
+from ....engine.errors import OpError
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer, walk_to_end
 from ....engine.ir.graph import Node
+from ....engine.runtimes import leeway_of
 from ....engine.runtimes.base import Attempt, Engine, FailureKind
 from ....engine.values import Value
 from ...results.judgement import Finding
 from ...tensors.distances import Distance, distance
 from ...tensors.tolerance import Tolerance
+from .departures import Difference, differences, region_of
 from .reference import Part, Reference
+from .trials import Trials
 
 Rounding: TypeAlias = Callable[[Value], Value]
 
@@ -45,6 +50,7 @@ class Symptom:
     failure: FailureKind | None  # None if it runs, and an output is wrong.
     text: str
     relative_l2: float = 0.0  # Of the wrong output.
+    region: tuple[Node, ...] = ()  # The nodes that first depart, if they were checked one by one.
 
     @property
     def sentence(self) -> str:
@@ -63,15 +69,23 @@ def float16_caveat(engine: Engine, reference: Reference) -> str:
 
 class Judge:
     def __init__(
-        self, reference: Reference, rtol: float | None, atol: float | None, mask: Value = None
+        self,
+        reference: Reference,
+        trials: Trials,
+        rtol: float | None,
+        atol: float | None,
+        mask: Value = None,
     ) -> None:
-        self._reference = reference
+        self._reference, self._trials = reference, trials
         self._tolerance = Tolerance(rtol, atol, mask)
         self._tolerance.meet([np.empty(0, dtype) for dtype in reference.narrow_floats])
         self._allows_for_rounding = rtol is None and atol is None
         self._roundings = _both_ways(_BITS_DROPPED)
+        self.leeway = leeway_of(reference.model) if self._allows_for_rounding else None
+        self._traced: WeakKeyDictionary[Attempt, _Trace] = WeakKeyDictionary()
         self._moves: WeakKeyDictionary[Part, dict[Rounding, dict[str, float]]] = WeakKeyDictionary()
         self.excused: str | None = None  # A note on the last attempt, if rounding may hide a fault.
+        self.explained: str | None = None  # The same, if it is known to be nothing but rounding.
 
     def allowing_for(self, narrow: dtypes.DType) -> "Judge":
         """For an engine that is known to round every float32 to a narrower float."""
@@ -87,12 +101,49 @@ class Judge:
         return strict
 
     def difference(self, part: Part, attempt: Attempt) -> Symptom | None:
-        """The output that is furthest past the tolerance, whether or not rounding explains that."""
+        """The output that is furthest past the tolerance, unless that is the engine's leeway."""
         found = []
         for name, right in () if part.is_random else (part.expected or {}).items():
             apart, is_past = self._tolerance.judge(attempt.outputs.get(name), right)
             found += [Symptom(None, _described(name, apart), apart.relative_l2)] * is_past
-        return max(found, key=lambda symptom: symptom.relative_l2, default=None)
+        worst = max(found, key=lambda symptom: symptom.relative_l2, default=None)
+        if not (worst and self.leeway) or attempt.failure:
+            return worst
+        if attempt not in self._traced:
+            self._traced[attempt] = self._trace(part, attempt, worst)
+        symptom, self.excused, self.explained = self._traced[attempt]
+        return symptom
+
+    def _trace(self, part: Part, attempt: Attempt, worst: Symptom) -> "_Trace":
+        inside, is_single = attempt.outputs, len(part.nodes) == 1
+        if attempt.engine and not is_single:
+            try:
+                inside = self._trials.run(attempt.engine, part.exposed).outputs
+            except OpError:  # It runs no parts, or cannot hand a tensor over.
+                inside = {}
+        for name, one in self.differences(part, inside).items():
+            if not one.is_rounding:
+                last = part.whole.graph.producers[name][0]
+                region = region_of(last, {*inside, *part.inputs})
+                nodes = tuple(node for node in region if not part.cutter.is_weight(node))
+                start = f"; it starts at {last.label}, where {_described(name, one.apart)}"
+                return _Trace(
+                    replace(worst, text=worst.text + start * (not is_single), region=nodes)
+                )
+        # With its tensors shown, an engine may fuse fewer ops, and so not make the same run.
+        pairs = ((inside.get(name), attempt.outputs.get(name)) for name in part.expected or ())
+        if not any(Tolerance().judge(*pair)[1] for pair in pairs):
+            return _Trace(explained=f"{worst.text}: each node only rounds in the engine's own way")
+        if not all(one.is_rounding for one in self.differences(part, attempt.outputs).values()):
+            return _Trace(worst)
+        return _Trace(excused=f"{worst.text}, but rounding alone moves it about as far")
+
+    def differences(self, part: Part, theirs: Mapping[str, Value]) -> dict[str, Difference]:
+        """Empty if the engine has no leeway."""
+        if not (self.leeway and theirs):
+            return {}
+        start = Machine(Dispatcher(part.model), part.inputs)
+        return differences(start, theirs, self.leeway, self._reference.reporter)
 
     def error(self, part: Part, attempt: Attempt) -> float:
         """The size of that difference. It is infinite after a failure."""
@@ -103,18 +154,30 @@ class Judge:
         self, part: Part, attempt: Attempt, expected: Mapping[str, Value] | None
     ) -> Symptom | None:
         """What is wrong with an attempt. With nothing to expect, only a failure is."""
-        self.excused = None
+        self.excused = self.explained = None
         if attempt.failure:
             return Symptom(attempt.failure, attempt.reason)
         if expected is None or part.is_random:
             return None
+        if missing := [name for name in expected if name not in attempt.outputs]:
+            return Symptom("raises", f"it does not give the output {missing[0]}")
+        if self.leeway and expected is part.expected:
+            return self.difference(part, attempt)
         for name, right in expected.items():
-            if name not in attempt.outputs:
-                return Symptom("raises", f"it does not give the output {name}")
             apart, is_past = self._tolerance.judge(attempt.outputs[name], right)
             if is_past and not self._is_rounding(part, name, attempt.outputs[name], right, apart):
                 return Symptom(None, _described(name, apart), apart.relative_l2)
         return None
+
+    def change(self, part: Part, attempt: Attempt, plainer: Attempt) -> Symptom | None:
+        """What is wrong with an attempt, and is right in another on the same engine."""
+        if plainer.failure:
+            return None
+        if not self.leeway or part.expected is None:
+            return self.symptom(part, attempt, plainer.outputs)
+        # Each rounds in its own way, so they meet only in our run.
+        is_plainer_wrong = self.symptom(part, plainer, part.expected)
+        return None if is_plainer_wrong else self.symptom(part, attempt, part.expected)
 
     def _is_rounding(
         self, part: Part, name: str, got: Value, right: Value, apart: Distance
@@ -156,6 +219,12 @@ class Judge:
         machine = Machine(Dispatcher(part.model), inputs)
         failure = walk_to_end(machine, _Coarsening(rounding), self._reference.reporter)
         return {} if failure else machine.outputs()
+
+
+class _Trace(NamedTuple):
+    symptom: Symptom | None = None
+    excused: str | None = None
+    explained: str | None = None
 
 
 class _Coarsening(Observer):

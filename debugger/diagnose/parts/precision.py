@@ -5,10 +5,9 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from ....engine import dtypes
-from ....engine.formats.onnx.parts import product_proto
 from ....engine.runtimes.base import Attempt, Engine
 from .judging import Judge
-from .reference import Part
+from .reference import Part, as_a_whole
 from .trials import Trials, fewest
 
 _MENDED = 3  # A cure leaves an error that is at least this many times smaller.
@@ -50,8 +49,8 @@ def narrow_float(engine: Engine, whole: Part, trials: Trials) -> dtypes.DType | 
     """The float to which the engine rounds a float32 product that needs no rounding, if any."""
     x = np.random.default_rng(0).uniform(1, 2, (32, 32)).astype(np.float32)
     weight = np.flipud(2 * np.eye(32, dtype=np.float32))
-    probe = Part(whole.whole, (), product_proto(whole.whole, weight), {"x": x})
-    y = trials.run(engine, probe).outputs.get("y")
+    probe = whole.cutter.probe(weight)
+    y = probe and trials.run(engine, as_a_whole(probe, {"x": x})).outputs.get("y")
     if not isinstance(y, np.ndarray) or y.shape != x.shape or not np.allclose(y, x @ weight, 0.02):
         return None
     narrow = (dtypes.BFLOAT16, dtypes.FLOAT16)

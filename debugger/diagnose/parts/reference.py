@@ -1,19 +1,18 @@
 """graphdbg's own run of the model, which gives every part its inputs and expected outputs."""
 
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
 
 import numpy as np
-import onnx
 
 from ....engine import dtypes
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer, positions
-from ....engine.formats.onnx.parts import load_part, part_proto
+from ....engine.ir.cutting import Cut, Cutter, cutter_of
 from ....engine.ir.graph import Model, Node
 from ....engine.values import Value, arrays_in
 from ...lookup.names import listed
@@ -26,20 +25,35 @@ _KEPT_BYTES = 512 << 20
 class Part:
     """Some nodes of the main graph as a model of their own, or the whole model."""
 
-    whole: Model
-    nodes: Sequence[Node]  # Constant nodes come along, but are not among these.
-    proto: onnx.ModelProto
+    cutter: Cutter
+    nodes: Sequence[Node]  # Those that make weights come along, but are not among these.
+    cut: Cut | None  # None for the whole.
     inputs: Mapping[str, Value]
     expected: Mapping[str, Value] | None = None  # By output, unless graphdbg fails before them.
     is_random: bool = False
 
     @property
-    def is_whole(self) -> bool:
-        return self.proto is self.whole.parsed
+    def whole(self) -> Model:
+        return self.cutter.model
 
     @cached_property
     def model(self) -> Model:
-        return self.whole if self.is_whole else load_part(self.whole, self.proto)
+        return self.cutter.load(self.cut) if self.cut else self.whole
+
+    @cached_property
+    def exposed(self) -> "Part":
+        """The same nodes, with each of their results as an output. Nothing is expected of it."""
+        graph = self.whole.graph
+        cut = self.cut or Cut(graph.nodes, self.inputs, dict.fromkeys(graph.outputs))
+        results = dict.fromkeys(name for node in self.nodes for name in node.outputs if name)
+        cut = replace(cut, outputs={**results, **cut.outputs})
+        return Part(self.cutter, self.nodes, cut, self.inputs)
+
+
+def as_a_whole(model: Model, inputs: Mapping[str, Value]) -> Part:
+    cutter = cutter_of(model)
+    nodes = [node for node in model.graph.nodes if not cutter.is_weight(node)]
+    return Part(cutter, nodes, None, inputs)
 
 
 class Reference:
@@ -56,7 +70,8 @@ class Reference:
     ) -> None:
         self.model, self.inputs, self.reporter = model, inputs, reporter
         self._start = Machine(Dispatcher(model), inputs, seed)
-        self._kept = dict(inputs)
+        self._kept, self._whole = dict(inputs), as_a_whole(model, inputs)
+        self.cutter = self._whole.cutter
         self._computed: set[str] = set()
         self.failure: NodeError | None = None
         self.random_nodes: set[Node] = set()  # Those that drew numbers, or whose bodies did.
@@ -102,7 +117,8 @@ class Reference:
             if _draws_numbers(node, evaluation.inputs):
                 self.random_nodes.add(outermost)
             if isinstance(evaluation.outcome, tuple):
-                for array in arrays_in([evaluation.inputs, evaluation.outcome]):
+                operands = [] if self.cutter.is_weight(node) else evaluation.inputs
+                for array in arrays_in([operands, evaluation.outcome]):
                     if array.dtype in dtypes.NARROW_FLOATS:
                         self.narrow_floats.add(array.dtype)
                 if not machine.depth:
@@ -140,10 +156,8 @@ class Reference:
         return gaps
 
     def whole(self) -> Part:
-        model = self.model
-        nodes = [node for node in model.graph.nodes if not node.is_constant]
-        expected = None if self.failure else self._values(model.graph.outputs)
-        return Part(model, nodes, model.parsed, self.inputs, expected, bool(self.random_nodes))
+        expected = None if self.failure else self._values(self.model.graph.outputs)
+        return replace(self._whole, expected=expected, is_random=bool(self.random_nodes))
 
     def without_random_nodes(self, *, gives_all: bool = False) -> Part | None:
         """All the other nodes, fed the numbers that this run drew."""
@@ -161,10 +175,9 @@ class Reference:
         """
         graph, inside = self.model.graph, set(chosen)
         nodes = sorted(inside, key=lambda node: node.position)
+        constants = self._makers_of_weights(nodes)
         read = {name: None for node in nodes for name in node.reads}
-        constants = {
-            node for name in read for node in graph.producers.get(name, ()) if node.is_constant
-        }
+        read |= dict.fromkeys(self.inputs if self.cutter.runs_in_place else ())
         written = {name for node in (*constants, *nodes) for name in node.outputs}
         fed = [
             name
@@ -186,9 +199,14 @@ class Reference:
         inputs = {name: values[name] for name in fed}
         expected = {name: values.get(name) for name in outputs}
         in_order = sorted(inside | constants, key=lambda node: node.position)
-        proto = part_proto(self.model, in_order, inputs, expected)
-        is_random = not self.random_nodes.isdisjoint(inside)
-        return Part(self.model, nodes, proto, inputs, expected if known else None, is_random)
+        cut, is_random = Cut(in_order, inputs, expected), not self.random_nodes.isdisjoint(inside)
+        return Part(self.cutter, nodes, cut, inputs, expected if known else None, is_random)
+
+    def _makers_of_weights(self, readers: Sequence[Node]) -> set[Node]:
+        producers, is_weight = self.model.graph.producers, self.cutter.is_weight
+        names = {name for node in readers for name in node.reads}
+        makers = [node for name in names for node in producers.get(name, ()) if is_weight(node)]
+        return {*makers, *self._makers_of_weights(makers)} if makers else set()
 
 
 def _is_float(value: Value) -> bool:

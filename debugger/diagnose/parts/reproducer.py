@@ -7,22 +7,26 @@ from pathlib import Path
 from textwrap import indent
 
 import numpy as np
-import onnx
 
 from ....engine import dtypes
-from ....engine.formats.onnx.parts import WEIGHTS_FILE, PartWriter
-from ....engine.formats.onnx.runners.runtime import is_raw
+from ....engine.ir.cutting import REPRODUCER_MARK, Cutter
 from ....engine.runtimes.base import Engine
 from ....engine.storage.outputs import OutputKind, starts_with
 from ....engine.storage.tensor_files import write_tensors
 from ....engine.values import Array, Value
 from .reference import Part
 
-MODEL, INPUTS, OUTPUTS, SCRIPT = FILES = ("model.onnx", "inputs.npz", "outputs.npz", "run.py")
+INPUTS, OUTPUTS, SCRIPT = "inputs.npz", "outputs.npz", "run.py"
 REPORT, REPORT_TITLE = "report.md", "# What happens"
-_PRODUCER = "graphdbg repro"
 _SCRIPT_OPENING = '"""A reproducer written by graphdbg'
-_INLINE_BYTES = 1 << 30
+_MODELS, _WEIGHTS = ("model.onnx", "model.tflite", "model.json"), "weights.bin"
+# Plain NumPy lacks these, so such an output comes as float32.
+_FOREIGN = dtypes.SUB_BYTE_INTEGERS | (dtypes.NARROW_FLOATS - {dtypes.FLOAT16})
+
+
+def files_for(cutter: Cutter) -> tuple[str, ...]:
+    """The names of those that every reproducer has, the model's first."""
+    return f"model{cutter.suffix}", INPUTS, OUTPUTS, SCRIPT
 
 
 def _files_of_reproducer(folder: Path) -> list[Path]:
@@ -32,15 +36,18 @@ def _files_of_reproducer(folder: Path) -> list[Path]:
     if _opens_with(folder / SCRIPT, f"{_SCRIPT_OPENING}. It needs only torch"):
         has_parts = b"\nMODULE = ()" in (folder / SCRIPT).read_bytes()
         return [folder / name for name in (*texts, *["parts.py", "calls.pt"] * has_parts)]
-    if not ((model := folder / MODEL).is_file() and model.stat().st_size):
-        return []
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if _PRODUCER.encode() not in content[:32]:  # The producer's name is the second field.
-            return []
-        has_weights = (folder / WEIGHTS_FILE).exists() and content.find(WEIGHTS_FILE.encode()) > 0
-    return [
-        folder / name for name in (MODEL, INPUTS, OUTPUTS, *texts, *[WEIGHTS_FILE] * has_weights)
-    ]
+    for model in (folder / name for name in _MODELS):
+        if _holds(model, REPRODUCER_MARK):
+            weights = [_WEIGHTS] * ((folder / _WEIGHTS).exists() and _holds(model, _WEIGHTS))
+            return [folder / name for name in (model.name, INPUTS, OUTPUTS, *texts, *weights)]
+    return []
+
+
+def _holds(file: Path, text: str) -> bool:
+    if not (file.is_file() and file.stat().st_size):
+        return False
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(text.encode()) >= 0
 
 
 def _opens_with(file: Path, text: str) -> bool:
@@ -54,22 +61,18 @@ def write_reproducer(
     folder: Path, part: Part, engine: Engine, right: Engine | None = None, **settings: object
 ) -> None:
     """Its script runs `engine`, against `right` or else our outputs. See script.py for settings."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(part.proto)
-    proto.producer_name = _PRODUCER
-    # NumPy cannot hand over bfloat16 and its kin, so those go in as weights and out as float32.
-    inside = {name: value for name, value in part.inputs.items() if is_foreign(value)}
-    proto.graph.initializer.extend(map(onnx.numpy_helper.from_array, inside.values(), inside))
-    _widen_outputs(proto.graph)
-    inputs = {name: value for name, value in part.inputs.items() if name not in inside}
-    outputs = flattened(part.expected or {})
-    outputs |= {name: value.astype("f4") for name, value in outputs.items() if is_foreign(value)}
-    PartWriter(part.whole, folder, _INLINE_BYTES).write(proto, MODEL)
+    model = files_for(part.cutter)[0]
+    inputs = part.cutter.write_reproducer(part.cut, folder / model, part.inputs)
+    outputs = {
+        name: value.astype("f4") if value.dtype in _FOREIGN else value
+        for name, value in flattened(part.expected or {}).items()
+    }
     write_tensors(folder / INPUTS, flattened(inputs))
     write_tensors(folder / OUTPUTS, outputs)
     lengths = {name: len(value) for name, value in inputs.items() if isinstance(value, list)}
     bodies = {"run": engine, "right_outputs": right}
-    (folder / SCRIPT).write_text(_script(bodies, SEQUENCE_LENGTHS=lengths, **settings), "utf-8")
+    script = _script(bodies, MODEL=model, SEQUENCE_LENGTHS=lengths, **settings)
+    (folder / SCRIPT).write_text(script, "utf-8")
 
 
 def _script(bodies: Mapping[str, Engine | None], **settings: object) -> str:
@@ -92,20 +95,3 @@ def flattened(values: Mapping[str, Value]) -> dict[str, Array]:
         elif isinstance(value, np.ndarray):
             arrays[name] = value
     return arrays
-
-
-def is_foreign(value: Value) -> bool:
-    """Whether it is a tensor that plain NumPy cannot hand to an engine."""
-    return isinstance(value, np.ndarray) and is_raw(value.dtype)
-
-
-def _widen_outputs(graph: onnx.GraphProto) -> None:
-    for output in graph.output:
-        dtype = dtypes.BY_ONNX_CODE.get(output.type.tensor_type.elem_type)
-        if dtype is None or not is_raw(dtype):
-            continue
-        narrow = f"{output.name} as {dtype.name}"
-        for names in (names for node in graph.node for names in (node.input, node.output)):
-            names[:] = [narrow if name == output.name else name for name in names]
-        wide = output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-        graph.node.append(onnx.helper.make_node("Cast", [narrow], [output.name], to=wide))

@@ -1,6 +1,6 @@
 """A reproducer written by graphdbg. It needs only numpy and the engine under test.
 
-Runs model.onnx on inputs.npz, and sets the results beside the right ones. Exits non-zero if the
+Runs MODEL on inputs.npz, and sets the results beside the right ones. Exits non-zero if the
 model fails, or they are past RTOL. `python run.py FILE.npz` also saves the results.
 """
 
@@ -9,12 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
+MODEL = ""
 # The sequences among the inputs. Their items are stored as name[0], name[1] ...
 SEQUENCE_LENGTHS = {}
 # By the size of a float in bytes. If it is empty, the results are only shown.
 RTOL = {}
 # Without one, it is rtol times the root mean square of the right output.
 ATOL = None
+# For each output, how far the engine's own way of rounding may move an element.
+LEEWAY = {}
 
 
 def run(model_path: str, inputs: dict) -> dict:
@@ -37,7 +40,7 @@ def tensors(outputs: dict) -> dict:
 
 
 folder = Path(__file__).resolve().parent
-model, inputs = str(folder / "model.onnx"), dict(np.load(folder / "inputs.npz"))
+model, inputs = str(folder / MODEL), dict(np.load(folder / "inputs.npz"))
 for name, length in SEQUENCE_LENGTHS.items():
     inputs[name] = [inputs.pop(f"{name}[{at}]") for at in range(length)]
 expected = tensors(right_outputs(model, inputs))
@@ -65,7 +68,11 @@ for name, right in expected.items() if RTOL else ():
         rtol, finite = RTOL[right.itemsize], right[np.isfinite(right) & (right > -9e3)]
         typical = np.linalg.norm(finite.astype(float)) / np.sqrt(finite.size or 1)
         atol = rtol * typical if ATOL is None else ATOL
+        atol += LEEWAY.get(name, 0)
         np.testing.assert_allclose(actual[name], right, rtol, atol, err_msg=ascii(name))
+    elif LEEWAY.get(name):
+        wide = actual[name].astype(float)
+        np.testing.assert_allclose(wide, right, 0, LEEWAY[name], err_msg=ascii(name))
     else:
         np.testing.assert_array_equal(actual[name], right, err_msg=ascii(name))
 if RTOL:

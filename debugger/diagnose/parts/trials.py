@@ -3,20 +3,15 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from ....engine.errors import GraphdbgError
-from ....engine.formats.onnx.parts import PartWriter
-from ....engine.formats.onnx.runners.runtime import binary_file
+from ....engine.errors import GraphdbgError, OpError
 from ....engine.runtimes.base import Attempt, Compiler, Engine
 from ...history.timeline import Timeline
 from .reference import Part, Reference
 
-# Up to this, a part holds its weights itself, as not every engine reads external data.
-_INLINE_BYTES = 16 << 20
 # A search has no known length. The bar is half full after this many trials, and never full.
 _HALFWAY_TRIALS = 12
 _TIMES_OUR_RUN = 20
@@ -56,9 +51,10 @@ class Trials:
     def run(self, engine: Engine, part: Part) -> Attempt:
         self.count += 1
         self._report()
-        file = (
-            part.whole.files[0].absolute() if isinstance(engine, Compiler) else self._file_of(part)
-        )
+        if part.cut and not engine.runs_parts(part.cutter):
+            raise OpError(f"{engine.name} runs only the whole of {part.whole.format.noun}")
+        is_module = isinstance(engine, Compiler)
+        file = part.whole.files[0].absolute() if is_module else self._file_of(part)
         return engine.run(file, part.inputs, **self.limits)
 
     @property
@@ -66,17 +62,13 @@ class Trials:
         """For a call in the engine's child process."""
         return {"seconds": self.seconds, "waiting": self._report}
 
-    @cached_property
-    def _writer(self) -> PartWriter:
-        return PartWriter(self._timeline.now.model, self.folder, _INLINE_BYTES)
-
     def _report(self) -> None:
         self._timeline.pause.check()
         share = self.count / (self.count + _HALFWAY_TRIALS)
         self._timeline.progress(f"trial {self.count}: {self.activity}", share)
 
     def _file_of(self, part: Part) -> Path:
-        if part.is_whole and (file := binary_file(part.whole)):
+        if not part.cut and (file := part.cutter.own_file()):
             if not file.is_file():
                 raise GraphdbgError(f"{file} is no longer there; load the model again")
             return file.absolute()
@@ -84,7 +76,9 @@ class Trials:
             if self._written:
                 self._written[1].unlink()
             # Each has a name of its own, since an engine may keep what it builds by the path.
-            self._written = part, self._writer.write(part.proto, f"{self.count}.onnx")
+            self._written, file = None, self.folder / f"{self.count}{part.cutter.suffix}"
+            part.cutter.write(part.cut, file)
+            self._written = part, file
         return self._written[1]
 
 

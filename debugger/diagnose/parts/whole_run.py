@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ....engine.errors import OpError
-from ....engine.formats.onnx.parts import part_proto
+from ....engine.runtimes import leeway_of
 from ....engine.runtimes.base import Attempt, Engine
 from ....engine.values import Value
 from ...history.timeline import Reporter, Timeline
 from ...results.bisection import WholeRun
-from ...results.judgement import Finding, Judgement
+from ...results.judgement import Finding, Judgement, located_at
+from .departures import differences
 from .judging import Judge, Symptom, float16_caveat
 from .precision import precision_cure, spelt
-from .reference import Part, Reference
+from .reference import Part, Reference, as_a_whole
 from .trials import Trials, default_seconds, trying
 
 _PATIENCE_TIMES = 10  # With no run of ours to go by, the time limit is only against a hang.
@@ -26,11 +27,11 @@ def run_whole(
     engine = engine.ready_for(machine.dispatcher)
     reporter = Reporter(timeline, "running here")
     reference = Reference(machine.model, machine.inputs, machine.seed, reporter, keeps_values=False)
-    # A tolerance meant for single nodes may loosen this check, but is too tight for a fusion.
-    judges = [Judge(reference, None, None, mask)]
-    judges += [Judge(reference, rtol, atol, mask)] * ((rtol, atol) != (None, None))
     whole = reference.whole()
     with trying(timeline, default_seconds(engine, reference)) as trials:
+        # A tolerance meant for single nodes may loosen this check, but is too tight for a fusion.
+        judges = [Judge(reference, trials, None, None, mask)]
+        judges += [Judge(reference, trials, rtol, atol, mask)] * ((rtol, atol) != (None, None))
         try:
             usual = trials.run(engine, part := whole)
             if not usual.failure and whole.is_random and (rest := reference.without_random_nodes()):
@@ -47,7 +48,9 @@ def run_whole(
         *([f"{doubt}; `bisect` looks closer"] if doubt else ()),
     )
     if symptom:
-        found = (symptom.as_finding(engine.name, commands=(f"bisect --engine {engine.argument}",)),)
+        place = located_at(symptom.region[-1]) if symptom.region else {}
+        commands = (f"bisect --engine {engine.argument}",)
+        found = (symptom.as_finding(engine.name, commands=commands, **place),)
         outcome = "fails" if symptom.failure else "differs"
         return WholeRun(outcome, symptom.sentence, usual.precisions), Judgement(
             found, not_checked=gaps
@@ -57,9 +60,8 @@ def run_whole(
     outcome = (
         "runs" if not is_compared else "differs" if doubt and not judges[0].excused else "agrees"
     )
-    return WholeRun(outcome, doubt, usual.precisions), Judgement(
-        checked=(checked,), not_checked=gaps
-    )
+    whole_run = WholeRun(outcome, doubt, usual.precisions, rounding=judges[0].explained)
+    return whole_run, Judgement(checked=(checked,), not_checked=gaps)
 
 
 def _precision_cure(
@@ -99,7 +101,7 @@ def _examine(
     if symptom is None:
         return None, judges[0].excused
     caveat = float16_caveat(engine, reference)
-    if symptom.failure or not caveat or not (plainest := engine.plainest()):
+    if symptom.failure or symptom.region or not caveat or not (plainest := engine.plainest()):
         return symptom, None
     # Its own plainest run has the same habit, so what differs from that is a fault.
     plain = trials.run(plainest, part)
@@ -117,8 +119,7 @@ def _by_all(
 def outputs_on(engine: Engine, timeline: Timeline) -> Mapping[str, Value]:
     """The outputs of the model as it is shipped. Empty if the run fails."""
     engine.require_tensors()
-    machine, model = timeline.now, timeline.now.model
-    return _outputs(engine, timeline, Part(model, (), model.parsed, machine.inputs))
+    return _outputs(engine, timeline, as_a_whole(timeline.now.model, timeline.now.inputs))
 
 
 def every_tensor(engine: Engine, timeline: Timeline) -> Mapping[str, Value]:
@@ -133,10 +134,16 @@ def every_tensor(engine: Engine, timeline: Timeline) -> Mapping[str, Value]:
         if reference.random_nodes:
             part = reference.without_random_nodes(gives_all=True)
             return _outputs(engine, timeline, part) if part else {}
-    nodes = [node for node in model.graph.nodes if not node.is_constant]
-    names = [*(name for node in nodes for name in node.outputs if name), *model.graph.outputs]
-    proto = part_proto(model, model.graph.nodes, machine.inputs, dict.fromkeys(names))
-    return _outputs(engine, timeline, Part(model, nodes, proto, machine.inputs))
+    whole = as_a_whole(model, machine.inputs)
+    return _outputs(engine, timeline, whole.exposed if engine.runs_parts(whole.cutter) else whole)
+
+
+def rounded_tensors(timeline: Timeline, theirs: Mapping[str, Value]) -> set[str]:
+    """Those of an engine's tensors that differ from ours only by its own way of rounding."""
+    if not (leeway := leeway_of(timeline.now.model)):
+        return set()
+    found = differences(timeline.now.restarted(), theirs, leeway, Reporter(timeline, "rounding"))
+    return theirs.keys() - {name for name, one in found.items() if not one.is_rounding}
 
 
 def _outputs(engine: Engine, timeline: Timeline, part: Part) -> Mapping[str, Value]:

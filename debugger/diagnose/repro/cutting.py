@@ -1,17 +1,13 @@
 """Cuts some nodes out of a run, with the values that go in and come out."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
-
-import onnx
 
 from ....engine.errors import GraphdbgError
 from ....engine.execution.edits import Edits
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import last_evaluation
-from ....engine.formats.onnx.parts import part_proto
-from ....engine.formats.onnx.runners.runtime import COMMON_IR_VERSION
+from ....engine.ir.cutting import Cut, cutter_of
 from ....engine.ir.graph import Node, ValueType
 from ...history.timeline import Reporter
 from ...lookup.scope import Scope
@@ -30,7 +26,7 @@ class Cutting:
 
 def cut_out(run: Run, scope: Scope, start: str | None, end: str | None) -> Cutting:
     """By default the current node. Edits shape the inputs, but not what the nodes make of them."""
-    nodes = _chosen_nodes(run, scope, start, end)
+    nodes, cutter = _chosen_nodes(run, scope, start, end), cutter_of(run.model)
     if nodes[0].graph not in run.model.graphs:
         raise GraphdbgError(f"{nodes[0].label} belongs to --generate; name a node of the model")
     machine = _standing_before(run, nodes[0]).fork(Edits())
@@ -42,7 +38,11 @@ def cut_out(run: Run, scope: Scope, start: str | None, end: str | None) -> Cutti
     weights = {
         name: value
         for name, value in given.items()
-        if weight_named(name, graphs) is not None and name not in machine.inputs
+        if name not in machine.inputs
+        and (
+            weight_named(name, graphs) is not None
+            or any(map(cutter.is_weight, nodes[0].graph.producers.get(name, ())))
+        )
     }
     used_up = {name for node in nodes for name in node.frees if name in read}
     outputs = dict.fromkeys(name for name in written if name not in used_up)
@@ -63,24 +63,11 @@ def cut_out(run: Run, scope: Scope, start: str | None, end: str | None) -> Cutti
         for name, value in given.items()
         if name not in weights and (value is not None or types.get(name, ValueType()).optional)
     }
+    inputs |= machine.inputs if cutter.runs_in_place else {}
     own = run.model.graph.constants
     constants = {name: value for name, value in weights.items() if own.get(name) is not value}
-    proto = part_proto(run.model, nodes, inputs, outputs, constants)
-    _tidy(proto, omitted=given.keys() - {*inputs, *weights}, has_sizes=not error)
-    return Cutting(Part(run.model, nodes, proto, inputs, outputs), frames, error)
-
-
-def _tidy(proto: onnx.ModelProto, omitted: Collection[str], has_sizes: bool) -> None:
-    """Removes what onnxruntime would refuse before it got to the fault."""
-    proto.ir_version, graph, seen = min(proto.ir_version, COMMON_IR_VERSION), proto.graph, set()
-    for node in graph.node:
-        node.name = "" if node.name in seen else node.name
-        seen.add(node.name)
-        # A function's caller may have omitted an input.
-        node.input[:] = ["" if name in omitted else name for name in node.input]
-    for port in () if has_sizes else graph.input:  # So that the kernel fails, and names the sizes.
-        for dim in port.type.tensor_type.shape.dim:
-            dim.Clear()
+    cut = Cut(nodes, inputs, outputs, constants, omitted=given.keys() - {*inputs, *weights})
+    return Cutting(Part(cutter, nodes, cut, inputs, outputs), frames, error)
 
 
 def _chosen_nodes(run: Run, scope: Scope, start: str | None, end: str | None) -> list[Node]:

@@ -1,14 +1,16 @@
-"""Writes a reproducer, and tries it on onnxruntime."""
+"""Writes a reproducer, and tries it on the engine of the model's format."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from ....engine import dtypes
-from ....engine.errors import GraphdbgError, OpError
+from ....engine.errors import GraphdbgError
+from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.failures import NodeError
-from ....engine.formats.onnx.runners.runtime import INSTALL, explained
+from ....engine.execution.machine import Machine
+from ....engine.execution.walk import Observer
 from ....engine.host.child import run_script
-from ....engine.runtimes.onnxruntime import UNOPTIMISED, OnnxRuntime
+from ....engine.runtimes import leeway_of, named_engine
+from ....engine.runtimes.base import Engine
 from ....engine.storage.tensor_files import read_tensors
 from ....engine.values import Array
 from ...lookup.scope import Scope
@@ -17,12 +19,10 @@ from ...results.scan import NonfiniteKind
 from ...run import Run
 from ...tensors.nonfinite import KINDS, SPELLING, holds
 from ...tensors.tolerance import Tolerance
+from ..parts.departures import differences
 from ..parts.reference import Part
-from ..parts.reproducer import FILES, REPRODUCER, SCRIPT, flattened, write_reproducer
+from ..parts.reproducer import REPRODUCER, SCRIPT, files_for, flattened, write_reproducer
 from .cutting import cut_out
-
-# What onnxruntime says when it lacks the op or its version, whatever the inputs.
-_UNSUPPORTED = ("NOT_IMPLEMENTED", "is not a registered function/op", "is under development")
 
 
 def reproduce(
@@ -32,20 +32,20 @@ def reproduce(
     start: str | None,
     end: str | None,
 ) -> Reproducer:
-    if not run.model.format.runs_on_onnxruntime:
-        kind = run.model.format.noun
+    if not (kind := run.model.format).engine:
         raise GraphdbgError(
-            f"a reproducer is an ONNX model, and this is {kind}; `save` writes a node's inputs"
+            f"a reproducer is a file for an engine, such as an ONNX model, and this is "
+            f"{kind.noun}; `save` writes a node's inputs"
         )
-    output = run.output(folder, REPRODUCER, expected=FILES)
-    cutting, engine = cut_out(run, scope, start, end), OnnxRuntime(UNOPTIMISED)
+    cutting, engine = cut_out(run, scope, start, end), named_engine(kind.engine).for_reproducer()
     part, first = cutting.part, cutting.part.nodes[0]
+    output = run.output(folder, REPRODUCER, expected=(files := files_for(part.cutter)))
     with output.draft() as draft:
         write_reproducer(draft, part, engine)
         fault, reproduced, message = _verdict(part, cutting.error, engine, draft)
     return Reproducer(
         folder=str(folder),
-        files=(*FILES, *(file.name for file in output.written if file.name not in FILES)),
+        files=(*files, *(file.name for file in output.written if file.name not in files)),
         node=first.name,
         index=first.index,
         op=first.op,
@@ -60,51 +60,59 @@ def reproduce(
 
 
 def _verdict(
-    part: Part, error: NodeError | None, engine: OnnxRuntime, folder: Path
+    part: Part, error: NodeError | None, engine: Engine, folder: Path
 ) -> tuple[Fault | None, bool | None, str]:
     ours, operands = flattened(part.expected or {}), list(flattened(part.inputs).values())
     kinds: list[NonfiniteKind] = [kind for kind in KINDS if holds(list(ours.values()), kind)]
     kind = kinds[0] if kinds else None
     fault: Fault | None = "failure" if error else kind
-    if find_spec("onnxruntime") is None:
-        return fault, None, f"onnxruntime is not installed: {INSTALL}"
-    theirs = _run_script(engine, folder)
+    if engine.absence:
+        return fault, None, engine.absence
+    theirs, name = _run_script(engine, folder), engine.name
     if isinstance(theirs, str):
-        reason = explained(OpError(theirs)).removeprefix("onnxruntime: ")
-        if any(sign in theirs for sign in _UNSUPPORTED):
-            return fault, None, f"onnxruntime cannot run this op: {reason}"
+        reason, lacks_op = engine.read_failure(theirs)
+        if lacks_op:
+            return fault, None, f"{name} cannot run this op: {reason}"
         if error:
-            return fault, True, f"onnxruntime fails too: {reason}"
-        return "disagreement", True, f"onnxruntime fails, though graphdbg does not: {reason}"
+            return fault, True, f"{name} fails too: {reason}"
+        return "disagreement", True, f"{name} fails, though graphdbg does not: {reason}"
     if error:
-        return fault, False, f"onnxruntime runs it, though graphdbg fails: {error.reason}"
+        return fault, False, f"{name} runs it, though graphdbg fails: {error.reason}"
     if kind is None:
-        return _agreement(part, operands, ours, theirs)
+        return _agreement(part, name, ours, theirs)
     if holds(list(theirs.values()), kind):
-        return kind, True, f"onnxruntime gives {SPELLING[kind]} too"
+        return kind, True, f"{name} gives {SPELLING[kind]} too"
     is_half = any(array.dtype == dtypes.FLOAT16 for array in (*ours.values(), *operands))
-    hint = f"; {engine.float16_caveat}" if is_half else ""
+    hint = f"; {engine.float16_caveat}" if is_half and engine.float16_caveat else ""
     return kind, False, f"only graphdbg gives {SPELLING[kind]}{hint}"
 
 
 def _agreement(
-    part: Part, operands: list[Array], ours: dict[str, Array], theirs: dict[str, Array]
-) -> tuple[Fault | None, bool, str]:
+    part: Part, engine: str, ours: dict[str, Array], theirs: dict[str, Array]
+) -> tuple[Fault | None, bool | None, str]:
     if any(node.traits.random for node in part.nodes):
         return None, False, "both run it; random numbers cannot be compared"
-    tolerance = Tolerance()
+    if not theirs and ours:
+        return None, None, f"{engine} does not show the results of these nodes"
+    tolerance, operands = Tolerance(), list(flattened(part.inputs).values())
     tolerance.meet(operands)
+    rounded = set()
+    if leeway := leeway_of(part.whole):
+        found = differences(
+            Machine(Dispatcher(part.model), part.inputs), theirs, leeway, Observer()
+        )
+        rounded = {name for name, difference in found.items() if difference.is_rounding}
     for name in {**ours, **theirs}:
         apart, is_past = tolerance.judge(ours.get(name), theirs.get(name), operands)
-        if is_past:
+        if is_past and name not in rounded:
             how = (
                 apart.misfit or f"relative L2 {apart.relative_l2:.3g}, max abs {apart.max_abs:.3g}"
             )
-            return "disagreement", True, f"onnxruntime disagrees on {name}: {how}"
-    return None, False, "onnxruntime agrees with graphdbg"
+            return "disagreement", True, f"{engine} disagrees on {name}: {how}"
+    return None, False, f"{engine} agrees with graphdbg{', but for its rounding' * bool(rounded)}"
 
 
-def _run_script(engine: OnnxRuntime, folder: Path) -> dict[str, Array] | str:
+def _run_script(engine: Engine, folder: Path) -> dict[str, Array] | str:
     """Its results, or why there are none."""
     results = folder.absolute() / "results.npz"
     if failure := run_script(engine.child, folder / SCRIPT, str(results)):

@@ -1,6 +1,6 @@
 """Runs .tflite files on LiteRT. It may crash on a faulty one, so only a child process does."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from ... import dtypes
 from ...errors import OpError
 from ...host.child import Child, ChildEnded
+from ...storage.mapped_files import MOST_COPIED
 from ...values import Array
 
 # Its sets of kernels, the plainest first, each with its `OpResolverType`.
@@ -58,8 +59,22 @@ def invoke(interpreter: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
 
 def run_alone(content: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """Has the child run a small file, as for an op that graphdbg does not define."""
+    return _in_child(_run_alone, content, inputs)
+
+
+def require_kernels(source: Path | bytes) -> None:
+    """Raises OpError unless LiteRT loads the file, and prepares each of its ops."""
+    _in_child(_open_only, source)
+
+
+def _open_only(source: Path | bytes) -> None:
+    is_small = isinstance(source, bytes) and len(source) <= MOST_COPIED
+    (_opened if is_small else _opened.__wrapped__)(source)
+
+
+def _in_child(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return child.call(_run_alone, content, inputs)
+        return child.call(function, *arguments)
     except ChildEnded as end:
         raise OpError(f"LiteRT {end}") from None
     except OpError as error:
@@ -73,7 +88,7 @@ def _run_alone(content: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
 
 
 @lru_cache(_OPEN_OPS)
-def _opened(content: bytes) -> Any:
+def _opened(content: Path | bytes) -> Any:
     try:
         return open_interpreter(content, "builtin")
     except OpError as error:

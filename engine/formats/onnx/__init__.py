@@ -18,6 +18,7 @@ class OnnxFormat(Format):
     """`parsed` is the NodeProto, or the ModelProto less the data of its large weights."""
 
     name, noun = "onnx", "an ONNX model"
+    engine = "onnxruntime"
     runs_on_onnxruntime = may_reorder = True
 
     def load(self, path: Path) -> Model:
@@ -35,6 +36,11 @@ class OnnxFormat(Format):
         from .runners.runtime import resolve_provider
 
         return resolve_provider(provider)
+
+    def cutter(self, model: Model) -> Any:
+        from .cutting import OnnxCutter
+
+        return OnnxCutter(model)
 
     def shape_walker(self) -> Any:
         from .shapes.walk import OnnxWalker

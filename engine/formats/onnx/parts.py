@@ -23,7 +23,7 @@ from .exporter import (
     tensors_in,
     type_proto,
 )
-from .importer import Importer, opsets_of
+from .importer import opsets_of
 from .weights import WeightStore, stored_size, text_of
 
 WEIGHTS_FILE = "weights.bin"
@@ -92,19 +92,10 @@ def _declared_dtypes(graph: Graph, inputs: Mapping[str, Value]) -> dict[str, onn
     }
 
 
-def trivial_proto(model: Model) -> onnx.ModelProto:
-    """The model's versions around one Identity, from the float scalar `x` to `y`."""
-    return _one_node(model, "Identity", [], {})
-
-
-def product_proto(model: Model, weight: np.ndarray) -> onnx.ModelProto:
-    """The same around `y = x @ weight`, where all are square and float32."""
-    return _one_node(model, "MatMul", weight.shape, {"weight": weight})
-
-
-def _one_node(
-    model: Model, op: str, shape: Sequence[int], weights: Mapping[str, np.ndarray]
-) -> onnx.ModelProto:
+def probe_proto(model: Model, weight: np.ndarray | None) -> onnx.ModelProto:
+    """The model's versions around `y = x @ weight`, or with no weight, the scalar `y = x`."""
+    op, shape = ("Identity", ()) if weight is None else ("MatMul", weight.shape)
+    weights = {} if weight is None else {"weight": weight}
     proto = _empty_like(model)
     if "" not in opsets_of(proto.opset_import):
         proto.opset_import.add(domain="", version=13)
@@ -124,13 +115,6 @@ def _empty_like(model: Model, opsets: Mapping[str, int] = {}) -> onnx.ModelProto
     proto.opset_import.extend(map(helper.make_opsetid, versions, versions.values()))
     proto.graph.name = "part"
     return proto
-
-
-def load_part(model: Model, proto: onnx.ModelProto) -> Model:
-    """The part as a model that graphdbg can run. It shares the weights that `model` has read."""
-    part = Importer(proto, WeightStore.of(model)).model(model.format)
-    part.graph.constants = model.graph.constants
-    return part
 
 
 class PartWriter:

@@ -9,7 +9,7 @@ import pytest
 
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.debugger.diagnose.bisect import optimizers, search
-from graphdbg.debugger.diagnose.parts import judging, reference, reproducer, trials
+from graphdbg.debugger.diagnose.parts import judging, reference, trials
 from support import runtime_faults as faults
 from support.models import minilm_inputs, minilm_path, parse, run_onnxruntime, save
 
@@ -127,8 +127,8 @@ def test_a_fault_behind_random_numbers_is_found_and_they_are_no_fault():
 def test_large_weights_are_written_once_and_values_need_not_be_kept(
     external, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(trials, "_INLINE_BYTES", 0)
-    monkeypatch.setattr(reproducer, "_INLINE_BYTES", 0)
+    monkeypatch.setattr("graphdbg.engine.formats.onnx.cutting._INLINE_BYTES", 0)
+    monkeypatch.setattr("graphdbg.engine.formats.onnx.cutting._REPRODUCER_INLINE_BYTES", 0)
     monkeypatch.setattr(reference, "_KEPT_BYTES", 0)
     proto = parse(
         """g (float[80, 80] x, float[80] v) => (float[80] y) {

@@ -8,7 +8,6 @@ import onnx
 import pytest
 
 from graphdbg.debugger import GraphdbgError, Session
-from graphdbg.debugger.diagnose.repro import trial
 from graphdbg.engine.host.child import Child
 from support.model_pairs import open_text
 from support.models import minilm_inputs, minilm_path, parse, run_onnxruntime, save
@@ -22,7 +21,7 @@ X = {"x": np.float32([1, 3, 4])}
 @pytest.fixture
 def untried(monkeypatch):
     """As if onnxruntime were not installed, which also saves starting it."""
-    monkeypatch.setattr(trial, "find_spec", lambda name: None)
+    monkeypatch.setattr("graphdbg.engine.runtimes.onnxruntime.find_spec", lambda name: None)
 
 
 def run_script(folder):

@@ -1,0 +1,109 @@
+"""Finds the nodes at which an engine departs from our run by more than its own rounding.
+
+Quantised kernels round in ways of their own, and that builds up until it hides any fault in the
+outputs. So each node is given the engine's values, and runs twice: exactly, and with noise of the
+size that the engine may add. The engine must be about as near to the first as the second is.
+"""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ....engine.execution.machine import Machine
+from ....engine.execution.walk import Observer, walk_to_end
+from ....engine.ir.graph import Node
+from ....engine.runtimes.base import Leeway
+from ....engine.values import Value
+from ...tensors.distances import Distance, distance
+from ...tensors.tolerance import Tolerance
+
+# The noise is one sample, and so is the difference. For a small tensor, one sample says little.
+_MARGIN, _SAMPLES = 3, 4
+
+
+@dataclass(slots=True)
+class Difference:
+    """Between the engine's tensor, and what our node makes of the engine's earlier ones."""
+
+    apart: Distance
+    ours: Value
+    leeway: float = 0.0  # How far rounding may move an element.
+
+    @property
+    def is_rounding(self) -> bool:
+        return self.apart.max_abs <= self.leeway
+
+
+def differences(
+    start: Machine, theirs: Mapping[str, Value], leeway: Leeway, reporter: Observer
+) -> dict[str, Difference]:
+    """Those of their tensors that are past the plain tolerance, in the order of the run."""
+    found: dict[str, Difference] = {}
+
+    def measure(name: str, ours: Value, operands: list[Value]) -> None:
+        apart, is_past = Tolerance().judge(theirs[name], ours, operands)
+        if is_past:
+            found[name] = Difference(apart, ours)
+
+    def widen(name: str, noisy: Value, operands: list[Value]) -> None:
+        if (one := found.get(name)) and not one.is_rounding:
+            moved = distance(noisy, one.ours).max_abs
+            if moved < np.inf or one.apart.max_abs == np.inf:  # An overflow excuses only another.
+                one.leeway = max(one.leeway, _MARGIN * moved)
+
+    walk_to_end(start.fork(), _Following(theirs, measure), reporter)
+    for seed in range(_SAMPLES):
+        if all(one.is_rounding for one in found.values()):
+            break
+        noise = _Noise(leeway, np.random.default_rng(seed))
+        walk_to_end(start.fork(), noise, _Following(theirs, widen), reporter)
+    return found
+
+
+def region_of(node: Node, known: Container[str]) -> tuple[Node, ...]:
+    """The node, and those that lead to it from the `known` tensors."""
+    found = {node: None}
+    pending = [node]
+    while pending:
+        for name in pending.pop().reads:
+            makers = () if name in known else node.graph.producers.get(name, ())
+            pending += [maker for maker in makers if maker not in found]
+            found |= dict.fromkeys(makers)
+    return tuple(sorted(found, key=lambda one: one.position))
+
+
+class _Following(Observer):
+    """Shows each result that they have too, and goes on with theirs."""
+
+    def __init__(
+        self, theirs: Mapping[str, Value], show: Callable[[str, Value, list[Value]], None]
+    ) -> None:
+        self._theirs, self._show = theirs, show
+
+    def before(self, machine: Machine, node: Node) -> None:
+        evaluation = machine.evaluate()
+        if machine.depth or not isinstance(outcome := evaluation.outcome, tuple):
+            return
+        for name, ours in zip(node.outputs, outcome):
+            if name in self._theirs:
+                self._show(name, ours, evaluation.inputs)
+        given = (self._theirs.get(name, ours) for name, ours in zip(node.outputs, outcome))
+        machine.assume(replace(evaluation, outcome=tuple(given)))
+
+
+class _Noise(Observer):
+    def __init__(self, leeway: Leeway, random: np.random.Generator) -> None:
+        self._leeway, self._random = leeway, random
+
+    def before(self, machine: Machine, node: Node) -> None:
+        if machine.dispatcher.is_control(node):
+            return
+        rounded = self._leeway.operands(node, machine.node_inputs(), self._random)
+        twin = machine.fork() if rounded else machine
+        for position, value in rounded.items():
+            twin.substitute(node.inputs[position], value, twin.depth)
+        evaluation = twin.evaluate()
+        if isinstance(evaluation.outcome, tuple):
+            outcome = self._leeway.results(node, evaluation.outcome, self._random)
+            machine.assume(replace(evaluation, outcome=outcome))
