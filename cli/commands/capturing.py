@@ -109,8 +109,8 @@ def exec_(
     batch: bool,
     **options: Any,
 ) -> int:
-    """Run a Python program, and stop it at the first onnxruntime call or step of PyTorch training
-    that fails or gives NaN or Inf.
+    """Run a Python program, and stop it at the first call of onnxruntime or LiteRT, or step of
+    PyTorch training, that fails or gives NaN or Inf.
 
     On a terminal the debugger then opens at the node at fault, as `graphdbg DIR` does later.
     Exits 1 if a fault is caught, and else as the program does. Options go before SCRIPT; the usual

@@ -30,7 +30,7 @@ def show_capture(capture: Capture, view: View) -> list[Line]:
     """Heads a session that was opened on a capture."""
     if capture.caught:
         lines = _caught(capture.caught, capture.name, view)
-        lines += indented(prose(_setup(capture), narrower(view), DIM) if capture.session else ())
+        lines += indented(prose(_setup(capture), narrower(view), DIM) if capture.engine else ())
     else:
         lines = [line(f"{counted(len(capture.calls), 'call')} with no fault; this is the first")]
     for note in capture.notes:
@@ -72,6 +72,10 @@ def _caught(caught: Caught, model: str, view: View) -> list[Line]:
 
 
 def _setup(capture: Capture) -> str:
+    if setup := capture.interpreter:
+        options = (f"{key}={text}" for key, text in capture.engine_options.items())
+        delegates = (f"the delegate {name}" for name in setup["delegates"])
+        return ", ".join([f"{setup['library']} {setup['version']}".strip(), *options, *delegates])
     session = capture.session or {}
     own = {name: options for name, options in session["provider_options"].items() if options}
     settings = [f"{name}={value}" for name, value in (capture.settings | own).items()]
@@ -88,9 +92,9 @@ def show_kept(watched: Watched, view: View) -> list[Line]:
             [["graphdbg", folder]] if capture.model and (capture.caught or calls == 1) else []
         )
         commands += [["graphdbg", "diagnose", folder]] * bool(is_step and capture.model)
-        if capture.model and capture.session and calls > 1:
+        if capture.model and capture.engine and calls > 1:
             commands.append(["graphdbg", "sweep", short_path(capture.model), folder])
-        elif not (capture.session or is_step):
+        elif not (capture.engine or is_step):
             commands.append(["graphdbg", "compare", "OTHER_CAPTURE", folder])
         what = f"{counted(calls, 'call')} of {capture.name}" if calls else "the capture"
         lines.append(line((f"kept {'the step' if is_step else what} in ", DIM), (folder, NAME)))

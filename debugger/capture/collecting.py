@@ -16,7 +16,7 @@ from ...engine.storage.outputs import Output, OutputKind
 from ...engine.storage.tensor_files import read_tensors
 from ..results.capture import Capture
 from . import files
-from .files import CALLS, MANIFEST, MODEL_COPY, OTHER_MODELS, files_of, read_capture
+from .files import CALLS, MANIFEST, MODEL_COPIES, OTHER_MODELS, files_of, read_capture
 from .watch.notes import FACTS, GRAPH, GRAPH_TENSORS, HISTORY, outputs_of
 
 DEFAULT_FOLDER, EARLIER_FOLDER = "graphdbg-capture", "graphdbg-capture.earlier"
@@ -43,7 +43,7 @@ def collect(scratch: Path, out: Path, fault: Mapping[str, Any]) -> tuple[list[Ca
     if not models:
         return [], []
     facts = [json.loads((notes / FACTS).read_text()) for notes in models]
-    titles = [fact.get("name") or Path(fact["path"] or MODEL_COPY).name for fact in facts]
+    titles = list(map(_title, facts))
     stems = [re.sub(r"\W", "_", Path(title).stem)[:50] for title in titles]
     folders = ["", *(f"model-{number}-{stem}" for number, stem in enumerate(stems[1:], 2))]
     output = capture_output(out, {fact["path"] for fact in facts if fact.get("path")})
@@ -56,7 +56,8 @@ def collect(scratch: Path, out: Path, fault: Mapping[str, Any]) -> tuple[list[Ca
             content["notes"] = remarks = [*fact.get("notes", ()), *own.get("notes", ())]
             content["caught"] = _move_calls(calls[notes], draft / name, own)
             content["session"] = fact.get("session")
-            if content["session"]:
+            content |= {key: fact[key] for key in ("interpreter", "signature") if key in fact}
+            if _name_of_copy(fact):
                 content["model"] = _keep_model(notes, fact, draft / name, out / name, remarks)
             else:
                 content["model"] = _keep_graph(notes, draft / name, out / name)
@@ -65,6 +66,16 @@ def collect(scratch: Path, out: Path, fault: Mapping[str, Any]) -> tuple[list[Ca
     for emptied in (folder for folder in earlier if not os.listdir(folder)):
         emptied.rmdir()
     return [read_capture(out / name, checks_hashes=False) for name in folders], fate
+
+
+def _name_of_copy(facts: Mapping[str, Any]) -> str:
+    """Empty for PyTorch, whose graph is kept in place of a file."""
+    return next((name for key, name in MODEL_COPIES.items() if facts.get(key)), "")
+
+
+def _title(facts: Mapping[str, Any]) -> str:
+    name = facts.get("name") or Path(facts["path"] or _name_of_copy(facts)).name
+    return ":".join(filter(None, [name, facts.get("signature")]))
 
 
 def _set_aside(out: Path) -> list[str]:
@@ -109,19 +120,20 @@ def _keep_model(
     notes: Path, facts: Mapping[str, Any], draft: Path, folder: Path, remarks: list[str]
 ) -> dict[str, Any]:
     """It is copied only if it has no lasting file, or if the session had weights of its own."""
-    final = path = Path(facts["path"] or folder / MODEL_COPY)
+    copy = _name_of_copy(facts)
+    final = path = Path(facts["path"] or folder / copy)
     if (notes / "copy").exists() and not (facts["path"] and path.exists()):
-        final, path = folder / MODEL_COPY, Path(shutil.copyfile(notes / "copy", draft / MODEL_COPY))
+        final, path = folder / copy, Path(shutil.copyfile(notes / "copy", draft / copy))
     if (notes / "initializers.npz").exists():
         weights = read_tensors(notes / "initializers.npz")
         given = f"the session was given its own {', '.join(list(weights)[:10])}"
         try:
-            _write_with_weights(path, weights, draft / MODEL_COPY)
+            _write_with_weights(path, weights, draft / copy)
         except Exception as error:  # Past 2 GB, or in a form that onnx does not read.
             remarks.append(f"{given}, but this is the model as its file has it: {error}")
         else:
             remarks.append(f"{given}, so this is a copy of the model that has those values")
-            final, path = folder / MODEL_COPY, draft / MODEL_COPY
+            final, path = folder / copy, draft / copy
     found = [path] if path.is_file() else []
     with suppress(GraphdbgError):  # A model that does not load has no other files to name.
         found = load_model(path).files if found and format_of(path).runs_on_onnxruntime else found

@@ -18,7 +18,8 @@ from .watch.notes import GRAPH, GRAPH_TENSORS, HISTORY, outputs_of
 FORMAT = "graphdbg capture"
 VERSION = 2
 MANIFEST = "capture.json"
-MODEL_COPY = "captured-model.onnx"
+# By the key that says how the program had opened the model.
+MODEL_COPIES = {"session": "captured-model.onnx", "interpreter": "captured-model.tflite"}
 CALLS = "call-*.npz"
 OUTPUTS = "outputs-*.npz"
 OTHER_MODELS = f"model-*/{MANIFEST}"
@@ -46,8 +47,12 @@ _CAUGHT = _record(
     stack={"type": "array", "items": record(file=_TEXT, line=_NUMBER, function=_TEXT, text=_TEXT)},
     inputs={"type": ["string", "null"], "pattern": r"^call-\d+\.npz$"},
 )
+_INTERPRETER = _record(
+    {}, library=_TEXT, version=_TEXT, kernels=_TEXT, num_threads=_NUMBER, delegates=_TEXTS
+)
+_SIGNATURE = {"type": ["string", "null"], "pattern": r"^[^\u0000/\\]+$"}
 _SCHEMA = _record(
-    {"name": _TEXT, "notes": _TEXTS},
+    {"name": _TEXT, "notes": _TEXTS, "interpreter": _INTERPRETER, "signature": _SIGNATURE},
     model=_record({}, path=_PATH, relative=_PATH, sha256=_OBJECT | {"propertyNames": _PATH}),
     session=_record(
         {},
@@ -69,7 +74,9 @@ def read_capture(folder: Path, *, checks_hashes: bool = True) -> Capture:
     model = stored and _model_file(stored, folder)
     files = {model.parent / name: sha for name, sha in stored["sha256"].items()} if model else {}
     present = [file for file in files if checks_hashes and file.is_file()]
-    has_history = not content["session"] and (folder / HISTORY).is_file()
+    if model and (signature := content.get("signature")):
+        model = _data_only(Path(f"{model}:{signature}"), folder)
+    has_history = not any(map(content.get, MODEL_COPIES)) and (folder / HISTORY).is_file()
     return Capture(
         folder=folder,
         name=content.get("name") or (model.name if model else "the model"),
@@ -79,6 +86,7 @@ def read_capture(folder: Path, *, checks_hashes: bool = True) -> Capture:
         calls=tuple(sorted(folder.glob(CALLS))),
         changed=tuple(file for file in present if file_hash(file) != files[file]),
         notes=tuple(content.get("notes", ())),
+        interpreter=content.get("interpreter"),
         history=_history(folder / HISTORY) if has_history else None,
     )
 
@@ -108,11 +116,15 @@ def _history(file: Path) -> TrainingHistory:
 def _model_file(stored: Mapping[str, Any], folder: Path) -> Path:
     # A project may have moved, with the capture and the model in it.
     model, nearby = Path(stored["path"]), folder / stored["relative"]
-    if stored["relative"] in (MODEL_COPY, GRAPH) or (nearby.is_file() and not model.is_file()):
-        model = nearby
+    is_inside = stored["relative"] in (*MODEL_COPIES.values(), GRAPH)
+    has_moved = nearby.is_file() and not model.is_file()
+    return _data_only(nearby if is_inside or has_moved else model, folder)
+
+
+def _data_only(model: Path, folder: Path) -> Path:
     if split_entry(model)[0].suffix.lower() == ".py":  # That would run code of its choosing.
         raise GraphdbgError(
-            f"{folder / MANIFEST}: a capture's model is an ONNX file, not {model.name}"
+            f"{folder / MANIFEST}: a capture's model is an ONNX or LiteRT file, not {model.name}"
         )
     return model
 
@@ -139,7 +151,7 @@ def files_of(folder: Path) -> list[Path]:
     if not (folder / MANIFEST).exists():
         return []
     capture = read_capture(folder, checks_hashes=False)
-    patterns = [MODEL_COPY] if capture.session else [OUTPUTS, GRAPH, GRAPH_TENSORS, HISTORY]
+    patterns = MODEL_COPIES.values() if capture.engine else [OUTPUTS, GRAPH, GRAPH_TENSORS, HISTORY]
     own = [file for pattern in (MANIFEST, CALLS, *patterns) for file in folder.glob(pattern)]
     return own + [file for other in folder.glob(OTHER_MODELS) for file in files_of(other.parent)]
 

@@ -10,8 +10,8 @@ from .watch.notes import CAUGHT, CLAIM, TRAINING
 
 _KINDS: dict[str, FindingKind] = {"load": "invalid", "error": "error", "when": "condition"}
 _SAW_NOTHING = (
-    "anything: the program made no call of onnxruntime, and no step of PyTorch training, "
-    "in this Python"
+    "anything: the program made no call of onnxruntime or of LiteRT's Interpreter, and no step of "
+    "PyTorch training, in this Python"
 )
 
 

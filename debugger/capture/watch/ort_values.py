@@ -62,6 +62,8 @@ def as_value(given: Any, kind: str) -> Any:
             where = given.element_type(), given.shape(), given.data_ptr()
             return _read_memory(Pointer(given.device_name(), 0, *where))
     array = np.asarray(given)
+    if array.dtype.kind == "S":  # LiteRT's strings.
+        array = np.char.decode(array, errors="replace")
     return array.astype(str).astype(object) if array.dtype.kind in "OSU" else array
 
 

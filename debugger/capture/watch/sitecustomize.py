@@ -1,6 +1,6 @@
-"""Python imports this as it starts. It waits for the program to import onnxruntime or torch itself.
+"""Python imports this as it starts. It waits for the program to import an engine or torch itself.
 
-An early import of either, or of NumPy, would miss settings such as OMP_NUM_THREADS, which a
+An early import of one, or of NumPy, would miss settings such as OMP_NUM_THREADS, which a
 program makes before its own imports.
 """
 
@@ -18,6 +18,9 @@ _PACKAGE = "graphdbg.debugger.capture.watch"
 # For each of the program's modules, ours that has a `watch(module, notes)` for it.
 _WATCHERS = {
     "onnxruntime.capi.onnxruntime_inference_collection": "sessions",
+    "ai_edge_litert.interpreter": "interpreters",
+    "tflite_runtime.interpreter": "interpreters",
+    "tensorflow.lite.python.interpreter": "interpreters",
     "multiprocessing.process": "ending",
     "torch": "pytorch.hooks",
 }

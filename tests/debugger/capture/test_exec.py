@@ -251,7 +251,10 @@ def test_version_1_opens():
         ({"version": 3}, "capture of version 3"),
         ({"format": "other"}, "is not a graphdbg capture"),
         ({"caught": {"kind": "nan"}}, "caught: "),
-        ({"model": {"path": "app.py:f", "relative": "x", "sha256": {}}}, "is an ONNX file"),
+        (
+            {"model": {"path": "app.py:f", "relative": "x", "sha256": {}}},
+            "is an ONNX or LiteRT file",
+        ),
         ({"model": {"path": "gone/m.onnx", "relative": "x", "sha256": {}}}, "No such file"),
     ],
 )
