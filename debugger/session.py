@@ -16,7 +16,7 @@ from ..engine.errors import GraphdbgError
 from ..engine.formats import is_from_pytorch
 from ..engine.host.threads import describe_runtime
 from ..engine.inputs import parse_input
-from ..engine.shapes import ShapeReport, infer_shapes
+from ..engine.shapes import infer_shapes
 from ..engine.values import Value
 from .breakpoints import setting
 from .breakpoints.points import STOPPING, Breakpoints
@@ -32,8 +32,10 @@ from .results.breakpoints import PointInfo, Watched
 from .results.common import Shown
 from .results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, PlanInfo, PrimitiveInfo, Setup
 from .results.formats import Formatted
+from .results.notebook import Rows
 from .results.pictures import Heatmap, Histogram
 from .results.scan import ScanReport
+from .results.shapes import Shapes
 from .results.stops import FrameInfo, Halt, Position, Stop
 from .results.structure import Disassembly, Exported, Found, ModuleTree, Neighbours, NodeList
 from .results.timing import Profile, Stats, TakenStep
@@ -277,16 +279,16 @@ class Session:
 
     def breakpoints(self) -> tuple[PointInfo, ...]:
         """The breakpoints and catches, with their hits."""
-        return tuple(point.info() for point in self._points.chosen((), "breakpoint", "catch"))
+        return Rows(point.info() for point in self._points.chosen((), "breakpoint", "catch"))
 
     def points(self) -> tuple[PointInfo, ...]:
         """The breakpoints, catches, watches and displays. It evaluates nothing."""
-        return tuple(point.info() for point in self._points)
+        return Rows(point.info() for point in self._points)
 
     def watches(self) -> tuple[Watched, ...]:
         """The watches and displays, with their present values."""
         points, scope = self._points.chosen((), "watch", "display"), self._scope()
-        return tuple(Watched(point.info(), value_or_reason(point, scope)) for point in points)
+        return Rows(Watched(point.info(), value_or_reason(point, scope)) for point in points)
 
     # Values and edits.
 
@@ -323,7 +325,7 @@ class Session:
     def locals(self, *, tensors: bool = False) -> tuple[Shown, ...]:
         """The selected call's variables, or else the live values; and the slots that are done."""
         with self._working():
-            return reading.live_values(self._scope(), tensors=tensors)
+            return Rows(reading.live_values(self._scope(), tensors=tensors))
 
     def memory(self, expression: str) -> MemoryDump:
         """How a value lies in memory: its strides, its buffer and its first bytes."""
@@ -358,7 +360,7 @@ class Session:
 
     def edits(self) -> tuple[EditInfo, ...]:
         """The edits in force, in the order made."""
-        return tuple(editing.describe_edit(self._run, edit) for edit in self._run.now.edits)
+        return Rows(editing.describe_edit(self._run, edit) for edit in self._run.now.edits)
 
     def undo(self, *ids: int) -> tuple[EditInfo, ...]:
         """Removes edits, by default the last, and recomputes the present without them."""
@@ -409,7 +411,7 @@ class Session:
 
     def backtrace(self) -> tuple[FrameInfo, ...]:
         """The frames, innermost first."""
-        return backtraces.backtrace(self._run, self._frames_up)
+        return Rows(backtraces.backtrace(self._run, self._frames_up))
 
     def frame(self, level: int | None = None) -> FrameInfo:
         """Selects the frame that `backtrace` numbers so; with no number, gives the selected one."""
@@ -433,11 +435,11 @@ class Session:
         self._frames_up = max(self._frames_up - _at_least_one(count), 0)
         return self.backtrace()[self._frames_up]
 
-    def shapes(self) -> ShapeReport:
+    def shapes(self) -> Shapes:
         """Infers every tensor's shape. The sizes of generated inputs stay symbols."""
         bound = self._run.inputs
         given = {name: value for name, value in bound.values.items() if name not in bound.generated}
-        return infer_shapes(self._target.model, given, bound.decided)
+        return Shapes(**vars(infer_shapes(self._target.model, given, bound.decided)))
 
     # Facts and figures.
 
@@ -451,11 +453,11 @@ class Session:
 
     def info_ops(self) -> tuple[OpUse, ...]:
         """How often each op appears, and who runs it."""
-        return facts.info_ops(self._run)
+        return Rows(facts.info_ops(self._run))
 
     def info_primitives(self) -> tuple[PrimitiveInfo, ...]:
         """The instructions that all ops are made of."""
-        return facts.primitive_table()
+        return Rows(facts.primitive_table())
 
     def info_memory(self) -> MemoryInfo:
         """The bytes held by weights, inputs, live values and history."""
@@ -480,7 +482,7 @@ class Session:
 
     def trace(self, count: int = 20) -> tuple[TakenStep, ...]:
         """The last steps taken, oldest first."""
-        return self._run.accounts.trace(_at_least_one(count))
+        return Rows(self._run.accounts.trace(_at_least_one(count)))
 
     # Work on the whole run, which leaves the position as it is. What is slow to import waits.
 
@@ -564,8 +566,8 @@ class Session:
         folder = Path(other).expanduser().resolve() if isinstance(other, str | PathLike) else None
         side = Captured(folder.name, *kept) if folder and (kept := side_in(folder)) else other
         with self._working():
-            judging = rtol, atol, sort, mask, output, metric or "l2", by, top
-            request = Request(*judging, _listed(other_inputs), error, names_metric=bool(metric))
+            judging = rtol, atol, sort, mask, output, metric or None, by, top
+            request = Request(*judging, _listed(other_inputs), error)
             return compare(self._run, side, request)
 
     def bisect(

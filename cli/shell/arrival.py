@@ -16,7 +16,7 @@ from .shell import Shell, guarded
 if TYPE_CHECKING:
     from ...debugger.results.capture import Caught
 
-_ONLY_THERE = "the fault does not show here, node by node; `bisect` looks for it in onnxruntime"
+_ONLY_THERE = "the fault does not show here, node by node; `bisect` looks for it in the engine"
 
 
 def go_to_fault(shell: Shell) -> list[Line]:

@@ -1,5 +1,6 @@
 """What `info` reports."""
 
+from collections.abc import Iterator
 from dataclasses import field
 from typing import Any
 
@@ -8,8 +9,9 @@ from ...engine.host.threads import Runtime
 from ...engine.ir.definition import RunsOn
 from ...engine.ir.origin import Source
 from ...engine.records import record
+from ...engine.values import format_size
 from .common import VOLATILE
-from .notebook import Displayed
+from .notebook import Block, Code, Displayed, Table, Title
 
 
 @record
@@ -40,6 +42,18 @@ class GraphInfo(Displayed):
     backend: str
     notes: tuple[str, ...] = field(metadata=VOLATILE)
 
+    def _summary(self) -> Iterator[Block]:
+        yield Title(
+            f"{self.file or self.name}: {self.nodes:,} nodes, {self.parameters:,} parameters"
+        )
+        yield from (
+            "Inputs",
+            Table(self.inputs),
+            "Outputs",
+            Table(self.outputs, "name declared actual"),
+        )
+        yield from self.notes
+
 
 @record
 class NodeDetails(Displayed):
@@ -56,6 +70,13 @@ class NodeDetails(Displayed):
     bodies: tuple[str, ...]
     module: str
     stack: tuple[Source, ...]
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(
+            f"{self.node or f'@{self.index}'} ({self.op})" + (self.module and f" in {self.module}")
+        )
+        yield from (Code(f"{frame}  {frame.code}") for frame in self.stack[-1:])
+        yield Table(self.inputs + self.outputs, "name declared actual")
 
 
 @record
@@ -87,6 +108,13 @@ class MemoryInfo(Displayed):
     peak: int = field(metadata=VOLATILE)
     allocations: int = field(metadata=VOLATILE)
 
+    def _summary(self) -> Iterator[Block]:
+        held = self.weights + self.inputs + self.live + self.history
+        yield Title(f"{format_size(held)} in use")
+        sizes = {"weights": self.weights, "inputs": self.inputs, "live values": self.live}
+        sizes["kept for going back"] = self.history
+        yield ", ".join(f"{name} {format_size(size)}" for name, size in sizes.items())
+
 
 @record
 class GroupInfo:
@@ -107,6 +135,11 @@ class PlanInfo(Displayed):
     fused: MemoryPlan = field(metadata=VOLATILE)
     unfused: MemoryPlan = field(metadata=VOLATILE)
 
+    def _summary(self) -> Iterator[Block]:
+        peaks = f"{format_size(self.fused.peak)} at most, against {format_size(self.unfused.peak)}"
+        yield Title(f"With fuse, {len(self.groups):,} groups of nodes each run at once: {peaks}")
+        yield Table(self.groups, "number ops nodes")
+
 
 @record
 class Setup(Displayed):
@@ -114,3 +147,6 @@ class Setup(Displayed):
     provider: str | None = field(metadata=VOLATILE)
     fuse: bool
     runtime: Runtime = field(metadata=VOLATILE)
+
+    def _summary(self) -> Iterator[Block]:
+        yield Title(f"The {self.backend} backend; threads: {self.runtime.threads}")

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 from .. import dtypes
 from ..errors import GraphdbgError, LoadError
 from ..values import Dim, Value, format_shape
+from .conversion import Conversion
 from .definition import Definition
 from .flaws import Inquiry, Verdict
 from .lines import Lines
@@ -201,6 +202,7 @@ class Format:
     engine = ""  # The name of the engine that its models are made for.
     mending = ""  # What to do in place of `fix`, which writes only ONNX.
     runs_on_onnxruntime = False  # As a backend.
+    channels_last = False  # Its convolutions take pictures so.
     may_reorder = False  # No node jumps or leaves, so any order that respects the data will do.
     is_exported_from = False  # Models of other formats are made from it, under other names.
     has_size_formulas = False  # A dimension such as `2 * n` is a formula that inputs must meet.
@@ -226,6 +228,10 @@ class Format:
     def with_cache(self, model: Model) -> Model:
         """The model for `--generate` to loop over, where a single run has no cache to hand on."""
         return model
+
+    def conversion(self, model: Model) -> Conversion | None:
+        """None unless its files hold only the weights and settings of another model."""
+        return None
 
     def module_facts(self, model: Model) -> ModuleFacts | None:
         """None unless its graph is a recorded run of a live module."""

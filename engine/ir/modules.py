@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..values import Array
 from .origin import Source
@@ -24,3 +25,4 @@ class ModuleFacts:
     loads: tuple[PartialLoad, ...] | None  # None if the module was built out of sight.
     # While that context lasts, the module has these values for some of its weights.
     replacing: Callable[[Mapping[str, Array]], AbstractContextManager[object]] = nullcontext
+    config: Mapping[str, Any] = field(default_factory=dict)  # That of transformers, if it has one.

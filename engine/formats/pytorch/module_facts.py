@@ -92,7 +92,17 @@ def facts_of(
         parameters={name: weight.requires_grad for name, weight in module.named_parameters()},
         loads=None if loads is None else tuple(map(still_missing, loads)),
         replacing=partial(_replacing, weights),
+        config=_config(module),
     )
+
+
+def _config(module: torch.nn.Module) -> dict[str, Any]:
+    """The module may be a wrapper around a model of transformers."""
+    configs = (getattr(inner, "config", None) for inner in module.modules())
+    config: Any = next((found for found in configs if hasattr(found, "get_text_config")), None)
+    if config is None:
+        return {}
+    return config.get_text_config().to_dict() | {"_name_or_path": config.name_or_path}
 
 
 @contextmanager
