@@ -163,6 +163,7 @@ def _operator_code(op):
     code = schema.OperatorCodeT()
     code.builtinCode = getattr(schema.BuiltinOperator, op, schema.BuiltinOperator.CUSTOM)
     code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+    code.version = 2 if op == "BROADCAST_TO" else 1  # It has no first one.
     code.customCode = None if hasattr(schema.BuiltinOperator, op) else op
     return code
 

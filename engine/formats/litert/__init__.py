@@ -20,7 +20,7 @@ class LitertFormat(Format):
         "it does not write .tflite files. `compare QUANTISED.tflite FLOAT.tflite --sort impact` "
         "names the ops for ai-edge-quantizer to keep in float"
     )
-    may_reorder = True
+    may_reorder = channels_last = True
 
     def load(self, path: Path) -> Model:
         if not find_spec("ai_edge_litert"):

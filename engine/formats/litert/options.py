@@ -32,7 +32,7 @@ def attributes_of(file: File, op: str, operator: Any) -> dict[str, Any]:
         if name == "composite_attributes":
             attrs |= _flexible(file.some(value).tobytes()) | attrs
         elif value is not None and name != "composite_attributes_format":
-            attrs[name] = _WORDS[name].get(value, value) if name in _WORDS else _plain(value)
+            attrs[name] = _WORDS.get(name, {}).get(plain := _plain(value), plain)
     return attrs
 
 

@@ -10,6 +10,7 @@ from ....errors import OpError
 from ....host.memory import ensure_fits
 from ....ops import normalization, pooling, shape
 from ....ops.channels import require_rank
+from ....ops.coding import dequantised
 from ....ops.resize import resize
 from ....ops.slicing import pad
 from ....primitives.elementwise import sqrt
@@ -54,12 +55,36 @@ def local_response_normalization(
 
 @op("RESIZE_BILINEAR")
 def resize_bilinear(
-    x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+    x: Tensor,
+    size: Tensor,
+    *,
+    coding: Coding,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
 ) -> Tensor:
+    x = dequantised(x, how := coding.inputs[0])
+    if how and how.zero_point.dtype.kind == "i":
+        for axis, length in zip((1, 2), size.ints(), strict=True):
+            x = _blended(x, axis, length, align_corners, half_pixel_centers)
+        return x
     mode = (
         "half_pixel" if half_pixel_centers else "align_corners" if align_corners else "asymmetric"
     )
     return resize(x, sizes=size, axes=(1, 2), mode="linear", coordinate_transformation_mode=mode)
+
+
+def _blended(x: Tensor, axis: int, length: int, aligns_corners: bool, is_centred: bool) -> Tensor:
+    """In int8 and int16, LiteRT rounds the distance between two pixels to 1024ths."""
+    ensure_fits((length,), dtypes.INT64)
+    size, less = x.shape[axis], int(aligns_corners and length > 1)
+    step = (1024 * (size - less) + (length - less) // 2) // (length - less)
+    at = ((np.arange(length) * step + (step // 2 - 512) * is_centred) / 1024).clip(0, size - 1)
+    before, after = (
+        take(x, constant(value=f(at).astype(dtypes.INT64)), axis=axis) for f in (np.floor, np.ceil)
+    )
+    return before + (after - before) * shape.along_axis(
+        constant(value=(at % 1).astype(x.dtype)), axis, 4
+    )
 
 
 @op("RESIZE_NEAREST_NEIGHBOR", on_codes=True)

@@ -253,6 +253,26 @@ def transpose_conv(
     return transposed(x, w, bias, codings, shape.ints()[1:3], padding, (stride_h, stride_w))
 
 
+def _is_undilated(node: Node, types: list[ValueType]) -> bool:
+    return all(node.attrs.get(f"dilation_{axis}_factor") == 1 for axis in "dhw")
+
+
+@op("CONV_3D_TRANSPOSE", like="ConvTranspose", covers=_is_undilated, channels_last=True)
+def conv_3d_transpose(
+    shape: Tensor,
+    w: Tensor,
+    x: Tensor,
+    bias: Tensor | None = None,
+    *,
+    padding: str,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+) -> Tensor:
+    filters, strides = w.transpose((3, 0, 1, 2, 4)), (stride_d, stride_h, stride_w)
+    return transposed(x, filters, bias, (None, None), shape.ints()[1:4], padding, strides)
+
+
 def transposed(
     x: Tensor,
     w: Tensor,
@@ -264,13 +284,13 @@ def transposed(
 ) -> Tensor:
     """The gradient of the convolution that takes an image of these `lengths` to x."""
     cuts, growth = [], []
-    for size, taps, length, stride in zip(x.shape[1:3], w.shape[1:3], lengths, strides):
+    for size, taps, length, stride in zip(x.shape[1:], w.shape[1:], lengths, strides):
         excess = taps - 1 - (length - 1) % stride if padding == "SAME" else 0
         cuts.append(max(excess, 0) // 2)
         growth.append(length + cuts[-1] - (size - 1) * stride - taps)
 
     def function(images: Tensor, filters: Tensor) -> Tensor:
         whole = convolution.conv_transpose(images, filters, strides=strides)
-        return pad(whole, (0, 0, -cuts[0], -cuts[1]), (0, 0, *growth))
+        return pad(whole, (0, 0, *[-cut for cut in cuts]), (0, 0, *growth))
 
-    return _convolved(function, x, w.transpose((3, 0, 1, 2)), bias, codings)
+    return _convolved(function, x, w.transpose((w.ndim - 1, *range(w.ndim - 1))), bias, codings)

@@ -46,6 +46,11 @@ class Op(NamedTuple):
     on_codes: bool
     covers: Covers | None
 
+    def options(self, known: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that the function names."""
+        keywords = (p.name for p in self.signature.parameters.values() if p.kind == p.KEYWORD_ONLY)
+        return {name: known[name] for name in keywords if name in known}
+
 
 OPS: dict[str, Op] = {}
 
@@ -76,16 +81,16 @@ def find_definition(node: Node, types: Mapping[str, ValueType]) -> Definition | 
         return None
     given, made = ([types.get(x, ValueType()) for x in xs] for xs in (node.inputs, node.outputs))
     try:
-        found.signature.bind(*given, **_options(found, node, given, made))
+        found.signature.bind(*given, **found.options(node.attrs | _facts(given, made)))
     except TypeError:
         return None
     if found.covers and not found.covers(node, given):
         return None
-    run, declared = _function(found, node, given, made), tuple(y.dtype for y in made)
+    run, declared = _function(found, given, made), tuple(y.dtype for y in made)
     definition = Definition(run, traits=found.traits, is_transparent=True, variant=declared)
     if any(x.quantisation for x in (*given, *made)):
         definition.variant = node
-        definition.on_numbers = _function(found, node, *map(_as_plain, (given, made)))
+        definition.on_numbers = _function(found, *map(_as_plain, (given, made)))
         if found.traits.product and not made[0].quantisation:  # It quantises its input as it runs.
             definition.traits = found.traits._replace(fits_range=True)
     return definition
@@ -95,21 +100,20 @@ def _as_plain(types: Types) -> Types:
     return [ValueType(dtypes.FLOAT32) if x.quantisation else x for x in types]
 
 
-def _options(found: Op, node: Node, given: Types, made: Types) -> dict[str, Any]:
+def _facts(given: Types, made: Types) -> dict[str, Any]:
+    """What an op function may ask for beside its options."""
     coding = Coding(tuple(x.quantisation for x in given), made[0].quantisation if made else None)
-    known = node.attrs | {"coding": coding, "output_count": len(made)}
-    keywords = (p.name for p in found.signature.parameters.values() if p.kind == p.KEYWORD_ONLY)
-    return {name: known[name] for name in keywords if name in known}
+    return {"coding": coding, "output_count": len(made)}
 
 
-def _function(found: Op, node: Node, given: Types, made: Types) -> OpFunction:
-    options = _options(found, node, given, made)
+def _function(found: Op, given: Types, made: Types) -> OpFunction:
+    facts = _facts(given, made)
     codings = [None if found.on_codes else x.quantisation for x in given]
-    activation = node.attrs.get("fused_activation_function")
 
-    def run(*operands: Tensor | None, **_: Any) -> list[Tensor]:
+    def run(*operands: Tensor | None, **attrs: Any) -> list[Tensor]:
         numbers = [x if x is None else dequantised(x, how) for x, how in zip(operands, codings)]
-        results = _results_of(found, numbers, options)
+        results = _results_of(found, numbers, found.options(attrs | facts))
+        activation = attrs.get("fused_activation_function")
         if activation in _FUSED:
             activated = ACTIVATIONS[activation](results[0].labelled("preactivation"))
             results = [activated.labelled(activation.lower())]
