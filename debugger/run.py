@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -75,6 +76,12 @@ class Run:
 
         given = self.sources if sources is None else self.target.prepared(sources)
         return Samples(model or self.model, given)
+
+    def aside(self, machine: Machine) -> "Run":
+        """A run that stands where the machine does, and whose moves leave this one as it is."""
+        run, ours = copy(self), self.timeline
+        run.timeline = Timeline(machine, ours.checkpoints.budget, ours.progress, ours.pause)
+        return run
 
     def scope(self, level: int = 0) -> Scope:
         """The view from a row of the backtrace, by default the innermost."""

@@ -630,19 +630,21 @@ class Session:
         file: FilePath,
         against: FilePath | ModelProto | None = None,
         *,
+        other_inputs: InputSource | Sequence[InputSource] = (),
         showing: Iterable[object] = (),
         causal: bool = False,
         capture: Capture | None = None,
     ) -> Report:
         """Writes the graph and the diagnosis as one HTML file, which holds no weights.
 
-        `against`, `causal` and `capture` are as for `diagnose`. `showing` are results of
-        `diagnose`, `compare` or `why` to show.
+        `against`, `causal` and `capture` are as for `diagnose`, and `other_inputs` as for
+        `compare`. `showing` are results of `diagnose`, `compare` or `why` to show.
         """
         from .page.report import report
 
         with self._working():
-            return report(self._run, self.page(), file, against, [*showing], capture, causal)
+            other = against, _listed(other_inputs)
+            return report(self._run, self.page(), file, *other, [*showing], capture, causal)
 
     def page(self) -> Page:
         """What `view` draws from."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ...debugger.lookup.names import unquoted
 from ..language.table import command
 from ..language.usage import Parameter, Usage
 from ..render.page import show_address, show_report
@@ -25,6 +27,7 @@ _REPORT = Usage(
         like="MODEL",
         also=_WORDS,
     ),
+    Parameter("[--other-input FILE]...", "As -i, for OTHER alone; repeatable.", name="own"),
     Parameter("[--causal]", "No position may depend on later ones, as for `diagnose`."),
 )
 
@@ -72,6 +75,7 @@ def report(
     *,
     out: str = "",
     against: str | None = None,
+    own: Sequence[str] = (),
     causal: bool = False,
 ) -> Report:
     """Write the page of `view` as one file to share.
@@ -84,5 +88,10 @@ def report(
     other = shell.path_to_read(against) if against and is_file else against
     path = shell.path_to_write(out or file)
     return shell.session.report(
-        path, other, showing=shell.findings.values(), causal=causal, capture=shell.capture
+        path,
+        other,
+        other_inputs=[*map(unquoted, own)],
+        showing=shell.findings.values(),
+        causal=causal,
+        capture=shell.capture,
     )

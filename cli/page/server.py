@@ -4,9 +4,11 @@
     GET  /TOKEN/standing/N     the position, once it is newer than version N
     GET  /TOKEN/survey         the verdicts and figures
     GET  /TOKEN/node/N         a node's details
-    POST /TOKEN/do/ACTION[/N]  one of `ACTIONS`, or `pause`; N is a node
+    GET  /TOKEN/why/N          the chain of `why` for its result
+    POST /TOKEN/do/ACTION[/N]  a move or `pause`; `break` or `goto` a node; `delete` a breakpoint
 
-No request has a body, and none carries text into a command.
+No request has a body, and none carries text into a command. With `If-Match`, a request is only
+for the model of that number: a `load` may have come between.
 """
 
 import re
@@ -22,6 +24,7 @@ from typing import Any
 
 from ...debugger.page.document import as_json
 from ...engine.errors import GraphdbgError
+from ..shell.shell import guarded
 from .follower import Follower
 
 _LOOPBACK = "127.0.0.1"
@@ -81,9 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
         token, _, route = self.path.removeprefix("/").partition("/")
         if refusal := self._refusal(token):
             return self._send(HTTPStatus.FORBIDDEN, {"error": refusal})
-        try:
-            answer = self._answer(route)
-        except GraphdbgError as error:
+        answer, error = guarded(lambda: self._answer(route))
+        if error:
             answer = {"error": str(error)}
         if answer is None:
             return self._send(HTTPStatus.NOT_FOUND, {"error": "the page takes no such request"})
@@ -107,17 +109,20 @@ class _Handler(BaseHTTPRequestHandler):
         follower, found = self.server.follower, _ROUTE.fullmatch(route)
         if not found:
             return None
+        model = self.headers.get("If-Match")
         match self.command, found[1].split("/"), found[2] and int(found[2]):
             case "GET", [""], None:
                 return follower.document()
             case "GET", ["standing"], int(version):
                 return follower.standing_after(version)
             case "GET", ["survey"], None:
-                return follower.survey()
+                return follower.survey(model)
             case "GET", ["node"], int(index):
-                return follower.node(index)
+                return follower.node(index, model)
+            case "GET", ["why"], int(index):
+                return follower.why(index, model)
             case "POST", ["do", action], None | int() as index:
-                return follower.do(action, index)
+                return follower.do(action, index, model)
         return None
 
     def _send(self, status: HTTPStatus, answer: Any) -> None:

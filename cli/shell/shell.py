@@ -88,7 +88,8 @@ class Shell:
         self.findings: dict[str, Any] = {}  # The last of each, until the model or the edits change.
         self.server: Any = None  # That of `view`, which needs the next two.
         self.turns = Turns()
-        self.after_command: Callable[[], None] = lambda: None
+        # Is told of each command as it starts, and of None when that has ended.
+        self.on_command: Callable[[str | None], None] = lambda typed: None
         self._script_depth = 0
 
     @property
@@ -150,6 +151,7 @@ class Shell:
         reply = Reply(typed, command, result, error)
         self.has_finding |= isinstance(error, CheckFailed)
         if not error and command.name in _FINDING:
+            self.findings.pop(command.name, None)  # They stay in the order of time.
             self.findings[command.name] = result
         elif not error and command.name in _CHANGING:
             self.findings = {}
@@ -182,8 +184,11 @@ class Shell:
         with self.turns.lock:
             if self.echoes:
                 self.output.echo(typed)
-            reply = self.run(typed, aliases=aliases)
-            self.after_command()
+            self.on_command(typed)
+            try:
+                reply = self.run(typed, aliases=aliases)
+            finally:
+                self.on_command(None)
             if not isinstance(reply.error, ScriptEnded):
                 _, error = guarded(lambda: self.output.reply(reply, origin))
                 if error:

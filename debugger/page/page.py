@@ -2,46 +2,53 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...engine.errors import GraphdbgError
-from ...engine.execution.machine import Machine
-from ...engine.execution.walk import Observer, walk_to_end
-from ...engine.ir.control import Enter
+from ...engine.execution.edits import Edits
 from ...engine.ir.graph import Node
 from ..breakpoints.points import Breakpoints
 from ..diagnose.scan.scanner import scan
-from ..diagnose.why.questions import why
-from ..history.timeline import Reporter, Timeline
+from ..diagnose.trends import training_of
+from ..results.capture import Capture
+from ..results.common import callers_of
 from ..results.comparison import Compared
 from ..results.diagnosis import Diagnosis
-from ..results.judgement import Finding, Judgement
 from ..results.scan import ScanReport
-from ..results.stops import Halt
 from ..results.training import Training
 from ..results.why import Why
 from ..run import Run
-from ..tensors.nonfinite import is_finite
-from .derivation import Derivation
+from .chains import chain_at, evident_chain, told_chain
 from .details import details
+from .inputs import described_inputs
+from .moments import Moment, moment_of
 from .outline import outline
-from .readings import Reader, Reading
-from .redaction import Redaction
-
-MOST_DETAILED = 3000  # The nodes of a report that have statistics and pictures.
+from .readings import Reading, take_readings
+from .verdict import Verdict, verdict_on
 
 Data = dict[str, Any]
 
 
+class _Measured(NamedTuple):
+    """What runs aside have shown. It holds until the edits change."""
+
+    edits: list[int]
+    readings: dict[Node, Reading]
+    scanned: ScanReport
+    chain: Why | None
+
+
 class Page:
+    """`results` are the session's last `diagnose`, `scan`, `compare` and `why`, and its capture."""
+
     def __init__(self, run: Run, points: Breakpoints) -> None:
         self._run, self._points = run, points
         self._working = run.working
-        self._surveyed: tuple[object, ScanReport, dict[Node, Reading], Why | None] | None = None
+        self._measured: _Measured | None = None
+        self._own_diagnosis: Diagnosis | None = None
 
     @cached_property
     def outline(self) -> Data:
@@ -52,37 +59,41 @@ class Page:
         run, points = self._run, self._points.enabled("breakpoint")
         return {
             "current": run.now.node and run.now.node.index,
+            "frames": [*map(str, callers_of(run.now))],
             "clock": run.now.clock,
             "reason": run.halt.reason,
             "message": run.halt.message.partition("\n")[0],
             "breakpoints": sorted({node.index for point in points for node in point.nodes}),
+            "edit_ids": [edit.id for edit in run.now.edits],
         }
 
-    def judgement(self, results: Collection[object] = ()) -> Judgement:
-        """That of a diagnosis in `results`, or else of a scan; and that of a `compare` there."""
-        given = self._by_type(results)
-        diagnosis, compared = given.get(Diagnosis), given.get(Compared)
-        if diagnosis:
-            found, compared = diagnosis.judgement, compared is not diagnosis.compared and compared
-        else:
-            found = self._survey(given.get(ScanReport))[0].judgement
-            found += Judgement(not_checked=("all else that `diagnose` looks for",))
-        return found + compared.judgement if compared else found
+    def breakpoints(self) -> list[Data]:
+        """For the buttons that delete them. A plain one is on one node, and has no condition."""
+        return [
+            {
+                "id": point.id,
+                "what": point.what + (f" if {point.condition.text}" if point.condition else ""),
+                "nodes": [node.index for node in point.nodes],
+                "is_plain": len(point.nodes) == 1 and not point.condition,
+            }
+            for point in self._points.enabled("breakpoint")
+        ]
 
-    def survey(self, results: Collection[object] = ()) -> Data:
-        """The verdict and each node's figures, with those of a `compare` or `why` in `results`."""
+    def verdict(self, results: Iterable[object] = ()) -> Verdict:
+        return self._verdict(self._by_type(results))
+
+    def _verdict(self, given: dict[type, Any]) -> Verdict:
+        scanned = self._measure(given).scanned
+        return verdict_on(self._run, self._diagnosis(given), scanned, given.get(Compared))
+
+    def survey(self, results: Iterable[object] = (), *, is_shared: bool = False) -> Data:
+        """The verdict and each node's figures."""
         given = self._by_type(results)
-        scanned, readings, evident = self._survey(given.get(ScanReport))
+        _, readings, scanned, evident = self._measure(given)
         compared, chain = given.get(Compared), given.get(Why, evident)
-        judgement = self.judgement(results)
-        return {
-            "headline": headline(judgement),
-            "findings": [*map(_told, judgement.findings)],
-            "notes": [*map(_told, judgement.notes)],
-            "checked": judgement.checked,
-            "not_checked": judgement.not_checked,
+        return self._verdict(given).told(self._run) | {
             "readings": [
-                [node.index, found.type, found.seconds, found.peak, found.is_nonfinite]
+                [node.index, found.types, found.seconds, found.peak, found.is_nonfinite]
                 for node, found in readings.items()
             ],
             "origins": [
@@ -92,121 +103,65 @@ class Page:
             ],
             "failed": scanned.failure and scanned.failure.index,
             "errors": [
-                [row.index, row.total, row.created, row.impact]
+                [row.index, row.total, row.created, row.impact, row.estimated]
                 for row in (compared.rows if compared else ())
                 if row.index is not None
             ],
+            "agrees": compared and not compared.has_finding,
+            "inputs": described_inputs(self._run, compared.inputs if compared else (), is_shared),
             "training": Training in given and asdict(given[Training]),
-            "why": chain
-            and {
-                "question": chain.question,
-                "is_asked": Why in given,
-                "links": [
-                    {"node": k.index, "name": k.node, "op": k.op, "text": k.text}
-                    | {"passes_on": k.passes_on}
-                    for k in chain.chain
-                ],
-            },
+            "why": chain and told_chain(chain, is_asked=Why in given),
         }
 
     def _by_type(self, results: Iterable[object]) -> dict[type, Any]:
-        """The last of each, with those that a diagnosis has run. It does not hold for edits."""
-        found = {}
+        """The last of each, with the comparison of a diagnosis and the training of a capture."""
+        found: dict[type, Any] = {}
         for result in results:
-            if not isinstance(result, Diagnosis):
-                found[type(result)] = result
-            elif not len(self._run.now.edits):
-                found |= {type(part): part for part in (result.scan, result.compared, result)}
+            found[type(result)] = result
+            if isinstance(result, Diagnosis) and result.compared:
+                found[Compared] = result.compared
+            elif isinstance(result, Capture) and result.history:
+                found[Training] = training_of(result.history)
         return found
 
-    def _survey(self, scanned: ScanReport | None) -> tuple[ScanReport, dict[Node, Reading], Any]:
-        """It holds until the edits change."""
+    def _diagnosis(self, given: dict[type, Any]) -> Diagnosis:
+        """The session's, or else one of its own. Either is of the model without the edits."""
+        from ..diagnose.checks.command import Case, diagnose  # Slow to import, for a notebook.
+
+        if found := given.get(Diagnosis, self._own_diagnosis):
+            return found
+        unedited = self._run.aside(self._run.now.restarted(Edits()))
+        with self._working():
+            found = diagnose(Case(unedited, capture=given.get(Capture)))
+        if found.scan is None:  # It was paused before it knew anything.
+            raise KeyboardInterrupt
+        self._own_diagnosis = found
+        return found
+
+    def _measure(self, given: dict[type, Any]) -> _Measured:
         run, edits = self._run, [edit.id for edit in self._run.now.edits]
-        if self._surveyed is None or self._surveyed[0] != edits:
+        if self._measured is None or self._measured.edits != edits:
             with self._working():
-                scanned = scanned or run.with_next_commands(scan(run.timeline, run.size_advice))
-                reader = Reader()
-                walk_to_end(run.now.restarted(), reader, Reporter(run.timeline, "measuring"))
-                self._surveyed = edits, scanned, reader.readings, _explain(run, scanned)
-        return self._surveyed[1:]
+                readings = take_readings(run.timeline)
+                scanned = given.get(ScanReport) if edits else self._diagnosis(given).scan
+                scanned = scanned or scan(run.timeline, run.size_advice)
+                self._measured = _Measured(edits, readings, scanned, evident_chain(run, scanned))
+        return self._measured
+
+    def moment(self, index: int) -> Moment:
+        """The run of a node that `node` and `why` are about."""
+        with self._working():
+            return moment_of(self._run.timeline, self._run.target.running.nodes[index])
 
     def node(self, index: int) -> Data:
-        """As it runs now, or else as it last ran, or else as it next will."""
-        run, timeline = self._run, self._run.timeline
-        node = run.target.running.nodes[index]
+        run, node = self._run, self._run.target.running.nodes[index]
         try:
             with self._working():
-                machine = run.now.fork() if run.now.node is node else None
-                machine = machine or timeline.last_write({node}, run.now.clock, None)
-                return details(node, machine or timeline.look_ahead(node), None)
+                moment = self.moment(index)
+                return details(run, node, moment.machine, moment.depth) | {"when": moment.when}
         except GraphdbgError as error:
-            return details(node, None, None) | {"note": f"No values: {error}."}
+            return details(run, node) | {"note": f"No values: {error}."}
 
-    def frozen(self, results: Collection[object] = ()) -> Data:
-        """All of the above at once, to be shared: without the weights, or anything private."""
-        run, drawn, survey = self._run, self.outline, self.survey(results)
-        told, chain = [*survey["findings"], *survey["notes"]], survey["why"]
-        named = [finding["node"] for finding in told]
-        named += [link["node"] for link in (chain or {}).get("links", ())]
-        named += [row[0] for row in (*survey["origins"], *survey["errors"])]
-        every = dict.fromkeys([*named, *range(len(run.target.running.nodes))])
-        chosen = [run.target.running.nodes[index] for index in every if index is not None]
-        machine = run.now.restarted()
-        derivation = Derivation(machine, run.inputs.generated)
-        describer = _Describer(derivation, chosen[:MOST_DETAILED])
+    def why(self, index: int) -> Data:
         with self._working():
-            walk_to_end(machine, derivation, describer, Reporter(run.timeline, "drawing"))
-        for reading in survey["readings"]:
-            if reading[0] in derivation.withholding:
-                reading[3] = None  # Its largest magnitude.
-        nodes = {node.index: found for node, found in describer.found.items()}
-        data = {"outline": drawn, "standing": self.standing(), "survey": survey, "nodes": nodes}
-        Redaction(run, derivation.lone_numbers).apply_to(data)
-        return data
-
-
-def headline(judgement: Judgement) -> str:
-    return judgement.findings[0].headline if judgement.findings else "No fault in what was checked"
-
-
-def _told(finding: Finding) -> Data:
-    words = {"headline": finding.headline, "message": finding.message.rstrip(".") + "."}
-    words |= {"cure": finding.cure, "next": finding.next}
-    return words | {"kind": finding.kind, "node": finding.index}
-
-
-class _Describer(Observer):
-    """Takes a node's details the first time that it runs, or that it gives a NaN or an Inf."""
-
-    def __init__(self, derivation: Derivation, nodes: Iterable[Node]) -> None:
-        self._derivation = derivation
-        unreached = {"note": "The run does not reach it."}
-        self.found = {node: details(node, None, derivation) | unreached for node in nodes}
-        self._unseen, self._finite = set(self.found), set(self.found)
-
-    def before(self, machine: Machine, node: Node) -> None:
-        if node in self._unseen:
-            self.found[node] = details(node, machine, self._derivation)
-        if node not in self._finite or isinstance(results := machine.evaluate().outcome, Enter):
-            return
-        if isinstance(results, tuple) and not is_finite(results):
-            self._finite.remove(node)
-            if node not in self._unseen:
-                self.found[node] = details(node, machine, self._derivation)
-        self._unseen.discard(node)
-
-
-def _explain(run: Run, scanned: ScanReport) -> Why | None:
-    """`why` for the failure, or for an output's NaN or Inf, asked on a run of its own."""
-    if not scanned.failure and not any(f.reaches_output and f.harmful for f in scanned.findings):
-        return None
-    aside, ours = copy.copy(run), run.timeline
-    aside.timeline = Timeline(
-        run.now.restarted(), ours.checkpoints.budget, ours.progress, ours.pause
-    )
-    aside.timeline.run_to(())  # No run has this place, so it goes to the end or to the failure.
-    aside.halt = Halt("error", scanned.failure.message) if scanned.failure else Halt("finished")
-    try:
-        return why(aside, aside.scope(), "")
-    except GraphdbgError:
-        return None
+            return told_chain(chain_at(self._run, self.moment(index)), is_asked=True)

@@ -12,16 +12,16 @@ import numpy as np
 from ...engine import dtypes
 from ...engine.values import arrays_in
 from ..run import Run
+from .numerals import GONE, is_among, rewritten
 
-_WORDED = ("headline", "message", "cure", "checked", "not_checked", "question", "text", "note")
-_GONE = "…"
+_WORDED = (
+    *("headline", "message", "cure", "checked", "not_checked"),
+    *("question", "text", "note", "model"),
+)
 _QUOTED = re.compile(r"""(?<!\w)(["'])(?:\\.|(?!\1).)*(?:\1|$)""", re.MULTILINE)
 _ROOTED = re.compile(r"""(?<![\w./])(?:[A-Za-z]:)?[/\\](?:[^\n/\\]{1,255}[/\\]){1,40}""")
-# An index, or a type's shape, is matched whole, so that its numbers stay.
-_NUMBER = re.compile(
-    r"\w\[[\d, :]*\]|(?<![\w./@$%#])(\d[\d,]*(?<!,)(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w)"
-)
-_DIGITS_THAT_TELL = 3
+# In a line of code, fractions one after the other are a table that was typed in.
+_TABLE = re.compile(r"-?\d*\.\d+(?:e[-+]?\d+)?(?:[][, ]+-?\d*\.\d+(?:e[-+]?\d+)?)+")
 
 
 class Redaction:
@@ -41,6 +41,8 @@ class Redaction:
             for key, item in data.items():
                 if key == "next" and item:
                     data[key] = self._command(item)
+                elif key == "code" and item:
+                    data[key] = _TABLE.sub(GONE, item)
                 elif key in _WORDED and item:
                     is_one = isinstance(item, str)
                     data[key] = self._words(item) if is_one else [*map(self._words, item)]
@@ -52,9 +54,9 @@ class Redaction:
         if self._texts:
             for private in self._texts:
                 if private in text:
-                    text = re.sub(rf"(?<!\w){re.escape(private)}(?!\w)", _GONE, text)
-            text = _QUOTED.sub(rf"\1{_GONE}\1", text)  # It may be a part of one, or made from one.
-        return _NUMBER.sub(lambda found: _GONE if self._is_private(found[1]) else found[0], text)
+                    text = re.sub(rf"(?<!\w){re.escape(private)}(?!\w)", GONE, text)
+            text = _QUOTED.sub(rf"\1{GONE}\1", text)  # It may be a part of one, or made from one.
+        return rewritten(text, self._unless_private, counts_too=True)
 
     def _command(self, line: str) -> str:
         """A command line in which files have their names alone, and no input is spelt out."""
@@ -63,7 +65,7 @@ class Redaction:
 
     def _argument(self, flag: str, word: str) -> str:
         if flag == "--prompt":
-            return _GONE
+            return GONE
         if flag == "-ex":
             return self._words(word)
         name, sign, value = word.partition("=") if not os.path.exists(word) else ("", "", word)
@@ -71,7 +73,7 @@ class Redaction:
             name, value = "", word
         is_file = os.path.exists(os.path.expanduser(value))
         if flag in ("-i", "--other-input") and sign and not is_file:
-            return f"{name}={_GONE}"
+            return f"{name}={GONE}"
         return name + sign + (Path(value).name if os.path.isabs(value) else value)
 
     def _without_folders(self, text: str) -> str:
@@ -87,10 +89,5 @@ class Redaction:
                 text, at = text[:start] + text[end:], start
         return text
 
-    def _is_private(self, written: str | None) -> bool:
-        """Whether it is one of the numbers, rounded to the digits that it has."""
-        if not written or not self._numbers.size:
-            return False
-        digits = len(re.sub(r"e.*|\D", "", written).lstrip("0"))
-        precision = 0.5 * 10.0 ** (1 - max(min(digits, 7), _DIGITS_THAT_TELL))
-        return bool(np.isclose(float(written.replace(",", "")), self._numbers, precision, 0).any())
+    def _unless_private(self, written: str) -> str:
+        return GONE if is_among(written, self._numbers) else written

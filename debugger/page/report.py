@@ -6,15 +6,16 @@ from functools import partial
 from html import escape
 from pathlib import Path
 
+from ...engine.errors import GraphdbgError
+from ...engine.inputs import Source
 from ...engine.storage.outputs import file_kind
-from ..diagnose.trends import training_of
 from ..results.capture import Capture
-from ..results.diagnosis import Diagnosis
 from ..results.page import Report
 from ..run import Run
 from ..target import FilePath
 from .document import document
-from .page import Page, headline
+from .page import Page
+from .sharing import shareable
 
 _REPORT_HEAD = re.compile(rb"<!doctype html>.*default-src 'none'.*<title>graphdbg</title>", re.S)
 _FRAME = (
@@ -35,24 +36,29 @@ def report(
     page: Page,
     file: FilePath,
     against: object,
+    other_inputs: Sequence[Source],
     showing: Sequence[object],
     capture: Capture | None,
     causal: bool,
 ) -> Report:
-    """It opens on a diagnosis. That leaves edits out, so an edited run is only scanned."""
     from ..diagnose.checks.command import Case, diagnose  # Slow to import, for a notebook's frame.
     from ..diagnose.compare.command import Request, compare
 
-    output, results = run.output(file, REPORT), [*showing]
-    results += [training_of(capture.history)] if capture and capture.history else []
-    comparing = None if against is None else partial(compare, run, against, Request(sort="impact"))
-    if len(run.now.edits):
-        results += [comparing()] if comparing else []
-    elif comparing or causal or not any(isinstance(result, Diagnosis) for result in results):
+    output, results = run.output(file, REPORT), [*showing, capture]
+    if other_inputs and against is None:
+        raise GraphdbgError("--other-input is for the other side; name that with --against")
+    request = Request(sort="impact", other_inputs=other_inputs)
+    comparing = None if against is None else partial(compare, run, against, request)
+    if comparing and len(run.now.edits):  # A comparison has the edits, and a diagnosis has not.
+        results, comparing = [*results, comparing()], None
+    if comparing or causal:
         results.append(diagnose(Case(run, comparing, causal, capture)))
-    text, judgement = document(page.frozen(results)), page.judgement(results)
+    verdict, survey = page.verdict(results), page.survey(results, is_shared=True)
+    data = {"outline": page.outline, "standing": page.standing(), "survey": survey}
+    text = document(shareable(run, data))
     output.write_text(text)
-    return Report(str(output.path), len(text.encode()), headline(judgement), judgement=judgement)
+    size = len(text.encode())
+    return Report(str(output.path), size, verdict.headline, judgement=verdict.judgement)
 
 
 def notebook_frame(page: Page) -> str:

@@ -3,15 +3,16 @@
 const FLOAT16_LIMIT = 65504;
 const FAULTS = [
   null,
-  { heat: 0.2, label: "carries one" },
-  { heat: 0.5, label: "creates one" },
-  { heat: 1, label: "does harm" },
+  { heat: 0.2, label: "carries NaN or Inf" },
+  { heat: 0.5, label: "creates it" },
+  { heat: 1, label: "at fault" },
 ];
+const [ROUNDING, LARGE_ERROR] = [1e-4, 1];
 
-// `of` gives a node's value. `heat` is from 0 to 1, given the value and the highest in the model.
+// `of` gives a node's value. `heat` is from 0 to 1, given the value, the highest in the model and the node.
 const MEASURES = {
-  nonfinite: {
-    label: "NaN, Inf",
+  faults: {
+    label: "Faults",
     of: (node) => node.fault,
     heat: (level) => FAULTS[level].heat,
     spell: (level, node) => node.faultName ?? "",
@@ -25,7 +26,13 @@ const MEASURES = {
     ends: () => ["64", "65504, float16's limit"],
   },
   created: { label: "Error", title: "Error created", of: (node) => node.created, ...errorScale() },
-  impact: { label: "Impact", title: "Impact", of: (node) => node.impact, ...errorScale() },
+  impact: {
+    label: "Impact",
+    title: "Impact on the output",
+    of: (node) => node.impact,
+    spell: (impact, node) => (node?.isEstimate ? "~" : "") + figure(impact),
+    ...errorScale(),
+  },
   time: {
     label: "Time",
     title: "Time",
@@ -36,61 +43,87 @@ const MEASURES = {
     ends: (most) => ["0", duration(most)],
   },
 };
+for (const [name, measure] of Object.entries(MEASURES)) measure.name = name;
 
+/** The same for every model, so rounding stays pale. What `compare` blames is red, and if it agrees nothing is. */
 function errorScale() {
   return {
-    heat: (error, most) => (error > most ? 1 : Math.sqrt(error / most)),
-    ends: (most) => ["0", figure(most)],
+    heat: (error, most, node) => {
+      const share = Math.log(error / ROUNDING) / Math.log(LARGE_ERROR / ROUNDING);
+      return node.differs ? 1 : Math.min(share, state.survey.agrees ? 0.35 : 0.8);
+    },
+    ends: () => [figure(ROUNDING), `${figure(LARGE_ERROR)}, or at fault`],
     needs: "Needs a comparison: `compare OTHER --sort impact`, or `report --against OTHER`",
   };
 }
 
-/** Puts the figures of a survey on the nodes. */
+/** Puts the figures of a survey on the nodes. With none, it takes them off. */
 function takeSurvey(survey) {
   state.survey = survey;
   for (const node of nodes) {
-    node.type = node.seconds = node.peak = node.fault = node.faultName = undefined;
-    node.total = node.created = node.impact = undefined;
+    node.types = node.seconds = node.peak = node.isNonfinite = node.isOrigin = node.fault = node.faultName = undefined;
+    node.total = node.created = node.impact = node.isEstimate = node.differs = undefined;
   }
-  for (const [id, type, seconds, peak, isNonfinite] of survey.readings) {
+  for (const [id, types, seconds, peak, isNonfinite] of survey?.readings ?? []) {
     const fault = isNonfinite ? 1 : undefined;
-    Object.assign(nodes[id], { type, seconds, peak: peak === null ? undefined : +peak, fault });
+    Object.assign(nodes[id], { types, seconds, peak: peak === null ? undefined : +peak, isNonfinite, fault });
   }
+  takeTypes();
+  if (!survey) return;
+  for (const [id, kind] of survey.blamed) {
+    Object.assign(nodes[id], { fault: 3, faultName: { error: "fails", diverge: "differs" }[kind] ?? kind });
+    nodes[id].differs ||= ["diverge", "weights", "mode"].includes(kind);
+  }
+  // Where training has diverged, say, no node is to blame for its NaN.
+  const areBlamed = survey.blamed.some(([, kind]) => kind === "nonfinite");
   for (const [id, kind, isHarmful] of survey.origins) {
-    nodes[id].fault = Math.max(nodes[id].fault ?? 0, isHarmful ? 3 : 2);
-    nodes[id].faultName = kind === "nan" ? "NaN" : "Inf";
+    const fault = Math.max(nodes[id].fault ?? 0, isHarmful && areBlamed ? 3 : 2);
+    Object.assign(nodes[id], { fault, faultName: kind === "nan" ? "NaN" : "Inf", isOrigin: true });
   }
   if (survey.failed !== null) Object.assign(nodes[survey.failed], { fault: 3, faultName: "fails" });
-  for (const [id, ...errors] of survey.errors) {
-    ["total", "created", "impact"].forEach((name, at) => {
-      if (errors[at] !== null) nodes[id][name] = Math.max(nodes[id][name] ?? 0, +errors[at]);
-    });
+  for (const [id, total, created, impact, isEstimate] of survey.errors) {
+    const node = nodes[id];
+    for (const [name, error] of Object.entries({ total, created, impact })) {
+      if (error !== null) node[name] = Math.max(node[name] ?? 0, +error);
+    }
+    if (+impact === node.impact) node.isEstimate = isEstimate;
   }
 }
 
-/** Gives every box its `value`, and the node that is `worst` in it. */
+/** In a loop a result's type may change. Each node gets that of the pass that the page shows. */
+function takeTypes() {
+  const clock = data.shown_clock ?? state.standing.clock;
+  for (const node of nodes) node.type = node.types && (node.types.findLast(([since]) => since <= clock) ?? node.types[0])[1];
+}
+
+function colourBy(name) {
+  applyMeasure(name);
+  drawLists();
+  drawGraph();
+  drawChart();
+}
+
+/** Gives every box its `value`, the node that is `worst` in it, and its `heat`. */
 function applyMeasure(name) {
   const measure = (state.measure = MEASURES[name]);
-  measure.most = 0;
+  const most = nodes.reduce((high, node) => (measure.of(node) < Infinity ? Math.max(high, measure.of(node)) : high), 0);
+  const whole = nodes.reduce((sum, node) => sum + (measure.of(node) ?? 0), 0);
   for (const box of innermostFirst) {
     const own = box.kind === "node" ? measure.of(box) : undefined;
-    [box.value, box.worst] = [own, box];
-    if (own > measure.most && own < Infinity) measure.most = own;
+    [box.value, box.worst, box.heat] = [own, box, own ? clamp(measure.heat(own, most, box), 0, 1) : 0];
     for (const child of box.children.filter(({ value }) => value !== undefined)) {
       if (measure.adds) box.value = (box.value ?? 0) + child.value;
       else if (!(box.value >= child.value)) [box.value, box.worst] = [child.value, child.worst];
+      box.heat = measure.adds ? measure.heat(box.value, whole) : Math.max(box.heat, child.heat);
     }
   }
-  drawToolbar();
+  drawToolbar(most);
 }
 
-function heatOf(box, measure = state.measure, value = box.value) {
-  const most = measure?.adds && box.children.length ? root.value : measure?.most;
-  return value ? clamp(measure.heat(value, most), 0, 1) : 0;
-}
+const heatOf = (box) => box.heat ?? 0;
 
-function spellValue(box) {
-  return box.value ? (state.measure.spell ?? figure)(box.value, box.worst) : "";
+function spellValue(box, measure = state.measure, value = box.value, worst = box.worst) {
+  return value ? (measure.spell ?? figure)(value, worst) : "";
 }
 
 /** From the box's own colour through amber to red. */
@@ -104,16 +137,16 @@ function paint(target, heat) {
   return target;
 }
 
-function drawToolbar() {
+function drawToolbar(most) {
   const choices = Object.entries(MEASURES).map(([name, measure]) => {
-    const choice = button("", () => colourBy(name), measure.label);
+    const choice = button("", () => (colourBy(name), showList("ranking")), measure.label);
     choice.setAttribute("aria-pressed", measure === state.measure);
     choice.disabled = Boolean(measure.needs) && !nodes.some((node) => measure.of(node) >= 0);
     choice.title = choice.disabled ? measure.needs : "";
     return choice;
   });
   fill("measures", choices);
-  const ends = state.measure.ends?.(state.measure.most);
+  const ends = state.measure.ends?.(most);
   const swatches = FAULTS.slice(1).map(({ heat, label }) => [paint(element("i"), heat), label]);
   fill("legend", ends ? [ends[0], element("i.ramp"), ends[1]] : swatches);
 }

@@ -50,7 +50,7 @@ def open_report(browser, session, folder, against=None, **window):
 def test_search_click_step_and_go_back(browser, shell, tmp_path, capsys):
     shell.execute(f"record {tmp_path / 'page.rec'}")
     browser.type("/layers.1 relu\n")
-    browser.wait_for("#details", "max 8")
+    browser.wait_for("#details .values", "[[8, 8, 8, 8],")
     assert browser.texts(".box.selected b") == ["Relu"]
     browser.click(".box.node .head", "Mul")
     browser.wait_for("#details", "gain1")
@@ -77,11 +77,11 @@ def test_it_follows_the_terminal(browser, shell):
     shell.execute("until /layers.3/norm/Sqrt")
     browser.wait_for(".box.node.current", "Sqrt")
     shell.execute("why Pow3")
-    browser.wait_for("#why", "1600 ^ 2")
+    browser.wait_for("#list", "1600 ^ 2")
     browser.wait_for(".box.node.lit.selected b", "Pow")
     shell.execute("restart")
     shell.execute("set x = 0")
-    browser.wait_for("#verdict", "No fault")
+    browser.wait_for("#verdict .edits", "set x = 0")
     shell.execute("load mlp")
     browser.wait_for("#model", "mlp.onnxtxt")
 
@@ -160,7 +160,7 @@ def test_a_long_chain_opens_folded(browser, tmp_path):
 def test_names_stay_text(browser, tmp_path):
     open_report(browser, Session(marked_up()), tmp_path)
     browser.type("/script\n/")
-    for place in ("#verdict", "#details", "#why", "#matches"):
+    for place in ("#verdict", "#details", "#list", "#matches"):
         assert MARKUP in browser.texts(place)[0]
     assert MARKUP in browser.texts(".box.selected")[0]
     assert "<img src=x>" in browser.texts(".box.port")[-1]
@@ -202,4 +202,5 @@ def test_a_report_opens_on_the_diagnosis(browser, tmp_path):
     assert first.kind == "batch" and browser.texts("#verdict h1") == [first.headline]
     assert first.cure.replace("`", "") in browser.texts("#verdict .cure")[0]
     assert browser.texts("#verdict .command") == [first.next.replace(f"{tmp_path}/", "")]
-    assert gaps and len(browser.all("#others p.entry")) == len(gaps)
+    browser.click("#verdict .link", "not checked")
+    assert gaps and len(browser.all("#list p.entry")) == len(gaps)

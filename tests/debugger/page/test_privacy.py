@@ -37,11 +37,11 @@ def described(data):
 def test_a_weight_stays_one_whatever_it_learns_from_the_inputs(tmp_path, use, backend):
     model = parsed(f"""g (float[1, 4] x) => (float[1, 4] y)
         <float[1, 4] w = {{0.7319, 0.7319, 0.7319, 0.7319}}>
-        {{ {WEIGHT_USES[use]} y = Add(x, t) }} {FLIP}""")
+        {{ {WEIGHT_USES[use]} z = Add(x, t) y = Softmax(z) }} {FLIP}""")
     Session(model, backend=backend).report(tmp_path / "r.html")
     data = data_in(tmp_path / "r.html")
     assert "0.7319" not in str(data)
-    assert "y" in described(data) and "t" not in described(data)
+    assert "y" in described(data) and not described(data) & {"t", "z"}
     assert described(data) >= {"argument": {"open"}, "scan": {"u", "p"}}.get(use, set())
 
 
@@ -52,7 +52,7 @@ def test_so_does_one_of_pytorch(tmp_path):
             self.token = torch.nn.Parameter(torch.full((4,), 0.7319, dtype=torch.float64))
 
         def forward(self, x):
-            return x + self.token.type_as(x).expand_as(x)
+            return (x + self.token.type_as(x).expand_as(x)).softmax(-1)
 
     Session(Token().eval(), {"x": np.float32([[1, 2, 3, 4]])}).report(tmp_path / "r.html")
     data = data_in(tmp_path / "r.html")

@@ -56,12 +56,18 @@ def test_it_never_replaces_a_model(tmp_path):
 
 
 def test_the_statistics_are_those_of_the_tensors(tmp_path):
-    model, x = layered((2, 3)), np.arange(-3, 5, dtype=np.float16).reshape(2, 4)
-    Session(model, {"x": x}).report(tmp_path / "r.html")
-    (result,) = data_in(tmp_path / "r.html")["nodes"]["9"]["outputs"]
+    model, x = layered((2, 3)), np.arange(-3, 5, 0.25, dtype=np.float16).reshape(8, 4)
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_value = 8
+    session = Session(model, {"x": x})
+    (result,) = session.page().node(9)["outputs"]
     expected = run_onnxruntime(model, {"x": x})["Add1"]
-    assert (result["min"], result["max"], result["mean"]) == (0, expected.max(), expected.mean())
+    mean = expected.mean(dtype=float)
+    assert (result["min"], result["max"], result["mean"]) == (0, expected.max(), mean)
     assert result["histogram"]["counts"] == np.histogram(expected, 32)[0].tolist()
+    session.report(tmp_path / "r.html")
+    (shared,) = data_in(tmp_path / "r.html")["nodes"]["9"]["outputs"]
+    assert (expected.max(), shared["max"], shared["mean"]) == (114, 110, round(mean))
 
 
 def test_it_holds_no_weight_in_any_form(tmp_path):
@@ -78,10 +84,8 @@ def test_it_holds_no_weight_in_any_form(tmp_path):
     Session(model_of(nodes, {"w": secret})).report(tmp_path / "r.html")
     data = data_in(tmp_path / "r.html")
     assert "0.7319" not in str(data) and "0.7318" not in str(data)
-    drawn = [
-        t["name"] for node in data["nodes"].values() for t in node["outputs"] if "heatmap" in t
-    ]
-    assert drawn == ["y"]
+    told = [t["name"] for node in data["nodes"].values() for t in node["outputs"] if "mean" in t]
+    assert told == ["y"]
 
 
 def test_a_mask_is_not_near_the_limit():

@@ -1,0 +1,111 @@
+"""What the page leads with: the findings, and the inputs and edits that they hold for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...engine.ir.origin import Source
+from ..lookup.names import listed
+from ..results.comparison import Compared, Fault
+from ..results.diagnosis import Diagnosis
+from ..results.judgement import Finding, Judgement
+from ..results.scan import ScanReport
+from ..run import Run
+
+
+@dataclass(frozen=True)
+class Verdict:
+    of_run: Judgement  # Of the run that the graph shows, which has the edits.
+    comparisons: tuple[Compared, ...]
+    edits: tuple[str, ...] = ()
+    without_edits: tuple[Finding, ...] = ()  # What else is wrong with the model itself.
+
+    @property
+    def judgement(self) -> Judgement:
+        return self.of_run + Judgement(self.without_edits)
+
+    @property
+    def headline(self) -> str:
+        findings = self.judgement.findings
+        return findings[0].headline if findings else "No fault in what was checked"
+
+    def told(self, run: Run) -> dict[str, Any]:
+        judgement = self.judgement
+        faults = [(fault, some.other) for some in self.comparisons for fault in some.faults]
+        return {
+            "headline": self.headline,
+            "findings": [_told(finding, faults) for finding in judgement.findings],
+            "notes": [_told(note, faults) for note in judgement.notes],
+            "checked": judgement.checked,
+            "not_checked": judgement.not_checked,
+            "blamed": [[f.index, f.kind] for f in self.of_run.findings if f.index is not None],
+            "edits": [{"text": text} for text in self.edits],
+            "is_sound_as_edited": bool(self.edits) and not self.of_run.findings,
+            "given": [*_given(run)],
+            "input_notes": [{"text": note} for note in run.inputs.notes],
+        }
+
+
+def verdict_on(
+    run: Run, diagnosis: Diagnosis, scanned: ScanReport, compared: Compared | None
+) -> Verdict:
+    """`diagnosis` is of the model without edits. `scanned` and `compared` are of the run."""
+    is_edited = bool(len(run.now.edits))
+    is_apart = compared and (is_edited or compared is not diagnosis.compared)
+    beside = compared.judgement if compared and is_apart else Judgement()
+    comparisons = tuple(filter(None, (compared, diagnosis.compared)))
+    if not is_edited:
+        return Verdict(diagnosis.judgement + beside, comparisons)
+    gap = "with the edits, all else that `diagnose` looks for"
+    found = scanned.judgement + Judgement(not_checked=(gap,)) + beside
+    own = {(finding.kind, finding.index): finding for finding in diagnosis.findings}
+    # A command line would open the model without the edits, which may not have that fault.
+    findings = [own.pop((f.kind, f.index), None) or replace(f, next=None) for f in found.findings]
+    return Verdict(
+        replace(found, findings=tuple(findings)),
+        comparisons,
+        tuple(f"set {edit.text}" if edit.place else edit.text for edit in run.now.edits),
+        tuple(replace(f, headline=f"Without the edits: {f.headline}") for f in own.values()),
+    )
+
+
+def _told(finding: Finding, faults: list[tuple[Fault, str]]) -> dict[str, Any]:
+    message, sides = finding.message, [_side("", finding.op, finding.module, finding.source)]
+    for fault, other in faults:
+        if fault.index == finding.index and fault.difference in message:
+            message = message.replace(f"; in {other}, that is at {fault.other_source}", "")
+            ours = _side("Here:", fault.op, fault.module, fault.source)
+            sides = [
+                ours,
+                _side(f"In {other}:", fault.other_op, fault.other_module, fault.other_source),
+            ]
+            break
+    return {
+        "kind": finding.kind,
+        "node": finding.index,
+        "headline": finding.headline,
+        "message": message.rstrip(".") + ".",
+        "frames": [*map(str, finding.frames)],
+        "sides": [side for side in sides if side["place"] or (side["model"] and side["op"])],
+        "cure": finding.cure,
+        "next": finding.next,
+    }
+
+
+def _side(model: str, op: str | None, module: str, source: Source | None) -> dict[str, Any]:
+    line = {"place": source and str(source), "code": source and source.code}
+    return {"model": model, "op": op, "module": module} | line
+
+
+def _given(run: Run) -> Iterator[dict[str, Any]]:
+    """Where the inputs come from."""
+    bound, options = run.inputs, run.target.options
+    if names := [name for name in bound.values if name not in bound.generated]:
+        origins = [file.name for file in bound.files] + ["the prompt"] * bool(options.prompt)
+        origin = f"from {listed(origins)}" if origins else "as given"
+        if not origins and not run.sources:
+            origin = "from the model's own example"
+        yield {"names": listed(names), "origin": origin, "is_generated": False}
+    if bound.generated:
+        origin = f"generated from seed {options.seed} (give your own with -i)"
+        yield {"names": listed(bound.generated), "origin": origin, "is_generated": True}
