@@ -14,7 +14,7 @@ from ... import dtypes
 from ...errors import LoadError
 from ...ir.conversion import Conversion, Setting, SourceFacts, Storage
 from ...ir.graph import Model, ValueType
-from ...values import Array, freeze
+from ...values import freeze
 from .source_settings import ROPE_FACTORS, Keys, differing_settings, settings_of
 
 # What may lie between a weight and its ROPE, without mixing the rows of a head.
@@ -62,9 +62,11 @@ class GgufConversion(Conversion):
     def _keys(self) -> Keys:
         prefix, constants = f"{self._architecture}.", self._model.graph.constants
         keys = {
-            k.removeprefix(prefix): x for k, x in self._metadata.items() if k.startswith(prefix)
+            k.removeprefix(prefix): _plain(x) for k, x in self._metadata.items() if k.startswith(prefix)
         }
-        return keys | ({ROPE_FACTORS: constants[ROPE_FACTORS]} if ROPE_FACTORS in constants else {})
+        if ROPE_FACTORS in constants:
+            keys[ROPE_FACTORS] = tuple(constants[ROPE_FACTORS].tolist())
+        return keys
 
     def differences(self, other: SourceFacts | Conversion) -> list[tuple[Setting, ...]]:
         if isinstance(other, SourceFacts):
@@ -74,7 +76,7 @@ class GgufConversion(Conversion):
         found = differing_settings(self._architecture, self._keys, other._keys, {}, is_whole=True)
         keys = (key for key in self._metadata | other._metadata if key.startswith("tokenizer."))
         for key in "general.architecture", *keys:
-            values = self._metadata.get(key), other._metadata.get(key)
+            values = _plain(self._metadata.get(key)), _plain(other._metadata.get(key))
             if values[0] != values[1]:
                 found.append((Setting(key, *values),))
         return found
@@ -153,7 +155,12 @@ class GgufConversion(Conversion):
         )
 
 
-def _with_rope_factors(model: Model, factors: Array | None) -> Model:
+def _plain(value: object) -> object:
+    """A list as text, since a setting is a key of a cache."""
+    return str(value) if isinstance(value, list) else value
+
+
+def _with_rope_factors(model: Model, factors: Sequence[float] | None) -> Model:
     """For a model that has just been loaded, as it changes its nodes."""
     graph, name = model.graph, f"{ROPE_FACTORS} of the source"
     ropes = [node for node in graph.nodes if node.op == "ROPE"]
@@ -163,6 +170,6 @@ def _with_rope_factors(model: Model, factors: Array | None) -> Model:
         return model
     if any(node.attrs["n_dims"] != 2 * len(factors) for node in ropes):
         raise LoadError(f"{ROPE_FACTORS} does not fit the rotary embedding")
-    constants = ChainMap({name: freeze(np.array(factors))}, graph.constants)  # pyright: ignore[reportArgumentType]
-    types = graph.types | {name: ValueType(dtypes.FLOAT32, factors.shape)}
+    constants = ChainMap({name: freeze(np.array(factors, np.float32))}, graph.constants)  # pyright: ignore[reportArgumentType]
+    types = graph.types | {name: ValueType(dtypes.FLOAT32, (len(factors),))}
     return replace(model, graph=replace(graph, constants=constants, types=types))

@@ -1,6 +1,6 @@
 """The keys that a converter should write for a source, and those of a file that differ."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -51,17 +51,14 @@ def differing_settings(
     architecture: str, own: Keys, right: Keys, nodes: Mapping[str, Node], *, is_whole: bool
 ) -> list[tuple[Setting, ...]]:
     """If `right` is whole, as another file's keys are, then what it lacks is meant to be unset."""
-    defaults, their_defaults = _defaults(own), _defaults(right) if is_whole else _defaults(own)
-    wanted = {key: their_defaults.get(key) for key in own} | right if is_whole else right
     # A default may follow from a key that is about to change.
-    wanted = _defaults(own | right) | wanted if _HEADS in right and not is_whole else wanted
-    groups: dict[object, list[Setting]] = {}
-    for key, value in wanted.items():
-        is_stated = key in right or (key in own and (is_whole or key in _TOGETHER[0]))
-        if is_stated and not _are_equal(own.get(key, defaults.get(key)), value):
+    defaults, groups = _defaults(own | right), defaultdict(list)
+    for key in own | right if is_whole else right:
+        value = right.get(key, defaults.get(key))
+        if not _are_equal(own.get(key, defaults.get(key)), value):
             name = key if key == ROPE_FACTORS else f"{architecture}.{key}"
             setting = Setting(name, own.get(key), value, nodes.get(key), defaults.get(key))
-            groups.setdefault(next((x for x in _TOGETHER if key in x), key), []).append(setting)
+            groups[next((keys for keys in _TOGETHER if key in keys), key)].append(setting)
     return [tuple(group) for group in groups.values()]
 
 
@@ -82,7 +79,7 @@ def _defaults(keys: Keys) -> Keys:
 
 
 def _are_equal(first: Any, second: Any) -> bool:
-    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+    if isinstance(first, tuple) or isinstance(second, tuple):
         first, second = (1.0 if side is None else side for side in (first, second))
         sizes = {np.size(first), np.size(second)} - {1}
         return len(sizes) < 2 and np.allclose(first, second, 0.01, 0)
@@ -96,7 +93,7 @@ def settings_of(source: SourceFacts, own: Keys) -> tuple[Keys, dict[str, Node]]:
     config, keys, nodes = source.config, {}, {}
     for key, (kind, names) in _FROM_CONFIG.items():
         given = [config[name] for name in names.split() if config.get(name) is not None]
-        if given and isinstance(given[0], int | float) and not isinstance(own.get(key), list):
+        if given and isinstance(given[0], int | float) and not isinstance(own.get(key), str):
             keys[key] = kind(given[0])
     counts = Counter(number for number, _ in source.epsilons)
     for key in _EPSILONS:
@@ -137,7 +134,7 @@ def _rotary(source: SourceFacts, own: Keys) -> Iterator[tuple[str, Any]]:
         yield _FACTOR, factor
     if table is not None and kind in ("default", "linear", "llama3"):
         plain = base ** -(np.arange(len(table)) / len(table)) / factor
-        yield ROPE_FACTORS, (plain / table).astype(np.float32)
+        yield ROPE_FACTORS, tuple((plain / table).tolist())
 
 
 def _fitted(table: Array, own: Keys) -> tuple[float, float]:

@@ -174,11 +174,12 @@ class _Comparison:
         return [*found, *[edited] * bool(effect)]
 
     def _described(self, found: Sequence[Found], rounding: Found | None) -> dict[int, Fault]:
-        """By their places in `found`, the gravest first."""
+        """By their places in `found`, the gravest first, but what is unexplained after the rest."""
         effects = [None if x.effect is None else min(x.effect, 1e30) for x in found]
         whole, faults = sum(filter(None, effects)) or 1, {}
         output = self._timeline.now.model.graph.outputs[0]
-        for at in sorted(range(len(found)), key=lambda at: -(effects[at] or 0)):
+        ranks = [(not x.counts, not x.is_explained, -(x.effect or 0)) for x in found]
+        for at in sorted(range(len(found)), key=ranks.__getitem__):
             difference, effect = found[at].difference, effects[at]
             node, theirs = (difference.node, difference.their_node)[:: 1 if self._is_ours else -1]
             faults[at] = describe_fault(

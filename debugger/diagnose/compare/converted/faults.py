@@ -14,13 +14,14 @@ from ....tensors.distances import distance
 from ..explaining import Difference
 from ..faults import MOST_SHARES
 from ..relations import exact_factor
-from ..settings import shown
 from ..trail import only_moves, varying_names
 from .inquiry import Change, Inquiry, Suspect
 from .search import Mended
 from .source import readers_of
 from .stretches import Stretch
 from .wording import Mistake, Wording, names_by_layer
+
+_LONGEST_VALUE = 40
 
 
 class Found(NamedTuple):
@@ -168,9 +169,11 @@ def _ops(nodes: Sequence[Node]) -> str:
 
 
 def spelt_value(value: object) -> str:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, tuple):
         return f"{len(value)} factors from {value[0]:.4g} to {value[-1]:.4g}"
-    return f"{value:.7g}" if isinstance(value, float) else shown(value)
+    if isinstance(value, str) and len(value) > _LONGEST_VALUE:
+        return f"{value[:_LONGEST_VALUE]!r}… ({len(value):,} characters)"
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
 def _spelt(value: object, default: object) -> str:
@@ -182,4 +185,6 @@ def _spelt(value: object, default: object) -> str:
 def _cure(setting: Setting) -> str:
     if setting.right is None:
         return f"leave {setting.key} out"
+    if isinstance(setting.right, tuple):
+        return f"write the tensor {setting.key}: each plain frequency divided by the source's"
     return f"write {setting.key} = {spelt_value(setting.right)}"

@@ -20,7 +20,7 @@ from .makings import Making, Weights
 from .origins import Origins
 from .search import Mended, Search, expected_making
 from .source import Keeper, RotaryTables, epsilons, multiplied_by
-from .stretches import Anchor, Course, Stretch
+from .stretches import Anchor, Course, Stretch, Values
 
 # How far a stretch may be off, by the bits of the source's numbers. In float32 it leaves room
 # for one approximation of GELU in place of another.
@@ -158,23 +158,31 @@ class Inquiry:
         """Gives a setting that was better as it was. A converter may have its reasons."""
         course = self._course(self.applied, "checking")
         self.origins.heads = self.conversion.rotated_heads(course.model)
-        search = Search(course, self.origins, self.tolerance)
-        self.stretches: list[tuple[Stretch, Mended]] = []
-
-        def mend(stretch: Stretch, live: dict) -> dict:
-            mended = search.mend(stretch, live)
-            end = {stretch.end: mended.values.get(stretch.end)}
-            self.stretches.append((stretch, mended._replace(values=end)))
-            return mended.values
-
-        for _ in course.walk(mend):
-            pass
+        self.stretches = self._search(course, is_wary=False)
+        found = self.origins.found
+        is_usual = all(expected_making(self.origins, name) == found[name] for name in found)
+        if _count_wrong(self.stretches) and not is_usual:
+            # A norm hides a scaled embedding from its own stretch, and it shows in the next.
+            self.stretches = min(self.stretches, self._search(course, is_wary=True), key=_count_wrong)
         self._plan = {
             (stretch.anchor.their_name, name): making
             for stretch, mended in self.stretches
             for name, making in mended.choice.items()
         }
         return next(filter(self._is_refuted, self.applied), None)
+
+    def _search(self, course: Course, *, is_wary: bool) -> list[tuple[Stretch, Mended]]:
+        search, stretches = Search(course, self.origins, self.tolerance, is_wary), []
+
+        def mend(stretch: Stretch, live: Values) -> Values:
+            mended = search.mend(stretch, live)
+            end = {stretch.end: mended.values.get(stretch.end)}
+            stretches.append((stretch, mended._replace(values=end)))
+            return mended.values
+
+        for _ in course.walk(mend):
+            pass
+        return stretches
 
     def _is_refuted(self, suspect: Suspect) -> bool:
         without = {
@@ -187,12 +195,12 @@ class Inquiry:
 
     def _walk(
         self, suspects: Collection[Suspect], uses: Collection[Use], *, is_anchored: bool
-    ) -> Iterator[tuple[Stretch, dict]]:
+    ) -> Iterator[tuple[Stretch, Values]]:
         """The mended model, but with these settings and weights as the file has them."""
         course = self._course([x for x in self.applied if x not in suspects], "weighing")
         found = self.origins.found
 
-        def run(stretch: Stretch, live: dict) -> dict:
+        def run(stretch: Stretch, live: Values) -> Values:
             own = ((stretch.anchor.their_name, name) for name in stretch.weights)
             choice = {x[1]: found[x[1]] if x in uses else self._plan.get(x) for x in own}
             return course.run(stretch, live, choice)
@@ -232,6 +240,10 @@ class Inquiry:
             if (twin := variant.get(node.label)) and node.label in own
             if (repr(node.attrs), node.inputs) != (repr(twin.attrs), twin.inputs)
         ]
+
+
+def _count_wrong(stretches: list[tuple[Stretch, Mended]]) -> int:
+    return sum(not mended.is_right for _, mended in stretches)
 
 
 def conversion_of(model: Model) -> Conversion | None:

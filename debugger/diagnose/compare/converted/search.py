@@ -11,6 +11,7 @@ from .stretches import Choice, Course, Stretch, Values
 
 EXACT = 1e-4  # What sums in another order leave, in float32.
 _CLEAR_GAIN = 2  # An error must fall so many times for a change to count as a cure.
+_TIE = 1.2
 _MOST_MOVES, _MOST_PAIRED = 24, 14
 _MOST_SPARES = 3
 
@@ -56,7 +57,9 @@ def _dropped_bias(origins: Origins, name: str, making: Making) -> str | None:
 class Search:
     """Over one course. Layers are alike, so what was learnt in one is used in the next."""
 
-    def __init__(self, course: Course, origins: Origins, tolerance: float) -> None:
+    def __init__(self, course: Course, origins: Origins, tolerance: float, is_wary: bool) -> None:
+        """If it is wary, then of two choices that are as good it takes the expected one."""
+        self._is_wary = is_wary
         self._course, self._origins, self._tolerance = course, origins, tolerance
         self._cures: dict[object, tuple[int, ...]] = {}  # By outline: the numbers of the moves.
         self._hopeless: set[object] = set()
@@ -72,12 +75,14 @@ class Search:
             return Mended(choice, error, error <= self._tolerance + self._noise(choice), values)
 
         best = attempt(found)
-        if stretch.anchor.value is None or (best.error < EXACT and all(found.values())):
+        if stretch.anchor.value is None:
             return best
         # Damage that these tokens do not reach is damage still.
-        if expected != found and (tried := attempt(expected)).error <= max(best.error, EXACT):
-            is_idle = tried.error > best.error / _CLEAR_GAIN and best.is_right
-            best = best if is_idle and all(found.values()) else tried
+        is_doubted = self._is_wary or not (best.is_right and all(found.values()))
+        if expected != found and (is_doubted or best.error >= EXACT):
+            tried = attempt(expected)
+            bar = max(best.error * _TIE, EXACT) if is_doubted else best.error / _CLEAR_GAIN
+            best = tried if tried.error <= bar else best
         outline = tuple(node.op for node in stretch.nodes)
         moves = list(islice(self._moves(stretch, expected), _MOST_MOVES))
         for numbers in self._combinations(outline, len(moves)):

@@ -14,6 +14,8 @@ from .inquiry import Change
 from .makings import Making, Sheet, permuted
 from .origins import Origins
 
+_MOST_NAMED = 4
+
 
 class Mistake(NamedTuple):
     """One way in which a weight is wrong. Those with the same cure are one fault."""
@@ -21,6 +23,12 @@ class Mistake(NamedTuple):
     cure: str
     # From the weights' names, and those of the source's that they should come from.
     text: Callable[[str, str], str]
+
+
+_TRANSPOSED = Mistake(
+    "transpose it: the file has a row for each output",
+    lambda ours, theirs: f"{ours}: transposed, against {theirs} as the source uses it",
+)
 
 
 class Wording:
@@ -36,10 +44,7 @@ class Wording:
         if found.sources != right.sources or len(_sheets(found)) != len(_sheets(right)):
             yield self._in_place(change, found)
         elif [x.is_transposed for x in _sheets(found)] != [x.is_transposed for x in _sheets(right)]:
-            yield Mistake(
-                "transpose it: the file has a row for each output",
-                lambda ours, theirs: f"{ours}: transposed, against {theirs} as the source uses it",
-            )
+            yield _TRANSPOSED
         elif _sheets(found) != _sheets(right):
             yield Mistake(
                 "stack the experts in the order of their numbers",
@@ -52,8 +57,10 @@ class Wording:
         if found.factor != right.factor:
             factor = f"{found.factor / right.factor:.3g}"
             yield Mistake(
-                f"write it without the factor of {factor}",
-                lambda ours, theirs: f"{ours}: scaled, to {factor} times {theirs}",
+                "write it unscaled",
+                lambda ours, theirs: (
+                    f"{ours}: scaled; {change.weight} is {factor} times {right.sources[0]}"
+                ),
             )
         if found.offset != right.offset:
             yield self._in_offset(found.offset, right.offset)
@@ -76,18 +83,20 @@ class Wording:
             return Mistake(
                 cure, lambda ours, theirs: f"{ours}: has a NaN or Inf that {theirs} lacks"
             )
+        limit = origins.rounding(change.weight, change.right.sources[0])
+        if ours.ndim > 1 and distance(ours.mT, right).relative_l2 <= limit:
+            return _TRANSPOSED
         if is_rearranged(ours.astype(np.float16), right.astype(np.float16)):
             return Mistake(
                 "look for a reshape in place of a transpose, or a permutation of the wrong axis",
                 lambda ours, theirs: f"{ours}: the numbers of {theirs} in another order",
             )
-        limit = origins.rounding(change.weight, change.right.sources[0])
         gaps, sizes = (np.linalg.norm(np.atleast_2d(x), axis=-1) for x in (ours - right, right))
         rows = np.flatnonzero(gaps > min(3 * limit, 0.9) * sizes)
         apart = f"off by {distance(ours, right).relative_l2:.2g}"
         if not ours.any():
             apart = "all zeros"
-        elif 0 < len(rows) < gaps.size / 2:
+        elif len(rows) < gaps.size / 2 and 2 * np.sum(gaps.flat[rows] ** 2) > np.sum(gaps**2):
             apart += f", in {len(rows):,} of {gaps.size:,} rows from row {rows[0]} on"
         return Mistake(
             cure,
@@ -173,15 +182,13 @@ class Wording:
 
 
 def names_by_layer(names: Sequence[str], *, counts: bool = True) -> str:
-    """The first of each kind, and in how many more layers the same is so."""
-    kinds: dict[str, list[str]] = {}
-    for name in dict.fromkeys(names):
-        kinds.setdefault(re.sub(r"\.\d+\.", ".", name), []).append(name)
-    text = listed([first for first, *_ in kinds.values()])
-    more = sum(map(len, kinds.values())) - len(kinds)
-    return text + f" and {more:,} more like {'them' if len(kinds) > 1 else 'it'}" * bool(
-        more and counts
-    )
+    """The first of each kind, and how many more there are in other layers."""
+    kinds: dict[str, str] = {}
+    for name in names:
+        kinds.setdefault(re.sub(r"\.\d+\.", ".", name), name)
+    shown = list(kinds.values())[:_MOST_NAMED]
+    more = len(set(names)) - len(shown)
+    return ", ".join(shown) + f" and {more:,} more" * bool(more and counts)
 
 
 def _sheets(making: Making) -> list[Sheet]:
