@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...errors import LoadError
 from ...execution.runners import RECORDED
 from ...host.child import Child, ChildEnded
+from ...ir.conversion import Conversion
 from ...ir.graph import Format, Model
 from ...storage.outputs import starts_with
 from .contents import Weight
@@ -68,6 +69,11 @@ class GgufFormat(Format):
                 setup.path, child, recording.vocabulary_size, recording.end_tokens
             ),
         )
+
+    def conversion(self, model: Model) -> Conversion:
+        from .conversion import GgufConversion
+
+        return GgufConversion(model, self.load)
 
     def with_cache(self, model: Model) -> Model:
         blueprint = model.parsed.blueprint

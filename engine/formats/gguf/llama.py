@@ -151,7 +151,7 @@ class Llama(_Resource):
     def __init__(
         self, path: Path, overrides: Mapping[str, Any] | None = None, **parameters: Any
     ) -> None:
-        """`overrides` are numbers that replace those of some of the file's keys."""
+        """`overrides` are values that replace those of some of the file's keys."""
         super().__init__()
         self.api = api = started()
         no_devices = (c_void_p * 1)()
@@ -179,8 +179,9 @@ class Llama(_Resource):
 def _overriding(api: Any, overrides: Mapping[str, Any]) -> Any:
     entries = (api.llama_model_kv_override * (len(overrides) + 1))()  # An empty key ends them.
     for entry, (key, value) in zip(entries, overrides.items()):
-        entry.key, entry.tag = key.encode(), (int, float, bool).index(type(value))
-        setattr(entry.value, ("val_i64", "val_f64", "val_bool")[entry.tag], value)
+        entry.key, entry.tag = key.encode(), (int, float, bool, str).index(type(value))
+        field = ("val_i64", "val_f64", "val_bool", "val_str")[entry.tag]
+        setattr(entry.value, field, value.encode() if isinstance(value, str) else value)
     return entries
 
 
