@@ -17,7 +17,7 @@ from .modules import assign_modules
 from .ops.registry import OPS
 from .probing import Recording
 from .recorded import RecordedValues
-from .sizes import CELLS, TOKENS, Fitter, Formula, Size, in_terms_of
+from .sizes import CELLS, TOKENS, Fitter, Formula, Size, in_terms_of, symbol
 from .steps import Step, Steps
 from .weights import Weights
 
@@ -27,7 +27,7 @@ DOMAIN = "graphdbg"  # Of the nodes that llama.cpp's graph does not have.
 Shape = tuple[Size, ...]
 # By the rank of the weight, which is their first input.
 _READERS_OF_BLOCKS = {2: ("MUL_MAT", "GET_ROWS"), 3: ("MUL_MAT_ID",)}
-_ONE_ROW: Shape = (1, Formula(1, (TOKENS,)))
+_ONE_ROW: Shape = (1, symbol(TOKENS))
 
 
 class Blueprint:
@@ -36,9 +36,8 @@ class Blueprint:
     def __init__(self, recording: Recording, recorded: RecordedValues) -> None:
         self.recording, self.recorded = recording, recorded
         self.fitter = Fitter(recording.probes)
-        first, *others = everywhere = [Steps(probe) for probe in recording.probes]
-        outlines = [[(n, s.op, s.inputs) for n, s in x.by_name.items()] for x in everywhere]
-        if any(outline != outlines[0] for outline in outlines):
+        first, *others = [Steps(probe, recording.contents.weights) for probe in recording.probes]
+        if any(other.outline() != first.outline() for other in others):
             raise LoadError(
                 "llama.cpp builds a different graph for each number of tokens in this "
                 "architecture, and graphdbg needs one that serves for all"
@@ -79,7 +78,7 @@ class _Builder:
     def graph(self) -> Graph:
         blueprint = self._blueprint
         if self._hands_on_cache:
-            self._declare(PAST_IDS, (1, Formula(1, ("past",))), "I64")
+            self._declare(PAST_IDS, (1, symbol("past")), "I64")
             self._inputs.append(PAST_IDS)
             self._outputs.append(PRESENT_IDS)
             self._add(PRESENT_IDS, "CONCAT", [PAST_IDS, IDS], {"dim": 0}, (1, None), "I64")
@@ -90,7 +89,7 @@ class _Builder:
             elif name not in self._weights:
                 self._add_step(name, steps, shape)
         self._hand_on_caches()
-        is_scores = blueprint.output == "result_output"
+        is_scores = blueprint.recording.has_cache or blueprint.output == "result_output"
         output = "logits" if is_scores else "embeddings"
         self._reshape(output, blueprint.output, (1, *self._shapes[blueprint.output]))
         assign_modules(self._nodes, blueprint.recording.contents.weights)
@@ -174,11 +173,12 @@ class _Builder:
 
     def _spelled(self, attrs: dict[str, Any], inputs: Sequence[str]) -> dict[str, Any] | None:
         shapes = [self._shapes.get(name, ()) for name in inputs]
+        has_past = self._blueprint.recording.has_cache
 
         def spell(value: Any) -> Any:
             if type(value) is tuple:
                 return None if None in (items := tuple(map(spell, value))) else items
-            return in_terms_of(value, shapes) if isinstance(value, Formula) else value
+            return in_terms_of(value, shapes, has_past) if isinstance(value, Formula) else value
 
         spelled = {key: spell(value) for key, value in attrs.items()}
         return None if None in spelled.values() else spelled
@@ -198,13 +198,13 @@ class _Builder:
     def _add_cache(self, name: str, shape: Shape, ggml_type: str) -> None:
         if self._is_transposed(name):
             shape = shape[::-1]
-        if any(size != Formula(1, (CELLS,)) and not isinstance(size, int) for size in shape):
+        if any(size != symbol(CELLS) and not isinstance(size, int) for size in shape):
             raise LoadError(f"cannot tell how its {name} grows with the tokens")
         inputs = [self._text]
         if self._hands_on_cache:
             inputs.append(past := f"past_{name}")
             self._inputs.append(past)
-            grown = (x if isinstance(x, int) else Formula(1, ("past_cells",)) for x in shape)
+            grown = (x if isinstance(x, int) else symbol("past_cells") for x in shape)
             self._declare(past, tuple(grown), ggml_type)
         sizes = tuple(size if isinstance(size, int) else -1 for size in shape)
         self._add(name, "Cache", inputs, {"sizes": sizes}, shape, ggml_type)

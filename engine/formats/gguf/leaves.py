@@ -9,7 +9,7 @@ from ...errors import OpError
 from ...tracing.tape import Tape
 from ...values import Array
 from .ops.registry import OPS
-from .probing import MASK, Probe, Recording
+from .probing import Probe, Recording
 
 Filling = tuple[str, dict[str, Any]]  # An op of `ops/host.py`, and its attributes.
 
@@ -24,7 +24,8 @@ def find_filling(name: str, recording: Recording) -> Filling | None:
 def _candidates(name: str, recording: Recording) -> Iterator[Filling]:
     probe = recording.probes[0]
     value, tokens = _value(probe, name), len(probe.ids)
-    if MASK in name:
+    is_mask = any(probe.tensors[name].is_mask for probe in recording.probes)
+    if is_mask:
         yield from (("Mask", attrs) for attrs in _masks(name, recording))
     elif value.dtype.kind == "i":
         yield "Tokens", {}
@@ -34,7 +35,7 @@ def _candidates(name: str, recording: Recording) -> Iterator[Filling]:
         yield "Rows", {"last_only": 1}
         yield "TransposedCells", {"width": value.size // tokens}
     # What scales with the position may stay the same for more tokens than any probe has.
-    if value.size and MASK not in name and "attn_scale" not in name:
+    if value.size and not is_mask and "attn_scale" not in name:
         yield "ForEachToken", {"value": value.item(0)}
         yield "ForEachToken", {"value": 1.0, "shared": 1}
 
@@ -43,7 +44,6 @@ def _masks(name: str, recording: Recording) -> Iterator[dict[str, int]]:
     size, window = recording.window, recording.windows.get(name)
     if not recording.has_cache:
         reaches = [{}, {"window": size // 2 + 1}, {"window": size}]
-        reaches = [{"cached": 0} | reach for reach in reaches]
     else:
         reaches = [{"chunk" if window.is_chunked else "window": size} if window else {}]
     for reach in reaches:

@@ -19,7 +19,7 @@ from ...errors import LoadError, OpError
 from ...values import Array
 from .abi import installed_build
 
-CELLS = 256  # llama.cpp rounds the length of its cache up to a multiple of this.
+CELL_STEP = 256  # llama.cpp rounds the length of its cache up to a multiple of this.
 DTYPES = {"F32": dtypes.FLOAT32, "F16": dtypes.FLOAT16, "BF16": dtypes.BFLOAT16}
 DTYPES |= {"F64": dtypes.FLOAT64, "I8": np.dtype(np.int8), "I16": np.dtype(np.int16)}
 DTYPES |= {"I32": dtypes.INT32, "I64": dtypes.INT64}
@@ -30,7 +30,7 @@ _errors: list[str] = []
 
 
 def cells_for(tokens: int) -> int:
-    return -(-tokens // CELLS) * CELLS
+    return -(-tokens // CELL_STEP) * CELL_STEP
 
 
 @cache
@@ -72,7 +72,7 @@ def _op_namer() -> Callable[[int], bytes]:
 
 
 class GraphTensor:
-    """A node or a leaf of the graph that llama.cpp is running. It is valid only until that ends.
+    """A node or a leaf of the graph that llama.cpp is running. It is valid until the next run.
 
     Its axes are in NumPy's order, and there are always four.
     """
@@ -88,11 +88,10 @@ class GraphTensor:
         self.given_name: str = struct.name.decode(errors="replace")
         self.stem: str = self.given_name.partition(" (")[0]
         if _UNNAMED.fullmatch(self.stem):
-            self.stem = next((x.stem for x in self.sources if x), "input")
-        self.name = self.stem if self.stem == self.given_name or not self.op else self._derived()
-
-    def _derived(self) -> str:
-        return f"{self.stem}_{self.op.lower()}"
+            nodes_first = sorted(filter(None, self.sources), key=lambda source: not source.op)
+            self.stem = nodes_first[0].stem if nodes_first else "input"
+        is_named = self.stem == self.given_name or not self.op
+        self.name = self.stem if is_named else f"{self.stem}_{self.op.lower()}"
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -167,13 +166,14 @@ class Llama(_Resource):
 
     @cached_property
     def has_cache(self) -> bool:
-        """A model with none is an encoder, such as BERT, and gives embeddings."""
+        """An encoder, such as BERT, has none."""
         with Context(self, 1, False, {}) as context:
             return bool(context.memory)
 
     def context(self, tokens: int, **parameters: Any) -> "Context":
         """With room for so many tokens. Keywords are fields of `llama_context_params`."""
-        return self.enter_context(Context(self, tokens, not self.has_cache, parameters))
+        is_encoder = not (self.has_cache or self.api.llama_model_is_diffusion(self.model))
+        return self.enter_context(Context(self, tokens, is_encoder, parameters))
 
 
 def _overriding(api: Any, overrides: Mapping[str, Any]) -> Any:
@@ -213,6 +213,7 @@ class Context(_Resource):
         self._watcher: Watcher | None = None
         self._is_dry, self._graph = False, _Graph()
         self._failure: BaseException | None = None
+        self._switched_off: list[Any] = []
         self.position = 0  # That of the next token.
         usual: dict[str, Any] = dict.fromkeys(("n_ctx", "n_batch", "n_ubatch"), cells_for(tokens))
         usual |= {"n_threads": 1, "n_threads_batch": 1, "flash_attn_type": 0, "swa_full": True}
@@ -244,11 +245,10 @@ class Context(_Resource):
     def dry_run(
         self, ids: Sequence[int], watcher: Watcher | None = None, sequence: int = 0
     ) -> None:
-        """Builds the graph and fills its inputs, but computes nothing. The cache moves on.
-
-        A graph is used again for the same number of tokens, so do not repeat that number.
-        """
+        """Builds the graph and fills its inputs, but computes nothing. The cache moves on."""
         self._run(ids, watcher, is_dry=True, sequence=sequence)
+        while self._switched_off:  # llama.cpp may use this graph again.
+            self._switched_off.pop().flags |= installed_build().compute_flag
 
     def _run(
         self, ids: Sequence[int], watcher: Watcher | None, *, is_dry: bool, sequence: int = 0
@@ -279,6 +279,7 @@ class Context(_Resource):
             return False
         if self._is_dry:
             struct.flags &= ~build.compute_flag
+            self._switched_off.append(struct)
         try:
             if self._watcher and (self._is_dry or not is_asking):
                 node = self._graph[address]

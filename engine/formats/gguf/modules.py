@@ -19,8 +19,9 @@ def assign_modules(nodes: Sequence[Node], weights: Container[str]) -> None:
         module, numbered = weight.rpartition(".")[0], _LAYER_IN_NAME.search(node.name)
         if in_layer := _LAYER.match(module):
             layer, prefix = in_layer[0], in_layer[0].rpartition("blk.")[0]
-        elif numbered:
-            module = layer = f"{prefix}blk.{numbered[1]}"
+        elif numbered:  # A node may be named after a result of the layer before.
+            number = max(int(numbered[1]), int(layer.rpartition(".")[2] or 0))
+            module = layer = f"{prefix}blk.{number}"
         elif node.name.startswith("result_") and module.startswith("token_embd"):
             module, layer = "output", ""  # The two share one weight.
         elif module or node.name.startswith("result_"):

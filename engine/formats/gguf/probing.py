@@ -4,19 +4,21 @@ Nothing is computed. The graphs differ only in their sizes, and so tell how each
 the number of tokens and the length of the cache.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...errors import LoadError
 from ...values import Array
 from .contents import Contents, read_contents
-from .llama import CELLS, Context, GraphTensor, Llama
+from .llama import CELL_STEP, Context, GraphTensor, Llama
 
-MASK = "mask"  # In the name of every attention mask.
+VIEWS = frozenset({"VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"})  # They write nothing.
 # The tokens before the first probe, and those of each. There are always some before, as llama.cpp
 # clears a recurrent state in a first batch, and ours starts at zero anyway.
-_DECODER_PROBES = ((3, (5, 7)), (CELLS - 1, (11, 67)))
+_DECODER_PROBES = ((3, (5, 7)), (CELL_STEP - 1, (11, 67)))
 _ENCODER_PROBES = (5, 7, 11)
 
 
@@ -45,11 +47,16 @@ class Seen(NamedTuple):
     parameters: bytes
     value: Array | None  # Of a leaf that llama.cpp fills in before each run.
 
+    @property
+    def is_mask(self) -> bool:
+        return self.value is not None and bool((self.value == -np.inf).any())
+
 
 class Probe(NamedTuple):
     ids: tuple[int, ...]
     past: int  # The tokens that were in the cache.
     tensors: dict[str, Seen]  # Each after its sources.
+    caches: frozenset[str]  # The leaves that it writes to.
 
 
 class Window(NamedTuple):
@@ -67,10 +74,6 @@ class Recording(NamedTuple):
     end_tokens: tuple[int, ...]
 
 
-def is_cache(name: str) -> bool:
-    return name.startswith("cache_")
-
-
 def record(setup: Setup) -> Recording:
     contents = read_contents(setup.path)
     contents.metadata.update(setup.overrides)
@@ -85,26 +88,24 @@ def record(setup: Setup) -> Recording:
                     context.dry_run([0] * past)
                     probes += [_probe(context, count, size, contents) for count in counts]
         else:
-            counts = (*_ENCODER_PROBES, max(67, window // 2 + 3))  # The last shows any window.
+            counts = (*_ENCODER_PROBES, max(CELL_STEP, window) + 3)  # The last shows any window.
             with llama.context(counts[-1]) as context:
                 probes += [_probe(context, count, size, contents) for count in counts]
-        windows = _windows(llama, window) if window and llama.has_cache else {}
+        masks = [name for name, tensor in probes[0].tensors.items() if tensor.is_mask]
+        windows = _windows(llama, window, masks) if window and llama.has_cache else {}
         ends = [token for token in range(size) if api.llama_vocab_is_eog(llama.vocabulary, token)]
         return Recording(contents, probes, llama.has_cache, window, windows, size, tuple(ends))
 
 
 def _probe(context: Context, count: int, vocabulary_size: int, contents: Contents) -> Probe:
-    probe = Probe(
-        tuple((at * at + 1) % vocabulary_size for at in range(count)), context.position, {}
-    )
-
-    def note(name: str, tensor: GraphTensor) -> None:
-        for source in (*tensor.sources, tensor.root):
-            if source and source is not tensor and source.name not in probe.tensors:
-                note(source.name, source)
-        is_filled = not (tensor.op or name in contents.weights or is_cache(name))
-        value = tensor.array() if is_filled else None
-        probe.tensors[name] = Seen(
+    ids, past = tuple((at * at + 1) % vocabulary_size for at in range(count)), context.position
+    tensors = _dry_run(context, ids)
+    written = {x.root for x in tensors.values() if x.root is not x and x.op not in VIEWS}
+    caches = frozenset(x.name for x in written if not x.op)
+    seen = {}
+    for name, tensor in tensors.items():
+        value = None if tensor.op or name in contents.weights or name in caches else tensor.array()
+        seen[name] = Seen(
             tensor.op,
             tensor.type,
             tensor.shape,
@@ -115,52 +116,61 @@ def _probe(context: Context, count: int, vocabulary_size: int, contents: Content
             bytes(tensor.struct.op_params),
             None if value is None else value.copy(),
         )
-
-    context.dry_run(probe.ids, note)
-    return probe
+    return Probe(ids, past, seen, caches)
 
 
-def _windows(llama: Llama, size: int) -> dict[str, Window]:
+def _dry_run(context: Context, ids: Sequence[int], sequence: int = 0) -> dict[str, GraphTensor]:
+    """The nodes and the leaves, each after its sources."""
+    tensors: dict[str, GraphTensor] = {}
+
+    def note(name: str, tensor: GraphTensor) -> None:
+        for source in (*tensor.sources, tensor.root):
+            if source and source is not tensor and source.name not in tensors:
+                note(source.name, source)
+        tensors[name] = tensor
+
+    context.dry_run(ids, note, sequence)
+    return tensors
+
+
+def _windows(llama: Llama, size: int, masks: Sequence[str]) -> dict[str, Window]:
     """Which masks have the window, as seen from a token that is just past it.
 
-    llama.cpp takes no gap in a text's positions, so the first token comes from another text.
+    llama.cpp takes no gap in a text's positions, so the later tokens come from another text.
     """
-    windows = {}
-
-    def note(_: str, tensor: GraphTensor) -> None:
-        for leaf in tensor.sources:
-            if leaf and not leaf.op and MASK in leaf.name and (mask := leaf.array()) is not None:
-                sees_first, _, sees_previous = mask.reshape(-1, mask.shape[-1])[0, :3] > -float(
-                    "inf"
-                )
-                if not sees_first:
-                    windows[leaf.name] = Window(size, is_chunked=not sees_previous)
-
-    with llama.context(CELLS, n_seq_max=2, kv_unified=True) as context:
-        context.dry_run([0], sequence=1)
+    with llama.context(CELL_STEP, n_seq_max=2, kv_unified=True) as context:
+        context.dry_run([0])
         context.position = size - 2
-        context.dry_run([0, 0])
-        llama.api.llama_memory_seq_cp(context.memory, 1, 0, 0, 1)
-        context.dry_run([0, 0, 0], note)
+        context.dry_run([0, 0], sequence=1)
+        llama.api.llama_memory_seq_cp(context.memory, 1, 0, -1, -1)
+        tensors, windows = _dry_run(context, [0, 0, 0]), {}
+        for name in masks:
+            mask = tensors[name].array() if name in tensors else None
+            if mask is not None and np.isinf(mask.flat[0]):
+                windows[name] = Window(size, is_chunked=bool(np.isinf(mask.flat[2])))
     return windows
 
 
 def record_values(
-    setup: Setup, names: Sequence[str], past: Sequence[int], ids: Sequence[int], threads: int
+    setup: Setup, names: Set[str], past: Sequence[int], ids: Sequence[int], threads: int
 ) -> dict[str, Array]:
     """What some tensors hold when llama.cpp really runs `ids`, after the tokens of `past`."""
-    values, wanted = {}, set(names)
+    values, room = {}, len(past) + len(ids)
 
-    def note(_: str, node: GraphTensor) -> None:
-        for tensor in (node, *(leaf for leaf in node.sources if leaf and not leaf.op)):
-            if tensor.name in wanted and (array := tensor.array()) is not None:
-                values[tensor.name] = array.copy()
-                wanted.remove(tensor.name)
+    def note(name: str, tensor: GraphTensor) -> None:
+        if name in names and (array := tensor.array()) is not None:
+            values[name] = array.copy()
 
     with Llama(setup.path, setup.overrides) as llama:
-        room = len(past) + len(ids)
-        context = setup.context(llama, room, n_threads=threads, n_threads_batch=threads)
-        if past:
-            context.decode(past)
-        context.decode(ids, note)
+        with setup.context(llama, room) as context:  # A real run may write over its inputs.
+            if past:
+                context.dry_run(past)
+            for name, tensor in _dry_run(context, ids).items():
+                if not tensor.op:
+                    note(name, tensor)
+        if len(values) < len(names):
+            context = setup.context(llama, room, n_threads=threads, n_threads_batch=threads)
+            if past:
+                context.decode(past)
+            context.decode(ids, note)
     return values

@@ -18,12 +18,12 @@ class RecordedValues:
     """llama.cpp runs once for each text, when the first of the values is needed."""
 
     def __init__(self, setup: Setup, child: Child) -> None:
-        self._setup, self._child, self._names = setup, child, list[str]()
+        self._setup, self._child, self._names = setup, child, set[str]()
         self._of_text = lru_cache(maxsize=1)(self._record)
 
     def definition(self, name: str, op: str, rank: int) -> Definition:
         """Its node's last two inputs are the tokens of this run, and all tokens so far."""
-        self._names.append(name)
+        self._names.add(name)
 
         def look_up(inputs: list[Value]) -> Sequence[Value]:
             *_, ids, text = inputs

@@ -1,58 +1,77 @@
 """Tells from the probes how a size follows from the tokens and from the cells of the cache."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from ...sizes.language import axis_name
-from .llama import cells_for
+from .llama import CELL_STEP, cells_for
 from .probing import Probe
 
 TOKENS, CELLS = "tokens", "cells"
-_PRODUCTS = ((TOKENS,), (CELLS,), (TOKENS, CELLS), (TOKENS, TOKENS))
+
+Product: TypeAlias = tuple[str, ...]  # Of symbols.
+# The products that a size may be a sum of. Each form leaves a probe over, to confirm it.
+_FORMS: tuple[tuple[Product, ...], ...] = (
+    ((TOKENS,),),
+    ((CELLS,),),
+    ((TOKENS, CELLS),),
+    ((TOKENS, TOKENS),),
+    ((CELLS,), (TOKENS,)),
+)
 
 
 class Formula(NamedTuple):
-    """A multiple of a product of symbols, plus a constant."""
+    """A sum of products of symbols, each with its factor, and a constant."""
 
-    factor: int
-    symbols: tuple[str, ...]
+    terms: tuple[tuple[Product, int], ...]
     constant: int = 0
 
     def __str__(self) -> str:
-        return self.spelled(self.symbols)
+        return self.spelled({product: "*".join(product) for product, _ in self.terms})
 
-    def spelled(self, terms: Sequence[str]) -> str:
-        product = "*".join([*terms, *[str(self.factor)] * (self.factor != 1)])
-        return f"{product}{self.constant:+}" if self.constant else product
+    def spelled(self, products: Mapping[Product, str]) -> str:
+        parts = [
+            f"{'+-'[factor < 0]}{products[product]}" + f"*{abs(factor)}" * (abs(factor) != 1)
+            for product, factor in self.terms
+        ]
+        return "".join([*parts, f"{self.constant:+}" * bool(self.constant)]).removeprefix("+")
 
 
 Size: TypeAlias = int | Formula | None  # None if it follows no such rule.
 
 
+def symbol(name: str) -> Formula:
+    return Formula((((name,), 1),))
+
+
 class Fitter:
     def __init__(self, probes: Sequence[Probe]) -> None:
-        tokens = [len(probe.ids) for probe in probes]
-        cells = [cells_for(probe.past + len(probe.ids)) for probe in probes]
-        values = {TOKENS: tokens, CELLS: cells, "": [1] * len(probes)}
-        self._products = {
-            symbols: [a * b for a, b in zip(values[symbols[0]], values[(*symbols, "")[1]])]
-            for symbols in _PRODUCTS
-        }
+        self._probes = [
+            {TOKENS: len(probe.ids), CELLS: cells_for(probe.past + len(probe.ids))}
+            for probe in probes
+        ]
+        self._found: dict[tuple[int, ...], Size] = {}
 
     def fit(self, numbers: Sequence[int]) -> Size:
         """`numbers` has one from each probe."""
         if numbers.count(numbers[0]) == len(numbers):
             return numbers[0]
-        for symbols, product in self._products.items():
-            if product[-1] != product[0]:
-                factor = int((numbers[-1] - numbers[0]) // (product[-1] - product[0]))
-                constant = int(numbers[0] - factor * product[0])
-                if all(number == factor * x + constant for number, x in zip(numbers, product)):
-                    return Formula(factor, symbols, constant)
-        return None
+        if (key := tuple(numbers)) not in self._found:
+            self._found[key] = next(filter(None, (self._in_form(key, x) for x in _FORMS)), None)
+        return self._found[key]
+
+    def _in_form(self, numbers: Sequence[int], form: Sequence[Product]) -> Formula | None:
+        rows = [[math.prod(map(at.__getitem__, x)) for x in (*form, ())] for at in self._probes]
+        solution = np.linalg.lstsq(rows, numbers, rcond=None)[0].round().astype(np.int64)
+        *factors, constant = solution.tolist()
+        is_exact = np.array_equal(rows @ solution, numbers)
+        return Formula(tuple(zip(form, factors)), constant) if is_exact else None
 
 
-def in_terms_of(size: Formula, shapes: Sequence[Sequence[Size]]) -> str | None:
+def in_terms_of(size: Formula, shapes: Sequence[Sequence[Size]], has_past: bool) -> str | None:
     """The size as an expression in the shapes of a node's inputs, if those tell it."""
     axes = [
         (axis_name(f"in{at}", axis), known)
@@ -62,11 +81,16 @@ def in_terms_of(size: Formula, shapes: Sequence[Sequence[Size]]) -> str | None:
     ]
     if same := next((name for name, known in axes if known == size), None):
         return same
-    terms = {}
-    for name, (factor, symbols, constant) in sorted(axes, key=lambda axis: -abs(axis[1].factor)):
-        term = f"({name}{-constant:+})" if constant else name
-        terms[symbols] = term if factor == 1 else f"({term}//{factor})"
-    if size.symbols in terms:
-        return size.spelled([terms[size.symbols]])
-    singles = [terms.get((symbol,), "") for symbol in size.symbols]
-    return size.spelled(singles) if all(singles) else None
+    products: dict[Product, str] = {}
+    for name, (((product, factor), *others), constant) in axes:
+        if not others:
+            text = f"({name}{-constant:+})" if constant else name
+            products.setdefault(product, text if factor == 1 else f"({text}//{factor})")
+    if not has_past and (tokens := products.get((TOKENS,))):
+        products.setdefault((CELLS,), f"({tokens}+{CELL_STEP - 1})//{CELL_STEP}*{CELL_STEP}")
+    for product, _ in size.terms:
+        if product not in products:
+            if not all((name,) in products for name in product):
+                return None
+            products[product] = "*".join(f"({products[name,]})" for name in product)
+    return size.spelled(products)

@@ -5,13 +5,11 @@ an op gives a new value, and whatever reads that memory later reads the new valu
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from .ops.registry import OPS
-from .probing import Probe, Seen, is_cache
-
-_VIEWS = frozenset({"VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"})
+from .probing import VIEWS, Probe, Seen
 
 
 class Step(NamedTuple):
@@ -28,8 +26,8 @@ class Step(NamedTuple):
 class Steps:
     """Those that lead to the output or to a cache, in llama.cpp's order."""
 
-    def __init__(self, probe: Probe) -> None:
-        self._tensors = tensors = dict(probe.tensors)
+    def __init__(self, probe: Probe, weights: Container[str]) -> None:
+        self._tensors = tensors = probe.tensors
         self.by_name: dict[str, Step] = {}
         self._holders: dict[str, str] = {}  # By root: the value that all its memory has now.
         self._made_from: dict[str, str] = {}  # By tensor: its root's holder when it was made.
@@ -37,12 +35,21 @@ class Steps:
             self._add(name, tensor)
         self.output = "result_output" if "result_output" in tensors else list(probe.tensors)[-1]
         self.output = self._current(self.output)
-        caches = (name for name, step in self.by_name.items() if is_cache(name) and not step.op)
+        caches = filter(probe.caches.__contains__, tensors)
         self.caches = {name: self._holder(name) for name in caches}  # With their last values.
         needed = {self.output, *self.caches.values()}
         for name, step in reversed(self.by_name.items()):
             needed.update(step.inputs if name in needed else ())
-        self.by_name = {name: step for name, step in self.by_name.items() if name in needed}
+        self.by_name = {
+            name: step
+            for name, step in self.by_name.items()
+            if name in needed and name not in weights
+        }
+
+    def outline(self) -> list[tuple[str, ...]]:
+        """Without the weights: Phi-3, for one, has other factors for ROPE in a longer context."""
+        steps = self.by_name
+        return [(name, x.op, *filter(steps.__contains__, x.inputs)) for name, x in steps.items()]
 
     def _holder(self, root: str) -> str:
         return self._holders.get(root, root)
@@ -58,7 +65,7 @@ class Steps:
             inputs = tuple(source and self._current(source) for source in sources)
             step = Step(tensor.op, inputs, attrs, tensor.shape, tensor.type)
         self.by_name[name] = step
-        if tensor.root != name and tensor.op not in _VIEWS and 0 not in tensor.shape:
+        if tensor.root != name and tensor.op not in VIEWS and 0 not in tensor.shape:
             self._write(name, tensor)
         self._made_from[name] = self._holder(tensor.root)
 

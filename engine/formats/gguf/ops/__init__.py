@@ -4,6 +4,6 @@ Axes are in NumPy's order, the reverse of ggml's. An attribute that names an axi
 does, from the last.
 """
 
-from . import arithmetic, attention, host, layout, products
+from . import arithmetic, attention, host, layout, products, recurrent
 
-__all__ = ["arithmetic", "attention", "host", "layout", "products"]
+__all__ = ["arithmetic", "attention", "host", "layout", "products", "recurrent"]

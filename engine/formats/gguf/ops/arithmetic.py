@@ -10,7 +10,7 @@ from ....primitives import elementwise as prim
 from ....primitives.indexing import take
 from ....primitives.reductions import cumsum, reduce_sum
 from ....tracing.tensor import Tensor
-from .layout import cut, repeat, view
+from .layout import cut, repeat
 from .registry import op, with_rank
 
 Activation = Callable[[Tensor], Tensor]
@@ -120,6 +120,12 @@ def swiglu_oai(
     return activated * (prim.clamp(-limit, value, limit) + 1)
 
 
+@op("SWIGLU_CLAMP", "_ swapped:i _ limit:f")
+def swiglu_clamp(x: Tensor, y: Tensor | None = None, *, swapped: int = 0, limit: float) -> Tensor:
+    gate, value = _gate_and_value(x, y, swapped)
+    return activations.swish(prim.minimum(gate, limit)) * prim.clamp(-limit, value, limit)
+
+
 def _row_mean(x: Tensor) -> Tensor:
     return reduce_mean(x, (x.ndim - 1,), True)
 
@@ -155,11 +161,3 @@ def norm(x: Tensor, *, eps: float) -> Tensor:
 @op("L2_NORM", "eps:f", normalises=True)
 def l2_norm(x: Tensor, *, eps: float) -> Tensor:
     return x / prim.maximum(prim.sqrt(sum_rows(x * x)), eps)
-
-
-@op("SSM_CONV")
-def ssm_conv(x: Tensor, kernel: Tensor) -> Tensor:
-    """Each channel of x[channel, time] has its own kernel. It gives [time, channel]."""
-    (channels, length), taps = x.shape[-2:], kernel.shape[-1]
-    windows = view(x, shape=(length - taps + 1, channels, taps), strides=(1, length, 1))
-    return reduce_sum(windows * kernel, axes=(2,))

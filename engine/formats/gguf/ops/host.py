@@ -68,7 +68,6 @@ def mask(
     text: Tensor,
     *,
     type: str,
-    cached: int = 1,
     causal: int = 1,
     window: int = 0,
     chunk: int = 0,
@@ -76,7 +75,7 @@ def mask(
 ) -> Tensor:
     """-inf where a token may not look. Elsewhere 0, or with `alibi` minus the distance."""
     queries = _positions(ids, text).reshape([ids.size, 1])
-    keys = _count(cells_for(text.size) if cached else text.size)
+    keys = _count(cells_for(text.size))
     distance = abs_(queries - keys)
     sees = keys <= queries if causal else (keys < text.size) & (distance >= 0)
     if window:
