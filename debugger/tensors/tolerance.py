@@ -53,6 +53,10 @@ class Tolerance:
         self._coarsest = 0.0
         self.mask = None if mask is None else checked_mask(mask)
 
+    @property
+    def is_default(self) -> bool:
+        return self._rtol is None and self._atol is None
+
     def meet(self, values: Sequence[Value]) -> None:
         """What was rounded to float16 stays that coarse when it is widened again."""
         for array in arrays_in(values):

@@ -63,6 +63,7 @@ class Cutter:
         layers: Any = cut.weights, source.constants
         constants, types = ChainMap(*layers) if cut.weights else source.constants, source.types
         graph = build_graph("part", list(cut.inputs), list(cut.outputs), nodes, constants, types)
+        graph.packed = {} if cut.weights else source.packed
         return Model(graph, whole.format, whole.files, parsed=whole.parsed)
 
     def listing(self, cut: Cut | None) -> str:

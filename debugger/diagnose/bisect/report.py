@@ -93,7 +93,8 @@ def _report(found: Progress, culprit: Engine, script_does: str, *listing: str) -
     ]
     if found.cure:
         cutter = found.part.cutter
-        model = "model" if isinstance(culprit, Compiler) else repr(files.files_for(cutter)[0])
+        own = cutter.code_for_whole() if cutter.runs_in_place else repr(files.files_for(cutter)[0])
+        model = "model" if isinstance(culprit, Compiler) else own
         sections += ["# Workaround", _verbatim(found.cure.opening_code(model))]
     return "\n\n".join(sections) + "\n"
 

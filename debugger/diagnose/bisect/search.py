@@ -83,7 +83,7 @@ class Search:
             plain_symptom = judge.symptom(whole, plain, whole.expected)
             if symptom and plain_symptom and bool(usual.failure) == bool(plain.failure):
                 culprit, symptom = plainest, plain_symptom
-            elif symptom and not plain.failure:
+            elif symptom and not (symptom.failure or plain.failure):
                 # It is as near to the unoptimised run as that is to ours.
                 symptom, self._is_blurred = None, True
         found.symptom = symptom
@@ -230,7 +230,9 @@ class Search:
             found.part, found.nodes = part, part.nodes
             return True
 
-        if not self._engine.runs_parts(whole.cutter):
+        # A part that runs in place fails wherever the whole does.
+        has_failed = whole.cutter.runs_in_place and found.symptom and found.symptom.failure
+        if has_failed or not self._engine.runs_parts(whole.cutter):
             noun = whole.whole.format.noun
             found.notes.append(
                 f"no node can be named: {self._engine.name} runs only the whole of {noun}"

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....engine.execution.machine import Machine
+from ....engine.execution.runners import RECORDED
 from ....engine.execution.walk import Observer, walk_to_end
 from ....engine.ir.graph import Node
 from ....engine.runtimes.base import Leeway
@@ -86,8 +87,8 @@ class _Following(Observer):
         if machine.depth or not isinstance(outcome := evaluation.outcome, tuple):
             return
         for name, ours in zip(node.outputs, outcome):
-            if name in self._theirs:
-                self._show(name, ours, evaluation.inputs)
+            if name in self._theirs and machine.dispatcher.definition(node).runs_on != RECORDED:
+                self._show(name, ours, evaluation.operands)
         given = (self._theirs.get(name, ours) for name, ours in zip(node.outputs, outcome))
         machine.assume(replace(evaluation, outcome=tuple(given)))
 
@@ -99,7 +100,7 @@ class _Noise(Observer):
     def before(self, machine: Machine, node: Node) -> None:
         if machine.dispatcher.is_control(node):
             return
-        rounded = self._leeway.operands(node, machine.node_inputs(), self._random)
+        rounded = self._leeway.operands(node, machine.node_inputs(packed=True), self._random)
         twin = machine.fork() if rounded else machine
         for position, value in rounded.items():
             twin.substitute(node.inputs[position], value, twin.depth)

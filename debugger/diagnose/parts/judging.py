@@ -126,7 +126,8 @@ class Judge:
                 last = part.whole.graph.producers[name][0]
                 region = region_of(last, {*inside, *part.inputs})
                 nodes = tuple(node for node in region if not part.cutter.is_weight(node))
-                start = f"; it starts at {last.label}, where {_described(name, one.apart)}"
+                place = f"in the {len(nodes)} nodes up to" if len(nodes) > 1 else "at"
+                start = f"; it starts {place} {last.label}, {_described('whose result', one.apart)}"
                 return _Trace(
                     replace(worst, text=worst.text + start * (not is_single), region=nodes)
                 )

@@ -11,6 +11,7 @@ from ....engine import dtypes
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
+from ....engine.execution.runners import RECORDED
 from ....engine.execution.walk import Observer, positions
 from ....engine.ir.cutting import Cut, Cutter, cutter_of
 from ....engine.ir.graph import Model, Node
@@ -114,10 +115,10 @@ class Reference:
             if node is None or outermost is None:
                 return
             evaluation = machine.evaluate()
-            if _draws_numbers(node, evaluation.inputs):
+            if _draws_numbers(node, evaluation.operands):
                 self.random_nodes.add(outermost)
             if isinstance(evaluation.outcome, tuple):
-                operands = [] if self.cutter.is_weight(node) else evaluation.inputs
+                operands = [] if self.cutter.is_weight(node) else evaluation.operands
                 for array in arrays_in([operands, evaluation.outcome]):
                     if array.dtype in dtypes.NARROW_FLOATS:
                         self.narrow_floats.add(array.dtype)
@@ -151,6 +152,10 @@ class Reference:
                 f"{listed(names)}: each side draws its own random numbers, so the outputs cannot "
                 "be compared; the other nodes were given graphdbg's numbers"
             )
+        definition = self._start.dispatcher.definition
+        if kept := [node for node in self._whole.nodes if definition(node).runs_on == RECORDED]:
+            names = listed([node.label for node in kept])
+            gaps.append(f"{names}: graphdbg lacks the op, and has only the engine's own result")
         if failure := self.failure:
             gaps.append(f"the outputs, as graphdbg fails at {failure.node.label}: {failure.reason}")
         return gaps

@@ -71,6 +71,8 @@ def write_reproducer(
     write_tensors(folder / OUTPUTS, outputs)
     lengths = {name: len(value) for name, value in inputs.items() if isinstance(value, list)}
     bodies = {"run": engine, "right_outputs": right}
+    if part.cutter.runs_in_place and not part.cut:  # Any engine can run the file itself.
+        model = str(part.whole.files[0].absolute())
     script = _script(bodies, MODEL=model, SEQUENCE_LENGTHS=lengths, **settings)
     (folder / SCRIPT).write_text(script, "utf-8")
 

@@ -1,4 +1,4 @@
-"""A reproducer written by graphdbg. It needs only numpy and the engine under test.
+"""A reproducer written by graphdbg. It needs only numpy and what `run` imports.
 
 Runs MODEL on inputs.npz, and sets the results beside the right ones. Exits non-zero if the
 model fails, or they are past RTOL. `python run.py FILE.npz` also saves the results.

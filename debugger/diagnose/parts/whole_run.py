@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ....engine.errors import OpError
+from ....engine.ir.definition import Definition
+from ....engine.ir.graph import Graph, Model, Node
+from ....engine.primitives.opaque import run_opaque
 from ....engine.runtimes import leeway_of
 from ....engine.runtimes.base import Attempt, Engine
 from ....engine.values import Value
@@ -144,6 +147,24 @@ def rounded_tensors(timeline: Timeline, theirs: Mapping[str, Value]) -> set[str]
         return set()
     found = differences(timeline.now.restarted(), theirs, leeway, Reporter(timeline, "rounding"))
     return theirs.keys() - {name for name, one in found.items() if not one.is_rounding}
+
+
+def as_one_node(engine: Engine, model: Model, timeline: Timeline) -> Model:
+    """The model as the engine runs it, for a loop of ours to go around."""
+    graph = model.graph
+
+    def compute(values: list[Value]) -> list[Value]:
+        with trying(timeline, _PATIENCE_TIMES * engine.patience) as trials:
+            attempt = trials.run(engine, as_a_whole(model, dict(zip(graph.inputs, values))))
+        if attempt.failure or not attempt.outputs.keys() >= {*graph.outputs}:
+            raise OpError(attempt.reason or "it does not give every output")
+        return [attempt.outputs[name] for name in graph.outputs]
+
+    node = Node(0, engine.name, engine.name, graph.inputs, graph.outputs)
+    node.definition = Definition(
+        lambda *inputs: run_opaque(compute, inputs, node.op, engine.name), engine.name
+    )
+    return Model(Graph(graph.name, graph.inputs, graph.outputs, [node], types=graph.types))
 
 
 def _outputs(engine: Engine, timeline: Timeline, part: Part) -> Mapping[str, Value]:
