@@ -1,7 +1,8 @@
 """Pooling, resizing and moving blocks of pixels, on [batch, height, width, channel]."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,20 +11,32 @@ from ....errors import OpError
 from ....host.memory import ensure_fits
 from ....ops import normalization, pooling, shape
 from ....ops.channels import require_rank
-from ....ops.coding import dequantised
 from ....ops.resize import resize
 from ....ops.slicing import pad
-from ....primitives.elementwise import sqrt
+from ....primitives.elementwise import sign, sqrt
 from ....primitives.indexing import take
 from ....primitives.structure import constant
 from ....tracing.tensor import Tensor
+from ....values import Array
 from .layout import zero_of
 from .products import auto_pad, channels_first, channels_last
 from .registry import Coding, op
 
 
+def _averaging(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Averages of codes are full of ties, which LiteRT rounds away from zero."""
+
+    def average(x: Tensor, **attrs: Any) -> Tensor:
+        if x.dtype in dtypes.FLOATS:
+            return function(x, **attrs)
+        y = function(x.astype(dtypes.FLOAT32), **attrs)
+        return (y + sign(y) * 0.5).astype(x.dtype)
+
+    return average
+
+
 def _pool(name: str, function: Callable[..., Tensor]) -> None:
-    @op(name)
+    @op(name, on_codes=True)
     def pool(
         x: Tensor,
         *,
@@ -38,7 +51,7 @@ def _pool(name: str, function: Callable[..., Tensor]) -> None:
 
 
 _pool("MAX_POOL_2D", pooling.max_pool)
-_pool("AVERAGE_POOL_2D", pooling.average_pool)
+_pool("AVERAGE_POOL_2D", _averaging(pooling.average_pool))
 _pool("L2_POOL_2D", lambda x, **window: sqrt(pooling.average_pool(x * x, **window)))
 
 
@@ -53,38 +66,36 @@ def local_response_normalization(
     )
 
 
-@op("RESIZE_BILINEAR")
+@op("RESIZE_BILINEAR", on_codes=True)
 def resize_bilinear(
-    x: Tensor,
-    size: Tensor,
-    *,
-    coding: Coding,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
+    x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
-    x = dequantised(x, how := coding.inputs[0])
-    if how and how.zero_point.dtype.kind == "i":
-        for axis, length in zip((1, 2), size.ints(), strict=True):
-            x = _blended(x, axis, length, align_corners, half_pixel_centers)
-        return x
     mode = (
         "half_pixel" if half_pixel_centers else "align_corners" if align_corners else "asymmetric"
     )
-    return resize(x, sizes=size, axes=(1, 2), mode="linear", coordinate_transformation_mode=mode)
+    if x.dtype.kind == "i":
+        return _averaging(_resized_in_fixed_point)(x, lengths=size.ints(), mode=mode)
+    return _averaging(resize)(
+        x, sizes=size, axes=(1, 2), mode="linear", coordinate_transformation_mode=mode
+    )
 
 
-def _blended(x: Tensor, axis: int, length: int, aligns_corners: bool, is_centred: bool) -> Tensor:
+def _resized_in_fixed_point(x: Tensor, lengths: Sequence[int], mode: str) -> Tensor:
     """In int8 and int16, LiteRT rounds the distance between two pixels to 1024ths."""
-    ensure_fits((length,), dtypes.INT64)
-    size, less = x.shape[axis], int(aligns_corners and length > 1)
-    step = (1024 * (size - less) + (length - less) // 2) // (length - less)
-    at = ((np.arange(length) * step + (step // 2 - 512) * is_centred) / 1024).clip(0, size - 1)
-    before, after = (
-        take(x, constant(value=f(at).astype(dtypes.INT64)), axis=axis) for f in (np.floor, np.ceil)
-    )
-    return before + (after - before) * shape.along_axis(
-        constant(value=(at % 1).astype(x.dtype)), axis, 4
-    )
+    for axis, length in zip((1, 2), lengths, strict=True):
+        ensure_fits((length,), dtypes.INT64)
+        size, less = x.shape[axis], int(mode == "align_corners" and length > 1)
+        step = (1024 * (size - less) + (length - less) // 2) // (length - less)
+        first = step // 2 - 512 if mode == "half_pixel" else 0
+        at = ((first + step * np.arange(length)) / 1024).clip(0, size - 1)
+        before, after = (_picked(x, rounded(at), axis) for rounded in (np.floor, np.ceil))
+        shares = shape.along_axis(constant(value=(at % 1).astype(x.dtype)), axis, x.ndim)
+        x = before + (after - before) * shares
+    return x
+
+
+def _picked(x: Tensor, positions: Array, axis: int) -> Tensor:
+    return take(x, constant(value=positions.astype(dtypes.INT64)), axis=axis)
 
 
 @op("RESIZE_NEAREST_NEIGHBOR", on_codes=True)
@@ -99,7 +110,7 @@ def resize_nearest_neighbor(
         step = np.float32(x.shape[axis] - less) / np.float32(length - less)
         at = (np.arange(length, dtype=np.float32) + half_pixel_centers / 2) * step
         nearest = np.floor(at + 0.5 if align_corners else at).clip(0, x.shape[axis] - 1)
-        x = take(x, constant(value=nearest.astype(dtypes.INT64)), axis=axis)
+        x = _picked(x, nearest, axis)
     return x
 
 

@@ -111,7 +111,7 @@ def fully_connected(
     of_x, of_w, last = *coding.inputs[:2], (rows.ndim - 1,)
     if of_w and of_w.block_size:  # No one scale serves a whole sum.
         if of_x is None:
-            steps, scale = _fitted(rows, last, True)
+            steps, scale = _fitted(rows, last, is_asymmetric=True)
             rows = steps.astype(dtypes.FLOAT32) * scale
         w, of_w = dequantised(w, of_w), None
     layer = partial(_layer, row_axes=last, is_asymmetric=asymmetric_quantize_inputs)
