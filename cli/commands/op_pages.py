@@ -38,6 +38,18 @@ def _vendor_page(name: str, op: VendorOp) -> Help:
     return Help(f"{name}: one of onnxruntime's own ops", text, _known(facts))
 
 
+def ggml_page(name: str) -> Help | None:
+    from ...engine.formats.gguf.ops.registry import OPS
+
+    if (op := OPS.get(name)) is None:
+        return None
+    ports = inspect.signature(op.definition.run).parameters
+    inputs = [port for port in ports if port not in (*op.keywords, "_")]
+    facts = {"inputs": ", ".join(inputs), "attributes": ", ".join(op.keywords)}
+    text = inspect.getdoc(op.definition.run) or ""
+    return Help(f"{name}: an op in llama.cpp's graph", text, _known(facts))
+
+
 def op_page(name: str, *, in_program: bool, domain: str | None = None) -> Help | None:
     """The page of a primitive, or of a native, custom, ONNX or vendor's op.
 

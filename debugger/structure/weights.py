@@ -21,9 +21,8 @@ def weights_of(graph: Graph) -> Iterator[Weight]:
     for name in graph.weights:
         declared = graph.types[name]
         count = math.prod(size for size in declared.shape or () if isinstance(size, int))
-        yield Weight(
-            name, count, count * (0 if declared.dtype is None else declared.dtype.itemsize)
-        )
+        size = count * (0 if declared.dtype is None else declared.dtype.itemsize)
+        yield Weight(name, count, graph.packed[name].nbytes if name in graph.packed else size)
     for node in graph.nodes:
         if node.is_constant and node.outputs:
             yield from _held_by(node)

@@ -17,7 +17,7 @@ from .modules import assign_modules
 from .ops.registry import OPS
 from .probing import Recording
 from .recorded import RecordedValues
-from .sizes import CELLS, TOKENS, Fitter, Formula, Size, in_terms_of, symbol
+from .sizes import CELLS, TOKENS, Fitter, Formula, Size, in_terms_of, rounded_to_cells, symbol
 from .steps import Step, Steps
 from .weights import Weights
 
@@ -27,6 +27,7 @@ DOMAIN = "graphdbg"  # Of the nodes that llama.cpp's graph does not have.
 Shape = tuple[Size, ...]
 # By the rank of the weight, which is their first input.
 _READERS_OF_BLOCKS = {2: ("MUL_MAT", "GET_ROWS"), 3: ("MUL_MAT_ID",)}
+_WHOLE_TEXT = Formula(((("past",), 1), ((TOKENS,), 1)))
 _ONE_ROW: Shape = (1, symbol(TOKENS))
 
 
@@ -81,7 +82,7 @@ class _Builder:
             self._declare(PAST_IDS, (1, symbol("past")), "I64")
             self._inputs.append(PAST_IDS)
             self._outputs.append(PRESENT_IDS)
-            self._add(PRESENT_IDS, "CONCAT", [PAST_IDS, IDS], {"dim": 0}, (1, None), "I64")
+            self._add(PRESENT_IDS, "CONCAT", [PAST_IDS, IDS], {"dim": 0}, (1, _WHOLE_TEXT), "I64")
         for name, steps in blueprint.steps.items():
             shape = trimmed(tuple(map(self._fit, zip(*(step.shape for step in steps)))))
             if name in blueprint.caches:
@@ -111,7 +112,8 @@ class _Builder:
 
     def _declare(self, name: str, shape: Shape, ggml_type: str) -> None:
         self._shapes[name] = shape
-        dims = tuple(str(size) if isinstance(size, Formula) else size for size in shape)
+        cells = rounded_to_cells(f"past+{TOKENS}" if self._hands_on_cache else TOKENS)
+        dims = tuple(x.written({CELLS: cells}) if isinstance(x, Formula) else x for x in shape)
         self._types[name] = ValueType(DTYPES.get(ggml_type, dtypes.FLOAT32), dims)
 
     def _add_step(self, name: str, steps: Sequence[Step], shape: Shape) -> None:
@@ -204,7 +206,7 @@ class _Builder:
         if self._hands_on_cache:
             inputs.append(past := f"past_{name}")
             self._inputs.append(past)
-            grown = (x if isinstance(x, int) else symbol("past_cells") for x in shape)
+            grown = (x if isinstance(x, int) else symbol("kept") for x in shape)
             self._declare(past, tuple(grown), ggml_type)
         sizes = tuple(size if isinstance(size, int) else -1 for size in shape)
         self._add(name, "Cache", inputs, {"sizes": sizes}, shape, ggml_type)

@@ -68,7 +68,7 @@ def _header(path: Path) -> Iterator[Callable[..., Any]]:
     function = installed_build().function
     read = function("gguf_init_from_file", c_void_p, c_char_p, _Reading)
     if not (header := read(os.fsencode(path), _Reading(True))):
-        raise LoadError(f"its header is cut short or damaged: {last_error()}")
+        raise LoadError(f"the header of {path.name} is cut short or damaged (ggml: {last_error()})")
 
     def ask(name: str, result: Any, *numbers: int) -> Any:
         parameters = [c_int64] * len(numbers)

@@ -50,9 +50,9 @@ def _note(level: int, text: bytes, _: object) -> None:
 
 def last_error() -> str:
     """The first that llama.cpp has logged since this was last asked; later ones only echo it."""
-    first = re.sub(r"^(\w+: |error loading model: )+", "", _errors[0]) if _errors else "no reason"
+    first = re.sub(r"^(\w+: |error loading model: )+", "", _errors[0]) if _errors else ""
     _errors.clear()
-    return first
+    return first or "it gives no reason"
 
 
 @cache

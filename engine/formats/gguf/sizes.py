@@ -29,8 +29,10 @@ class Formula(NamedTuple):
     terms: tuple[tuple[Product, int], ...]
     constant: int = 0
 
-    def __str__(self) -> str:
-        return self.spelled({product: "*".join(product) for product, _ in self.terms})
+    def written(self, symbols: Mapping[str, str]) -> str:
+        """With some symbols replaced by expressions."""
+        products = (product for product, _ in self.terms)
+        return self.spelled({x: "*".join(map(symbols.get, x, x)) for x in products})
 
     def spelled(self, products: Mapping[Product, str]) -> str:
         parts = [
@@ -45,6 +47,10 @@ Size: TypeAlias = int | Formula | None  # None if it follows no such rule.
 
 def symbol(name: str) -> Formula:
     return Formula((((name,), 1),))
+
+
+def rounded_to_cells(tokens: str) -> str:
+    return f"(({tokens}+{CELL_STEP - 1})//{CELL_STEP}*{CELL_STEP})"
 
 
 class Fitter:
@@ -87,7 +93,7 @@ def in_terms_of(size: Formula, shapes: Sequence[Sequence[Size]], has_past: bool)
             text = f"({name}{-constant:+})" if constant else name
             products.setdefault(product, text if factor == 1 else f"({text}//{factor})")
     if not has_past and (tokens := products.get((TOKENS,))):
-        products.setdefault((CELLS,), f"({tokens}+{CELL_STEP - 1})//{CELL_STEP}*{CELL_STEP}")
+        products.setdefault((CELLS,), rounded_to_cells(tokens))
     for product, _ in size.terms:
         if product not in products:
             if not all((name,) in products for name in product):
