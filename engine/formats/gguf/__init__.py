@@ -32,7 +32,7 @@ class Parsed(NamedTuple):
 
 
 class GgufFormat(Format):
-    name, noun = "gguf", "a GGUF model"
+    name, noun, engine = "gguf", "a GGUF model", "llama.cpp"
     may_reorder = True
 
     def load(
@@ -52,7 +52,7 @@ class GgufFormat(Format):
         try:
             recording = child.call(record, setup)
         except ChildEnded as end:
-            raise LoadError(f"llama.cpp {end}{_last_words(child)}") from None
+            raise LoadError(f"llama.cpp {end}{last_words(child)}") from None
         blueprint = Blueprint(recording, RecordedValues(setup, child))
         metadata, weights, files = recording.contents
         graph = blueprint.graph(hands_on_cache=False)
@@ -75,6 +75,11 @@ class GgufFormat(Format):
 
         return GgufConversion(model, self.load)
 
+    def cutter(self, model: Model) -> Any:
+        from .cutting import GgufCutter
+
+        return GgufCutter(model)
+
     def with_cache(self, model: Model) -> Model:
         blueprint = model.parsed.blueprint
         if not blueprint.caches:
@@ -82,7 +87,7 @@ class GgufFormat(Format):
         return replace(model, graph=blueprint.graph(hands_on_cache=True))
 
 
-def _last_words(child: Child) -> str:
+def last_words(child: Child) -> str:
     """ggml says which of its checks failed before it aborts."""
     said = (line for line in child.log().splitlines() if ".c:" in line or ".cpp:" in line)
     return next((f": {line.rpartition('/')[2][:300]}" for line in said), "")

@@ -170,10 +170,14 @@ class Llama(_Resource):
         with Context(self, 1, False, {}) as context:
             return bool(context.memory)
 
+    @property
+    def is_encoder(self) -> bool:
+        """It gives embeddings in place of logits."""
+        return not (self.has_cache or self.api.llama_model_is_diffusion(self.model))
+
     def context(self, tokens: int, **parameters: Any) -> "Context":
         """With room for so many tokens. Keywords are fields of `llama_context_params`."""
-        is_encoder = not (self.has_cache or self.api.llama_model_is_diffusion(self.model))
-        return self.enter_context(Context(self, tokens, is_encoder, parameters))
+        return self.enter_context(Context(self, tokens, self.is_encoder, parameters))
 
 
 def _overriding(api: Any, overrides: Mapping[str, Any]) -> Any:
