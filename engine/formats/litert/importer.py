@@ -134,7 +134,7 @@ class _Importer:
         }
         for node in nodes:
             weights = [name for name in node.inputs if name in stored]
-            node.origin = NodeOrigin(module_of("".join(node.outputs[:1]), weights))
+            node.origin = NodeOrigin(module_of(node.op, "".join(node.outputs[:1]), weights))
             node.definition = self._control(node, path)
         held = connect_variables(nodes, types)
         for node in nodes:

@@ -80,11 +80,8 @@ def reverse(x: Tensor, axes: Tensor) -> Tensor:
 
 
 @op("CONCATENATION", like="Concat")
-def concatenation(
-    *parts: Tensor, coding: Coding, axis: int = 0, fused_activation_function: str = "NONE"
-) -> Tensor:
-    is_alike = coding.output and all(map(coding.output.is_like, coding.inputs))
-    if not is_alike or fused_activation_function != "NONE":
+def concatenation(*parts: Tensor, coding: Coding, axis: int = 0) -> Tensor:
+    if not (coding.output and all(map(coding.output.is_like, coding.inputs))):
         parts = tuple(map(dequantised, parts, coding.inputs))
     return slicing.concat(*parts, axis=axis)
 

@@ -111,11 +111,12 @@ def _function(found: Op, given: Types, made: Types) -> OpFunction:
     codings = [None if found.on_codes else x.quantisation for x in given]
 
     def run(*operands: Tensor | None, **attrs: Any) -> list[Tensor]:
-        numbers = [x if x is None else dequantised(x, how) for x, how in zip(operands, codings)]
-        results = _results_of(found, numbers, found.options(attrs | facts))
+        taken = [x if x is None else dequantised(x, how) for x, how in zip(operands, codings)]
+        results = _results_of(found, taken, found.options(attrs | facts))
         activation = attrs.get("fused_activation_function")
         if activation in _FUSED:
-            activated = ACTIVATIONS[activation](results[0].labelled("preactivation"))
+            numbers = dequantised(results[0], made[0].quantisation).labelled("preactivation")
+            activated = ACTIVATIONS[activation](numbers)
             results = [activated.labelled(activation.lower())]
         return list(map(_as_declared, results, made))
 

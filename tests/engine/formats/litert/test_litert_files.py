@@ -95,19 +95,20 @@ NORM = "pkg.Net/pkg.my_blocks.Block_layer_1/torch.nn.modules.batchnorm.BatchNorm
 
 
 @pytest.mark.parametrize(
-    ("output", "weights", "module"),
+    ("op", "output", "weights", "module"),
     [
-        (f"{LINEAR}2", [], "layer_1.q_proj"),
-        (f"pkg.Net;;{NORM};{LINEAR}1", [], "layer_1.q_proj"),
-        ("pkg.Net;3", [LINEAR], ""),
-        ("serving_default_output_0", ["arith.constant", LINEAR], "layer_1.q_proj"),
-        ("a.ChannelLastIOWrapper/pkg.Net_wrapped/torch.nn.Conv2d_stem;", [], "stem"),
-        ("model/re_lu/Relu6;model/conv2d/Conv2D", [], "model.re_lu"),
-        ("Identity", [], ""),
+        ("RESHAPE", f"{LINEAR}2", [], "layer_1.q_proj"),
+        ("FULLY_CONNECTED", f"pkg.Net;;{NORM};{LINEAR};{LINEAR[:-1]}2;", [], "layer_1.q_proj"),
+        ("ADD", f"{NORM};pkg.Net/pkg.Block_layer_1;;{LINEAR}1", [], "layer_1"),
+        ("ADD", "pkg.Net;3", [LINEAR], ""),
+        ("FULLY_CONNECTED", "serving_output_0", ["arith.constant", LINEAR], "layer_1.q_proj"),
+        ("CONV_2D", "a.ChannelLastIOWrapper/pkg.Net_wrapped/nn.Conv2d_stem;", [], "stem"),
+        ("CONV_2D", "model/re_lu/Relu6;model/conv2d/Conv2D", [], "model.re_lu"),
+        ("RESHAPE", "Identity", [], ""),
     ],
 )
-def test_modules_come_from_names(output, weights, module):
-    assert module_of(output, weights) == module
+def test_modules_come_from_names(op, output, weights, module):
+    assert module_of(op, output, weights) == module
 
 
 def test_a_long_name_is_short_on_the_screen_and_whole_in_json(tmp_path):

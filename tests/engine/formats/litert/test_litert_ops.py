@@ -1,5 +1,7 @@
 """Each op that graphdbg defines, against LiteRT's reference kernel for it."""
 
+from importlib.metadata import version
+
 import numpy as np
 import pytest
 
@@ -13,8 +15,12 @@ from support.litert_op_cases import CASES, FORMS, Draw, write_case
 SEEDS = 8
 PAIRS = [(op, form) for op in CASES for form in ("float", *FORMS[op]) if form != "same"]
 PAIRS.remove(("QUANTIZE", "float"))
-# They need more than one op, or LiteRT has no reference kernel: see the other files here.
+# These need other ops around them.
 TESTED_ELSEWHERE = {"DENSIFY", "VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE"}
+# The reference kernel's window stops one channel short. Before 2.4, the others lack one or are off.
+NO_SOUND_REFERENCE = {"LOCAL_RESPONSE_NORMALIZATION"}
+if version("ai-edge-litert").startswith("2.3."):
+    NO_SOUND_REFERENCE |= {"ELU", "CEIL", "ROUND", "SUM"}
 
 
 def test_every_builtin_op_has_cases():
@@ -24,8 +30,7 @@ def test_every_builtin_op_has_cases():
 @pytest.mark.parametrize(("op", "form"), PAIRS)
 def test_it_agrees_with_the_reference_kernel(tmp_path, op, form):
     path = tmp_path / "case.tflite"
-    # The reference kernel's window stops one channel short. The builtin one is TensorFlow's.
-    kernels = "builtin" if op == "LOCAL_RESPONSE_NORMALIZATION" else "reference"
+    kernels = "builtin" if op in NO_SOUND_REFERENCE else "reference"
     for seed in range(SEEDS):
         case = CASES[op](Draw(seed))
         inputs = write_case(path, op, case, form)
