@@ -5,7 +5,7 @@ from ...engine.errors import GraphdbgError
 from ..language.table import COMMANDS, GROUPS, Command, command, find_command
 from ..render.help import Help, show_help
 from ..shell.shell import Shell
-from .op_pages import op_page
+from .op_pages import ggml_page, op_page
 
 LOCATIONS = {
     "fc1": "a node's name, or a unique end of it",
@@ -47,7 +47,10 @@ def _of_command(found: Command) -> Help:
 
 
 def _of_op(name: str, shell: Shell) -> Help | None:
-    in_program = shell.loaded is not None and shell.loaded.info_graph().format == "program"
+    kind = shell.loaded and shell.loaded.info_graph().format
+    if kind == "gguf" and (page := ggml_page(name)):
+        return page
+    in_program = kind == "program"
     uses = shell.loaded.info_ops() if shell.loaded and not in_program else ()
     domain = next((use.domain for use in uses if use.op == name), None)
     return op_page(name, in_program=in_program, domain=domain)

@@ -90,6 +90,8 @@ def _declared(
 ) -> Port:
     alias = next((alias for alias, own in model.aliases.items() if own == name), None)
     how = graph.quantisation_of(name)
+    if name in graph.packed:
+        how = f"stored as {graph.packed[name].dtype.names[0]}"
     return Port(name, declared_type(graph, name), actual, is_generated, alias, how and str(how))
 
 

@@ -30,6 +30,7 @@ from ..moves.stepping import instruction_count
 from ..results.stops import Halt
 from ..results.values import EditInfo
 from ..run import Run
+from .barriers import barrier_notes
 from .rebinding import Rebinding, sharing_note
 
 
@@ -75,7 +76,9 @@ def assign(run: Run, scope: Scope, text: str) -> EditInfo:
     run.timeline.add_edit(edit)
     _after_change(run)
     caveats = [run.model.edit_caveat] if run.model.read_by_python else []
-    return describe_edit(run, edit, (*target.notes, *caveats))
+    at = run.now.frames[depth].node
+    edited = [str(target.key)] if target.kind == "value" or at is None else at.outputs
+    return describe_edit(run, edit, (*target.notes, *caveats, *barrier_notes(run, graph, edited)))
 
 
 def _spared(

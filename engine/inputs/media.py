@@ -232,6 +232,10 @@ class _Text(_Preparing):
         """Padded or cut, if the model takes only one length. None if there is no tokenizer."""
         piece, length = self.piece, self.fixed_sizes(target, 2)[-1]
         has_own = piece.tokenizer is not None and piece.processor is None
+        if self.model.tokenizer and piece.tokenizer is None and piece.processor is None:
+            ids = np.array([self.model.tokenizer.encode(line)], np.int64)
+            self.steps.append("split by the model's own tokenizer")
+            return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         if not has_own and (processor := find_processor(self.model, TEXT, piece.processor)):
             tokenizer = processor.call
             whole, most = len(tokenizer(line)["input_ids"]), length or tokenizer.model_max_length

@@ -129,6 +129,7 @@ class Graph:
     literals: frozenset[str] = frozenset()  # The constants that a program writes as operands.
     # Weights as the file packs them. The nodes that read one give the same bits on it as on the
     # constant of that name, which is unpacked each time that it is asked for, and never kept.
+    # The dtype of each has one field, named for the packing.
     packed: Mapping[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:

@@ -60,6 +60,7 @@ class Traits(NamedTuple):
     takes_probabilities: bool = False
     tests_finite: bool = False  # It is how a model guards against a NaN or an Inf.
     takes_mask: bool = False  # A -inf in its input is meant, and counts for nothing.
+    makes_mask: bool = False  # A -inf in its result is meant.
     spreads_nan: bool = False  # Where it is opaque, a NaN in an operand accounts for one it gives.
 
     # What it does near zero.
