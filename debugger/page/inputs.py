@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.values import Array, Value, describe, is_numeric
+from ...engine.values import Array, Value, is_numeric
 from ..diagnose.checks.evidence.pictures import channel_axis
 from ..results.comparison import InputDifference
 from ..run import Run
-from .details import tensor_figures
+from .figures import tensor_figures, withheld_figures
 
 _MOST_DRAWN = 8  # A cache of keys and values is dozens of inputs.
 _PHOTO_SIDE = 64
@@ -24,9 +24,10 @@ def described_inputs(
     differing = {found.name: found for found in differences[:_MOST_DRAWN]}
 
     def figures(name: str, value: Value, *, is_drawn: bool, has_photo: bool) -> dict[str, Any]:
+        value = graph.numbers(name, value)
         if is_shared and is_numeric(value) and value.size == 1:
-            return {"type": describe(value), "is_withheld": True}
-        photo = {"photo": _photo(value)} if has_photo and is_numeric(value) else {}
+            return withheld_figures(value, is_counted=True)
+        photo = {"photo": _photo(value, is_shared)} if has_photo and is_numeric(value) else {}
         return tensor_figures(name, value, is_drawn, is_shared) | photo
 
     for name, value in run.now.inputs.items():
@@ -43,14 +44,17 @@ def described_inputs(
     return described
 
 
-def _photo(value: Array) -> dict[str, Any] | None:
+def _photo(value: Array, is_shared: bool) -> dict[str, Any] | None:
     """The first picture of a batch, shrunk, and stretched to run from black to white."""
     batch = value[None] if value.ndim == 3 else value
     if not value.size or value.dtype.kind == "c" or (axis := channel_axis(batch)) is None:
         return None
     pixels = np.moveaxis(batch, axis, 3)[0, ..., :3].astype(np.float64)
-    step = -(-max(pixels.shape[:2]) // _PHOTO_SIDE)
-    pixels = pixels[::step, ::step]
+    # As in a shared heatmap, no cell may be one element.
+    step = max(-(-max(pixels.shape[:2]) // _PHOTO_SIDE), 1 + is_shared)
+    for side in (0, 1):
+        starts = np.arange(0, max(pixels.shape[side] - 1, 1), step)
+        pixels = np.maximum.reduceat(pixels, starts, side)
     finite = pixels[np.isfinite(pixels)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     rgba = np.full((*pixels.shape[:2], 4), 255, np.uint8)

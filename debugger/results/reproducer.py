@@ -23,7 +23,7 @@ class Reproducer(Displayed):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     fault: Fault | None
-    reproduced: bool | None  # None if onnxruntime could not be asked.
+    reproduced: bool | None  # None if the engine could not be asked.
     message: str = field(metadata=VOLATILE)
 
     def _summary(self) -> Iterator[Block]:

@@ -20,6 +20,8 @@ const isPlaced = !data.survey || data.standing.reason !== "start";
 const state = {
   standing: isPlaced ? data.standing : { ...data.standing, current: null },
   survey: null,
+  why: null, // The chain that is lit.
+  list: null, // The one that is open in the panel.
   measure: null,
   selected: null,
   open: new Set(),

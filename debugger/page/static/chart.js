@@ -42,7 +42,7 @@ function drawChart() {
   for (const [colour, least, thinnest] of levels) {
     pen.fillStyle = themed(colour);
     all.forEach((node, at) => {
-      const value = isRange && node.fault > 1 ? Infinity : measure.of(node);
+      const value = isRange && node.isOrigin ? Infinity : measure.of(node);
       if (value && heats[at] >= least) {
         pen.fillRect(left, yOf(at), xOf(value) - left, clamp(pitch * 0.8, thinnest, 14));
       }

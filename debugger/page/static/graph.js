@@ -2,7 +2,7 @@
 
 function drawGraph() {
   const { current, breakpoints } = state.standing;
-  const trail = (state.survey?.why?.links ?? []).map(({ node }) => node).filter((id) => id !== null);
+  const trail = (state.why?.links ?? []).map(({ node }) => node).filter((id) => id !== null);
   const marks = {
     current: withHolders(current === null ? [] : [current]),
     breakpoint: withHolders(breakpoints),

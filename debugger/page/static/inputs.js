@@ -24,7 +24,7 @@ function drawPort(port) {
   const title = `${isInput ? "Input" : "Output"}${tensors.length > 1 ? "s" : ""}`;
   const owner = port.parent !== root && element("span.faint", ` of ${port.parent.name}`);
   fill("details", element("h2", title, owner), tensors);
-  byId("details").parentElement.scrollTop = 0;
+  byId("details").scrollTop = 0;
 }
 
 function drawPair(input) {

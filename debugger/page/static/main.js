@@ -41,7 +41,7 @@ function drawEvidence({ training, inputs }) {
 function start() {
   document.title = `${data.outline.name} · graphdbg`;
   fill("model", element("b", data.outline.name), element("span.faint", `   ${counted(nodes.length, "node")}`));
-  if (data.nodes) fill("promise", "This report holds statistics and small pictures, and no weights.");
+  if (data.nodes) fill("promise", "This report holds rounded statistics and small pictures, and no weights.");
   byId("fold").onclick = () => {
     foldAll();
     drawGraph();

@@ -34,9 +34,9 @@ def report(folder, ours, theirs):
 
 
 def photo(height=16, width=24):
-    """With channels last. Its first pixel is pure red."""
+    """With channels last. Its first corner is pure red."""
     pixels = np.random.default_rng(0).random((1, height, width, 3), np.float32)
-    pixels[0, 0, 0] = 1, 0, 0
+    pixels[0, :2, :2] = 1, 0, 0
     return pixels
 
 

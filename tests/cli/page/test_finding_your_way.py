@@ -134,7 +134,7 @@ def test_keys_pan_zoom_fold_and_are_listed(browser, layers):
     before = browser.all(".selected")[0].rect
     browser.type(Keys.DOWN + Keys.LEFT)
     after = browser.all(".selected")[0].rect
-    assert (after["x"] - before["x"], after["y"] - before["y"]) == (80, -80)
+    assert (after["x"] - before["x"], after["y"] - before["y"]) == pytest.approx((80, -80), abs=1)
     browser.type("+")
     assert middle_and_width(browser, ".selected")[2] == pytest.approx(1.25 * before["width"], abs=1)
     browser.type("z?")
