@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from ..engine.errors import GraphdbgError
+from ..engine.errors import GraphdbgError, did_you_mean
+from ..sample_graphs import samples
 from . import commands as commands  # Importing them fills the tables.
 from .config import Config
 from .output.replies import Reply
@@ -53,15 +54,23 @@ class _InOrder(click.Command):
         return super().parse_args(ctx, args)
 
 
-_run_first = partial(click.option, cls=GdbOption, multiple=True, help="Run this first; repeatable.")
+_run_first = partial(click.option, cls=GdbOption, multiple=True)
 
 
 @click.version_option(None, "--version", "-version", cls=GdbOption, package_name="graphdbg")
 @with_options(*SESSION_OPTIONS)
 @click.command(cls=_InOrder, epilog=_EPILOG)
 @click.argument("model", required=False)
-@_run_first("-ex", "--ex", "-eval-command", "--eval-command", "lines", metavar="COMMAND")
-@_run_first("-x", "--x", "-command", "--command", "scripts", metavar="SCRIPT")
+@_run_first(
+    *("-ex", "--ex", "-eval-command", "--eval-command", "lines"),
+    metavar="COMMAND",
+    help="Run this command first; repeatable.",
+)
+@_run_first(
+    *("-x", "--x", "-command", "--command", "scripts"),
+    metavar="SCRIPT",
+    help="Run this file of commands first; repeatable.",
+)
 @click.option("--batch", "-batch", cls=GdbOption, is_flag=True, help="Exit after -ex and -x.")
 @click.option("--echo", is_flag=True, help="Show each command that was not typed at the prompt.")
 def debug(lines: object, scripts: object, batch: bool, echo: bool, **options: Any) -> int:
@@ -70,8 +79,9 @@ def debug(lines: object, scripts: object, batch: bool, echo: bool, **options: An
     If a model is wrong, start with `graphdbg diagnose MODEL`. Without a subcommand it opens MODEL
     at a prompt, to step through.
 
-    MODEL is an ONNX file in any of its forms, a .json or .gir file, or a bundled sample's name.
-    It may also be the folder of a capture or a reproducer.
+    MODEL is an .onnx, .pt2, .tflite or .gguf file; FILE.py:NAME, a function that returns a PyTorch
+    module and its inputs; a .json graph or a .gir program; a sample's name; or a folder that
+    `exec` or `repro` has written.
     """
     shell = start_shell(**options)
     output, first = shell.output, click.get_current_context().meta["first"]
@@ -93,6 +103,16 @@ def debug(lines: object, scripts: object, batch: bool, echo: bool, **options: An
     return shell.exit_code
 
 
+def _refuse_misspelt_subcommand(word: str) -> None:
+    """It would be taken for MODEL, and the model for one argument too many."""
+    if not word.isalpha() or Path(word).exists() or word.lower() in samples():
+        return
+    if word == "check":
+        raise click.UsageError("there is no `check`; `graphdbg diagnose MODEL` runs every check")
+    if not did_you_mean(word, samples()) and (hint := did_you_mean(word, SUBCOMMANDS)):
+        raise click.UsageError(f"there is no subcommand or file {word}{hint}")
+
+
 def run(arguments: Sequence[str]) -> int:
     """Runs a command line, and gives its exit code."""
     # --json may stand before a subcommand's name.
@@ -102,10 +122,8 @@ def run(arguments: Sequence[str]) -> int:
         chosen, name = SUBCOMMANDS[word].parser, f"graphdbg {word}"
         rest.remove(word)
     try:
-        if word == "check" and not Path(word).exists():
-            raise click.UsageError(
-                "there is no `check`; `graphdbg diagnose MODEL` runs every check"
-            )
+        if chosen is debug:
+            _refuse_misspelt_subcommand(word)
         with chosen.make_context(
             name, rest, help_option_names=["-h", "-help", "--help"]
         ) as context:

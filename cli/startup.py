@@ -55,7 +55,10 @@ SESSION_OPTIONS: list[click.Parameter] = [
         "repeatable. Those not given are generated.",
     ),
     click.Option(
-        ["--loader"], metavar="FILE.py", callback=_loader, help="Its load_data() yields the inputs."
+        ["--loader"],
+        metavar="FILE.py",
+        callback=_loader,
+        help="A file whose load_data() yields the inputs.",
     ),
     click.Option(
         ["--processor"],
@@ -93,7 +96,7 @@ SESSION_OPTIONS: list[click.Parameter] = [
         ["--backend"],
         type=click.Choice(["numpy", "onnxruntime"], case_sensitive=False),
         default="numpy",
-        help="Whose kernels run the nodes.",
+        help="What runs each node: graphdbg's own code, or onnxruntime.",
     ),
     click.Option(["--provider"], metavar="NAME", help="The onnxruntime execution provider."),
     OPS_OPTION,
@@ -102,10 +105,12 @@ SESSION_OPTIONS: list[click.Parameter] = [
         default=Launch().history,
         show_default=True,
         metavar="SIZE",
-        help="The memory kept for past values.",
+        help="The memory to use for going back.",
     ),
-    click.Option(["--fuse"], is_flag=True, help="Run the fused plan."),
-    click.Option(["--backward"], is_flag=True, help="Append a PyTorch model's backward pass."),
+    click.Option(
+        ["--fuse"], is_flag=True, help="Run neighbouring nodes together, which is faster."
+    ),
+    click.Option(["--backward"], is_flag=True, help="Also run a PyTorch model's backward pass."),
     click.Option(["--loss"], metavar="NAME", help="The output that the backward pass starts from."),
     click.Option(["--threads"], type=click.IntRange(1, 4096), metavar="N", help="Threads to use."),
     click.Option(["--record"], metavar="FILE", help="Record the session."),

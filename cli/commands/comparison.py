@@ -30,9 +30,12 @@ _COMPARE = Usage(
     Parameter("[--atol A]", "The absolute tolerance.", like="R"),
     Parameter("[--error E]", "Pass if the output is off by no more than this.", like="R"),
     Parameter("[--output NAME]", "The output to judge by; by default the first."),
-    "[--metric l2|cosine|kl|top1|classes]",
-    "[--sort total|created|impact]",
-    "[--by tensor|module]",
+    Parameter("[--metric l2|cosine|kl|top1|classes]", "How to measure that output's error."),
+    Parameter(
+        "[--sort total|created|impact]",
+        "By a tensor's whole error, by what its own node adds, or by what that does to the output.",
+    ),
+    Parameter("[--by tensor|module]", "Give a row for each tensor, or for each module."),
     Parameter("[--top N]", "Give only the first N rows."),
 )
 

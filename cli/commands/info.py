@@ -21,7 +21,7 @@ def info_graph(shell: Shell) -> GraphInfo:
 
 @info("info node", show=render.show_node, usage="[LOC]", example="info node Softmax")
 def info_node(shell: Shell, location: str = "") -> NodeDetails:
-    """Show a node's attributes, traits, types and source lines."""
+    """Show a node's attributes, types and source lines."""
     return shell.session.info_node(location)
 
 
@@ -33,7 +33,7 @@ def info_ops(shell: Shell) -> tuple[OpUse, ...]:
 
 @info("info primitives", show=render.show_primitives, key="primitives", recorded=False)
 def info_primitives(shell: Shell) -> tuple[PrimitiveInfo, ...]:
-    """List the primitives that instructions are made of."""
+    """List the basic operations that all ops are built from, as `stepi` runs them."""
     return primitive_table()
 
 
@@ -45,7 +45,7 @@ def info_memory(shell: Shell) -> MemoryInfo:
 
 @command("stats", "Time", render.show_stats, usage="[reset]")
 def stats(shell: Shell, action: str = "") -> Stats:
-    """Count and time the steps taken, by op and by primitive.
+    """Count and time the steps taken, by op and by the instructions inside ops.
 
     Going back and recomputing are not counted.
     """

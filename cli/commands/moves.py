@@ -126,7 +126,7 @@ _TENSOR = Parameter("TENSOR", missing="a tensor's name")
 
 @backward("goto", usage=_TENSOR, repeats=False, example="goto probs")
 def goto(shell: Shell, tensor: str) -> Stop:
-    """Stand before the node that produces a tensor.
+    """Go forward or back, to just before the node that produces a tensor.
 
     It goes back if the tensor has been computed, and forward if not. No breakpoint fires.
     """

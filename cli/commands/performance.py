@@ -28,7 +28,7 @@ def info(shell: Shell) -> Overview:
 
 @command("info plan", "Graph", render.show_plan, _ALL)
 def info_plan(shell: Shell, in_full: bool = False) -> ShownPlan:
-    """Show the groups that --fuse runs at once, and the memory plan.
+    """Show the nodes that --fuse runs together, and the memory that a run needs.
 
     A slot is memory of one size that tensors can take turns in. --all lists every group, and
     every tensor with its lifetime.

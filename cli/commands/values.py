@@ -85,7 +85,7 @@ def save(shell: Shell, file: str, tensors: str = "") -> Saved:
     example="set $out[0] = 0",
 )
 def set_(shell: Shell, assignment: str) -> EditInfo:
-    """Change a tensor or a slice: a variable, an input, a weight, $in0, $out or a slot.
+    """Change a tensor or a slice: a variable, an input, a weight, $in0, $out or %0.
 
     The edit belongs to this position: going back past it takes it out, and coming by again
     applies it. No file is changed. The dtype stays unless the value ends in `.astype(...)`.

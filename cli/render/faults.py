@@ -24,16 +24,16 @@ def show_faults(result: Compared, view: View) -> list[Line]:
     if not result.has_finding:
         lines.append(line(("these differences do not reach the outputs", GOOD)))
     elif result.unexplained is not None:
-        left = f"{_percent(result.unexplained)} of it" if result.unexplained >= 0.005 else "nothing"
-        lead = "the share of the outputs' error is on the left; "
-        lines += brief(f"{lead}{left} is unexplained", DIM, view)
+        rest = f"; {_percent(result.unexplained)} is unexplained" * (result.unexplained >= 0.005)
+        lines += brief(f"each percentage is a fault's share of the outputs' error{rest}", DIM, view)
     return lines
 
 
 def _fault(fault: Fault, counts: bool, view: View) -> list[Line]:
     share = f"{'' if fault.share is None or not counts else _percent(fault.share):>4} "
     places = f"  and {fault.count - 1:,} more" * (fault.count > 1 and bool(fault.node))
-    back = line(fault.op and line("  ", (fault.op, OP)), (places, DIM))
+    op = fault.op if fault.op != fault.node else None
+    back = line(op and line("  ", (op, OP)), (places, DIM))
     name = fault.node or ("the other side" if fault.other_op else "no single node")
     heading = name_between((share, BAD), (name, STRONG), back, view)
     inner = narrower(view, _INDENT)

@@ -22,7 +22,7 @@ def show_diagnosis(result: Diagnosis, view: View) -> list[Line]:
     for number, finding in enumerate(findings, start=1):
         lines += [*_finding(number, finding, view), line()]
     for note in notes:
-        text = line(("note: ", WARNING), (f"{note.headline}. ", STRONG), f"{note.message}.")
+        text = line(("note: ", WARNING), (f"{note.headline}. ", STRONG), _sentence(note))
         lines += wrapped(line(text, note.source and (f"  {note.source}", DIM)), view.width)
     if hidden := len(result.findings) + len(result.notes) - len(findings) - len(notes):
         lines.append(line((f"… {hidden} more; --json or a pipe lists them", DIM)))
@@ -36,10 +36,12 @@ def _finding(number: int, finding: Finding, view: View) -> list[Line]:
         return wrapped(line((lead, DIM), *parts), view.width, len(lead))
 
     title = line((f"{number}. ", BAD), (finding.headline, STRONG), (f"  {finding.kind}", DIM))
-    lines = [*wrapped(title, view.width, len(_INDENT)), *row("", f"{finding.message}.")]
-    node = finding.node and line((finding.node, NAME), " ", (finding.op or "", OP))
+    lines = [*wrapped(title, view.width, len(_INDENT)), *row("", _sentence(finding))]
+    op = finding.op if finding.op != finding.node else None
+    node = finding.node and joined([(finding.node, NAME), op and (op, OP)], " ")
+    module = finding.module and f"{'in' if node else 'the module'} {finding.module}"
     inside = f"inside {finding.frames[-1]}" if finding.frames else None
-    if place := joined([node, finding.module and f"in {finding.module}", inside], " "):
+    if place := joined([node, module, inside], " "):
         lines.append(cut(line((f"{_INDENT}at    ", DIM), place), view.width))
     if source := finding.source:
         code = line((f"{_INDENT}line  ", DIM), str(source), "  ", (source.code, DIM))
@@ -48,6 +50,11 @@ def _finding(number: int, finding: Finding, view: View) -> list[Line]:
     # It is never wrapped or cut, so that it can be copied.
     way = finding.next or "; ".join(finding.commands)
     return lines + [line((f"{_INDENT}next  ", DIM), way)] * bool(way)
+
+
+def _sentence(finding: Finding) -> str:
+    """An engine's own words may end in a full stop already."""
+    return finding.message.removesuffix(".") + "."
 
 
 def _summary(result: Diagnosis) -> Line:

@@ -20,7 +20,7 @@ _INDEX = re.compile(r"(?<![a-zA-Z\d])\d+(?![a-zA-Z\d])")  # Of a block among its
 
 
 def show_fixed(result: Fixed, view: View) -> list[Line]:
-    verdict = ("reached", GOOD) if result.reached else ("not reached", BAD)
+    verdict = ("goal reached", GOOD) if result.reached else ("goal not reached", BAD)
     summary = result.summary if result.reached else re.sub("^but", "and", result.summary)
     lines = wrapped(line(verdict, f", {summary}"), view.width)
     lines += prose(f"goal: {result.goal}", view, DIM)
@@ -49,13 +49,15 @@ def _figures(result: Fixed, view: View) -> list[Line]:
         row(("written", STRONG), worst, result.size, result.time),
     ]
     if result.trade:
-        rows.append(tried("best trade", result.trade))
+        rows.append(tried("small and fast", result.trade))
     if not result.reached:
         better = [point for point in result.tradeoffs if point.error < result.converted.error]
         better = [point for point in better if point.weight_bytes != result.bytes_after]
         stride = max(1, -(-len(better) // _MOST_TRIED))
         rows += [tried("also tried", point) for point in better[::-stride][::-1]]
-    return table(rows, view, header=["", "worst error", "size", "time"], right=[1, 2, 3])
+    return table(
+        rows, view, header=["", "worst error", "relative size", "relative time"], right=[1, 2, 3]
+    )
 
 
 def _samples(result: Fixed, view: View) -> list[Line]:

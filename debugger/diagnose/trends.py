@@ -89,7 +89,7 @@ def _growth(history: TrainingHistory, name: str, values: Array, factor: float) -
     has_jumped = onset >= _SETTLED and known[onset + 1] > _JUMP * known[onset]
     since = int(history.steps[rows[onset + 1] if has_jumped else row])
     module = _first_to_grow(history, row)
-    place = f", and first in `{module}`" if module else ""
+    place = f", first in the module `{module}`" if module else ""
     figures = f"from {known[onset]:.3g} to {known[-1]:.3g}"
     message = f"{name} has grown since {history.counter} {since}{place}: {figures}"
     message += f" by {history.counter} {history.steps[rows[-1]]}"

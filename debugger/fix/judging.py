@@ -81,11 +81,11 @@ def _gaps(chooser: Chooser, best: Candidate) -> Iterator[str]:
     if best.time is None and chooser.limits.time < math.inf:
         yield f"--max-time: {untimed or 'the model was not timed'}"
     if not survey.held_back:
-        yield "inputs that the search has not seen: no sample is held back"
+        yield "other inputs: give more samples with -i, and some are kept for a test"
     if survey.goal.metric in ("classes", "top1") and (least := _least_sure(survey)) > _SURE:
         yield f"inputs near a change of class: the original is {least:.1%} sure, or more, of each"
     if chooser.was_interrupted:
-        yield "the written file, in full: fix was interrupted, and this is its best so far"
+        yield "the written file on all samples: fix was interrupted, and this is its best so far"
 
 
 def _least_sure(survey: Survey) -> float:

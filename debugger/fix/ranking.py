@@ -40,7 +40,7 @@ class Ranking:
         """The sites that are not chosen, worst first. Only the first call measures."""
         trials = self._trials
         if not self.is_done:
-            trials.activity = "measuring what each part does alone"
+            trials.activity = "measuring the error that each node makes alone"
             allowed = {"l2": aim**2, "classes": aim**2, "top1": 0.0}.get(trials.goal.metric, aim)
             candidates = [site for site in self._sites.all if site not in chosen]
             for block in self._measure(candidates, _NEGLIGIBLE * allowed):

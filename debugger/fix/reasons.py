@@ -63,7 +63,7 @@ def describe_choice(
 def _cure_of(site: Site) -> str:
     if site.kind == "rounding":
         return "no longer rounded"
-    return "the original's weights" if site.kind == "weight" else "the original's precision"
+    return "the original's weights" if site.kind == "weight" else "back in the original's precision"
 
 
 def describe_plan(plan: Plan, spreads: Spreads) -> Iterator[Restored]:

@@ -69,7 +69,7 @@ class Output:
         """Where to write it. That takes the output's place only once the block has ended well."""
         nearest = next(filter(os.path.exists, (self._folder, *self._folder.absolute().parents)))
         with self._explaining(), TemporaryDirectory(prefix=".graphdbg-", dir=nearest) as name:
-            scratch = Path(name)
+            scratch = Path(name).absolute()  # An engine's process may be in another folder.
             yield scratch if self._kind.is_folder else scratch / self.path.name
             require_mapped_files_unchanged()  # Or else the draft may hold other weights.
             self._move_in(scratch)

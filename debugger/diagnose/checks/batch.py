@@ -36,7 +36,7 @@ def check(case: Case) -> Judgement:
     value = case.inputs[batch.main]
     is_last_axis = value.ndim == 1 + batch.axes[batch.main]
     if is_last_axis and value.dtype in dtypes.FLOATS and not batch.is_declared:
-        raise CannotCheck(f"{batch.main} has no axis that is plainly a batch")
+        raise CannotCheck(f"no axis of {batch.main} is clearly a batch")
     results = _outputs_with_rows(case, batch)
     if not results and not batch.is_declared and _may_be_time_major(case, batch):
         turned = find_batch(case, axis=1)
@@ -63,14 +63,14 @@ def _first_leak(
     case: Case, batch: Batch, results: list[str]
 ) -> tuple[Judgement, tuple[_Trial, Leak] | None]:
     """With the verdict that holds if there is none."""
-    checked = Judgement(checked=("each row against other rows",))
+    checked = Judgement(checked=("mixing of the batch's rows",))
     for trial in _trials(case, batch):
         try:
             leak = Experiment(case, trial.variant, [trial.axis], batch.rows).leak(results)
         except (GraphdbgError, CannotCheck):
             if trial.axis.sizes[1] != 1:
                 raise
-            alone = "batch: a row alone, since the model does not run so, or gives other shapes"
+            alone = "a batch of one row: the model then fails, or gives other shapes"
             return checked + Judgement(not_checked=(alone,)), None
         if leak:
             return checked, (trial, leak)
@@ -166,14 +166,14 @@ def _doubt(case: Case, batch: Batch, leak: Leak) -> str:
     square = (batch.rows,) * 2
     reads_square = entry and any(np.shape(x)[:2] == square for x in entry.operands if is_numeric(x))
     if entry and entry.is_pairwise and reads_square and shape[:2] in (square, square[:1]):
-        return "Each row is scored against each other, as in a contrastive loss"
+        return "That may be meant: each row is scored against every other, as in a contrastive loss"
     if is_inner and not (entry and (entry.node.traits.takes_mask or entry.node.traits.recurrent)):
-        return "No output has a row for each, and a loss may use the batch by design"
+        return "That may be meant: no output has a row for each sample, as with a loss"
     if reads_square and len(shape) == 1:
         return "The result may have an element for each column, as there are as many as rows"
     if batch.is_declared:
         return ""
-    value, unsure = case.inputs[batch.main], f"The first axis of {batch.main} may be no batch"
+    value, unsure = case.inputs[batch.main], f"The first axis of {batch.main} may not be a batch"
     if value.ndim == 1:
         return f"{unsure}: it is the only one"
     for name, other in arrays_of(case).items():

@@ -99,7 +99,9 @@ def _judge(case: Case, node: Node, column: str, row: str) -> Judgement:
     cure = (
         f"give both one shape: squeeze {column} to {format_shape(shapes[row])}, or unsqueeze {row}"
     )
-    finding = case.finding("broadcast", "Each row meets each other row", message, node, cure)
+    finding = case.finding(
+        "broadcast", "A broadcast pairs every row with every other", message, node, cure
+    )
     is_kept = any(shapes.get(name, ())[:2] == (count, count) for name in outputs)
     if is_loss or (not is_kept and case.has_backward_pass):
         case.explained.update(n for n in graph.nodes if n is node or node.outputs[0] in n.inputs)

@@ -30,7 +30,7 @@ from .evidence.case import CannotCheck, Case
 
 
 class Check(NamedTuple):
-    name: str
+    name: str  # It completes "checking" and "not checked:".
     run: Callable[[Case], Judgement]
     suits_training_step: bool = False  # A captured step has fixed inputs, and no module.
 
@@ -38,20 +38,20 @@ class Check(NamedTuple):
 # `numbers` makes the shared run. A check comes after those whose findings may explain its own.
 CHECKS = (
     Check("NaN and Inf", numbers.check, suits_training_step=True),
-    Check("growth", growth.check, suits_training_step=True),
-    Check("compare", other.check, suits_training_step=True),
+    Check("the history of training", growth.check, suits_training_step=True),
+    Check("the other model", other.check, suits_training_step=True),
     Check("validity", validity.check),
-    Check("mode", mode.check),
-    Check("weights", weights.check),
-    Check("input", ranges.check),
-    Check("broadcast", broadcast.check, suits_training_step=True),
-    Check("gradient", gradient.check),
-    Check("batch", batch.check),
-    Check("padding", padding.check),
-    Check("future", future.check),
-    Check("unused", unused.check),
+    Check("training mode", mode.check),
+    Check("the loading of weights", weights.check),
+    Check("the inputs' ranges", ranges.check),
+    Check("broadcasts", broadcast.check, suits_training_step=True),
+    Check("gradients", gradient.check),
+    Check("mixing of the batch's rows", batch.check),
+    Check("the effect of padding", padding.check),
+    Check("the effect of later positions", future.check),
+    Check("unused inputs", unused.check),
     Check("other sizes", sizes.check),
-    Check("onnxruntime", runtime.check),
+    Check("the run on onnxruntime", runtime.check),
     Check("the capture", caught.check),
 )
 # A cause comes before what it may lead to.
@@ -98,7 +98,7 @@ def _verdict_of(check: Check, case: Case) -> Judgement:
         if check.run in (numbers.check, other.check):  # The model or the other side will not do.
             raise
         reason = str(error).partition("\n")[0]
-        return Judgement(not_checked=(f"{check.name}: its own run fails, as {reason}",))
+        return Judgement(not_checked=(f"{check.name}: the run that this takes fails: {reason}",))
     except Exception as error:  # One check's own fault must not cost the others' findings.
         if os.environ.get("GRAPHDBG_TRACEBACK") or check.run is numbers.check:
             raise

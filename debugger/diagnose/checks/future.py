@@ -31,7 +31,7 @@ def check(case: Case) -> Judgement:
     has_cache = any(map(_CACHE.match, (*graph.inputs, *graph.outputs)))
     if not (case.causal or has_cache or _generates_text(case)):
         has_tokens = any(x.ndim == 2 and x.dtype.kind == "i" for x in arrays_of(case).values())
-        gap = "future: add --causal if no position may depend on later ones"
+        gap = "the effect of later positions: add --causal if they must have none"
         return Judgement(not_checked=(gap,) * has_tokens)
     case.require_repeatable()
     name = _sequence_input(case)

@@ -110,7 +110,7 @@ class _Backward:
         for node, weights in groups[:_MOST_TRIED]:
             verdict += self._of_cut(node, weights)
         untried = [weight for _, weights in groups[_MOST_TRIED:] for weight in weights]
-        gap = f"gradient: whether {listed(untried)}, which get none, change the loss"
+        gap = f"whether {listed(untried)}, which get no gradient, change the loss"
         return verdict + Judgement(not_checked=(gap,) * bool(untried))
 
     def _first_of_block(self, cut: Node, earlier: Iterable[Node]) -> Node:

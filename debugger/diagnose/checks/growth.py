@@ -35,7 +35,7 @@ def check(case: Case) -> Judgement:
 
 def _of_trend(case: Case, capture: Capture, history: TrainingHistory, trend: Trend) -> Judgement:
     if trend.shape == "unclear":
-        return Judgement(not_checked=(f"growth: {trend.message}",))
+        return Judgement(not_checked=(f"the history of training: {trend.message}",))
     checked = Judgement(checked=(f"the history of {len(history.steps):,} steps, for growth",))
     if trend.shape == "steady":
         return checked
@@ -62,7 +62,9 @@ def _of_trend(case: Case, capture: Capture, history: TrainingHistory, trend: Tre
     elif first and is_runaway:
         others = [finding for finding in case.found.findings if finding.kind != "nonfinite"]
         case.found, is_cause = replace(case.found, findings=tuple(others)), True
-        growth = replace(growth, message=f"{trend.message}. No one op is to blame for the overflow")
+        growth = replace(
+            growth, message=f"{trend.message}. No single op is to blame for the overflow"
+        )
     else:
         is_cause = first is None or first.kind == "inf"
     return checked + (Judgement((growth,)) if is_cause else Judgement(notes=(growth,)))

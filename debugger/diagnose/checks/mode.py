@@ -77,7 +77,7 @@ def _second_call(case: Case) -> Judgement:
     leak = Experiment(case, case.variant([]), [], 0).leak(changed)
     case.is_repeatable = leak is None
     if case.is_random:  # It may have a generator of its own.
-        return Judgement(not_checked=("mode: a second call, as the model is random",))
+        return Judgement(not_checked=("whether a second call gives the same: the model is random",))
     message = f"A second call on the same inputs and seed gives another {changed[0]}"
     message += f". {leak.way_in}" if leak else ""
     cure = "reset what the module keeps between calls, or seed NumPy's and Python's random numbers"

@@ -21,11 +21,11 @@ def check(case: Case) -> Judgement:
     paddings = find_paddings(case)
     masks = {name for name in case.inputs if "mask" in name.lower()}
     unclear = sorted(masks - {padding.marker for padding in paddings})
-    gap = f"padding: {listed(unclear)} does not mark one end of each row of another input"
+    gap = f"the effect of padding: {listed(unclear)} marks neither end of another input as such"
     verdict = Judgement(not_checked=(gap,) * bool(unclear))
     for padding in paddings:
         if (padding.real.all(axis=1) | ~padding.real.any(axis=1)).all():
-            gap = f"padding: {padding.marker} shows none; give rows of different lengths"
+            gap = f"the effect of padding: {padding.marker} has none; give rows of unequal length"
             verdict += Judgement(not_checked=(gap,))
         else:
             case.require_repeatable()

@@ -75,7 +75,7 @@ def check(case: Case) -> Judgement:
 
 def _of_input(case: Case, name: str, value: Array) -> Judgement:
     if name in case.run.inputs.generated:
-        return Judgement(not_checked=("input: generated inputs prove nothing; give real ones",))
+        return Judgement(not_checked=("the inputs' ranges, as they are generated: give -i",))
     if repair := unscrambling(name, value):
         message = (
             f"In the input {in_backticks(name)} neighbouring pixels are unlike each other, and are "
@@ -85,8 +85,8 @@ def _of_input(case: Case, name: str, value: Array) -> Judgement:
     verdict = Judgement(checked=(f"the axes of {name}",) * (channel_axis(value) is not None))
     witness = _in_the_graph(case, name) or _examples(case, name)
     if witness is None or np.ptp(value) == 0:
-        reason = "the model has no BatchNorm statistics, quantiser or example to compare it with"
-        gap = f"the range of {name}: {reason if witness is None else 'it is constant'}"
+        reason = "the model holds nothing that tells the range in training, as BatchNorm would"
+        gap = f"the range of input {name}: {reason if witness is None else 'it is constant'}"
         return verdict + _by_look(case, name, value) + Judgement(not_checked=(gap,))
     return verdict + _judge(case, name, value, witness)
 

@@ -16,7 +16,7 @@ def check(case: Case) -> Judgement:
     if facts is None or facts.loads == ():
         return Judgement()
     if facts.loads is None:
-        gap = "weights: a checkpoint is watched only while a FILE.py:build loads it"
+        gap = "the loading of weights: that is seen only when a FILE.py:build loads them"
         return Judgement(not_checked=(gap,))
     graph, verdict = case.model.graph, Judgement(checked=("what load_state_dict loaded",))
     # Other buffers, such as a mask, are made by the constructor.

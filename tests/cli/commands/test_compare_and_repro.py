@@ -54,7 +54,7 @@ def test_quantised_minilm_fits_one_screen_with_the_position_embeddings_near_the_
     session = Session(minilm_path("model_quantized.onnx"), minilm_inputs())
     result = session.compare(minilm_path(), sort="created", mask="attention_mask")
     assert any("position_embeddings" in row.tensor for row in result.rows[:3])
-    assert "491 tensors matched" in screen(result) and "position_embeddings" in screen(result)
+    assert "491 tensors compared" in screen(result) and "position_embeddings" in screen(result)
 
 
 def test_healthy_minilm_agrees_with_onnxruntime():

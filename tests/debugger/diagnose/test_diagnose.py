@@ -192,7 +192,7 @@ def test_a_check_that_cannot_run_gives_no_all_clear(error, monkeypatch):
 def test_a_pause_gives_what_is_known_and_names_the_rest():
     def progress(activity, share):
         heard.append(activity)
-        if activity == "checking batch":
+        if activity.startswith("checking mixing"):
             session.pause()
 
     heard = []

@@ -121,7 +121,7 @@ def test_an_architecture_of_transformers_has_no_finding(name):
     model = f"{ROOT}/benchmarks/architectures.py:{name}"
     [reply] = graphdbg("diagnose", model, "--json", *["--causal"] * (name != "resnet")).replies
     assert [finding["kind"] for finding in reply["findings"]] == ["future"] * (name == "bert")
-    assert "each row against other rows" in reply["checked"]
+    assert "mixing of the batch's rows" in reply["checked"]
 
 
 @pytest.mark.parametrize("name", ["mean_over_padding", "dropout_left_on", "batch_norm_left_on"])

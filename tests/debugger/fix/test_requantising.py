@@ -182,7 +182,7 @@ def test_only_the_layers_that_do_harm_get_a_dearer_cure(tmp_path):
 
 def test_a_slow_result_says_so_first_and_its_trade_can_be_had(files):
     first = fix(files, "--error", "0.002").out.splitlines()[0]
-    assert first.startswith("reached, but hardly faster than the original")
+    assert first.startswith("goal reached, but hardly faster than the original")
     [reply] = fix(files, *re.search(r"--error \S+", first)[0].split(), "--json").replies
     assert reply["reached"] and reply["time"] < 0.9 and reply["size"] < 0.4
 
@@ -198,7 +198,7 @@ def test_limits_come_before_the_goal(files, monkeypatch, key, limit):
 
 def test_a_limit_that_nothing_keeps_is_never_called_reached(files):
     done = fix(files, "--max-size", "0.01")
-    assert done.code == 1 and done.out.startswith("not reached")
+    assert done.code == 1 and done.out.startswith("goal not reached")
     assert "--max-size is not kept" in done.out
     for flags in ("--max-size", "0"), ("--max-time", "1", "--no-runtime"):
         assert fix(files, *flags).code == 2

@@ -21,7 +21,7 @@ from ....history.timeline import Reporter, Timeline
 from ....lookup.expressions.evaluation import evaluate, reference_in
 from ....lookup.expressions.parsing import parse_assignment
 from ....results.capture import Capture
-from ....results.judgement import Finding, FindingKind, Judgement, located_at
+from ....results.judgement import Finding, FindingKind, Judgement, located_at, node_and_op
 from ....run import Run
 from .flow import upstream
 from .survey import Survey, takes_batch_statistics
@@ -205,7 +205,7 @@ def forward_outputs(model: Model) -> list[str]:
 
 
 def named(node: Node) -> str:
-    return node.label if node.label == node.op else f"{node.label} ({node.op})"
+    return node_and_op(node.label, node.op)
 
 
 class _Keeper(Observer):

@@ -57,12 +57,12 @@ class Leak:
 
     @property
     def way_in(self) -> str:
-        return f"It gets in at {named(self.node)}" if self.node else "No single node lets it in"
+        return f"That starts at {named(self.node)}" if self.node else "No single node causes that"
 
     @property
     def amount(self) -> str:
         if self.gap >= 1:
-            return "by more than its size"
+            return "by more than 100%"
         if self.gap >= 0.01:
             return f"by as much as {self.gap:.0%}"
         return f"by {self.gap:.1e} of its size"

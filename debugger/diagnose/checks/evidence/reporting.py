@@ -10,6 +10,11 @@ from .flow import downstream
 from .leaks import Leak
 
 _NEARBY = 20  # Nodes.
+_SUBJECTS = {
+    "batch": "mixing of the batch's rows",
+    "padding": "the effect of padding",
+    "future": "the effect of later positions",
+}
 
 
 def report(case: Case, leak: Leak, finding: Finding, doubt: str = "") -> Judgement:
@@ -32,7 +37,7 @@ def _weighed(finding: Finding, doubt: str) -> Judgement:
 
 
 def _hidden_behind(node: Node, finding: Finding) -> Judgement:
-    gap = f"{finding.kind}: what lies behind {named(node)}, which lets others in"
+    gap = f"{_SUBJECTS[finding.kind]} after {named(node)}: its own effect would hide any other"
     return Judgement(not_checked=(gap,))
 
 
