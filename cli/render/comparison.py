@@ -37,6 +37,7 @@ _SCREEN_LINES = 23  # And one for the prompt.
 _MOST_RANKED = 10
 _MOST_OUTPUTS = 3
 _FIGURES = ("total", "created", "impact", "scale", "max abs")
+_LEGEND = "total: a tensor's relative error; created: what its own node adds to that"
 _LEAST_NEEDED = ("max abs", "source", "op", "worst tensor", "scale")  # Dropped in turn, to fit.
 
 
@@ -109,7 +110,7 @@ def _headline(result: Compared) -> Line:
     if not result.matched:
         return line(f"no tensor was compared with {result.other}")
     verdict = (f"{result.past_tolerance:,} past tolerance", BAD)
-    matched = f"{counted(result.matched, 'tensor')} matched with {result.other}, "
+    matched = f"{counted(result.matched, 'tensor')} compared with {result.other}, "
     is_accepted = result.faults and not result.first
     fine = "the outputs agree" if is_accepted and not result.has_finding else "none past tolerance"
     return line(matched, verdict if result.first else (fine, "" if result.has_finding else GOOD))
@@ -181,7 +182,7 @@ def _ranking(result: Compared, room: int, view: View) -> list[Line]:
     culprit = _culprit(result, view)
     top = [row for row in result.rows if row.total or row.created]
     if view.width and not result.top:
-        top = top[: max(min(_MOST_RANKED, room - len(outputs) - len(culprit) - 3), 1)]
+        top = top[: max(min(_MOST_RANKED, room - len(outputs) - len(culprit) - 4), 1)]
     columns = _columns(result, top, outputs)
     columns = {title: cells for title, cells in columns.items() if any(map(_has_text, cells))}
     for title in _LEAST_NEEDED:
@@ -194,6 +195,8 @@ def _ranking(result: Compared, room: int, view: View) -> list[Line]:
         lead = f"{result.output} and " if chosen else ""
         count = f", {lead}the worst {len(worst)} of {len(ranked)}" if worst != ranked else ""
         lines.insert(1 + len(top), line((f"outputs{count}", DIM)))
+    if top:
+        lines.append(cut(line((_LEGEND, DIM)), view.width))
     if any(row.estimated for row in (*top, *outputs)):
         lines.append(line(("~ estimated from gradients; the other impacts are measured", DIM)))
     return [*culprit, *lines]

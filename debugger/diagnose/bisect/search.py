@@ -94,7 +94,7 @@ class Search:
         """Tries a few nodes at a time, too few for rounding to build up."""
         found, trials, judge = self.found, self._trials, self._judge
         plainest = self._engine.plainest()
-        trials.activity = "checking stretch by stretch"
+        trials.activity = "checking a few nodes at a time"
         nodes = [node for node in whole.nodes if node not in self._reference.random_nodes]
         for start in range(0, len(nodes), _STRETCH - _OVERLAP):
             if (part := self._reference.cut(nodes[start : start + _STRETCH])) is None:
@@ -119,7 +119,7 @@ class Search:
                     self._blame_nodes(self._engine, part, change)
                 return
         found.gaps.append(
-            f"a fault that moves a stretch of {_STRETCH} nodes by less than {_PLAIN_FAULT:.0%}, "
+            f"a fault that moves the result of {_STRETCH} nodes by less than {_PLAIN_FAULT:.0%}, "
             "since rounding hides it"
         )
 
