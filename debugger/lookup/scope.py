@@ -346,14 +346,14 @@ class Scope:
     def slot(self, number: int) -> Value:
         node = self.node
         if self.depth != self.machine.depth:
-            raise Pending("slots belong to the innermost frame; go `down`")
+            raise Pending("results such as %0 belong to the innermost frame; go `down`")
         for position, instruction in enumerate(self.machine.trace().instructions):
             for result in instruction.results:
                 if result.source == f"%{number}":
                     if position >= (self.timeline.instruction or 0):
                         self.notes.append(f"%{number} is worked out ahead of its instruction")
                     return result.value
-        raise Pending(f"{node.label} has no slot %{number}; `disasm` shows those it has")
+        raise Pending(f"{node.label} has no result %{number}; `disasm` shows those it has")
 
     def _iteration(self) -> Value:
         for frame in reversed(self.machine.frames[: self.depth + 1]):

@@ -205,7 +205,9 @@ def describe_edit(run: Run, edit: Edit, notes: tuple[str, ...] = ()) -> EditInfo
 def _find_target(expression: Expression, scope: Scope) -> _Destination:
     reference = reference_in(expression, expression.tree)
     if reference is None or reference.name.lower() == "$iter":
-        raise GraphdbgError(f"cannot set {expression.text}; set a tensor, $in0, $out or a slot")
+        raise GraphdbgError(
+            f"cannot set {expression.text}; set a tensor, $in0, $out or a result such as %0"
+        )
     name = reference.name
     if reference.verbatim or not scope.is_positional(name):
         return _named(name, scope)

@@ -21,6 +21,12 @@ TEST_OUTPUTS = "output_*.[pP][bB]"  # In a folder of ONNX's test data.
 
 _is_zip_or_pickle = starts_with(b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _ONNX_KEY = re.compile(r'"(irVersion|ir_version|opsetImport|opset_import)"')
+_NO_GRAPH = {
+    ".safetensors": "it holds weights, but no graph; load them in a function that returns "
+    "(module, example_inputs), and name that, as in model.py:build",
+    **dict.fromkeys((".npz", ".npy"), "it holds tensors, not a model; give inputs with -i"),
+    **dict.fromkeys((".h5", ".keras"), "Keras files cannot be opened; export to .onnx or .tflite"),
+}
 
 
 class Claim(NamedTuple):
@@ -139,6 +145,8 @@ def _from_file(path: Path) -> Model:
         raise LoadError("the file is empty")
     if is_lfs_pointer(file):
         raise LoadError("the file is a Git LFS pointer, not the model; run `git lfs pull`")
+    if advice := _NO_GRAPH.get(file.suffix.lower()):
+        raise LoadError(advice)
     return format_of(file).load(path)
 
 

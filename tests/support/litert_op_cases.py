@@ -37,6 +37,8 @@ class Case:
     operands: list
     options: dict = field(default_factory=dict)
     results: tuple = ("float32",)
+    shape: tuple = ()  # Of the results, for a kernel that does not work it out.
+    computation: str | None = None  # The op in the subgraph that it calls. Empty: there is none.
 
 
 class Draw:
@@ -467,6 +469,57 @@ def _cumsum(d):
     return Case([x, i32(d.axis(x.array.ndim))], {"exclusive": d.flag(), "reverse": d.flag()})
 
 
+# Signals, and StableHLO.
+
+case("RFFT2D")(
+    lambda d: Case(
+        [d.data((2, 3, 6)), i32([d.one_of(1, 4), d.one_of(4, 8)])], results=("complex64",)
+    )
+)
+case("REAL IMAG COMPLEX_ABS")(lambda d: Case([Fed(d.floats((3, 4)).view(np.complex64))]))
+
+
+@case("STABLEHLO_REDUCE_WINDOW")
+def _reduce_window(d):
+    options = {
+        f"window_{key}": d.ints(2, 1, 2).tolist() for key in ("dimensions", "strides", "dilations")
+    }
+    options |= {
+        "base_dilations": [1, 1],
+        "padding": d.ints(4, -1, 2).tolist(),
+        "body_subgraph_index": 1,
+    }
+    return Case(
+        [d.data((6, 7)), d.floats(())], options, computation=d.one_of("ADD", "MAXIMUM", "MINIMUM")
+    )
+
+
+@case("STABLEHLO_PAD")
+def _hlo_pad(d):
+    options = {
+        key: d.ints(2, 0, 2).tolist()
+        for key in ("edge_padding_low", "edge_padding_high", "interior_padding")
+    }
+    return Case([d.data((3, 4)), d.floats(())], options)
+
+
+@case("STABLEHLO_GATHER")
+def _hlo_gather(d):
+    options = {"offset_dims": [1], "collapsed_slice_dims": [0], "start_index_map": [0, 1]}
+    options |= {"index_vector_dim": 1, "slice_sizes": [1, d.int(1, 3)]}
+    return Case(
+        [d.data((4, 5)), Fed(d.ints((3, 2), 0, 2))], options, shape=(3, options["slice_sizes"][1])
+    )
+
+
+@case("STABLEHLO_SCATTER")
+def _hlo_scatter(d):
+    options = {"update_window_dims": [1], "inserted_window_dims": [0], "index_vector_dim": 1}
+    options |= {"scatter_dims_to_operand_dims": [0], "update_computation_subgraph_index": 1}
+    operands = [d.data((4, 5)), Fed(d.ints((3, 1), 0, 3)), d.data((3, 5))]
+    return Case(operands, options, computation=d.one_of("", "STABLEHLO_ADD", "STABLEHLO_MAXIMUM"))
+
+
 # Writing a case.
 
 # The ops whose kernels prescribe the result's scale and, in int8, its zero point.
@@ -528,13 +581,20 @@ def write_case(path, op, case, form="float"):
             wide = "int64" if dtype == "int16" else "int32"
             operand = net.weight(_codes(operand.array, product_scale, 0, wide), None, product_scale)
         operands.append(getattr(operand, "array", operand))
-    outputs = [Out(f"y{at}", (), kind) for at, kind in enumerate(case.results)]
+    outputs = [Out(f"y{at}", case.shape, kind) for at, kind in enumerate(case.results)]
     for y in outputs if dtype else ():
         if y.dtype == "float32":
             y.dtype = dtype
             y.scale, y.zero_point = shared or _result_scale(path, op, case, dtype)
-    write_tflite(path, net.returning(*net.op(op, operands, outputs, **case.options)))
+    net.returning(*net.op(op, operands, outputs, **case.options))
+    write_tflite(path, net, *[] if case.computation is None else [_combining(case.computation)])
     return inputs
+
+
+def _combining(op):
+    net = Subgraph("computation")
+    old, new = net.input("old", ()), net.input("new", ())
+    return net.returning(net.op(op, [old, new], Out("result")) if op else new)
 
 
 def _result_scale(path, op, case, dtype):

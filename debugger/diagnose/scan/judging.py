@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ....engine.ir.graph import Model
 from ...results.common import Failure
-from ...results.judgement import Finding, Judgement, located_at
+from ...results.judgement import Finding, Judgement, located_at, node_and_op
 from ...results.scan import Hazard, Nonfinite, NonfiniteGroup
 from ...tensors.nonfinite import SPELLING
 from .ways import way_to
@@ -48,7 +48,7 @@ def judge_scan(
 def _of_failure(model: Model, failure: Failure) -> Finding:
     return Finding(
         "error",
-        f"The run fails at {failure.node} ({failure.op})",
+        f"The run fails at {node_and_op(failure.node, failure.op)}",
         failure.message,
         **located_at(model.nodes[failure.index]),
         frames=failure.frames,
@@ -62,7 +62,7 @@ def _of_group(group: NonfiniteGroup) -> Finding:
     if first.index is None:
         subject = f"The {first.op} {first.node}" if is_one else f"{group.count} {first.op}s"
     else:
-        subject = f"{first.node} ({first.op})" if is_one else f"{group.count} {group.op} nodes"
+        subject = node_and_op(first.node, first.op) if is_one else f"{group.count} {group.op} nodes"
         subject += f" in {group.module}" if group.module and not is_one else ""
     effect = ", which changes the outputs" if group.harmful else ""
     where = f" in {first.variable}" if first.variable else ""
@@ -88,7 +88,8 @@ def _fate(found: Nonfinite) -> str:
         return f"It becomes NaN at {found.becomes_nan_at}{ending}"
     if found.reaches_output:
         return "It reaches an output"
-    absorbed = f"It is absorbed by {found.absorbed_by}" if found.absorbed_by else "It stays inside"
+    absorbed = "It reaches no output"
+    absorbed = f"It turns finite again at {found.absorbed_by}" if found.absorbed_by else absorbed
     return absorbed + ", so the outputs look finite, but are wrong" * found.harmful
 
 
@@ -97,7 +98,7 @@ def _of_warnings(model: Model, warnings: list[Hazard]) -> Finding:
     others = f" and {len(warnings) - 1} more" * (len(warnings) > 1)
     return Finding(
         "nonfinite",
-        f"{_TROUBLES[first.kind]}: {first.node} ({first.op}){others}",
+        f"{_TROUBLES[first.kind]}: {node_and_op(first.node, first.op)}{others}",
         first.text,
         **located_at(model.nodes[first.index]),
         frames=first.frames,

@@ -15,12 +15,11 @@ from ...ir.scheduling import build_graph, require_closed
 from .control import CONTROLS, MAX_ITERATIONS
 from .modules import module_of
 from .ops.registry import find_definition
-from .options import attributes_of
-from .reading import File, damage_explained, integers, names_of, text_of
+from .options import attributes_of, op_of
+from .reading import File, damage_explained, integers, text_of
 from .tensors import Weights, is_stored, type_of, unique_names
 from .variables import connect_variables
 
-_BUILTIN_OPS = names_of(schema.BuiltinOperator)
 _LONGEST_NAME = 60
 _NUMBERED = re.compile(r"(args|output)_(\d+)")  # litert-torch's names for what has none.
 
@@ -36,7 +35,7 @@ def import_model(file: File, wanted: str, format: Format) -> Model:
     with damage_explained("it is damaged: its tables point to entries that it lacks"):
         signatures = {text_of(s.signatureKey): s for s in file.tree.signatureDefs or ()}
         key = _chosen(signatures, wanted)
-        signature = signatures.get(key) or schema.SignatureDefT()
+        signature: Any = signatures.get(key) or schema.SignatureDefT()
         graph = _Importer(file).graph(signature.subgraphIndex, ())
         names = file.names[signature.subgraphIndex]
         inputs, outputs = (
@@ -93,7 +92,6 @@ class _Importer:
         self._file = file
         self._graphs: dict[int, Graph] = {}
         self._initialisers: set[int] = set()  # The subgraphs that CALL_ONCE runs.
-        self._ops = list(map(_op_name, file.tree.operatorCodes or ()))
 
     def graph(self, index: int, callers: tuple[int, ...]) -> Graph:
         if index in callers or len(callers) > MAX_NESTING:
@@ -116,10 +114,8 @@ class _Importer:
         prefix = f"{title}." if len(path) > 1 else ""
         nodes = []
         for number, table in enumerate(subgraph.operators or ()):
-            op, ports = self._ops[table.opcodeIndex], (named(table.inputs), named(table.outputs))
-            node = Node(
-                number, f"{prefix}{op}_{number}", op, *ports, attributes_of(file, op, table)
-            )
+            op, ports = op_of(file, table), (named(table.inputs), named(table.outputs))
+            node = Node(number, f"{prefix}{op}_{number}", op, *ports, attributes_of(file, table))
             node.parsed = Operator(index, number, table)
             nodes.append(node)
         inputs, outputs = named(subgraph.inputs), named(subgraph.outputs)
@@ -155,9 +151,3 @@ class _Importer:
         if "condition" in bodies:
             node.attrs["max_iterations"] = MAX_ITERATIONS
         return Definition(control)
-
-
-def _op_name(code: Any) -> str:
-    number = max(code.builtinCode, code.deprecatedBuiltinCode)
-    name = _BUILTIN_OPS.get(number, f"BUILTIN_{number}")
-    return text_of(code.customCode) or name if name == "CUSTOM" else name

@@ -1,10 +1,10 @@
-"""An operator's options as attributes: under the schema's names, with words for its enums."""
+"""An operator's name, and its options under the schema's names, with words for its enums."""
 
 import re
 import struct
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -20,10 +20,19 @@ _WORDS = {
     "mode": names_of(schema.MirrorPadMode),
     **dict.fromkeys(_TYPE_OPTIONS.split(), names_of(schema.TensorType)),
 }
+_COMPUTATIONS = ("body_subgraph_index", "update_computation_subgraph_index")
+_BUILTIN_OPS = names_of(schema.BuiltinOperator)
 
 
-def attributes_of(file: File, op: str, operator: Any) -> dict[str, Any]:
-    options = operator.builtinOptions or operator.builtinOptions2
+def op_of(file: File, operator: Any) -> str:
+    code = file.tree.operatorCodes[operator.opcodeIndex]
+    number = max(code.builtinCode, code.deprecatedBuiltinCode)
+    name = _BUILTIN_OPS.get(number, f"BUILTIN_{number}")
+    return text_of(code.customCode) or name if name == "CUSTOM" else name
+
+
+def attributes_of(file: File, operator: Any) -> dict[str, Any]:
+    op, options = op_of(file, operator), operator.builtinOptions or operator.builtinOptions2
     if options is None:
         return _custom_attributes(op, _custom_options(file, operator))
     attrs = {}
@@ -31,6 +40,9 @@ def attributes_of(file: File, op: str, operator: Any) -> dict[str, Any]:
         name = _snake_case(field)
         if name == "composite_attributes":
             attrs |= _flexible(file.some(value).tobytes()) | attrs
+        elif name in _COMPUTATIONS and op in ("STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SCATTER"):
+            inner = file.tree.subgraphs[value].operators or ()
+            attrs["computation"] = ", ".join(op_of(file, member) for member in inner)
         elif value is not None and name != "composite_attributes_format":
             attrs[name] = _WORDS.get(name, {}).get(plain := _plain(value), plain)
     return attrs
@@ -70,6 +82,6 @@ def _custom_attributes(op: str, data: bytes) -> dict[str, Any]:
 
 def _flexible(data: bytes) -> dict[str, Any]:
     with suppress(Exception):  # Bytes of another kind fail in many ways.
-        if (root := flexbuffers.GetRoot(data)).IsMap:
+        if (root := cast(Any, flexbuffers.GetRoot(data))).IsMap:
             return {key: _plain(value) for key, value in root.Value.items()}
     return {}

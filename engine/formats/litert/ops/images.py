@@ -35,7 +35,7 @@ def _averaging(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return average
 
 
-def _pool(name: str, function: Callable[..., Tensor]) -> None:
+def _pool(name: str, function: Callable[..., Any]) -> None:
     @op(name, on_codes=True)
     def pool(
         x: Tensor,

@@ -17,10 +17,11 @@ PAIRS = [(op, form) for op in CASES for form in ("float", *FORMS[op]) if form !=
 PAIRS.remove(("QUANTIZE", "float"))
 # These need other ops around them.
 TESTED_ELSEWHERE = {"DENSIFY", "VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE"}
-# The reference kernel's window stops one channel short. Before 2.4, the others lack one or are off.
-NO_SOUND_REFERENCE = {"LOCAL_RESPONSE_NORMALIZATION"}
-if version("ai-edge-litert").startswith("2.3."):
+# The reference kernel's window stops one channel short, and the others have only a builtin one.
+NO_SOUND_REFERENCE = {"LOCAL_RESPONSE_NORMALIZATION", *(op for op in CASES if "STABLEHLO" in op)}
+if version("ai-edge-litert").startswith("2.3."):  # Its reference kernels lack these, or are off.
     NO_SOUND_REFERENCE |= {"ELU", "CEIL", "ROUND", "SUM"}
+    PAIRS.remove(("ELU", "int8"))
 
 
 def test_every_builtin_op_has_cases():
