@@ -27,8 +27,8 @@ class Cost(NamedTuple):
     peak: int  # The largest resident set of the process, in bytes.
 
 
-def peak_memory() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
+def peak_memory(whose: int = resource.RUSAGE_SELF) -> int:
+    return resource.getrusage(whose).ru_maxrss * _RSS_UNIT
 
 
 def timed(

@@ -86,7 +86,8 @@ def created_by(machine: Machine, evaluation: Evaluation) -> list[NonfiniteKind]:
         return []
     if len(outcome) == 1 and type(outcome[0]) is np.ndarray and is_surely_finite(outcome[0]):
         return []
-    if node.traits.stored or (node.bodies and machine.dispatcher.is_control(node)):
+    is_meant = node.traits.stored or node.traits.makes_mask
+    if is_meant or (node.bodies and machine.dispatcher.is_control(node)):
         return []
     return created_kinds(evaluation.inputs, own_results(node, outcome))
 

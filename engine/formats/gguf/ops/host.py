@@ -62,7 +62,7 @@ def for_each_token(
     return full(shape, value / ids.size if shared else value, DTYPES[type])
 
 
-@op("Mask", reads_only="shape")
+@op("Mask", reads_only="shape", makes_mask=True)
 def mask(
     ids: Tensor,
     text: Tensor,
