@@ -1,6 +1,7 @@
 """Finds and loads what prepares a picture, a sound or a text: a processor, or a tokenizer."""
 
 import os
+from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -51,6 +52,19 @@ def beside(model: Model, name: str) -> Path | None:
     folder = model.files[0].absolute().parent
     folders = [folder, folder.parent] if folder.name == "onnx" else [folder]
     return next((at / name for at in folders if os.path.isfile(at / name)), None)
+
+
+def of_checkpoint(model: Model, name: str) -> Path | None:
+    """A file of the checkpoint that transformers loaded it from. Nothing is fetched for this."""
+    facts = model.format.module_facts(model)
+    if not (checkpoint := facts and facts.config.get("_name_or_path")):
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    file = Path(checkpoint, name)
+    with suppress(ValueError):  # It is no name of the Hub's.
+        file = file if file.is_file() else Path(str(try_to_load_from_cache(checkpoint, name)))
+    return file if file.is_file() and file.name == name else None
 
 
 @lru_cache(maxsize=8)

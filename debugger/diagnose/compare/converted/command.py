@@ -28,6 +28,7 @@ from ..report import build_report
 from ..request import Request
 from ..sides import Other, of_tensors
 from .faults import Found, Listing, quantised_types, spelt_value
+from .inputs import require_no_padding
 from .inquiry import Inquiry, conversion_of
 from .ranking import with_ranking
 from .source import Keeper
@@ -60,6 +61,7 @@ class _Comparison:
         self._names = file, source_name = (_name_of(ours.model), other.name)[::turn]
         if file == source_name:
             self._names = tuple(str(model.files[0]) for model in self._models)
+        require_no_padding(source.model, source.inputs, file)
         self._inquiry = inquiry = Inquiry(self._converted, source, request.rtol, timeline)
         self._anchors = inquiry.anchors(self._converted.model, with_lone_outputs=False)
         self._listing = Listing(inquiry, self._converted.model.graph, *self._names)
@@ -80,7 +82,9 @@ class _Comparison:
         report = build_report(done, against, self._request, self._mask, (), progress, not counted)
         faults = self._described(found, rounding)
         ids = self._converted.inputs[graph.inputs[0]].ravel().tolist()
-        tokens, of_tokens = judge_tokens(inquiry, self._models, self._names, ids, options)
+        tokens, of_tokens = judge_tokens(
+            inquiry.conversion, self._models, self._names, ids, options
+        )
         settings = [
             SettingDifference(x.key, *(v if v is None else spelt_value(v) for v in x[1:3]))
             for fault in found
@@ -205,6 +209,11 @@ class _Comparison:
             gaps.append(f"the numbers of {names_by_layer(lone)}, as {source} has none like them")
         if inquiry.origins.heads and inquiry.token_count < 3:
             gaps.append("the rotary embedding, which needs three tokens or more")
+        if inquiry.narrow_type:
+            gaps.append(
+                f"differences below {inquiry.tolerance:g} in a layer, as {source} rounds to "
+                f"{inquiry.narrow_type}; load it in float32"
+            )
         return gaps
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .....engine import dtypes
 from .....engine.ir.conversion import Setting
 from .....engine.ir.graph import Graph, Node
 from ....lookup.names import listed
@@ -106,14 +105,12 @@ class Listing:
             f"{self._file} runs {_ops(nodes)}, from {nodes[0].label} on; "
             f"{self._source} runs {_ops(their_nodes)}"
         )
-        cure = None
-        if inquiry.narrowest in (dtypes.BFLOAT16, dtypes.FLOAT16):
-            cure = "load the source in float32, to rule out its own rounding"
+        cure = "load the source in float32, to rule out its own rounding"
         last = inquiry.stretches[-1][0]
         effect = None if last.anchor.value is None else last.error({last.end: inquiry.output})
         their_node = their_nodes[-1] if their_nodes else None
         node = self._own(nodes[0]) if len(nodes) == 1 else None
-        difference = Difference(text, node, their_node, cure=cure)
+        difference = Difference(text, node, their_node, cure=cure if inquiry.narrow_type else None)
         yield Found(difference, effect, len(self._wrong), is_explained=False)
 
     def _their_nodes(self, stretch: Stretch) -> list[Node]:

@@ -22,9 +22,9 @@ from .search import Mended, Search, expected_making
 from .source import Keeper, RotaryTables, epsilons, multiplied_by
 from .stretches import Anchor, Course, Stretch, Values
 
-# How far a stretch may be off, by the bits of the source's numbers. In float32 it leaves room
+# How far a stretch may be off, by the type of the source's numbers. In float32 it leaves room
 # for one approximation of GELU in place of another.
-_TOLERANCES = {dtypes.BFLOAT16: 0.06, dtypes.FLOAT16: 0.01}
+_TOLERANCES = {"bfloat16": 0.06, "float16": 0.01}
 _TOLERANCE = 3e-3
 _NOISE = 1e-5
 
@@ -60,13 +60,9 @@ class Inquiry:
         self._weights = Weights(model.graph), Weights(their_model.graph)
         self.origins = self._find_origins(model)
         self._their_values = self._run_source(source)
-        types = their_model.graph.types
-        self.narrowest = max(
-            (types[name].dtype for name in self._weights[1].shapes if not self.their_conversion),
-            key=lambda dtype: _TOLERANCES.get(dtype, 0),
-            default=None,
-        )
-        self.tolerance = _TOLERANCES.get(self.narrowest, _TOLERANCE) if rtol is None else rtol
+        met = {dtypes.name_of(value.dtype) for value in self._their_values.values()}
+        self.narrow_type = next((name for name in _TOLERANCES if name in met), "")
+        self.tolerance = _TOLERANCES.get(self.narrow_type, _TOLERANCE) if rtol is None else rtol
         self.untried = [suspect for suspect in self.suspects if not self._can_try(suspect)]
         self.applied = [suspect for suspect in self.suspects if suspect not in self.untried]
         while refuted := self._mend():
@@ -163,7 +159,9 @@ class Inquiry:
         is_usual = all(expected_making(self.origins, name) == found[name] for name in found)
         if _count_wrong(self.stretches) and not is_usual:
             # A norm hides a scaled embedding from its own stretch, and it shows in the next.
-            self.stretches = min(self.stretches, self._search(course, is_wary=True), key=_count_wrong)
+            self.stretches = min(
+                self.stretches, self._search(course, is_wary=True), key=_count_wrong
+            )
         self._plan = {
             (stretch.anchor.their_name, name): making
             for stretch, mended in self.stretches

@@ -1,18 +1,22 @@
 """Holds the converted file's tokenizer against the source's, on the text of the run."""
 
-import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
 from .....engine.errors import GraphdbgError
-from .....engine.inputs.processors import TEXT, beside, find_processor, load_tokenizer
+from .....engine.inputs.processors import (
+    TEXT,
+    beside,
+    find_processor,
+    load_tokenizer,
+    of_checkpoint,
+)
+from .....engine.ir.conversion import Conversion
 from .....engine.ir.graph import Model
 from ....results.conversion import TokensParted
 from ....results.judgement import Finding, Judgement
 from ....target import Options
-from .inquiry import Inquiry
 
 _SHOWN, _CONTEXT = 4, 24  # Tokens after the place, and characters before it.
 
@@ -24,17 +28,16 @@ class _Tokenizer(NamedTuple):
 
 
 def judge_tokens(
-    inquiry: Inquiry,
+    conversion: Conversion,
     models: tuple[Model, Model],
     names: tuple[str, str],
     ids: Sequence[int],
     options: Options,
 ) -> tuple[TokensParted | None, Judgement]:
     """`models` and `names` are the converted file's, and the source's."""
-    config = inquiry.facts.config if inquiry.facts else {}
     try:
         own = _built_in(models[0])
-        theirs = _built_in(models[1]) or _published(models[1], config.get("_name_or_path"), options)
+        theirs = _built_in(models[1]) or _published(models[1], options)
         if not (own and theirs):
             reason = f"that of {names[1]} is not at hand; give it as --tokenizer tokenizer.json"
             raise GraphdbgError(reason if own else f"{names[0]} has none")
@@ -51,7 +54,7 @@ def judge_tokens(
         f"the tokenizers part at token {at}{f', after {before!r}' * bool(before)}: "
         f"{names[0]} gives {_pieces(own, ours[at:])}, and {names[1]} {_pieces(theirs, right[at:])}"
     )
-    cure = inquiry.conversion.tokenizer_cure(ours, right)
+    cure = conversion.tokenizer_cure(ours, right)
     finding = Finding("input", f"The tokenizer differs from that of {names[1]}", message, cure=cure)
     return TokensParted(at, tuple(ours), tuple(right)), Judgement((finding,), checked=checked)
 
@@ -72,10 +75,11 @@ def _built_in(model: Model) -> _Tokenizer | None:
     return _Tokenizer(own.encode, own.decode, plain_text)
 
 
-def _published(model: Model, checkpoint: str | None, options: Options) -> _Tokenizer | None:
+def _published(model: Model, options: Options) -> _Tokenizer | None:
     """The one that the user names, or else the checkpoint's, or else one beside the source."""
     file = options.tokenizer and options.tokenizer.expanduser()
-    folder = options.processor or (checkpoint and _folder_of(checkpoint))
+    config = of_checkpoint(model, "tokenizer_config.json")
+    folder = options.processor or (config and str(config.parent))
     if not file and (processor := find_processor(model, TEXT, folder or None)):
         loaded = processor.call
         return _Tokenizer(
@@ -89,16 +93,3 @@ def _published(model: Model, checkpoint: str | None, options: Options) -> _Token
         lambda ids: loaded.decode(ids, skip_special_tokens=False),
         loaded.decode,
     )
-
-
-def _folder_of(checkpoint: str) -> str | None:
-    """If it has a tokenizer. A name on the Hub is looked up only in the cache."""
-    from huggingface_hub import try_to_load_from_cache
-
-    for name in TEXT.configs:
-        if os.path.isfile(os.path.join(checkpoint, name)):
-            return checkpoint
-        with suppress(ValueError):  # It is no name of the Hub's.
-            if isinstance(cached := try_to_load_from_cache(checkpoint, name), str):
-                return os.path.dirname(cached)
-    return None
