@@ -4,8 +4,8 @@ import sys
 from typing import Any
 
 from ..debugger import Session
+from ..debugger.results.short_names import shortened
 from . import commands as commands  # Importing them fills the tables.
-from .output.short_names import shortened
 from .render.facts import show_banner
 from .render.stops import show_stop
 from .shell.launch import Launch

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import TextIO
 
+from ...debugger.results.short_names import shortened
 from ..config import Config
 from ..render.judgement import show_not_checked
 from ..render.lines import Line, View, line, paragraph, plain
 from ..render.styles import BAD, DIM, STRONG, WARNING
 from .json_data import JsonData
 from .replies import CheckFailed, Reply
-from .short_names import shortened
 
 PROMPT = "(graphdbg) "
 

@@ -244,7 +244,9 @@ class Format:
 
     def runtime_provider(self, provider: str | None) -> str:
         """The full name of the onnxruntime provider that would run such a model."""
-        raise GraphdbgError("onnxruntime runs only ONNX models; use the numpy backend")
+        raise GraphdbgError(
+            f"onnxruntime runs only ONNX models, and this is {self.noun}; use the numpy backend"
+        )
 
     def cutter(self, model: Model) -> Any:
         """The Cutter that writes parts of the model for an engine. None if it has no engine."""

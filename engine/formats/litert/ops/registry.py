@@ -84,7 +84,8 @@ def find_definition(node: Node, types: Mapping[str, ValueType]) -> Definition | 
         found.signature.bind(*given, **found.options(node.attrs | _facts(given, made)))
     except TypeError:
         return None
-    if found.covers and not found.covers(node, given):
+    gives_raw_sums = found.traits.product and not all(map(_is_real, made))
+    if gives_raw_sums or (found.covers and not found.covers(node, given)):
         return None
     run, declared = _function(found, given, made), tuple(y.dtype for y in made)
     definition = Definition(run, traits=found.traits, is_transparent=True, variant=declared)
@@ -94,6 +95,10 @@ def find_definition(node: Node, types: Mapping[str, ValueType]) -> Definition | 
         if found.traits.product and not made[0].quantisation:  # It quantises its input as it runs.
             definition.traits = found.traits._replace(fits_range=True)
     return definition
+
+
+def _is_real(declared: ValueType) -> bool:
+    return declared.quantisation is not None or declared.dtype in dtypes.FLOATS
 
 
 def _as_plain(types: Types) -> Types:

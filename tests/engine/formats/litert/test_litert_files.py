@@ -3,6 +3,7 @@
 import sys
 import zipfile
 
+import flatbuffers
 import ml_dtypes
 import numpy as np
 import pytest
@@ -138,6 +139,19 @@ def test_weights_view_the_file(tmp_path, monkeypatch, most_copied):
     model = load_model(write_tflite(tmp_path / "m.tflite", dense()))
     assert np.shares_memory(model.graph.constants["w"], model.parsed.content)
     assert model.parsed.content.flags.owndata == bool(most_copied)
+
+
+def test_weights_may_stand_behind_the_tables_as_in_a_large_file(tmp_path):
+    path = write_tflite(tmp_path / "m.tflite", dense())
+    tree, builder = load_model(path).parsed.tree, flatbuffers.Builder()
+    vars(tree.buffers[1]).update(data=None, offset=4096, size=W.nbytes)
+    builder.Finish(tree.Pack(builder), b"TFL3")
+    content = bytes(builder.Output()).ljust(4096, b"\0") + W.tobytes()
+    path.write_bytes(content)
+    np.testing.assert_allclose(result_of(path, {"serving_x:0": X}), X @ W.T)
+    path.write_bytes(content[:-1])
+    with pytest.raises(LoadError, match="cut short: it has 4127 bytes"):
+        load_model(path)
 
 
 def _level(size=0, segments=None, indices=None):
