@@ -1,7 +1,10 @@
 """What `report` wrote."""
 
+from collections.abc import Iterator
+
 from ...engine.records import record
 from .judgement import Judged
+from .notebook import Block
 
 
 @record
@@ -9,3 +12,7 @@ class Report(Judged):
     file: str
     bytes: int
     verdict: str  # The headline that it opens on.
+
+    def _summary(self) -> Iterator[Block]:
+        yield from super()._summary()
+        yield f"Wrote {self.file}"

@@ -93,7 +93,7 @@ function caption(box) {
     case "stack":
       return [`${shortPath(box, box.name) || box.name.split(".").at(-1)} ×${box.children.length}`, size];
     case "range":
-      return [`@${box.first.id} … @${box.last.id}`, size];
+      return [`@${box.first.id} … @${box.last.id}`, `${size}, up to ${box.last.module || box.last.op}`];
     case "loose":
       return [`${box.first.op} … ${box.last.op}`, size];
     case "fused":

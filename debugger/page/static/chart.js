@@ -27,7 +27,8 @@ function drawChart() {
 
   drawLayers(pen, all, yOf, width);
   const ticks = isRange ? [1, 100, FLOAT16_LIMIT] : [end / 2, end];
-  for (const tick of width > 100 ? ticks : ticks.slice(-1)) {
+  const hasRoom = (tick) => tick === ticks.at(-1) || (width > 100 && xOf(ticks.at(-1)) - xOf(tick) > 38);
+  for (const tick of ticks.filter(hasRoom)) {
     pen.fillStyle = themed(tick === FLOAT16_LIMIT ? "bad" : "faint");
     pen.textAlign = tick === ticks.at(-1) ? "right" : "center";
     pen.fillText((measure.spell ?? figure)(tick), xOf(tick) + 8 * (tick === ticks.at(-1)), chart.top - 7);

@@ -5,7 +5,8 @@ const MOST_READERS = 8;
 function drawPort(port) {
   const isInput = port.kind === "input";
   const described = (isInput && port.parent === root && state.survey?.inputs) || [];
-  const tensors = port.tensors.map(([name, type, ends]) => {
+  const soughtFirst = port.tensors.toSorted(([a], [b]) => (b === port.sought) - (a === port.sought));
+  const tensors = soughtFirst.map(([name, type, ends]) => {
     const tensor = described.find((input) => input.name === name) ?? { name, type };
     const links = ends.slice(0, MOST_READERS).map((id) => {
       return element("p", button(".link", () => reveal(nodes[id]), element("b", nodes[id].op), " ", nodes[id].name));
@@ -15,7 +16,7 @@ function drawPort(port) {
       "div.port-tensor",
       drawTensor(tensor),
       tensor.photo && drawPhoto(tensor.photo),
-      tensor.is_generated && element("p.remark.warning", worded("It was generated. Give a real one with `-i`.")),
+      tensor.is_generated && element("p.remark.warning", worded("It is generated, as `-i` did not give it.")),
       tensor.message && element("p.remark.bad", tensor.message),
       ends.length ? titled(isInput ? "Read by" : "Computed by", links) : element("p.remark", unlinked),
       ends.length > links.length && element("p.faint", `and ${ends.length - links.length} more`),
@@ -27,14 +28,22 @@ function drawPort(port) {
   byId("details").scrollTop = 0;
 }
 
+/** A box may stand for dozens of tensors. The one that is sought comes first in its details. */
+function revealTensor(port, name) {
+  port.sought = name;
+  reveal(port);
+}
+
 function drawPair(input) {
-  const side = (label, { type, min, max, photo, heatmap }) => {
+  const side = (label, tensor) => {
+    const { type, photo, heatmap } = tensor;
+    const { min, max } = photo ?? tensor;
     const picture = photo ? drawPhoto(photo) : heatmap && drawHeatmap(heatmap)[0];
     const range = (min || min === 0) && element("span", `${figure(+min)} to ${figure(+max)}`);
     return element("figure", picture, element("figcaption", element("b", label), range, element("code.faint", type)));
   };
   const port = root.children.find(({ kind, tensors }) => kind === "input" && tensors.some(([name]) => name === input.name));
-  const name = button(".link.mono", () => reveal(port), input.name);
+  const name = button(".link.mono", () => revealTensor(port, input.name), input.name);
   return element("div.pair", name, side("Here", input.ours), side("The other side", input.other));
 }
 

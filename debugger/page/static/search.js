@@ -12,11 +12,16 @@ function searchEntries() {
     for (const id of ids) aliases.set(id, [...(aliases.get(id) ?? []), alias]);
   }
   const entry = (box, row, names) => ({ box, row, names: names.map((name) => name.toLowerCase()) });
-  const ofPort = (port) => port.tensors.map(([name, type]) => entry(port, [port.kind, name, type], [port.kind, name]));
+  const ofPort = (port) => {
+    const owner = port.parent === root ? "" : `, of ${port.parent.name}`;
+    return port.tensors.map(([name, type]) => entry(port, [port.kind, name, type + owner], [port.kind, name]));
+  };
   const ofModule = (box) => entry(box, ["module", box.name, counted(box.count, "node")], [box.name]);
   const ofNode = (node) => {
     const { id, op, name, module, tensor } = node;
-    return entry(node, [op, name, module], [op, name, module, tensor, `@${id}`, ...(aliases.get(id) ?? [])]);
+    const others = aliases.get(id) ?? [];
+    const line = others.findLast((alias) => SOURCE_LINE.test(alias));
+    return entry(node, [op, name, present([module, line]).join(" · ")], [op, name, module, tensor, `@${id}`, ...others]);
   };
   const ofWeight = ([name, type, readers]) => {
     return readers.map((id) => entry(nodes[id], ["weight", name, `${type}, read by ${nodes[id].name}`], ["weight", name]));
@@ -91,8 +96,9 @@ function drawMatches() {
   rows[search.chosen]?.scrollIntoView({ block: "nearest" });
 }
 
-function choose({ box }) {
-  reveal(box);
+function choose({ box, row: [, name] }) {
+  if (isPort(box)) revealTensor(box, name);
+  else reveal(box);
   focusBox(box);
   showStage();
 }

@@ -72,7 +72,8 @@ def test_tokens_are_shown_as_heatmaps(browser, tmp_path):
 
 
 def test_a_report_has_only_a_small_picture_and_only_of_an_input_that_differs(tmp_path):
-    (told,) = data_in(report(tmp_path, photo(90, 200), photo(90, 200) * 2))["survey"]["inputs"]
+    (told,) = data_in(report(tmp_path, photo(90, 200), photo(90, 200) * 255))["survey"]["inputs"]
+    assert told["other"]["photo"]["max"] == 255
     assert (told["ours"]["photo"]["height"], told["ours"]["photo"]["width"]) == (23, 50)
     model, ours, _ = two_sides(tmp_path, photo(), photo())
     Session(model, ours).report(tmp_path / "r.html")

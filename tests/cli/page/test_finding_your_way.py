@@ -82,6 +82,15 @@ def test_an_input_or_an_output_can_be_clicked(browser, tmp_path):
     assert browser.texts("#details .link") == ["Add /layers.0/Add"]
 
 
+def test_of_many_inputs_in_one_box_the_one_sought_comes_first(browser, tmp_path):
+    past = [f"past.{layer}" for layer in range(8)]
+    model = model_of([helper.make_node("Sum", ["x", *past], ["y"])])
+    model.graph.input.extend(helper.make_tensor_value_info(name, 1, [2, 4]) for name in past)
+    browser.open(report_of(Session(model), tmp_path))
+    browser.type("/past.5\n")
+    assert browser.texts("#details .title code")[0] == "past.5"
+
+
 def test_a_live_page_says_that_an_input_was_generated_or_is_unread(browser, tmp_path):
     model = model_of([helper.make_node("Neg", ["x"], ["y"])])
     model.graph.input.append(helper.make_tensor_value_info("mask", 1, [3]))
@@ -181,6 +190,12 @@ def test_a_narrow_window_has_the_whole_verdict_and_then_the_whole_panel(browser,
     assert browser.can_see("#verdict h1")
     browser.type("/layers.5 relu\n")
     assert all(map(browser.can_see, (".selected > .head", "#details h2", "#search")))
+
+
+def test_a_low_window_still_has_room_for_the_graph(browser, layers):
+    browser.open(layers, 844, 390)
+    browser.type("/layers.5 relu\n")
+    assert browser.all("#viewport")[0].rect["height"] > 200 and browser.can_see(".selected > .head")
 
 
 def test_the_selected_node_stays_in_view_when_the_window_shrinks(browser, layers):

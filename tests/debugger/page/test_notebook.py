@@ -48,6 +48,12 @@ def test_a_verdict_leads_with_its_finding_cure_and_command(tmp_path):
         assert all(f"Not checked: {gap}" in lines for gap in result.not_checked)
 
 
+def test_a_result_that_writes_a_file_names_it(tmp_path):
+    session = Session("mlp")
+    assert "r.html" in summary_of(session.report(tmp_path / "r.html"))[-1]
+    assert "half.onnx" in summary_of(session.fix(out=tmp_path / "half.onnx", to="float16"))[0]
+
+
 def test_an_all_clear_says_what_it_is_for():
     title, checked, *_ = summary_of(Session("mlp").scan())
     assert title == "No fault in what was checked" and "NaN and Inf" in checked
