@@ -98,7 +98,7 @@ def test_why_finds_a_nan_in_a_quantised_weight(experts):
 
 
 def test_the_mask_is_no_fault(llama):
-    assert batch(llama, "catch inf", "continue").replies[-1]["reason"] == "finished"
+    assert batch(llama, "catch inf", "continue").replies[-1]["stop"]["reason"] == "finished"
 
 
 def test_lines_of_text_are_inputs(llama, tmp_path):
