@@ -14,7 +14,7 @@ _PROFILE = Usage(
     Parameter("[--runs N]", "How many runs to time, after one to warm up."),
     "[--by op|node|module]",
     Parameter("[--trace FILE]", "Write Chrome trace JSON, for Perfetto."),
-    Parameter("[--runtime]", "Show onnxruntime's own whole-model profile."),
+    Parameter("[--runtime]", "Time the format's own engine, such as onnxruntime."),
     _ALL,
 )
 
@@ -41,8 +41,8 @@ def info_plan(shell: Shell, in_full: bool = False) -> ShownPlan:
 def profile(shell: Shell, trace: str = "", in_full: bool = False, **options: Any) -> ShownProfile:
     """Time several runs from the start, after one to warm up.
 
-    The session stays where it is. --trace writes Chrome trace JSON, for Perfetto. --runtime shows
-    onnxruntime's own profile of the optimised model, which is what production sees. --all shows
+    The session stays where it is. --trace writes Chrome trace JSON, for Perfetto. --runtime times
+    onnxruntime, LiteRT or llama.cpp in place of graphdbg, without the edits. --all shows
     every row on a terminal too.
     """
     result = shell.session.profile(trace=shell.path_to_write(trace) if trace else None, **options)

@@ -67,7 +67,7 @@ class Profile(Displayed):
     by: str
     runs: int
     fused: bool
-    runtime: bool  # Whether it is onnxruntime's own profile of the whole model.
+    runtime: bool  # Whether it is the engine that was timed, and not graphdbg.
     kernels: dict[RunsOn, int] = field(metadata=VOLATILE)  # How many nodes each kind ran.
     provider: str | None = field(metadata=VOLATILE)
     threads: int = field(metadata=VOLATILE)
@@ -76,6 +76,7 @@ class Profile(Displayed):
     failure: str | None = field(metadata=VOLATILE)  # The runs ended at this error.
     trace: str | None = field(metadata=VOLATILE)
     events_left_out: int = field(metadata=VOLATILE)
+    notes: tuple[str, ...] = field(default=(), kw_only=True, metadata=VOLATILE)
 
     @property
     def has_finding(self) -> bool:
@@ -85,3 +86,4 @@ class Profile(Displayed):
         yield Title(f"A run takes {1000 * self.total.median:.3g} ms, at the median of {self.runs}")
         yield self.failure and f"The runs end early: {self.failure}"
         yield Table(self.rows[:10], "name count median share")
+        yield from self.notes
