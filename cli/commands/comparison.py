@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...debugger.lookup.names import unquoted
+from ...engine.errors import GraphdbgError, did_you_mean
 from ...engine.runtimes import engine_names
+from ...sample_graphs import samples
 from ..language.table import command
 from ..language.usage import Parameter, Usage
 from ..render.comparison import show_comparison
@@ -61,4 +64,7 @@ def compare(shell: Shell, other: str, own: Sequence[str] = (), **options: Any) -
     """
     is_word = other.lower() in (*engine_names(), "uncached")
     side = other if is_word else shell.path_to_read(other)
+    is_bare = other.isalpha() and not Path(side).exists() and other.lower() not in samples()
+    if is_bare and not is_word and (hint := did_you_mean(other, engine_names())):
+        raise GraphdbgError(f"there is no engine, file or sample {other}{hint}")
     return shell.session.compare(side, other_inputs=[*map(unquoted, own)], **options)

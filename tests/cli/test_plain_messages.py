@@ -14,10 +14,11 @@ from support.pages import layered, model_of
 OUR_WORDS = re.compile(r"\b(shadow|twin|stretch|recipe|fused plan|traits?|halt|culprit)\b", re.I)
 
 
-def test_a_misspelt_subcommand_is_named_as_one():
+def test_a_misspelt_subcommand_or_engine_is_named_as_one():
     done = graphdbg("diagnos", "mlp")
     assert done.code == 2 and "did you mean diagnose" in done.err
     assert "did you mean mlp" in graphdbg("mpl").err
+    assert "did you mean onnxruntime" in graphdbg("compare", "mlp", "onnxrt").err
 
 
 @pytest.mark.parametrize(
