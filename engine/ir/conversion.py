@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..values import Array
+from ..values import Array, Value
 
 if TYPE_CHECKING:
     from .graph import Model, Node
@@ -53,6 +53,10 @@ class Conversion:
 
         Raises GraphdbgError if they cannot be tried.
         """
+        raise NotImplementedError
+
+    def whole_text(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        """Its one input, for a run that covers a step of a generation with all before it."""
         raise NotImplementedError
 
     def rotated_heads(self, model: Model) -> dict[str, int]:

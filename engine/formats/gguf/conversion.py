@@ -14,7 +14,8 @@ from ... import dtypes
 from ...errors import LoadError
 from ...ir.conversion import Conversion, Setting, SourceFacts, Storage
 from ...ir.graph import Model, ValueType
-from ...values import freeze
+from ...values import Value, freeze
+from .building import IDS, PAST_IDS
 from .source_settings import ROPE_FACTORS, Keys, differing_settings, settings_of
 
 # What may lie between a weight and its ROPE, without mixing the rows of a head.
@@ -90,6 +91,9 @@ class GgufConversion(Conversion):
                 raise LoadError(f"llama.cpp cannot be given another {key}")
         model = self._load(self._model.files[0], overrides, cache="F32")
         return model if factors is False else _with_rope_factors(model, factors)
+
+    def whole_text(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        return {IDS: np.concatenate([inputs[x] for x in (PAST_IDS, IDS) if x in inputs], axis=1)}
 
     def rotated_heads(self, model: Model) -> dict[str, int]:
         graph, heads = model.graph, {}

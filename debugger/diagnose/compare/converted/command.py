@@ -27,7 +27,7 @@ from ..once import compare_once
 from ..report import build_report
 from ..request import Request
 from ..sides import Other, of_tensors
-from .faults import Found, Listing, quantised_types, spelt_value
+from .faults import Found, Listing, latest, quantised_types, spelt_value
 from .inputs import require_no_padding
 from .inquiry import Inquiry, conversion_of
 from .ranking import with_ranking
@@ -81,9 +81,8 @@ class _Comparison:
         progress = Reporter(self._timeline, "weighing")
         report = build_report(done, against, self._request, self._mask, (), progress, not counted)
         faults = self._described(found, rounding)
-        ids = self._converted.inputs[graph.inputs[0]].ravel().tolist()
         tokens, of_tokens = judge_tokens(
-            inquiry.conversion, self._models, self._names, ids, options
+            inquiry.conversion, self._models, self._names, inquiry.ids, options
         )
         settings = [
             SettingDifference(x.key, *(v if v is None else spelt_value(v) for v in x[1:3]))
@@ -134,7 +133,7 @@ class _Comparison:
             return None
         text = f"rounding to {types or '16 bits'} moves the output by {effect:.2g}"
         if is_sound:
-            same, rows = same_class(output, inquiry.output)
+            same, rows = same_class(output, latest(inquiry.output, output))
             text += f", and the likeliest token at {rows - same} of {rows} positions"
         cure = "--sort impact ranks the weights" * (self._request.sort != "impact")
         if not math.isfinite(effect):
@@ -207,7 +206,7 @@ class _Comparison:
         found = inquiry.origins.found.items()
         if lone := [name for name, making in found if not making and name not in mended]:
             gaps.append(f"the numbers of {names_by_layer(lone)}, as {source} has none like them")
-        if inquiry.origins.heads and inquiry.token_count < 3:
+        if inquiry.origins.heads and len(inquiry.ids) < 3:
             gaps.append("the rotary embedding, which needs three tokens or more")
         if inquiry.narrow_type:
             gaps.append(

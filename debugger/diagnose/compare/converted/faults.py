@@ -15,7 +15,7 @@ from ..faults import MOST_SHARES
 from ..relations import exact_factor
 from ..trail import only_moves, varying_names
 from .inquiry import Change, Inquiry, Suspect
-from .search import Mended
+from .search import EXACT, Mended
 from .source import readers_of
 from .stretches import Stretch
 from .wording import Mistake, Wording, names_by_layer
@@ -37,7 +37,11 @@ class Listing:
     def __init__(self, inquiry: Inquiry, graph: Graph, file: str, source: str) -> None:
         """`graph` is the file's own; `file` and `source` are what the two sides are called."""
         self._inquiry, self._graph, self._file, self._source = inquiry, graph, file, source
+        last = inquiry.stretches[-1][0]
+        self._left = None if last.anchor.value is None else last.error({last.end: inquiry.output})
         self._wrong = [(at, mended) for at, mended in inquiry.stretches if not mended.is_right]
+        if self._left is not None and self._left < EXACT:  # So they only hold a tensor otherwise.
+            self._wrong = []
 
     def faults(self) -> list[Found]:
         return [*self._in_weights(), *self._in_settings(), *self._unexplained()]
@@ -74,7 +78,7 @@ class Listing:
         for suspect in inquiry.applied:
             nodes, effect = inquiry.nodes_changed_by(suspect), inquiry.effect([suspect])
             if nodes or effect or any(x.value is not None for x in suspect):
-                remark = "" if effect else f"; on these {inquiry.token_count} tokens it is idle"
+                remark = "" if effect else f"; on these {len(inquiry.ids)} tokens it is idle"
                 difference = self._of_setting(suspect, next(iter(nodes), None), remark)
                 yield Found(difference, effect, len(nodes) or 1, bool(effect), settings=suspect)
         for suspect in inquiry.untried:
@@ -106,12 +110,10 @@ class Listing:
             f"{self._source} runs {_ops(their_nodes)}"
         )
         cure = "load the source in float32, to rule out its own rounding"
-        last = inquiry.stretches[-1][0]
-        effect = None if last.anchor.value is None else last.error({last.end: inquiry.output})
         their_node = their_nodes[-1] if their_nodes else None
         node = self._own(nodes[0]) if len(nodes) == 1 else None
         difference = Difference(text, node, their_node, cure=cure if inquiry.narrow_type else None)
-        yield Found(difference, effect, len(self._wrong), is_explained=False)
+        yield Found(difference, self._left, len(self._wrong), is_explained=False)
 
     def _their_nodes(self, stretch: Stretch) -> list[Node]:
         graph, ends = self._inquiry.their_graph, []
@@ -143,7 +145,12 @@ class Listing:
         uses = [change.use for change in inquiry.changes]
         is_sound = not (uses or inquiry.applied)
         exact = inquiry.output if is_sound else inquiry.output_with(inquiry.applied, uses)
-        return distance(output, exact).relative_l2
+        return distance(output, latest(exact, output)).relative_l2
+
+
+def latest(whole: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Of an output for a whole text, the rows that one step of a generation has too."""
+    return whole[:, -like.shape[1] :]
 
 
 def unused_parameters(inquiry: Inquiry) -> list[str]:

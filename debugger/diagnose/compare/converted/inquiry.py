@@ -50,10 +50,12 @@ class Inquiry:
     def __init__(
         self, converted: Machine, source: Machine, rtol: float | None, timeline: Timeline
     ) -> None:
-        self._converted, self._timeline = converted, timeline
         model, their_model = converted.model, source.model
-        conversion = model.format.conversion(model)
+        conversion = conversion_of(model)
         assert conversion is not None
+        self._model, self._timeline = model, timeline
+        self._inputs = conversion.whole_text(converted.inputs)
+        self.ids: list[int] = next(iter(self._inputs.values())).ravel().tolist()
         self.conversion, self.their_conversion = conversion, conversion_of(their_model)
         self.facts = their_model.format.module_facts(their_model)
         self._variant = cache(lambda suspects: self._with_settings(suspects))
@@ -95,10 +97,10 @@ class Inquiry:
         graph, tables = source.model.graph, RotaryTables()
         watchers = [] if self.their_conversion else [tables]
         if self.their_conversion:
-            source = Machine(Dispatcher(self.their_conversion.with_settings(())), source.inputs)
+            source = Machine(Dispatcher(self.their_conversion.with_settings(())), self._inputs)
         self.their_graph = source.model.graph
         self._operands = dict(self._their_operands())
-        keeper = Keeper({*self._operands.values(), *graph.outputs})
+        keeper = Keeper({*self._operands.values(), *self.their_graph.outputs})
         walk(source.restarted(), keeper, *watchers, Reporter(self._timeline, "running the source"))
         config = self.facts.config if self.facts else {}
         facts = SourceFacts(config, list(epsilons(graph)), tables.frequencies)
@@ -128,10 +130,11 @@ class Inquiry:
 
     def anchors(self, model: Model, *, with_lone_outputs: bool = True) -> dict[str, Anchor]:
         graph, shapes, values = model.graph, self._weights[0].shapes, self._their_values
-        tokens, found = self.token_count, {}
+        tokens, found = len(self.ids), {}
         for weight, theirs in self._operands.items():
             ours, value = multiplied_by(weight, graph), values.get(theirs)
-            if ours and value is not None and value.size == tokens * shapes[weight][-1]:
+            size = tokens * (width := shapes[weight][-1])
+            if ours and value is not None and (value.size, *value.shape[-1:]) == (size, width):
                 found.setdefault(ours, Anchor(theirs, value))
         output = graph.outputs[0]
         size = tokens * int((graph.types[output].shape or [0])[-1] or 0)
@@ -140,12 +143,8 @@ class Inquiry:
             found[output] = Anchor(twin, values.get(twin))
         return found
 
-    @property
-    def token_count(self) -> int:
-        return self._converted.inputs[self._converted.model.graph.inputs[0]].size
-
     def _course(self, suspects: Collection[Suspect], activity: str) -> Course:
-        model, inputs = self._variant(tuple(suspects)), self._converted.inputs
+        model, inputs = self._variant(tuple(suspects)), self._inputs
         return Course(model, inputs, self.anchors(model), self.origins, self._advance(activity))
 
     # Mending.
@@ -231,7 +230,7 @@ class Inquiry:
     def nodes_changed_by(self, suspect: Suspect) -> list[Node]:
         """Those of the file's own graph."""
         variant = {node.label: node for node in self._variant((suspect,)).nodes}
-        own = {node.label: node for node in self._converted.model.nodes}
+        own = {node.label: node for node in self._model.nodes}
         return [
             own[node.label]
             for node in self._variant(()).nodes
