@@ -36,9 +36,9 @@ _REPORT = Usage(
 def view(shell: Shell, port: int | None = None) -> str:
     """Open a page that follows this session.
 
-    It shows the graph folded by module and coloured by what goes wrong, with the last `diagnose`,
-    `compare` and `why`. Its buttons run commands here. It is served on 127.0.0.1, at an address
-    with a secret in it, until graphdbg exits. --port fixes the port, for a tunnel.
+    It opens on what `diagnose` finds, with the graph coloured by what goes wrong, and shows the
+    last `compare` and `why`. Its buttons run commands here. It is served on 127.0.0.1, at an
+    address with a secret in it, until graphdbg exits. --port fixes the port, for a tunnel.
     """
     from ..page.follower import Follower
     from ..page.server import PageServer
@@ -82,7 +82,7 @@ def report(
 
     It opens on what `diagnose` finds, with each cure and command. It works offline, and holds
     statistics and small pictures, but no weights, given texts or folders. It shows the last
-    `compare` and `why`; --against compares with OTHER first. With edits, the run is only scanned.
+    `compare` and `why`; --against compares with OTHER first. Edits are named on the page.
     """
     is_file = against is not None and against.lower() not in _WORDS
     other = shell.path_to_read(against) if against and is_file else against

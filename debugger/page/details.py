@@ -14,6 +14,7 @@ from ..run import Run
 from ..structure.listing import declared_type
 from .derivation import Derivation
 from .figures import tensor_figures, withheld_figures
+from .numerals import is_round
 from .sources import source_of, variables_at
 
 _MOST_ITEMS = 16
@@ -35,7 +36,7 @@ def details(
     is_shared = derivation is not None
     data: dict[str, Any] = {
         "attributes": [
-            [name, _attribute(value, is_shared and (node.traits.stored or _is_list(value)))]
+            [name, _attribute(value, is_shared and (node.traits.stored or _may_be_trained(value)))]
             for name, value in node.attrs.items()
             if value is not None
         ],
@@ -90,8 +91,13 @@ def _instructions(node: Node, machine: Machine) -> list[str]:
     return [line.text[:_LONGEST_TEXT] for line in list_trace(node, machine.trace()).lines]
 
 
-def _is_list(value: object) -> bool:
-    """Classical models keep their weights in lists. A short one of integers is axes or sizes."""
+def _may_be_trained(value: object) -> bool:
+    """Classical models keep their weights in lists, and `.item()` bakes one in as a number.
+
+    A short list of integers is axes or sizes.
+    """
+    if isinstance(value, float):
+        return not is_round(f"{value:.6g}")
     return isinstance(value, np.ndarray) or (
         isinstance(value, list | tuple) and not all(isinstance(item, int) for item in value)
     )
@@ -104,4 +110,5 @@ def _attribute(value: object, is_withheld: bool) -> str:
     if isinstance(value, list | tuple):
         is_shown = not is_withheld and len(value) <= _MOST_ITEMS
         return str(list(value))[:_LONGEST_TEXT] if is_shown else f"{len(value):,} values"
-    return "left out" if is_withheld else str(value)[:_LONGEST_TEXT]
+    text = f"{value:.7g}" if isinstance(value, float) else str(value)
+    return "left out" if is_withheld else text[:_LONGEST_TEXT]

@@ -18,8 +18,6 @@ from ..tensors.distributions import histogram
 from ..tensors.heatmaps import heatmap
 from ..tensors.nonfinite import is_finite
 
-SHARED_DIGITS = 2
-
 _MOST_LISTED = 16
 _LONGEST_STRING = 60
 _BINS = 32
@@ -31,7 +29,7 @@ _HALF_LIMIT = 65504  # Rounded, it would be past itself.
 def coarse(number: float | None) -> float | None:
     if number is None or abs(number) == _HALF_LIMIT:
         return number
-    return float(f"{number:.{SHARED_DIGITS}g}")
+    return float(f"{number:.2g}")
 
 
 def tensor_figures(

@@ -1,5 +1,6 @@
 """Finds and rewrites the numbers in a report's words."""
 
+import math
 import re
 from collections.abc import Callable
 
@@ -15,7 +16,8 @@ _NUMBER = r"(?<![\w./@$%#])(-?\d[\d,]*(?<!,)(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w|\.\w)
 _ANY = re.compile(f"{_SKIPPED}|{_NUMBER}")
 # What is no tensor's element: a size, a line, an iteration, a share, and a count of something.
 _COUNTS = (
-    r"shape\[\d+\] (?:=|is) \d+|\w:\d+|iteration \d+|[\d.]+%|(?<![\w.+-])[\d,]+ (?=[A-Za-z]{2})"
+    r"shape\[\d+\] (?:=|is) \d+|\w:\d+|iteration \d+|[\d.]+%"
+    r"|(?<![\w.+-])[\d,]+ (?!t?here)(?=[A-Za-z]{2})"
 )
 _VALUE = re.compile(f"{_COUNTS}|{_SKIPPED}|{_NUMBER}")
 _DIGITS_THAT_TELL = 3
@@ -38,6 +40,12 @@ def is_whole(written: str) -> bool:
 def digits_of(written: str) -> int:
     """How many of them are significant."""
     return len(re.sub(r"e.*|\D", "", written).strip("0"))
+
+
+def is_round(written: str) -> bool:
+    """As people write a constant: with two digits at most, or a power of two such as 0.125."""
+    number = abs(float(written.replace(",", "")))
+    return digits_of(written) <= 2 or math.frexp(number)[0] == 0.5
 
 
 def is_among(written: str, magnitudes: Array) -> bool:

@@ -42,7 +42,7 @@ class _Measured(NamedTuple):
 
 
 class Page:
-    """`results` are the session's last `diagnose`, `scan`, `compare` and `why`, and its capture."""
+    """`results` are the session's last `diagnose`, `compare` and `why`, and its capture."""
 
     def __init__(self, run: Run, points: Breakpoints) -> None:
         self._run, self._points = run, points
@@ -143,8 +143,8 @@ class Page:
         if self._measured is None or self._measured.edits != edits:
             with self._working():
                 readings = take_readings(run.timeline)
-                scanned = given.get(ScanReport) if edits else self._diagnosis(given).scan
-                scanned = scanned or scan(run.timeline, run.size_advice)
+                scanned = None if edits else self._diagnosis(given).scan
+                scanned = scanned or scan(run.timeline, run.size_advice, "harm")
                 self._measured = _Measured(edits, readings, scanned, evident_chain(run, scanned))
         return self._measured
 

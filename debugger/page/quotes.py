@@ -4,7 +4,6 @@ A sentence that quotes one loses its other values too, since `6: 2 x …` is no 
 and indices stay, and so does a lone constant as round as 2, 0.5 or 1e-05, which nobody trained.
 """
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -22,13 +21,15 @@ from ...engine.execution.walk import Observer
 from ...engine.ir.graph import Graph, Node
 from ...engine.values import Array, Value, arrays_in, is_numeric
 from .derivation import Derivation
-from .figures import SHARED_DIGITS, coarse
-from .numerals import GONE, digits_of, is_among, is_whole, rewritten, values_in
+from .figures import coarse
+from .numerals import GONE, digits_of, is_among, is_round, is_whole, rewritten, values_in
 
 _WORDED = ("headline", "message", "cure", "question", "text")
 _MOST_DIGITS = 3  # As the checks give their figures. A number with more is an element.
+_MOST_IN_SMALL = 64
 _NAME = re.compile(r"[^\s,;:`'\"()\[\]]+")
-_OF_A_CONSTANT = re.compile(r"\bconstant\b")  # It may be the other side's, which is not at hand.
+# It may be the other side's, which is not at hand.
+_OF_A_CONSTANT = re.compile(r"\bconstant\b| here and \S+ there")
 
 
 @dataclass(eq=False)
@@ -38,6 +39,11 @@ class _Passage:
     data: dict[str, Any]
     numbers: set[str] = field(default_factory=set)  # As they are written.
     is_quoting: bool = False
+
+    @property
+    def has_elements(self) -> bool:
+        """Whether it spells out arithmetic. The other findings give figures that were measured."""
+        return self.data.get("kind") in (None, "nonfinite", "error")
 
     @property
     def words(self) -> dict[str, str]:
@@ -57,15 +63,17 @@ class Quotes(Observer):
             names = {word.rstrip(".") for word in _NAME.findall(text)} if passage.numbers else ()
             for graph, name in product(graphs, names):
                 if name in graph.constants:
-                    self._look_in(_in_each_form(graph, name, graph.constants[name]), [passage])
+                    self._look_in(
+                        _in_each_form(graph, name, graph.constants[name]), [passage], is_named=True
+                    )
             if _OF_A_CONSTANT.search(text):
-                self._note(passage, {x for x in passage.numbers if not _is_round(x)})
+                self._note(passage, {x for x in passage.numbers if not is_round(x)})
         for edit in data["survey"]["edits"]:
-            edit["text"] = rewritten(edit["text"], lambda x: x if _is_round(x) else GONE)
+            edit["text"] = rewritten(edit["text"], lambda x: x if is_round(x) else GONE)
 
     def before(self, machine: Machine, node: Node) -> None:
         if passages := [found for found in self._passages.get(node.index, ()) if found.numbers]:
-            self._look_in(self._weights_of(machine, node), passages)
+            self._look_in(self._weights_of(machine, node), passages, is_named=False)
 
     def _weights_of(self, machine: Machine, node: Node) -> Iterator[Value]:
         named = [*zip(node.inputs, machine.node_inputs())]
@@ -79,15 +87,20 @@ class Quotes(Observer):
             is_list = isinstance(value, list | tuple) and all(type(x) is float for x in value)
             yield np.array(value) if is_list else value if isinstance(value, np.ndarray) else None
 
-    def _look_in(self, weights: Iterable[Value], passages: list[_Passage]) -> None:
+    def _look_in(
+        self, weights: Iterable[Value], passages: list[_Passage], *, is_named: bool
+    ) -> None:
         for weight in filter(_is_secret, (x for value in weights for x in arrays_in(value))):
             sizes = abs(weight.astype(dtypes.native(weight.dtype), copy=False))
             for passage in passages:
-                self._note(passage, {x for x in passage.numbers if is_among(x, sizes)})
+                # Any short figure is near some element of a large weight, by chance.
+                is_strict = is_named or weight.size <= _MOST_IN_SMALL or passage.has_elements
+                numbers = (x for x in passage.numbers if is_strict or digits_of(x) > _MOST_DIGITS)
+                self._note(passage, {x for x in numbers if is_among(x, sizes)})
 
     def _note(self, passage: _Passage, quoted: set[str]) -> None:
         passage.is_quoting |= bool(quoted)
-        self._quoted |= {x for x in quoted if not _is_round(x)}
+        self._quoted |= {x for x in quoted if not is_round(x)}
 
     def leave_out(self) -> None:
         """Once the run is over. The elements that stay are rounded."""
@@ -117,13 +130,7 @@ def _in_each_form(graph: Graph, name: str, held: Value) -> list[Value]:
 def _is_secret(array: Array) -> bool:
     if not is_numeric(array) or array.dtype in (np.int64, np.bool_) or not array.size:
         return False
-    return array.size > 1 or not _is_round(str(abs(array.reshape(-1)[0])))
-
-
-def _is_round(written: str) -> bool:
-    """With few digits, or a power of two such as 0.125."""
-    number = abs(float(written.replace(",", "")))
-    return digits_of(written) <= SHARED_DIGITS or math.frexp(number)[0] == 0.5
+    return array.size > 1 or not is_round(str(abs(array.reshape(-1)[0])))
 
 
 def _left_out(written: str) -> str:

@@ -18,7 +18,8 @@ _WORDED = (
     *("headline", "message", "cure", "checked", "not_checked"),
     *("question", "text", "note", "model"),
 )
-_QUOTED = re.compile(r"""(?<!\w)(["'])(?:\\.|(?!\1).)*(?:\1|$)""", re.MULTILINE)
+# With the number before it, which is that token's id.
+_QUOTED = re.compile(r"""(?<!\w)(?:\d+ )?(["'])(?:\\.|(?!\1).)*(?:\1|$)""", re.MULTILINE)
 _ROOTED = re.compile(r"""(?<![\w./])(?:[A-Za-z]:)?[/\\](?:[^\n/\\]{1,255}[/\\]){1,40}""")
 # In a line of code, fractions one after the other are a table that was typed in.
 _TABLE = re.compile(r"-?\d*\.\d+(?:e[-+]?\d+)?(?:[][, ]+-?\d*\.\d+(?:e[-+]?\d+)?)+")

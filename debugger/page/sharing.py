@@ -62,7 +62,7 @@ class _Describer(Observer):
         self._run, self._derivation = run, derivation
         unreached = {"note": "The run does not reach it."}
         self.found = {node: details(run, node, derivation=derivation) | unreached for node in nodes}
-        self._ranks = dict.fromkeys(nodes, ())
+        self._ranks: dict[Node, tuple[bool, ...]] = dict.fromkeys(nodes, ())
         self._blamed = {found["node"]: found["frames"] for found in reversed(findings)}
         self._lead = next((found for found in findings if found["frames"]), None)
         self._focus = self._lead["frames"] if self._lead else standing_in

@@ -1,12 +1,13 @@
 """The user's Python behind a node: its line, and the variables there. Nothing is computed."""
 
+import re
 from textwrap import dedent
 from typing import Any
 
 from ...engine.execution.machine import Machine
 from ...engine.ir.graph import Node
 from ...engine.ir.origin import LineRun
-from ...engine.ir.variables import HeldModule, HeldTensor, Unrecorded
+from ...engine.ir.variables import Held, HeldModule, HeldTensor, Unrecorded
 from ..lookup.scope import Scope
 from ..run import Run
 from ..structure.source import source_rows
@@ -14,7 +15,8 @@ from .figures import tensor_figures
 
 _LINES = 7
 _MOST_VARIABLES = 24
-_WITHOUT_SECRETS = (HeldModule, Unrecorded, list, dict, int, type(None))
+_UNLISTED = ("self", "__class__")
+_WITHOUT_SECRETS = (HeldModule, Unrecorded, list, dict, bool, type(None))
 
 
 def source_of(node: Node, is_shared: bool) -> dict[str, Any] | None:
@@ -40,21 +42,23 @@ def variables_at(run: Run, machine: Machine, depth: int, is_shared: bool) -> lis
     if frame.node is None or (line := _line_of(frame.node)) is None:
         return []
     variables = Scope(run.timeline, run.target.names, machine, depth, line).variables
-    told = []
-    for name, held in line.variables.items():
-        entry: dict[str, Any] = {"name": name, "type": variables.kind(held)}
-        if isinstance(held, HeldTensor):
-            tensor = variables.version(held).name
-            entry["writer"] = next((x.index for x in frame.graph.producers.get(tensor, ())), None)
-            if not is_shared and not held.view and tensor in frame.values:
-                entry |= tensor_figures(name, frame.values[tensor], is_drawn=False)
-        elif is_shared and not isinstance(held, _WITHOUT_SECRETS):
-            entry["type"] = type(
-                held
-            ).__name__  # It may have been read from a weight, or be a text.
-        if name not in ("self", "__class__"):
-            told.append({"text": entry.pop("type")} | entry)
-    return told[-_MOST_VARIABLES:]
+    named = {name: held for name, held in line.variables.items() if name not in _UNLISTED}
+    types = [variables.kind(held) for held in named.values() if isinstance(held, HeldTensor)]
+    sizes = re.findall(r"\b\d+", " ".join(types))
+
+    def told(name: str, held: Held) -> dict[str, Any]:
+        text = variables.kind(held)
+        if not isinstance(held, HeldTensor):
+            # A number may have been read from a weight, and a string may be a given text.
+            is_open = not is_shared or isinstance(held, _WITHOUT_SECRETS) or text in sizes
+            return {"name": name, "text": text if is_open else type(held).__name__}
+        tensor = variables.version(held).name
+        writer = next((node.index for node in frame.graph.producers.get(tensor, ())), None)
+        is_at_hand = not is_shared and not held.view and tensor in frame.values
+        figures = tensor_figures(name, frame.values[tensor], is_drawn=False) if is_at_hand else {}
+        return {"name": name, "text": text, "writer": writer} | figures
+
+    return [told(name, held) for name, held in [*named.items()][-_MOST_VARIABLES:]]
 
 
 def _line_of(node: Node) -> LineRun | None:

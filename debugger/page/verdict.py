@@ -1,22 +1,24 @@
 """What the page leads with: the findings, and the inputs and edits that they hold for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ...engine.ir.origin import Source
-from ..lookup.names import listed
 from ..results.comparison import Compared, Fault
 from ..results.diagnosis import Diagnosis
 from ..results.judgement import Finding, Judgement
 from ..results.scan import ScanReport
 from ..run import Run
 
+_MOST_NAMED = 3
+
 
 @dataclass(frozen=True)
 class Verdict:
     of_run: Judgement  # Of the run that the graph shows, which has the edits.
     comparisons: tuple[Compared, ...]
+    is_cut_short: bool
     edits: tuple[str, ...] = ()
     without_edits: tuple[Finding, ...] = ()  # What else is wrong with the model itself.
 
@@ -26,8 +28,9 @@ class Verdict:
 
     @property
     def headline(self) -> str:
-        findings = self.judgement.findings
-        return findings[0].headline if findings else "No fault in what was checked"
+        if findings := self.judgement.findings:
+            return findings[0].headline
+        return "The checks were cut short" if self.is_cut_short else "No fault in what was checked"
 
     def told(self, run: Run) -> dict[str, Any]:
         judgement = self.judgement
@@ -41,6 +44,7 @@ class Verdict:
             "blamed": [[f.index, f.kind] for f in self.of_run.findings if f.index is not None],
             "edits": [{"text": text} for text in self.edits],
             "is_sound_as_edited": bool(self.edits) and not self.of_run.findings,
+            "is_cut_short": self.is_cut_short,
             "given": [*_given(run)],
             "input_notes": [{"text": note} for note in run.inputs.notes],
         }
@@ -55,7 +59,7 @@ def verdict_on(
     beside = compared.judgement if compared and is_apart else Judgement()
     comparisons = tuple(filter(None, (compared, diagnosis.compared)))
     if not is_edited:
-        return Verdict(diagnosis.judgement + beside, comparisons)
+        return Verdict(diagnosis.judgement + beside, comparisons, diagnosis.interrupted)
     gap = "with the edits, all else that `diagnose` looks for"
     found = scanned.judgement + Judgement(not_checked=(gap,)) + beside
     own = {(finding.kind, finding.index): finding for finding in diagnosis.findings}
@@ -64,6 +68,7 @@ def verdict_on(
     return Verdict(
         replace(found, findings=tuple(findings)),
         comparisons,
+        diagnosis.interrupted,
         tuple(f"set {edit.text}" if edit.place else edit.text for edit in run.now.edits),
         tuple(replace(f, headline=f"Without the edits: {f.headline}") for f in own.values()),
     )
@@ -102,10 +107,16 @@ def _given(run: Run) -> Iterator[dict[str, Any]]:
     bound, options = run.inputs, run.target.options
     if names := [name for name in bound.values if name not in bound.generated]:
         origins = [file.name for file in bound.files] + ["the prompt"] * bool(options.prompt)
-        origin = f"from {listed(origins)}" if origins else "as given"
+        origin = f"from {_few(origins)}" if origins else "as given"
         if not origins and not run.sources:
             origin = "from the model's own example"
-        yield {"names": listed(names), "origin": origin, "is_generated": False}
+        origin += ", or filled in for the first step" * bool(options.generate)
+        yield {"names": _few(names), "origin": origin, "is_generated": False}
     if bound.generated:
         origin = f"generated from seed {options.seed} (give your own with -i)"
-        yield {"names": listed(bound.generated), "origin": origin, "is_generated": True}
+        yield {"names": _few(bound.generated), "origin": origin, "is_generated": True}
+
+
+def _few(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {rest} more" * (rest > 0)

@@ -6,6 +6,7 @@ import re
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from graphdbg.cli.config import Config
@@ -13,8 +14,17 @@ from graphdbg.cli.main import run as run  # Importing it fills the table of comm
 from graphdbg.cli.output.streams import TextOutput
 from graphdbg.cli.shell.launch import Launch
 from graphdbg.cli.shell.shell import Shell
+from support.models import save
 
 MARKUP = "</script><b>"
+ONES = {"x": np.ones((2, 4), np.float16)}
+ENDLESS = """endless (float[2] x) => (float[2] y) {
+    yes = Constant<value = bool {1}>()
+    y = Loop("", yes, x) <body = turn (int64 i, bool go, float[2] a) => (bool on, float[2] b) {
+        on = Identity(go)
+        b = Neg(a)
+    }>
+}"""
 
 
 def model_of(nodes, weights=None, dtype=TensorProto.FLOAT):
@@ -56,14 +66,45 @@ def marked_up():
     return model_of([*nodes, log, last])
 
 
+@contextmanager
+def watching(browser, model, *inputs, **options):
+    """As `viewing`, with the page open and its first verdict drawn."""
+    with viewing(model, *inputs, **options) as shell:
+        browser.open(shell.server.url)
+        browser.wait_for("#verdict .basis")
+        try:
+            yield shell
+        finally:
+            browser.driver.get("about:blank")
+
+
+@pytest.fixture
+def overflowing(browser, tmp_path):
+    """A shell on `layered`, with its page open."""
+    np.savez(tmp_path / "ones.npz", **ONES)
+    with watching(browser, save(layered(), tmp_path), str(tmp_path / "ones.npz")) as shell:
+        yield shell
+
+
+def choose(browser, name):
+    """Selects a node, by a search."""
+    browser.type(f"/{name}\n")
+    browser.wait_for("#details p.mono", name)
+
+
+def open_report(browser, session, folder, against=None, **window):
+    session.report(folder / "report.html", against)
+    browser.open((folder / "report.html").as_uri(), **window)
+
+
 def data_in(report):
     return json.loads(re.search(r'application/json">(.*?)</script>', report.read_text())[1])
 
 
 @contextmanager
-def viewing(model, *inputs):
+def viewing(model, *inputs, **options):
     """A shell in this process, whose page is served at `shell.server.url`."""
-    shell = Shell(Launch(str(model), inputs), TextOutput(Config()))
+    shell = Shell(Launch(str(model), inputs, **options), TextOutput(Config()))
     shell.open(shell.options)
     assert not shell.execute("view").error
     try:

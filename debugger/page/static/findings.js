@@ -3,7 +3,7 @@
 const MOST_IN_BANNER = 4;
 
 /** A message may start with a name, which keeps its case. */
-const sentence = (text) => worded(text.replace(/^(the|an?|it|they|one|no|from|index|rounding) /, (word) => word[0].toUpperCase() + word.slice(1)));
+const sentence = (text) => worded(text.replace(/^(the|an?|it|they|one?|no|from|index|rounding) /, (word) => word[0].toUpperCase() + word.slice(1)));
 
 function drawVerdict(tone, ...parts) {
   Object.assign(byId("verdict"), { className: tone, hidden: false });
@@ -24,10 +24,11 @@ function drawCommand(line) {
   return element("p.copyable", code, copy);
 }
 
-/** What to change, and the command that opens the evidence. A command in the cure gets a line too. */
+/** What to change, and the command that opens the evidence. A command or a statement in the cure gets a line too. */
 function drawAdvice({ cure, next }) {
-  const mending = cure?.match(/`(graphdbg [^`]+)`/)?.[1];
-  const words = mending ? cure.replace(`\`${mending}\``, "the command below") : cure;
+  const [inCure, line, python] = cure?.match(/`(graphdbg [^`]+)`|^(\w+ = .+\))$/) ?? [];
+  const mending = line ?? python;
+  const words = mending ? cure.replace(inCure, line ? "the command below" : "in your program, write") : cure;
   return [
     cure && element("p.cure", element("b", "What to do: "), worded(words)),
     mending && drawCommand(mending),
@@ -62,13 +63,20 @@ function drawEdits({ edits, is_sound_as_edited: isSound }) {
   return edits.length > 0 && element("p.edits.warning", lead, texts, `. ${outcome} model itself is unchanged.`);
 }
 
+/** Most faults of a conversion show only beside the original. */
+function drawHintToCompare() {
+  const way = data.live ? "type `compare ORIGINAL` at the prompt" : "make this report with `--against ORIGINAL`";
+  return element("p.cure", element("b", "It was compared with nothing. "), worded(`If it was converted or ported from another model, ${way}.`));
+}
+
 /** One finding stands open. The others have a line each. */
 function drawFindings(open) {
   const { survey } = state;
   const { headline, findings, checked, edits } = survey;
   if (!open) {
     const words = element("div", element("h1", headline), element("p", `Checked: ${checked.join("; ") || "nothing"}.`));
-    return drawVerdict(edits.length ? "warning" : "good", drawEdits(survey), words, drawBasis(survey));
+    const hint = survey.is_cut_short ? element("p", worded("`diagnose` at the prompt runs them all.")) : survey.agrees === null && drawHintToCompare();
+    return drawVerdict(edits.length || survey.is_cut_short ? "warning" : "good", drawEdits(survey), words, hint, drawBasis(survey));
   }
   const number = (finding) => findings.length > 1 && element("span.number", `${findings.indexOf(finding) + 1} of ${findings.length}`);
   const show = nodes[open.node] && [" ", button(".link", () => (showFinding(open), showStage()), "Show it")];

@@ -164,7 +164,9 @@ function takeStanding(standing) {
   if (hasMoved) takeTypes();
   if (hasMoved && standing.current !== null) reveal(nodes[standing.current]);
   else if (!standing.running) select(state.selected);
-  if (!standing.running) acknowledgePause();
+  if (standing.running) return;
+  if (old.running && !byId("notice").className) notify(); // An error stays.
+  acknowledgePause();
 }
 
 function markLost(isLost) {

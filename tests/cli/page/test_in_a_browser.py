@@ -3,7 +3,6 @@
 import queue
 from pathlib import Path
 
-import numpy as np
 import pytest
 from onnx import helper
 from selenium.webdriver import ActionChains
@@ -13,9 +12,17 @@ from support.browser import Browser
 from support.command_line import graphdbg
 from support.decoders import decoder
 from support.models import save
-from support.pages import MARKUP, chain, layered, marked_up, model_of, viewing
-
-ONES = {"x": np.ones((2, 4), np.float16)}
+from support.pages import (
+    MARKUP,
+    ONES,
+    chain,
+    layered,
+    marked_up,
+    model_of,
+    open_report,
+    viewing,
+)
+from support.pages import overflowing as overflowing
 
 
 @pytest.fixture(scope="module")
@@ -32,22 +39,8 @@ def browser(chromium):
     assert chromium.console() == []
 
 
-@pytest.fixture
-def shell(browser, tmp_path):
-    np.savez(tmp_path / "ones.npz", **ONES)
-    with viewing(save(layered(), tmp_path), str(tmp_path / "ones.npz")) as shell:
-        browser.open(shell.server.url)
-        browser.wait_for("#verdict", "creates Inf")
-        yield shell
-        browser.driver.get("about:blank")
-
-
-def open_report(browser, session, folder, against=None, **window):
-    session.report(folder / "report.html", against)
-    browser.open((folder / "report.html").as_uri(), **window)
-
-
-def test_search_click_step_and_go_back(browser, shell, tmp_path, capsys):
+def test_search_click_step_and_go_back(browser, overflowing, tmp_path, capsys):
+    shell = overflowing
     shell.execute(f"record {tmp_path / 'page.rec'}")
     browser.type("/layers.1 relu\n")
     browser.wait_for("#details .values", "[[8, 8, 8, 8],")
@@ -73,7 +66,8 @@ def test_search_click_step_and_go_back(browser, shell, tmp_path, capsys):
     assert graphdbg("replay", tmp_path / "page.rec").code == 0
 
 
-def test_it_follows_the_terminal(browser, shell):
+def test_it_follows_the_terminal(browser, overflowing):
+    shell = overflowing
     shell.execute("until /layers.3/norm/Sqrt")
     browser.wait_for(".box.node.current", "Sqrt")
     shell.execute("why Pow3")

@@ -8,16 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.models import parse, save
-from support.pages import viewing
+from support.pages import ENDLESS, viewing
 from support.terminal import PROMPT, Terminal
-
-ENDLESS = """endless (float[2] x) => (float[2] y) {
-    yes = Constant<value = bool {1}>()
-    y = Loop("", yes, x) <body = turn (int64 i, bool go, float[2] a) => (bool on, float[2] b) {
-        on = Identity(go)
-        b = Neg(a)
-    }>
-}"""
 
 
 def ask(url, path="", method="GET", **headers):
