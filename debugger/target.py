@@ -17,7 +17,9 @@ from ..engine.generation.request import Generation
 from ..engine.host.threads import set_threads
 from ..engine.inputs import Source, bind_inputs
 from ..engine.inputs.pieces import Piece
+from ..engine.ir.graph import Model
 from ..engine.storage.mapped_files import WeightFile, while_unchanged
+from ..engine.values import Value
 from ..sample_graphs import find_model
 from .history.checkpoints import parse_size
 from .lookup.expressions.parsing import Expression, parse, parse_name
@@ -132,9 +134,7 @@ class Target:
         with while_unchanged(self.mapped_files):
             self.model = load_model(
                 find_model(source) if is_path else source,
-                lambda model: (
-                    bind_inputs(model, self.prepared(inputs), options.dims, options.seed).values
-                ),
+                lambda model: self._inputs_to_record(model, self.prepared(inputs)),
                 seed=options.seed,
                 backward=options.backward,
                 loss=options.loss,
@@ -149,6 +149,13 @@ class Target:
         self.names = Names(self.running, self.generation.companions)
         self.locations = Locations(self.running)
         self.problems: tuple[Defect, ...] = ()  # As last found by `validate` or `glance`.
+
+    def _inputs_to_record(self, model: Model, sources: Sequence[Source]) -> Mapping[str, Value]:
+        options = self.options
+        if options.prompt is None:
+            return bind_inputs(model, sources, options.dims, options.seed).values
+        text = Generation(model, None, options.prompt, options.tokenizer)
+        return text.bind(sources, options.dims, options.seed).inputs.values
 
     def prepared(self, sources: Sequence[Source]) -> list[Source]:
         """The sources, each with the processor and the tokenizer that the options name.

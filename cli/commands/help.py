@@ -5,7 +5,7 @@ from ...engine.errors import GraphdbgError
 from ..language.table import COMMANDS, GROUPS, Command, command, find_command
 from ..render.help import Help, show_help
 from ..shell.shell import Shell
-from .op_pages import ggml_page, op_page
+from .op_pages import ggml_page, litert_page, op_page
 
 LOCATIONS = {
     "fc1": "a node's name, or a unique end of it",
@@ -49,6 +49,8 @@ def _of_command(found: Command) -> Help:
 def _of_op(name: str, shell: Shell) -> Help | None:
     kind = shell.loaded and shell.loaded.info_graph().format
     if kind == "gguf" and (page := ggml_page(name)):
+        return page
+    if kind == "litert" and (page := litert_page(name)):
         return page
     in_program = kind == "program"
     uses = shell.loaded.info_ops() if shell.loaded and not in_program else ()

@@ -50,6 +50,20 @@ def ggml_page(name: str) -> Help | None:
     return Help(f"{name}: an op in llama.cpp's graph", text, _known(facts))
 
 
+def litert_page(name: str) -> Help | None:
+    from ...engine.formats.litert.ops.registry import OPS
+
+    if (op := OPS.get(name)) is None:
+        return None
+    ports = op.signature.parameters
+    options = op.options(dict.fromkeys(ports))
+    facts = {
+        "inputs": ", ".join(port for port in ports if port not in options),
+        "attributes": ", ".join(key for key in options if key not in ("coding", "output_count")),
+    }
+    return Help(f"{name}: an op of LiteRT, which graphdbg runs as instructions", "", _known(facts))
+
+
 def op_page(name: str, *, in_program: bool, domain: str | None = None) -> Help | None:
     """The page of a primitive, or of a native, custom, ONNX or vendor's op.
 

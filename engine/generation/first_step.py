@@ -57,6 +57,9 @@ def bind_first_step(
         if name in values:
             raise InputError(f"{name} is given both by --prompt and by -i; leave one out")
         values[name] = [ids]
+        if model.samples:  # The mask among them is that of another text.
+            kept = {key: x for key, x in model.samples.items() if key not in wiring.by_token}
+            model = replace(model, samples=kept)
     streams = {} if wiring.ids else _streams(graph, wiring, values, notes)
     values |= {name: stream[0, ...] for name, stream in streams.items()}
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..inputs import Source, bind_inputs
+from ..inputs.processors import beside, of_checkpoint
 from ..ir.graph import Model
 from .companions import Companions
 from .first_step import FirstStep, bind_first_step
@@ -31,6 +32,8 @@ class Generation:
             raise InputError(f"--generate takes a number from 1 to {MOST_STEPS:,}, not {steps}")
         self._model, self._prompt = model, prompt
         file = next(iter(model.files), None)
+        if prompt is not None and tokenizer is None and not beside(model, "tokenizer.json"):
+            tokenizer = of_checkpoint(model, "tokenizer.json")
         self.companions = companions = Companions(file, tokenizer, model.tokenizer)
         self.loop: Looped | None = None
         if steps is not None:

@@ -56,7 +56,9 @@ def installed_build() -> Build:
 
 def _checked_build(llama_cpp: Any) -> Build:
     library = Path(llama_cpp.llama_cpp._lib._name)
-    include = library.parents[2] / "include"
+    # LLAMA_CPP_LIB_PATH may name another build, which must then have its own headers.
+    prefix = library.parent.parent
+    include = (prefix.parent if prefix == Path(llama_cpp.__file__).parent else prefix) / "include"
     ggml_h, llama_h = (
         _COMMENT.sub("", (include / name).read_text("utf-8")) for name in ("ggml.h", "llama.h")
     )

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import cache, cached_property
 from pathlib import Path
+from time import perf_counter
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -37,12 +38,12 @@ def cells_for(tokens: int) -> int:
 def started() -> Any:
     """The module `llama_cpp`, with its log kept for `last_error`."""
     llama = installed_build().llama
-    started.log = llama.llama_log_callback(_note)  # pyright: ignore[reportFunctionMemberAccess]
-    llama.llama_log_set(started.log, None)  # pyright: ignore[reportFunctionMemberAccess]
+    llama.llama_log_set(_note, None)
     llama.llama_backend_init()
     return llama
 
 
+@ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)
 def _note(level: int, text: bytes, _: object) -> None:
     if level == _ERROR_LEVEL:
         _errors.append(text.decode(errors="replace").strip())
@@ -218,6 +219,7 @@ class Context(_Resource):
         self._is_dry, self._graph = False, _Graph()
         self._failure: BaseException | None = None
         self._switched_off: list[Any] = []
+        self.node_seconds = self._node_started = 0.0  # Of the node that the watcher is shown.
         self.position = 0  # That of the next token.
         usual: dict[str, Any] = dict.fromkeys(("n_ctx", "n_batch", "n_ubatch"), cells_for(tokens))
         usual |= {"n_threads": 1, "n_threads_batch": 1, "flash_attn_type": 0, "swa_full": True}
@@ -245,6 +247,11 @@ class Context(_Resource):
             width = (api.llama_model_n_cls_out if ranks else api.llama_model_n_embd_out)(model)
             data, rows = api.llama_get_embeddings_seq(self.context, 0), 1
         return np.ctypeslib.as_array(data, (rows, width)).copy()
+
+    def restart(self) -> None:
+        """Forgets the text so far."""
+        self._llama.api.llama_memory_clear(self.memory, True)
+        self.position = 0
 
     def dry_run(
         self, ids: Sequence[int], watcher: Watcher | None = None, sequence: int = 0
@@ -277,6 +284,7 @@ class Context(_Resource):
         """llama.cpp asks whether it should stop after a node, and if so calls again then."""
         if self._failure is not None or not (self._watcher or self._is_dry):
             return not is_asking
+        self.node_seconds = perf_counter() - self._node_started
         build = installed_build()
         struct = build.tensor.from_address(address)
         if is_asking and not struct.flags & build.compute_flag:
@@ -290,4 +298,5 @@ class Context(_Resource):
                 self._watcher(node.name, node)
         except BaseException as error:  # It cannot pass through C.
             self._failure = error
+        self._node_started = perf_counter()
         return not self._is_dry
