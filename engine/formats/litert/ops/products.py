@@ -156,7 +156,7 @@ def _convolved(
     return layer(multiply, channels_first(x), filters, bias, codings)
 
 
-@op("CONV_2D", like="Conv", channels_last=True)
+@op("CONV_2D", "DEPTHWISE_CONV_2D", like="Conv", channels_last=True)
 def conv_2d(
     x: Tensor,
     w: Tensor,
@@ -168,46 +168,24 @@ def conv_2d(
     stride_w: int,
     dilation_h_factor: int,
     dilation_w_factor: int,
+    depth_multiplier: int | None = None,
 ) -> Tensor:
-    filters, of_w = channels_first(w), coding.inputs[1]
-    groups = max(x.shape[-1] // w.shape[-1], 1)
+    """Only a depthwise one has a `depth_multiplier`, and its filters along the last axis."""
+    is_depthwise, of_w = depth_multiplier is not None, coding.inputs[1]
+    filters = w.transpose((3, 0, 1, 2)) if is_depthwise else channels_first(w)
+    groups = max(x.shape[-1] // filters.shape[1], 1)
+    has_many_scales = bool(of_w and of_w.scale.min() < of_w.scale.max())
     return _convolved(
         convolution.conv,
         x,
         filters,
         bias,
         coding.inputs,
-        is_asymmetric=groups > 1 or bool(of_w and of_w.scale.min() < of_w.scale.max()),
+        is_asymmetric=is_depthwise or groups > 1 or has_many_scales,
         auto_pad=auto_pad(padding),
         strides=(stride_h, stride_w),
         dilations=(dilation_h_factor, dilation_w_factor),
         group=groups,
-    )
-
-
-@op("DEPTHWISE_CONV_2D", like="Conv", channels_last=True)
-def depthwise_conv_2d(
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None = None,
-    *,
-    coding: Coding,
-    padding: str,
-    stride_h: int,
-    stride_w: int,
-    dilation_h_factor: int,
-    dilation_w_factor: int,
-) -> Tensor:
-    return _convolved(
-        convolution.conv,
-        x,
-        w.transpose((3, 0, 1, 2)),
-        bias,
-        coding.inputs,
-        auto_pad=auto_pad(padding),
-        strides=(stride_h, stride_w),
-        dilations=(dilation_h_factor, dilation_w_factor),
-        group=x.shape[-1],
     )
 
 
