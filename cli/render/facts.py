@@ -196,6 +196,8 @@ def show_shapes(report: ShapeReport, view: View) -> list[Line]:
         source = constraint.node or f"@{constraint.index}"
         lines.append(line(("requires ", DIM), constraint.text, (f"  for {source}", DIM)))
     lines += [line(("problem: ", BAD), str(problem)) for problem in report.problems]
+    if not report.inferred:
+        return [*lines, line(("as the model declares them; not checked: whether they fit", DIM))]
     unknown = sum(shape is None or None in shape for shape in report.shapes.values())
     gaps = f"; not checked: dtypes, values{f', {unknown} unknown shapes' * bool(unknown)}"
     return lines if report.problems else [*lines, line(("no problems", GOOD), (gaps, DIM))]

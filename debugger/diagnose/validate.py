@@ -72,7 +72,7 @@ def _validation(model: Model, inquiry: Inquiry) -> Validation:
     judgement = Judgement(
         findings=tuple(_as_finding(defect, "The model is not valid") for defect in defects),
         notes=tuple(_as_finding(defect, "This is seldom meant") for defect in warnings),
-        checked=("the graph, its types and its shapes", *loading),
+        checked=(verdict.checked, *loading),
         not_checked=tuple(filter(None, [verdict.note, *hidden])),
     )
     return Validation(

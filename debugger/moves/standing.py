@@ -40,7 +40,7 @@ def describe_stop(run: Run, points: Breakpoints) -> Stop:
         changes=halt.changes,
         displays=tuple(_displayed(point, scope) for point in points.enabled("display")),
         at=node and NodeInfo.of(node),
-        values=tuple(Shown.of(graph, name, value) for name, value in named),
+        values=tuple(Shown.from_held(graph, name, value) for name, value in named),
         last_instruction=last,
         next_instruction=following,
         group=_place_in_group(run, node) if node and run.target.options.fuse else None,

@@ -31,7 +31,7 @@ class Shown(Displayed):
     quantised: str | None = None  # The dtype of the codes, if `value` is what they stand for.
 
     @staticmethod
-    def of(graph: Graph, name: str, held: Value) -> Shown:
+    def from_held(graph: Graph, name: str, held: Value) -> Shown:
         """A tensor, from the value that the machine holds."""
         value = graph.numbers(name, held)
         codes = None if value is held else held.dtype.name

@@ -89,7 +89,10 @@ def live_values(scope: Scope, *, tensors: bool = False) -> tuple[Shown, ...]:
         for instruction in scope.machine.trace().instructions[:done]:
             values.update((str(slot.source), slot.value) for slot in instruction.results)
     variables = shown_variables(scope) if is_python else []
-    return (*variables, *(Shown.of(frame.graph, name, value) for name, value in values.items()))
+    return (
+        *variables,
+        *(Shown.from_held(frame.graph, name, value) for name, value in values.items()),
+    )
 
 
 def memory_dump(array: Value) -> MemoryDump:

@@ -32,3 +32,4 @@ class Verdict(NamedTuple):
     runtime: str | None = None  # Who was asked to load it, with the version and the provider.
     loads: bool | None = None  # Its answer.
     note: str | None = None  # What could not be checked.
+    checked: str = "the graph, its types and its shapes"

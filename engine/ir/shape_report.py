@@ -1,5 +1,7 @@
 """What inference found."""
 
+from dataclasses import field
+
 from ..dtypes import DType
 from ..records import record
 from ..values import Dim
@@ -40,3 +42,5 @@ class ShapeReport:
     problems: tuple[Problem, ...]
     constraints: tuple[Constraint, ...]
     unbound: tuple[str, ...]
+    # False if these are only the file's declarations. A replay does not compare it.
+    inferred: bool = field(default=True, metadata={"volatile": True})

@@ -72,6 +72,7 @@ def _as_declared(model: Model, binding: Binding, unbound: tuple[str, ...]) -> Sh
         problems=(),
         constraints=(),
         unbound=unbound,
+        inferred=False,
     )
 
 

@@ -26,7 +26,7 @@ def check(model: Model) -> Verdict:
             return Verdict([Flaw(node and node.index, str(error))], warnings, runtime, loads=False)
         lack = f"{runtime} lacks the custom op {node.op}, so the application must register it"
         note = f"types and shapes, as LiteRT does not load a model with {node.op}"
-        return Verdict((), [*warnings, Flaw(node.index, lack)], note=note)
+        return Verdict((), [*warnings, Flaw(node.index, lack)], note=note, checked="the graph")
     return Verdict((), warnings, runtime, loads=True)
 
 

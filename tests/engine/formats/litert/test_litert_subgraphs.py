@@ -190,6 +190,12 @@ def test_validate_says_what_a_custom_op_keeps_it_from_checking(tmp_path):
     validation = Session(write_tflite(tmp_path / "m.tflite", unary("main", "Mine"))).validate()
     assert (validation.loads, validation.warnings[0].op) == (None, "Mine")
     assert "types and shapes" in validation.judgement.not_checked[0]
+    assert validation.judgement.checked == ("the graph",)
+
+
+def test_shapes_claims_no_check(with_rnn):
+    text = batch(with_rnn, "shapes", as_json=False).out
+    assert ("as the model declares them" in text, "no problems" in text) == (True, False)
 
 
 # MediaPipe's ops.
