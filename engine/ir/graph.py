@@ -11,7 +11,6 @@ from typing import Any, Literal, TypeAlias
 from .. import dtypes
 from ..errors import GraphdbgError, LoadError
 from ..values import Dim, Value, format_shape
-from .conversion import Conversion
 from .definition import Definition
 from .flaws import Inquiry, Verdict
 from .lines import Lines
@@ -230,8 +229,8 @@ class Format:
         """The model for `--generate` to loop over, where a single run has no cache to hand on."""
         return model
 
-    def conversion(self, model: Model) -> Conversion | None:
-        """None unless its files hold only the weights and settings of another model."""
+    def conversion(self, model: Model) -> Any:
+        """Its Conversion. None unless its files hold only the weights and settings of a model."""
         return None
 
     def module_facts(self, model: Model) -> ModuleFacts | None:

@@ -26,10 +26,8 @@ class LitertFormat(Format):
         if not find_spec("ai_edge_litert"):
             raise LoadError("a .tflite file needs LiteRT: pip install 'graphdbg[litert]'")
         from .importer import import_model
-        from .reading import read_file
 
-        file, signature = split_entry(path)
-        return import_model(read_file(file), signature, self)
+        return import_model(*split_entry(path), self)
 
     def runners(self, model: Model, backend: str, provider: str | None) -> Runners:
         return lambda node: node.definition or _on_litert(node, model)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
@@ -16,7 +17,7 @@ from .control import CONTROLS, MAX_ITERATIONS
 from .modules import module_of
 from .ops.registry import find_definition
 from .options import attributes_of, op_of
-from .reading import File, damage_explained, integers, text_of
+from .reading import File, damage_explained, integers, read_file, text_of
 from .tensors import Weights, is_stored, type_of, unique_names
 from .variables import connect_variables
 
@@ -30,8 +31,9 @@ class Operator(NamedTuple):
     table: Any  # The schema's OperatorT.
 
 
-def import_model(file: File, wanted: str, format: Format) -> Model:
+def import_model(path: Path, wanted: str, format: Format) -> Model:
     """Opens the signature of that name or, given none, the default one."""
+    file = read_file(path)
     with damage_explained("it is damaged: its tables point to entries that it lacks"):
         signatures = {text_of(s.signatureKey): s for s in file.tree.signatureDefs or ()}
         key = _chosen(signatures, wanted)
@@ -51,11 +53,11 @@ def import_model(file: File, wanted: str, format: Format) -> Model:
         others = [name for name in signatures if name != key]
         notes.append(
             f"this is the signature {key}; the file also has {', '.join(others)}, "
-            f"which opens as {file.path.name}:{others[0]}"
+            f"which opens as {path.name}:{others[0]}"
         )
     aliases = {alias: name for alias, name in (outputs | inputs).items() if alias not in names}
     description = text_of(file.tree.description)
-    model = Model(graph, format, (file.path,), (), description, parsed=file, notes=notes)
+    model = Model(graph, format, (path,), (), description, parsed=file, notes=notes)
     model.aliases, model.short_names = aliases, _short_names(model.nodes)
     return model
 

@@ -33,7 +33,7 @@ _OTHER_FILES = {
 class File:
     """An open .tflite file. `tree` is the schema's ModelT, whose buffers view `content`."""
 
-    path: Path
+    path: Path  # Absolute, as a child process may stand in another folder.
     content: Array
     tree: Any
     # Filled as subgraphs are imported.
@@ -68,7 +68,7 @@ def read_file(path: Path) -> File:
         tree = schema.ModelT.InitFromPackedBuf(content.data, 0)
     if not tree.subgraphs:
         raise LoadError("it has no subgraph, so it is damaged or holds only metadata")
-    return File(path, content, tree)
+    return File(path.absolute(), content, tree)
 
 
 def _foreign(start: bytes) -> str:

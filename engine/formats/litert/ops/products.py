@@ -79,9 +79,8 @@ def _fitted(x: Tensor, axes: tuple[int, ...], is_asymmetric: bool) -> tuple[Tens
     if not is_asymmetric:
         peak = reduce_max(abs_(x), axes=axes, keepdims=True)
         scale = select(peak.equals(0), 1, peak / 127).labelled("scale")
-        return round_nearest_even(x / scale).astype(_INT8).labelled("codes").astype(
-            dtypes.INT32
-        ), scale
+        codes = round_nearest_even(x / scale).astype(_INT8).labelled("codes")
+        return codes.astype(dtypes.INT32), scale
     low = minimum(reduce_min(x, axes=axes, keepdims=True), 0)
     extent = maximum(reduce_max(x, axes=axes, keepdims=True), 0) - low
     scale = select(extent.equals(0), 1, extent / 255).labelled("scale")
