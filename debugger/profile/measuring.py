@@ -144,7 +144,10 @@ def measure_runtime(run: Run, runs: int, trace: ChromeTrace | None) -> Timings:
 
     run.target.require_single_run("onnxruntime's profiler")
     if not run.model.format.runs_on_onnxruntime:
-        raise GraphdbgError("onnxruntime runs only ONNX models; leave out --runtime")
+        raise GraphdbgError(
+            f"onnxruntime runs only ONNX models, and this is {run.model.format.noun}; "
+            "leave out --runtime"
+        )
     provider = run.model.format.runtime_provider(run.now.dispatcher.provider)
     _, *timed = profile_whole_model(run.model, run.inputs.values, provider, runs + 1)
     parts: dict[tuple[str, str], TimedUnit] = {}
