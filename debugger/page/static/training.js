@@ -3,7 +3,8 @@
 const spellPoint = (value) => (Number.isNaN(+value) ? "NaN" : +value === -Infinity ? "not measured" : figure(+value));
 
 function trainingTitle({ counter, count, steps }) {
-  return `Training went wrong at ${counter} ${steps.at(-1)}. ${count > 1 ? `The ${counted(count, "step")} up to it` : "That step"}, on log scales`;
+  const shown = count > 1 ? `The ${counted(count, "step")} up to it` : "That step";
+  return `Training went wrong at ${counter} ${steps.at(-1)}. ${shown}, on log scales`;
 }
 
 function drawTraining(training) {

@@ -138,6 +138,17 @@ def test_the_panel_is_one_tab_from_the_graph_and_focus_comes_back_into_view(brow
     assert focused(browser) == "/layers.2/norm/Pow" and browser.can_see(":focus")
 
 
+def test_the_focus_goes_along_with_a_step_from_an_input(browser, tmp_path):
+    with viewing(save(chain(40), tmp_path)) as shell:
+        browser.open(shell.server.url)
+        browser.wait_for("#measures", "Range")
+        browser.type("/input\ns")
+        browser.wait_until(lambda: focused(browser) == "@1")
+        shell.execute("until @35")
+        browser.wait_until(lambda: focused(browser) == "@35" and browser.can_see(":focus"))
+        browser.driver.get("about:blank")
+
+
 def test_keys_pan_zoom_fold_and_are_listed(browser, layers):
     browser.open(layers)
     before = browser.all(".selected")[0].rect
