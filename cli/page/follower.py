@@ -6,6 +6,7 @@ from typing import Any
 
 from ...debugger.page.document import document
 from ...debugger.page.page import Data
+from ...debugger.results.short_names import shortened
 from ...engine.errors import GraphdbgError
 from ..shell.shell import Shell, guarded
 
@@ -58,7 +59,8 @@ class Follower:
     def document(self) -> str:
         """It needs no turn, since the graph never changes. So it opens during a long run too."""
         standing = self._standing  # First: if a `load` comes between, the page loads again.
-        return document({"live": True, "outline": self._page.outline, "standing": standing})
+        data = {"live": True, "outline": self._page.outline, "standing": standing}
+        return document(shortened(data, self._session.short_names))
 
     def survey(self, model: str | None) -> Data:
         shell = self._shell
@@ -120,7 +122,7 @@ class Follower:
             if model not in (None, str(self._standing["model"])):
                 return None, GraphdbgError("another model has been opened since")
             try:
-                return guarded(work)
+                return guarded(lambda: shortened(work(), self._session.short_names))
             finally:
                 self._shell.output.end_progress()
 

@@ -114,7 +114,8 @@ def _parts(data: dict[str, Any]) -> Iterator[tuple[int | None, dict[str, Any]]]:
     """Each with the node that it speaks of."""
     survey, chain = data["survey"], data["survey"]["why"]
     for part in (*survey["findings"], *survey["notes"], *(chain["links"] if chain else ())):
-        yield part["node"], part
+        if part.get("kind") != "input" or part["node"] is not None:  # As two inputs differ.
+            yield part["node"], part
     yield next((finding["node"] for finding in survey["findings"]), None), survey
     yield data["standing"]["current"], data["standing"]
     if chain:

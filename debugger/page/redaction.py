@@ -11,6 +11,7 @@ import numpy as np
 
 from ...engine import dtypes
 from ...engine.values import arrays_in
+from ..capture.files import MANIFEST
 from ..run import Run
 from .numerals import GONE, is_among, rewritten
 
@@ -60,7 +61,10 @@ class Redaction:
         return rewritten(text, self._unless_private, counts_too=True)
 
     def _command(self, line: str) -> str:
-        """A command line in which files have their names alone, and no input is spelt out."""
+        """A command line in which files have their names alone, or their capture's too.
+
+        No input is spelt out.
+        """
         words = shlex.split(line)
         return shlex.join(map(self._argument, ["", *words], words))
 
@@ -75,7 +79,11 @@ class Redaction:
         is_file = os.path.exists(os.path.expanduser(value))
         if flag in ("-i", "--other-input") and sign and not is_file:
             return f"{name}={GONE}"
-        return name + sign + (Path(value).name if os.path.isabs(value) else value)
+        if os.path.isabs(value):
+            path = Path(value)
+            is_in_capture = path.parent.joinpath(MANIFEST).is_file()
+            value = f"{path.parent.name}/{path.name}" if is_in_capture else path.name
+        return name + sign + value
 
     def _without_folders(self, text: str) -> str:
         """Many a node's name looks like a path, so only a folder that exists is taken for one."""

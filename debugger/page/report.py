@@ -11,6 +11,7 @@ from ...engine.inputs import Source
 from ...engine.storage.outputs import file_kind
 from ..results.capture import Capture
 from ..results.page import Report
+from ..results.short_names import shortened
 from ..run import Run
 from ..target import FilePath
 from .document import document
@@ -55,7 +56,7 @@ def report(
         results.append(diagnose(Case(run, comparing, causal, capture)))
     verdict, survey = page.verdict(results), page.survey(results, is_shared=True)
     data = {"outline": page.outline, "standing": page.standing(), "survey": survey}
-    text = document(shareable(run, data))
+    text = document(shortened(shareable(run, data), run.model.short_names))
     output.write_text(text)
     size = len(text.encode())
     return Report(str(output.path), size, verdict.headline, judgement=verdict.judgement)

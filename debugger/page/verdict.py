@@ -75,7 +75,8 @@ def verdict_on(
 
 
 def _told(finding: Finding, faults: list[tuple[Fault, str]]) -> dict[str, Any]:
-    message, sides = finding.message, [_side("", finding.op, finding.module, finding.source)]
+    message, cure = finding.message, finding.cure
+    sides = [_side("", finding.op, finding.module, finding.source)]
     for fault, other in faults:
         if fault.index == finding.index and fault.difference in message:
             message = message.replace(f"; in {other}, that is at {fault.other_source}", "")
@@ -84,6 +85,9 @@ def _told(finding: Finding, faults: list[tuple[Fault, str]]) -> dict[str, Any]:
                 ours,
                 _side(f"In {other}:", fault.other_op, fault.other_module, fault.other_source),
             ]
+            cure = cure or (
+                fault.other_op and "make both sides do the same here, and compare again"
+            )
             break
     return {
         "kind": finding.kind,
@@ -92,7 +96,7 @@ def _told(finding: Finding, faults: list[tuple[Fault, str]]) -> dict[str, Any]:
         "message": message.rstrip(".") + ".",
         "frames": [*map(str, finding.frames)],
         "sides": [side for side in sides if side["place"] or (side["model"] and side["op"])],
-        "cure": finding.cure,
+        "cure": cure,
         "next": finding.next,
     }
 

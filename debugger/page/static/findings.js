@@ -33,6 +33,7 @@ function drawAdvice({ cure, next }) {
     cure && element("p.cure", element("b", "What to do: "), worded(words)),
     mending && drawCommand(mending),
     next && [element("p", element("b", "To see it in the debugger:")), drawCommand(next)],
+    next?.includes("…") && element("p.faint", "Put your own input in place of the dots: a report leaves it out."),
   ].flat();
 }
 

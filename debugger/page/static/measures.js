@@ -9,7 +9,7 @@ const FAULTS = [
 ];
 const [ROUNDING, LARGE_ERROR] = [1e-4, 1];
 
-// `of` gives a node's value. `heat` is from 0 to 1, given the value, the highest in the model and the node.
+// `of` gives a node's value. `heat` is from 0 to 1, given the value and the highest in the model.
 const MEASURES = {
   faults: {
     label: "Faults",
@@ -48,10 +48,8 @@ for (const [name, measure] of Object.entries(MEASURES)) measure.name = name;
 /** The same for every model, so rounding stays pale. What `compare` blames is red, and if it agrees nothing is. */
 function errorScale() {
   return {
-    heat: (error, most, node) => {
-      const share = Math.log(error / ROUNDING) / Math.log(LARGE_ERROR / ROUNDING);
-      return node.differs ? 1 : Math.min(share, state.survey.agrees ? 0.35 : 0.8);
-    },
+    isOfErrors: true,
+    heat: (error) => Math.min(Math.log(error / ROUNDING) / Math.log(LARGE_ERROR / ROUNDING), state.survey.agrees ? 0.35 : 0.8),
     ends: () => [figure(ROUNDING), `${figure(LARGE_ERROR)}, or at fault`],
     needs: "Needs a comparison: `compare OTHER --sort impact`, or `report --against OTHER`",
   };
@@ -110,12 +108,15 @@ function applyMeasure(name) {
   const whole = nodes.reduce((sum, node) => sum + (measure.of(node) ?? 0), 0);
   for (const box of innermostFirst) {
     const own = box.kind === "node" ? measure.of(box) : undefined;
-    [box.value, box.worst, box.heat] = [own, box, own ? clamp(measure.heat(own, most, box), 0, 1) : 0];
-    for (const child of box.children.filter(({ value }) => value !== undefined)) {
+    [box.value, box.worst, box.heat] = [own, box, own ? clamp(measure.heat(own, most), 0, 1) : 0];
+    if (measure.isOfErrors && box.differs) box.heat = 1;
+    for (const child of box.children) {
+      box.heat = Math.max(box.heat, child.heat);
+      if (child.value === undefined) continue;
       if (measure.adds) box.value = (box.value ?? 0) + child.value;
       else if (!(box.value >= child.value)) [box.value, box.worst] = [child.value, child.worst];
-      box.heat = measure.adds ? measure.heat(box.value, whole) : Math.max(box.heat, child.heat);
     }
+    if (measure.adds && box.children.length) box.heat = measure.heat(box.value ?? 0, whole || 1);
   }
   drawToolbar(most);
 }

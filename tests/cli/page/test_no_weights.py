@@ -135,6 +135,8 @@ def test_not_from_the_new_weights_of_a_step_of_training(browser, tmp_path):
         x for node in data_in(tmp_path / "r.html")["nodes"].values() for x in node["outputs"]
     )
     new = [tensor for tensor in results if tensor["name"].endswith(".new")]
+    [finding] = data_in(tmp_path / "r.html")["survey"]["findings"]
+    assert finding["next"].startswith("graphdbg step")
     assert new and all(tensor["is_withheld"] and "min" not in tensor for tensor in new)
 
 

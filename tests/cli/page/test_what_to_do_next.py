@@ -9,6 +9,7 @@ from selenium.webdriver import ActionChains, Keys
 
 from graphdbg.debugger import Session
 from support.command_line import graphdbg
+from support.litert_files import Out, Subgraph, write_tflite
 from support.models import parse, save
 from support.pages import ONES, chain, choose, layered, open_report, watching
 from support.pages import overflowing as overflowing
@@ -93,7 +94,10 @@ def test_each_fault_of_a_port_has_both_sides_lines_and_the_difference(browser, p
     assert "transpose" in browser.texts("#verdict p")[0]
     assert browser.texts(".sides code") == ["return self.last(active)", theirs]
     assert browser.can_see(".other") and "tanh here" in browser.texts(".other")[0]
-    assert sorted(browser.texts(".box.node.alarm b")) == ["gelu", "linear"]
+    assert browser.can_see(".cure") and sorted(browser.texts(".box.node.alarm b")) == [
+        "gelu",
+        "linear",
+    ]
     browser.click(".other")
     ours = 'active = torch.nn.functional.gelu(hidden, approximate="tanh")'
     assert browser.texts(".sides code") == [ours, theirs]
@@ -185,6 +189,20 @@ def test_a_small_tensor_shows_its_values(browser, tmp_path):
         assert "mean" not in browser.texts("#details")[0]
         open_report(browser, shell.session, tmp_path)
         assert browser.texts("#details .values") == ["[1, 3, 4, 13]"]
+
+
+def test_a_quantised_tensor_shows_its_numbers_under_a_short_name(browser, tmp_path):
+    net = Subgraph()
+    x = net.input("x", (4,), "int8", 0.5)
+    y = net.op("RELU", [x], Out("Net/a/long.path;Fused/path;1", (4,), "int8", 0.5))
+    with watching(
+        browser, write_tflite(tmp_path / "net.tflite", net.returning(y)), "x=[-1.5, 0, 2.5, 60]"
+    ) as shell:
+        choose(browser, "RELU_0")
+        browser.wait_for("#details .values", "[0, 0, 2.5, 60]")
+        assert "int8[4]" in (told := browser.texts("#details")[0]) and "scale 0.5" in told
+        shell.session.report(tmp_path / "r.html")
+        assert "Fused/path" not in told + (tmp_path / "r.html").read_text()
 
 
 # Breakpoints.
