@@ -8,7 +8,6 @@ from onnx import helper
 from selenium.webdriver import ActionChains
 
 from graphdbg.debugger import Session
-from support.browser import Browser
 from support.command_line import graphdbg
 from support.decoders import decoder
 from support.models import save
@@ -23,20 +22,6 @@ from support.pages import (
     viewing,
 )
 from support.pages import overflowing as overflowing
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    browser = Browser()
-    yield browser
-    browser.driver.quit()
-
-
-@pytest.fixture
-def browser(chromium):
-    yield chromium
-    chromium.driver.get("about:blank")
-    assert chromium.console() == []
 
 
 def test_search_click_step_and_go_back(browser, overflowing, tmp_path, capsys):

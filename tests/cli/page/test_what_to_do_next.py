@@ -198,7 +198,7 @@ def test_a_quantised_tensor_shows_its_numbers_under_a_short_name(browser, tmp_pa
     with watching(
         browser, write_tflite(tmp_path / "net.tflite", net.returning(y)), "x=[-1.5, 0, 2.5, 60]"
     ) as shell:
-        choose(browser, "RELU_0")
+        browser.click(".box.node .head")
         browser.wait_for("#details .values", "[0, 0, 2.5, 60]")
         assert "int8[4]" in (told := browser.texts("#details")[0]) and "scale 0.5" in told
         shell.session.report(tmp_path / "r.html")
