@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from .conversion import show_conversion
 from .faults import show_faults
 from .judgement import show_not_checked
 from .lines import (
@@ -50,7 +51,9 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
     head += [spans for text in _unplaced(result) for spans in brief(text, BAD, view, 3)]
     for failure in result.failures:
         head += _failure(failure, result.other, view)
-    if any(not fault.is_rounding for fault in result.faults):
+    if result.conversion:
+        head += show_conversion(result, result.conversion, view)
+    elif any(not fault.is_rounding for fault in result.faults):
         head += show_faults(result, view)
     elif result.first and any(row.impact for row in result.rows):  # The culprit says more.
         head += node_heading(("first divergence at ", DIM), result.first, view)
@@ -60,6 +63,8 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
     notes = [spans for note in result.notes for spans in brief(note, WARNING, view)]
     if result.whole_run:
         notes += _precisions(result.whole_run, view) + _whole_run(result.whole_run, view)
+    if result.conversion and result.conversion.ranked_weights:  # They take the table's place.
+        return [*head, *notes]
     room = _SCREEN_LINES - len(head) - len(notes) - len(show_not_checked(result, view))
     return [*head, *_ranking(result, room, view), *notes]
 
@@ -111,6 +116,8 @@ def _headline(result: Compared) -> Line:
         return line(f"no tensor was compared with {result.other}")
     verdict = (f"{result.past_tolerance:,} past tolerance", BAD)
     matched = f"{counted(result.matched, 'tensor')} compared with {result.other}, "
+    if result.conversion and not result.first:  # Its own verdict follows.
+        return line(matched.removesuffix(", "))
     is_accepted = result.faults and not result.first
     fine = "the outputs agree" if is_accepted and not result.has_finding else "none past tolerance"
     return line(matched, verdict if result.first else (fine, "" if result.has_finding else GOOD))

@@ -1,5 +1,6 @@
 """What `compare` finds."""
 
+from collections.abc import Iterator
 from dataclasses import field
 from typing import Literal, TypeAlias
 
@@ -8,7 +9,9 @@ from ...engine.records import record
 from ...engine.values import Value
 from .bisection import WholeRun
 from .common import UNLISTED, VOLATILE, Caller, Failure
+from .conversion import ComparedConversion
 from .judgement import Judged
+from .notebook import Block, Table
 from .tokens import ComparedSteps
 
 
@@ -136,4 +139,13 @@ class Compared(Judged):
     input_error: float | None = None  # What their difference alone does to the output.
     lost_channels: tuple[str, ...] = field(default=(), metadata=VOLATILE)
     samples: ComparedSamples | None = None
+    conversion: ComparedConversion | None = None  # If a side is a GGUF file.
     same_class: tuple[int, int] = field(default=(0, 0), metadata=UNLISTED)  # Rows, of so many.
+
+    def _summary(self) -> Iterator[Block]:
+        yield from super()._summary()
+        if self.error is not None:
+            yield f"{self.output} is off by {self.error:.3g} ({self.metric})"
+        yield Table(
+            self.rows[:8] if self.has_finding else (), "tensor op module total created impact"
+        )

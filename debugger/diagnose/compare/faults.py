@@ -10,6 +10,7 @@ from ....engine.execution.failures import NodeError
 from ....engine.execution.walk import Observer
 from ....engine.ir.origin import NodeOrigin
 from ....engine.values import Value
+from ...results.common import Caller
 from ...results.comparison import Fault
 from ...tensors.metrics import output_error
 from .explaining import Difference
@@ -130,14 +131,29 @@ def _measure_effects(
 
 
 def _described(group: _Group, share: float | None) -> Fault:
-    difference, tensor = group.difference, group.tensor
+    tensor = group.tensor
+    is_rounding = tensor.is_rounded and not group.causes
+    return describe_fault(
+        group.difference, share, group.count, tensor.name, tensor.frames, is_rounding=is_rounding
+    )
+
+
+def describe_fault(
+    difference: Difference,
+    share: float | None,
+    count: int,
+    tensor: str,
+    frames: tuple[Caller, ...] = (),
+    *,
+    is_rounding: bool,
+) -> Fault:
     node, theirs = difference.node, difference.their_node
     origin, their_origin = (x.origin if x else NodeOrigin() for x in (node, theirs))
     return Fault(
         node=node and node.label,
         index=node and node.index,
         op=node and node.op,
-        frames=tensor.frames,
+        frames=frames,
         module=origin.module,
         source=origin.source,
         other_op=theirs and theirs.qualified_op,
@@ -145,9 +161,9 @@ def _described(group: _Group, share: float | None) -> Fault:
         other_source=their_origin.source,
         difference=difference.text,
         share=share,
-        count=group.count,
-        tensor=tensor.name,
+        count=count,
+        tensor=tensor,
         cure=difference.cure,
         kind=difference.kind,
-        is_rounding=tensor.is_rounded and not group.causes,
+        is_rounding=is_rounding,
     )

@@ -41,8 +41,11 @@ class Lockstep:
         tolerance: Tolerance,
         pairing: Pairing | None,
         keeps_slips: bool = False,
+        *,
+        explains: bool = True,
     ) -> None:
         """With no pairing, tensors are paired as they are computed."""
+        self._explains = explains  # If not, it only measures, and looks for no causes.
         self._other, self.tolerance, self._keeps_slips = other, tolerance, keeps_slips
         self._pairs: dict[tuple[Graph, Graph], GraphPair] = {}
         self._levels: list[Level] = []
@@ -233,7 +236,7 @@ class Lockstep:
         is_inherited = ours.node is not None and not level.unmended.isdisjoint(ours.node.reads)
         if replacement is None and is_created_past:
             level.unmended.add(name)
-        if is_created_past and not is_inherited:
+        if is_created_past and self._explains and not is_inherited:
             self._causes.add_to(
                 measured,
                 shadowed,

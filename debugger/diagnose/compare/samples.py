@@ -19,9 +19,10 @@ from ...tensors.metrics import output_error
 from .input_patterns import input_difference
 from .judging import judge_inputs
 from .once import compare_once
-from .opponents import Opponent, TensorFile, on_inputs
+from .opponents import Opponent, SecondModel, TensorFile, on_inputs
 from .outcomes import Outcome, outcome_of
 from .request import Request
+from .sides import Other
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +90,7 @@ class Contest:
             # Each model takes its own layout, and neither the other's.
             differences = [found for found in differences if found.patterns != ("layout",)]
             is_alike = not differences
-        report = compare_once(shared, other, self.request, self.mask_for(shared), accepts=accepts)
+        report = self._compare(shared, other, accepts)
         notes = [f"in place of generated values, {', '.join(adopted)} came from {side.name}"]
         report = replace(report, notes=(*notes * bool(adopted), *report.notes))
         if not is_alike:
@@ -97,6 +98,15 @@ class Contest:
             verdict = Judgement(not_checked=(gap,))
             report = replace(report, first=None, faults=(), causes=(), judgement=verdict)
         return self._with_inputs(report, differences, timeline, shared), shared
+
+    def _compare(self, timeline: Timeline, other: Other, accepts: bool) -> Compared:
+        arguments = timeline, other, self.request, self.mask_for(timeline)
+        models = timeline.now.model, other.dispatcher.model
+        if isinstance(self.side, SecondModel) and any(x.format.conversion(x) for x in models):
+            from .converted.command import compare_converted
+
+            return compare_converted(*arguments, self.run.target.options, accepts)
+        return compare_once(*arguments, accepts=accepts)
 
     def _with_inputs(
         self, report: Compared, differences: list[InputDifference], ours: Timeline, shared: Timeline
