@@ -50,7 +50,7 @@ class Tolerance:
             if number is not None and not 0 <= number < np.inf:
                 raise GraphdbgError(f"{name} must be finite and not negative, not {number}")
         self._rtol, self._atol = rtol, atol
-        self._coarsest = 0.0
+        self._coarsest = self.slack = 0.0
         self.mask = None if mask is None else checked_mask(mask)
 
     @property
@@ -69,6 +69,12 @@ class Tolerance:
         narrower.mask = checked_mask(mask)
         return narrower
 
+    def loosened(self, slack: float) -> "Tolerance":
+        """The same, but it also allows this relative L2 distance."""
+        looser = copy(self)
+        looser.slack = max(slack, self.slack)
+        return looser
+
     def selection(self, value: Value) -> Array | None:
         if self.mask is None or not isinstance(value, np.ndarray):
             return None
@@ -85,6 +91,8 @@ class Tolerance:
             is_lenient = inherited and self._atol is None
             rtol = min(max(rtol, self._coarsest) * (_INHERITED if is_lenient else 1), _LOOSEST)
         apart = distance(ours, theirs, rtol, self.selection(ours))
+        if apart.relative_l2 < self.slack:
+            return apart, False
         if self._atol is not None:
             return apart, apart.excess > self._atol
         is_past = apart.excess > rtol * apart.typical

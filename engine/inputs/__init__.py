@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .. import dtypes
 from ..ir.graph import Model, ValueType
 from ..shapes.constraints import check_inputs
 from ..values import Value
@@ -26,6 +27,7 @@ class BoundInputs:
     dims: dict[str, int]
     decided: dict[str, int]  # The symbols and expressions that the user's inputs and sizes fix.
     guess: Guess
+    unrounded: dict[str, Value]  # For a quantised input, the floats that were given.
 
 
 def bind_inputs(
@@ -85,6 +87,12 @@ def bind_inputs(
         dims={symbol: guess.known[symbol] for symbol in sizes.symbols},
         decided={dim: guess.known[dim] for dim in sizes.decided()},
         guess=guess,
+        unrounded={
+            name: conformed(name, sources.values[name], ValueType(dtypes.FLOAT32), [])
+            for name in declared
+            if declared[name].quantisation
+            and getattr(sources.values.get(name), "dtype", None) in dtypes.FLOATS
+        },
     )
 
 

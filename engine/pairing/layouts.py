@@ -28,6 +28,11 @@ class Layout(NamedTuple):
         """Whether the elements keep their order."""
         return self.order == tuple(range(len(self.order)))
 
+    def is_like(self, other: "Layout") -> bool:
+        """Whether both do the same."""
+        walks = (_walk(layout.split, layout.order) for layout in (self, other))
+        return self.target == other.target and next(walks) == next(walks)
+
     def apply(self, array: Array) -> Array:
         if self.is_plain and array.shape == self.target:
             return array
@@ -76,3 +81,14 @@ def _walk(split: Shape, order: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
             size *= steps.pop()[0]
         steps += [(size, stride)] * (size > 1)
     return tuple(steps)
+
+
+def channel_moves(source: Shape) -> list[Layout]:
+    """The ways that take the channels from after the batch to the end, and back."""
+    inner = range(1, len(source))
+    orders = dict.fromkeys([(0, *inner[1:], 1), (0, len(source) - 1, *inner[:-1])])
+    return [
+        Layout(source, source, order, tuple(source[axis] for axis in order))
+        for order in orders
+        if len(source) > 2
+    ]

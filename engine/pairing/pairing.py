@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..ir.graph import Graph, Node
+from .layouts import Layout
 
 
 class Named(NamedTuple):
@@ -15,6 +16,7 @@ class Named(NamedTuple):
 class Pairing:
     def __init__(self) -> None:
         self.meanings: dict[Named, Named] = {}  # Their tensor for each of ours.
+        self.layouts: dict[Named, Layout | None] = {}  # What brings theirs to our shape.
         self.sources: dict[Named, Named] = {}  # For a tensor of ours that only recodes one: that.
         self.twins: dict[Node, Node] = {}  # Our node for one of theirs.
         self.graphs: dict[Graph, Graph] = {}  # Our graph for one of theirs.

@@ -13,7 +13,8 @@ from ...tensors.distances import distance
 from ...tensors.nonfinite import is_finite
 from ...tensors.tolerance import Tolerance
 from ..fixed import weight_named
-from .explaining import Difference, explain, weight_difference
+from .difference import Difference
+from .explaining import explain, weight_difference
 from .gradients import is_real
 from .lookalikes import Twin
 from .measured import Cause, Measured
@@ -98,10 +99,8 @@ class CauseFinder:
                 text = f"they differ only at the positions that {name} marks as padding"
                 cure = f"if those are not used, compare with --mask {name}"
                 return Difference(text, node, their_maker and their_maker.node, cure=cure)
-        if node and {node.index, *node.inputs} & (
-            self._ours.edits.node_indices | self._ours.edits.names
-        ):
-            return Difference("it is edited on this side", node, their_maker and their_maker.node)
+        if edited := self._edited(measured, twin):
+            return edited
         if self._other.engine:
             text = f"from the same values, {self._other.name} gives another result"
             return Difference(text, node, None, likeness=node and node.op)
@@ -117,6 +116,12 @@ class CauseFinder:
             )
             node = None
         return Difference(text, node, None, likeness=measured.key)
+
+    def _edited(self, measured: Measured, twin: Twin) -> Difference | None:
+        node, edits, their_maker = measured.node, self._ours.edits, twin.held.maker
+        if node and {node.index, *node.inputs} & (edits.node_indices | edits.names):
+            return Difference("it is edited on this side", node, their_maker and their_maker.node)
+        return None
 
     def _passed_in_weight(self, measured: Measured) -> Difference | None:
         """One of the same name that differs, where no trial can reach it, as around a body."""

@@ -6,9 +6,11 @@ from ....engine.errors import GraphdbgError
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.ir.graph import Model
 from ....engine.pairing.names import ByName
-from ....engine.pairing.pairing import Pairing
+from ....engine.pairing.pairing import Named, Pairing
+from ....engine.pairing.ports import by_any_name
 from ....engine.pairing.sides import Side
 from ....engine.pairing.structure import ByStructure
+from .quantised.numbers import InNumbers
 from .sides import Other
 from .trail import varying_names
 
@@ -26,8 +28,12 @@ def pair_beforehand(ours: Dispatcher, other: Other) -> Pairing | None:
         # An export names its tensors anew, and a PyTorch model numbers them as they come.
         own, others = ([(node.name, node.op) for node in side.nodes] for side in models)
         return by_name if own == others else None
+    for name, twin in by_any_name(*models, model.graph.outputs, theirs.graph.outputs).items():
+        by_name.meanings[Named(model.graph, name)] = Named(theirs.graph, twin)
     if _share_paired(by_name, *models) >= _ENOUGH_NAMES or by_name.twins:
         return by_name
+    if any(side.format.channels_last for side in models):  # Its ops are not those of ONNX.
+        return None
     sides = Side(ours), Side(other.dispatcher)
     # A conversion's values are not equal to the original's, so its structure must serve.
     if is_converted := is_conversion(*models):
@@ -46,6 +52,8 @@ def is_conversion(first: Model, second: Model) -> bool:
 
 
 def _precisions(model: Model) -> set[str]:
+    if isinstance(model, InNumbers):
+        return _precisions(model.coded.model)
     declared = (graph.types[name].dtype for graph in model.graphs for name in graph.constants)
     narrow = {dtype.name for dtype in declared if dtype and dtype.itemsize < 4}
     quantises = (n for n in model.nodes if n.traits.recodes == "quantise" or n.traits.fits_range)

@@ -13,7 +13,7 @@ from ...run import Run
 from ...tensors.tolerance import Tolerance
 from .judging import judge_miss
 from .once import compare_once
-from .opponents import SecondModel, TensorFile, is_tensor_file, on_inputs, open_opponent
+from .opponents import SecondModel, TensorFile, is_tensor_file, open_opponent
 from .report import report_on_outputs
 from .request import UNCACHED, Request
 from .samples import Contest
@@ -68,7 +68,7 @@ def _compare(contest: Contest) -> Compared:
         if request.judges_outputs and not outcome.is_off:
             return report_on_outputs(side.name, contest.request, outcome)
         accepts = outcome.goal is not None and not outcome.is_off
-    guessed = run.inputs.generated if timeline is run.timeline else ()
+    guessed = run.inputs.generated if timeline is side.present else ()
     report, timeline = contest.examine(timeline, sources, guessed, accepts=accepts)
     same_class = outcome.same_class if outcome else report.same_class
     report = replace(report, notes=(*report.notes, *notes), same_class=same_class)
@@ -85,12 +85,12 @@ def _on_examples(contest: Contest) -> tuple[Timeline, list[str]]:
     """Our run, on the other model's example inputs if ours are only guesses; and a word on that."""
     run, side = contest.run, contest.side
     if not isinstance(side, SecondModel) or not side.model.samples or contest.has_own_inputs:
-        return run.timeline, []
-    examples, ours = side.by_our_names(side.model.samples), run.now.inputs
+        return side.present, []
+    examples, ours = side.by_our_names(side.model.samples), side.present.now.inputs
     if run.has_only_guesses and not run.model.samples:
         with suppress(InputError):  # The export may have other sizes than the examples.
             note = f"in place of generated inputs, both ran on the examples of {side.name}"
-            return on_inputs(run, [examples]), [note]
+            return side.on_inputs([examples]), [note]
     is_same = not any(Tolerance().judge(ours.get(name), examples[name])[1] for name in examples)
     note = f"the example inputs of {side.name} are other ones, and both ran on this model's"
-    return run.timeline, [note] * (not is_same and not run.sources)
+    return side.present, [note] * (not is_same and not run.sources)

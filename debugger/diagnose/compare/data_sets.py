@@ -10,17 +10,16 @@ from ....engine.inputs.samples import Sample, Samples
 from ...lookup.names import listed
 from ...results.comparison import Compared, ComparedSamples
 from ...results.judgement import Finding, Judgement
-from .opponents import on_inputs
 from .outcomes import Outcome
 from .samples import Contest
 
 
 def compare_data_set(contest: Contest, samples: Samples, theirs: Samples) -> Compared:
-    run, outcomes, unreadable, worst = contest.run, [], [], None
+    run, side, outcomes, unreadable, worst = contest.run, contest.side, [], [], None
     for done, (sample, own) in enumerate(_side_by_side(samples, theirs)):
         run.timeline.progress(f"sample {done + 1:,}", done / (samples.count or done + 2))
         try:
-            outcome = contest.outcome(on_inputs(run, sample.sources), own.sources)
+            outcome = contest.outcome(side.on_inputs(sample.sources), own.sources)
         except InputError as error:
             unreadable.append((sample.name, error))
             continue
@@ -32,7 +31,7 @@ def compare_data_set(contest: Contest, samples: Samples, theirs: Samples) -> Com
     outcome, sample, own = worst
     contest = contest.judged_as(outcome)
     accepts = outcome.goal is not None and not outcome.is_off
-    report, _ = contest.examine(on_inputs(run, sample.sources), own.sources, accepts=accepts)
+    report, _ = contest.examine(side.on_inputs(sample.sources), own.sources, accepts=accepts)
     summary = _summary(outcomes, outcome, sample.name)
     verdict = _of_all(summary, outcome, report) + report.judgement
     gaps = [f"{listed([name for name, _ in unreadable])}: {error}" for _, error in unreadable[:1]]

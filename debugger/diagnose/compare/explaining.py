@@ -3,18 +3,18 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 
 from ....engine.ir.graph import Node
 from ....engine.values import Value, describe
-from ...lookup.names import listed
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
+from .difference import Difference, ops_of, place_of, unnumbered
 from .gradients import is_real
-from .lookalikes import is_product, op_kind
+from .lookalikes import are_spelt_apart, is_product, op_kind
+from .lowered import FUSED, Lowered, in_pads, with_settings
 from .narrowing import Culprit
 from .relations import (
     exact_factor,
@@ -29,18 +29,6 @@ from .trail import Computed, Held, after_matches, operands_of, redone, varying_n
 
 _TRAINING = ("training", "train", "training_mode")
 _STATISTICS = re.compile(r"running_(mean|var)|moving_(mean|var)")
-
-
-@dataclass(frozen=True, slots=True)
-class Difference:
-    text: str
-    node: Node | None  # None if nothing on this side is to blame.
-    their_node: Node | None
-    kind: Literal["diverge", "mode", "weights"] = "diverge"
-    cure: str | None = None
-    likeness: object = None  # Equal for the places that have one cause. By default, the text.
-    weight: str | None = None
-    region: tuple[Node, ...] | None = None  # Ours, if it is not that of the culprit's runs.
 
 
 def explain(culprit: Culprit, other: str) -> Difference:
@@ -58,7 +46,7 @@ def weight_difference(
         return Difference(text, node, their_node, "diverge", None, likeness, name)
     if related := relation(ours, theirs):
         text = f"the weight {name} is {related}"
-        return Difference(text, node, their_node, "weights", None, _unnumbered(text), name)
+        return Difference(text, node, their_node, "weights", None, unnumbered(text), name)
     apart = distance(ours, theirs)
     if _STATISTICS.search(name):
         text = (
@@ -93,10 +81,13 @@ class _Explaining:
     def differences(self) -> Iterator[Difference]:
         """The most telling first."""
         culprit, ours, theirs = self._culprit, self._ours, self._theirs
+        is_lowered = are_spelt_apart(culprit.ours, culprit.twin.held)
         yield from self._in_mode()
         yield from self._in_stored_values()
         if not isinstance(ours, np.ndarray) or np.shape(ours) != np.shape(theirs):
             yield self._in_shape()
+        if is_lowered:
+            yield from in_pads(culprit)
         if not self._runs and is_real(ours) and is_real(theirs) and is_rearranged(ours, theirs):
             yield self._in_order()
         yield from self._in_operand()
@@ -104,6 +95,10 @@ class _Explaining:
         yield from self._in_settings()
         if factor := exact_factor(ours, theirs):
             yield self._in_scale(factor)
+        lowered = None
+        if is_lowered and self._runs and self._their_runs and is_real(ours) and is_real(theirs):
+            lowered = Lowered(culprit, self._runs, self._their_runs, self._other)
+            yield from lowered.differences()
         yield from self._in_transposed_weight()
         yield from self._in_weights_of_other_shapes()
         yield from self._in_bias()
@@ -120,17 +115,24 @@ class _Explaining:
                 yield Difference(text, self._first, folded[0].node, "weights", cure, "statistics")
         if distance(ours, theirs).max_abs == np.inf:
             text = "one side has a NaN or Inf that the other lacks"
-            yield Difference(text, self._last, self._their_last, likeness=(text, _line(self._last)))
-        ops, their_ops = _ops(self._runs or culprit.runs), _ops(self._their_runs)
+            yield Difference(
+                text, self._last, self._their_last, likeness=(text, place_of(self._last))
+            )
+        ops, their_ops = ops_of(self._runs or culprit.runs), ops_of(self._their_runs)
+        if lowered:
+            ops, their_ops = (
+                ", ".join(map(with_settings, x)) if len(x) < 4 else ops_of(x)
+                for x in (self._runs, self._their_runs)
+            )
         text = f"from the same values, {ops} here and {their_ops} there give other results"
         if ops == their_ops:
             text = f"from the same values, {ops} gives other results on the two sides"
         for numbers, side in zip(self._lone_numbers, ("here", "there")):
             for number, node in numbers if len(numbers) == 1 and numbers[0][0] > 1e-3 else ():
                 text += f"; only {node.op} {side} has the constant {number:g}"
-        their_node = self._their_last
-        likeness = their_node and their_node.op, _line(their_node) or text
-        yield Difference(text, self._first, their_node, likeness=likeness)
+        node, their_node = (lowered and lowered.kin()) or (self._first, self._their_last)
+        likeness = their_node and their_node.op, place_of(their_node) or text
+        yield Difference(text, node, their_node, likeness=likeness)
 
     def _in_mode(self) -> Iterator[Difference]:
         ours, theirs = (
@@ -153,7 +155,11 @@ class _Explaining:
             yield Difference(
                 f"{reader.node.op}: {'; '.join(apart)}", reader.node, their_reader.node
             )
-        if np.size(self._ours) <= 4:
+        if name in reader.dispatcher.model.short_names or name.startswith("arith.constant"):
+            name = f"of {reader.node.op} ({culprit.twin.held.name} there)"  # Its own says nothing.
+            name = "the weight " * (np.size(self._ours) <= 4) + name
+            name = name if np.size(self._ours) > 1 else f"the constant in {reader.node.op}"
+        elif np.size(self._ours) <= 4:
             name = f"the constant in {reader.node.op}" if maker or "::" in name else name
         elif (their_name := culprit.twin.held.name) != name and not re.search("[a-z]\\.", name):
             name = f"{name} ({their_name} there)"
@@ -163,7 +169,7 @@ class _Explaining:
             text = f"the weight {culprit.ours.name} is the other side's {kin}, "
             text += f"where that uses {culprit.twin.held.name}"
             cure = "check which weight is loaded, or passed, to which place"
-            found = replace(found, text=text, cure=cure, likeness=_unnumbered(text))
+            found = replace(found, text=text, cure=cure, likeness=unnumbered(text))
         yield replace(found, weight=culprit.twin.held.name)
 
     def _in_scale(self, factor: float) -> Difference:
@@ -205,7 +211,7 @@ class _Explaining:
             ours, theirs = _called(culprit.ours), _called(culprit.twin.held)
             text = f"{reader.node.op} takes {ours}, where {self._other} takes {theirs}"
             their_node = culprit.their_reader and culprit.their_reader.node
-            yield Difference(text, reader.node, their_node, likeness=_line(reader.node))
+            yield Difference(text, reader.node, their_node, likeness=place_of(reader.node))
 
     def _in_transposed_weight(self) -> Iterator[Difference]:
         """Tried, as the two sides may keep their weights in different layouts."""
@@ -220,7 +226,7 @@ class _Explaining:
                             next(iter(held.maker.operands), held.name) if held.maker else held.name
                         )
                         text = f"the weight {name} is used as the transpose of the other side's"
-                        cure, likeness = "transpose it", _unnumbered(text)
+                        cure, likeness = "transpose it", unnumbered(text)
                         yield Difference(
                             text, run.node, self._their_last, "weights", cure, likeness
                         )
@@ -234,14 +240,16 @@ class _Explaining:
                 parts = _blocks(weight, np.empty(gaps.shape[-1]))  # It may be fused with others.
                 if any(is_repeated(part, gaps) for part in (weight, *parts)):
                     text, node = f"the bias {name} is added only {side}", self._last
-                    yield Difference(text, node, self._their_last, likeness=(side, _line(node)))
+                    yield Difference(text, node, self._their_last, likeness=(side, place_of(node)))
 
     def _in_ops_that_one_side_lacks(self) -> Iterator[Difference]:
         culprit, factor = self._culprit, exact_factor(self._ours, self._theirs)
         if self._their_runs and not self._runs and (chosen := _selections(culprit.runs)):
-            text = f"{_ops(chosen)} here takes a part, where {self._other} runs "
-            text += _ops(self._their_runs)
-            yield Difference(text, chosen[0].node, self._their_last, likeness=_line(chosen[0].node))
+            text = f"{ops_of(chosen)} here takes a part, where {self._other} runs "
+            text += ops_of(self._their_runs)
+            yield Difference(
+                text, chosen[0].node, self._their_last, likeness=place_of(chosen[0].node)
+            )
         elif self._their_runs and not self._runs:
             sources = (run for run in culprit.runs[::-1] if run.varies)
             maker = culprit.ours.maker
@@ -250,7 +258,7 @@ class _Explaining:
             after = maker.node if maker else None
             if has_too(after, self._their_runs):
                 yield _constants(*fixed_numbers(after), *numbers_in(self._their_runs))
-            text = f"{self._other} also runs {_ops(self._their_runs)} on "
+            text = f"{self._other} also runs {ops_of(self._their_runs)} on "
             text += f"the result of {after.op}" if after else culprit.ours.name
             text += (
                 f", so a factor of {1 / factor:.4g} is missing"
@@ -259,8 +267,9 @@ class _Explaining:
             )
             # In the user's code, the op belongs after the line that makes its operand.
             is_after = after and (factor or after.origin.source or not culprit.reader)
+            is_after = is_after or (after and FUSED in after.attrs and not self._merges())
             node = after if is_after else culprit.reader and culprit.reader.node
-            likeness = _ops(self._their_runs), _line(self._their_last)
+            likeness = ops_of(self._their_runs), place_of(self._their_last)
             yield Difference(text, node, self._their_last, likeness=likeness, region=())
         elif self._runs and not self._their_runs:
             if has_too(self._their_last, self._runs):
@@ -268,11 +277,16 @@ class _Explaining:
             fused = fixed_numbers(culprit.their_reader and culprit.their_reader.node)
             if len(fused) == 1 == len(own := numbers_in(self._runs)) and not self._runs[-1].varies:
                 yield _constants(*own, *fused)  # Their op adds its own to the same weight.
-            text = f"this model also runs {_ops(self._runs)}, and {self._other} does not"
+            text = f"this model also runs {ops_of(self._runs)}, and {self._other} does not"
             text += f": it multiplies by {factor:.4g}" if factor else ""
             yield Difference(
-                text, self._first, self._their_last, likeness=(text, _line(self._first))
+                text, self._first, self._their_last, likeness=(text, place_of(self._first))
             )
+
+    def _merges(self) -> bool:
+        """Whether their ops bring two tensors together, which no activation does."""
+        varying = varying_names(self._their_runs[0].node.graph)
+        return any(len(varying.intersection(run.operands)) > 1 for run in self._their_runs)
 
     def _in_settings(self) -> Iterator[Difference]:
         """Attributes of one op, or else the numbers that only one side's nodes hold."""
@@ -316,9 +330,9 @@ class _Explaining:
         ]
         views = [node for node in moves if node.traits.view == "if_in_order"]
         node = next(reversed(views or moves), self._first)
-        theirs = _ops([run for run in after_matches(self._culprit.their_runs) if run.varies])
+        theirs = ops_of([run for run in after_matches(self._culprit.their_runs) if run.varies])
         text = f"it has the other side's numbers in another order{theirs and f', against {theirs}'}"
-        return Difference(text, node, self._their_last, likeness=("order", _line(node)))
+        return Difference(text, node, self._their_last, likeness=("order", place_of(node)))
 
 
 def _computing(runs: Sequence[Computed]) -> list[Computed]:
@@ -421,15 +435,3 @@ def _keeps_lengths(ours: Value, theirs: Value) -> bool:
         return False
     first, second = (np.square(x, dtype=float).sum() for x in (ours, theirs))
     return bool(np.isclose(first, second, 0.2))
-
-
-def _ops(runs: Sequence[Computed]) -> str:
-    return listed(list(dict.fromkeys(run.node.op for run in runs)))
-
-
-def _line(node: Node | None) -> object:
-    return node and (node.origin.source or _unnumbered(node.origin.module) or node)
-
-
-def _unnumbered(text: str) -> str:
-    return re.sub(r"(?<=[._])\d+", "", text)

@@ -12,14 +12,15 @@ from ....engine.ir.origin import NodeOrigin
 from ....engine.values import Value
 from ...results.common import Caller
 from ...results.comparison import Fault
-from ...tensors.metrics import output_error
-from .explaining import Difference
+from .difference import Difference
 from .impacts import Goal, Injector, outputs_with
 from .lockstep import Lockstep
 from .measured import Cause, Measured
+from .quantised.numbers import unrounded
 from .slips import Slip, Slips
 
 MOST_SHARES = 12  # Each takes a run.
+_SLIGHT = 0.1  # A share.
 
 
 @dataclass(slots=True)
@@ -52,11 +53,19 @@ def list_faults(
         None if group.effect is None else explained * min(group.effect, 1e30) / (whole or 1)
         for group in groups
     ]
+    found = list(zip(shares, groups))
     if rounding:  # It is everywhere, so it gets what the others leave.
-        shares.append(left if groups else 1.0)
-        groups, left = [*groups, rounding], None
-    ranked = sorted(zip(shares, groups), key=lambda pair: -(pair[0] or 0))
-    return [_described(group, share) for share, group in ranked], left
+        found = [pair for pair in found if not _is_slight(*pair)]
+        known = left is not None or not found
+        found.append((1 - sum(share or 0 for share, _ in found) if known else None, rounding))
+        left = None
+    # Rounding is meant, so a fault comes before it with a far smaller share.
+    found.sort(key=lambda pair: -(pair[0] or 0) * (_SLIGHT if pair[1] is rounding else 1))
+    return [_described(group, share) for share, group in found], left
+
+
+def _is_slight(share: float | None, group: _Group) -> bool:
+    return group.difference.may_be_rounding and share is not None and share < _SLIGHT
 
 
 def _groups(done: Lockstep) -> list[_Group]:
@@ -102,8 +111,7 @@ def _share_left(
 
     def error(values: dict[str, Value]) -> float:
         return max(
-            output_error(values[name], done.their_value(name), "l2", goal.mask)
-            for name, goal in outputs.items()
+            goal.error(values[name], done.their_value(name)) for name, goal in outputs.items()
         )
 
     before = error(done.ours.outputs())
@@ -123,7 +131,7 @@ def _measure_effects(
         return
     largest = sorted(groups, key=lambda group: -group.created)[:MOST_SHARES]
     chosen = [group for group in largest if group.slips]
-    start = (done.ours if is_file else done.theirs).restarted()
+    start = unrounded(done.ours if is_file else done.theirs)
     injector = Injector(start, [group.slips for group in chosen], progress, is_file)
     goals = [goal for goal in outputs.values() if goal.output in injector.healthy]
     for group in chosen if goals else ():

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ....engine.ir.graph import Graph, Node
 from ....engine.ir.round_trips import undone_by
+from ....engine.pairing.layouts import Layout
 from ....engine.pairing.pairing import Named, Pairing
 from .quantisers import RoundTrip, round_trips
 from .trail import varying_names
@@ -37,11 +38,15 @@ class GraphPair:
         twins = ((pairing.twins.get(node), node) for node in twin.nodes if node.bodies)
         self.controls = {ours: node for ours, node in twins if ours and ours.bodies}
 
-    def add(self, name: str, theirs: str) -> None:
+    def add(self, name: str, theirs: str, layout: Layout | None) -> None:
         """Takes in two tensors that a run has shown to be twins."""
         self.pairing.meanings[Named(self.graph, name)] = Named(self.twin, theirs)
+        self.pairing.layouts[Named(self.graph, name)] = layout
         self.names[name] = theirs
         self._our_names.setdefault(theirs, []).append(name)
+
+    def layout(self, name: str) -> Layout | None:
+        return self.pairing.layouts.get(Named(self.graph, name))
 
     def our_names(self, theirs: str) -> list[str]:
         return self._our_names.get(theirs, [])

@@ -122,8 +122,8 @@ class Guide:
         computed = level.their_trail.add(node, evaluation.inputs, evaluation.outcome)
         for name, value in computed.results.items():
             for ours in level.pair.our_names(name):
-                twin = Twin(Held(name, value, computed))
-                level.held[ours] = Produced(value, node, evaluation.inputs), twin
+                twin = Twin(Held(name, value, computed), level.pair.layout(ours))
+                level.held[ours] = Produced(twin.value, node, evaluation.inputs), twin
         return computed
 
 

@@ -27,10 +27,13 @@ from .graph_pairs import GraphPair
 from .guide import Guide, Level
 from .lookalikes import Twin
 from .measured import Key, Measured
+from .quantised.misfits import RoundingCauses
+from .quantised.numbers import floored
+from .quantisers import quantiser_of
 from .scout import Scout
 from .sides import Other, Produced, converted
 from .slips import Site, Slip, Slips
-from .trail import Computed, Held, Trail
+from .trail import Computed, Held, Trail, slack_of
 
 
 class Lockstep:
@@ -43,19 +46,27 @@ class Lockstep:
         keeps_slips: bool = False,
         *,
         explains: bool = True,
+        unrounded: "Lockstep | None" = None,
     ) -> None:
-        """With no pairing, tensors are paired as they are computed."""
+        """With no pairing, tensors are paired as they are computed.
+
+        For quantised models, `unrounded` is the run that has paired them and found the faults.
+        """
         self._explains = explains  # If not, it only measures, and looks for no causes.
         self._other, self.tolerance, self._keeps_slips = other, tolerance, keeps_slips
         self._pairs: dict[tuple[Graph, Graph], GraphPair] = {}
         self._levels: list[Level] = []
-        self.is_by_value, self._pairing = pairing is None, pairing or Pairing()
+        self.pairing, self.unrounded = pairing or Pairing(), unrounded
+        self.is_by_value = unrounded.is_by_value if unrounded else pairing is None
         self.ours, budget = timeline.now.restarted(), timeline.checkpoints.budget
         self.root = self._pair(self.ours.model.graph, other.dispatcher.model.graph)
         self._progress = Reporter(timeline, "comparing", lambda _: share_done(self.ours))
         start = other, self.ours, self._progress
-        self._guide = Scout(*start, tolerance, budget) if self.is_by_value else Guide(*start)
-        self._causes = CauseFinder(other, self.ours, tolerance, budget)
+        self._guide = Scout(*start, tolerance, budget) if pairing is None else Guide(*start)
+        finding = other, self.ours, tolerance, budget
+        self._causes = (
+            RoundingCauses(*finding, unrounded.measured) if unrounded else CauseFinder(*finding)
+        )
         self.theirs = self._guide.theirs
         self.measured: dict[Key, Measured] = {}
         self._expected: dict[str, Value] = {}
@@ -70,7 +81,7 @@ class Lockstep:
 
     def their_name(self, name: str) -> str:
         """For a tensor of our main graph."""
-        return self._pairing.their_name(self.root.graph, name) or name
+        return self.pairing.their_name(self.root.graph, name) or name
 
     def their_value(self, output: str) -> Value:
         """What one of our outputs was measured against. None if it was not."""
@@ -78,7 +89,7 @@ class Lockstep:
 
     def _pair(self, graph: Graph, twin: Graph) -> GraphPair:
         if (graph, twin) not in self._pairs:
-            pair = self._pairs[graph, twin] = GraphPair(self._pairing, graph, twin)
+            pair = self._pairs[graph, twin] = GraphPair(self.pairing, graph, twin)
             if pair.names and twin is not graph and self._other.dispatcher.model.format.may_reorder:
                 pair.reorder_twin()
         return self._pairs[graph, twin]
@@ -192,6 +203,10 @@ class Lockstep:
             (value, recreated, expected), replacement = real, None
         elif replacement is not expected and not is_finite(replacement) and is_finite(expected):
             level.too_large.add(name)
+        if is_real(value) and is_real(expected) and value.shape == expected.shape:
+            sides = (level.pair.graph, name), (level.pair.twin, twin.held.name)
+            value, recreated = (floored(x, *sides[1], expected) for x in (value, recreated))
+            expected = floored(expected, *sides[0], recreated)
         if is_spoilt:
             recreated = expected
         trip, blamed = level.pair.round_trips.get(name), None
@@ -208,7 +223,8 @@ class Lockstep:
             trip = level.pair.trip_ending_at(name)
         created, is_created_past = twin.equal_within, False
         if created is None:
-            created, is_created_past = tolerance.judge(recreated, expected, ours.inputs)
+            looser = tolerance.loosened(0 if self.unrounded else slack_of(shadowed, twin.held))
+            created, is_created_past = looser.judge(recreated, expected, ours.inputs)
         total, is_past = created, is_created_past
         if value is not recreated:
             total, is_past = tolerance.judge(value, expected, ours.inputs, inherited=not is_past)
@@ -228,6 +244,10 @@ class Lockstep:
         )
         if trip and is_real(expected):
             measured.quantiser = trip.describe(expected, self.ours, level.depth)
+        elif ours.node and is_real(expected):
+            measured.quantiser = quantiser_of(ours.node, name, expected)
+        if self._keeps_slips and not is_created_past and created.changed:
+            measured.mends = {Site.of(self.ours, level.depth, name): Slip(recreated, expected)}
         wrong = redone if real and not is_real(theirs.value) else recreated
         if self._keeps_slips and created.changed + bool(created.misfit):
             measured.slips = self._slips(name, ours.value, wrong, twin)
@@ -265,7 +285,7 @@ class Lockstep:
 
     def _measure_rounded_inputs(self, level: Level) -> None:
         for name, trip in level.pair.round_trips.items():
-            their_name = self._pairing.their_name(level.pair.graph, name) or ""
+            their_name = self.pairing.their_name(level.pair.graph, name) or ""
             if name in self.ours.inputs and their_name in self.theirs.inputs:
                 ours = Held(name, self.ours.read(name, 0))
                 theirs = Held(their_name, self.theirs.inputs[their_name])

@@ -1,6 +1,7 @@
 """Finds the other side's tensors that may be twins of one of ours, from a few elements of each."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import ne
@@ -10,18 +11,26 @@ import numpy as np
 
 from ....engine import dtypes
 from ....engine.ir.graph import Node
-from ....engine.pairing.layouts import Layout, Shape, layouts_between
+from ....engine.pairing.layouts import Layout, Shape, channel_moves, layouts_between
 from ....engine.values import Array, Value
 from ...tensors.distances import Distance
 from ...tensors.tolerance import Tolerance
 from .sides import converted
-from .trail import Computed, Held, anchors_of, results_of
+from .trail import Computed, Held, anchors_of, results_of, slack_of
 
 _SAMPLES = 48
 _MOST_CANDIDATES = 256
 _PLAINLY_APART = 0.25  # Samples this far apart, by their typical size, spare the full comparison.
 _ALIKE = 0.7  # A correlation that chance does not give.
 _BLIND_LAYOUTS = 3  # Those to try when no values are alike.
+_FAMILIES = {
+    "conv": "conv(?!ert)",
+    "pool": "pool",
+    "resize": "resize|upsample",
+    "pad": "pad(v2|nd)?$",
+    "product": "matmul|gemm|linear|fullyconnected|^(add|b)?mm$",
+    "sigmoid": "^(sigmoid|logistic)$",
+}
 
 
 class Twin(NamedTuple):
@@ -95,14 +104,16 @@ class Pool:
         del self.by_name[held.name], self._samples[held.value.size][held]
         self.size -= held.value.nbytes
 
-    def equal_to(self, ours: Held, operands: Sequence[Value], *, may_rearrange: bool) -> list[Twin]:
+    def equal_to(
+        self, ours: Held, operands: Sequence[Value], slack: float, *, may_rearrange: bool
+    ) -> list[Twin]:
         """Those that differ from it by no more than rounding, the closest first."""
         if not ours.is_comparable or not (samples := self._samples.get(ours.value.size)):
             return []
         shape, recent = ours.value.shape, list(samples)[-_MOST_CANDIDATES:]
         alike = [held for held in recent if may_rearrange or held.value.shape == shape]
         twins = [Twin(held, _reshaping(held.value.shape, shape)) for held in alike]
-        found = self._judged(ours.value, operands, twins, [samples[held] for held in alike])
+        found = self._judged(ours.value, operands, slack, twins, [samples[held] for held in alike])
         if found or not may_rearrange or not is_telling(ours.value):
             return found
         free = [held for held in recent if held.maker and not held.maker.is_matched]
@@ -114,14 +125,19 @@ class Pool:
             for at in np.flatnonzero(self._gaps(ours.value, sample, tried) <= bar):
                 twins.append(Twin(held, layouts[at]))
                 rows.append(tried[at])
-        return self._judged(ours.value, operands, twins, rows)
+        return self._judged(ours.value, operands, slack, twins, rows)
 
     def _gaps(self, value: Array, sample: Array, others: Array) -> Array:
         selection = self._tolerance.selection(value)
         return (abs(others - sample) * (1 if selection is None else _sample(selection))).mean(1)
 
     def _judged(
-        self, value: Array, operands: Sequence[Value], twins: list[Twin], samples: Sequence[Array]
+        self,
+        value: Array,
+        operands: Sequence[Value],
+        slack: float,
+        twins: list[Twin],
+        samples: Sequence[Array],
     ) -> list[Twin]:
         if not twins:
             return []
@@ -133,7 +149,8 @@ class Pool:
         for at in np.flatnonzero(gaps <= limit):
             theirs = twins[at].value
             if last is None or gaps[at] != last[0] or not np.array_equal(theirs, last[1]):
-                last = gaps[at], theirs, *self._tolerance.judge(value, theirs, operands)
+                tolerance = self._tolerance.loosened(slack + slack_of(twins[at].held))
+                last = gaps[at], theirs, *tolerance.judge(value, theirs, operands)
             found += [] if last[3] else [twins[at]._replace(equal_within=last[2])]
         return sorted(found, key=lambda twin: twin.gap)
 
@@ -156,14 +173,24 @@ def likely_twins(ours: Held, offers: Iterable[Held]) -> list[Twin]:
             score = len(anchors & theirs) / len(anchors | theirs) if anchors or theirs else 1
             if ours.maker and held.maker:
                 score += 0.2 * (ours.maker.is_copy == held.maker.is_copy)
-                score += 0.1 * (op_kind(ours.maker.node) == op_kind(held.maker.node))
+                score += 0.1 * (family(ours.maker.node) == family(held.maker.node))
             ranked += [
-                (score + _merit(alike, at), held, layout, alike)
-                for at, (layout, alike) in enumerate(zip(layouts_between(*shapes), likeness))
-                if at < _BLIND_LAYOUTS or alike > _ALIKE
+                (score + _merit(alike, rank), held, layout, alike)
+                for (rank, layout), alike in zip(_ranked_layouts(ours, held), likeness)
+                if rank < _BLIND_LAYOUTS or alike > _ALIKE
             ]
     ranked.sort(key=lambda entry: -entry[0])
     return [Twin(held, layout, None, alike) for _, held, layout, alike in ranked]
+
+
+def _ranked_layouts(ours: Held, theirs: Held) -> Iterator[tuple[int, Layout]]:
+    """By simplicity, but for the one that two formats' habits make the likeliest."""
+    layouts = layouts_between(theirs.value.shape, ours.value.shape)
+    here, there = (x.maker and x.maker.dispatcher.model.format for x in (ours, theirs))
+    if not (here and there) or here.channels_last == there.channels_last or ours.value.ndim != 4:
+        return enumerate(layouts)
+    usual = channel_moves(theirs.value.shape)[not here.channels_last :][:1]
+    return ((0 if any(map(x.is_like, usual)) else at, x) for at, x in enumerate(layouts))
 
 
 def _merit(likeness: float, rank: int) -> float:
@@ -174,6 +201,18 @@ def _merit(likeness: float, rank: int) -> float:
 def op_kind(node: Node) -> str:
     """The same for an op of PyTorch's and the ONNX op of the same name."""
     return node.op.lower().replace("_", "").replace("normalization", "norm")
+
+
+def family(node: Node) -> str:
+    """The same for ops that do one kind of job, however a format splits and names them."""
+    kind = op_kind(node)
+    return next((name for name, words in _FAMILIES.items() if re.search(words, kind)), kind)
+
+
+def are_spelt_apart(ours: Held, theirs: Held) -> bool:
+    """Whether the two are computed by models of different formats."""
+    makers = filter(None, (ours.maker, theirs.maker))
+    return len({run.dispatcher.model.format.name for run in makers}) == 2
 
 
 def is_copy_of(held: Held, source: Held) -> bool:

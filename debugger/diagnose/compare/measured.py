@@ -8,7 +8,7 @@ from ....engine.values import Value
 from ...results.common import Caller
 from ...results.comparison import Quantiser
 from ...tensors.distances import Distance
-from .explaining import Difference
+from .difference import Difference
 from .graph_pairs import GraphPair
 from .slips import Site, Slips
 
@@ -35,6 +35,7 @@ class Measured:
     quantiser: Quantiser | None = None
     blamed: Node | None = None  # The quantiser's node, if it creates more than the tensor's own.
     slips: Slips = field(default_factory=dict)  # Kept only to find an impact or a share.
+    mends: Slips = field(default_factory=dict)  # Likewise: what takes its weights' rounding away.
     is_rounded: bool = False  # Whether a lower precision accounts for what it creates.
     causes: list["Cause"] = field(default_factory=list)  # Of what it creates, if that is past.
     impact: float | None = None
@@ -55,6 +56,7 @@ class Measured:
         self.passes += 1
         self.blamed = self.blamed or later.blamed
         self.slips |= later.slips
+        self.mends |= later.mends
         self.is_rounded |= later.is_rounded
         self.causes += later.causes
 

@@ -16,7 +16,7 @@ from ....engine.values import Array, Value
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
 from .gradients import is_real
-from .lookalikes import Twin, is_copy_of, is_product, likely_twins, op_kind
+from .lookalikes import Twin, are_spelt_apart, family, is_copy_of, is_product, likely_twins, op_kind
 from .relations import fitted_factor, is_rearranged, unmasked
 from .trail import (
     Computed,
@@ -26,6 +26,7 @@ from .trail import (
     redone,
     region_of,
     results_of,
+    slack_of,
     varying_names,
 )
 
@@ -33,7 +34,7 @@ _MOST_SEARCHES, _MOST_TRIALS = 30, 500  # In a comparison, and for one tensor.
 _FURTHEST, _FURTHEST_INNER = 32, 8  # In nodes behind a tensor.
 _MOST_AT_ONCE = _MOST_LAYOUTS = _MOST_OPENED = 3
 _OPTIONS = {1: 6, 2: 3, 3: 2}  # For each tensor, by how many are replaced at once.
-_MUCH_CLOSER = 0.2
+_MUCH_CLOSER, _ALIKE = 0.2, 0.7
 
 _Cut: TypeAlias = list[tuple[Held, Twin]]  # Tensors of ours, each with theirs to put in its place.
 
@@ -75,6 +76,7 @@ class _Search:
     def __init__(self, narrower: Narrower, ours: Held, twin: Twin) -> None:
         self._narrower, self._ours, self._twin = narrower, ours, twin
         self._runs, self._their_runs = region_of(ours.maker), region_of(twin.held.maker)
+        self._tolerance = narrower.tolerance.loosened(slack_of(ours, twin.held))
         self._outline = outline(self._runs), outline(self._their_runs)
         self._offers = _tensors_of(self._their_runs)
         self._inner: list[Held] | None = None
@@ -98,10 +100,7 @@ class _Search:
 
     def _described(self, site: Held, twin: Twin, found: _Cut) -> Culprit:
         """Its nodes start after the other culprits, and after whatever the other side has too."""
-        others, tolerance = (
-            [pair for pair in found if pair[0] is not site],
-            self._narrower.tolerance,
-        )
+        others, tolerance = [pair for pair in found if pair[0] is not site], self._tolerance
         runs = _own_runs(site, [other for other, _ in others], self._shared, tolerance)
         theirs = _own_runs(twin.held, [x.held for _, x in others], self._sites, tolerance)
         if others and (value := self._redo(_values(others)).get(site.name)) is not None:
@@ -163,12 +162,42 @@ class _Search:
             values = self._redo(fixed | _values(cut))
             if self._is_mended(values, goal):
                 return cut, True
-            if gap >= 1e-4 and all(self._may_be_wrong(held) for held, _ in cut):
+            if gap >= 1e-4 and all(self._may_be_a_part(*pair) for pair in cut):
                 left = _gap(values.get(site.name), right)
                 best, least = (cut, _MUCH_CLOSER * left) if left < least else (best, least)
                 if left < 1e-4 and len(cut) > 1:
                     break
-        return best, False
+        return best or self._cut_between_kin(site, twin), False
+
+    def _may_be_a_part(self, held: Held, twin: Twin) -> bool:
+        """Whether coming closer with the twin, though not all the way, shows a fault in it."""
+        if (maker := twin.held.maker) is None:  # A weight should differ once a norm is folded in.
+            is_by_chance = _has_norm(self._runs) != _has_norm(self._their_runs)
+        elif twin.held.name not in maker.results:  # An activation's inner values are all alike.
+            is_by_chance = len(maker.operands) == 1
+        else:  # So are the steps into which a converter has split our one op.
+            is_by_chance = not self._has_several_ops and are_spelt_apart(held, twin.held)
+        return not is_by_chance and self._may_be_wrong(held)
+
+    def _cut_between_kin(self, site: Held, twin: Twin) -> _Cut:
+        """Two faults in a row hide each other from every trial, but the ops still pair."""
+        ours, theirs = (
+            [run for run in region_of(held.maker) if run.varies and not run.only_moves]
+            for held in (site, twin.held)
+        )
+        kinds = ([family(run.node) for run in runs] for runs in (ours, theirs))
+        if len(ours) < 2 or next(kinds) != next(kinds):
+            return []
+        held = next(x for x in self._sites if x.maker is ours[-2])
+        alike = (
+            likely_twins(held, [x for x in self._offers if x.maker is theirs[-2]])
+            if held.is_comparable
+            else []
+        )
+        is_wrong = (
+            alike and alike[0].likeness > _ALIKE and not self._are_same(held.value, alike[0].value)
+        )
+        return [(held, alike[0])] if is_wrong else []
 
     def _cuts(self, site: Held, twin: Twin, *, is_a_multiple: bool) -> Iterator[_Cut]:
         """The nearest to the site first, and of those the smallest."""
@@ -252,7 +281,7 @@ class _Search:
         return found
 
     def _are_same(self, first: Array, second: Array) -> bool:
-        return not self._narrower.tolerance.judge(first, second)[1]
+        return not self._tolerance.judge(first, second)[1]
 
     @staticmethod
     def _varies(held: Held, runs: list[Computed]) -> bool:
@@ -269,7 +298,7 @@ class _Search:
         return (
             maker is not None
             and not maker.is_settled
-            and (maker.is_copy or not _is_among(held, self._shared, self._narrower.tolerance))
+            and (maker.is_copy or not _is_among(held, self._shared, self._tolerance))
         )
 
     @cached_property
@@ -289,7 +318,12 @@ class _Search:
         if self._inner is None:
             computing = [run for run in self._their_runs if run.varies and not run.only_moves]
             slots = (held for run in computing[-1:] for held in run.inner_values())
-            self._inner = [held for held in slots if is_real(held.value)]
+            given = [held for run in computing[-1:] for held in operands_of(run)]
+            self._inner = [
+                held
+                for held in slots
+                if is_real(held.value) and not any(is_copy_of(held, x) for x in given)
+            ]
         return self._inner
 
     def _redo(self, replaced: Mapping[str, Value]) -> dict[str, Value]:
@@ -310,6 +344,10 @@ def _tensors_of(runs: list[Computed], *, with_attributes: bool = True) -> list[H
             if isinstance(value, float) or (type(value) is int and key in ("other", "exponent")):
                 found[run, key] = Held(key, np.array(float(value)))
     return list(found.values())
+
+
+def _has_norm(runs: list[Computed]) -> bool:
+    return any(run.node.traits.statistics_at is not None for run in runs)
 
 
 def _factors(runs: list[Computed]) -> set[str]:

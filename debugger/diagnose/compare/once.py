@@ -1,10 +1,11 @@
 """Compares one run of ours with one of the other side's, tensor by tensor."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ....engine.errors import GraphdbgError, OpError
 from ....engine.execution.machine import Machine
+from ....engine.ir.graph import Graph
 from ....engine.pairing.pairing import Named, Pairing
 from ....engine.values import Value, format_shape
 from ...history.timeline import Reporter, Timeline
@@ -17,6 +18,7 @@ from ..parts.whole_run import run_whole
 from .choosing import is_conversion, pair_beforehand
 from .lockstep import Lockstep
 from .namesakes import find_namesakes
+from .quantised.numbers import InNumbers, unrounded, without_rounding
 from .report import build_report
 from .request import Request
 from .sides import Other
@@ -30,18 +32,19 @@ def compare_once(
 ) -> Compared:
     """With `accepts`, the outputs are known to be good enough, so no difference inside counts."""
 
-    def run(pairing: Pairing | None) -> Lockstep:
-        tolerance = Tolerance(request.rtol, request.atol, mask)
-        return Lockstep(timeline, other, tolerance, pairing, request.sort == "impact").run()
+    def run(
+        ours: Timeline, side: Other, pairing: Pairing | None, first: Lockstep | None = None
+    ) -> Lockstep:
+        tolerance, ranks = Tolerance(request.rtol, request.atol, mask), request.sort == "impact"
+        return Lockstep(ours, side, tolerance, pairing, ranks, unrounded=first).run()
 
-    done = run(pairing := pair_beforehand(timeline.now.dispatcher, other))
-    namesakes = find_namesakes(done.measured.values()) if pairing else set()
-    if pairing and _names_mislead(done, other):
-        done, namesakes = run(None), set()
-    elif pairing and namesakes:
-        for graph, name in namesakes:
-            del pairing.meanings[Named(graph, name)]
-        done = run(pairing)  # They have spoilt the created errors that follow them.
+    if any(isinstance(side.model, InNumbers) for side in (timeline.now, other.dispatcher)):
+        rest = timeline.checkpoints.budget, timeline.progress, timeline.pause
+        theirs = replace(other, dispatcher=without_rounding(other.dispatcher))
+        first, namesakes = _paired(run, Timeline(unrounded(timeline.now), *rest), theirs)
+        done = run(timeline, other, first.pairing, first)
+    else:
+        done, namesakes = _paired(run, timeline, other)
     measured = done.measured.values()
     if not (measured or any(done.errors) or other.engine):
         raise GraphdbgError(
@@ -64,6 +67,21 @@ def compare_once(
             verdict = sum(_as_compiled(name, machine, mask), Judgement())
             report = replace(report, judgement=verdict + report.judgement)
     return report
+
+
+def _paired(
+    run: Callable[[Timeline, Other, Pairing | None], Lockstep], timeline: Timeline, other: Other
+) -> tuple[Lockstep, set[tuple[Graph, str]]]:
+    """The run under the pairing that holds up, and the names that it had to leave out."""
+    done = run(timeline, other, pairing := pair_beforehand(timeline.now.dispatcher, other))
+    namesakes = find_namesakes(done.measured.values()) if pairing else set()
+    if pairing and _names_mislead(done, other):
+        return run(timeline, other, None), set()
+    if pairing and namesakes:
+        for graph, name in namesakes:
+            del pairing.meanings[Named(graph, name)]
+        done = run(timeline, other, pairing)  # They have spoilt the created errors after them.
+    return done, namesakes
 
 
 def _names_mislead(done: Lockstep, other: Other) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from types import MappingProxyType
@@ -11,9 +12,10 @@ from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import walk_to_end
 from ....engine.formats import holds_tensors, load_model, with_example
-from ....engine.inputs import Source, bind_inputs
+from ....engine.inputs import BoundInputs, Source, bind_inputs
 from ....engine.inputs.arguments import Given
 from ....engine.ir.graph import Model
+from ....engine.pairing.ports import handed_over
 from ....engine.runtimes.base import Engine
 from ....engine.storage.tensor_files import read_tensors
 from ....engine.values import Value
@@ -23,6 +25,7 @@ from ...run import Run
 from ..parts.whole_run import every_tensor, outputs_on
 from .expected import read_expected
 from .hooks import match_modules
+from .quantised.numbers import edits_in_numbers, in_numbers, inputs_in_numbers, is_quantised
 from .request import Captured
 from .sides import Other, of_tensors
 
@@ -33,9 +36,43 @@ _NONE: Values = MappingProxyType({})
 class Opponent:
     """By default it takes the same inputs as our model, under the same names."""
 
+    takes_numbers = True  # In place of the codes of quantised tensors.
+
     def __init__(self, name: str, run: Run) -> None:
         self.name, self.model, self._run = name, run.model, run
         self.brought: dict[str, Value] = {}  # The inputs that are saved with it.
+
+    @cached_property
+    def present(self) -> Timeline:
+        """Our run, as it is compared."""
+        run = self._run
+        return self._timeline(run.inputs, run.now.dispatcher) if self._numbers else run.timeline
+
+    def on_inputs(self, sources: Sequence[Source]) -> Timeline:
+        """The same, with its edits, at the start of a run on other inputs."""
+        now, options, model = self._run.now, self._run.target.options, self._run.model
+        bound = bind_inputs(model, sources, options.dims, options.seed, options.fit_sizes)
+        loss = options.backward, options.loss
+        again = model.format.as_run(model, lambda: bound.values, now.seed, *loss)
+        return self._timeline(bound, now.dispatcher if again is model else Dispatcher(again))
+
+    def _timeline(self, bound: BoundInputs, dispatcher: Dispatcher) -> Timeline:
+        now, old = self._run.now, self._run.timeline
+        if self._numbers:
+            inputs = inputs_in_numbers(now.model.graph, bound)
+            start = Machine(self._numbers, inputs, now.seed, edits_in_numbers(now))
+        else:
+            # A model that is recorded again has other nodes than those that were edited.
+            edits = now.edits if dispatcher is now.dispatcher else None
+            start = Machine(dispatcher, bound.values, now.seed, edits)
+        return Timeline(start, old.checkpoints.budget, old.progress, old.pause)
+
+    @cached_property
+    def _numbers(self) -> Dispatcher | None:
+        now = self._run.now
+        return (
+            in_numbers(now.dispatcher) if self.takes_numbers and is_quantised(now.model) else None
+        )
 
     def own_inputs(self, sources: Sequence[Source]) -> dict[str, Value]:
         """Those that it brings or is given, by its own names, and not yet checked."""
@@ -45,7 +82,7 @@ class Opponent:
         return self.brought | given.values
 
     def by_our_names(self, inputs: Values) -> dict[str, Value]:
-        return dict(inputs)
+        return {name: self.model.graph.numbers(name, value) for name, value in inputs.items()}
 
     def meet(self, timeline: Timeline, own: Values = _NONE, *, keeps_own: bool = False) -> Other:
         """On our run's inputs. `own` fills gaps in those, or with `keeps_own` overrules them."""
@@ -79,6 +116,8 @@ def is_tensor_file(against: object) -> bool:
 
 
 class OnEngine(Opponent):
+    takes_numbers = False
+
     def __init__(self, engine: Engine, run: Run) -> None:
         super().__init__(engine.name, run)
         self._engine = engine
@@ -91,7 +130,7 @@ class OnEngine(Opponent):
 
     def outputs(self, timeline: Timeline, own: Values) -> tuple[Model, Values]:
         if own:
-            timeline = on_inputs(self._run, [{**timeline.now.inputs, **own}])
+            timeline = self.on_inputs([{**timeline.now.inputs, **own}])
         return self.model, outputs_on(self._engine, timeline)
 
 
@@ -99,7 +138,7 @@ class TensorFile(Opponent):
     def __init__(self, path: Path, run: Run) -> None:
         super().__init__(path.name, run)
         graph = run.target.running.graph
-        self._tensors = read_expected(path, graph)
+        self._tensors = {x: graph.numbers(x, y) for x, y in read_expected(path, graph).items()}
         inputs = [name for name in graph.inputs if name not in graph.outputs]
         self.brought = {name: self._tensors.pop(name) for name in inputs if name in self._tensors}
 
@@ -116,14 +155,15 @@ class SecondModel(Opponent):
         files = [source] if is_path else source.files if isinstance(source, Model) else ()
         super().__init__(Path(files[0]).name if files else "the model in memory", run)
         source = find_model(source) if is_path else with_example(source, run.now.inputs)
-        self.model, self._dispatcher = load_model(source, None), None
+        self.model = load_model(source, None)
+        self._opened: tuple[Model, Dispatcher] | None = None
 
     def by_our_names(self, inputs: Values) -> dict[str, Value]:
-        return _handed_over(inputs, self.model, self._run.model)
+        return handed_over(inputs, self.model, self._run.model)
 
     def meet(self, timeline: Timeline, own: Values = _NONE, *, keeps_own: bool = False) -> Other:
         ours, model, options = timeline.now, self.model, self._run.target.options
-        handed = _handed_over(ours.inputs, ours.model, model)
+        handed = handed_over(ours.inputs, ours.model, model)
         given = {**handed, **own} if keeps_own else {**own, **handed}
         for name in model.graph.inputs:
             if not (name in given or name in model.samples or name in model.graph.constants):
@@ -135,18 +175,20 @@ class SecondModel(Opponent):
                 given[name] = ours.model.graph.constants[name]
         has_backward = options.backward and model.format.is_exported_from
         try:
-            inputs = bind_inputs(model, [given]).values
+            bound = bind_inputs(model, [given])
+            inputs = inputs_in_numbers(model.graph, bound)
             loss = options.loss if has_backward else None
             model = model.format.as_run(model, lambda: inputs, ours.seed, has_backward, loss)
         except GraphdbgError as error:
             raise type(error)(f"{self.name}: {error}") from None
-        if self._dispatcher is None or self._dispatcher.model is not model:
-            self._dispatcher = (
+        if self._opened is None or self._opened[0] is not model:
+            dispatcher = (
                 Dispatcher(model, ours.dispatcher.backend, ours.dispatcher.provider)
                 if model.format.runs_on_onnxruntime
                 else Dispatcher(model)
             )
-        return Other(self.name, self._dispatcher, inputs, model.graph.outputs)
+            self._opened = model, in_numbers(dispatcher) if is_quantised(model) else dispatcher
+        return Other(self.name, self._opened[1], inputs, model.graph.outputs)
 
 
 def _renamed(values: Values, model: Model) -> dict[str, Value]:
@@ -154,26 +196,3 @@ def _renamed(values: Values, model: Model) -> dict[str, Value]:
     missing = (x for x in graph.inputs if x not in values and x not in graph.constants)
     names = {key: key if key in graph.inputs else next(missing, None) for key in values}
     return {name: values[key] for key, name in names.items() if name}
-
-
-def _handed_over(values: Values, giver: Model, taker: Model) -> dict[str, Value]:
-    """By name, and the rest by position, as an export may rename them."""
-    names = {name: name for name in giver.graph.inputs if name in taker.graph.inputs}
-    spare, missing = (
-        [name for name in graph.inputs if name not in names and name not in graph.constants]
-        for graph in (giver.graph, taker.graph)
-    )
-    if len(spare) == len(missing) or taker.format.is_exported_from or giver.format.is_exported_from:
-        names |= zip(spare, missing)
-    return {names[name]: value for name, value in values.items() if name in names}
-
-
-def on_inputs(run: Run, sources: Sequence[Source]) -> Timeline:
-    """Our model with its edits, at the start of a run on other inputs."""
-    now, options, model = run.now, run.target.options, run.model
-    inputs = bind_inputs(model, sources, options.dims, options.seed, options.fit_sizes).values
-    again = model.format.as_run(model, lambda: inputs, now.seed, options.backward, options.loss)
-    # A model that is recorded again has other nodes than those that were edited.
-    dispatcher, edits = (now.dispatcher, now.edits) if again is model else (Dispatcher(again), None)
-    timeline, start = run.timeline, Machine(dispatcher, inputs, now.seed, edits)
-    return Timeline(start, timeline.checkpoints.budget, timeline.progress, timeline.pause)

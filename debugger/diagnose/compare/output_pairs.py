@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ....engine.ir.graph import Model
-from ....engine.pairing.layouts import Layout, layouts_between
+from ....engine.pairing.layouts import Layout, channel_moves, layouts_between
 from ....engine.values import Value
 from ...tensors.tolerance import Tolerance
 
@@ -22,18 +22,28 @@ def pair_outputs(
     )
     has_names = own.keys() <= free.keys() or free.keys() <= own.keys()
     found = _pair_gradients(ours, theirs, tolerance)
+    may_turn = ours[0].format.channels_last or theirs[0].format.channels_last
+
+    def turned(name: str, key: str) -> Layout | None:
+        """A converter may have been asked to give the channels last."""
+        shape, moves = _shape(own[name]), channel_moves(np.shape(free[key]) if may_turn else ())
+        return next((move for move in moves if move.target == shape != move.source), None)
+
+    def laid_out(name: str, key: str) -> Value:
+        return layout.apply(free[key]) if (layout := turned(name, key)) else free[key]
+
     tests = (
         lambda name, key: has_names and name == key,
-        lambda name, key: not tolerance.judge(own[name], free[key])[1],
+        lambda name, key: not tolerance.judge(own[name], laid_out(name, key))[1],
         lambda name, key: name == key and _shape(own[name]) == _shape(free[key]),
-        lambda name, key: _shape(own[name]) == _shape(free[key]),
+        lambda name, key: _shape(own[name]) == _shape(laid_out(name, key)),
         lambda name, key: True,
     )
     for test in tests:
         for name in own:
             key = None if name in found else next((key for key in free if test(name, key)), None)
             if key is not None:
-                found[name] = key, None
+                found[name] = key, turned(name, key)
                 del free[key]
     return found
 

@@ -44,6 +44,14 @@ class RoundTrip:
         )
 
 
+def quantiser_of(node: Node, name: str, value: Value) -> Quantiser | None:
+    """For a tensor that has a scale of its own. `value` is what it is meant to hold."""
+    if (how := node.graph.quantisation_of(name)) is None or not value.size:
+        return None
+    dtype, span = dtypes.name_of(how.zero_point.dtype), (float(value.min()), float(value.max()))
+    return Quantiser(node.label, dtype, float(how.scale.max()), how.limits(), span)
+
+
 def _operands(node: Node, machine: Machine, depth: int) -> list[Value]:
     """The scale and the zero point. Their Constant nodes may still lie ahead."""
 

@@ -49,14 +49,14 @@ def is_repeated(vector: Array, array: Array) -> bool:
 
 
 @np.errstate(all="ignore")
-def is_scaled_by_channel(ours: Array, theirs: Array, axis: int) -> bool:
+def is_scaled_by_channel(ours: Array, theirs: Array, axis: int, slack: float = 0) -> bool:
     """Whether each channel of ours is theirs times one number, plus another."""
     a, b = (
         np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1).astype(float) for x in (ours, theirs)
     )
     a, b = (rows - rows.mean(1, keepdims=True) for rows in (a, b))
     factors = (a * b).sum(1, keepdims=True) / ((b * b).sum(1, keepdims=True) + 1e-300)
-    return a.shape[1] > 3 and _are_equal(a, factors * b)
+    return a.shape[1] > 3 and _are_equal(a, factors * b, slack)
 
 
 def relation(ours: Value, theirs: Value) -> str | None:
@@ -79,5 +79,5 @@ def relation(ours: Value, theirs: Value) -> str | None:
     return None
 
 
-def _are_equal(ours: Array, theirs: Array) -> bool:
-    return distance(ours, theirs).relative_l2 < 1e-5 + _EXACT * (ours.itemsize < 4)
+def _are_equal(ours: Array, theirs: Array, slack: float = 0) -> bool:
+    return distance(ours, theirs).relative_l2 < 1e-5 + slack + _EXACT * (ours.itemsize < 4)

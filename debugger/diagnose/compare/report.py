@@ -23,6 +23,7 @@ from .lockstep import Lockstep
 from .measured import Cause, Measured
 from .outcomes import Outcome
 from .output_pairs import twins_of
+from .quantised.numbers import unrounded
 from .request import Request
 from .sides import Other
 
@@ -62,7 +63,7 @@ def build_report(
             (done.ours if other.is_file else done.theirs),
             goal_on(output, request.measure),
         )
-        add_impacts(measured.values(), start.restarted(), goal, progress, is_file=other.is_file)
+        add_impacts(measured.values(), unrounded(start), goal, progress, is_file=other.is_file)
     is_wrong = not accepts and _is_wrong(done, outputs)
     goals = {name: goal_on(name, "l2") for name in known if request.output in (None, name)}
     faults, unexplained = list_faults(done, goals, other.is_file, progress)

@@ -37,7 +37,6 @@ class Request:
     other_inputs: Sequence[Source] = ()
     error: float | None = None  # What the output may be off by, whatever differs inside.
     judges_outputs: bool = False  # It looks inside only if they are wrong.
-    names_metric: bool = False
 
     @property
     def measure(self) -> str:

@@ -19,7 +19,7 @@ from ...tensors.metrics import output_error
 from .input_patterns import input_difference
 from .judging import judge_inputs
 from .once import compare_once
-from .opponents import Opponent, SecondModel, TensorFile, on_inputs
+from .opponents import Opponent, SecondModel, TensorFile
 from .outcomes import Outcome, outcome_of
 from .request import Request
 from .sides import Other
@@ -41,7 +41,7 @@ class Contest:
         if self.request.mask is None:
             return None
         run, expression = self.run, self.run.target.parse(self.request.mask)
-        is_own = timeline is run.timeline
+        is_own = timeline is self.side.present
         return evaluate_value(
             expression, run.scope() if is_own else Scope(timeline, run.target.names)
         )
@@ -77,7 +77,7 @@ class Contest:
         if differences or adopted:
             kept = {name: value for name, value in ours.items() if name not in guessed}
             try:
-                shared, is_alike = on_inputs(self.run, [kept | brought]), True
+                shared, is_alike = side.on_inputs([kept | brought]), True
             except InputError as error:
                 if adopted:
                     raise InputError(f"{side.name} has inputs of its own, and {error}") from None

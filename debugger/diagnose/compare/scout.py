@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
+import numpy as np
+
 from ....engine import dtypes
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Evaluation, Machine
@@ -26,6 +28,7 @@ from .gradients import is_real
 from .guide import Guide, Level
 from .lookalikes import Pool, Twin, is_copy_of, is_telling, likely_twins, resized_twins
 from .output_pairs import pair_outputs
+from .quantised.numbers import noise_of
 from .sides import Other, Produced
 from .trail import (
     Computed,
@@ -37,6 +40,8 @@ from .trail import (
     outline,
     region_of,
     results_of,
+    slack_for,
+    slack_of,
 )
 
 # The other side stays this many nodes ahead of the latest match, whatever the memory allowed.
@@ -101,7 +106,7 @@ class Scout(Guide):
     def take(self, name: str, level: Level) -> tuple[Produced, Twin] | None:
         if (twin := self._present.twins.get(name)) is None:
             return None
-        level.pair.add(name, twin.held.name)
+        level.pair.add(name, twin.held.name, twin.layout)
         is_as_it_is = twin.value is twin.held.value
         self._taken[name] = twin.held.name, None if is_as_it_is else twin.layout
         return _produced(twin), twin
@@ -124,7 +129,7 @@ class Scout(Guide):
             _, twin = self._read(their_name, level) or (None, None)
             if twin and self._taken.get(name) != (their_name, layout):
                 twin = Twin(twin.held, layout)
-                level.pair.add(name, their_name)
+                level.pair.add(name, their_name, layout)
                 held = Held(name, self.shadow.read(name, 0), level.our_trail.makers.get(name))
                 yield held, (_produced(twin), twin)
 
@@ -183,7 +188,11 @@ class Scout(Guide):
         found = {
             held.name: equal
             for held in results_of(computed)
-            if (equal := self._pool.equal_to(held, inputs, may_rearrange=may_rearrange))
+            if (
+                equal := self._pool.equal_to(
+                    held, inputs, slack_of(held), may_rearrange=may_rearrange
+                )
+            )
         }
         for name, equal in found.items():
             same = [twin for twin in equal if twin.gap <= equal[0].gap]
@@ -243,7 +252,8 @@ class Scout(Guide):
             anchors = anchors_of(ours)
             kin = (held for held in kin if anchors_of(held) == anchors)
             for twin in (*twins, *islice(resized_twins(ours, kin), _TRIALS_PER_TENSOR)):
-                if self._failed_trials < _MOST_FAILED_TRIALS and not self._has_rival(head, twin):
+                is_for_later = self._has_rival(head, twin) or self._is_activated(ours, twin)
+                if self._failed_trials < _MOST_FAILED_TRIALS and not is_for_later:
                     with suppress(NodeError):
                         if self._mends(head, ours.name, twin):
                             return ours.name, twin
@@ -259,6 +269,16 @@ class Scout(Guide):
             rival.likeness > bar for held in rivals for rival in likely_twins(held, [twin.held])
         )
 
+    def _is_activated(self, ours: Held, twin: Twin) -> bool:
+        """Whether it has been through our next op already, as where that is fused on their side."""
+        readers = self._level.pair.graph.consumers.get(ours.name, ())
+        after = (x.computed for x in self._queue if [x.node] == readers and x.is_in_doubt)
+        if (run := next(after, None)) is None or len(run.operands) > 1:
+            return False
+        return any(
+            np.array_equal(x, twin.value) for x in run.redo({ours.name: twin.value}).values()
+        )
+
     def _mends(self, head: _Ahead, name: str, twin: Twin) -> bool:
         """Whether our next nodes, given the twin, come to what their next nodes do."""
         assert head.before and head.computed
@@ -267,7 +287,7 @@ class Scout(Guide):
         # By each changed tensor: whether another has gone into it, which chance cannot imitate.
         changed, allowance = {name: False}, _TRIAL_LENGTH
         passed = {ahead.node: ahead for ahead in self._queue if ahead.outcome is not None}
-        varying = self._level.pair.varying
+        varying, noises = self._level.pair.varying, list[float]()
         while allowance and changed and (node := machine.frames[0].node) is not None:
             if (is_apart := changed.keys().isdisjoint(node.reads)) and node in passed:
                 machine.complete(0, passed[node].kept())
@@ -277,6 +297,7 @@ class Scout(Guide):
             if is_apart or not isinstance(evaluation.outcome, tuple):
                 continue
             computes = not only_moves(node)
+            noises.append(noise_of(machine.model, node))
             others = (x for key, x in zip(node.inputs, evaluation.inputs) if key not in changed)
             is_mixed = any(map(changed.get, node.reads)) or (
                 computes and any(is_real(x) and x.size > 1 for x in others)
@@ -286,7 +307,7 @@ class Scout(Guide):
                     continue
                 changed[key] = is_mixed
                 equal = self._pool.equal_to(
-                    Held(key, value), evaluation.inputs, may_rearrange=computes
+                    Held(key, value), evaluation.inputs, slack_for(noises), may_rearrange=computes
                 )
                 for held in (other.held for other in equal if _follows(other.held, twin.held)):
                     is_output = held.name in outputs and key in node.graph.outputs
@@ -308,7 +329,8 @@ class Scout(Guide):
         for name, value in head.computed.results.items():
             held = self._pool.by_name.get(self._module_twins.get(name, ""))
             if held and not _is_matched(held) and is_real(value):
-                alike = likely_twins(Held(name, value, head.computed), [held])
+                ours = Held(name, value, head.computed)
+                alike = [x for x in likely_twins(ours, [held]) if not self._is_activated(ours, x)]
                 if alike and alike[0].layout and alike[0].layout.is_plain:
                     return name, alike[0]
         return None

@@ -16,16 +16,21 @@ _SYNONYMS = {"eps": "epsilon", "negative_slope": "alpha", "dim": "axis"}
 _COMMONPLACE = (0, 1, 2, 0.5, -1, -0.5)
 
 
-def _attributes(run: Computed) -> dict[str, Any]:
+def attributes_of(run: Computed) -> dict[str, Any]:
+    """With their defaults: each as its key and value, under a name that all formats share."""
     defaults = getattr(run.dispatcher.definition(run.node).run, "__kwdefaults__", None) or {}
     given = {**defaults, **run.node.attrs}
     return {_SYNONYMS.get(key) or str(key): (key, value) for key, value in given.items()}
 
 
 def differing_attributes(run: Computed, twin: Computed) -> Iterator[str]:
-    ours, theirs = _attributes(run), _attributes(twin)
+    ours, theirs = attributes_of(run), attributes_of(twin)
     is_one_op = run.node.qualified_op == twin.node.qualified_op
-    keys = [*{**ours, **theirs}] if is_one_op else [key for key in ours if key in theirs]
+    keys = (
+        [*{**ours, **theirs}]
+        if is_one_op
+        else [x for x in ours if _is_spelt_alike(x, ours, theirs)]
+    )
     # A size may be given in two ways, each of which leaves the other unset.
     given = [x for x in keys if all(side.get(x, (x, 0))[1] is not None for side in (ours, theirs))]
     for key in given if len(keys) - len(given) == 2 else keys:
@@ -34,6 +39,11 @@ def differing_attributes(run: Computed, twin: Computed) -> Iterator[str]:
         if here != there and not is_one_axis and "$in" not in here + there:
             name = "the constant" if key == "other" else (ours.get(key) or theirs[key])[0]
             yield f"{name} is {here} here and {there} there"
+
+
+def _is_spelt_alike(key: str, ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    """One format's padding is SAME where another's is [1, 1]."""
+    return key in theirs and isinstance(ours[key][1], str) == isinstance(theirs[key][1], str)
 
 
 def _axis(run: Computed, text: str) -> object:

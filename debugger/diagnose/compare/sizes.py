@@ -11,7 +11,6 @@ from ....engine.values import Value
 from ...history.timeline import Timeline
 from ...results.comparison import Compared
 from ...results.judgement import Judgement
-from .opponents import on_inputs
 from .samples import Contest
 
 _MOST_ALONE = 4
@@ -36,7 +35,7 @@ def with_other_sizes(contest: Contest, report: Compared, timeline: Timeline) -> 
             continue
         sizes = {dim: _next_size(inputs[axes[dim][0][0]].shape[axes[dim][0][1]]) for dim in dims}
         try:
-            resized = on_inputs(run, [_resized(inputs, axes, sizes)])
+            resized = side.on_inputs([_resized(inputs, axes, sizes)])
             outcome = contest.outcome(resized)
         except GraphdbgError:  # A side takes no such size.
             continue

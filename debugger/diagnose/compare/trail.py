@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import math
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from ....engine.execution.dispatch import Dispatcher
 from ....engine.execution.runners import call
+from ....engine.ir.control import Call
+from ....engine.ir.definition import Definition
 from ....engine.ir.graph import Graph, Node
 from ....engine.tracing.tape import RecordingTape, Tape
+from ....engine.tracing.tensor import Tensor
 from ....engine.values import Array, Value, is_numeric
+from .quantised.numbers import InNumbers, noise_of
 
 # How far back a chain of nodes is kept.
 _MOST_NODES, _MOST_BYTES = 128, 256 << 20
+_NOISE_TIMES, _MOST_SLACK = 5, 0.3  # A sum that cancels keeps all the noise of its terms.
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +52,10 @@ class Computed:
         return only_moves(self.node)
 
     @property
+    def noise(self) -> float:
+        return noise_of(self.dispatcher.model, self.node)
+
+    @property
     def is_copy(self) -> bool:
         """Whether it only rearranges what is known to be right."""
         sources = (parent for parent in self.parents.values() if parent.varies)
@@ -52,20 +65,49 @@ class Computed:
         self.is_settled, self.operands, self.parents, self.load = True, {}, {}, 0
 
     def redo(self, changed: Mapping[str, Value], tape: Tape | None = None) -> dict[str, Value]:
-        """Its results with some operands changed. There are none if it fails, or has a body."""
-        node, operands = self.node, {**self.operands, **changed}
-        definition, inputs = self.dispatcher.definition(node), [*map(operands.get, node.inputs)]
-        try:
-            results = (tape or Tape()).run(lambda *given: call(definition, node, given), inputs, {})
-        except Exception:  # As for the machine, whatever an op raises is that node's failure.
-            return {}
-        return {name: x.value for name, x in zip(node.outputs, results) if x is not None}
+        """Its results with some operands changed. There are none if it fails, or loops."""
+        definition, operands = self.dispatcher.definition(self.node), {**self.operands, **changed}
+        return _results(self.node, definition, self.dispatcher, operands, tape)
+
+    def redo_with(self, attrs: Mapping[str, Any]) -> dict[str, Value]:
+        """The same, with some attributes changed."""
+        node, model = copy(self.node), self.dispatcher.model
+        node.attrs = {**node.attrs, **attrs}
+        definition = model.format.runners(model, "numpy", None)(node)
+        return _results(node, definition, self.dispatcher, self.operands) if definition else {}
 
     def inner_values(self) -> list[Held]:
         """What its instructions give, such as the scores inside a fused attention."""
+        return [Held(str(slot.source), slot.value, self) for slot in self._slots()]
+
+    def labelled(self, label: str) -> Value:
+        """What the instruction with this label gives. None if there is none."""
+        return next((slot.value for slot in self._slots() if slot.label == label), None)
+
+    def _slots(self) -> list[Tensor]:
         self.redo({}, tape := RecordingTape())
-        slots = [slot for instruction in tape.instructions for slot in instruction.results]
-        return [Held(str(slot.source), slot.value, self) for slot in slots]
+        return [slot for instruction in tape.instructions for slot in instruction.results]
+
+
+def _results(
+    node: Node,
+    definition: Definition,
+    dispatcher: Dispatcher,
+    operands: Mapping[str, Value],
+    tape: Tape | None = None,
+) -> dict[str, Value]:
+    inputs = [*map(operands.get, node.inputs)]
+    if isinstance(definition.run, Call) and (body := node.bodies["body"]).in_order:
+        values = ChainMap(dict(zip(body.inputs, inputs)), body.constants)  # pyright: ignore
+        for inner in body.nodes:
+            values.update(_results(inner, dispatcher.definition(inner), dispatcher, values, tape))
+        results = zip(node.outputs, map(values.get, body.outputs))
+        return {name: value for name, value in results if value is not None}
+    try:
+        made = (tape or Tape()).run(lambda *given: call(definition, node, given), inputs, {})
+    except Exception:  # As for the machine, whatever an op raises is that node's failure.
+        return {}
+    return {name: x.value for name, x in zip(node.outputs, made) if x is not None}
 
 
 @dataclass(eq=False, slots=True)
@@ -136,6 +178,18 @@ def region_of(last: Computed | None) -> list[Computed]:
                 seen.add(parent)
                 found.append(parent)
     return sorted(found, key=lambda computed: computed.node.position)
+
+
+def slack_of(*tensors: Held) -> float:
+    """How far apart quantised weights may put twins, from the last tensors that were matched."""
+    makers = (
+        x.maker for x in tensors if x.maker and isinstance(x.maker.dispatcher.model, InNumbers)
+    )
+    return slack_for(run.noise for maker in makers for run in region_of(maker))
+
+
+def slack_for(noises: Iterable[float]) -> float:
+    return min(_NOISE_TIMES * math.hypot(*noises), _MOST_SLACK)
 
 
 def redone(runs: Sequence[Computed], replaced: Mapping[str, Value]) -> dict[str, Value]:

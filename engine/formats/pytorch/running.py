@@ -1,6 +1,7 @@
 """The op function of a PyTorch node: its kernel to step over, its decomposition to look inside."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -39,12 +40,17 @@ def define(node: Node) -> Definition:
         return Definition(lambda x, *, dim: shape_of(x, axis=dim), traits=traits)
 
     def run(*operands: Tensor, **attrs: Any) -> Sequence[Tensor | None]:
+        wanted = computation
+        if changed := {key: x for key, x in attrs.items() if x is not node.attrs.get(key)}:
+            assert isinstance(computation, Call)  # `compare` tries other options.
+            wanted = replace(computation, arguments=computation.arguments | changed)
+
         def kernel(values: list[Value]) -> list[Value]:
             if not draws:
-                return run_kernel(computation, values)
+                return run_kernel(wanted, values)
             with torch.random.fork_rng(devices=()):
                 torch.default_generator.manual_seed(random_key())
-                return run_kernel(computation, values)
+                return run_kernel(wanted, values)
 
         if draws or type(ACTIVE_TAPE.get()) is Tape:  # No one is looking at the instructions.
             try:

@@ -1,0 +1,193 @@
+"""Tells a scale that does not suit its tensor, which is a fault, from mere rounding."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from .....engine import dtypes
+from .....engine.execution.machine import Machine
+from .....engine.ir.graph import Node
+from .....engine.ir.quantisation import Quantisation
+from .....engine.values import Array, Value
+from ....tensors.distances import are_masks, distance
+from ....tensors.tolerance import Tolerance
+from ..causes import CauseFinder
+from ..difference import Difference, place_of
+from ..gradients import is_real
+from ..lookalikes import Twin
+from ..measured import Cause, Key, Measured
+from ..sides import Other
+from ..slips import Site, Slips
+from ..trail import Computed, Held, region_of, varying_names
+from .numbers import Rounding, results_unrounded, rounded
+
+# The relative errors from which a scale is at fault. A healthy int8 tensor has about 0.01.
+_WORTH_A_LOOK, _CLIPPED, _COARSE = 0.03, 0.08, 0.15
+_OUTLIERS, _CLIPPED_OUTLIERS = 0.02, 0.3  # So small a share may lie outside any calibration.
+_FINER = 4  # How many times smaller the error must be with a range that just fits.
+_OTHER_SCALE = 8  # Times the largest value of one part, for another to be of another kind.
+_MASK = -9e3
+
+
+class RoundingCauses(CauseFinder):
+    """For the rounded run. The unrounded one has `found` all faults but those of the scales."""
+
+    def __init__(
+        self,
+        other: Other,
+        ours: Machine,
+        tolerance: Tolerance,
+        budget: int,
+        found: Mapping[Key, Measured],
+    ) -> None:
+        super().__init__(other, ours, tolerance, budget)
+        self._found = found
+
+    def add_to(
+        self,
+        measured: Measured,
+        ours: Held,
+        twin: Twin,
+        site: Site,
+        slips_of: Callable[[Value], Slips],
+    ) -> None:
+        if (earlier := self._found.get(measured.key)) and earlier.causes:
+            measured.causes, earlier.causes = earlier.causes, []  # Once, for all its passes.
+        elif difference := self._edited(measured, twin) or _misfit_behind(measured, ours, twin):
+            mends = {site: twin.in_place_of(ours.value)}
+            measured.causes = [Cause(difference, None, None, None, slips_of(ours.value), mends)]
+        else:
+            measured.is_rounded = True
+
+
+def _misfit_behind(measured: Measured, ours: Held, twin: Twin) -> Difference | None:
+    """The first, on either side, among the nodes since the last tensors that both have."""
+    for held, across in (ours, twin.held), (twin.held, ours):
+        runs = [run for run in region_of(held.maker) if isinstance(run.dispatcher, Rounding)]
+        has_join = any(_join_after(run.node) for run in runs)
+        misfits = (found for run in runs for found in _misfits(run))
+        if (has_join or measured.created > _WORTH_A_LOOK) and (found := next(misfits, None)):
+            their_node = _last_computing(across)
+            if found.node and _joins(found.node) and across.maker:
+                their_node = _join_after(across.maker.node) or their_node
+            found = replace(found, may_be_rounding=True)
+            if held is ours:
+                return replace(found, their_node=their_node)
+            text = f"on the other side, {found.text}"
+            return replace(found, text=text, node=their_node, their_node=found.node)
+    return None
+
+
+def _last_computing(held: Held) -> Node | None:
+    runs = [run for run in region_of(held.maker) if not run.only_moves or _joins(run.node)]
+    return runs[-1].node if runs else held.maker and held.maker.node
+
+
+def _misfits(run: Computed) -> Iterator[Difference]:
+    node, graph = run.node, run.node.graph
+    operands = {**run.operands}
+    for name in set(graph.inputs).intersection(operands):
+        yield from _of_range(node, name, operands[name], f"the input {name}")
+        operands[name] = rounded(graph, name, operands[name])
+    if node.bodies or not run.varies or not any(map(graph.quantisation_of, node.outputs)):
+        return
+    exact = results_unrounded(node, [operands.get(name) for name in node.inputs])
+    for name, meant in zip(node.outputs, exact):
+        is_off = is_real(meant) and distance(run.results[name], meant).relative_l2 > 1e-5
+        if is_off and (how := graph.quantisation_of(name)):
+            stray = distance(run.results[name], rounded(graph, name, meant))
+            if stray.relative_l2 > _WORTH_A_LOOK and stray.max_abs > 2.5 * how.scale.max():
+                yield _of_kernel(node, how)
+            yield from _of_shared_scale(run, name, meant)
+            yield from _of_range(node, name, meant, "its result")
+
+
+def _of_range(node: Node, name: str, meant: Array, called: str) -> Iterator[Difference]:
+    how = node.graph.quantisation_of(name)
+    if how is None or not meant.size or not np.isfinite(meant).all():
+        return
+    (low, high), held = how.limits(), rounded(node.graph, name, meant)
+    if low <= _MASK and (kept := ~are_masks(held, meant) & (meant > _MASK)).any():
+        meant, held = meant[kept], held[kept]  # The mask is why, but it is not what is lost.
+    error, least, most = distance(held, meant).relative_l2, meant.min(), meant.max()
+    if error < _FINER * _error_if_fitted(meant, how):
+        return
+    ranges = f"has {how}, and the values span {least:.3g} to {most:.3g}"
+    share, cut = how.saturated(meant) / meant.size, distance(meant.clip(low, high), meant)
+    if cut.relative_l2 > (_CLIPPED if share > _OUTLIERS else _CLIPPED_OUTLIERS):
+        text = f"{called} saturates in {share:.1%} of its elements: it {ranges}"
+        cure = "calibrate on inputs like these; if that was done, the scale or zero point is wrong"
+        yield Difference(text, node, None, cure=cure, likeness=("saturates", place_of(node)))
+    elif distance(held, meant.clip(low, high)).relative_l2 > _COARSE:
+        text = f"the scale of {called} is too coarse, and leaves {_levels(held)}: it {ranges}"
+        cure = "calibrate on inputs like these, or keep this op and its readers in float"
+        if low <= _MASK:
+            cure = (
+                "a mask is in its range: mask with a mild number such as -30, or keep it in float"
+            )
+        yield Difference(text, node, None, cure=cure, likeness=("coarse", place_of(node)))
+
+
+def _error_if_fitted(meant: Array, how: Quantisation) -> float:
+    lowest, highest = dtypes.finite_range(how.zero_point.dtype)
+    step = (max(float(meant.max()), 0) - min(float(meant.min()), 0)) / (highest - lowest)
+    return distance(np.rint(meant / step) * step, meant).relative_l2 if step else 0.0
+
+
+def _of_shared_scale(run: Computed, name: str, meant: Array) -> Iterator[Difference]:
+    """Small values that are joined to large ones, as a detector's scores to its boxes."""
+    node, graph = run.node, run.node.graph
+    join, how = _join_after(node), graph.quantisation_of(name)
+    if join is None or how is None or not how.is_like(graph.quantisation_of(join.outputs[0])):
+        return
+    varying = varying_names(graph)
+    parts = [x for key, x in run.operands.items() if key in varying] if join is node else [meant]
+    low, high = how.limits()
+    for part in (x for x in parts if is_real(x) and x.size):
+        held = rounded(graph, name, part)
+        is_dwarfed = _OTHER_SCALE * np.abs(part).max() < max(-low, high)
+        if is_dwarfed and distance(held, part).relative_l2 > _CLIPPED:
+            text = (
+                f"it joins values from {part.min():.3g} to {part.max():.3g} with others under one "
+                f"scale, {how.scale.max():.3g}, which holds {low:.3g} to {high:.3g} and leaves the "
+                f"small ones {_levels(held)}"
+            )
+            cure = (
+                "return the parts as separate outputs, or bring them to one range first (divide "
+                "boxes by the picture's size), or keep this op and what follows it in float"
+            )
+            yield Difference(text, join, None, cure=cure, likeness=("shared", join))
+
+
+def _joins(node: Node) -> bool:
+    return node.traits.moves == "all" and len(node.inputs) > 1
+
+
+def _join_after(node: Node) -> Node | None:
+    """The concatenation that it is, or that its result is only moved into."""
+    while not _joins(node):
+        readers = [x for name in node.outputs for x in node.graph.consumers.get(name, ())]
+        if len(readers) != 1 or not readers[0].traits.moves:
+            return None
+        node = readers[0]
+    return node
+
+
+def _of_kernel(node: Node, result: Quantisation) -> Difference:
+    """A kernel takes some scales for granted, and does not look at them."""
+    given = [how for name in node.inputs if (how := node.graph.quantisation_of(name))]
+    if node.traits.product and len(given) == 3:
+        x, w, bias = (float(how.scale.max()) for how in given)
+        text = f"its bias has the scale {bias:.3g}, but counts in the input's times the weight's, "
+        text += f"{x * w:.3g}"
+    else:
+        text = "it works on the codes as they are, but they have "
+        text += f"{'; '.join(map(str, given))} before it and {result} after it"
+    cure = "one of these scales is wrong, or was changed alone; quantise the model again"
+    return Difference(text, node, None, cure=cure, likeness=("kernel", node))
+
+
+def _levels(held: Array) -> str:
+    levels = np.unique(held)
+    return f"only the value {levels[0]:.3g}" if len(levels) == 1 else f"{len(levels)} values"
