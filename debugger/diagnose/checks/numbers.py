@@ -10,9 +10,10 @@ from ....engine.execution.edits import Edits
 from ....engine.execution.walk import walk_to_end
 from ....engine.ir.graph import Node
 from ...lookup.names import listed
-from ...results.judgement import Finding, Judgement
+from ...results.judgement import Finding, Judgement, node_and_op
 from ...results.scan import ScanReport
 from ...results.stops import Halt
+from ...results.why import Link
 from ...run import Run
 from ..scan.scanner import scan
 from .evidence.case import Case
@@ -43,12 +44,17 @@ def _with_why(case: Case, run: Run, failure: Finding) -> Finding:
     run.halt = Halt("error", message=failure.message)
     ends = [link for link in why(run, run.scope(), "").chain if link.is_last]
     ends = [link for link in ends if link.index != failure.index]
-    sources = "; ".join(f"{link.node} ({link.op}): {link.text}" for link in ends)
+    sources = "; and to ".join(map(_origin, ends))
     message = f"{failure.message}. It goes back to {sources}" if sources else failure.message
-    cure = (
-        f"mend it where it starts, at {' or '.join(link.node for link in ends)}" if ends else None
-    )
+    names = " or ".join(link.node for link in ends)
+    cure = f"change {names}, where the bad size or index comes from" if ends else None
     return replace(failure, message=message, cure=cure, commands=("continue", "why"))
+
+
+def _origin(link: Link) -> str:
+    if link.index is None:  # Its text ends by saying what it is, as the op does.
+        return f"the {link.op} {link.node}, where {link.text.rpartition(': ')[0] or link.text}"
+    return f"{node_and_op(link.node, link.op)}, where {link.text}"
 
 
 def _causes(case: Case, report: ScanReport, findings: Sequence[Finding]) -> list[Finding]:
@@ -75,7 +81,7 @@ def _with_cures(case: Case, report: ScanReport, findings: Sequence[Finding]) -> 
         is_narrow = node and not case.survey.narrow.isdisjoint(node.outputs)
         is_narrow = is_narrow and finding.index not in by_zero
         if node is None:
-            cured.append(replace(finding, cure=f"mend the values of {finding.node}"))
+            cured.append(replace(finding, cure=f"take the NaN or Inf out of {finding.node}"))
         elif is_narrow and kinds[node.index] == "inf" and node.traits.infinite_at_zero is None:
             overflows.append(finding)
         else:
@@ -89,19 +95,20 @@ def _with_cures(case: Case, report: ScanReport, findings: Sequence[Finding]) -> 
 
 def _widening(case: Case) -> str:
     if not case.model.format.runs_on_onnxruntime:
-        return "compute this part in float32 or bfloat16; `widen` tries that at the prompt"
+        return "compute these nodes in float32 or bfloat16; `widen` tries that at the prompt"
     model = shlex.quote(case.run.opening[0]) if case.run.opening else "MODEL"
     return (
-        f"keep this part in float32, with `graphdbg fix {model} ORIGINAL -o fixed.onnx`, "
+        f"keep these nodes in float32, with `graphdbg fix {model} ORIGINAL -o fixed.onnx`, "
         "where ORIGINAL is the model that it was converted from"
     )
 
 
 def _guard(node: Node, kind: str) -> str:
     if node.origin.gradient_of:
-        return f"keep the input of {node.origin.gradient_of} off the points where it has no slope"
+        forward = node.origin.gradient_of
+        return f"keep the input of {forward} away from where its slope is infinite"
     if node.traits.takes_root or node.traits.infinite_at_zero is not None:
-        return "keep its operand above zero, by a clamp or an epsilon"
+        return "keep its input above zero, with a clamp or an epsilon"
     if node.traits.takes_mask and kind == "nan":
-        return "hide no row wholly, or hide scores with the lowest finite number and not with -inf"
-    return "keep its operands in range; `why` follows them back"
+        return "a row is masked entirely: keep a position, or mask with a finite number, not -inf"
+    return "keep its inputs in range; `why` shows where they come from"

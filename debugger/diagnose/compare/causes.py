@@ -137,7 +137,7 @@ def _overflow(measured: Measured, narrow: Value, twin: Twin) -> Difference:
     dtype, peak = dtypes.name_of(narrow.dtype), float(np.abs(twin.value).max())
     text = f"it overflows {dtype}: the other side's values reach {peak:.3g}"
     their_node = twin.held.maker and twin.held.maker.node
-    cure = "keep this part in float32"
+    cure = "keep these nodes in float32"
     return Difference(text, measured.node, their_node, cure=cure, likeness=("overflow", dtype))
 
 

@@ -19,6 +19,7 @@ from ....engine.generation.first_step import bind_first_step
 from ....engine.generation.loop import Looped, looped
 from ....engine.generation.wiring import find_wiring
 from ....engine.ir.graph import Model
+from ....engine.runtimes import leeway_of
 from ....engine.runtimes.base import Engine
 from ....engine.values import Array, Value
 from ...history.timeline import Reporter, Timeline, share_done
@@ -30,6 +31,7 @@ from ...results.tokens import ComparedSteps, Parting
 from ...run import Run
 from ...tensors.candidates import candidates
 from ...tensors.tolerance import Tolerance
+from ..parts.whole_run import as_one_node
 from .judging import judge_steps
 from .opponents import SecondModel
 from .request import UNCACHED
@@ -105,7 +107,7 @@ class _Comparison:
             inputs = dict(zip(loop.loop.inputs, ours.node_inputs()))
         elif self._engine:
             if (stepping := self._engine.node_by_node(own)) is None:
-                raise GraphdbgError(f"{self._engine.name} runs whole models; leave out --generate")
+                return self._open_whole(self._engine, ours)
             name = backend = stepping.backend
             other = looped(loop.inner, loop.wiring, loop.steps)
         else:
@@ -113,6 +115,14 @@ class _Comparison:
         has_backends = self._engine or other.inner.format.runs_on_onnxruntime
         dispatcher = Dispatcher(other, backend, own.provider) if has_backends else Dispatcher(other)
         return name, Machine(dispatcher, inputs, ours.seed)
+
+    def _open_whole(self, engine: Engine, ours: Machine) -> tuple[str, Machine]:
+        """The engine runs each step by itself, on the cache that it has made."""
+        loop = self._loop
+        if engine.name != loop.inner.format.engine:
+            raise GraphdbgError(f"{engine.name} runs whole models; leave out --generate")
+        other = looped(as_one_node(engine, loop.inner, self._run.timeline), loop.wiring, loop.steps)
+        return engine.name, Machine(Dispatcher(other), ours.inputs, ours.seed)
 
     def _open_model(self, source: object) -> tuple[str, Looped, dict[str, Value]]:
         """It may be wired differently, so its first inputs are worked out afresh from ours."""
@@ -219,10 +229,18 @@ class _Comparison:
             notes=(*compared.notes, *self._caveats(compared)),
             first_token=next(iter(self._differing), None),
             steps=steps,
-            judgement=judge_steps(compared, steps, frame),
+            judgement=judge_steps(compared, steps, frame, is_rounded=self._is_rounded(compared)),
         )
 
+    def _is_rounded(self, compared: Compared) -> bool:
+        """Whether the engine rounds in ways of its own, and the inspected step is sound."""
+        whole = compared.whole_run
+        is_sound = whole is not None and whole.outcome == "agrees" and not compared.has_finding
+        return is_sound and self._tolerance.is_default and leeway_of(self._loop.inner) is not None
+
     def _caveats(self, compared: Compared) -> list[str]:
+        if self._differing and self._is_rounded(compared):
+            return [f"the tokens part at a near tie, which the rounding of {self._name} decides"]
         nodes = self._loop.inner.nodes
         rounds = (n for n in nodes if n.traits.fits_range or n.attrs.get("accuracy_level") == 4)
         if self._word != UNCACHED or not compared.has_finding:

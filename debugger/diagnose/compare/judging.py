@@ -88,8 +88,13 @@ def judge_inputs(
     return Judgement((Finding("input", headline, message, cure=cure, commands=commands),))
 
 
-def judge_steps(step: Compared, steps: ComparedSteps, frame: Caller) -> Judgement:
-    """For a generation, from the comparison of the one step that was looked into."""
+def judge_steps(
+    step: Compared, steps: ComparedSteps, frame: Caller, *, is_rounded: bool
+) -> Judgement:
+    """For a generation, from the comparison of the one step that was looked into.
+
+    If it `is_rounded`, the steps are apart only by the engine's own way of rounding.
+    """
     way = f"tbreak @{{}} if $iter == {frame.iteration}", "continue"
     findings = [
         replace(
@@ -103,9 +108,12 @@ def judge_steps(step: Compared, steps: ComparedSteps, frame: Caller) -> Judgemen
         message = (
             f"token {steps.differing[0]} is the first that {step.other} would choose otherwise"
         )
-        findings.append(Finding("diverge", f"The tokens part from {step.other}'s", message))
+        findings.append(Finding("diverge", f"The tokens differ from {step.other}'s", message))
     elif steps.first_past is not None and not findings:
         message = f"the outputs of step {steps.first_past} are past the tolerance"
         findings.append(Finding("diverge", f"The run differs from {step.other}", message))
     checked = (f"the outputs of {len(steps.errors):,} steps", *step.judgement.checked)
+    if is_rounded and findings:
+        gap = "the nodes of the other steps: only those that are furthest apart were looked into"
+        return replace(step.judgement, checked=checked) + Judgement(not_checked=(gap,))
     return replace(step.judgement, findings=tuple(findings), checked=checked)

@@ -228,6 +228,8 @@ class Lockstep:
         total, is_past = created, is_created_past
         if value is not recreated:
             total, is_past = tolerance.judge(value, expected, ours.inputs, inherited=not is_past)
+        if name in self._other.rounded:
+            is_past = is_created_past = False
         measured = Measured(
             name=name,
             node=ours.node,

@@ -14,7 +14,7 @@ from ...results.comparison import Compared
 from ...results.judgement import Finding, Judgement
 from ...tensors.metrics import output_error
 from ...tensors.tolerance import Tolerance
-from ..parts.whole_run import run_whole
+from ..parts.whole_run import rounded_tensors, run_whole
 from .choosing import is_conversion, pair_beforehand
 from .lockstep import Lockstep
 from .namesakes import find_namesakes
@@ -31,6 +31,9 @@ def compare_once(
     timeline: Timeline, other: Other, request: Request, mask: Value, *, accepts: bool = False
 ) -> Compared:
     """With `accepts`, the outputs are known to be good enough, so no difference inside counts."""
+    if other.engine and other.is_file and (request.rtol, request.atol) == (None, None):
+        theirs = other.dispatcher.model.graph.constants
+        other = replace(other, rounded=rounded_tensors(timeline, theirs))
 
     def run(
         ours: Timeline, side: Other, pairing: Pairing | None, first: Lockstep | None = None

@@ -225,7 +225,7 @@ def _causes(first: Measured, done: Lockstep) -> Iterator[str]:
     earlier = [tensor for tensor in done.measured.values() if tensor.clock < first.clock]
     source = max(earlier, key=lambda tensor: tensor.created, default=None)
     if not first.is_created_past and source and source.created and source.node:
-        yield f"the error is inherited; before it, {source.node.label} creates the most"
+        yield f"this node only passes on earlier errors, of which {source.node.label} adds the most"
 
 
 def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) -> Iterator[str]:
@@ -233,7 +233,7 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
     if done.is_by_value:
         nodes = [node for node in done.root.twin.nodes if not node.is_constant]
         paired = sum(any(map(done.root.our_names, node.outputs)) for node in nodes)
-        yield f"{paired:,} of the {len(nodes):,} ops of {other.name} have a twin here, by value"
+        yield f"paired by their values: {paired:,} of the {len(nodes):,} ops of {other.name}"
     caveat = other.engine.float16_caveat if other.engine else other.is_file and _WIDER_ELSEWHERE
     if done.overflow and caveat:
         yield f"{done.overflow.label} overflows float16; {caveat}"
@@ -246,7 +246,7 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
         if unknown := [node.label for node in drawn if node.outputs[0] not in done.root.names]:
             yield f"the file lacks the random numbers of {listed(unknown)}"
     if masked := sum(tensor.is_masked for tensor in measured):
-        yield f"the mask fits {masked} of the tensors"
+        yield f"--mask applies to {masked} of the tensors; the rest have other shapes"
     if sort == "impact" and (lacking := sum(tensor.impact is None for tensor in measured)):
         yield f"the impact of {lacking} is unknown: too many, or no run can take their values"
 

@@ -1,6 +1,6 @@
 """The other side of one comparison, whatever it is, and the values that it gives."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,6 +60,7 @@ class Other:
     offered: tuple[str, ...] = ()  # What the user expects to be compared: keys, or outputs.
     keys: Mapping[str, list[str]] | None = None  # A file's keys for each tensor of ours.
     engine: Engine | None = None  # If it is our own model on an engine.
+    rounded: Container[str] = ()  # The tensors that differ only by that engine's way of rounding.
 
     @property
     def is_file(self) -> bool:
