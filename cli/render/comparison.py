@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from .conversion import show_conversion
 from .faults import show_faults
+from .float_ops import show_float_ops
 from .judgement import show_not_checked
 from .lines import (
     Line,
@@ -61,6 +62,7 @@ def show_comparison(result: Compared, view: View) -> list[Line]:
         rounding = [f"{fault.difference}; {fault.cure}" for fault in result.faults]
         head += _first_divergence(result.first, [*result.causes, *rounding], view)
     notes = [spans for note in result.notes for spans in brief(note, WARNING, view)]
+    notes += show_float_ops(result, view)
     if result.whole_run:
         notes += _precisions(result.whole_run, view) + _whole_run(result.whole_run, view)
     if result.conversion and result.conversion.ranked_weights:  # They take the table's place.

@@ -104,6 +104,18 @@ class ComparedSamples:
 
 
 @record
+class FloatOps:
+    """The ops to leave unquantised, and what a run with them in float gives."""
+
+    ops: tuple[str, ...]
+    tensors: int  # They make and read so many of the tensors with the most impact.
+    weights: float  # Their share of the quantised weights, from 0 to 1.
+    error_before: float  # Of the output, in the metric; for a part that is lost, that part's.
+    error: float
+    recipe: tuple[dict[str, str], ...]  # To go after the rules that ai-edge-quantizer was given.
+
+
+@record
 class SideFailure(Failure):
     side: str  # `ours` or `other`.
 
@@ -139,6 +151,7 @@ class Compared(Judged):
     input_error: float | None = None  # What their difference alone does to the output.
     lost_channels: tuple[str, ...] = field(default=(), metadata=VOLATILE)
     samples: ComparedSamples | None = None
+    keep_in_float: FloatOps | None = None  # For a quantised .tflite file, when sorted by impact.
     conversion: ComparedConversion | None = None  # If a side is a GGUF file.
     same_class: tuple[int, int] = field(default=(0, 0), metadata=UNLISTED)  # Rows, of so many.
 

@@ -96,6 +96,10 @@ def _rounding(done: Lockstep) -> _Group | None:
         text += ", of which this one does the most harm" if worst.impact else ""
     is_known = len(rounded) == 1 or worst.impact
     cure = "`fix` restores what it must" + "; --sort impact ranks them" * (not is_known)
+    if done.unrounded:  # `fix` does not write such files.
+        cure = "keep the most harmful ops in float" + "; --sort impact finds them" * (
+            not worst.impact
+        )
     node = (worst.blamed or worst.node) if is_known else None
     return _Group(worst, Difference(text, node, None, cure=cure), count=len(rounded))
 

@@ -28,12 +28,13 @@ from .guide import Guide, Level
 from .lookalikes import Twin
 from .measured import Key, Measured
 from .quantised.misfits import RoundingCauses
+from .quantised.noise import slack_of
 from .quantised.numbers import floored
 from .quantisers import quantiser_of
 from .scout import Scout
 from .sides import Other, Produced, converted
 from .slips import Site, Slip, Slips
-from .trail import Computed, Held, Trail, slack_of
+from .trail import Computed, Held, Trail
 
 
 class Lockstep:
@@ -223,8 +224,9 @@ class Lockstep:
             trip = level.pair.trip_ending_at(name)
         created, is_created_past = twin.equal_within, False
         if created is None:
-            looser = tolerance.loosened(0 if self.unrounded else slack_of(shadowed, twin.held))
-            created, is_created_past = looser.judge(recreated, expected, ours.inputs)
+            created, is_created_past = tolerance.judge(recreated, expected, ours.inputs)
+            if is_created_past and not self.unrounded:
+                is_created_past = created.relative_l2 >= slack_of(shadowed, twin.held)
         total, is_past = created, is_created_past
         if value is not recreated:
             total, is_past = tolerance.judge(value, expected, ours.inputs, inherited=not is_past)
@@ -246,7 +248,7 @@ class Lockstep:
         )
         if trip and is_real(expected):
             measured.quantiser = trip.describe(expected, self.ours, level.depth)
-        elif ours.node and is_real(expected):
+        elif self.unrounded and ours.node and is_real(expected):
             measured.quantiser = quantiser_of(ours.node, name, expected)
         if self._keeps_slips and not is_created_past and created.changed:
             measured.mends = {Site.of(self.ours, level.depth, name): Slip(recreated, expected)}

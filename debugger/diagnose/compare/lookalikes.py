@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import ne
 from typing import NamedTuple
@@ -15,8 +15,9 @@ from ....engine.pairing.layouts import Layout, Shape, channel_moves, layouts_bet
 from ....engine.values import Array, Value
 from ...tensors.distances import Distance
 from ...tensors.tolerance import Tolerance
+from .quantised.noise import MOST_SLACK, slack_of
 from .sides import converted
-from .trail import Computed, Held, anchors_of, results_of, slack_of
+from .trail import Computed, Held, anchors_of, results_of
 
 _SAMPLES = 48
 _MOST_CANDIDATES = 256
@@ -105,9 +106,17 @@ class Pool:
         self.size -= held.value.nbytes
 
     def equal_to(
-        self, ours: Held, operands: Sequence[Value], slack: float, *, may_rearrange: bool
+        self,
+        ours: Held,
+        operands: Sequence[Value],
+        slack: Callable[[], float],
+        *,
+        may_rearrange: bool,
     ) -> list[Twin]:
-        """Those that differ from it by no more than rounding, the closest first."""
+        """Those that differ from it by no more than rounding, the closest first.
+
+        `slack` tells what more our quantised weights account for.
+        """
         if not ours.is_comparable or not (samples := self._samples.get(ours.value.size)):
             return []
         shape, recent = ours.value.shape, list(samples)[-_MOST_CANDIDATES:]
@@ -135,7 +144,7 @@ class Pool:
         self,
         value: Array,
         operands: Sequence[Value],
-        slack: float,
+        slack: Callable[[], float],
         twins: list[Twin],
         samples: Sequence[Array],
     ) -> list[Twin]:
@@ -149,8 +158,10 @@ class Pool:
         for at in np.flatnonzero(gaps <= limit):
             theirs = twins[at].value
             if last is None or gaps[at] != last[0] or not np.array_equal(theirs, last[1]):
-                tolerance = self._tolerance.loosened(slack + slack_of(twins[at].held))
-                last = gaps[at], theirs, *tolerance.judge(value, theirs, operands)
+                apart, is_past = self._tolerance.judge(value, theirs, operands)
+                if is_past and apart.relative_l2 < MOST_SLACK:
+                    is_past = apart.relative_l2 >= slack() + slack_of(twins[at].held)
+                last = gaps[at], theirs, apart, is_past
             found += [] if last[3] else [twins[at]._replace(equal_within=last[2])]
         return sorted(found, key=lambda twin: twin.gap)
 

@@ -18,9 +18,10 @@ from .difference import Difference, ops_of, place_of
 from .gradients import is_real
 from .lookalikes import family
 from .narrowing import Culprit
+from .quantised.noise import slack_of
 from .relations import is_scaled_by_channel
 from .settings import attributes_of, shown
-from .trail import Computed, redone, slack_of
+from .trail import Computed, redone
 
 FUSED = "fused_activation_function"
 _CHOICES: Mapping[str, tuple[object, ...]] = {

@@ -17,6 +17,7 @@ from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
 from .gradients import is_real
 from .lookalikes import Twin, are_spelt_apart, family, is_copy_of, is_product, likely_twins, op_kind
+from .quantised.noise import slack_of
 from .relations import fitted_factor, is_rearranged, unmasked
 from .trail import (
     Computed,
@@ -26,7 +27,6 @@ from .trail import (
     redone,
     region_of,
     results_of,
-    slack_of,
     varying_names,
 )
 
@@ -318,7 +318,9 @@ class _Search:
         if self._inner is None:
             computing = [run for run in self._their_runs if run.varies and not run.only_moves]
             slots = (held for run in computing[-1:] for held in run.inner_values())
-            given = [held for run in computing[-1:] for held in operands_of(run)]
+            # Moving an operand into the layout of another format's kernel makes nothing new.
+            is_lowered = are_spelt_apart(self._ours, self._twin.held)
+            given = [held for run in computing[-1:] if is_lowered for held in operands_of(run)]
             self._inner = [
                 held
                 for held in slots

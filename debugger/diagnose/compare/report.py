@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer
-from ....engine.values import Value
+from ....engine.pairing.ports import handed_over
+from ....engine.values import Value, is_numeric
 from ...lookup.names import listed
 from ...results.common import callers_of
 from ...results.comparison import Compared, ComparedRow, SideFailure
@@ -23,7 +26,8 @@ from .lockstep import Lockstep
 from .measured import Cause, Measured
 from .outcomes import Outcome
 from .output_pairs import twins_of
-from .quantised.numbers import unrounded
+from .quantised.float_ops import choose_float_ops
+from .quantised.numbers import InNumbers, unrounded
 from .request import Request
 from .sides import Other
 
@@ -64,6 +68,9 @@ def build_report(
             goal_on(output, request.measure),
         )
         add_impacts(measured.values(), unrounded(start), goal, progress, is_file=other.is_file)
+    kept = None
+    if request.sort == "impact" and output in known and _only_ours_is_quantised(done):
+        kept = choose_float_ops(done, output, goal_on(output, request.measure), request, progress)
     is_wrong = not accepts and _is_wrong(done, outputs)
     goals = {name: goal_on(name, "l2") for name in known if request.output in (None, name)}
     faults, unexplained = list_faults(done, goals, other.is_file, progress)
@@ -104,6 +111,7 @@ def build_report(
         faults=tuple(faults),
         unexplained=unexplained,
         lost_channels=tuple(channels.message for channels in lost.values()),
+        keep_in_float=kept,
         judgement=Judgement(),
     )
     gaps = list(_gaps(done, other, unchecked))
@@ -117,6 +125,10 @@ def report_on_outputs(other: str, request: Request, outcome: Outcome) -> Compare
     verdict = Judgement(checked=(f"the outputs against {other}",), not_checked=gaps)
     facts = {"output": outcome.output, "metric": request.measure, "error": outcome.error}
     return Compared(other, request.sort, **facts, same_class=outcome.same_class, judgement=verdict)
+
+
+def _only_ours_is_quantised(done: Lockstep) -> bool:
+    return isinstance(done.ours.model, InNumbers) and not isinstance(done.theirs.model, InNumbers)
 
 
 def _cut_gradients(done: Lockstep, other: Other) -> Iterator[Finding]:
@@ -237,6 +249,9 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
     caveat = other.engine.float16_caveat if other.engine else other.is_file and _WIDER_ELSEWHERE
     if done.overflow and caveat:
         yield f"{done.overflow.label} overflows float16; {caveat}"
+    if sort == "impact" and done.unrounded and not _only_ours_is_quantised(done):
+        yield "for the ops to keep in float, put the quantised model first and a float one second"
+    yield from _moved_channels(done, other)
     if namesakes:
         yield f"left out, as the name means something else there: {listed(namesakes)}"
     if done.ours.edits_met:
@@ -249,6 +264,18 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
         yield f"--mask applies to {masked} of the tensors; the rest have other shapes"
     if sort == "impact" and (lacking := sum(tensor.impact is None for tensor in measured)):
         yield f"the impact of {lacking} is unknown: too many, or no run can take their values"
+
+
+def _moved_channels(done: Lockstep, other: Other) -> Iterator[str]:
+    """Of the inputs and outputs that were transposed to be handed over, or to be compared."""
+    ours, pair = done.ours, done.root
+    handed = handed_over(ours.inputs, ours.model, other.dispatcher.model) if other.inputs else {}
+    shapes = {np.shape(value) for value in ours.inputs.values() if is_numeric(value)}
+    moved = [name for name, x in handed.items() if is_numeric(x) and x.shape not in shapes]
+    layouts = ((done.their_name(name), pair.layout(name)) for name in pair.graph.outputs)
+    moved += [name for name, layout in layouts if layout and layout.source != layout.target]
+    if moved:
+        yield f"the channels are on another axis in {listed(moved)} of {other.name}, and were moved"
 
 
 def _gaps(done: Lockstep, other: Other, unchecked: dict[str, str]) -> Iterator[str]:
@@ -278,6 +305,6 @@ def _unchecked(done: Lockstep, other: Other) -> dict[str, str]:
     reasons: dict[str, str] = {}
     for node in filter(None, (tensor.node for tensor in done.measured.values())):
         definition = stepping.definition(node)
-        if definition.runs_on != engine and not (node.bodies or node.is_constant):
+        if not (definition.runs_on.startswith(engine) or node.bodies or node.is_constant):
             reasons.setdefault(node.op, definition.first_refusal)
     return dict(sorted(reasons.items()))

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -28,7 +28,7 @@ from .gradients import is_real
 from .guide import Guide, Level
 from .lookalikes import Pool, Twin, is_copy_of, is_telling, likely_twins, resized_twins
 from .output_pairs import pair_outputs
-from .quantised.numbers import noise_of
+from .quantised.noise import rough_slack, slack_of
 from .sides import Other, Produced
 from .trail import (
     Computed,
@@ -40,8 +40,6 @@ from .trail import (
     outline,
     region_of,
     results_of,
-    slack_for,
-    slack_of,
 )
 
 # The other side stays this many nodes ahead of the latest match, whatever the memory allowed.
@@ -190,7 +188,7 @@ class Scout(Guide):
             for held in results_of(computed)
             if (
                 equal := self._pool.equal_to(
-                    held, inputs, slack_of(held), may_rearrange=may_rearrange
+                    held, inputs, cache(partial(slack_of, held)), may_rearrange=may_rearrange
                 )
             )
         }
@@ -287,7 +285,8 @@ class Scout(Guide):
         # By each changed tensor: whether another has gone into it, which chance cannot imitate.
         changed, allowance = {name: False}, _TRIAL_LENGTH
         passed = {ahead.node: ahead for ahead in self._queue if ahead.outcome is not None}
-        varying, noises = self._level.pair.varying, list[float]()
+        varying, nodes = self._level.pair.varying, list[Node]()
+        slack = partial(rough_slack, machine.dispatcher, nodes)
         while allowance and changed and (node := machine.frames[0].node) is not None:
             if (is_apart := changed.keys().isdisjoint(node.reads)) and node in passed:
                 machine.complete(0, passed[node].kept())
@@ -297,7 +296,7 @@ class Scout(Guide):
             if is_apart or not isinstance(evaluation.outcome, tuple):
                 continue
             computes = not only_moves(node)
-            noises.append(noise_of(machine.model, node))
+            nodes.append(node)
             others = (x for key, x in zip(node.inputs, evaluation.inputs) if key not in changed)
             is_mixed = any(map(changed.get, node.reads)) or (
                 computes and any(is_real(x) and x.size > 1 for x in others)
@@ -307,7 +306,7 @@ class Scout(Guide):
                     continue
                 changed[key] = is_mixed
                 equal = self._pool.equal_to(
-                    Held(key, value), evaluation.inputs, slack_for(noises), may_rearrange=computes
+                    Held(key, value), evaluation.inputs, slack, may_rearrange=computes
                 )
                 for held in (other.held for other in equal if _follows(other.held, twin.held)):
                     is_output = held.name in outputs and key in node.graph.outputs

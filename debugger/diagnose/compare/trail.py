@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -20,11 +19,9 @@ from ....engine.ir.graph import Graph, Node
 from ....engine.tracing.tape import RecordingTape, Tape
 from ....engine.tracing.tensor import Tensor
 from ....engine.values import Array, Value, is_numeric
-from .quantised.numbers import InNumbers, noise_of
 
 # How far back a chain of nodes is kept.
 _MOST_NODES, _MOST_BYTES = 128, 256 << 20
-_NOISE_TIMES, _MOST_SLACK = 5, 0.3  # A sum that cancels keeps all the noise of its terms.
 
 
 @dataclass(eq=False, slots=True)
@@ -50,10 +47,6 @@ class Computed:
     @property
     def only_moves(self) -> bool:
         return only_moves(self.node)
-
-    @property
-    def noise(self) -> float:
-        return noise_of(self.dispatcher.model, self.node)
 
     @property
     def is_copy(self) -> bool:
@@ -178,18 +171,6 @@ def region_of(last: Computed | None) -> list[Computed]:
                 seen.add(parent)
                 found.append(parent)
     return sorted(found, key=lambda computed: computed.node.position)
-
-
-def slack_of(*tensors: Held) -> float:
-    """How far apart quantised weights may put twins, from the last tensors that were matched."""
-    makers = (
-        x.maker for x in tensors if x.maker and isinstance(x.maker.dispatcher.model, InNumbers)
-    )
-    return slack_for(run.noise for maker in makers for run in region_of(maker))
-
-
-def slack_for(noises: Iterable[float]) -> float:
-    return min(_NOISE_TIMES * math.hypot(*noises), _MOST_SLACK)
 
 
 def redone(runs: Sequence[Computed], replaced: Mapping[str, Value]) -> dict[str, Value]:

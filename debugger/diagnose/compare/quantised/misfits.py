@@ -1,11 +1,14 @@
 """Tells a scale that does not suit its tensor, which is a fault, from mere rounding."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from .....engine import dtypes
+from .....engine.execution.failures import NodeError
 from .....engine.execution.machine import Machine
 from .....engine.ir.graph import Node
 from .....engine.ir.quantisation import Quantisation
@@ -20,14 +23,14 @@ from ..measured import Cause, Key, Measured
 from ..sides import Other
 from ..slips import Site, Slips
 from ..trail import Computed, Held, region_of, varying_names
-from .numbers import Rounding, results_unrounded, rounded
+from .numbers import Rounding, is_coded, results_unrounded, rounded, unrounded
 
 # The relative errors from which a scale is at fault. A healthy int8 tensor has about 0.01.
 _WORTH_A_LOOK, _CLIPPED, _COARSE = 0.03, 0.08, 0.15
 _OUTLIERS, _CLIPPED_OUTLIERS = 0.02, 0.3  # So small a share may lie outside any calibration.
 _FINER = 4  # How many times smaller the error must be with a range that just fits.
 _OTHER_SCALE = 8  # Times the largest value of one part, for another to be of another kind.
-_MASK = -9e3
+_MASK, _EXACT = -9e3, 1e-5
 
 
 class RoundingCauses(CauseFinder):
@@ -43,6 +46,7 @@ class RoundingCauses(CauseFinder):
     ) -> None:
         super().__init__(other, ours, tolerance, budget)
         self._found = found
+        self._has_faults = any(tensor.causes for tensor in found.values())
 
     def add_to(
         self,
@@ -54,11 +58,32 @@ class RoundingCauses(CauseFinder):
     ) -> None:
         if (earlier := self._found.get(measured.key)) and earlier.causes:
             measured.causes, earlier.causes = earlier.causes, []  # Once, for all its passes.
-        elif difference := self._edited(measured, twin) or _misfit_behind(measured, ours, twin):
+        elif difference := self._edited(measured, twin) or self._misfit(measured, ours, twin):
             mends = {site: twin.in_place_of(ours.value)}
             measured.causes = [Cause(difference, None, None, None, slips_of(ours.value), mends)]
         else:
             measured.is_rounded = True
+
+    def _misfit(self, measured: Measured, ours: Held, twin: Twin) -> Difference | None:
+        """A faulty model was calibrated on its own values, which is no second fault."""
+        found = _misfit_behind(measured, ours, twin)
+        if found and self._has_faults and found.node and is_coded(found.node):
+            return found if found.node in self._unsuited else None
+        return found
+
+    @cached_property
+    def _unsuited(self) -> set[Node]:
+        """The nodes with a misfit in our model's own unrounded run."""
+        machine, found = unrounded(self._ours), set[Node | None]()
+        with suppress(NodeError):
+            while (node := machine.node) is not None:
+                evaluation = machine.step()
+                if isinstance(evaluation.outcome, tuple) and is_coded(node):
+                    operands = dict(zip(node.inputs, evaluation.inputs))
+                    run = Computed(node, self._ours.dispatcher, operands, {}, {}, True, 0)
+                    run.results = run.redo({})
+                    found.update(misfit.node for misfit in _misfits([run]))
+        return set(filter(None, found))
 
 
 def _misfit_behind(measured: Measured, ours: Held, twin: Twin) -> Difference | None:
@@ -66,7 +91,7 @@ def _misfit_behind(measured: Measured, ours: Held, twin: Twin) -> Difference | N
     for held, across in (ours, twin.held), (twin.held, ours):
         runs = [run for run in region_of(held.maker) if isinstance(run.dispatcher, Rounding)]
         has_join = any(_join_after(run.node) for run in runs)
-        misfits = (found for run in runs for found in _misfits(run))
+        misfits = _misfits(runs)
         if (has_join or measured.created > _WORTH_A_LOOK) and (found := next(misfits, None)):
             their_node = _last_computing(across)
             if found.node and _joins(found.node) and across.maker:
@@ -84,23 +109,37 @@ def _last_computing(held: Held) -> Node | None:
     return runs[-1].node if runs else held.maker and held.maker.node
 
 
-def _misfits(run: Computed) -> Iterator[Difference]:
-    node, graph = run.node, run.node.graph
-    operands = {**run.operands}
-    for name in set(graph.inputs).intersection(operands):
-        yield from _of_range(node, name, operands[name], f"the input {name}")
-        operands[name] = rounded(graph, name, operands[name])
-    if node.bodies or not run.varies or not any(map(graph.quantisation_of, node.outputs)):
-        return
-    exact = results_unrounded(node, [operands.get(name) for name in node.inputs])
-    for name, meant in zip(node.outputs, exact):
-        is_off = is_real(meant) and distance(run.results[name], meant).relative_l2 > 1e-5
-        if is_off and (how := graph.quantisation_of(name)):
-            stray = distance(run.results[name], rounded(graph, name, meant))
-            if stray.relative_l2 > _WORTH_A_LOOK and stray.max_abs > 2.5 * how.scale.max():
-                yield _of_kernel(node, how)
-            yield from _of_shared_scale(run, name, meant)
-            yield from _of_range(node, name, meant, "its result")
+def _misfits(runs: Sequence[Computed]) -> Iterator[Difference]:
+    meant: dict[str, Value] = {}  # Had nothing been rounded, as one misfit leads to others.
+    for run in (run for run in runs if not run.node.bodies):
+        node, graph = run.node, run.node.graph
+        for name in set(graph.inputs).intersection(run.operands):
+            yield from _of_range(node, name, run.operands[name], f"the input {name}")
+        operands = {name: meant.get(name, value) for name, value in run.operands.items()}
+        meant |= _exact(node, operands)
+        for name, result in run.results.items() if run.varies else ():
+            how = graph.quantisation_of(name)
+            if how and result.size and distance(result, meant[name]).relative_l2 > _EXACT:
+                if _strays(run, name, how):
+                    yield _of_kernel(node, how)
+                yield from _of_shared_scale(node, operands, name, meant[name])
+                yield from _of_range(node, name, meant[name], "its result")
+
+
+def _exact(node: Node, operands: Mapping[str, Value]) -> dict[str, Value]:
+    return dict(zip(node.outputs, results_unrounded(node, [*map(operands.get, node.inputs)])))
+
+
+def _strays(run: Computed, name: str, how: Quantisation) -> bool:
+    """Whether the kernel gives other codes than the op does from the same numbers."""
+    graph = run.node.graph
+    operands = {
+        key: value if key in graph.constants else rounded(graph, key, value)
+        for key, value in run.operands.items()
+    }
+    exact = rounded(graph, name, _exact(run.node, operands)[name])
+    apart = distance(run.redo(operands).get(name), exact)
+    return apart.relative_l2 > _WORTH_A_LOOK and apart.max_abs > 2.5 * how.scale.max()
 
 
 def _of_range(node: Node, name: str, meant: Array, called: str) -> Iterator[Difference]:
@@ -135,14 +174,16 @@ def _error_if_fitted(meant: Array, how: Quantisation) -> float:
     return distance(np.rint(meant / step) * step, meant).relative_l2 if step else 0.0
 
 
-def _of_shared_scale(run: Computed, name: str, meant: Array) -> Iterator[Difference]:
+def _of_shared_scale(
+    node: Node, operands: Mapping[str, Value], name: str, meant: Array
+) -> Iterator[Difference]:
     """Small values that are joined to large ones, as a detector's scores to its boxes."""
-    node, graph = run.node, run.node.graph
+    graph = node.graph
     join, how = _join_after(node), graph.quantisation_of(name)
     if join is None or how is None or not how.is_like(graph.quantisation_of(join.outputs[0])):
         return
     varying = varying_names(graph)
-    parts = [x for key, x in run.operands.items() if key in varying] if join is node else [meant]
+    parts = [x for key, x in operands.items() if key in varying] if join is node else [meant]
     low, high = how.limits()
     for part in (x for x in parts if is_real(x) and x.size):
         held = rounded(graph, name, part)

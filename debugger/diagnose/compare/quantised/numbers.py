@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -20,9 +20,6 @@ from .....engine.ir.quantisation import Quantisation
 from .....engine.tracing.tape import Tape
 from .....engine.tracing.tensor import Tensor
 from .....engine.values import Value, freeze, is_numeric
-
-_MOST_SAMPLED = 1 << 20  # Of a weight's codes, to tell how finely they round.
-_OPAQUE_NOISE = 0.02  # That of an op which cannot be run without its rounding.
 
 
 def is_quantised(model: Model) -> bool:
@@ -54,35 +51,6 @@ class InNumbers(Model):
 
     coded: Dispatcher = field(kw_only=True)  # That of the model as it is.
 
-    def original(self, node: Node) -> Node:
-        return self.coded.model.nodes[node.index]
-
-    @cached_property
-    def noise(self) -> dict[Node, float]:
-        """The relative error that each node has even here, as its weights are rounded for good."""
-        found: dict[Node, float] = {}
-        for node in reversed(self.nodes):  # A body's come after their owner.
-            original = self.original(node)
-            weights = (name for name in node.inputs if name in node.graph.constants)
-            parts = [_noise_in(original.graph, name) for name in weights]
-            parts += [found[inner] for body in node.bodies.values() for inner in body.nodes]
-            is_opaque = _is_coded(original) and not self.coded.definition(original).on_numbers
-            found[node] = max([*parts, _OPAQUE_NOISE * is_opaque])
-        return found
-
-
-def noise_of(model: Model, node: Node) -> float:
-    return model.noise[node] if isinstance(model, InNumbers) else 0.0
-
-
-def _noise_in(graph: Graph, name: str) -> float:
-    if (how := graph.quantisation_of(name)) is None:
-        return 0.0
-    codes = graph.constants[name]
-    sample = codes.ravel()[:: codes.size // _MOST_SAMPLED + 1].astype(dtypes.FLOAT32)
-    spread = float(np.sqrt(np.square(sample - how.zero_point.mean()).mean())) if codes.size else 0
-    return min(12**-0.5 / spread, 0.5) if spread else 0.0
-
 
 class Rounding(Dispatcher):
     """Runs an `InNumbers` to the numbers that the quantised model's codes stand for.
@@ -98,7 +66,7 @@ class Rounding(Dispatcher):
         self._rounding = {
             node: Definition(self._function(node), traits=node.traits)
             for node in model.nodes
-            if _is_coded(node)
+            if is_coded(node)
         }
 
     def definition(self, node: Node) -> Definition:
@@ -167,7 +135,7 @@ def _moved(graph: Graph, name: str, result: Value, near: Value, wanted: Value) -
     return result + ((wanted if only_selects else rounded(graph, name, wanted)) - held)
 
 
-def _is_coded(node: Node) -> bool:
+def is_coded(node: Node) -> bool:
     return not node.bodies and any(map(node.graph.quantisation_of, (*node.inputs, *node.outputs)))
 
 
@@ -236,7 +204,7 @@ def _as_float(declared: ValueType) -> ValueType:
 
 def _unrounded(coded: Dispatcher, original: Node) -> Node:
     node, definition = copy(original), coded.definition(original)
-    if _is_coded(original):
+    if is_coded(original):
         traits = definition.traits._replace(fits_range=False, scale_at=None)
         if traits.recodes:  # A change of scale leaves the numbers as they are.
             traits = traits._replace(recodes="same", moves="first", passes_all_on=True)

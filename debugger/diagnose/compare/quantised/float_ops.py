@@ -1,0 +1,100 @@
+"""Chooses the ops to leave in float, from the tensors with the most impact, and tries that."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
+
+from .....engine.execution.machine import Machine
+from .....engine.execution.walk import Observer
+from .....engine.ir.graph import Node
+from ....results.comparison import FloatOps
+from ..impacts import Goal, outputs_with
+from ..lockstep import Lockstep
+from ..measured import Measured
+from ..request import Request
+from .numbers import InNumbers, PartlyFloat, is_coded
+
+_LEFT = 0.25  # Of the error, unless the user says how much may be.
+
+
+def choose_float_ops(
+    done: Lockstep, output: str, goal: Goal, request: Request, progress: Observer
+) -> FloatOps | None:
+    """Those of the request's `top` tensors, or else of the fewest that bring it to its `error`."""
+    ours, right = done.ours, done.their_value(output)
+    model, whole = ours.model, goal.error(ours.read(output, 0), right)
+    assert isinstance(model, InNumbers) and done.unrounded
+    unrounded, tensors = done.unrounded.measured, done.measured.values()
+    ranked = sorted((x for x in tensors if x.impact and x.node), key=lambda x: -(x.impact or 0))
+    allowed = _LEFT * whole if request.error is None else request.error
+    if not ranked or whole <= allowed:
+        return None
+
+    def nodes_for(count: int) -> set[Node]:
+        return {node for tensor in ranked[:count] for node in _rounding(tensor)}
+
+    @cache
+    def error_for(count: int) -> float:
+        nodes = nodes_for(count)
+        # Their weights are not rounded either, which the other side's values make up for.
+        whole_regions = (x for x in unrounded.values() if x.mends and nodes.issuperset(_region(x)))
+        mends = {site: slip for tensor in whole_regions for site, slip in tensor.mends.items()}
+        start = Machine(PartlyFloat(model, nodes), ours.inputs, ours.seed, ours.edits)
+        return goal.error(outputs_with(start, mends, progress)[output], right)
+
+    counts = range(1, len(ranked))
+    count = request.top or 1 + bisect_left(
+        counts, True, key=lambda count: error_for(count) <= allowed
+    )
+    # The quantiser puts those that only change a scale in by itself.
+    nodes = sorted((x for x in nodes_for(count) if not x.traits.recodes), key=lambda x: x.index)
+    if not nodes:
+        return None
+    return FloatOps(
+        ops=tuple(node.label for node in nodes),
+        tensors=min(count, len(ranked)),
+        weights=_weights(nodes) / (_weights(model.nodes) or 1),
+        error_before=whole,
+        error=error_for(count),
+        recipe=tuple(_rules(nodes, model)),
+    )
+
+
+def _region(tensor: Measured) -> Iterator[Node]:
+    """Its quantised nodes, with those in their bodies."""
+    nodes = tensor.pairs[-1].region(tensor.node) if tensor.node else []
+    for node in nodes:
+        nodes += [inner for body in node.bodies.values() for inner in body.nodes]
+    return filter(is_coded, nodes)
+
+
+def _rounding(tensor: Measured) -> list[Node]:
+    """The nodes that round a tensor: those that make it, and each that takes it as codes."""
+    nodes = list(_region(tensor))
+    graph, names = tensor.pairs[-1].graph, [tensor.name]
+    for name in names:
+        readers = graph.consumers.get(name, ()) if graph.quantisation_of(name) else ()
+        nodes += readers
+        moved = (x for reader in readers if reader.traits.moves for x in reader.outputs)
+        names += [x for x in moved if x not in names]
+    return nodes
+
+
+def _weights(nodes: Sequence[Node]) -> int:
+    """How many quantised ones they read."""
+    read = {(node.graph, name) for node in nodes for name in node.inputs}
+    stored = ((graph, x) for graph, x in read if x in graph.constants and graph.quantisation_of(x))
+    return sum(int(np.prod(graph.types[name].shape or ())) for graph, name in stored)
+
+
+def _rules(nodes: Sequence[Node], model: InNumbers) -> Iterator[dict[str, str]]:
+    """ai-edge-quantizer knows an op by the names of its results, each with a `;` after it."""
+    in_float = {"algorithm_key": "no_quantize"}
+    for node in nodes:
+        scope = "".join(f"{name};" for name in node.outputs)
+        yield {"regex": f"^{re.escape(scope)}$", "operation": "*", **in_float}
+    if any(name in model.graph.outputs for node in nodes for name in node.outputs):
+        yield {"regex": ".*", "operation": "OUTPUT", **in_float}
