@@ -63,9 +63,8 @@ class Quotes(Observer):
             names = {word.rstrip(".") for word in _NAME.findall(text)} if passage.numbers else ()
             for graph, name in product(graphs, names):
                 if name in graph.constants:
-                    self._look_in(
-                        _in_each_form(graph, name, graph.constants[name]), [passage], is_named=True
-                    )
+                    forms = _in_each_form(graph, name, graph.constants[name])
+                    self._look_in(forms, [passage], is_named=True)
             if _OF_A_CONSTANT.search(text):
                 self._note(passage, {x for x in passage.numbers if not is_round(x)})
         for edit in data["survey"]["edits"]:
@@ -102,12 +101,18 @@ class Quotes(Observer):
         passage.is_quoting |= bool(quoted)
         self._quoted |= {x for x in quoted if not is_round(x)}
 
-    def leave_out(self) -> None:
+    def leave_out(self, details: dict[int, dict[str, Any]]) -> None:
         """Once the run is over. The elements that stay are rounded."""
-        for passage in (found for some in self._passages.values() for found in some):
-            is_quoting = passage.is_quoting or not self._quoted.isdisjoint(passage.numbers)
-            change = _left_out if is_quoting else _shortened
-            passage.data |= {key: rewritten(text, change) for key, text in passage.words.items()}
+        for node, passages in self._passages.items():
+            for passage in passages:
+                passage.is_quoting |= not self._quoted.isdisjoint(passage.numbers)
+                _rewrite(passage.data, passage.words, passage.is_quoting)
+            if node in details and "note" in details[node]:  # It repeats why the node fails.
+                _rewrite(details[node], ["note"], any(found.is_quoting for found in passages))
+
+
+def _rewrite(data: dict[str, Any], keys: Iterable[str], is_quoting: bool) -> None:
+    data |= {key: rewritten(data[key], _left_out if is_quoting else _shortened) for key in keys}
 
 
 def _parts(data: dict[str, Any]) -> Iterator[tuple[int | None, dict[str, Any]]]:

@@ -41,9 +41,12 @@ def shareable(run: Run, data: dict[str, Any]) -> dict[str, Any]:
         if curve["kind"] == "weights":  # A module may have only one.
             curve |= {end: coarse(curve[end]) for end in ("first", "last")}
             curve["values"] = [*map(coarse, curve["values"])]
+    for link in chain["links"]:
+        if link["op"] == "literal":  # Its name is its value.
+            link["name"] = ""
     data["nodes"] = {node.index: found for node, found in describer.found.items()}
     data["shown_clock"] = standing["clock"] if describer.clock is None else describer.clock
-    quotes.leave_out()
+    quotes.leave_out(data["nodes"])
     Redaction(run, derivation.lone_numbers).apply_to(data)
     return data
 

@@ -140,7 +140,7 @@ async function fetchSurvey() {
   acknowledgePause();
   if (own !== link.surveys) return;
   if (!survey.error) return showSurvey(survey);
-  drawNoVerdict("Not checked for faults", `The check did not end: ${survey.error} `, button(".link", fetchSurvey, "Try again"));
+  drawNoVerdict("Not checked for faults", `The check did not end (${survey.error}).`, button(".link", fetchSurvey, "Try again"));
 }
 
 /** While a command runs, the position and the verdict may no longer hold, and are drawn so. */

@@ -100,6 +100,40 @@ def test_not_from_a_difference_with_the_other_side(browser, tmp_path, gains):
     assert "w is … here and … there" in browser.texts("#verdict")[0]
 
 
+def test_not_from_a_program_s_literal(browser, tmp_path):
+    (file := tmp_path / "p.gir").write_text("""version 1
+        func main($x: float32[2]) -> (y) {
+          %0 = reverse float32([7319.4, -6283.7]), axes=[0]
+          %1 = log %0
+          %2 = multiply $x, %1
+          return %2
+        }""")
+    session = Session(file)
+    session.continue_()
+    session.report(tmp_path / "r.html", showing=[chain := session.why("%0[0]")])
+    assert quoted(chain.chain[-1].text) and quoted(readable(browser, tmp_path / "r.html")) == []
+
+
+def test_not_from_the_thresholds_of_a_tree(browser, tmp_path):
+    tree = """g (float[1, 2] x) => (float[1, 1] y) { y = ai.onnx.ml.TreeEnsembleRegressor<
+        n_targets = 1, nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2],
+        nodes_featureids = [0, 0, 0], nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"],
+        nodes_values = [7319.4, 0.0, 0.0], nodes_truenodeids = [1, 0, 0],
+        nodes_falsenodeids = [2, 0, 0], target_treeids = [0, 0], target_nodeids = [1, 2],
+        target_ids = [0, 0], target_weights = [8147.3, 6324.6]>(x) }"""
+    session = Session(parse(tree, ai_onnx_ml=3))
+    session.report(tmp_path / "r.html", showing=[chain := session.why("$out")])
+    assert quoted(chain.chain[0].text) and quoted(readable(browser, tmp_path / "r.html")) == []
+
+
+def test_not_from_why_a_node_fails(browser, tmp_path):
+    model = weighted('y = Resize(x, "", w)', weight=WEIGHTS[0, :2])
+    session = Session(model, {"x": ONES})
+    assert quoted(session.continue_().message)
+    session.report(tmp_path / "r.html")
+    assert quoted(readable(browser, tmp_path / "r.html")) == []
+
+
 def test_not_from_an_edit(browser, tmp_path):
     session = Session(weighted("y = Mul(x, w)"), {"x": ONES})
     session.set("w[0, 0] = 9575.1")
