@@ -16,6 +16,7 @@ import statistics
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +29,8 @@ from graphdbg.debugger import Session
 PROMPT = [504, 1573, 33059, 9318, 335]  # To SmolLM2, "The old lighthouse stood on".
 TURNS, STEPS_IN_A_TURN = 8, 8
 HISTORY, GB = 512 << 20, 1 << 30
-SLOWEST, NEAR_TIE = 3, 0.5  # llama.cpp's own logits move by that much with its 8-bit activations.
+SLOWEST = 3
+NEAR_TIE = 0.25  # Between logits. llama.cpp rounds activations to 8 bits, and we do not.
 LAYERS, WIDTH, HEADS, KEY_HEADS, FEED_FORWARD, VOCABULARY = 30, 576, 9, 3, 1536, 49152
 
 
@@ -66,8 +68,7 @@ def write_random(path: Path) -> None:
 
 
 def quantise(source: Path, path: Path, kind: str) -> None:
-    import llama_cpp
-
+    llama_cpp = import_module("llama_cpp")
     quiet = llama_cpp.llama_log_callback(lambda *_: None)
     llama_cpp.llama_log_set(quiet, None)
     options = llama_cpp.llama_model_quantize_default_params()
@@ -83,8 +84,9 @@ def our_turn(path: Path, threads: int) -> Turn:
     """The first call only reads the prompt."""
     if not (session := _state.get("session")):
         count = TURNS * STEPS_IN_A_TURN + 2
-        options = {"generate": count, "history": HISTORY, "threads": threads}
-        session = _state["session"] = Session(path, {"input_ids": [PROMPT]}, **options)
+        inputs = {"input_ids": [PROMPT]}
+        session = Session(path, inputs, generate=count, history=HISTORY, threads=threads)
+        _state["session"] = session
         session.break_("next_input_ids", f"$iter % {STEPS_IN_A_TURN} == 0")
     started = time.perf_counter()
     assert session.continue_().reason == "breakpoint"
@@ -102,8 +104,7 @@ def our_peak(file_size: int) -> int:
 
 def their_turn(path: Path, threads: int, tokens: list[int]) -> tuple[float, float]:
     """Follows our tokens. Gives a step's time, and how far below its best it puts any of them."""
-    import llama_cpp
-
+    llama_cpp = import_module("llama_cpp")
     if not (llama := _state.get("llama")):
         options = {"n_threads": threads, "n_threads_batch": threads, "flash_attn": True}
         llama = _state["llama"] = llama_cpp.Llama(str(path), verbose=False, **options)
@@ -137,7 +138,7 @@ def measure(kind: str, path: Path, threads: int) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, nargs="?")
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()

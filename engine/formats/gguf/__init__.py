@@ -1,6 +1,7 @@
 """GGUF files. One holds no graph, so llama.cpp builds it, in a child process, and we record that.
 
-The child runs `abi`, `llama`, `contents` and `probing`; nothing else touches llama.cpp's memory.
+The child runs `abi`, `llama`, `contents` and `probing`. Here, `steps`, `sizes`, `leaves` and
+`building` make a graph of what it saw.
 """
 
 from collections.abc import Mapping

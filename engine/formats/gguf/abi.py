@@ -9,6 +9,7 @@ import re
 import struct
 from ctypes import c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ class Build(NamedTuple):
 @cache
 def installed_build() -> Build:
     try:
-        import llama_cpp
+        llama_cpp = import_module("llama_cpp")
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
         raise LoadError(
             f"llama-cpp-python does not load: {error}; pip install 'graphdbg[llama]'"

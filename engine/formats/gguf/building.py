@@ -54,10 +54,10 @@ class Blueprint:
     def _constant(self, name: str) -> Array | None:
         """The value of a leaf that llama.cpp fills with the same numbers each time."""
         seen = [probe.tensors.get(name) for probe in self.recording.probes]
-        first, *others = [tensor and tensor.value for tensor in seen]
-        if first is None or not all(np.array_equal(first, other) for other in others):
+        values = [tensor.value for tensor in seen if tensor and tensor.value is not None]
+        if not values or not all(np.array_equal(values[0], other) for other in values[1:]):
             return None
-        return freeze(first.reshape(trimmed(first.shape)))
+        return freeze(values[0].reshape(trimmed(values[0].shape)))
 
     def graph(self, *, hands_on_cache: bool) -> Graph:
         return _Builder(self, hands_on_cache).graph()
@@ -69,9 +69,7 @@ class _Builder:
         self._weights, self._fit = blueprint.weights, blueprint.fitter.fit
         self._nodes: list[Node] = []
         self._types = dict(self._weights.types)
-        self._shapes: dict[str, Shape] = {
-            name: tuple(kind.shape or ()) for name, kind in self._types.items()
-        }
+        self._shapes: dict[str, Any] = {name: kind.shape for name, kind in self._types.items()}
         self._inputs, self._outputs = [IDS], []
         self._text = PRESENT_IDS if hands_on_cache else IDS
         self._declare(IDS, _ONE_ROW, "I64")

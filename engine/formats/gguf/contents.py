@@ -127,6 +127,6 @@ def _weights(file: Path, subject: str) -> dict[str, Weight]:
     return weights
 
 
-def trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
+def trimmed(shape: tuple[Any, ...]) -> tuple[Any, ...]:
     """ggml gives every tensor four axes. We leave out those of length 1 in front."""
     return next((shape[at:] for at, size in enumerate(shape) if size != 1), (1,))

@@ -26,7 +26,7 @@ class Setup(NamedTuple):
     """What llama.cpp is to run."""
 
     path: Path
-    overrides: Mapping[str, Any]  # Numbers in place of those of some of the file's keys.
+    overrides: Mapping[str, Any]  # Values in place of those of some of the file's keys.
     cache: str  # The type of its keys and values: F16 or F32.
 
     def context(self, llama: Llama, tokens: int, **parameters: Any) -> Context:
