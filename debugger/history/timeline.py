@@ -1,7 +1,7 @@
 """The run in time. Going back, and reading a value no longer kept, are one mechanism:
 restore a checkpoint and run forward."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -83,6 +83,14 @@ class Timeline:
         if may_checkpoint:
             self._running.after(machine)
         return evaluation
+
+    def glide(self, stops: Container[int], before: Callable[[Machine, Evaluation], None]) -> None:
+        """Advances over the plain steps ahead, until the next report is due."""
+        machine, start = self.now, self.now.clock
+        for clock, node in enumerate(machine.glide(stops, self.next_report, before), start):
+            if clock >= self.writes.end:
+                self.writes.note(node, clock)
+        self._running.after(machine)
 
     def checkpoint(self, machine: Machine) -> None:
         started = perf_counter()

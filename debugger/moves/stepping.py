@@ -101,6 +101,10 @@ class _Move:
         stop_at, pause, fusing = self._run.interrupt_at, self._pause, self._fusing
         record, advance = self._run.accounts.record, self._run.timeline.advance
         is_edited_recording = may_depart(machine)
+        # A token takes a thousand small steps, and this loop would cost more than most of them.
+        may_stop_anywhere = arrived or goal or self._watcher or triggers.catches or triggers.by_line
+        is_free = not (may_stop_anywhere or fusing.groups) and stop_at is None
+        glides = is_free and self._run.target.generation.loop is not None
         while (node := machine.node) is not None:
             if machine.clock == stop_at or (pause.requested and self._may_pause(changes)):
                 return Halt("interrupt")
@@ -116,6 +120,8 @@ class _Move:
                 warnings += filter(None, [departure(machine, node, evaluation)])
             record(machine, evaluation)
             advance()
+            if glides and not pause.requested:
+                self._run.timeline.glide(triggers.by_node, record)
             if self._watcher:
                 changes += self._watch_hits(self._watcher.after_step(node, evaluation))
             is_marked = triggers.by_line or (

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from time import perf_counter
 from typing import Any
 
@@ -332,6 +333,33 @@ class Machine:
             self._complete(self.frames[-1], outcome)
         self._arrive()
         return evaluation
+
+    def glide(
+        self, stops: Container[int], deadline: float, before: Callable[[Machine, Evaluation], None]
+    ) -> Sequence[Node]:
+        """Takes plain steps in one frame, as `step` would but with fewer calls. Gives their nodes.
+
+        It ends at the deadline, and before a node that is in `stops`, has no recipes, or fails.
+        """
+        if self.node is None or self.leaving or self.edits.node_indices or self.edits.wide:
+            return ()
+        frame, recipes_of = self.frames[-1], self.dispatcher.recipes
+        nodes, first = frame.graph.nodes, frame.position
+        for node in islice(nodes, first, None):
+            self.node, started = node, perf_counter()
+            try:
+                if node.index in stops or started > deadline or not (recipes := recipes_of(node)):
+                    break
+                inputs = self.node_inputs(packed=True)
+                outcome, timings = recipes.cook(inputs) or self._run(node, inputs)
+            except Exception:  # `step` will meet it again, and explain.
+                break
+            assert type(outcome) is tuple
+            before(self, Evaluation(inputs, outcome, perf_counter() - started, timings, node))
+            self.clock += 1
+            self._complete(frame, outcome)
+        self._arrive()
+        return nodes[first : frame.position]
 
     def complete(self, depth: int, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
         """Ends the node at `depth` with this outcome in place of its own, as one step."""

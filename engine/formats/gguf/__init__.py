@@ -4,7 +4,7 @@ The child runs `abi`, `llama`, `contents` and `probing`. Here, `steps`, `sizes`,
 `building` make a graph of what it saw.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,7 +14,7 @@ from ...errors import LoadError
 from ...execution.runners import RECORDED
 from ...host.child import Child, ChildEnded
 from ...ir.conversion import Conversion
-from ...ir.graph import Format, Model
+from ...ir.graph import Format, Graph, Model
 from ...storage.outputs import starts_with
 from .contents import Weight
 from .probing import Setup, record
@@ -22,6 +22,8 @@ from .tokenizer import FileTokenizer
 
 if TYPE_CHECKING:
     from .building import Blueprint
+
+_LONG_FACTORS = "rope_factors_long.weight"
 
 
 class Parsed(NamedTuple):
@@ -57,15 +59,13 @@ class GgufFormat(Format):
         blueprint = Blueprint(recording, RecordedValues(setup, child))
         metadata, weights, files = recording.contents
         graph = blueprint.graph(hands_on_cache=False)
-        lacking = {n.op for n in graph.nodes if n.definition and n.definition.runs_on == RECORDED}
-        note = f"graphdbg lacks {', '.join(sorted(lacking))}: those nodes keep llama.cpp's values"
         return Model(
             graph,
             self,
             (path, *files[1:]),
             description=str(metadata.get("general.name", "")),
             parsed=Parsed(metadata, weights, blueprint),
-            notes=[note] if lacking else [],
+            notes=list(_notes(graph)),
             tokenizer=FileTokenizer(
                 setup.path, child, recording.vocabulary_size, recording.end_tokens
             ),
@@ -86,6 +86,16 @@ class GgufFormat(Format):
         if not blueprint.caches:
             return model
         return replace(model, graph=blueprint.graph(hands_on_cache=True))
+
+
+def _notes(graph: Graph) -> Iterator[str]:
+    if lacking := {n.op for n in graph.nodes if n.definition and n.definition.runs_on == RECORDED}:
+        yield f"graphdbg lacks {', '.join(sorted(lacking))}: those nodes keep llama.cpp's values"
+    if _LONG_FACTORS in graph.constants and _LONG_FACTORS not in graph.consumers:
+        yield (
+            f"this is llama.cpp's graph for a short context; with one beyond the model's original "
+            f"length, ROPE takes {_LONG_FACTORS} in place of the short ones"
+        )
 
 
 def last_words(child: Child) -> str:

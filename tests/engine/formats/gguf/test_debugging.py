@@ -154,3 +154,13 @@ class TestAnOpThatWeLack:
         notes = " ".join(session.set(edit).notes)
         assert ("cannot pass through ffn_swiglu-1 (SWIGLU)" in notes) == is_stopped
         assert np.array_equal(finished(session), unedited) == is_stopped
+
+
+def test_a_free_run_is_counted_and_searched_like_one_that_is_watched(llama):
+    """With nothing to look at between them, the steps of a generation take a shorter way."""
+    free, watched = (Session(llama, prompt=PROMPT, generate=3) for _ in range(2))
+    watched.catch("nan")
+    np.testing.assert_array_equal(finished(free), finished(watched))
+    counts = [[(row.op, row.count) for row in x.stats().ops] for x in (free, watched)]
+    assert counts[0] == counts[1]
+    assert free.goto("ffn_out-1").frames == watched.goto("ffn_out-1").frames
