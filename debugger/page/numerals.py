@@ -14,9 +14,10 @@ GONE = "…"
 _SKIPPED = r"\w\[[\d, :]*\]"
 _NUMBER = r"(?<![\w./@$%#])(-?\d[\d,]*(?<!,)(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w|\.\w)"
 _ANY = re.compile(f"{_SKIPPED}|{_NUMBER}")
-# What is no tensor's element: a size, a line, an iteration, a share, and a count of something.
+# What is no trained number: a size, a line, an iteration, a share, a count of something,
+# and the limits of float16 and float32, with which masks are filled.
 _COUNTS = (
-    r"shape\[\d+\] (?:=|is) \d+|\w:\d+|iteration \d+|[\d.]+%"
+    r"shape\[\d+\] (?:=|is) \d+|\w:\d+|iteration \d+|[\d.]+%|-?\b(?:65504|3\.40282e\+38)\b"
     r"|(?<![\w.+-])[\d,]+ (?!t?here)(?=[A-Za-z]{2})"
 )
 _VALUE = re.compile(f"{_COUNTS}|{_SKIPPED}|{_NUMBER}")

@@ -26,7 +26,6 @@ from .numerals import GONE, digits_of, is_among, is_round, is_whole, rewritten, 
 
 _WORDED = ("headline", "message", "cure", "question", "text")
 _MOST_DIGITS = 3  # As the checks give their figures. A number with more is an element.
-_MOST_IN_SMALL = 64
 _NAME = re.compile(r"[^\s,;:`'\"()\[\]]+")
 # It may be the other side's, which is not at hand.
 _OF_A_CONSTANT = re.compile(r"\bconstant\b| here and \S+ there")
@@ -92,8 +91,8 @@ class Quotes(Observer):
         for weight in filter(_is_secret, (x for value in weights for x in arrays_in(value))):
             sizes = abs(weight.astype(dtypes.native(weight.dtype), copy=False))
             for passage in passages:
-                # Any short figure is near some element of a large weight, by chance.
-                is_strict = is_named or weight.size <= _MOST_IN_SMALL or passage.has_elements
+                # A figure that was measured may be near some element by chance.
+                is_strict = is_named or passage.has_elements
                 numbers = (x for x in passage.numbers if is_strict or digits_of(x) > _MOST_DIGITS)
                 self._note(passage, {x for x in numbers if is_among(x, sizes)})
 

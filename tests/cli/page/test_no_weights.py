@@ -7,6 +7,7 @@ for every number of three digits or more, and none may be an element of a weight
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import torch
 from onnx import numpy_helper
 
 from graphdbg.debugger import Session
+from graphdbg.debugger.results.judgement import Finding, Judgement
 from support.command_line import graphdbg
 from support.models import parse, save
 from support.pages import data_in
@@ -183,6 +185,14 @@ def test_no_cell_of_a_picture_is_one_element(tmp_path):
         for node in (data_in(tmp_path / "r.html")["nodes"]["0"], session.page().node(0))
     )
     assert (len(live[0]), len(shared[0])) == (8, 4)
+
+
+def test_a_cure_keeps_its_figures_though_a_weight_has_them_too(tmp_path):
+    session = Session(weighted("y = Mul(x, w)", weight=ONES * 0.225), {"x": ONES})
+    finding = Finding("input", "Not normalised", "it is not", index=0, cure="divide by 0.225")
+    diagnosis = replace(session.diagnose(), judgement=Judgement((finding,)))
+    session.report(tmp_path / "r.html", showing=[diagnosis])
+    assert data_in(tmp_path / "r.html")["survey"]["findings"][0]["cure"] == finding.cure
 
 
 def test_the_round_constants_and_the_counts_that_explain_a_fault_stay(tmp_path):
