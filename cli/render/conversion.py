@@ -18,15 +18,15 @@ _MOST_RANKED = 10  # On a terminal. A pipe gets all.
 
 
 def show_conversion(result: Compared, conversion: ComparedConversion, view: View) -> list[Line]:
-    lines = []
+    lines, is_ranked = [], result.sort == "impact"
     if conversion.is_sound:
         weights = f"{conversion.weights_found:,} of {counted(conversion.weights, 'weight')}"
         lines += brief(f"no fault in the conversion: {weights} are the other side's", GOOD, view)
-    if result.first and any(fault.share and not fault.is_rounding for fault in result.faults):
+    if result.has_finding and not conversion.is_sound:
         lines += show_faults(result, view)
     else:
         for fault in result.faults:
-            cure = f"; {fault.cure}" if fault.cure and fault.is_rounding else ""
+            cure = f"; {fault.cure}" if fault.cure and fault.is_rounding and not is_ranked else ""
             lines += brief(fault.difference + cure, WARNING, view, 3)
     for finding in result.judgement.findings if conversion.tokens else ():
         if finding.kind == "input" and finding.message.startswith("the tokenizers"):

@@ -32,6 +32,7 @@ class Setting(NamedTuple):
     right: Any
     their_node: Node | None = None
     default: Any = None  # What holds where it is not set, if that is known.
+    shapes_run: bool = True  # If not, as for the token that ends a text, no run can try it.
 
 
 class Conversion:

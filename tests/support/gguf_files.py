@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+from contextlib import closing
 from pathlib import Path
 
 import gguf
@@ -97,15 +98,19 @@ def twin(architecture="llama", attention="eager", **config):
     return model
 
 
-def write_source(path, architecture="llama", **config):
-    """Writes a .py whose `build` gives the twin and PROMPT's tokens. Returns `FILE.py:build`."""
+def write_source(path, architecture="llama", examples=None, **config):
+    """Writes a .py whose `build` gives the twin, by default with PROMPT's tokens as its examples.
+
+    Returns `FILE.py:build`.
+    """
+    lists = {name: x.tolist() for name, x in (examples or {"input_ids": token_ids()}).items()}
     Path(path).write_text(
         "import sys\n\nimport torch\n\n"
         f"sys.path.append({str(Path(__file__).parent.parent)!r})\n"
         "from support.gguf_files import twin\n\n\n"
         "def build():\n"
-        f"    model = twin({architecture!r}, **{config!r})\n"
-        f"    return model, {{'input_ids': torch.tensor({token_ids().tolist()})}}\n"
+        f"    examples = {{name: torch.tensor(x).long() for name, x in {lists}.items()}}\n"
+        f"    return twin({architecture!r}, **{config!r}), examples\n"
     )
     return f"{path}:build"
 
@@ -149,15 +154,56 @@ def unpermuted(weight, heads):
     return weight.reshape(heads, -1, 2, *weight.shape[1:]).swapaxes(1, 2).reshape(weight.shape)
 
 
-def quantize(source, path, kind="Q4_K_M"):
-    """Does what `llama-quantize SOURCE PATH KIND` does. K types need widths of 256."""
+def each(change, *parts):
+    """An `edit` of the weights that have one of these parts in their names. None drops them."""
+
+    def edit(weights):
+        for name in [name for name in weights if any(part in name for part in parts)]:
+            weight = weights.pop(name)
+            weights.update({name: change(weight)} if change else {})
+
+    return edit
+
+
+def swapping(first, second):
+    """An `edit` that exchanges the weights whose names differ in this part."""
+
+    def edit(weights):
+        for name in [name for name in weights if first in name]:
+            other = name.replace(first, second)
+            weights[name], weights[other] = weights[other], weights[name]
+
+    return edit
+
+
+def quantize(source, path, kind="Q4_K_M", options=()):
+    """Does what `llama-quantize OPTIONS SOURCE PATH KIND` does. K types need widths of 256."""
     import llama_cpp
 
-    options = llama_cpp.llama_model_quantize_default_params()
-    options.ftype, options.nthread = gguf.LlamaFileType[f"MOSTLY_{kind}"], 1
-    status = llama_cpp.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(options))
+    params, patterns = llama_cpp.llama_model_quantize_default_params(), []
+    params.ftype, params.nthread = gguf.LlamaFileType[f"MOSTLY_{kind}"], 1
+    for flag, value in zip(options[::2], options[1::2], strict=True):
+        pattern, _, name = value.rpartition("=")
+        stored = gguf.GGMLQuantizationType[name.upper()]
+        if flag == "--tensor-type":
+            patterns.append((pattern.encode(), stored))
+        else:
+            getattr(params, field := flag.removeprefix("--").replace("-", "_"))
+            setattr(params, field, stored)
+    params.tt_overrides = (llama_cpp.llama_model_tensor_override * (len(patterns) + 1))(*patterns)
+    status = llama_cpp.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(params))
     assert status == 0
     return path
+
+
+def llama_logits(path):
+    """Those that llama.cpp itself gives for PROMPT."""
+    import llama_cpp
+
+    ids, threads = token_ids()[0].tolist(), {"n_threads": 1, "n_threads_batch": 1}
+    with closing(llama_cpp.Llama(str(path), logits_all=True, verbose=False, **threads)) as model:
+        model.eval(ids)
+        return model.scores[: len(ids)].copy()
 
 
 def _settings(architecture, config):

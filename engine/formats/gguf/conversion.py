@@ -16,11 +16,12 @@ from ...ir.conversion import Conversion, Setting, SourceFacts, Storage
 from ...ir.graph import Model, ValueType
 from ...values import Value, freeze
 from .building import IDS, PAST_IDS
-from .source_settings import ROPE_FACTORS, Keys, differing_settings, settings_of
+from .source_settings import ROPE_FACTORS, Keys, differing_settings, settings_of, special_tokens
 
 # What may lie between a weight and its ROPE, without mixing the rows of a head.
 _BEFORE_ROPE = ("ADD", "MUL", "RESHAPE", "RMS_NORM", "NORM", "SCALE", "CLAMP", "CONT")
-_EIGHT_BITS = Storage("Q8_0", 8.5)
+_BESIDE_THE_RUN = ("tokenizer.", "general.architecture")
+_BETTER_TYPES = (Storage("Q8_0", 8.5), Storage("F16", 16))
 _OWN_OPTIONS = {
     "token_embd.weight": "--token-embedding-type",
     "output.weight": "--output-tensor-type",
@@ -63,24 +64,30 @@ class GgufConversion(Conversion):
     def _keys(self) -> Keys:
         prefix, constants = f"{self._architecture}.", self._model.graph.constants
         keys = {
-            k.removeprefix(prefix): _plain(x) for k, x in self._metadata.items() if k.startswith(prefix)
+            k.removeprefix(prefix): _plain(x)
+            for k, x in self._metadata.items()
+            if k.startswith(prefix)
         }
         if ROPE_FACTORS in constants:
             keys[ROPE_FACTORS] = tuple(constants[ROPE_FACTORS].tolist())
         return keys
 
     def differences(self, other: SourceFacts | Conversion) -> list[tuple[Setting, ...]]:
+        own, nodes = self._metadata, {}
         if isinstance(other, SourceFacts):
             right, nodes = settings_of(other, self._keys)
-            return differing_settings(self._architecture, self._keys, right, nodes, is_whole=False)
-        assert isinstance(other, GgufConversion)
-        found = differing_settings(self._architecture, self._keys, other._keys, {}, is_whole=True)
-        keys = (key for key in self._metadata | other._metadata if key.startswith("tokenizer."))
-        for key in "general.architecture", *keys:
-            values = _plain(self._metadata.get(key)), _plain(other._metadata.get(key))
-            if values[0] != values[1]:
-                found.append((Setting(key, *values),))
-        return found
+            rest = dict(special_tokens(other.config, own))
+        else:
+            assert isinstance(other, GgufConversion)
+            right, theirs = other._keys, other._metadata
+            keys = (key for key in own | theirs if key.startswith(_BESIDE_THE_RUN))
+            rest = {key: theirs.get(key) for key in keys}
+        is_whole = isinstance(other, Conversion)
+        return differing_settings(self._architecture, self._keys, right, nodes, is_whole) + [
+            (Setting(key, _plain(own.get(key)), _plain(value), shapes_run=False),)
+            for key, value in rest.items()
+            if own.get(key) != value
+        ]
 
     def with_settings(self, settings: Sequence[Setting]) -> Model:
         overrides = {x.key: x.right for x in settings}
@@ -117,7 +124,7 @@ class GgufConversion(Conversion):
         own, best = self.weights[weight], original.weights.get(weight)
         if best is None or best.bits <= own.bits:
             return None
-        return _EIGHT_BITS if own.bits < _EIGHT_BITS.bits < best.bits else best
+        return next((x for x in _BETTER_TYPES if own.bits < x.bits < best.bits), best)
 
     def quantising(self, original: Conversion, kept: Mapping[str, Storage]) -> list[str]:
         assert isinstance(original, GgufConversion)

@@ -24,6 +24,7 @@ _EPSILONS = "attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"
 # sizes against the weights' shapes.
 _FROM_CONFIG: dict[str, tuple[type, str]] = {
     "block_count": (int, "num_hidden_layers n_layer"),
+    "context_length": (int, "max_position_embeddings n_positions"),
     _HEADS: (int, "num_attention_heads n_head"),
     _SHARED_HEADS: (int, "num_key_value_heads"),
     _KEY_SIZE: (int, "head_dim"),
@@ -48,7 +49,7 @@ _NEAR = 1e-4  # The file has float32.
 
 
 def differing_settings(
-    architecture: str, own: Keys, right: Keys, nodes: Mapping[str, Node], *, is_whole: bool
+    architecture: str, own: Keys, right: Keys, nodes: Mapping[str, Node], is_whole: bool
 ) -> list[tuple[Setting, ...]]:
     """If `right` is whole, as another file's keys are, then what it lacks is meant to be unset."""
     # A default may follow from a key that is about to change.
@@ -104,6 +105,14 @@ def settings_of(source: SourceFacts, own: Keys) -> tuple[Keys, dict[str, Node]]:
     if source.frequencies:
         nodes |= dict.fromkeys(rotary, source.frequencies[0][1])
     return keys | rotary, nodes
+
+
+def special_tokens(config: Mapping[str, Any], metadata: Keys) -> Iterator[tuple[str, Any]]:
+    """By the file's whole keys. A config may allow several ids, of which the file has one."""
+    for name in "bos_token_id", "eos_token_id":
+        key, ids = f"tokenizer.ggml.{name}", np.ravel(config.get(name)).tolist()
+        if ids and ids[0] is not None and metadata.get(key) not in ids:
+            yield key, ids[0]
 
 
 def _rotary(source: SourceFacts, own: Keys) -> Iterator[tuple[str, Any]]:

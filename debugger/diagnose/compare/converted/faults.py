@@ -1,6 +1,6 @@
 """Lists what an inquiry has found, each fault with how far it alone moves the output."""
 
-from collections import Counter
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,18 +8,21 @@ import numpy as np
 
 from .....engine.ir.conversion import Setting
 from .....engine.ir.graph import Graph, Node
+from .....engine.values import Array
 from ....lookup.names import listed
 from ....tensors.distances import distance
+from ....tensors.metrics import same_class
 from ..explaining import Difference
 from ..faults import MOST_SHARES
 from ..relations import exact_factor
 from ..trail import only_moves, varying_names
 from .inquiry import Change, Inquiry, Suspect
-from .search import EXACT, Mended
+from .search import EXACT, Mended, expected_making
 from .source import readers_of
 from .stretches import Stretch
 from .wording import Mistake, Wording, names_by_layer
 
+SLIGHT = 0.02  # What 16-bit weights and a 16-bit cache may do to the output, with no remark.
 _LONGEST_VALUE = 40
 
 
@@ -31,6 +34,7 @@ class Found(NamedTuple):
     weights: tuple[str, ...] = ()
     settings: Suspect = ()
     is_explained: bool = True
+    is_rounding: bool = False
 
 
 class Listing:
@@ -43,12 +47,24 @@ class Listing:
         if self._left is not None and self._left < EXACT:  # So they only hold a tensor otherwise.
             self._wrong = []
 
-    def faults(self) -> list[Found]:
-        return [*self._in_weights(), *self._in_settings(), *self._unexplained()]
+    def faults(self, output: Array) -> list[Found]:
+        """The gravest first; then what is unexplained, and rounding. `output` is the file's."""
+        origins = self._inquiry.origins
+        known = sum(bool(expected_making(origins, name)) for name in origins.found)
+        if 2 * known < len(origins.found):
+            text = (
+                f"{self._source} is not what {self._file} was made from: of its "
+                f"{len(origins.found):,} weights, {known:,} have a twin there, by value or by name"
+            )
+            return [Found(Difference(text, None, None, "weights"), self._left)]
+        found = [*self._in_weights(), *self._in_settings(), *self._unexplained()]
+        found.sort(key=lambda x: (not x.counts, not x.is_explained, -(x.effect or 0)))
+        return [*found, *self._rounding(output, is_sound=not any(x.counts for x in found))]
 
     def _in_weights(self) -> Iterator[Found]:
         inquiry = self._inquiry
-        wording = Wording(inquiry.origins, inquiry.conversion.runner, self._file, self._source)
+        runner = None if inquiry.their_conversion else inquiry.conversion.runner
+        wording = Wording(inquiry.origins, runner, self._file, self._source)
         groups: dict[str, tuple[Mistake, list[Change]]] = {}
         for change in inquiry.changes:
             for mistake in wording.mistakes(change):
@@ -56,13 +72,21 @@ class Listing:
         for number, (mistake, changes) in enumerate(groups.values()):
             names = list(dict.fromkeys(change.weight for change in changes))
             sources = [change.right.sources[0] for change in changes]
-            text = mistake.text(names_by_layer(names), names_by_layer(sources, counts=False))
+            theirs = (
+                f"its twin in {self._source}" if len(names) == 1 else f"those in {self._source}"
+            )
+            text = mistake.text(names_by_layer(names), theirs)
             node = self._reader(changes[0])
             their_node = next(readers_of(sources[0], inquiry.their_graph), None)
-            difference = Difference(text, node, their_node, "weights", mistake.cure)
+            difference = Difference(text, node, their_node, "weights", self._cure(mistake.cure))
             uses = [change.use for change in changes]
             effect = inquiry.effect(uses=uses) if number < MOST_SHARES else None
             yield Found(difference, effect, len(names), weights=tuple(names))
+
+    def _cure(self, change: str) -> str:
+        """Of two converted files, either may be the wrong one."""
+        is_peer = self._inquiry.their_conversion is not None
+        return f"to make {self._file} like {self._source}, " * is_peer + change
 
     def _reader(self, change: Change) -> Node | None:
         ends, weight = change.use
@@ -78,14 +102,16 @@ class Listing:
         for suspect in inquiry.applied:
             nodes, effect = inquiry.nodes_changed_by(suspect), inquiry.effect([suspect])
             if nodes or effect or any(x.value is not None for x in suspect):
-                remark = "" if effect else f"; on these {len(inquiry.ids)} tokens it is idle"
+                remark = "" if effect else "; on this text, that changes nothing"
                 difference = self._of_setting(suspect, next(iter(nodes), None), remark)
                 yield Found(difference, effect, len(nodes) or 1, bool(effect), settings=suspect)
         for suspect in inquiry.untried:
-            if self._wrong or inquiry.their_conversion:
-                remark = "; the file cannot be run with that, to try it"
+            counts = bool(self._wrong) and suspect[0].shapes_run
+            # Where all agrees, a converter has its reasons for another size than the config's.
+            if counts or inquiry.their_conversion or not suspect[0].shapes_run:
+                remark = "; the file's weights do not allow a trial of that" * counts
                 difference = self._of_setting(suspect, None, remark)
-                yield Found(difference, None, counts=bool(self._wrong), settings=suspect)
+                yield Found(difference, None, counts=counts, settings=suspect)
 
     def _of_setting(self, suspect: Suspect, node: Node | None, remark: str) -> Difference:
         text = "; ".join(
@@ -94,7 +120,9 @@ class Listing:
             for x in suspect
         )
         their_node = next((x.their_node for x in suspect if x.their_node), None)
-        return Difference(text + remark, node, their_node, cure="; ".join(map(_cure, suspect)))
+        return Difference(
+            text + remark, node, their_node, cure=self._cure("; ".join(map(_written, suspect)))
+        )
 
     def _unexplained(self) -> Iterator[Found]:
         """One fault for all, as what is left wrong in one layer may spoil the next."""
@@ -135,44 +163,52 @@ class Listing:
             hints.append(f"it is {factor:.4g} times the source's")
         if lone := [name for name, making in mended.choice.items() if not making]:
             hints.append(f"{self._source} has nothing like {names_by_layer(lone)}")
-        if spare := unused_parameters(self._inquiry):
+        if spare := self._unused_parameters():
             hints.append(f"{self._file} has nothing like {names_by_layer(spare)}")
         return "".join(f"; {hint}" for hint in hints)
 
-    def rounding(self, output: np.ndarray) -> float:
+    def _rounding(self, output: Array, is_sound: bool) -> Iterator[Found]:
         """How far the file's own output is from what unrounded weights give, faults and all."""
         inquiry = self._inquiry
         uses = [change.use for change in inquiry.changes]
-        is_sound = not (uses or inquiry.applied)
-        exact = inquiry.output if is_sound else inquiry.output_with(inquiry.applied, uses)
-        return distance(output, latest(exact, output)).relative_l2
+        exact = inquiry.output_with(inquiry.applied, uses) if uses or inquiry.applied else None
+        # In a generation, the file's output is that of the last step.
+        exact = (inquiry.output if exact is None else exact)[:, -output.shape[1] :]
+        effect, types = distance(output, exact).relative_l2, inquiry.origins.rounded_to
+        if effect <= (0 if types else SLIGHT):
+            return
+        text = f"rounding to {listed([x for x, _ in types.most_common()]) or '16 bits'}"
+        is_peer, cure = inquiry.their_conversion is not None, None
+        if math.isinf(effect):
+            text, cure = f"{text} gives a NaN or Inf", "`scan` finds where"
+        else:
+            same, rows = same_class(output, exact)
+            text += f" moves the output by {effect:.2g}"
+            text += (
+                f", and changes the likeliest token at {rows - same} of {rows} positions" * is_sound
+            )
+            cure = "--sort impact ranks the weights" if is_peer and types else None
+        # A quantised file is meant to differ from its source. Between two files, that is the point.
+        counts = is_peer or math.isinf(effect)
+        yield Found(
+            Difference(text, None, None, cure=cure), effect, counts=counts, is_rounding=True
+        )
 
-
-def latest(whole: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Of an output for a whole text, the rows that one step of a generation has too."""
-    return whole[:, -like.shape[1] :]
-
-
-def unused_parameters(inquiry: Inquiry) -> list[str]:
-    """The source's, that no weight of the file stands for even when it is mended."""
-    used = {x for change in inquiry.changes for x in (*change.right.sources, change.right.bias)}
-    spare = (name for name in inquiry.origins.spare if name not in used)
-    return [name for name in spare if not inquiry.facts or name in inquiry.facts.parameters]
-
-
-def quantised_types(inquiry: Inquiry) -> str | None:
-    """Of the quantised weights, on whichever side has any."""
-    sides = filter(None, (inquiry.conversion, inquiry.their_conversion))
-    stored = [x for side in sides for x in side.weights.values() if x.bits < 16]
-    types = Counter(x.type for x in stored)
-    return listed([name for name, _ in types.most_common()]) if types else None
+    def _unused_parameters(self) -> list[str]:
+        """The source's, that no weight of the file stands for even when it is mended."""
+        inquiry = self._inquiry
+        used = {x for change in inquiry.changes for x in (*change.right.sources, change.right.bias)}
+        spare = (name for name in inquiry.origins.spare if name not in used)
+        return [name for name in spare if not inquiry.facts or name in inquiry.facts.parameters]
 
 
 def _ops(nodes: Sequence[Node]) -> str:
     return listed(list(dict.fromkeys(node.op for node in nodes)))
 
 
-def spelt_value(value: object) -> str:
+def spelt_value(value: object) -> str | None:
+    if value is None:
+        return None
     if isinstance(value, tuple):
         return f"{len(value)} factors from {value[0]:.4g} to {value[-1]:.4g}"
     if isinstance(value, str) and len(value) > _LONGEST_VALUE:
@@ -181,12 +217,11 @@ def spelt_value(value: object) -> str:
 
 
 def _spelt(value: object, default: object) -> str:
-    if value is not None:
-        return spelt_value(value)
-    return "not set" if default is None else f"not set (so {spelt_value(default)})"
+    unset = "not set" if default is None else f"not set (so {spelt_value(default)})"
+    return spelt_value(value) or unset
 
 
-def _cure(setting: Setting) -> str:
+def _written(setting: Setting) -> str:
     if setting.right is None:
         return f"leave {setting.key} out"
     if isinstance(setting.right, tuple):

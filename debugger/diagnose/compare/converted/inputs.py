@@ -18,11 +18,11 @@ def suiting_inputs(source: Model, given: Mapping[str, Value]) -> dict[str, Value
     """The mask, the positions and the empty cache that go with the given ids."""
     if len(source.graph.inputs) <= len(given):
         return {}
-    first = bind_first_step(_of_any_size(source), [given], Companions(None), None)
+    first = bind_first_step(of_any_size(source), [given], Companions(None), None)
     return {name: first.inputs.values[name] for name in first.derived}
 
 
-def _of_any_size(source: Model) -> Model:
+def of_any_size(source: Model) -> Model:
     """Without its examples, and without their sizes, which a recorded run declares as fixed."""
     if not source.samples:
         return source

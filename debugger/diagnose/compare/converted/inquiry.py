@@ -122,6 +122,8 @@ class Inquiry:
         return self.conversion.with_settings([x for suspect in suspects for x in suspect])
 
     def _can_try(self, suspect: Suspect) -> bool:
+        if not all(setting.shapes_run for setting in suspect):
+            return False
         try:
             self._variant((suspect,))
         except GraphdbgError:

@@ -44,6 +44,7 @@ class Origins:
         for name in theirs.shapes:
             self._by_layer[_layer(name)].append(name)
         self.found: dict[str, Making | None] = {}  # None for one that is like nothing there.
+        self.rounded_to: Counter[str] = Counter()  # Of the found ones that a side has quantised.
         self._claimed: set[str] = set()
         names = [name for name in ours.shapes if name in conversion.weights]
         for done, name in enumerate(names):
@@ -70,7 +71,9 @@ class Origins:
             matrix = self.ours.sheet(Sheet(name, number))
             for rows in self._guesses(name, matrix):
                 limit = self.rounding(name, rows.sheets[0].weight)
-                if fit := _fit(matrix, self.theirs.rows(rows), limit):
+                if fit := _fit(matrix, theirs := self.theirs.rows(rows), limit):
+                    if not (number or np.array_equal(matrix[:8], theirs[:8])):
+                        self._note_rounding(name, rows.sheets[0].weight)
                     stack.append(rows)
                     fits.add(fit)
                     break
@@ -79,6 +82,10 @@ class Origins:
         factors, offsets = zip(*fits)
         is_uniform = np.ptp(factors) <= 0.05 * abs(factors[0])
         return Making(tuple(stack), factors[0], offsets[0]) if is_uniform else None
+
+    def _note_rounding(self, name: str, source: str) -> None:
+        coarser = min(self.storage[name], self._their_storage(source), key=lambda x: x.bits)
+        self.rounded_to.update([coarser.type] * (coarser.bits < 16))
 
     def _guesses(self, name: str, matrix: Array) -> Iterator[Rows]:
         """Names only say where to look first, which keeps the cost linear in the layers."""

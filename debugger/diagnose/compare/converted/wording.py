@@ -21,19 +21,21 @@ class Mistake(NamedTuple):
     """One way in which a weight is wrong. Those with the same cure are one fault."""
 
     cure: str
-    # From the weights' names, and those of the source's that they should come from.
+    # From the weights' names, and what to call the other side's.
     text: Callable[[str, str], str]
 
 
 _TRANSPOSED = Mistake(
     "transpose it: the file has a row for each output",
-    lambda ours, theirs: f"{ours}: transposed, against {theirs} as the source uses it",
+    lambda ours, theirs: f"{ours}: transposed, against {theirs}",
 )
 
 
 class Wording:
-    def __init__(self, origins: Origins, runner: str, file: str, source: str) -> None:
-        """`file` and `source` are what the two sides are called."""
+    def __init__(self, origins: Origins, runner: str | None, file: str, source: str) -> None:
+        """`file` and `source` are what the two sides are called. `runner` is None between two
+        converted files, as nothing then says which of them suits it.
+        """
         self._origins, self._runner, self._file, self._source = origins, runner, file, source
 
     def mistakes(self, change: Change) -> Iterator[Mistake]:
@@ -68,7 +70,7 @@ class Wording:
             yield Mistake(
                 "write the biases to the file too",
                 lambda ours, theirs: (
-                    f"{_biases(ours)}: missing, though {self._source} adds {_biases(theirs)}"
+                    f"{_biases(ours)}: missing, though {self._source} adds {right.bias}"
                 ),
             )
 
@@ -80,9 +82,7 @@ class Wording:
         if not np.isfinite(ours).all():
             stored = origins.storage[change.weight].type
             cure = f"convert it again; if {stored} cannot hold its numbers, as BF16 or F32"
-            return Mistake(
-                cure, lambda ours, theirs: f"{ours}: has a NaN or Inf that {theirs} lacks"
-            )
+            return Mistake(cure, lambda ours, theirs: f"{ours}: NaN or Inf, unlike {theirs}")
         limit = origins.rounding(change.weight, change.right.sources[0])
         if ours.ndim > 1 and distance(ours.mT, right).relative_l2 <= limit:
             return _TRANSPOSED
@@ -110,7 +110,9 @@ class Wording:
             lacking = names.get(change.right.sources[0]) or "a weight of its own"
             return Mistake(
                 f"write {lacking} to the file: the source does not tie the two",
-                lambda ours, theirs: f"{lacking}: missing, so {ours} is used in place of {theirs}",
+                lambda ours, theirs: (
+                    f"{lacking}: missing, so {ours} is used in place of {change.right.sources[0]}"
+                ),
             )
         return Mistake(
             "mend the converter's map of names",
@@ -128,7 +130,8 @@ class Wording:
         return Mistake(
             "split the fused weight in the order in which the source uses its parts",
             lambda ours, theirs: (
-                f"{ours}: swapped parts of {theirs}; the first has rows {first}, not {second}"
+                f"{ours}: swapped parts of {right.sources[0]}; "
+                f"the first has rows {first}, not {second}"
             ),
         )
 
@@ -142,18 +145,22 @@ class Wording:
                 lambda ours, theirs: (
                     f"{ours}: not permuted. {runner} rotates neighbouring rows of each head "
                     "together, so the two halves of each head must be interleaved"
+                    if runner
+                    else f"{ours}: not permuted in {self._file}, and permuted in {self._source}"
                 ),
             )
         plain, size = sorted(right), len(right)
         counts = [count for count in range(1, size // 3) if size % (2 * count) == 0]
         if any(permuted(right, count) == order for count in counts):
-            is_twice = bool(heads) and list(right) != plain
+            is_twice = bool(heads and runner) and list(right) != plain
             return Mistake(
                 "permute the rows only once" if is_twice else "write the rows as they are",
                 lambda ours, theirs: (
                     f"{ours}: permuted twice"
                     if is_twice
-                    else f"{ours}: permuted, but {runner} needs the rows in the order of {theirs}"
+                    else f"{ours}: permuted, but {runner} needs the rows in the source's order"
+                    if runner
+                    else f"{ours}: permuted in {self._file}, and not in {self._source}"
                 ),
             )
         if heads and (used := next((x for x in counts if permuted(plain, x) == order), None)):
@@ -167,7 +174,7 @@ class Wording:
         )
 
     def _in_offset(self, found: float, right: float) -> Mistake:
-        if math.isclose(right - found, 1):
+        if self._runner and math.isclose(right - found, 1):
             return Mistake(
                 "add 1 to it",
                 lambda ours, theirs: (
@@ -177,18 +184,18 @@ class Wording:
             )
         return Mistake(
             f"write it without the {found - right:+.4g}",
-            lambda ours, theirs: f"{ours}: has a {found - right:+.4g} that {theirs} does not need",
+            lambda ours, theirs: f"{ours}: {found - right:+.4g} is added, against {theirs}",
         )
 
 
-def names_by_layer(names: Sequence[str], *, counts: bool = True) -> str:
+def names_by_layer(names: Sequence[str]) -> str:
     """The first of each kind, and how many more there are in other layers."""
     kinds: dict[str, str] = {}
     for name in names:
         kinds.setdefault(re.sub(r"\.\d+\.", ".", name), name)
     shown = list(kinds.values())[:_MOST_NAMED]
     more = len(set(names)) - len(shown)
-    return ", ".join(shown) + f" and {more:,} more" * bool(more and counts)
+    return ", ".join(shown) + f" and {more:,} more" * bool(more)
 
 
 def _sheets(making: Making) -> list[Sheet]:
