@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...debugger.diagnose.scan.ways import way_to
-from ..output.short_names import shortened
+from ...debugger.results.short_names import shortened
 from ..render.diagnosis import show_scan
 from ..render.lines import Line, prose
 from ..render.stops import show_stop

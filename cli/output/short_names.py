@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ...debugger.results.short_names import shortened as shortened
