@@ -35,9 +35,15 @@ _KERNELS = {
     "pytorch": "PyTorch's kernels",
     "instructions": "graphdbg's own kernels",
     "onnxruntime": "onnxruntime's kernels, unoptimised and single-threaded",
+    "litert": "LiteRT's kernels",
     "reference": "onnx.reference",
     "custom": "custom ops",
     "nothing": "nothing",
+}
+_ENGINE_RUNS = {
+    "onnxruntime": "onnxruntime's own run of the optimised model",
+    "litert": "each op alone on LiteRT, with XNNPACK",
+    "llama.cpp": "llama.cpp's own run, stopped after each node",
 }
 
 
@@ -82,6 +88,7 @@ def show_profile(profile: ShownProfile, view: View) -> list[Line]:
     lines += prose(f"ms per run, over {counted(profile.runs, 'run')} after a warm-up", view, DIM)
     *rows, total = _profile_table([*shown, profile.total], profile.by, view)
     lines += [*rows, *_more(len(profile.rows) - len(shown), "row"), total]
+    lines += [spans for note in profile.notes for spans in prose(note, view, WARNING)]
     if profile.failure:
         lines += prose(profile.failure.partition("\n")[0], view, BAD)
         lines.append(line(("the profile covers the run up to that node", WARNING)))
@@ -96,13 +103,13 @@ def _whose_kernels(profile: Profile) -> str:
     threads = counted(profile.threads, "thread")
     provider = f" ({profile.provider})" if profile.provider else ""
     if profile.runtime:
-        return f"onnxruntime's own run of the optimised model{provider}, on {threads}"
+        return f"{_ENGINE_RUNS[next(iter(profile.kernels))]}{provider}, on {threads}"
     details = {
         "instructions": f"{', fused,' * profile.fused} on {threads}",
         "onnxruntime": provider,
     }
     return "; ".join(
-        _KERNELS[who]
+        _KERNELS.get(who, who)
         + details.get(who, "")
         + f" for {counted(count, 'node')}" * (len(profile.kernels) > 1)
         for who, count in profile.kernels.items()

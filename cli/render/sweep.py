@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _MOST_GROUPS = 10  # On a terminal. A pipe gets all.
 _MOST_RANGES = 5
 _NEAR = 0.5
+_LEAST_SHOWN = 0.0005  # Any less would read 0.0%.
 _MASK_BELOW = {"float16": -65000}  # A mask is made of the lowest number of its dtype.
 _WIDE_MASK_BELOW = -1e30
 _KINDS = {"nan": ("NaN", NAN), "inf": ("Inf", INF)}
@@ -101,6 +102,7 @@ def _nearest(title: str, shares: list[tuple[float, TensorRange]], view: View) ->
     # A tensor that is only reshaped has the range of the one before it.
     distinct = {(row.min, row.max): (share, row) for share, row in reversed(shares)}
     ranked = sorted(distinct.values(), key=lambda pair: -pair[0])[:_MOST_RANGES]
+    ranked = [(share, row) for share, row in ranked if share >= _LEAST_SHOWN]
     rows = [
         [
             (row.tensor, NAME),

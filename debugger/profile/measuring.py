@@ -1,17 +1,17 @@
-"""Times whole runs, on copies of the machine or on onnxruntime."""
-
-from __future__ import annotations
+"""Times whole runs, on copies of the machine or on the engine of the model's format."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...engine.errors import GraphdbgError
+from ...engine.execution.edits import Edits
 from ...engine.execution.flops import flops_ahead
+from ...engine.execution.kernel_calls import KernelCall
 from ...engine.execution.machine import Evaluation, Machine
 from ...engine.execution.walk import Observer, walk, walk_to_end
 from ...engine.fusion.plan import Group
@@ -23,9 +23,6 @@ from ...engine.values import arrays_in
 from ..history.timeline import Reporter
 from ..run import Run
 from .chrome_trace import ChromeTrace, Event
-
-if TYPE_CHECKING:
-    from ...engine.formats.onnx.runners.runtime_profile import KernelCall
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +43,7 @@ class Timings:
     parts: list[TimedUnit]
     kernels: dict[RunsOn, int]  # How many nodes ran on each kind.
     failure: str | None = None
+    notes: Sequence[str] = ()
 
 
 def measure_steps(run: Run, runs: int, trace: ChromeTrace | None) -> Timings:
@@ -140,16 +138,16 @@ def _bytes_written(evaluation: Evaluation) -> int:
 
 def measure_runtime(run: Run, runs: int, trace: ChromeTrace | None) -> Timings:
     """The kernels are those of the optimised graph, so not all of them are nodes of the model."""
-    from ...engine.formats.onnx.runners.runtime_profile import profile_whole_model
+    from ...engine.runtimes import named_engine
 
-    run.target.require_single_run("onnxruntime's profiler")
-    if not run.model.format.runs_on_onnxruntime:
+    run.target.require_single_run("an engine's profile")
+    if not (kind := run.model.format).engine:
         raise GraphdbgError(
-            f"onnxruntime runs only ONNX models, and this is {run.model.format.noun}; "
-            "leave out --runtime"
+            f"--runtime times only ONNX, LiteRT and GGUF models, and this is {kind.noun}"
         )
-    provider = run.model.format.runtime_provider(run.now.dispatcher.provider)
-    _, *timed = profile_whole_model(run.model, run.inputs.values, provider, runs + 1)
+    with closing(named_engine(kind.engine).ready_for(run.now.dispatcher)) as engine:
+        profiled = engine.profile(run.now.restarted(Edits()), runs + 1)
+    _, *timed = profiled.by_run
     parts: dict[tuple[str, str], TimedUnit] = {}
     for lap, calls in enumerate(timed):
         _charge(run, parts, lap, calls)
@@ -158,7 +156,8 @@ def measure_runtime(run: Run, runs: int, trace: ChromeTrace | None) -> Timings:
             trace.add(Event(f"run {lap + 1}", "run", calls[0].start, end))
             for call in calls:
                 trace.add(Event(call.name, call.op, call.start, call.start + call.seconds))
-    return Timings(list(parts.values()), {"onnxruntime": len(parts)})
+    notes = [*profiled.notes, *["the edits do not apply here"] * bool(len(run.now.edits))]
+    return Timings(list(parts.values()), {engine.name: len(parts)}, notes=notes)
 
 
 def _charge(

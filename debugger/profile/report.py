@@ -41,6 +41,7 @@ def profile(run: Run, runs: int, by: str, trace: FilePath | None, runtime: bool)
         failure=measured.failure,
         trace=output and str(output.path),
         events_left_out=events.left_out,
+        notes=tuple(measured.notes),
     )
 
 

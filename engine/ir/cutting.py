@@ -47,6 +47,17 @@ class Cutter:
         """Whether an engine takes its result for a constant, so that it goes with its readers."""
         return node.is_constant
 
+    def makers_of_weights(self, readers: Sequence[Node]) -> set[Node]:
+        """The nodes that come along with these."""
+        makers = [
+            maker
+            for node in readers
+            for name in node.reads
+            for maker in node.graph.producers.get(name, ())
+            if self.is_weight(maker)
+        ]
+        return {*makers, *self.makers_of_weights(makers)} if makers else set()
+
     def write(self, cut: Cut | None, file: Path) -> None:
         """Files in one folder may share their weights."""
         raise NotImplementedError

@@ -1,22 +1,23 @@
 """Runs a GGUF model, or a part as formats/gguf/cutting.py describes it, in the child process."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from ..errors import OpError
+from ..execution.kernel_calls import KernelCall, KernelCalls, whole_time
 from ..formats.gguf.llama import Context, GraphTensor, Llama
+from ..formats.gguf.probing import VIEWS
 from ..values import Array
 
 _IDS, _PAST_IDS, _PRESENT_IDS = "input_ids", "past_ids", "present_ids"
 _last_loaded: dict[object, Llama] = {}
-
-
-class Unreachable(OpError):
-    """A part's input or output is not in the graph that llama.cpp builds under these options."""
+UNREACHABLE = "is not in the graph that llama.cpp builds under these options"
 
 
 class PartRun:
@@ -47,7 +48,7 @@ class PartRun:
         is_watched = self._forced or self._wanted.keys() - {last}
         result = context.decode(self._ids.tolist(), self._meet if is_watched else None)
         if lost := next(iter(self._forced), None):
-            raise Unreachable(f"llama.cpp cannot be given {lost}: its graph has no such tensor")
+            raise OpError(f"{lost} {UNREACHABLE}")
         given = {last: result[None], _PRESENT_IDS: np.append(self._past, self._ids)[None]}
         given |= {f"present_{name}": cache.copy() for name, cache in self._caches.items()}
         for name in self._wanted or [last]:
@@ -55,8 +56,30 @@ class PartRun:
                 self._outputs[name] = self._as_declared(name, given[name])
         for name in self._part.get("needed", ()):
             if name not in self._outputs:
-                raise Unreachable(f"llama.cpp does not show {name} under these options")
+                raise OpError(f"{name} {UNREACHABLE}")
         return self._outputs
+
+    def time(self, context: Context, runs: int) -> KernelCalls:
+        """Stopping after a node keeps llama.cpp from fusing it with the next."""
+        by_run, wholes = [], []
+
+        def note(name: str, node: GraphTensor) -> None:
+            if node.op not in VIEWS:
+                calls, seconds = by_run[-1], context.node_seconds
+                written = 0 if _is_cache(node.root) else getattr(node.array(), "nbytes", 0)
+                terms = node.sources[0].shape[-1] if node.op.startswith("MUL_MAT") else 0
+                flops = 2 * terms * math.prod(node.shape)
+                calls.append(KernelCall(name, node.op, perf_counter(), seconds, written, flops))
+
+        for _ in range(runs):
+            by_run.append([])
+            context.restart()
+            context.decode(self._ids.tolist(), note)
+            context.restart()
+            started = perf_counter()
+            context.decode(self._ids.tolist())
+            wholes.append(perf_counter() - started)
+        return KernelCalls(by_run, [whole_time(wholes)])
 
     def _restore_cache(self, context: Context) -> None:
         """The past tokens make room in it, and are then given the keys and values of the inputs."""

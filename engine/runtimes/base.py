@@ -10,6 +10,8 @@ import numpy as np
 
 from ..errors import GraphdbgError, OpError
 from ..execution.dispatch import Dispatcher
+from ..execution.kernel_calls import KernelCalls
+from ..execution.machine import Machine
 from ..host.child import Child, Crashed, TimedOut
 from ..ir.cutting import Cutter
 from ..ir.graph import Model, Node
@@ -31,6 +33,7 @@ class Attempt:
     # The optimisers that ran, in order, and whether each changed the graph.
     optimizers: Mapping[str, bool] = field(default_factory=dict)
     precisions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The kernels of each.
+    gaps: Sequence[str] = ()  # What this run did not show, as `Engine.gaps` has it.
     engine: "Engine | None" = field(default=None, repr=False)  # Whose attempt it was.
     # The rest is from a compiler of modules.
     second_outputs: Mapping[str, Value] = field(default_factory=dict)  # Of one more call.
@@ -88,7 +91,8 @@ class Engine:
     def ready_for(self, ours: Dispatcher) -> Self:
         """The engine as it will run our model. Refuses a model or option that it cannot take."""
         if (theirs := ours.model.format).name != self.format:
-            advice = f"; its engine is {theirs.engine}" if theirs.engine else ""
+            own = theirs.engine or "compile" * theirs.is_exported_from
+            advice = f"; use the engine {own}" if own and own != self.name else ""
             raise GraphdbgError(f"{self.name} needs {self.noun}, and this is {theirs.noun}{advice}")
         return self
 
@@ -137,6 +141,10 @@ class Engine:
     def probed(self, model: Model, names: Collection[str], whole: Collection[str]) -> Any:
         """For `sweep`, in this process: the model with a probe on these tensors, or an OpError."""
         raise OpError(f"{self.name} has no probes")
+
+    def profile(self, start: Machine, runs: int) -> KernelCalls:
+        """For `profile --runtime`, which asks only a format's own engine."""
+        raise NotImplementedError
 
     # What `bisect` tries, in this order, to get a right result.
 

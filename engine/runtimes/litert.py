@@ -14,11 +14,14 @@ import numpy as np
 from .. import dtypes
 from ..errors import GraphdbgError, OpError, did_you_mean
 from ..execution.dispatch import Dispatcher
+from ..execution.kernel_calls import KernelCalls
+from ..execution.machine import Machine
 from ..formats.litert import interpreter
 from ..formats.litert.interpreter import KERNELS
 from ..host.threads import thread_count
 from ..ir.graph import Model, Node
 from ..values import Array, Value
+from ._litert_timing import time_ops
 from .base import Attempt, Engine, Leeway
 
 _KERNELS, _THREADS = "kernels", "num_threads"
@@ -28,6 +31,7 @@ _TITLES = {
     "reference": "its reference kernels",
 }
 _CODES_MOVED = 1 / 8  # The share of a result's codes that rounding moves by one.
+_WIDE_STEP = 16  # For 16-bit codes, its kernels interpolate in tables.
 
 
 class LiteRt(Engine):
@@ -81,6 +85,9 @@ class LiteRt(Engine):
             return Attempt(interpreter.invoke(opened, inputs))
         except OpError as error:
             return Attempt(failure="fails", reason=str(error))
+
+    def profile(self, start: Machine, runs: int) -> KernelCalls:
+        return time_ops(start, runs, self._threads)
 
     def levels(self) -> Mapping[str, Self]:
         names = list(KERNELS)
@@ -157,8 +164,9 @@ def _is_quantised(node: Node, name: str) -> bool:
 def _moved(codes: Array, random: np.random.Generator) -> Array:
     """Saturated ones stay, as every kernel clamps alike. The first always moves."""
     low, high = dtypes.finite_range(codes.dtype)
+    step = _WIDE_STEP if codes.itemsize > 1 else 1
     draws = random.random(codes.shape, np.float32)
-    steps = (draws < _CODES_MOVED / 2).astype(codes.dtype) - (draws > 1 - _CODES_MOVED / 2)
-    moved = np.array(np.where((low < codes) & (codes < high), codes + steps, codes), codes.dtype)
-    moved.flat[:1] = codes.flat[:1] ^ 1
-    return moved
+    signs = (draws < _CODES_MOVED / 2).astype(int) - (draws > 1 - _CODES_MOVED / 2)
+    signs = np.where((low < codes) & (codes < high), signs, 0)
+    signs.flat[:1] = np.where(codes.flat[:1] < high - step, 1, -1)
+    return np.asarray(np.clip(codes + step * signs, low, high), codes.dtype)

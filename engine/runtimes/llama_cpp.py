@@ -18,12 +18,15 @@ import numpy as np
 from .. import dtypes
 from ..errors import GraphdbgError, LoadError, OpError, did_you_mean
 from ..execution.dispatch import Dispatcher
+from ..execution.kernel_calls import KernelCalls
+from ..execution.machine import Machine
 from ..formats.gguf import last_words
-from ..formats.gguf.llama import started
+from ..formats.gguf.llama import Context, started
+from ..host.child import ChildEnded
 from ..host.threads import thread_count
 from ..ir.graph import Model, Node
 from ..values import Array, Value
-from ._llama_parts import PartRun, Unreachable
+from ._llama_parts import UNREACHABLE, PartRun
 from .base import Attempt, Engine, Leeway
 
 _FLASH, _REPACK, _THREADS = "flash_attn", "repack", "threads"
@@ -59,7 +62,7 @@ class LlamaCpp(Engine):
 
     @property
     def title(self) -> str:
-        return f"llama.cpp of llama-cpp-python {version('llama-cpp-python')}"
+        return f"llama.cpp (llama-cpp-python {version('llama-cpp-python')})"
 
     @property
     def patience(self) -> float:
@@ -75,24 +78,38 @@ class LlamaCpp(Engine):
         return attempt
 
     def execute(self, model_path: Path, inputs: Mapping[str, Value]) -> Attempt:
-        part, threads = PartRun(Path(model_path), inputs), self.options.get(_THREADS, self._threads)
-        types = {key: f"GGML_TYPE_{self._option(key).upper()}" for key in _CACHES}
+        part = PartRun(Path(model_path), inputs)
         try:
-            context = part.open(
-                repacks=self._option(_REPACK) == "on",
-                flash_attn_type=_FLASH_CODES[self._option(_FLASH)],
-                **{key: getattr(started(), name) for key, name in types.items()},
-                **dict.fromkeys(("n_threads", "n_threads_batch"), int(threads)),
-            )
+            context = self._open(part)
         except LoadError as error:
             return Attempt(failure="refuses", reason=str(error).partition(": ")[2])
         try:
             with context:
                 return Attempt(part.run(context))
-        except Unreachable:
-            raise
         except OpError as error:
+            if str(error).endswith(UNREACHABLE):  # That is a limit of the part, and no fault.
+                raise
             return Attempt(failure="fails", reason=str(error))
+
+    def _open(self, part: PartRun) -> Context:
+        types = {key: f"GGML_TYPE_{self._option(key).upper()}" for key in _CACHES}
+        threads = int(self.options.get(_THREADS, self._threads))
+        return part.open(
+            repacks=self._option(_REPACK) == "on",
+            flash_attn_type=_FLASH_CODES[self._option(_FLASH)],
+            **{key: getattr(started(), name) for key, name in types.items()},
+            **dict.fromkeys(("n_threads", "n_threads_batch"), threads),
+        )
+
+    def profile(self, start: Machine, runs: int) -> KernelCalls:
+        try:
+            return self.child.call(self._time, start.model.files[0].absolute(), start.inputs, runs)
+        except ChildEnded as end:
+            raise GraphdbgError(f"llama.cpp {end}{last_words(self.child)}") from None
+
+    def _time(self, model_path: Path, inputs: Mapping[str, Value], runs: int) -> KernelCalls:
+        with self._open(part := PartRun(model_path, inputs)) as context:
+            return part.time(context, runs)
 
     def exact_options(self) -> Mapping[str, str]:
         return {key: "f16" for key in _CACHES if self._option(key) not in ("f16", "f32")}
@@ -119,6 +136,9 @@ class LlamaCpp(Engine):
     def for_reproducer(self) -> Self:
         """Its graph is then the one that was recorded."""
         return self.with_options({_FLASH: "off", _REPACK: "off"})
+
+    def read_failure(self, text: str) -> tuple[str, bool]:
+        return text, text.endswith(UNREACHABLE)
 
     def opening_code(self, model_code: str) -> str:
         """As a command, since llama-cpp-python has no keyword for repacking."""

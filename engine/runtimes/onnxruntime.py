@@ -18,9 +18,12 @@ import onnx
 from .. import dtypes
 from ..errors import GraphdbgError, OpError, did_you_mean
 from ..execution.dispatch import Dispatcher
+from ..execution.kernel_calls import KernelCalls
+from ..execution.machine import Machine
 from ..formats.onnx.exporter import nested_nodes
 from ..formats.onnx.runners import runtime
 from ..formats.onnx.runners.probing import ProbedModel
+from ..formats.onnx.runners.runtime_profile import profile_whole_model
 from ..host.threads import thread_count
 from ..ir.graph import Model, Node
 from ..values import Value
@@ -126,10 +129,15 @@ class OnnxRuntime(Engine):
             outputs = runtime.run_session(session, given)
         except OpError as error:
             return Attempt(failure="fails", reason=str(error).removeprefix("onnxruntime: "))
-        return Attempt({port.name: value for port, value in zip(session.get_outputs(), outputs)})
+        named = {port.name: value for port, value in zip(session.get_outputs(), outputs)}
+        return Attempt(named, gaps=runtime.fallbacks(session, self._provider))
 
     def probed(self, model: Model, names: Collection[str], whole: Collection[str]) -> ProbedModel:
         return ProbedModel(model, names, whole)
+
+    def profile(self, start: Machine, runs: int) -> KernelCalls:
+        timed = profile_whole_model(start.model, start.inputs, self._provider, runs)
+        return replace(timed, notes=[f"not timed: {gap}" for gap in timed.notes])
 
     def levels(self) -> Mapping[str, Self]:
         present = _session_option(_LEVEL, self.options.get(_LEVEL, "all"))

@@ -62,6 +62,7 @@ class Search:
     def _examine(self, whole: Part) -> None:
         """Leaves the verdict open if nothing is wrong."""
         found, usual = self.found, self._trials.run(self._engine, whole)
+        found.gaps += [gap for gap in usual.gaps if gap not in found.gaps]
         if not usual.failure and self._judge.difference(whole, usual):
             self._engine, usual, self._judge = self._rounding.set_aside(whole, usual)
             if found.verdict:

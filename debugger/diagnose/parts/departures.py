@@ -44,6 +44,8 @@ def differences(
 
     def measure(name: str, ours: Value, operands: list[Value]) -> None:
         apart, is_past = Tolerance().judge(theirs[name], ours, operands)
+        if is_past and apart.max_abs == np.inf:
+            apart, is_past = Tolerance().judge(_unclamped(theirs[name]), _unclamped(ours), operands)
         if is_past:
             found[name] = Difference(apart, ours)
 
@@ -60,6 +62,13 @@ def differences(
         noise = _Noise(leeway, np.random.default_rng(seed))
         walk_to_end(start.fork(), noise, _Following(theirs, widen), reporter)
     return found
+
+
+def _unclamped(value: Value) -> Value:
+    """Some kernels clamp a mask's -inf to the lowest finite number."""
+    if not isinstance(value, np.ndarray) or value.dtype != np.float32:
+        return value
+    return np.where(value == np.finfo(np.float32).min, -np.inf, value)
 
 
 def region_of(node: Node, known: Container[str]) -> tuple[Node, ...]:

@@ -180,7 +180,7 @@ class Reference:
         """
         graph, inside = self.model.graph, set(chosen)
         nodes = sorted(inside, key=lambda node: node.position)
-        constants = self._makers_of_weights(nodes)
+        constants = self.cutter.makers_of_weights(nodes)
         read = {name: None for node in nodes for name in node.reads}
         read |= dict.fromkeys(self.inputs if self.cutter.runs_in_place else ())
         written = {name for node in (*constants, *nodes) for name in node.outputs}
@@ -206,12 +206,6 @@ class Reference:
         in_order = sorted(inside | constants, key=lambda node: node.position)
         cut, is_random = Cut(in_order, inputs, expected), not self.random_nodes.isdisjoint(inside)
         return Part(self.cutter, nodes, cut, inputs, expected if known else None, is_random)
-
-    def _makers_of_weights(self, readers: Sequence[Node]) -> set[Node]:
-        producers, is_weight = self.model.graph.producers, self.cutter.is_weight
-        names = {name for node in readers for name in node.reads}
-        makers = [node for name in names for node in producers.get(name, ()) if is_weight(node)]
-        return {*makers, *self._makers_of_weights(makers)} if makers else set()
 
 
 def _is_float(value: Value) -> bool:

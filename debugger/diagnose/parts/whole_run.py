@@ -48,6 +48,7 @@ def run_whole(
     gaps = (
         *reference.gaps(),
         *engine.gaps(),
+        *usual.gaps,
         *([f"{doubt}; `bisect` looks closer"] if doubt else ()),
     )
     if symptom:

@@ -1,5 +1,6 @@
 """Cuts some nodes out of a run, with the values that go in and come out."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from ....engine.errors import GraphdbgError
@@ -7,7 +8,7 @@ from ....engine.execution.edits import Edits
 from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import last_evaluation
-from ....engine.ir.cutting import Cut, cutter_of
+from ....engine.ir.cutting import Cut, Cutter, cutter_of
 from ....engine.ir.graph import Node, ValueType
 from ...history.timeline import Reporter
 from ...lookup.scope import Scope
@@ -44,6 +45,11 @@ def cut_out(run: Run, scope: Scope, start: str | None, end: str | None) -> Cutti
             or any(map(cutter.is_weight, nodes[0].graph.producers.get(name, ())))
         )
     }
+    own_inputs = {}
+    if cutter.runs_in_place:
+        _refuse_edited_weights(run, cutter, weights)
+        own_inputs = {name: machine.read(name) for name in run.model.graph.inputs}
+        written = {x: None for node in nodes if not cutter.is_weight(node) for x in node.outputs}
     used_up = {name for node in nodes for name in node.frees if name in read}
     outputs = dict.fromkeys(name for name in written if name not in used_up)
     if not outputs:
@@ -63,11 +69,22 @@ def cut_out(run: Run, scope: Scope, start: str | None, end: str | None) -> Cutti
         for name, value in given.items()
         if name not in weights and (value is not None or types.get(name, ValueType()).optional)
     }
-    inputs |= machine.inputs if cutter.runs_in_place else {}
+    inputs |= own_inputs
     own = run.model.graph.constants
     constants = {name: value for name, value in weights.items() if own.get(name) is not value}
     cut = Cut(nodes, inputs, outputs, constants, omitted=given.keys() - {*inputs, *weights})
     return Cutting(Part(cutter, nodes, cut, inputs, outputs), frames, error)
+
+
+def _refuse_edited_weights(run: Run, cutter: Cutter, weights: Container[str]) -> None:
+    """The engine reads them from the model's own file, or makes them itself."""
+    nodes = run.target.running.nodes
+    for edit in run.now.edits:
+        node = nodes[edit.place[-1][0]] if edit.place and edit.target != "value" else None
+        names = node.outputs if node and cutter.is_weight(node) else () if node else [edit.key]
+        for name in (name for name in names if name in weights):
+            engine = run.model.format.engine
+            raise GraphdbgError(f"{engine} cannot be given the edited {name}; `undo` that edit")
 
 
 def _chosen_nodes(run: Run, scope: Scope, start: str | None, end: str | None) -> list[Node]:

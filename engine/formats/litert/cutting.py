@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import flatbuffers
@@ -12,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ... import dtypes
 from ...errors import OpError
 from ...ir.cutting import REPRODUCER_MARK, Cut, Cutter
-from ...ir.graph import Node
+from ...ir.graph import Model, Node
 from ...storage.mapped_files import MOST_COPIED
 from ...values import Array, Value
 from .reading import File, integers, text_of
@@ -22,6 +23,8 @@ _ALIGNMENT = 16
 # A flatbuffer ends at 2 GB. Past this, the weights follow it, which older runtimes cannot read.
 _INLINE_BYTES = 1 << 30
 _UNPACKING = ("DEQUANTIZE", "DENSIFY")
+_HANDLING = ("VAR_HANDLE", "CALL_ONCE", "HASHTABLE")
+_STATEFUL = (*_HANDLING, "READ_VARIABLE", "ASSIGN_VARIABLE", "HASHTABLE_FIND")
 
 
 class LiteRtCutter(Cutter):
@@ -46,18 +49,31 @@ class LiteRtCutter(Cutter):
         return self.is_weight(makers[0]) if makers else node.inputs[0] in node.graph.constants
 
     def write(self, cut: Cut | None, file: Path) -> None:
-        file.write_bytes(self._content(cut))
+        file.write_bytes(self.content(cut))
 
     def write_reproducer(
         self, cut: Cut | None, file: Path, inputs: Mapping[str, Value]
     ) -> Mapping[str, Value]:
-        file.write_bytes(self._content(cut, REPRODUCER_MARK))
+        file.write_bytes(self.content(cut, REPRODUCER_MARK))
         return inputs
 
-    def _content(self, cut: Cut | None, description: str = "") -> bytes:
+    def probe(self, weight: Array | None = None) -> Model | None:
+        if weight is None:
+            return None
+        with TemporaryDirectory(prefix="graphdbg-") as folder:
+            (file := Path(folder, "probe.tflite")).write_bytes(_product(weight))
+            return self.model.format.load(file)
+
+    def content(self, cut: Cut | None, description: str = "") -> bytes:
         graph = self.model.graph
         cut = cut or Cut(graph.nodes, dict.fromkeys(graph.inputs), dict.fromkeys(graph.outputs))
+        if _stateful(cut.nodes) not in (set(), _stateful(graph.nodes)):
+            raise OpError("the ops that share a variable cannot be cut apart")
         return flatbuffer_of(self.model.parsed, cut, description)
+
+
+def _stateful(nodes: Iterable[Node]) -> set[Node]:
+    return {node for node in nodes if node.op in _STATEFUL}
 
 
 def flatbuffer_of(file: File, cut: Cut, description: str = "") -> bytes:
@@ -67,12 +83,14 @@ def flatbuffer_of(file: File, cut: Cut, description: str = "") -> bytes:
     values = {
         index_of[name]: value for name, value in {**cut.inputs, **(cut.weights or {})}.items()
     }
+    # Python can read neither a variable's handle, nor what graphdbg has added to carry its state.
+    handles = {name for node in cut.nodes if node.op in _HANDLING for name in node.outputs}
     excerpt = _Excerpt(file)
     excerpt.add(
         subgraph,
         [node.parsed.table for node in cut.nodes],
         [index_of[name] for name in cut.inputs],
-        [index_of[name] for name in cut.outputs],
+        [index_of[name] for name in cut.outputs if name not in handles],
         values,
     )
     return excerpt.to_bytes(description)
@@ -205,6 +223,17 @@ def _packed(model: Any, buffers: Iterable[Any]) -> bytes:
     model.buffers, builder = [schema.BufferT(), *buffers], flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def _product(weight: Array) -> bytes:
+    """`y = x @ weight`, where all are square and float32."""
+    shape, model = list(weight.shape), schema.ModelT(3, [schema.OperatorCodeT()])
+    code = model.operatorCodes[0]
+    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.FULLY_CONNECTED
+    names = ("x", "weight", "y")
+    tensors = [schema.TensorT(shape, buffer=int(name == "weight"), name=name) for name in names]
+    model.subgraphs = [schema.SubGraphT(tensors, [0], [2], [schema.OperatorT(0, [0, 1, -1], [2])])]
+    return _packed(model, [_InlineBuffer(_stored("weight", weight.T))])
 
 
 def _stored(name: str, value: Array) -> Array:

@@ -59,12 +59,12 @@ def invoke(interpreter: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
 
 def run_alone(content: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """Has the child run a small file, as for an op that graphdbg does not define."""
-    return _in_child(_run_alone, content, inputs)
+    return in_child(_run_alone, content, inputs)
 
 
 def require_kernels(source: Path | bytes) -> None:
     """Raises OpError unless LiteRT loads the file, and prepares each of its ops."""
-    _in_child(_open_only, source)
+    in_child(_open_only, source)
 
 
 def _open_only(source: Path | bytes) -> None:
@@ -72,7 +72,7 @@ def _open_only(source: Path | bytes) -> None:
     (_opened if is_small else _opened.__wrapped__)(source)
 
 
-def _in_child(function: Callable[..., Any], *arguments: Any) -> Any:
+def in_child(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return child.call(function, *arguments)
     except ChildEnded as end:

@@ -45,7 +45,7 @@ class KernelSession:
 
     def _open(self) -> None:
         unused = [_unused_keys.pop() for _ in range(len(_unused_keys))]
-        runtime.call_in_child(
+        self.is_left_to_cpu = runtime.call_in_child(
             _open_in_child, self._key, self._model, self._provider, self._large_constants, unused
         )
 
@@ -72,7 +72,7 @@ def _with_constants(
 
 def _open_in_child(
     key: int, model: bytes, provider: str, constants: Mapping[str, Array], unused: list[int]
-) -> None:
+) -> bool:
     for old_key in unused:
         _sessions.pop(old_key, None)
     options = _lean_options()
@@ -82,6 +82,7 @@ def _open_in_child(
     session = runtime.open_session(model, options, provider)
     runtime.require_exchangeable(session)
     _sessions[key] = session, borrowed
+    return bool(runtime.fallbacks(session, provider))
 
 
 def _run_in_child(key: int, feeds: Mapping[str, Value]) -> list[Value] | None:

@@ -145,6 +145,7 @@ class KernelRunner(Runner):
         session = self._session_for(values)
         if isinstance(session, str):
             raise Unsupported(session)
+        self.runs_on = "onnxruntime" + " on the CPU" * session.is_left_to_cpu
 
         def kernel(values: Sequence[Value]) -> list[Value]:
             return session.run(feeds_of(node, values))

@@ -112,6 +112,8 @@ def binary_file(model: Model) -> Path | None:
 
 def open_session(source: str | bytes, options: Any, provider: str, **keywords: Any) -> Any:
     """An InferenceSession on a path or a serialised model, or an OpError in onnxruntime's words."""
+    if provider != CPU and options is not None:  # For `fallbacks`.
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     try:
         # Its fallback to the CPU would hide the failure of a provider.
         session = import_onnxruntime().InferenceSession(
@@ -122,6 +124,14 @@ def open_session(source: str | bytes, options: Any, provider: str, **keywords: A
     if provider not in session.get_providers():
         raise OpError(f"onnxruntime cannot start {provider}; are its libraries installed?")
     return session
+
+
+def fallbacks(session: Any, provider: str) -> tuple[str, ...]:
+    """A sentence on the ops that run on the CPU though another provider was chosen, if any do."""
+    shares = () if provider == CPU else session.get_provider_graph_assignment_info()
+    ops = {node.op_type for share in shares if share.ep_name == CPU for node in share.get_nodes()}
+    name = provider.removesuffix("ExecutionProvider")
+    return (f"{', '.join(sorted(ops))} on {name}, which leaves them to the CPU",) * bool(ops)
 
 
 def require_exchangeable(session: Any) -> None:

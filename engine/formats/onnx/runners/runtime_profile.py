@@ -3,13 +3,13 @@
 import json
 from bisect import bisect_right
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ....errors import GraphdbgError
 from ....execution.flops import flops_by_shapes
+from ....execution.kernel_calls import KernelCall, KernelCalls
 from ....host.threads import thread_count
 from ....ir.graph import Model
 from ....values import Value
@@ -20,32 +20,20 @@ MAX_PROFILE_BYTES = 256 << 20
 _KERNEL_SUFFIX = "_kernel_time"
 
 
-@dataclass(frozen=True, slots=True)
-class KernelCall:
-    """Times are in seconds. The call of a Loop or an If spans those of its body."""
-
-    name: str
-    op: str
-    start: float
-    seconds: float
-    written: int
-    flops: int
-
-
 def profile_whole_model(
     model: Model, inputs: Mapping[str, Value], provider: str, runs: int
-) -> list[list[KernelCall]]:
-    """The calls of each run, in the order in which they began."""
+) -> KernelCalls:
     file = runtime.binary_file(model)
     source = str(file.absolute()) if file else model.parsed.SerializeToString()
     with TemporaryDirectory(prefix="graphdbg-") as folder:
         job = source, dict(inputs), provider, thread_count(), runs, folder
-        runtime.call_in_child(_write_profile, *job)
+        notes = runtime.call_in_child(_write_profile, *job)
         path = next(Path(folder).glob("*.json"))
         if path.stat().st_size > MAX_PROFILE_BYTES:
             limit = f"{MAX_PROFILE_BYTES >> 20} MB"
             raise GraphdbgError(f"onnxruntime's profile is larger than {limit}; use fewer --runs")
-        return _by_run(json.loads(path.read_text("utf-8", "replace"), strict=False))
+        events = json.loads(path.read_text("utf-8", "replace"), strict=False)
+    return KernelCalls(_by_run(events), notes)
 
 
 def _write_profile(
@@ -55,7 +43,7 @@ def _write_profile(
     threads: int,
     runs: int,
     folder: str,
-) -> None:
+) -> tuple[str, ...]:
     onnxruntime = runtime.import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
@@ -64,6 +52,7 @@ def _write_profile(
     for _ in range(runs):
         runtime.run_session(session, feeds)
     session.end_profiling()
+    return runtime.fallbacks(session, provider)
 
 
 def _by_run(events: list[dict[str, Any]]) -> list[list[KernelCall]]:
