@@ -58,7 +58,7 @@ def bisect(
 
     The whole model runs as users run it. If it fails or differs, bisect tries the engine's own
     switches: precision, optimisation level and optimisers. It prints the fewest that cure it, as a
-    line of Python, and finds the nodes to blame. For torch.compile it finds the stage, the ops and
+    line to copy, and finds the nodes to blame. For torch.compile it finds the stage, the ops and
     your line. --out writes a reproducer. Ctrl-C gives what is known so far. Edits do not apply.
     """
     if engine and runner:

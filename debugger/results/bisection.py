@@ -28,7 +28,7 @@ class Bisected(Judged):
     places: tuple[NodeInfo, ...]  # The same nodes, with their ops, modules and source lines.
     source: Source | None
     ops: tuple[str, ...]  # For torch.compile: the fewest that it must compile, as it names them.
-    workaround: str | None  # A line of Python, confirmed by a run.
+    workaround: str | None  # A line of Python, or for llama.cpp a command; confirmed by a run.
     folder: str | None  # Of the reproducer, if one was written.
     files: tuple[str, ...]
     reproduced: bool | None  # Whether its script shows the fault.

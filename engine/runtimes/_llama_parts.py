@@ -49,7 +49,12 @@ class PartRun:
         result = context.decode(self._ids.tolist(), self._meet if is_watched else None)
         if lost := next(iter(self._forced), None):
             raise OpError(f"{lost} {UNREACHABLE}")
-        given = {last: result[None], _PRESENT_IDS: np.append(self._past, self._ids)[None]}
+        api = self._llama.api
+        is_pooled = last == "embeddings" and api.llama_pooling_type(context.context)
+        given = {
+            last: result if is_pooled else result[None],
+            _PRESENT_IDS: np.append(self._past, self._ids)[None],
+        }
         given |= {f"present_{name}": cache.copy() for name, cache in self._caches.items()}
         for name in self._wanted or [last]:
             if name in given:
@@ -67,7 +72,8 @@ class PartRun:
             if node.op not in VIEWS:
                 calls, seconds = by_run[-1], context.node_seconds
                 written = 0 if _is_cache(node.root) else getattr(node.array(), "nbytes", 0)
-                terms = node.sources[0].shape[-1] if node.op.startswith("MUL_MAT") else 0
+                weights = node.sources[0]
+                terms = weights.shape[-1] if weights and node.op.startswith("MUL_MAT") else 0
                 flops = 2 * terms * math.prod(node.shape)
                 calls.append(KernelCall(name, node.op, perf_counter(), seconds, written, flops))
 

@@ -15,7 +15,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import dtypes
 from ..errors import GraphdbgError, LoadError, OpError, did_you_mean
 from ..execution.dispatch import Dispatcher
 from ..execution.kernel_calls import KernelCalls
@@ -58,7 +57,7 @@ class LlamaCpp(Engine):
         return self.with_options({key: _spelt(key, text) for key, text in self.options.items()})
 
     def _option(self, key: str) -> str:
-        return self.options.get(key, _CHOICES[key][0])
+        return self.options.get(key) or _CHOICES[key][0]
 
     @property
     def title(self) -> str:
@@ -183,7 +182,7 @@ class _Leeway(Leeway):
             return {0: shaken(operands[0], 2 * _LAST_PLACE["F16"] * operands[0])}
         if node.op == "ROPE":  # Each angle is the one before it times a float32.
             return {0: shaken(operands[0], _TURN_PER_POSITION * operands[1].max() * operands[0])}
-        if not node.op.startswith("MUL_MAT") or (kind := self._type_of(node, operands[0])) == "F32":
+        if not node.op.startswith("MUL_MAT") or (kind := self._type_of(node)) == "F32":
             return {}
         x = operands[1]
         if any(maker.op == "SOFT_MAX" for maker in node.graph.producers.get(node.inputs[1], ())):
@@ -196,9 +195,9 @@ class _Leeway(Leeway):
         blocks = x.reshape(-1, length)
         return {1: shaken(blocks, np.abs(blocks).max(-1, keepdims=True) / 254).reshape(x.shape)}
 
-    def _type_of(self, node: Node, first: Array) -> str:
-        """Of a product's first operand, which may be a view of a weight, or of the cache."""
+    def _type_of(self, node: Node) -> str:
+        """Of a product's first operand. Keys and values are float16, if only in flash attention."""
         name = node.inputs[0]
         while (makers := node.graph.producers.get(name)) and makers[0].traits.view:
             name = makers[0].inputs[0]
-        return self._weight_types.get(name, "F16" if first.dtype == dtypes.FLOAT16 else "F32")
+        return self._weight_types.get(name, "F16")

@@ -10,7 +10,7 @@ import pytest
 from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.engine.formats.litert import cutting
 from support import faulty_engines
-from support.command_line import batch, graphdbg
+from support.command_line import batch, graphdbg, spawn
 from support.faulty_engines import XnnpackDropsBias
 from support.litert_files import KERNELS, Out, Subgraph, run_on_litert, write_tflite
 
@@ -139,6 +139,11 @@ def test_an_op_that_it_refuses_is_named(tmp_path):
     path = write_tflite(tmp_path / "m.tflite", net.returning(net.op("NEG", [x], Out("y", (2,)))))
     found = Session(path).bisect()
     assert (found.verdict, found.nodes) == ("refused", ("Homemade_1",))
+    (ops := tmp_path / "ops.py").write_text(
+        "from graphdbg.engine import custom_op\n@custom_op('Homemade')\ndef same(x): return x"
+    )
+    [diagnosed] = spawn("diagnose", path, "--ops", ops, "--json").replies
+    assert not diagnosed["findings"] and "Homemade" in str(diagnosed["not_checked"])
 
 
 @pytest.mark.parametrize("kind", ["float16", "dynamic", "int8"])

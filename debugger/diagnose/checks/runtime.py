@@ -18,7 +18,10 @@ def check(case: Case) -> Judgement:
     if case.has_found("invalid"):
         raise CannotCheck("the model is not valid")
     case.require_outputs()
-    _, whole = run_whole(engine, case.once.timeline, None, None, None)
+    ran, whole = run_whole(engine, case.once.timeline, None, None, None)
+    if ran.outcome == "fails" and engine.read_failure(ran.message or "")[1]:
+        # The model is for a build of the engine that has more ops, as MediaPipe's are.
+        raise CannotCheck(f"on {engine.name} as it comes, {ran.message}")
     if not whole.has_finding:
         return whole
     from ..bisect.command import bisect

@@ -19,8 +19,8 @@ from ....engine.values import Value
 from ...tensors.distances import Distance, distance
 from ...tensors.tolerance import Tolerance
 
-# The noise is one sample, and so is the difference. For a small tensor, one sample says little.
-_MARGIN, _SAMPLES = 3, 4
+MARGIN = 3  # A run with noise is one sample, and so is the engine's.
+_SAMPLES = 4  # For a small tensor, one says little.
 
 
 @dataclass(slots=True)
@@ -53,9 +53,13 @@ def differences(
         if (one := found.get(name)) and not one.is_rounding:
             moved = distance(noisy, one.ours).max_abs
             if moved < np.inf or one.apart.max_abs == np.inf:  # An overflow excuses only another.
-                one.leeway = max(one.leeway, _MARGIN * moved)
+                one.leeway = max(one.leeway, MARGIN * moved)
 
-    walk_to_end(start.fork(), _Following(theirs, measure), reporter)
+    if walk_to_end(exact := start.fork(), _Following(theirs, measure), reporter):
+        # What was never reached must not pass for sound.
+        main = exact.frames[0]
+        names = (name for node in main.graph.nodes[main.position :] for name in node.outputs)
+        found |= {x: Difference(distance(theirs[x], None), None) for x in names if x in theirs}
     for seed in range(_SAMPLES):
         if all(one.is_rounding for one in found.values()):
             break

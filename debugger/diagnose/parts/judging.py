@@ -28,15 +28,13 @@ from ....engine.values import Value
 from ...results.judgement import Finding
 from ...tensors.distances import Distance, distance
 from ...tensors.tolerance import Tolerance
-from .departures import Difference, differences, region_of
+from .departures import MARGIN, Difference, differences, region_of
 from .reference import Part, Reference
 from .trials import Trials
 
 Rounding: TypeAlias = Callable[[Value], Value]
 
 _BITS_DROPPED = {dtypes.FLOAT64: 5, dtypes.FLOAT32: 5, dtypes.FLOAT16: 1, dtypes.BFLOAT16: 1}
-# The sensitivity is one sample, and so is the difference.
-_MARGIN = 3
 # Below this relative distance, a difference that is put down to rounding is not worth a note.
 _NOTEWORTHY = 1e-3
 _HEADLINES = {
@@ -134,7 +132,8 @@ class Judge:
         # With its tensors shown, an engine may fuse fewer ops, and so not make the same run.
         pairs = ((inside.get(name), attempt.outputs.get(name)) for name in part.expected or ())
         if not any(Tolerance().judge(*pair)[1] for pair in pairs):
-            return _Trace(explained=f"{worst.text}: each node only rounds in the engine's own way")
+            within = f"each node is within {MARGIN} times the engine's own rounding"
+            return _Trace(explained=f"{worst.text}, though {within}")
         if not all(one.is_rounding for one in self.differences(part, attempt.outputs).values()):
             return _Trace(worst)
         return _Trace(excused=f"{worst.text}, but rounding alone moves it about as far")
@@ -191,7 +190,7 @@ class Judge:
         for rounding in self._roundings:
             moved = self._sensitivity(part, rounding).get(name, 0.0)
             # A NaN that rounding could bring excuses only a NaN, and the same goes for a shape.
-            if apart.relative_l2 <= _MARGIN * moved and (moved < np.inf or apart.max_abs == np.inf):
+            if apart.relative_l2 <= MARGIN * moved and (moved < np.inf or apart.max_abs == np.inf):
                 if apart.relative_l2 <= _NOTEWORTHY:
                     return True
                 if self._sensitivity(part, _unrounded).get(name):

@@ -80,9 +80,12 @@ def _refuse_edited_weights(run: Run, cutter: Cutter, weights: Container[str]) ->
     """The engine reads them from the model's own file, or makes them itself."""
     nodes = run.target.running.nodes
     for edit in run.now.edits:
-        node = nodes[edit.place[-1][0]] if edit.place and edit.target != "value" else None
-        names = node.outputs if node and cutter.is_weight(node) else () if node else [edit.key]
-        for name in (name for name in names if name in weights):
+        if edit.place and edit.target != "value":
+            node = nodes[edit.place[-1][0]]
+            edited = node.outputs if cutter.is_weight(node) else ()
+        else:
+            edited = (str(edit.key),)
+        if name := next((name for name in edited if name in weights), None):
             engine = run.model.format.engine
             raise GraphdbgError(f"{engine} cannot be given the edited {name}; `undo` that edit")
 

@@ -206,7 +206,7 @@ class _InlineBuffer(schema.BufferT):
 
     def __init__(self, data: Array) -> None:
         super().__init__()
-        self.data = np.asarray(data)
+        self.data: Any = np.asarray(data)
 
     def Pack(self, builder: Any) -> Any:
         builder.Prep(_ALIGNMENT, self.data.size)
@@ -227,8 +227,7 @@ def _packed(model: Any, buffers: Iterable[Any]) -> bytes:
 
 def _product(weight: Array) -> bytes:
     """`y = x @ weight`, where all are square and float32."""
-    shape, model = list(weight.shape), schema.ModelT(3, [schema.OperatorCodeT()])
-    code = model.operatorCodes[0]
+    shape, model = list(weight.shape), schema.ModelT(3, [code := schema.OperatorCodeT()])
     code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.FULLY_CONNECTED
     names = ("x", "weight", "y")
     tensors = [schema.TensorT(shape, buffer=int(name == "weight"), name=name) for name in names]
