@@ -30,7 +30,7 @@ PROMPT = [504, 1573, 33059, 9318, 335]  # To SmolLM2, "The old lighthouse stood 
 TURNS, STEPS_IN_A_TURN = 8, 8
 HISTORY, GB = 512 << 20, 1 << 30
 SLOWEST = 3
-NEAR_TIE = 0.25  # Between logits. llama.cpp rounds activations to 8 bits, and we do not.
+NEAR_TIE = 0.3  # Of logits. In Q4_K_M, flash attention makes llama.cpp part from itself so far.
 LAYERS, WIDTH, HEADS, KEY_HEADS, FEED_FORWARD, VOCABULARY = 30, 576, 9, 3, 1536, 49152
 
 

@@ -204,7 +204,7 @@ class _Builder:
         if self._hands_on_cache:
             inputs.append(past := f"past_{name}")
             self._inputs.append(past)
-            grown = (x if isinstance(x, int) else symbol("kept") for x in shape)
+            grown = (x if isinstance(x, int) else symbol("past_cells") for x in shape)
             self._declare(past, tuple(grown), ggml_type)
         sizes = tuple(size if isinstance(size, int) else -1 for size in shape)
         self._add(name, "Cache", inputs, {"sizes": sizes}, shape, ggml_type)

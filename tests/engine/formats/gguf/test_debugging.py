@@ -108,7 +108,7 @@ def test_lines_of_text_are_inputs(llama, tmp_path):
 
 def test_shapes_and_stored_types(experts):
     shapes = Session(experts, prompt=PROMPT, generate=2).shapes().shapes
-    assert shapes["kq-0"] == (4, token_ids().size, 256)
+    assert (shapes["kq-0"], shapes["past_cache_k_l0"]) == ((4, token_ids().size, 256), (0, 64))
     done = batch(experts, "info node Qcur-0", "help ROPE", as_json=False)
     assert "stored as Q8_0" in done.out and "freq_base" in done.out
 
