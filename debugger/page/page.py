@@ -109,6 +109,7 @@ class Page:
             ],
             "agrees": compared and not compared.has_finding,
             "inputs": described_inputs(self._run, compared.inputs if compared else (), is_shared),
+            "captured": Capture in given and given[Capture].name,  # Its file is named by `exec`.
             "training": Training in given and asdict(given[Training]),
             "why": chain and told_chain(chain, is_asked=Why in given),
         }

@@ -63,15 +63,17 @@ class Quotes(Observer):
             for graph, name in product(graphs, names):
                 if name in graph.constants:
                     forms = _in_each_form(graph, name, graph.constants[name])
-                    self._look_in(forms, [passage], is_named=True)
+                    self._look_in(
+                        forms, [passage], is_quoted=f"{name}[" in text or f"{name} is" in text
+                    )
             if _OF_A_CONSTANT.search(text):
                 self._note(passage, {x for x in passage.numbers if not is_round(x)})
         for edit in data["survey"]["edits"]:
-            edit["text"] = rewritten(edit["text"], lambda x: x if is_round(x) else GONE)
+            edit["text"] = rewritten(edit["text"], _unless_round)
 
     def before(self, machine: Machine, node: Node) -> None:
         if passages := [found for found in self._passages.get(node.index, ()) if found.numbers]:
-            self._look_in(self._weights_of(machine, node), passages, is_named=False)
+            self._look_in(self._weights_of(machine, node), passages, is_quoted=False)
 
     def _weights_of(self, machine: Machine, node: Node) -> Iterator[Value]:
         named = [*zip(node.inputs, machine.node_inputs())]
@@ -86,13 +88,13 @@ class Quotes(Observer):
             yield np.array(value) if is_list else value if isinstance(value, np.ndarray) else None
 
     def _look_in(
-        self, weights: Iterable[Value], passages: list[_Passage], *, is_named: bool
+        self, weights: Iterable[Value], passages: list[_Passage], *, is_quoted: bool
     ) -> None:
         for weight in filter(_is_secret, (x for value in weights for x in arrays_in(value))):
             sizes = abs(weight.astype(dtypes.native(weight.dtype), copy=False))
             for passage in passages:
                 # A figure that was measured may be near some element by chance.
-                is_strict = is_named or passage.has_elements
+                is_strict = is_quoted or passage.has_elements
                 numbers = (x for x in passage.numbers if is_strict or digits_of(x) > _MOST_DIGITS)
                 self._note(passage, {x for x in numbers if is_among(x, sizes)})
 
@@ -111,7 +113,9 @@ class Quotes(Observer):
 
 
 def _rewrite(data: dict[str, Any], keys: Iterable[str], is_quoting: bool) -> None:
-    data |= {key: rewritten(data[key], _left_out if is_quoting else _shortened) for key in keys}
+    for key in keys:
+        leaving_out = _unless_round if key == "cure" else _left_out  # A cure has no arithmetic.
+        data[key] = rewritten(data[key], leaving_out if is_quoting else _shortened)
 
 
 def _parts(data: dict[str, Any]) -> Iterator[tuple[int | None, dict[str, Any]]]:
@@ -140,6 +144,10 @@ def _is_secret(array: Array) -> bool:
 
 def _left_out(written: str) -> str:
     return GONE if digits_of(written) else written
+
+
+def _unless_round(written: str) -> str:
+    return written if is_round(written) else GONE
 
 
 def _shortened(written: str) -> str:

@@ -16,7 +16,7 @@ from ..run import Run
 from .numerals import GONE, is_among, rewritten
 
 _WORDED = (
-    *("headline", "message", "cure", "checked", "not_checked"),
+    *("headline", "message", "checked", "not_checked"),
     *("question", "text", "note", "model"),
 )
 # With the number before it, which is that token's id.
@@ -45,19 +45,21 @@ class Redaction:
                     data[key] = self._command(item)
                 elif key == "code" and item:
                     data[key] = _TABLE.sub(GONE, item)
+                elif key == "cure" and item:  # What it quotes is code.
+                    data[key] = self._words(item, keeps_quotes=True)
                 elif key in _WORDED and item:
                     is_one = isinstance(item, str)
                     data[key] = self._words(item) if is_one else [*map(self._words, item)]
                 elif key != "outline":
                     self.apply_to(item)
 
-    def _words(self, text: str) -> str:
+    def _words(self, text: str, *, keeps_quotes: bool = False) -> str:
         text = self._without_folders(text)
-        if self._texts:
-            for private in self._texts:
-                if private in text:
-                    text = re.sub(rf"(?<!\w){re.escape(private)}(?!\w)", GONE, text)
-            text = _QUOTED.sub(rf"\1{GONE}\1", text)  # It may be a part of one, or made from one.
+        for private in self._texts:
+            if private in text:
+                text = re.sub(rf"(?<!\w){re.escape(private)}(?!\w)", GONE, text)
+        if self._texts and not keeps_quotes:  # It may be a part of one, or made from one.
+            text = _QUOTED.sub(rf"\1{GONE}\1", text)
         return rewritten(text, self._unless_private, counts_too=True)
 
     def _command(self, line: str) -> str:

@@ -6,7 +6,6 @@ import re
 from contextlib import contextmanager
 
 import numpy as np
-import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from graphdbg.cli.config import Config
@@ -14,7 +13,6 @@ from graphdbg.cli.main import run as run  # Importing it fills the table of comm
 from graphdbg.cli.output.streams import TextOutput
 from graphdbg.cli.shell.launch import Launch
 from graphdbg.cli.shell.shell import Shell
-from support.models import save
 
 MARKUP = "</script><b>"
 ONES = {"x": np.ones((2, 4), np.float16)}
@@ -76,14 +74,6 @@ def watching(browser, model, *inputs, **options):
             yield shell
         finally:
             browser.driver.get("about:blank")
-
-
-@pytest.fixture
-def overflowing(browser, tmp_path):
-    """A shell on `layered`, with its page open."""
-    np.savez(tmp_path / "ones.npz", **ONES)
-    with watching(browser, save(layered(), tmp_path), str(tmp_path / "ones.npz")) as shell:
-        yield shell
 
 
 def choose(browser, name):

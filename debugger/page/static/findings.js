@@ -121,6 +121,7 @@ function showSurvey(survey) {
   const isUntouched = old || !state.selected;
   const isNew = survey.headline !== old?.headline;
   byId("toolbar").hidden = byId("depth").hidden = false;
+  if (survey.captured) byId("model").firstChild.textContent = survey.captured;
   takeSurvey(survey);
   state.why = survey.why;
   if (isNew) state.list = survey.why ? "why" : first || !survey.notes.length ? "ranking" : "checks";
@@ -139,6 +140,6 @@ function showSurvey(survey) {
 function forgetSurvey() {
   takeSurvey(null);
   state.why = null;
-  byId("toolbar").hidden = byId("depth").hidden = true;
+  byId("toolbar").hidden = byId("depth").hidden = byId("evidence").hidden = true;
   colourBy("faults");
 }

@@ -21,7 +21,6 @@ from support.pages import (
     open_report,
     viewing,
 )
-from support.pages import overflowing as overflowing
 
 
 def test_search_click_step_and_go_back(browser, overflowing, tmp_path, capsys):

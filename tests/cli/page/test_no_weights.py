@@ -189,7 +189,7 @@ def test_no_cell_of_a_picture_is_one_element(tmp_path):
 
 def test_a_cure_keeps_its_figures_though_a_weight_has_them_too(tmp_path):
     session = Session(weighted("y = Mul(x, w)", weight=ONES * 0.225), {"x": ONES})
-    finding = Finding("input", "Not normalised", "it is not", index=0, cure="divide by 0.225")
+    finding = Finding("input", "Not normalised", "w: not so", index=0, cure="divide by 0.225")
     diagnosis = replace(session.diagnose(), judgement=Judgement((finding,)))
     session.report(tmp_path / "r.html", showing=[diagnosis])
     assert data_in(tmp_path / "r.html")["survey"]["findings"][0]["cure"] == finding.cure

@@ -13,7 +13,6 @@ from graphdbg.debugger.page.page import Page
 from support import decoders
 from support.models import parse, save
 from support.pages import ENDLESS, ONES, choose, layered, open_report, viewing, watching
-from support.pages import overflowing as overflowing
 
 # `grown` is one longer in each pass. In the third it is too short for `pick`.
 GROWING = """g (float[1] x) => (float[n] y) <int64 passes = {5}, int64 two = {2}> {

@@ -12,7 +12,6 @@ from support.command_line import graphdbg
 from support.litert_files import Out, Subgraph, write_tflite
 from support.models import parse, save
 from support.pages import ONES, chain, choose, layered, open_report, watching
-from support.pages import overflowing as overflowing
 
 PHONE = {"width": 390, "height": 760}
 MISSHAPEN = """g (float[2, 6] x) => (float[a, b] y) <int64[4] sizes = {1, 3, 4, 13}> {
