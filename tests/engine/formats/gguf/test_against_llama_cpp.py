@@ -140,6 +140,7 @@ def test_an_encoder_gives_embeddings(tmp_path, pooling, tokens):
     path = write_random(tmp_path / "m.gguf", "bert", settings, shapes, layer)
     embeddings = assert_each_node_agrees(path, LONG[:tokens])
     assert embeddings.shape == ((1, WIDTH) if pooling else (1, tokens, WIDTH))
+    assert not Session(path, {"input_ids": [LONG[:tokens]]}).compare("llama.cpp").has_finding
 
 
 def test_a_recurrent_state_is_carried(tmp_path):
@@ -157,3 +158,4 @@ def test_a_recurrent_state_is_carried(tmp_path):
     with Llama(path) as llama:
         theirs = llama.context(9).decode([*LONG[:6], *session.evaluate("tokens")[0, :-1]])
     assert error(session.evaluate("logits"), theirs[-1]) < 1e-5
+    assert max(session.compare("llama.cpp").steps.errors) < 1e-5
