@@ -51,7 +51,7 @@ CHECKS = (
     Check("the effect of later positions", future.check),
     Check("unused inputs", unused.check),
     Check("other sizes", sizes.check),
-    Check("the run on onnxruntime", runtime.check),
+    Check("the run on its engine", runtime.check),
     Check("the capture", caught.check),
 )
 # A cause comes before what it may lead to.
