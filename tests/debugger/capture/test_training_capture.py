@@ -86,8 +86,8 @@ def test_the_prompt_and_the_report_draw_the_history(tmp_path):
     browser = Browser()
     try:
         browser.open((tmp_path / "report.html").as_uri())
-        browser.wait_for(".curve .title", "gradients")
-        assert (len(browser.all(".curve i.bad")) > 0, browser.console()) == (True, [])
+        browser.wait_for(".curve figcaption", "gradients")
+        assert (len(browser.all(".curve .bad-step")) > 0, browser.console()) == (True, [])
     finally:
         browser.driver.quit()
 
