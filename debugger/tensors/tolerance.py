@@ -64,10 +64,10 @@ class Tolerance:
                 self._coarsest = max(self._coarsest, _suited_rtol(array))
 
     def masked(self, mask: Value) -> "Tolerance":
-        """The same, for fewer elements."""
-        narrower = copy(self)
-        narrower.mask = checked_mask(mask)
-        return narrower
+        """The same, for other elements. With None, for all."""
+        other = copy(self)
+        other.mask = None if mask is None else checked_mask(mask)
+        return other
 
     def loosened(self, slack: float) -> "Tolerance":
         """The same, but it also allows this relative L2 distance."""

@@ -19,6 +19,7 @@ from .gradients import is_real
 from .lookalikes import Twin
 from .measured import Cause, Measured
 from .narrowing import Culprit, Narrower
+from .quantised.masks import lost_choice
 from .relations import relation
 from .sides import Other
 from .slips import Site, Slips
@@ -101,6 +102,8 @@ class CauseFinder:
                 return Difference(text, node, their_maker and their_maker.node, cure=cure)
         if edited := self._edited(measured, twin):
             return edited
+        for lost in filter(None, (lost_choice(run.node) for run in region_of(ours.maker))):
+            return replace(lost, their_node=their_maker and their_maker.node)
         if self._other.engine:
             text = f"from the same values, {self._other.name} gives another result"
             return Difference(text, node, None, likeness=node and node.op)

@@ -16,6 +16,7 @@ from .gradients import is_real
 from .lookalikes import are_spelt_apart, is_product, op_kind
 from .lowered import FUSED, Lowered, in_pads, with_settings
 from .narrowing import Culprit
+from .quantised.masks import lost_constant
 from .relations import (
     exact_factor,
     fitted_factor,
@@ -150,6 +151,8 @@ class _Explaining:
         if (reader := culprit.reader) is None or not culprit.is_stored:
             return
         name, their_reader = culprit.ours.name, culprit.their_reader
+        if lost := lost_constant(reader.node, name, self._ours, self._theirs):
+            yield replace(lost, their_node=their_reader.node if their_reader else self._their_last)
         is_one_op = their_reader and their_reader.node.qualified_op == reader.node.qualified_op
         if their_reader and is_one_op and (apart := [*differing_attributes(reader, their_reader)]):
             yield Difference(

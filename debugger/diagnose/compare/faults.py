@@ -49,6 +49,9 @@ def list_faults(
             _measure_effects(done, groups, outputs, is_file, progress)
     effects = [min(group.effect, 1e30) for group in groups if group.effect is not None]
     whole, explained = sum(effects), 1 - (left or 0)
+    if done.unrounded and rounding and left is not None:
+        # Where the rounding alone ruins the output, mending a fault seems to do nothing.
+        explained = max(explained, whole / (whole + left * _error(done, outputs) or 1))
     shares = [
         None if group.effect is None else explained * min(group.effect, 1e30) / (whole or 1)
         for group in groups
@@ -112,15 +115,17 @@ def _share_left(
     mends = {site: Slip(None, value) for cause in causes for site, value in cause.mends.items()}
     if not all(cause.mends for cause in causes) or any(s.wrong is None for s in mends.values()):
         return None
-
-    def error(values: dict[str, Value]) -> float:
-        return max(
-            goal.error(values[name], done.their_value(name)) for name, goal in outputs.items()
-        )
-
-    before = error(done.ours.outputs())
-    after = error(outputs_with(done.ours.restarted(), mends, progress))
+    before = _error(done, outputs)
+    after = _error(done, outputs, outputs_with(done.ours.restarted(), mends, progress))
     return 0.0 if not before else 1.0 if math.isinf(after) else min(after / before, 1.0)
+
+
+def _error(
+    done: Lockstep, outputs: dict[str, Goal], values: dict[str, Value] | None = None
+) -> float:
+    """Of the output that is furthest off, by default in our own run."""
+    values = values or done.ours.outputs()
+    return max(goal.error(values[name], done.their_value(name)) for name, goal in outputs.items())
 
 
 def _measure_effects(
@@ -130,7 +135,7 @@ def _measure_effects(
     is_file: bool,
     progress: Observer,
 ) -> None:
-    if len(groups) == 1:
+    if len(groups) == 1 and not done.unrounded:
         groups[0].effect = max(done.measured[(), name].total.relative_l2 for name in outputs)
         return
     largest = sorted(groups, key=lambda group: -group.created)[:MOST_SHARES]

@@ -4,6 +4,7 @@ A third run, the shadow, is our model with every matched tensor replaced by the 
 soon as it is measured. What the shadow gets wrong was therefore created since the last match.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -29,8 +30,9 @@ from .lookalikes import Twin
 from .measured import Key, Measured
 from .quantised.misfits import RoundingCauses
 from .quantised.noise import slack_of
-from .quantised.numbers import floored
+from .quantised.numbers import InNumbers, floored
 from .quantisers import quantiser_of
+from .relations import MASK
 from .scout import Scout
 from .sides import Other, Produced, converted
 from .slips import Site, Slip, Slips
@@ -208,6 +210,8 @@ class Lockstep:
             sides = (level.pair.graph, name), (level.pair.twin, twin.held.name)
             value, recreated = (floored(x, *sides[1], expected) for x in (value, recreated))
             expected = floored(expected, *sides[0], recreated)
+            if tolerance.mask is not None and _loses_a_mask(recreated, expected, sides):
+                tolerance = tolerance.masked(None)
         if is_spoilt:
             recreated = expected
         trip, blamed = level.pair.round_trips.get(name), None
@@ -250,7 +254,7 @@ class Lockstep:
             measured.quantiser = trip.describe(expected, self.ours, level.depth)
         elif self.unrounded and ours.node and is_real(expected):
             measured.quantiser = quantiser_of(ours.node, name, expected)
-        if self._keeps_slips and not is_created_past and created.changed:
+        if self._keeps_slips and created.changed and isinstance(self.ours.model, InNumbers):
             measured.mends = {Site.of(self.ours, level.depth, name): Slip(recreated, expected)}
         wrong = redone if real and not is_real(theirs.value) else recreated
         if self._keeps_slips and created.changed + bool(created.misfit):
@@ -328,6 +332,16 @@ def _where_defined(cast: Value, operand: Value, theirs: Value) -> Value:
     if not (is_alike and is_real(operand) and cast.dtype in dtypes.INTEGERS) or is_finite(operand):
         return cast
     return np.where(np.isfinite(operand), cast, theirs)
+
+
+def _loses_a_mask(ours: Value, theirs: Value, sides: Iterable[tuple[Graph, str]]) -> bool:
+    """It is wrong only at the positions that `--mask` leaves out, but harms all the others."""
+    is_quantised = any(graph.quantisation_of(name) for graph, name in sides)
+    return (
+        is_quantised
+        and np.shape(ours) == theirs.shape
+        and ((ours <= MASK) != (theirs <= MASK)).any()
+    )
 
 
 def _with_masks_of(native: Value, value: Value, original: Value) -> Value:

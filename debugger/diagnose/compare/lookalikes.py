@@ -138,7 +138,8 @@ class Pool:
 
     def _gaps(self, value: Array, sample: Array, others: Array) -> Array:
         selection = self._tolerance.selection(value)
-        return (abs(others - sample) * (1 if selection is None else _sample(selection))).mean(1)
+        weights = np.ones(_SAMPLES) if selection is None else _sample(selection)
+        return (abs(others - sample) * weights).sum(1) / max(weights.sum(), 1)
 
     def _judged(
         self,

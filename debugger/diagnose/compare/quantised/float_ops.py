@@ -27,20 +27,33 @@ def choose_float_ops(
     ours, right = done.ours, done.their_value(output)
     model, whole = ours.model, goal.error(ours.read(output, 0), right)
     assert isinstance(model, InNumbers) and done.unrounded
-    unrounded, tensors = done.unrounded.measured, done.measured.values()
+    tensors = done.measured.values()
     ranked = sorted((x for x in tensors if x.impact and x.node), key=lambda x: -(x.impact or 0))
     allowed = _LEFT * whole if request.error is None else request.error
     if not ranked or whole <= allowed:
         return None
 
+    recoders = [node for node in model.nodes if node.traits.recodes]  # Idle before float ops.
+    # A fault of the converter's is in the float file too, and stays.
+    is_float_file = done.theirs.model.format is model.format
+    mendable = [
+        tensor
+        for tensor in done.unrounded.measured.values()
+        if is_float_file
+        or all(x.difference.may_be_rounding for x in done.measured.get(tensor.key, tensor).causes)
+    ]
+
     def nodes_for(count: int) -> set[Node]:
-        return {node for tensor in ranked[:count] for node in _rounding(tensor)}
+        nodes = {node for tensor in ranked[:count] for node in _rounding(tensor)}
+        return nodes | {
+            x for x in recoders if nodes.issuperset(x.graph.consumers.get(x.outputs[0], [x]))
+        }
 
     @cache
     def error_for(count: int) -> float:
         nodes = nodes_for(count)
         # Their weights are not rounded either, which the other side's values make up for.
-        whole_regions = (x for x in unrounded.values() if x.mends and nodes.issuperset(_region(x)))
+        whole_regions = (x for x in mendable if x.mends and nodes.issuperset(_region(x)))
         mends = {site: slip for tensor in whole_regions for site, slip in tensor.mends.items()}
         start = Machine(PartlyFloat(model, nodes), ours.inputs, ours.seed, ours.edits)
         return goal.error(outputs_with(start, mends, progress)[output], right)

@@ -20,17 +20,19 @@ from ..difference import Difference, place_of
 from ..gradients import is_real
 from ..lookalikes import Twin
 from ..measured import Cause, Key, Measured
+from ..relations import MASK
 from ..sides import Other
 from ..slips import Site, Slips
 from ..trail import Computed, Held, region_of, varying_names
-from .numbers import Rounding, is_coded, results_unrounded, rounded, unrounded
+from .masks import MASK_CURE
+from .numbers import Rounding, floored, is_coded, results_unrounded, rounded, unrounded
 
 # The relative errors from which a scale is at fault. A healthy int8 tensor has about 0.01.
 _WORTH_A_LOOK, _CLIPPED, _COARSE = 0.03, 0.08, 0.15
 _OUTLIERS, _CLIPPED_OUTLIERS = 0.02, 0.3  # So small a share may lie outside any calibration.
 _FINER = 4  # How many times smaller the error must be with a range that just fits.
 _OTHER_SCALE = 8  # Times the largest value of one part, for another to be of another kind.
-_MASK, _EXACT = -9e3, 1e-5
+_EXACT = 1e-5
 
 
 class RoundingCauses(CauseFinder):
@@ -144,10 +146,13 @@ def _strays(run: Computed, name: str, how: Quantisation) -> bool:
 
 def _of_range(node: Node, name: str, meant: Array, called: str) -> Iterator[Difference]:
     how = node.graph.quantisation_of(name)
-    if how is None or not meant.size or not np.isfinite(meant).all():
+    if how is None or not meant.size:
+        return
+    meant = floored(meant, node.graph, name, rounded(node.graph, name, meant))
+    if not np.isfinite(meant).all():
         return
     (low, high), held = how.limits(), rounded(node.graph, name, meant)
-    if low <= _MASK and (kept := ~are_masks(held, meant) & (meant > _MASK)).any():
+    if low <= MASK and (kept := ~are_masks(held, meant) & (meant > MASK)).any():
         meant, held = meant[kept], held[kept]  # The mask is why, but it is not what is lost.
     error, least, most = distance(held, meant).relative_l2, meant.min(), meant.max()
     if error < _FINER * _error_if_fitted(meant, how):
@@ -161,10 +166,8 @@ def _of_range(node: Node, name: str, meant: Array, called: str) -> Iterator[Diff
     elif distance(held, meant.clip(low, high)).relative_l2 > _COARSE:
         text = f"the scale of {called} is too coarse, and leaves {_levels(held)}: it {ranges}"
         cure = "calibrate on inputs like these, or keep this op and its readers in float"
-        if low <= _MASK:
-            cure = (
-                "a mask is in its range: mask with a mild number such as -30, or keep it in float"
-            )
+        if low <= MASK:
+            cure = f"a mask is in its range: {MASK_CURE}"
         yield Difference(text, node, None, cure=cure, likeness=("coarse", place_of(node)))
 
 

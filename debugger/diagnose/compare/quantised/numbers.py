@@ -20,6 +20,9 @@ from .....engine.ir.quantisation import Quantisation
 from .....engine.tracing.tape import Tape
 from .....engine.tracing.tensor import Tensor
 from .....engine.values import Value, freeze, is_numeric
+from ..relations import MASK
+
+_HIDES = -20  # After a softmax, nothing is left of such a score.
 
 
 def is_quantised(model: Model) -> bool:
@@ -32,12 +35,17 @@ def rounded(graph: Graph, name: str, value: Value) -> Value:
 
 
 def floored(value: Value, graph: Graph, name: str, twin: Value) -> Value:
-    """With the twin's number for each -inf, where the twin is quantised and has its lowest code."""
+    """With the twin's number for each -inf, where that is quantised and its lowest code will do.
+
+    It does for the padding of a maximum, and for a mask if it is low enough to hide a score.
+    """
     how = graph.quantisation_of(name)
-    if how is None or np.shape(value) != np.shape(twin) or not np.isneginf(value).any():
+    if how is None or np.shape(value) != np.shape(twin) or not (is_mask := value <= MASK).any():
         return value
-    is_lowest = twin <= how.limits()[0] + how.scale.max()
-    return np.where(np.isneginf(value) & is_lowest, twin, value)
+    lowest, makers = how.limits()[0], graph.producers.get(name, ())
+    if lowest > _HIDES and not any("pad" in node.op.lower() for node in makers):
+        return value
+    return np.where(is_mask & (twin <= lowest + how.scale.max()), twin, value)
 
 
 def _encoded(graph: Graph, name: str, value: Value) -> Value:
