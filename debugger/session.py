@@ -642,9 +642,12 @@ class Session:
         """
         from .page.report import report
 
+        if other_inputs and against is None:
+            raise GraphdbgError("--other-input is for the other side; name that with --against")
+        how = {"sort": "impact", "other_inputs": other_inputs}
+        compare = None if against is None else lambda: self.compare(against, **how)
         with self._working():
-            other = against, _listed(other_inputs)
-            return report(self._run, self.page(), file, *other, [*showing], capture, causal)
+            return report(self._run, self.page(), file, compare, [*showing], capture, causal)
 
     def page(self) -> Page:
         """What `view` draws from."""

@@ -1,15 +1,13 @@
 """The page, frozen: as a file to share, and as a frame in a notebook."""
 
 import re
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from html import escape
 from pathlib import Path
 
-from ...engine.errors import GraphdbgError
-from ...engine.inputs import Source
 from ...engine.storage.outputs import file_kind
 from ..results.capture import Capture
+from ..results.comparison import Compared
 from ..results.page import Report
 from ..results.short_names import shortened
 from ..run import Run
@@ -36,20 +34,14 @@ def report(
     run: Run,
     page: Page,
     file: FilePath,
-    against: object,
-    other_inputs: Sequence[Source],
+    comparing: Callable[[], Compared] | None,
     showing: Sequence[object],
     capture: Capture | None,
     causal: bool,
 ) -> Report:
     from ..diagnose.checks.command import Case, diagnose  # Slow to import, for a notebook's frame.
-    from ..diagnose.compare.command import Request, compare
 
     output, results = run.output(file, REPORT), [*showing, capture]
-    if other_inputs and against is None:
-        raise GraphdbgError("--other-input is for the other side; name that with --against")
-    request = Request(sort="impact", other_inputs=other_inputs)
-    comparing = None if against is None else partial(compare, run, against, request)
     if comparing and len(run.now.edits):  # A comparison has the edits, and a diagnosis has not.
         results, comparing = [*results, comparing()], None
     if comparing or causal:

@@ -11,6 +11,7 @@ from support import decoders
 from support.command_line import batch, graphdbg
 from support.models import run_onnxruntime, save
 from support.pages import MARKUP, data_in, layered, marked_up, model_of
+from support.paths import FIXTURES
 
 
 @pytest.mark.parametrize(
@@ -133,6 +134,12 @@ def test_the_other_model_may_be_the_module_that_was_exported(tmp_path):
 def test_a_generation_is_reported_against_its_uncached_run(tmp_path):
     options = "--generate", 2, "--against", "uncached", "-o", tmp_path / "r.html"
     assert graphdbg("report", decoders.saved(tmp_path), *options).code == 0
+
+
+def test_the_other_side_may_be_a_capture(tmp_path):
+    step, file = FIXTURES / "capture_v2", tmp_path / "r.html"
+    assert graphdbg("report", step, "--against", step, "-o", file).code == 1
+    assert data_in(file)["survey"]["errors"]
 
 
 def test_a_report_replaces_only_a_report(tmp_path):
