@@ -329,7 +329,7 @@ def test_a_runners_fault_is_found_though_rounding_would_hide_it(tmp_path, monkey
     graph = """g (float[2, 3, 4] x) => (float[2, 3, 4] y) <float huge = {1e6}> {
         a = Mul(x, huge) b = Sin(a) c = Neg(b) [bad] d = Softmax<axis=1>(c) y = Mul(d, b)
     }"""
-    monkeypatch.setattr(judging, "_MARGIN", 10)
+    monkeypatch.setattr(judging, "MARGIN", 10)
     found = Session(parse(graph, 11)).bisect(engine=runner(tmp_path))
     assert "rounding alone moves it" in found.notes[0]
     assert (found.verdict, found.nodes) == ("kernel", ("bad",))
