@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,6 +22,7 @@ from .source_settings import ROPE_FACTORS, Keys, differing_settings, settings_of
 _BEFORE_ROPE = ("ADD", "MUL", "RESHAPE", "RMS_NORM", "NORM", "SCALE", "CLAMP", "CONT")
 _BESIDE_THE_RUN = ("tokenizer.", "general.architecture")
 _BETTER_TYPES = (Storage("Q8_0", 8.5), Storage("F16", 16))
+_IN_LAYER = re.compile(r"blk\.(\d+)\.(.+)")
 _OWN_OPTIONS = {
     "token_embd.weight": "--token-embedding-type",
     "output.weight": "--output-tensor-type",
@@ -138,9 +139,25 @@ class GgufConversion(Conversion):
                 words += [_OWN_OPTIONS[name], storage.type.lower()]
             else:  # It takes a regular expression, in which a dot matches itself too.
                 words += ["--tensor-type", f"{name}={storage.type.lower()}"]
+        words += [word for rule in self._holding(kept) for word in ("--tensor-type", rule)]
         file = self._model.files[0]
         better = file.with_name(f"{file.stem}_better.gguf")
         return [*words, str(original._model.files[0]), str(better), self._recipe()]
+
+    def _holding(self, kept: Collection[str]) -> Iterator[str]:
+        """Rules that leave the same weights of other layers as they are.
+
+        A recipe gives some layers more bits by counting them, and skips those that are named.
+        """
+        for kind in dict.fromkeys(found[2] for found in map(_IN_LAYER.match, kept) if found):
+            layers: dict[str, list[str]] = defaultdict(list)
+            for name, storage in self.weights.items():
+                if (found := _IN_LAYER.match(name)) and found[2] == kind:
+                    layers[storage.type.lower()].append(found[1])
+            *rare, commonest = sorted(layers, key=lambda stored: len(layers[stored]))
+            # The first rule that fits a name decides.
+            yield from (f"blk.({'|'.join(layers[x])}).{kind}={x}" for x in rare)
+            yield from [f"{kind}={commonest}"] * bool(rare)
 
     def _recipe(self) -> str:
         """As the file states it; or else its commonest type."""

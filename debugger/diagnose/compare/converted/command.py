@@ -119,8 +119,8 @@ class _Comparison:
         )
         if self._request.sort != "impact" or not inquiry.their_conversion:
             return summary
-        sides, top = (inquiry.conversion, inquiry.their_conversion), self._request.top
-        return with_ranking(summary, done.measured.values(), sides, origins.ours.shapes, top)
+        sides, shapes = (inquiry.conversion, inquiry.their_conversion), origins.ours.shapes
+        return with_ranking(summary, done.measured.values(), sides, shapes, self._request)
 
     def _measure(self, converted: dict[str, Value]) -> tuple[Lockstep, Other]:
         """The table, which is of the two sides as they are."""

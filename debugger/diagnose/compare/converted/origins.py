@@ -13,6 +13,7 @@ from .makings import Making, Rows, Sheet, Weights, as_order, numbers_in_name, pe
 
 # A row is recognised by its first numbers, if their direction is this near to another's.
 _FIRST_COLUMNS, _ALIKE = 128, 0.8
+_COARSEST = 0.7  # The relative error of one or two bits.
 _SAMPLED_ROWS = 32
 _MOST_ROW_PAIRS = 1 << 29
 _BLOCK = 1 << 16  # Numbers that stay in the processor's cache.
@@ -21,8 +22,13 @@ _BLOCK = 1 << 16  # Numbers that stay in the processor's cache.
 def rounding_of(storage: Storage) -> float:
     """The most relative error that storing leaves. Block types leave about 2 / 2**bits."""
     if storage.bits < 16:
-        return min(4.5 * 2**-storage.bits, 0.7)
+        return min(5.5 * 2**-storage.bits, _COARSEST)
     return 1e-6 if storage.bits > 16 else 4e-3 if storage.type.lower().startswith("b") else 1e-3
+
+
+def rounding_of_row(rounding: float) -> float:
+    """The same for the worst row. It stays below a zeroed row's, unless rounding can do as much."""
+    return 3 * rounding if rounding >= _COARSEST else min(3 * rounding, 0.9)
 
 
 class Origins:
@@ -185,4 +191,4 @@ def _are_rows_near(ours: Array, theirs: Array, factor: float, offset: float, lim
     gap, size = np.concatenate(gaps), np.concatenate(sizes)
     # A single number may be near zero by chance, and a tiny row may be too small for its scale.
     floor = size.mean() * (1 if ours.shape[1] == 1 else 0.01)
-    return bool((gap <= min(3 * limit, 0.9) ** 2 * np.maximum(size, floor)).all())
+    return bool((gap <= rounding_of_row(limit) ** 2 * np.maximum(size, floor)).all())

@@ -95,6 +95,6 @@ def readers_of(weight: str, graph: Graph) -> Iterator[Node]:
 
 def multiplied_by(weight: str, graph: Graph) -> str | None:
     """The tensor that a matrix is applied to, if there is just one."""
-    products = (node for node in readers_of(weight, graph) if is_product(node))
+    products = (x for x in readers_of(weight, graph) if is_product(x) or op_kind(x) == "addmm")
     operands = {name for node in products for name in node.inputs if name in varying_names(graph)}
     return operands.pop() if len(operands) == 1 else None

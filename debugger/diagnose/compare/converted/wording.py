@@ -12,7 +12,7 @@ from ....tensors.distances import distance
 from ..relations import is_rearranged
 from .inquiry import Change
 from .makings import Making, Sheet, permuted
-from .origins import Origins
+from .origins import Origins, rounding_of_row
 
 _MOST_NAMED = 4
 
@@ -92,7 +92,7 @@ class Wording:
                 lambda ours, theirs: f"{ours}: the numbers of {theirs} in another order",
             )
         gaps, sizes = (np.linalg.norm(np.atleast_2d(x), axis=-1) for x in (ours - right, right))
-        rows = np.flatnonzero(gaps > min(3 * limit, 0.9) * sizes)
+        rows = np.flatnonzero(gaps > rounding_of_row(limit) * sizes)
         apart = f"off by {distance(ours, right).relative_l2:.2g}"
         if not ours.any():
             apart = "all zeros"
