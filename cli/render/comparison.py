@@ -110,7 +110,8 @@ def _unplaced(result: Compared) -> list[str]:
     if not (result.first or result.samples or result.steps or result.lost_channels):
         kinds += ("diverge",) * (not result.whole_run)
     others = [found.message for found in result.judgement.findings if found.kind in kinds]
-    return [*others, *result.lost_channels]
+    placed = tuple(fault.difference for fault in result.faults)
+    return [*(text for text in others if not text.startswith(placed)), *result.lost_channels]
 
 
 def _headline(result: Compared) -> Line:

@@ -23,7 +23,7 @@ from .quantised.masks import lost_choice
 from .relations import relation
 from .sides import Other
 from .slips import Site, Slips
-from .trail import Computed, Held, after_matches, region_of
+from .trail import Computed, Held, after_matches, last_computing, region_of
 
 _MOST_EXPLAINED = 2000
 # A larger error is more than rounding, by the size of the narrowest type in bytes.
@@ -103,7 +103,7 @@ class CauseFinder:
         if edited := self._edited(measured, twin):
             return edited
         for lost in filter(None, (lost_choice(run.node) for run in region_of(ours.maker))):
-            return replace(lost, their_node=their_maker and their_maker.node)
+            return replace(lost, their_node=last_computing(twin.held))
         if self._other.engine:
             text = f"from the same values, {self._other.name} gives another result"
             return Difference(text, node, None, likeness=node and node.op)

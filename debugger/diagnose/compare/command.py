@@ -11,6 +11,7 @@ from ...results.comparison import Compared
 from ...results.judgement import Judgement
 from ...run import Run
 from ...tensors.tolerance import Tolerance
+from .converted.inputs import first_text
 from .judging import judge_miss
 from .once import compare_once
 from .opponents import SecondModel, TensorFile, is_tensor_file, open_opponent
@@ -45,6 +46,11 @@ def _compare_steps(run: Run, against: object, request: Request) -> Compared:
 
     def once(timeline: Timeline, side: object) -> Compared:
         other = side if isinstance(side, Other) else open_opponent(side, run).meet(timeline)
+        models = timeline.now.model, other.dispatcher.model
+        if not other.engine and all(model.format.conversion(model) for model in models):
+            from .converted.command import compare_converted
+
+            return compare_converted(timeline, other, request, mask, run.target.options, False)
         return compare_once(timeline, other, request, mask)
 
     return compare_generations(run, against, Tolerance(request.rtol, request.atol), once)
@@ -87,6 +93,12 @@ def _compare(contest: Contest) -> Compared:
 def _on_examples(contest: Contest) -> tuple[Timeline, list[str]]:
     """Our run, on the other model's example inputs if ours are only guesses; and a word on that."""
     run, side = contest.run, contest.side
+    if contest.is_of_conversion and not (run.sources or run.now.edits or run.target.options.prompt):
+        source = side.model if side.model.samples else run.model
+        if text := first_text(source):
+            ours = {**source.samples, **text} if source is run.model else side.by_our_names(text)
+            note = "both ran on the first example, without its padding"
+            return side.on_inputs([ours], resizes=True), [note]
     if not isinstance(side, SecondModel) or not side.model.samples or contest.has_own_inputs:
         return side.present, []
     examples, ours = side.by_our_names(side.model.samples), side.present.now.inputs

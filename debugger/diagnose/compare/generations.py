@@ -128,7 +128,11 @@ class _Comparison:
         """It may be wired differently, so its first inputs are worked out afresh from ours."""
         run, ours = self._run, self._loop.wiring
         side = SecondModel(source, run)
-        name, model = side.name, side.model
+        name, model = side.name, side.model.format.with_cache(side.model)
+        if len({x.format.conversion(x) is None for x in (model, run.model)}) > 1:
+            raise InputError(
+                "a GGUF file is held against its source in one run; leave out --generate"
+            )
         graph, options = model.graph, run.target.options
         carry = {out: into for out, into in options.carry.items() if into in graph.inputs}
         given = {

@@ -57,6 +57,7 @@ _SLOPES: dict[str, Sequence[Callable[..., Any]]] = {
 }
 # Each element of the result is one element of an operand.
 _PICKING = {"take", "take_along_axis", "take_nd", "gather", "reverse", "pad", "tril", "triu"}
+_PUTTING = {"put_nd", "put_along_axis"}  # The same, as when a cache is written.
 
 
 def is_real(value: Value) -> bool:
@@ -103,7 +104,7 @@ def _pull(step: Instruction, at: int, gradient: Array) -> Array:
         if not isinstance(slope, int) or slope != 1:
             gradient = multiply.kernel(gradient, _single(np.asarray(slope)))
         return _summed_to(gradient, x.shape)
-    if name in _PICKING:
+    if name in _PICKING or (name in _PUTTING and params.get("combine", "replace") == "replace"):
         return _unpicked(step, at, gradient)
     match name:
         case "reshape":

@@ -23,6 +23,7 @@ from ....sample_graphs import find_model
 from ...history.timeline import Reporter, Timeline
 from ...run import Run
 from ..parts.whole_run import every_tensor, outputs_on
+from .converted.inputs import of_any_size, suiting_inputs
 from .expected import read_expected
 from .hooks import match_modules
 from .quantised.numbers import edits_in_numbers, in_numbers, inputs_in_numbers, is_quantised
@@ -48,10 +49,14 @@ class Opponent:
         run = self._run
         return self._timeline(run.inputs, run.now.dispatcher) if self._numbers else run.timeline
 
-    def on_inputs(self, sources: Sequence[Source]) -> Timeline:
-        """The same, with its edits, at the start of a run on other inputs."""
+    def on_inputs(self, sources: Sequence[Source], *, resizes: bool = False) -> Timeline:
+        """The same, with its edits, at the start of a run on other inputs.
+
+        A recorded run takes other sizes only with `resizes`.
+        """
         now, options, model = self._run.now, self._run.target.options, self._run.model
-        bound = bind_inputs(model, sources, options.dims, options.seed, options.fit_sizes)
+        taker = of_any_size(model) if resizes else model
+        bound = bind_inputs(taker, sources, options.dims, options.seed, options.fit_sizes)
         loss = options.backward, options.loss
         again = model.format.as_run(model, lambda: bound.values, now.seed, *loss)
         return self._timeline(bound, now.dispatcher if again is model else Dispatcher(again))
@@ -165,6 +170,8 @@ class SecondModel(Opponent):
         ours, model, options = timeline.now, self.model, self._run.target.options
         handed = handed_over(ours.inputs, ours.model, model)
         given = {**handed, **own} if keeps_own else {**own, **handed}
+        if ours.model.format.conversion(ours.model):
+            given |= suiting_inputs(model, given)
         for name in model.graph.inputs:
             if not (name in given or name in model.samples or name in model.graph.constants):
                 if name not in ours.model.graph.constants:

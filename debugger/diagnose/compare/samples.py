@@ -37,6 +37,12 @@ class Contest:
     def has_own_inputs(self) -> bool:
         return bool(self.request.other_inputs or self.side.brought)
 
+    @property
+    def is_of_conversion(self) -> bool:
+        """Whether a side holds only another model's weights and settings, as a GGUF file does."""
+        models = self.run.model, self.side.model
+        return isinstance(self.side, SecondModel) and any(x.format.conversion(x) for x in models)
+
     def mask_for(self, timeline: Timeline) -> Value:
         if self.request.mask is None:
             return None
@@ -101,8 +107,7 @@ class Contest:
 
     def _compare(self, timeline: Timeline, other: Other, accepts: bool) -> Compared:
         arguments = timeline, other, self.request, self.mask_for(timeline)
-        models = timeline.now.model, other.dispatcher.model
-        if isinstance(self.side, SecondModel) and any(x.format.conversion(x) for x in models):
+        if self.is_of_conversion:
             from .converted.command import compare_converted
 
             return compare_converted(*arguments, self.run.target.options, accepts)

@@ -21,6 +21,7 @@ def with_other_sizes(contest: Contest, report: Compared, timeline: Timeline) -> 
     """The report for another size if that shows a fault; else this one, and what was tried."""
     run, side, inputs = contest.run, contest.side, timeline.now.inputs
     is_export = run.model.format.is_exported_from != side.model.format.is_exported_from
+    is_export &= not contest.is_of_conversion  # It has no graph in which to bake a size.
     if not is_export or report.has_finding or run.now.edits or contest.has_own_inputs:
         return report
     if run.model.format.is_exported_from:

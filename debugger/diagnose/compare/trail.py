@@ -173,6 +173,12 @@ def region_of(last: Computed | None) -> list[Computed]:
     return sorted(found, key=lambda computed: computed.node.position)
 
 
+def last_computing(held: Held) -> Node | None:
+    """The node that makes it, before any that only move it about."""
+    runs = [run for run in region_of(held.maker) if not run.only_moves]
+    return runs[-1].node if runs else held.maker and held.maker.node
+
+
 def redone(runs: Sequence[Computed], replaced: Mapping[str, Value]) -> dict[str, Value]:
     """All that changes when some tensors are replaced. What fails to be computed is None."""
     values = dict(replaced)

@@ -32,4 +32,6 @@ def lost_choice(node: Node) -> Difference | None:
 
 def _lost(node: Node, what: str) -> Difference:
     text = f"a mask is lost, and hides nothing: {what}"
-    return Difference(text, node, None, cure=MASK_CURE, may_be_rounding=True)
+    return Difference(
+        text, node, None, cure=MASK_CURE, likeness=("mask", node), may_be_rounding=True
+    )

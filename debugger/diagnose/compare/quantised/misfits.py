@@ -8,8 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from .....engine import dtypes
+from .....engine.execution.dispatch import Dispatcher
 from .....engine.execution.failures import NodeError
 from .....engine.execution.machine import Machine
+from .....engine.execution.walk import Observer, positions
 from .....engine.ir.graph import Node
 from .....engine.ir.quantisation import Quantisation
 from .....engine.values import Array, Value
@@ -23,7 +25,7 @@ from ..measured import Cause, Key, Measured
 from ..relations import MASK
 from ..sides import Other
 from ..slips import Site, Slips
-from ..trail import Computed, Held, region_of, varying_names
+from ..trail import Computed, Held, last_computing, region_of, varying_names
 from .masks import MASK_CURE
 from .numbers import Rounding, floored, is_coded, results_unrounded, rounded, unrounded
 
@@ -74,18 +76,24 @@ class RoundingCauses(CauseFinder):
         return found
 
     @cached_property
-    def _unsuited(self) -> set[Node]:
+    def _unsuited(self) -> set[Node | None]:
         """The nodes with a misfit in our model's own unrounded run."""
-        machine, found = unrounded(self._ours), set[Node | None]()
         with suppress(NodeError):
-            while (node := machine.node) is not None:
-                evaluation = machine.step()
-                if isinstance(evaluation.outcome, tuple) and is_coded(node):
-                    operands = dict(zip(node.inputs, evaluation.inputs))
-                    run = Computed(node, self._ours.dispatcher, operands, {}, {}, True, 0)
-                    run.results = run.redo({})
-                    found.update(misfit.node for misfit in _misfits([run]))
-        return set(filter(None, found))
+            return {x.node for x in misfits_in(unrounded(self._ours), self._ours.dispatcher)}
+        return set()
+
+
+def misfits_in(exact: Machine, rounding: Dispatcher, *observers: Observer) -> list[Difference]:
+    """Takes an unrounded run to its end, and tries each node on that run's values, but rounded."""
+    found: list[Difference] = []
+    for machine in positions(exact, *observers):
+        if (node := machine.node) and is_coded(node):
+            operands = {x: y for x, y in zip(node.inputs, machine.evaluate().inputs) if x}
+            varies = not varying_names(node.graph).isdisjoint(node.outputs)
+            run = Computed(node, rounding, operands, {}, {}, varies, 0)
+            run.results = run.redo({})
+            found += _misfits([run])
+    return found
 
 
 def _misfit_behind(measured: Measured, ours: Held, twin: Twin) -> Difference | None:
@@ -95,7 +103,7 @@ def _misfit_behind(measured: Measured, ours: Held, twin: Twin) -> Difference | N
         has_join = any(_join_after(run.node) for run in runs)
         misfits = _misfits(runs)
         if (has_join or measured.created > _WORTH_A_LOOK) and (found := next(misfits, None)):
-            their_node = _last_computing(across)
+            their_node = last_computing(across)
             if found.node and _joins(found.node) and across.maker:
                 their_node = _join_after(across.maker.node) or their_node
             found = replace(found, may_be_rounding=True)
@@ -104,11 +112,6 @@ def _misfit_behind(measured: Measured, ours: Held, twin: Twin) -> Difference | N
             text = f"on the other side, {found.text}"
             return replace(found, text=text, node=their_node, their_node=found.node)
     return None
-
-
-def _last_computing(held: Held) -> Node | None:
-    runs = [run for run in region_of(held.maker) if not run.only_moves or _joins(run.node)]
-    return runs[-1].node if runs else held.maker and held.maker.node
 
 
 def _misfits(runs: Sequence[Computed]) -> Iterator[Difference]:
