@@ -72,6 +72,8 @@ class _State(NamedTuple):
     gap: Gap = Gap(0.0)
     entry: Entry | None = None
     softmax: Entry | None = None  # The one that it is the result of.
+    # A leak that a reshape seemed to end. It has only merged the rows with the tokens.
+    hidden: Entry | None = None
 
 
 class _Step(NamedTuple):
@@ -184,16 +186,20 @@ class Experiment:
         if (gap := self._gap(value, other[0]) if is_pair else None) is None:
             return _State(Gap(worst), inherited)
         softmax = next((state.softmax for state in read if state.softmax), None)
+        hidden = next((state.hidden for state in read if state.hidden), None)
+        is_reshape = entry.node.traits.reshapes
         if gap.size <= self._rounding(value):
             is_same = any(same_values(value, operand) for operand in entry.operands[:1])
             softmax = entry if entry.node.traits.takes_mask else softmax if is_same else None
-            return _State(gap, inherited if gap.is_blank else None, softmax)
+            hidden = hidden or (inherited if is_reshape else None)
+            return _State(gap, inherited if gap.is_blank else None, softmax, hidden)
         if softmax and entry.node.traits.product and len(read) > 1:
             entry = softmax._replace(shown_at=entry)  # The others' shares should be zero.
         # The least difference can tip a quantiser, a comparison or an overflow over.
         is_stepped = value.dtype not in dtypes.INEXACT or gap.size == WHOLLY_APART
         is_tipped = worst > 0 and is_stepped
         is_new = gap.size > _JUMP * worst and not is_tipped
+        inherited = inherited or (hidden if is_reshape else None)
         return _State(gap, inherited or (entry if is_new else None))
 
     def _steps(self, start: Machine) -> Iterator[tuple[tuple[Node, int], _Step]]:
