@@ -56,8 +56,10 @@ class GgufConversion(Conversion):
         if parts[-1] not in ("weight", "bias"):
             parts.append("weight")
         # A wrapper puts its own names in front.
-        for start in range(len(parts) - 1) if self._names else ():
-            if name := self._names.get_name(".".join(parts[start:]), (".weight", ".bias")):
+        for start in range(len(parts) - 1):
+            if name := self._names and self._names.get_name(
+                ".".join(parts[start:]), (".weight", ".bias")
+            ):
                 return name
         return None
 

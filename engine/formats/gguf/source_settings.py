@@ -110,7 +110,7 @@ def settings_of(source: SourceFacts, own: Keys) -> tuple[Keys, dict[str, Node]]:
 def special_tokens(config: Mapping[str, Any], metadata: Keys) -> Iterator[tuple[str, Any]]:
     """By the file's whole keys. A config may allow several ids, of which the file has one."""
     for name in "bos_token_id", "eos_token_id":
-        key, ids = f"tokenizer.ggml.{name}", np.ravel(config.get(name)).tolist()
+        key, ids = f"tokenizer.ggml.{name}", np.ravel(config.get(name, [])).tolist()
         if ids and ids[0] is not None and metadata.get(key) not in ids:
             yield key, ids[0]
 
@@ -141,7 +141,7 @@ def _rotary(source: SourceFacts, own: Keys) -> Iterator[tuple[str, Any]]:
         yield _KIND, "linear" if factor != 1 else "none"
     if factor != 1 or own.get(_KIND) != "none":
         yield _FACTOR, factor
-    if table is not None and kind in ("default", "linear", "llama3"):
+    if table is not None and (kind == "llama3" or not stated or ROPE_FACTORS in own):
         plain = base ** -(np.arange(len(table)) / len(table)) / factor
         yield ROPE_FACTORS, tuple((plain / table).tolist())
 

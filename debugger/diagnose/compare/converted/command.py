@@ -11,12 +11,14 @@ from .....engine.ir.graph import Model
 from .....engine.pairing.names import ByName
 from .....engine.values import Value
 from ....history.timeline import Reporter, Timeline
+from ....lookup.names import listed
 from ....results.comparison import Compared, Fault
 from ....results.conversion import ComparedConversion, SettingDifference, TokensParted
 from ....results.judgement import Judgement
 from ....target import Options
 from ....tensors.distances import distance
 from ....tensors.tolerance import Tolerance
+from ...one_text import require_no_padding
 from ..explaining import Difference
 from ..faults import describe_fault
 from ..judging import judge
@@ -26,7 +28,6 @@ from ..report import build_report
 from ..request import Request
 from ..sides import Other, of_tensors
 from .faults import SLIGHT, Found, Listing, spelt_value
-from .inputs import require_no_padding
 from .inquiry import Inquiry, conversion_of
 from .ranking import with_ranking
 from .source import Keeper
@@ -58,10 +59,10 @@ class _Comparison:
         self._models = self._converted.model, source.model
         self._names = file, source_name = (_name_of(ours.model), other.name)[::turn]
         if file == source_name:
-            self._names = tuple(str(model.files[0]) for model in self._models)
+            self._names = str(self._models[0].files[0]), str(self._models[1].files[0])
         require_no_padding(source.model, source.inputs, file)
         self._inquiry = inquiry = Inquiry(self._converted, source, request.rtol, timeline)
-        self._anchors = inquiry.anchors(self._converted.model, with_lone_outputs=False)
+        self._anchors = inquiry.anchors(self._converted.model)
         self._listing = Listing(inquiry, self._converted.model.graph, *self._names)
 
     def result(self, options: Options, accepts: bool) -> Compared:
@@ -128,9 +129,9 @@ class _Comparison:
         if not self._inquiry.their_conversion:
             tensors = {}
             for name, (their_name, value) in self._anchors.items():
-                if self._is_ours:
+                if value is not None and self._is_ours:
                     tensors[name] = value.reshape(converted[name].shape)
-                else:
+                elif value is not None:
                     tensors[their_name] = converted[name].reshape(value.shape)
             other = of_tensors(other.name, tensors)
         tolerance = Tolerance(request.rtol, request.atol, self._mask)
@@ -165,7 +166,7 @@ class _Comparison:
             share = None if x.effect is None else min(x.effect, _HUGE) / whole
             tensor = node.outputs[0] if node else output
             faults.append(
-                describe_fault(difference, share, x.count, tensor, is_rounding=x.is_rounding)
+                describe_fault(difference, share, x.places, tensor, is_rounding=x.is_rounding)
             )
         return faults
 
@@ -179,6 +180,9 @@ class _Comparison:
             gaps.append(f"the numbers of {names_by_layer(lone)}, as {source} has none like them")
         if inquiry.origins.heads and len(inquiry.ids) < 3:
             gaps.append("the rotary embedding, which needs three tokens or more")
+        if self._listing.opaque_ops:
+            ops = listed(self._listing.opaque_ops)
+            gaps.append(f"what passes through {ops}, as graphdbg cannot run that on other weights")
         if inquiry.narrow_type:
             gaps.append(
                 f"differences below {inquiry.tolerance:g} in a layer, as {source} rounds to "

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .....engine.execution.runners import RECORDED
 from .....engine.ir.conversion import Setting
 from .....engine.ir.graph import Graph, Node
 from .....engine.values import Array
@@ -29,7 +30,7 @@ _LONGEST_VALUE = 40
 class Found(NamedTuple):
     difference: Difference  # Its `node` is the converted file's, whichever side that is.
     effect: float | None
-    count: int = 1
+    places: int = 1
     counts: bool = True  # Against the file. If not, it is a note.
     weights: tuple[str, ...] = ()
     settings: Suspect = ()
@@ -46,6 +47,10 @@ class Listing:
         self._wrong = [(at, mended) for at, mended in inquiry.stretches if not mended.is_right]
         if self._left is not None and self._left < EXACT:  # So they only hold a tensor otherwise.
             self._wrong = []
+        recorded = (x for x in graph.nodes if x.definition and x.definition.runs_on == RECORDED)
+        self.opaque_ops = list(dict.fromkeys(node.op for node in recorded))
+        if self.opaque_ops and (inquiry.origins.rounded_to or inquiry.changes):
+            self._wrong = []  # They hand on the rounding, or the fault, that was taken out.
 
     def faults(self, output: Array) -> list[Found]:
         """The gravest first; then what is unexplained, and rounding. `output` is the file's."""
@@ -144,9 +149,8 @@ class Listing:
         yield Found(difference, self._left, len(self._wrong), is_explained=False)
 
     def _their_nodes(self, stretch: Stretch) -> list[Node]:
-        graph, ends = self._inquiry.their_graph, []
-        for at, _ in self._inquiry.stretches:
-            ends.append(graph.position_of(at.anchor.their_name) or 0)
+        graph, stretches = self._inquiry.their_graph, self._inquiry.stretches
+        ends = (graph.position_of(other.anchor.their_name) or 0 for other, _ in stretches)
         end = graph.position_of(stretch.anchor.their_name) or 0
         start = max((position for position in ends if position < end), default=-1)
         return [
@@ -159,7 +163,7 @@ class Listing:
     def _hints(self, stretch: Stretch, mended: Mended) -> str:
         hints = []
         ours, theirs = mended.values[stretch.end], stretch.anchor.value
-        if factor := exact_factor(np.ravel(ours), np.ravel(theirs)):
+        if factor := exact_factor(np.ravel(ours), np.asarray(theirs).ravel()):
             hints.append(f"it is {factor:.4g} times the source's")
         if lone := [name for name, making in mended.choice.items() if not making]:
             hints.append(f"{self._source} has nothing like {names_by_layer(lone)}")

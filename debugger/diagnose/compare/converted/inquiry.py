@@ -1,8 +1,6 @@
 """Mends a converted model as far as it can be, and measures what each change is worth."""
 
-import math
 from collections.abc import Callable, Collection, Iterator
-from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from .....engine import dtypes
@@ -12,7 +10,7 @@ from .....engine.execution.machine import Machine
 from .....engine.execution.walk import walk
 from .....engine.ir.conversion import Conversion, Setting, SourceFacts, Storage
 from .....engine.ir.graph import Model, Node
-from .....engine.values import Array
+from .....engine.values import Array, Value
 from ....history.timeline import Reporter, Timeline
 from ....tensors.distances import distance
 from ..gradients import is_real
@@ -58,7 +56,7 @@ class Inquiry:
         self.ids: list[int] = next(iter(self._inputs.values())).ravel().tolist()
         self.conversion, self.their_conversion = conversion, conversion_of(their_model)
         self.facts = their_model.format.module_facts(their_model)
-        self._variant = cache(lambda suspects: self._with_settings(suspects))
+        self._variants: dict[tuple[Suspect, ...], Model] = {}
         self._weights = Weights(model.graph), Weights(their_model.graph)
         self.origins = self._find_origins(model)
         self._their_values = self._run_source(source)
@@ -82,15 +80,13 @@ class Inquiry:
 
     def _find_origins(self, model: Model) -> Origins:
         ours, theirs = self._weights
-
-        def their_storage(name: str) -> Storage:
-            if self.their_conversion and name in self.their_conversion.weights:
-                return self.their_conversion.weights[name]
-            dtype = theirs.graph.types[name].dtype or dtypes.FLOAT32
-            return Storage(dtypes.name_of(dtype), 8 * dtype.itemsize)
-
+        declared = {
+            name: theirs.graph.types[name].dtype or dtypes.FLOAT32 for name in theirs.shapes
+        }
+        stored = {name: Storage(dtypes.name_of(x), 8 * x.itemsize) for name, x in declared.items()}
+        stored |= self.their_conversion.weights if self.their_conversion else {}
         heads, advance = self.conversion.rotated_heads(model), self._advance("pairing weights")
-        return Origins(ours, theirs, self.conversion, their_storage, heads, advance)
+        return Origins(ours, theirs, self.conversion, stored, heads, advance)
 
     def _run_source(self, source: Machine) -> dict[str, Array]:
         """Also finds the settings that differ."""
@@ -117,9 +113,12 @@ class Inquiry:
                 if operand and theirs.stacked(source)[0] == 1:
                     yield name, operand
 
-    def _with_settings(self, suspects: tuple[Suspect, ...]) -> Model:
-        self._advance("trying a setting")(0)
-        return self.conversion.with_settings([x for suspect in suspects for x in suspect])
+    def _variant(self, suspects: tuple[Suspect, ...]) -> Model:
+        if suspects not in self._variants:
+            self._advance("trying a setting")(0)
+            settings = [setting for suspect in suspects for setting in suspect]
+            self._variants[suspects] = self.conversion.with_settings(settings)
+        return self._variants[suspects]
 
     def _can_try(self, suspect: Suspect) -> bool:
         if not all(setting.shapes_run for setting in suspect):
@@ -130,7 +129,8 @@ class Inquiry:
             return False
         return True
 
-    def anchors(self, model: Model, *, with_lone_outputs: bool = True) -> dict[str, Anchor]:
+    def anchors(self, model: Model) -> dict[str, Anchor]:
+        """By their names in the converted model. Its output is one, even if it has no twin."""
         graph, shapes, values = model.graph, self._weights[0].shapes, self._their_values
         tokens, found = len(self.ids), {}
         for weight, theirs in self._operands.items():
@@ -141,8 +141,7 @@ class Inquiry:
         output = graph.outputs[0]
         size = tokens * int((graph.types[output].shape or [0])[-1] or 0)
         twins = (x for x in self.their_graph.outputs if x in values and values[x].size == size)
-        if (twin := next(twins, "")) or with_lone_outputs:
-            found[output] = Anchor(twin, values.get(twin))
+        found[output] = Anchor(twin := next(twins, ""), values.get(twin))
         return found
 
     def _course(self, suspects: Collection[Suspect], activity: str) -> Course:
@@ -217,9 +216,9 @@ class Inquiry:
             if making and making != found[use[1]]
         ]
 
-    def output_with(self, suspects: Collection[Suspect] = (), uses: Collection[Use] = ()) -> Array:
+    def output_with(self, suspects: Collection[Suspect] = (), uses: Collection[Use] = ()) -> Value:
         """On unrounded weights, with every fault mended but these."""
-        output = None
+        output: Value = None
         for stretch, values in self._walk(suspects, set(uses), is_anchored=False):
             output = values.get(stretch.end)
         return output
@@ -227,7 +226,7 @@ class Inquiry:
     def effect(self, suspects: Collection[Suspect] = (), uses: Collection[Use] = ()) -> float:
         """How far these faults alone move the output."""
         error = distance(self.output_with(suspects, uses), self.output).relative_l2
-        return error if error > _NOISE / 10 else 0.0 if math.isfinite(error) else math.inf
+        return error if error > _NOISE / 10 else 0.0
 
     def nodes_changed_by(self, suspect: Suspect) -> list[Node]:
         """Those of the file's own graph."""

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -54,12 +54,11 @@ class Weights:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.shapes: dict[str, Shape] = {
-            name: tuple(map(int, declared.shape))
-            for name in graph.weights
-            if (declared := graph.types[name]).dtype in dtypes.FLOATS and name in graph.consumers
-            if declared.shape and math.prod(map(int, declared.shape)) > 1
+        used = {name: graph.types[name] for name in graph.weights if name in graph.consumers}
+        shapes = {
+            name: cast(Shape, x.shape) for name, x in used.items() if x.dtype in dtypes.FLOATS
         }
+        self.shapes = {name: shape for name, shape in shapes.items() if math.prod(shape) > 1}
         self.read = lru_cache(maxsize=4)(graph.constants.__getitem__)  # It may dequantise.
 
     def stacked(self, name: str) -> tuple[int, int, int]:

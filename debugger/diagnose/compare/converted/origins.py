@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -37,7 +37,7 @@ class Origins:
         ours: Weights,
         theirs: Weights,
         conversion: Conversion,
-        their_storage: Callable[[str], Storage],
+        their_storage: Mapping[str, Storage],
         heads: dict[str, int],
         advance: Callable[[float], None],
     ) -> None:
@@ -69,7 +69,7 @@ class Origins:
         return Making(tuple(Rows((sheet,), range(rows)) for sheet in sheets))
 
     def rounding(self, name: str, source: str) -> float:
-        return rounding_of(self.storage[name]) + rounding_of(self._their_storage(source))
+        return rounding_of(self.storage[name]) + rounding_of(self._their_storage[source])
 
     def _find(self, name: str) -> Making | None:
         stack, fits = [], set()
@@ -90,7 +90,7 @@ class Origins:
         return Making(tuple(stack), factors[0], offsets[0]) if is_uniform else None
 
     def _note_rounding(self, name: str, source: str) -> None:
-        coarser = min(self.storage[name], self._their_storage(source), key=lambda x: x.bits)
+        coarser = min(self.storage[name], self._their_storage[source], key=lambda x: x.bits)
         self.rounded_to.update([coarser.type] * (coarser.bits < 16))
 
     def _guesses(self, name: str, matrix: Array) -> Iterator[Rows]:
@@ -165,7 +165,7 @@ def _fit(ours: Array, theirs: Array, rounding: float) -> tuple[float, float] | N
     noise = float(np.linalg.norm(a - slope * b) / (np.linalg.norm(a) or 1))
     # A quantiser that minimises its error also shrinks the numbers, by about that error's square.
     is_unscaled = abs(slope - 1) <= 3 * noise**2 + noise / 4 + 1e-6
-    fits = [(1.0, 0.0)] * is_unscaled + [(1.0, _tidy(np.mean(a - b))), (_tidy(slope), 0.0)]
+    fits = [(1.0, 0.0)] * is_unscaled + [(1.0, _tidy(float(np.mean(a - b)))), (_tidy(slope), 0.0)]
     for factor, offset in fits:
         is_near = np.linalg.norm(a - factor * b - offset) <= rounding * np.linalg.norm(a)
         is_telling = factor and (not offset or abs(offset) > rounding * a.std())

@@ -47,9 +47,10 @@ def _place(rows: Rows) -> tuple[list[int], int]:
 
 def _dropped_bias(origins: Origins, name: str, making: Making) -> str | None:
     ours, theirs = (x.removesuffix("weight") + "bias" for x in (name, making.sources[0]))
-    if ours in origins.found or theirs not in origins.spare or len(making.stack) > 1:
+    rows, *others = making.stack
+    if ours in origins.found or theirs not in origins.spare or others:
         return None
-    bias, sheets = origins.theirs.read(theirs), making.stack[0].sheets
+    bias, (sheets, _) = origins.theirs.read(theirs), rows
     fits = [bias.size] == [origins.theirs.size_of(sheet)[0] for sheet in sheets]
     return theirs if fits and bias.any() else None
 
