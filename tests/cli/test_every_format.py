@@ -34,7 +34,7 @@ PARTIAL = {
     "compare onnxruntime": {"onnx"},
     "compare litert": {"tflite", "int8 tflite"},
     "compare llama.cpp": {"gguf"},
-    "profile --runtime --runs 1": {"onnx"},
+    "profile --runtime --runs 1": ON_AN_ENGINE,
     "fix {model} -o fixed.onnx": {"onnx"},
 }
 LINES = ("next-line", "reverse-line")
