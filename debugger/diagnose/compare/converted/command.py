@@ -57,9 +57,10 @@ class _Comparison:
         turn = 1 if self._is_ours else -1
         self._converted, source = (ours, theirs)[::turn]
         self._models = self._converted.model, source.model
-        self._names = file, source_name = (_name_of(ours.model), other.name)[::turn]
+        file, source_name = (_name_of(ours.model), other.name)[::turn]
         if file == source_name:
-            self._names = str(self._models[0].files[0]), str(self._models[1].files[0])
+            file, source_name = (str(model.files[0]) for model in self._models)
+        self._names = file, source_name
         require_no_padding(source.model, source.inputs, file)
         self._inquiry = inquiry = Inquiry(self._converted, source, request.rtol, timeline)
         self._anchors = inquiry.anchors(self._converted.model)
