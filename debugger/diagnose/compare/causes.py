@@ -95,6 +95,8 @@ class CauseFinder:
     def _plain_difference(self, measured: Measured, ours: Held, twin: Twin) -> Difference | None:
         """What can be said without a look at the nodes, or must be for want of any."""
         node, their_maker = measured.node, twin.held.maker
+        for lost in filter(None, (lost_choice(run.node) for run in region_of(ours.maker))):
+            return replace(lost, their_node=last_computing(twin.held))
         for name, mask in self._masks.items():
             if not self._tolerance.masked(mask).judge(ours.value, twin.value)[1]:
                 text = f"they differ only at the positions that {name} marks as padding"
@@ -102,8 +104,6 @@ class CauseFinder:
                 return Difference(text, node, their_maker and their_maker.node, cure=cure)
         if edited := self._edited(measured, twin):
             return edited
-        for lost in filter(None, (lost_choice(run.node) for run in region_of(ours.maker))):
-            return replace(lost, their_node=last_computing(twin.held))
         if self._other.engine:
             text = f"from the same values, {self._other.name} gives another result"
             return Difference(text, node, None, likeness=node and node.op)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from ....engine.errors import GraphdbgError
 from ....engine.execution.dispatch import Dispatcher
-from ....engine.ir.graph import Model
+from ....engine.ir.graph import Graph, Model
 from ....engine.pairing.names import ByName
 from ....engine.pairing.pairing import Named, Pairing
 from ....engine.pairing.ports import by_any_name
@@ -28,12 +28,11 @@ def pair_beforehand(ours: Dispatcher, other: Other) -> Pairing | None:
         # An export names its tensors anew, and a PyTorch model numbers them as they come.
         own, others = ([(node.name, node.op) for node in side.nodes] for side in models)
         return by_name if own == others else None
-    for name, twin in by_any_name(*models, model.graph.outputs, theirs.graph.outputs).items():
-        by_name.meanings[Named(model.graph, name)] = Named(theirs.graph, twin)
-    if _share_paired(by_name, *models) >= _ENOUGH_NAMES or by_name.twins:
+    has_enough_names = _share_paired(by_name, *models) >= _ENOUGH_NAMES or by_name.twins
+    if any(side.format.channels_last for side in models):  # Its structure is not that of ONNX.
+        return by_name if has_enough_names and _is_requantised(by_name, *models) else None
+    if has_enough_names:
         return by_name
-    if any(side.format.channels_last for side in models):  # Its ops are not those of ONNX.
-        return None
     sides = Side(ours), Side(other.dispatcher)
     # A conversion's values are not equal to the original's, so its structure must serve.
     if is_converted := is_conversion(*models):
@@ -44,6 +43,29 @@ def pair_beforehand(ours: Dispatcher, other: Other) -> Pairing | None:
         if _share_paired(found, *models) >= (_ENOUGH_NAMES if is_converted else _ENOUGH_STRUCTURE):
             return found
     return None
+
+
+def _is_requantised(by_name: Pairing, ours: Model, theirs: Model) -> bool:
+    """Whether names can be trusted. Two conversions number theirs alike, whatever they mean.
+
+    It also pairs the outputs, which a quantiser renames.
+    """
+    graph, twin = ours.graph, theirs.graph
+    outputs = by_any_name(ours, theirs, graph.outputs, twin.outputs)
+    if len(outputs) < len(graph.outputs) == len(twin.outputs) == 1:
+        outputs = dict(zip(graph.outputs, twin.outputs))
+    by_name.meanings |= {Named(graph, x): Named(twin, y) for x, y in outputs.items()}
+    shared = {name: name for name in graph.producers if twin.defines(name)} | outputs
+    return len(outputs) == len(graph.outputs) and all(
+        graph.types[x].shape == twin.types[y].shape
+        and (x in outputs or _op(graph, x) == _op(twin, y))
+        for x, y in shared.items()
+        if x in graph.types and y in twin.types
+    )
+
+
+def _op(graph: Graph, name: str) -> str | None:
+    return next((node.op for node in graph.producers.get(name, ())), None)
 
 
 def is_conversion(first: Model, second: Model) -> bool:

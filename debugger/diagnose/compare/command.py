@@ -11,7 +11,7 @@ from ...results.comparison import Compared
 from ...results.judgement import Judgement
 from ...run import Run
 from ...tensors.tolerance import Tolerance
-from .converted.inputs import first_text
+from ..one_text import first_text
 from .judging import judge_miss
 from .once import compare_once
 from .opponents import SecondModel, TensorFile, is_tensor_file, open_opponent

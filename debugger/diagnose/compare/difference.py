@@ -9,6 +9,8 @@ from ....engine.ir.graph import Node
 from ...lookup.names import listed
 from .trail import Computed
 
+SAME_SETTING = "give both sides the same setting"
+
 
 @dataclass(frozen=True, slots=True)
 class Difference:

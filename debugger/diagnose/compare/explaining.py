@@ -11,7 +11,7 @@ from ....engine.ir.graph import Node
 from ....engine.values import Value, describe
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
-from .difference import Difference, ops_of, place_of, unnumbered
+from .difference import SAME_SETTING, Difference, ops_of, place_of, unnumbered
 from .gradients import is_real
 from .lookalikes import are_spelt_apart, is_product, op_kind
 from .lowered import FUSED, Lowered, in_pads, with_settings
@@ -28,6 +28,7 @@ from .relations import (
 from .settings import differing_attributes, fixed_numbers, has_too, numbers_in, only_in, shown
 from .trail import Computed, Held, after_matches, operands_of, redone, varying_names
 
+_CODE_NOISE = 0.015  # The most that int8 is taken to move a weight by, as a relative error.
 _TRAINING = ("training", "train", "training_mode")
 _STATISTICS = re.compile(r"running_(mean|var)|moving_(mean|var)")
 
@@ -45,9 +46,14 @@ def weight_difference(
         text = f"{name} is {shown(ours)} here and {shown(theirs)} there"
         likeness = shown(ours), shown(theirs)
         return Difference(text, node, their_node, "diverge", None, likeness, name)
-    if related := relation(ours, theirs):
-        text = f"the weight {name} is {related}"
-        return Difference(text, node, their_node, "weights", None, unnumbered(text), name)
+    is_coded = node is not None and any(map(node.graph.quantisation_of, node.inputs))
+    if related := relation(ours, theirs, _CODE_NOISE * is_coded):
+        text, cure = f"the weight {name} is {related}", None
+        if "transpose" in related or "permutation" in related:
+            cure = "check the order of its axes where it is converted or loaded"
+        elif is_coded:
+            cure = "check its scale and zero point"
+        return Difference(text, node, their_node, "weights", cure, unnumbered(text), name)
     apart = distance(ours, theirs)
     if _STATISTICS.search(name):
         text = (
@@ -158,8 +164,11 @@ class _Explaining:
             yield Difference(
                 f"{reader.node.op}: {'; '.join(apart)}", reader.node, their_reader.node
             )
-        if name in reader.dispatcher.model.short_names or name.startswith("arith.constant"):
-            name = f"of {reader.node.op} ({culprit.twin.held.name} there)"  # Its own says nothing.
+        if _says_nothing(name, reader):
+            twin = culprit.twin.held.name
+            name = f"of {reader.node.op}" + f" ({twin} there)" * (
+                not _says_nothing(twin, their_reader)
+            )
             name = "the weight " * (np.size(self._ours) <= 4) + name
             name = name if np.size(self._ours) > 1 else f"the constant in {reader.node.op}"
         elif np.size(self._ours) <= 4:
@@ -307,7 +316,8 @@ class _Explaining:
         if [op_kind(run.node) for run in runs] == [op_kind(run.node) for run in their_runs]:
             for run, twin in zip(runs, their_runs):
                 if apart := list(differing_attributes(run, twin)):
-                    yield Difference(f"{run.node.op}: {'; '.join(apart)}", run.node, twin.node)
+                    text = f"{run.node.op}: {'; '.join(apart)}"
+                    yield Difference(text, run.node, twin.node, cure=SAME_SETTING)
         own, others = self._lone_numbers
         if len(own) == 1 == len(others) and not exact_factor(self._ours, self._theirs):
             yield _constants(*own, *others)
@@ -357,6 +367,12 @@ def _selections(runs: Sequence[Computed]) -> list[Computed]:
         for run in moves
         if max(map(np.size, run.results.values())) < max(map(np.size, run.operands.values()))
     ]
+
+
+def _says_nothing(name: str, reader: Computed | None) -> bool:
+    """As the names that a converter makes up for weights."""
+    is_long = reader is not None and name in reader.dispatcher.model.short_names
+    return is_long or name.startswith("arith.constant")
 
 
 def _called(held: Held) -> str:

@@ -29,7 +29,7 @@ from .guide import Guide, Level
 from .lookalikes import Twin
 from .measured import Key, Measured
 from .quantised.misfits import RoundingCauses
-from .quantised.noise import slack_of
+from .quantised.noise import rough_slack, slack_of
 from .quantised.numbers import InNumbers, floored
 from .quantisers import quantiser_of
 from .relations import MASK
@@ -230,7 +230,7 @@ class Lockstep:
         if created is None:
             created, is_created_past = tolerance.judge(recreated, expected, ours.inputs)
             if is_created_past and not self.unrounded:
-                is_created_past = created.relative_l2 >= slack_of(shadowed, twin.held)
+                is_created_past = created.relative_l2 >= self._slack(ours.node, shadowed, twin)
         total, is_past = created, is_created_past
         if value is not recreated:
             total, is_past = tolerance.judge(value, expected, ours.inputs, inherited=not is_past)
@@ -277,6 +277,11 @@ class Lockstep:
         if replacement is expected and not (total.changed or total.misfit or measured.is_masked):
             return value  # Equal bits, and the shadow can tell that it has what our run has.
         return redone if replacement is None else replacement
+
+    def _slack(self, node: Node | None, shadowed: Held, twin: Twin) -> float:
+        if self._other.is_file and node:  # No trail is kept.
+            return rough_slack(self.ours.dispatcher, self._levels[-1].pair.region(node))
+        return slack_of(shadowed, twin.held)
 
     def _slips(self, name: str, ours: Value, wrong: Value, twin: Twin) -> Slips:
         """In the names, layouts and dtypes of the run that they will go into."""

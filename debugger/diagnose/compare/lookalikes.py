@@ -222,9 +222,9 @@ def family(node: Node) -> str:
 
 
 def are_spelt_apart(ours: Held, theirs: Held) -> bool:
-    """Whether the two are computed by models of different formats."""
-    makers = filter(None, (ours.maker, theirs.maker))
-    return len({run.dispatcher.model.format.name for run in makers}) == 2
+    """Whether a converter has had a hand in one: the formats differ, or are made by converters."""
+    formats = [x.maker.dispatcher.model.format for x in (ours, theirs) if x.maker]
+    return len(formats) == 2 and (formats[0].name != formats[1].name or formats[0].channels_last)
 
 
 def is_copy_of(held: Held, source: Held) -> bool:

@@ -14,7 +14,7 @@ from ....engine.ir.graph import Node
 from ....engine.values import Array, Value
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
-from .difference import Difference, ops_of, place_of
+from .difference import SAME_SETTING, Difference, ops_of, place_of
 from .gradients import is_real
 from .lookalikes import family
 from .narrowing import Culprit
@@ -33,6 +33,7 @@ _CHOICES: Mapping[str, tuple[object, ...]] = {
     **dict.fromkeys(("eps", "epsilon"), (1e-5, 1e-3, 1e-6, 1e-4, 1e-2, 1e-1, 1e-12)),
 }
 _BESIDE_THE_POINT = re.compile("cudnn|momentum|bias_type|pot_scale|quantize_inputs|keep")
+_OPTION_CURE = f"{SAME_SETTING}; if the converter chose it, write the op another way"
 _MOST_TRIED = 3  # Of one side's nodes.
 _WIDEST_BORDER = 4
 _MUCH_CLOSER = 0.2
@@ -164,9 +165,9 @@ class Lowered:
         has, needs = (" and ".join(f"{x} {shown(y[x])}" for x in change) for y in (given, change))
         if side is self._converted:
             text = f"{node.op} has {has} {side.place}; with {needs}, it gives what {twin.op} does"
-            return Difference(text, node, twin)
+            return Difference(text, node, twin, cure=_OPTION_CURE)
         text = f"{node.op} has {has} {side.place}, but {twin.op} acts as with {needs}"
-        return Difference(text, twin, node)
+        return Difference(text, twin, node, cure=_OPTION_CURE)
 
     # Weights.
 

@@ -22,8 +22,8 @@ from ....engine.values import Value
 from ....sample_graphs import find_model
 from ...history.timeline import Reporter, Timeline
 from ...run import Run
+from ..one_text import of_any_size, suiting_inputs
 from ..parts.whole_run import every_tensor, outputs_on
-from .converted.inputs import of_any_size, suiting_inputs
 from .expected import read_expected
 from .hooks import match_modules
 from .quantised.numbers import edits_in_numbers, in_numbers, inputs_in_numbers, is_quantised

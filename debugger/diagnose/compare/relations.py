@@ -27,18 +27,22 @@ def unmasked(ours: Array, theirs: Array) -> tuple[Array, Array]:
     return a[kept], b[kept]
 
 
-def exact_factor(ours: Value, theirs: Value) -> float | None:
+def exact_factor(ours: Value, theirs: Value, slack: float = 0) -> float | None:
     """The number, other than 1, by which ours is a multiple of theirs."""
     factor = fitted_factor(ours, theirs)
     if factor is None or abs(factor - 1) < 1e-5 or ours.size == 1:
         return None
     a, b = unmasked(ours, theirs)
-    is_exact = distance(a / factor, b).relative_l2 < min(_EXACT, distance(a, b).relative_l2 / 20)
+    is_exact = distance(a / factor, b).relative_l2 < min(
+        _EXACT + slack, distance(a, b).relative_l2 / 20
+    )
     return factor if is_exact else None
 
 
-def is_rearranged(ours: Array, theirs: Array) -> bool:
-    return ours.size == theirs.size > 1 and _are_equal(np.sort(ours, None), np.sort(theirs, None))
+def is_rearranged(ours: Array, theirs: Array, slack: float = 0) -> bool:
+    return ours.size == theirs.size > 1 and _are_equal(
+        np.sort(ours, None), np.sort(theirs, None), slack
+    )
 
 
 def is_repeated(vector: Array, array: Array) -> bool:
@@ -59,22 +63,22 @@ def is_scaled_by_channel(ours: Array, theirs: Array, axis: int, slack: float = 0
     return a.shape[1] > 3 and _are_equal(a, factors * b, slack)
 
 
-def relation(ours: Value, theirs: Value) -> str | None:
+def relation(ours: Value, theirs: Value, slack: float = 0) -> str | None:
     """Completes "ours is ...". None if no simple rule turns theirs into ours."""
     if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
         return None
-    if ours.ndim > 1 and ours.shape == theirs.mT.shape and _are_equal(ours, theirs.mT):
+    if theirs.ndim > 1 and ours.shape == theirs.mT.shape and _are_equal(ours, theirs.mT, slack):
         return "the transpose of the other side's"
     if ours.shape != theirs.shape:
         return f"{describe(ours)}, against {describe(theirs)} there"
     if not (is_real(ours) and is_real(theirs)):
         return None
-    if factor := exact_factor(ours, theirs):
+    if factor := exact_factor(ours, theirs, slack):
         return f"{factor:.4g} times the other side's"
-    if is_rearranged(ours, theirs):
+    if is_rearranged(ours, theirs, slack):
         return "a permutation of the other side's: the same numbers in another order"
     gaps = ours.astype(float) - theirs
-    if ours.size > 1 and np.ptp(gaps) < _EXACT * abs(gaps.mean()):
+    if ours.size > 1 and np.ptp(gaps) < _EXACT * abs(gaps.mean()) + 2 * slack * theirs.std():
         return f"the other side's {'plus' if gaps.mean() > 0 else 'minus'} {abs(gaps.mean()):.4g}"
     return None
 

@@ -26,9 +26,18 @@ from ....engine.values import Value
 from ...tensors.tolerance import Tolerance
 from .gradients import is_real
 from .guide import Guide, Level
-from .lookalikes import Pool, Twin, is_copy_of, is_telling, likely_twins, resized_twins
+from .lookalikes import (
+    Pool,
+    Twin,
+    are_spelt_apart,
+    is_copy_of,
+    is_telling,
+    likely_twins,
+    resized_twins,
+)
 from .output_pairs import pair_outputs
 from .quantised.noise import rough_slack, slack_of
+from .relations import exact_factor
 from .sides import Other, Produced
 from .trail import (
     Computed,
@@ -47,6 +56,7 @@ _LEAD = 96
 # These count only nodes that compute from the inputs, and have no equal on the other side.
 _LOOKAHEAD, _TRIAL_LENGTH = 40, 10
 _TRIALS_PER_TENSOR, _MOST_FAILED_TRIALS = 5, 600
+_PLAINLY_ALIKE = 0.95
 
 
 @dataclass(slots=True)
@@ -283,7 +293,13 @@ class Scout(Guide):
         machine, outputs = head.before[0].fork(), self.theirs.model.graph.outputs
         machine.complete(0, _Ahead(head.node, None, head.computed, {name: twin}).kept())
         # By each changed tensor: whether another has gone into it, which chance cannot imitate.
-        changed, allowance = {name: False}, _TRIAL_LENGTH
+        # A converter keeps the order of the ops, so there a close likeness will do as well.
+        ours = Held(name, head.computed.results.get(name), head.computed)
+        is_plain = twin.likeness > _PLAINLY_ALIKE and are_spelt_apart(ours, twin.held)
+        changed, allowance = (
+            {name: is_plain and not exact_factor(ours.value, twin.value)},
+            _TRIAL_LENGTH,
+        )
         passed = {ahead.node: ahead for ahead in self._queue if ahead.outcome is not None}
         varying, nodes = self._level.pair.varying, list[Node]()
         slack = partial(rough_slack, machine.dispatcher, nodes)
