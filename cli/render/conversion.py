@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import TYPE_CHECKING
 
 from ...engine.values import format_size
@@ -45,5 +46,20 @@ def _ranking(result: Compared, conversion: ComparedConversion, view: View) -> li
     if conversion.quantize_command:
         kept, cost = len(conversion.kept_precise), format_size(conversion.added_bytes)
         lines.append(line((f"to keep the worst {kept} precise, for {cost} more:", GOOD)))
-        lines.append(line(conversion.quantize_command))  # Whole, so that it can be copied.
+        lines += map(line, _continued(conversion.quantize_command, view.width))
     return lines
+
+
+def _continued(command: str, width: int | None) -> list[str]:
+    """Broken as a shell reads it, so that it can be copied from a terminal."""
+    if width is None:
+        return [command]
+    first, *words = map(shlex.quote, shlex.split(command))
+    rows = [first]
+    for word in words:
+        if len(rows[-1]) + len(word) + 3 <= width:
+            rows[-1] += f" {word}"
+        else:
+            rows[-1] += " \\" if len(rows[-1]) + 2 <= width else "\\"
+            rows.append(f"  {word}")
+    return rows

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from graphdbg.cli.render.comparison import show_comparison
+from graphdbg.cli.render.lines import View, plain
 from graphdbg.debugger import Session
 from support.command_line import graphdbg
 from support.gguf_files import (
@@ -54,6 +56,9 @@ def test_the_printed_options_keep_the_worst_weights_and_lower_the_error(files, t
 
     program, *options, original, better, kind = shlex.split(found.quantize_command)
     assert (program, original, kind) == ("llama-quantize", str(files[1]), "Q4_K_M")
+    shown = "\n".join(map(plain, show_comparison(result, View(width=40))))
+    pasted = shown[shown.index("llama-quantize") :].replace("\\\n", "").splitlines()[0]
+    assert shlex.split(pasted) == shlex.split(found.quantize_command)
     better = quantize(files[1], Path(better), kind, options)
     assert error(better, files[1]) < 0.8 * error(*files)
     assert better.stat().st_size - files[0].stat().st_size == pytest.approx(found.added_bytes, 0.01)
