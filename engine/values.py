@@ -12,6 +12,8 @@ Array: TypeAlias = NDArray[Any]
 # An array, a sequence (a list), a map (a dict) or an empty optional (None). Never changed in place.
 Value: TypeAlias = Any
 
+_NUMBERS_AT_A_TIME = 1 << 20
+
 
 def format_shape(shape: Sequence[object]) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
@@ -34,6 +36,7 @@ def describe(value: Value, *, with_small_data: bool = False) -> str:
         return "none"
     if not isinstance(value, np.ndarray):
         return f"{'map' if isinstance(value, dict) else 'sequence'} of {len(value)}"
+    value = outline_of(value)
     text = dtypes.name_of(value.dtype) + format_shape(value.shape)
     if with_small_data and value.dtype.kind in "iu" and value.ndim <= 1 and value.size <= 8:
         text += f" = {value.tolist()}"
@@ -46,6 +49,45 @@ def arrays_in(value: Value) -> Iterator[Array]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from arrays_in(item)
+
+
+def is_packed(value: Value) -> bool:
+    """Whether it is a weight in a file's blocks, whose numbers may be too many to hold at once.
+
+    Its dtype has one field, named for the packing, and as metadata the `weights` in a block and the
+    function to `unpack` blocks as float32.
+    """
+    return "unpack" in (getattr(getattr(value, "dtype", None), "metadata", None) or ())
+
+
+def unpacked(value: Value) -> Value:
+    return value.dtype.metadata["unpack"](value) if is_packed(value) else value
+
+
+def outline_of(value: Value) -> Value:
+    """For asking a dtype or a shape: the value, or for a packed one a stand-in with no numbers."""
+    if not is_packed(value):
+        return value
+    length = value.shape[-1] * value.dtype.metadata["weights"]
+    return np.broadcast_to(np.float32("nan"), (*value.shape[:-1], length))
+
+
+def pieces_in(value: Value) -> Iterator[Array]:
+    """Like `arrays_in`, but a packed weight comes as vectors of its numbers, in order."""
+    for array in arrays_in(value):
+        if not is_packed(array):
+            yield array
+            continue
+        blocks, step = array.ravel(), _NUMBERS_AT_A_TIME * array.size // outline_of(array).size
+        yield from (unpacked(blocks[at : at + step]) for at in range(0, blocks.size, step))
+
+
+def numbers_at(array: Array, places: Array) -> Array:
+    """Some elements, by their places in row order."""
+    if not is_packed(array):
+        return array.flat[places]
+    blocks, within = np.divmod(places, outline_of(array).size // array.size)
+    return unpacked(array.ravel()[blocks, None])[np.arange(len(places)), within]
 
 
 def buffer_of(array: Array) -> Array:

@@ -14,7 +14,7 @@ from ...debugger.results.formats import Formatted
 from ...debugger.results.summaries import Summary
 from ...debugger.tensors.distributions import sketch
 from ...engine import dtypes
-from ...engine.values import Array, Value, describe, format_shape
+from ...engine.values import Array, Value, describe, format_shape, outline_of
 from .lines import (
     Line,
     Part,
@@ -71,7 +71,7 @@ def alarms(summary: Summary) -> Line:
 
 def contents(shown: Shown, view: View) -> Line:
     """A value in a few words: its data if that is short, else its alarms and its range."""
-    value = shown.value
+    value = outline_of(shown.held)
     if not shown.available:
         return line((shown.note or "", DIM))
     if isinstance(value, dict):
@@ -79,7 +79,7 @@ def contents(shown: Shown, view: View) -> Line:
     if not isinstance(value, np.ndarray) or not value.size:
         return []
     if value.size <= _INLINE_ELEMENTS:
-        return inline(value, view)
+        return inline(shown.value, view)
     summary = shown.summary
     if summary is None:
         return line(number(value.flat[0], view), (" …", DIM))
@@ -105,7 +105,7 @@ def _entries(entries: dict[Any, Any], view: View) -> Line:
 
 def sparkline(shown: Shown, width: int = _SPARKLINE_WIDTH) -> Span | None:
     """A small histogram, from the least value to the greatest."""
-    value = shown.value
+    value = outline_of(shown.held)
     if not isinstance(value, np.ndarray) or value.size < _FEWEST_TO_SKETCH:
         return None
     counts = [] if value.dtype == dtypes.BOOL else sketch(shown, width)
@@ -123,11 +123,11 @@ def terse_type(text: str) -> str:
 def type_of(shown: Shown) -> Span | None:
     if shown.quantised:  # As PyTorch spells it.
         return f"q{shown.quantised}{format_shape(shown.value.shape)}", TYPE
-    return (describe(shown.value), TYPE) if shown.available else None
+    return (describe(shown.held), TYPE) if shown.available else None
 
 
 def one_line(shown: Shown, view: View) -> Line:
-    is_scalar = isinstance(shown.value, np.ndarray) and not shown.value.ndim
+    is_scalar = isinstance(shown.held, np.ndarray) and not shown.held.ndim
     spark = sparkline(shown) if view.width else None
     return joined([None if is_scalar else type_of(shown), contents(shown, view), spark])
 

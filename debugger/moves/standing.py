@@ -24,7 +24,8 @@ from ..run import Run
 def describe_stop(run: Run, points: Breakpoints) -> Stop:
     machine, halt, done = run.now, run.halt, run.timeline.instruction
     node, scope = machine.node, run.scope()
-    named = [*zip(node.inputs, machine.node_inputs())] if node else machine.outputs().items()
+    inputs = node and machine.node_inputs(packed=True)
+    named = [*zip(node.inputs, inputs or ())] if node else machine.outputs().items()
     graph = node.graph if node else machine.model.graph
     line = scope.line if halt.line or scope.line is not line_of_node(machine) else None
     origin = node.origin if node else NodeOrigin()

@@ -10,7 +10,7 @@ from ...engine.execution.machine import Machine
 from ...engine.ir.graph import Graph, Node
 from ...engine.ir.origin import Source
 from ...engine.records import record
-from ...engine.values import Value, read_only
+from ...engine.values import Value, freeze, is_packed, read_only, unpacked
 from .notebook import Displayed, tensor
 from .summaries import Summary, summarise
 
@@ -33,16 +33,36 @@ class Shown(Displayed):
     @staticmethod
     def from_held(graph: Graph, name: str, held: Value) -> Shown:
         """A tensor, from the value that the machine holds."""
+        if is_packed(held):
+            return _PackedWeight(name, held)
         value = graph.numbers(name, held)
         codes = None if value is held else held.dtype.name
         return Shown(name, read_only(value), available=bool(name), quantised=codes)
 
+    @property
+    def held(self) -> Value:
+        """The value, without unpacking a weight."""
+        return vars(self)["value"]
+
     @cached_property
     def summary(self) -> Summary | None:
-        return summarise(self.value)
+        return summarise(self.held)
 
     def _repr_html_(self) -> str:
-        return tensor(self.name, self.value, self.summary, self.note)
+        return tensor(self.name, self.held, self.summary, self.note)
+
+
+@record
+class _PackedWeight(Shown):
+    """It is unpacked only for one who asks for its `value`."""
+
+    @property
+    def value(self) -> Value:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return freeze(unpacked(self.held))
+
+    @value.setter
+    def value(self, blocks: Value) -> None:
+        vars(self)["value"] = blocks
 
 
 @record

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from ...engine.values import describe
+from ...engine.values import describe, is_packed
 from .printable import printable
 
 _MOST_ROWS = 30
@@ -145,9 +145,8 @@ def captioned(name: str, figures: object, body: str) -> str:
 
 
 def tensor(name: str, value: Any, summary: object, note: str | None) -> str:
-    return captioned(
-        name if value is None else f"{name}  {describe(value)}", summary, _cell(note) + _cell(value)
-    )
+    body = _cell(note) + _cell(None if is_packed(value) else value)
+    return captioned(name if value is None else f"{name}  {describe(value)}", summary, body)
 
 
 def bars(counts: Sequence[int]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...engine import dtypes
 from ...engine.records import record
-from ...engine.values import Array, Value, is_numeric
+from ...engine.values import Array, Value, is_numeric, outline_of, pieces_in
 
 _PIECE = 1 << 15
 
@@ -30,7 +30,8 @@ def real_pieces(array: Array) -> Iterator[Array]:
     if array.dtype in dtypes.COMPLEX:
         array = np.where(np.isnan(array), np.nan, np.abs(array))
     flags = ("external_loop", "buffered", "zerosize_ok")
-    yield from np.nditer(array, flags, op_dtypes=["float64"], casting="unsafe", buffersize=_PIECE)  # pyright: ignore[reportReturnType]
+    for x in pieces_in(array):
+        yield from np.nditer(x, flags, op_dtypes=["float64"], casting="unsafe", buffersize=_PIECE)  # pyright: ignore[reportReturnType]
 
 
 @np.errstate(all="ignore")
@@ -56,7 +57,7 @@ def summarise(value: Value) -> Summary | None:
         mean, count = mean * (1 - share) + its_mean * share, count + piece.size
     if not count:
         return Summary(None, None, None, None, nan, inf, zeros)
-    if value.dtype not in dtypes.INEXACT:
+    if outline_of(value).dtype not in dtypes.INEXACT:
         exact = value.astype(dtypes.native(value.dtype), copy=False)
         low, high = int(exact.min()), int(exact.max())
     return Summary(low, high, mean, spread / math.sqrt(count), nan, inf, zeros)

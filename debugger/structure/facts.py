@@ -78,6 +78,8 @@ def _port(run: Run, node: Node, name: str) -> Port:
             actual = describe(scope.output(node.outputs.index(name)))
         elif node.outputs[:1] == (name,):
             actual = actual_type(run, node)
+        elif name in node.graph.packed:
+            actual = describe(node.graph.packed[name])
         else:
             actual = describe(scope.tensor(symbol))
     except GraphdbgError:

@@ -7,7 +7,7 @@ import numpy as np
 from ...engine import dtypes
 from ...engine.errors import GraphdbgError
 from ...engine.host.memory import ensure_fits
-from ...engine.values import Array, describe, is_numeric
+from ...engine.values import Array, describe, is_numeric, numbers_at, outline_of, unpacked
 from ..results.common import Shown
 from ..results.pictures import Bin, Histogram, Spread
 
@@ -39,10 +39,10 @@ def drawable(shown: Shown) -> Array:
 
 def sample(array: Array) -> Array:
     """At most a fixed number of elements, picked at irregular steps so as to favour no column."""
-    if array.size <= _SAMPLE_SIZE:
-        return array.ravel()
+    if (size := outline_of(array).size) <= _SAMPLE_SIZE:
+        return unpacked(array).ravel()
     shares = np.arange(_SAMPLE_SIZE) * _GOLDEN_RATIO % 1
-    return array.flat[(shares * array.size).astype(np.intp)]
+    return numbers_at(array, (shares * size).astype(np.intp))
 
 
 def _without_huge(finite: Array) -> Array:
@@ -103,7 +103,7 @@ def sketch(shown: Shown, bins: int) -> list[int]:
     if summary is None or summary.min is None or summary.max is None:
         return []
     # With the true ends, the bins span the range that is printed beside them.
-    values = np.append(as_real(sample(shown.value)), [float(summary.min), float(summary.max)])
+    values = np.append(as_real(sample(shown.held)), [float(summary.min), float(summary.max)])
     ordinary, spread = separate(values)
     if spread.min is None or spread.max is None or spread.min == spread.max:
         return []

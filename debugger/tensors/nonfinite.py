@@ -10,7 +10,7 @@ from ...engine.execution.machine import Evaluation, Machine
 from ...engine.ir.graph import Node
 from ...engine.primitives.finite import is_surely_finite
 from ...engine.tracing.tensor import PRIMITIVES
-from ...engine.values import Array, Value, arrays_in
+from ...engine.values import Array, Value, arrays_in, outline_of, pieces_in
 from ..results.scan import NonfiniteKind
 
 KINDS: tuple[NonfiniteKind, ...] = ("nan", "inf")
@@ -26,7 +26,7 @@ _MOVING = {
 
 
 def is_finite(value: Value) -> bool:
-    return all(map(_is_finite, arrays_in(value)))
+    return all(map(_is_finite, pieces_in(value)))
 
 
 def _is_finite(array: Array) -> bool:
@@ -47,15 +47,20 @@ def has_finite_squares(array: Array) -> bool:
 
 
 def holds(value: Value, kind: NonfiniteKind) -> bool:
-    arrays = (array for array in arrays_in(value) if array.dtype in dtypes.INEXACT)
+    arrays = (array for array in pieces_in(value) if array.dtype in dtypes.INEXACT)
     return any(TESTS[kind](array).any() for array in arrays)
 
 
 def census(value: Value, kind: NonfiniteKind) -> tuple[int, tuple[int, ...]]:
     """How many NaNs or infinities a value holds, and the position of the first in its tensor."""
-    marks = [TESTS[kind](array) for array in arrays_in(value) if array.dtype in dtypes.INEXACT]
-    count = sum(int(np.count_nonzero(mark)) for mark in marks)
-    return count, first_position(next(mark for mark in marks if mark.any()))
+    count, position = 0, ()
+    for array in arrays_in(value):
+        outline, before = outline_of(array), 0
+        for mark in map(TESTS[kind], pieces_in(array) if outline.dtype in dtypes.INEXACT else ()):
+            if not count and mark.any():
+                position = np.unravel_index(before + np.argmax(mark), outline.shape)
+            count, before = count + int(np.count_nonzero(mark)), before + mark.size
+    return count, tuple(map(int, position))
 
 
 def only_moves(machine: Machine, node: Node, evaluation: Evaluation) -> bool:
@@ -89,7 +94,7 @@ def created_by(machine: Machine, evaluation: Evaluation) -> list[NonfiniteKind]:
     is_meant = node.traits.stored or node.traits.makes_mask
     if is_meant or (node.bodies and machine.dispatcher.is_control(node)):
         return []
-    return created_kinds(evaluation.inputs, own_results(node, outcome))
+    return created_kinds(evaluation.operands, own_results(node, outcome))
 
 
 def own_results(node: Node, outputs: tuple[Value, ...]) -> tuple[Value, ...]:

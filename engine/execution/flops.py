@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..ir.traits import Traits
 from ..ops.registry import find_traits
 from ..tracing.tape import Instruction
-from ..values import arrays_in
+from ..values import arrays_in, outline_of
 from .machine import Machine
 
 _COUNTED = ("dot_general", "dot_packed", "convolution")
@@ -19,10 +19,10 @@ def flops_ahead(machine: Machine) -> int:
     node, evaluation = machine.node, machine.evaluate()
     assert node is not None
     if any(name in _COUNTED for name, _ in evaluation.primitive_seconds):
-        return sum(map(_of_instruction, machine.trace().instructions))
+        return sum(map(_of_instruction, machine.light_trace().instructions))
     if not isinstance(evaluation.outcome, tuple):
         return 0
-    inputs = [x.shape for x in arrays_in(evaluation.inputs)]
+    inputs = [outline_of(x).shape for x in arrays_in(evaluation.operands)]
     return _of_product(node.traits, inputs, [y.shape for y in arrays_in(evaluation.outcome)])
 
 

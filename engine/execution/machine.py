@@ -17,7 +17,7 @@ from ..ir.definition import Definition
 from ..ir.graph import Node
 from ..tracing.tape import Instruction, RecordingTape, Tape, Timings
 from ..tracing.tensor import Tensor
-from ..values import Value
+from ..values import Value, freeze, is_packed, unpacked
 from .dispatch import Dispatcher
 from .edits import Edit, Edits
 from .failures import NodeError
@@ -33,22 +33,14 @@ class Evaluation:
     outcome: Outcome
     seconds: float
     primitive_seconds: Timings
-    node: Node | None = None
+    _inputs: list[Value] | None = None
 
     @property
     def inputs(self) -> list[Value]:
-        """With each weight's numbers, which may take time and memory to unpack."""
-        if self.node is not None and self.node.graph.packed:
-            self.operands, self.node = _unpacked(self.node, self.operands), None
-        return self.operands
-
-
-def _unpacked(node: Node, operands: list[Value]) -> list[Value]:
-    graph = node.graph
-    return [
-        graph.constants[name] if name in graph.packed and value is graph.packed[name] else value
-        for name, value in zip(node.inputs, operands)
-    ]
+        """With each weight's numbers, which may take much time and memory to unpack."""
+        if self._inputs is None:
+            self._inputs = [freeze(unpacked(x)) if is_packed(x) else x for x in self.operands]
+        return self._inputs
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +131,9 @@ class Machine:
     def node_place(self) -> Place:
         return self.place[: self.depth + 1]
 
+    def is_edited(self, node: Node) -> bool:
+        return node.index in self.edits.node_indices or bool(self.edits.wide)
+
     def node_edits(self, target: str) -> list[Edit]:
         """The current node's edits of an `output`, or of a `slot`."""
         return [edit for edit in self.edits.at(self.frames, self.depth) if edit.target == target]
@@ -148,14 +143,17 @@ class Machine:
         pairs = zip(self.frames[: self.depth], self.frames[1:])
         return [(outer.graph.nodes[outer.position], inner.iteration) for outer, inner in pairs]
 
-    def read(self, name: str, depth: int | None = None) -> Value:
-        """A live value or a weight, as the frame at `depth` sees it. KeyError if it is neither."""
+    def read(self, name: str, depth: int | None = None, *, packed: bool = False) -> Value:
+        """A live value or a weight, as the frame at `depth` sees it. KeyError if it is neither.
+
+        With `packed`, a weight that the file packs stays so.
+        """
         for at in range(len(self.frames) - 1 if depth is None else depth, -1, -1):
             frame = self.frames[at]
             if name in frame.values:
                 return frame.values[name]
             if name in frame.graph.packed:
-                return frame.graph.constants[name]
+                return (frame.graph.packed if packed else frame.graph.constants)[name]
             if name in frame.graph.constants:
                 return frame.graph.constants_read.setdefault(name, frame.graph.constants[name])
             if name not in frame.graph.captures:
@@ -163,7 +161,6 @@ class Machine:
         raise KeyError(name)
 
     def node_inputs(self, *, packed: bool = False) -> list[Value]:
-        """With `packed`, a weight that the file packs stays so."""
         assert self.node is not None
         frame, inputs = self.frames[-1 - self.leaving], []
         live, weights = frame.values, frame.graph.constants_read
@@ -189,19 +186,18 @@ class Machine:
     def evaluate(self) -> Evaluation:
         if self._evaluation is not None:
             return self._evaluation
-        node, edits, started = self.node, self.edits, perf_counter()
+        node, started = self.node, perf_counter()
         assert node is not None
         inputs: list[Value] = []
         try:
             if self._misfit is not None:
                 raise self._misfit
-            is_edited = node.index in edits.node_indices or edits.wide
-            recipes = None if is_edited else self.dispatcher.recipes(node)
+            recipes = None if self.is_edited(node) else self.dispatcher.recipes(node)
             inputs = self.node_inputs(packed=bool(recipes))
             outcome, timings = (recipes and recipes.cook(inputs)) or self._run(node, inputs)
         except Exception as cause:
-            raise NodeError(node, _unpacked(node, inputs), cause) from cause
-        self._evaluation = Evaluation(inputs, outcome, perf_counter() - started, timings, node)
+            raise NodeError(node, inputs, cause) from cause
+        self._evaluation = Evaluation(inputs, outcome, perf_counter() - started, timings)
         return self._evaluation
 
     def unedited_outcome(self) -> Outcome | None:
@@ -221,10 +217,16 @@ class Machine:
             self._trace = self._record()
         return self._trace
 
-    def _record(self) -> Trace:
+    def light_trace(self) -> Trace:
+        """Like `trace`, but no weight is unpacked or widened for it, so its slots may differ."""
+        assert self.node is not None
+        return self.trace() if self.is_edited(self.node) else self._record(is_light=True)
+
+    def _record(self, *, is_light: bool = False) -> Trace:
         node = self.node
         assert node is not None
-        inputs, tape = self.node_inputs(), self._recording_tape()
+        inputs, tape = self.node_inputs(packed=is_light), self._recording_tape()
+        tape.widens_matrices = not is_light
         outputs, error = [], None
         if not self.dispatcher.is_control(node):
             try:
@@ -355,7 +357,7 @@ class Machine:
             except Exception:  # `step` will meet it again, and explain.
                 break
             assert type(outcome) is tuple
-            before(self, Evaluation(inputs, outcome, perf_counter() - started, timings, node))
+            before(self, Evaluation(inputs, outcome, perf_counter() - started, timings))
             self.clock += 1
             self._complete(frame, outcome)
         self._arrive()

@@ -128,7 +128,6 @@ class Graph:
     literals: frozenset[str] = frozenset()  # The constants that a program writes as operands.
     # Weights as the file packs them. The nodes that read one give the same bits on it as on the
     # constant of that name, which is unpacked each time that it is asked for, and never kept.
-    # The dtype of each has one field, named for the packing.
     packed: Mapping[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -170,6 +169,10 @@ class Graph:
     def quantisation_of(self, name: str) -> Quantisation | None:
         declared = self.types.get(name)
         return declared and declared.quantisation
+
+    def stored(self, name: str) -> Value:
+        """A constant, which stays packed if the file packs it."""
+        return self.packed[name] if name in self.packed else self.constants[name]
 
     def numbers(self, name: str, value: Value) -> Value:
         """A tensor's value as users see it: codes become the numbers that they stand for."""

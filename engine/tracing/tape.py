@@ -34,7 +34,7 @@ class Tape:
     """Runs one op function, keeping nothing but the time that each primitive took."""
 
     __slots__ = ("random_key", "timings")
-    keeps_instructions = False
+    keeps_instructions = widens_matrices = False
 
     def __init__(self, random_key: Callable[[], int] = lambda: 0) -> None:
         self.random_key = random_key
@@ -82,7 +82,7 @@ class Tape:
 
     def widen_matrix(self, halves: Tensor) -> Tensor:
         """Widening is exact, so a product that does it as it reads gives the same bits."""
-        if self.keeps_instructions or not kernel_set.is_compiled:
+        if self.widens_matrices or not kernel_set.is_compiled:
             return halves.astype(dtypes.FLOAT32)
         self.timings.append(("convert", 0.0))
         return Widened(halves)
@@ -101,7 +101,7 @@ class Instruction:
 class RecordingTape(Tape):
     """A tape that also keeps every instruction, and lets `edit_slot` replace what one gave."""
 
-    __slots__ = ("edit_slot", "instructions", "reads", "slot_count")
+    __slots__ = ("edit_slot", "instructions", "reads", "slot_count", "widens_matrices")
     keeps_instructions = True
 
     def __init__(
@@ -114,6 +114,7 @@ class RecordingTape(Tape):
         self.instructions: list[Instruction] = []
         self.reads: list[Tensor] = []
         self.slot_count = 0
+        self.widens_matrices = True
 
     def apply(
         self, primitive: Primitive, operands: Sequence[Tensor], params: dict[str, Any]

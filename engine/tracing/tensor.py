@@ -23,6 +23,8 @@ class ActiveTape(Protocol):
 
     @property
     def keeps_instructions(self) -> bool: ...
+    @property
+    def widens_matrices(self) -> bool: ...
     def apply(self, primitive: Primitive, operands: Any, params: Any) -> list[Tensor]: ...
     def note_read(self, tensor: Tensor) -> None: ...
     def widen_matrix(self, halves: Tensor) -> Tensor: ...
@@ -186,7 +188,7 @@ class Widened(Postponed):
 
     def __init__(self, halves: Tensor) -> None:
         super().__init__(halves.shape, dtypes.FLOAT32)
-        self.halves = halves
+        self.halves, self.source = halves, halves.source
 
     def compute(self) -> Array:
         return PRIMITIVES["convert"].kernel(self.halves.value, dtype=dtypes.FLOAT32)

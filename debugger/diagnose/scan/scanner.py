@@ -20,7 +20,7 @@ from ....engine.execution.walk import Observer, walk_to_end
 from ....engine.generation.loop import Looped
 from ....engine.ir.control import Enter
 from ....engine.ir.graph import Node
-from ....engine.values import Array, Value, arrays_in
+from ....engine.values import Array, Value, arrays_in, pieces_in
 from ...history.timeline import Reporter, Timeline
 from ...results.common import Failure, place_of
 from ...results.scan import Nonfinite, NonfiniteKind, ScanReport
@@ -129,7 +129,7 @@ class _Scanner(Observer):
         """Tests each weight, input and edited value once, as it is first used."""
         for name in names:
             role = self._given.get(name)
-            if role is None or id(value := self._machine.read(name)) in self._tested:
+            if role is None or id(value := self._machine.read(name, packed=True)) in self._tested:
                 continue
             if role == "input" and value is not self._machine.inputs[name]:
                 continue  # A body's argument of that name, such as each token's cache.
@@ -138,7 +138,7 @@ class _Scanner(Observer):
                 self._taint(value, {self._held(name, role, value, k) for k in _kinds_in(value)})
 
     def _compute(self, node: Node, evaluation: Evaluation, outputs: tuple[Value, ...]) -> None:
-        taint = self._taint_of(evaluation.inputs) if self._taints else _CLEAN
+        taint = self._taint_of(evaluation.operands) if self._taints else _CLEAN
         if not taint and only_moves(self._machine, node, evaluation):
             return
         kinds = [] if is_finite(outputs) else _kinds_in(outputs)
@@ -314,7 +314,7 @@ def _has_only(array: Array, first: float, second: float) -> bool:
 
 
 def _is_mask(value: Value) -> bool:
-    return all(_has_only(array, 0, -np.inf) for array in arrays_in(value))
+    return all(_has_only(array, 0, -np.inf) for array in pieces_in(value))
 
 
 def _is_log_of_mask(node: Node, machine: Machine) -> bool:

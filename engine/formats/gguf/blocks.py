@@ -12,7 +12,7 @@ from typing import Any
 import gguf
 import numpy as np
 
-from ... import dtypes, kernel_set
+from ... import dtypes, kernel_set, values
 from ...compiled import native
 from ...errors import OpError
 from ...host.memory import ensure_fits
@@ -20,9 +20,10 @@ from ...host.threads import thread_count
 from ...primitives.checks import stand_in
 from ...primitives.contraction import compiled_product, dot_general, product_layout
 from ...primitives.finite import note_result
+from ...primitives.halves import cast
 from ...primitives.indexing import take
 from ...tracing.tensor import Computation, Tensor, staged
-from ...values import Array
+from ...values import Array, outline_of
 
 # The commonest types, in the order of the enum in compiled/kernels.h. The `gguf` package reads
 # all types, but takes a second for 100 million weights.
@@ -37,17 +38,13 @@ def block_dtype(type_name: str) -> dtypes.DType | None:
     if (code := gguf.GGMLQuantizationType.__members__.get(type_name)) is None:
         return None
     weights, size = gguf.GGML_QUANT_SIZES[code]
-    return np.dtype([(type_name, f"V{size}")], metadata={"weights": weights})
-
-
-def is_packed(x: Tensor) -> bool:
-    return x.dtype.names is not None
+    return np.dtype([(type_name, f"V{size}")], metadata={"weights": weights, "unpack": unpacked})
 
 
 def _described(blocks: Array) -> tuple[str, tuple[int, ...]]:
     """The type, and the shape of the weights."""
     dtype: Any = blocks.dtype
-    return dtype.names[0], (*blocks.shape[:-1], blocks.shape[-1] * dtype.metadata["weights"])
+    return dtype.names[0], outline_of(blocks).shape
 
 
 def _compiled_type(blocks: Array) -> int | None:
@@ -73,16 +70,22 @@ def _take(blocks: Array, indices: Array, *, axis: int) -> Array:
     return unpacked(take.kernel(blocks, indices, axis=axis))
 
 
+def is_in_pieces(weights: Array | Tensor) -> bool:
+    """BLAS's bits depend on how a matrix is cut, so it cuts a large one whether packed or not."""
+    return not kernel_set.is_compiled and weights.size > _WEIGHTS_AT_A_TIME
+
+
 @staged
 def _dot(x: Array, blocks: Array, *, contracting: Any) -> Computation:
-    _, (columns, terms) = _described(blocks)
+    columns, terms = outline_of(blocks).shape
     whole = stand_in((columns, terms), dtypes.FLOAT32)
     plain = dot_general.prepared([x, whole], {"contracting": contracting})
     layout = product_layout(x.shape, whole.shape, *contracting, (), ())
-    if not (layout.suits_compiled and kernel_set.is_compiled):
+    if not (layout.suits_compiled if kernel_set.is_compiled else is_in_pieces(whole)):
         return lambda x, blocks: plain(x, unpacked(blocks))
 
-    code, as_left, shape = _compiled_type(blocks), layout.as_left, layout.result
+    code = _compiled_type(blocks) if kernel_set.is_compiled else None
+    as_left, shape = layout.as_left, layout.result
 
     def compiled(x: Array, blocks: Array) -> Array:
         result = np.empty(shape, dtypes.FLOAT32)
@@ -93,9 +96,14 @@ def _dot(x: Array, blocks: Array, *, contracting: Any) -> Computation:
 
     def in_pieces(x: Array, blocks: Array) -> Array:
         rows, step = as_left(x), max(_WEIGHTS_AT_A_TIME // terms, 1)
-        pieces = (unpacked(blocks[at : at + step]).T for at in range(0, columns, step))
-        sums = [compiled_product(rows, piece, (len(rows), piece.shape[1])) for piece in pieces]
-        return np.concatenate(sums, axis=1).reshape(shape)
+        result = np.empty((len(rows), columns), dtypes.FLOAT32)
+        for at in range(0, columns, step):
+            piece, sums = values.unpacked(blocks[at : at + step]), result[:, at : at + step]
+            if kernel_set.is_compiled:
+                sums[:] = compiled_product(rows, piece.T, sums.shape)
+            else:
+                sums[:] = rows @ cast(piece, dtypes.FLOAT32).T
+        return result.reshape(shape)
 
     return in_pieces if code is None else compiled
 

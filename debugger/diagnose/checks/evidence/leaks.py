@@ -216,7 +216,7 @@ class Experiment:
                 results = dict(zip(outcome.graph.inputs, outcome.arguments))
             elif isinstance(outcome, tuple):
                 results = dict(zip(node.outputs, outcome))
-            yield (node, visits[node]), _Step(node, reads, evaluation.inputs, results)
+            yield (node, visits[node]), _Step(node, reads, evaluation.operands, results)
             visits[node] += 1
 
     # The way to the evidence.

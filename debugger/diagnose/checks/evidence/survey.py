@@ -8,7 +8,7 @@ from .....engine import dtypes
 from .....engine.execution.machine import Machine
 from .....engine.execution.walk import Observer
 from .....engine.ir.graph import Node
-from .....engine.values import Value, is_numeric
+from .....engine.values import Value, is_numeric, outline_of
 from ....results.common import Caller, callers_of
 
 Shape = tuple[int, ...]
@@ -44,7 +44,8 @@ class Survey(Observer):
         self.ran.setdefault(node, callers_of(machine))
         evaluation = machine.evaluate()
         results = evaluation.outcome if isinstance(evaluation.outcome, tuple) else ()
-        for name, value in (*zip(node.inputs, evaluation.inputs), *zip(node.outputs, results)):
+        given = map(outline_of, evaluation.operands)
+        for name, value in (*zip(node.inputs, given), *zip(node.outputs, results)):
             if name not in self.shapes and is_numeric(value):
                 self.shapes[name] = value.shape
                 if value.dtype in dtypes.FLOATS:
@@ -55,7 +56,7 @@ class Survey(Observer):
         self.is_coarse |= node.traits.scale_at is not None or node.traits.fits_range
         if node.origin.gradient_of:
             self._measure(node, results)
-        elif _is_random(node, evaluation.inputs):
+        elif _is_random(node, evaluation.operands):
             if results and node.outputs[0] in self.floats and np.isin(results[0], (0, 1)).all():
                 self.tossing.add(node)
             (self.dropping if node.traits.drops else self.drawing).append(node)

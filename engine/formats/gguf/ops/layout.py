@@ -13,8 +13,8 @@ from ....primitives.indexing import put_along_axis, put_nd, take, take_nd
 from ....primitives.reductions import argmax, argsort
 from ....primitives.structure import broadcast_in_dim, concatenate, iota, slice_
 from ....tracing.tensor import Tensor, literal
-from ....values import describe
-from ..blocks import is_packed, take_unpacked
+from ....values import describe, is_packed
+from ..blocks import take_unpacked
 from ..llama import DTYPES
 from .registry import op, with_rank
 

@@ -12,8 +12,8 @@ from ....primitives.contraction import compiled_product, dot_general
 from ....primitives.indexing import take
 from ....primitives.structure import concatenate, constant
 from ....tracing.tensor import ACTIVE_TAPE, Tensor
-from ....values import Array
-from ..blocks import dot_unpacked, is_packed
+from ....values import Array, is_packed
+from ..blocks import dot_unpacked, is_in_pieces
 from .layout import cut, repeat
 from .registry import op, with_rank
 
@@ -29,6 +29,9 @@ def mul_mat(weights: Tensor, x: Tensor) -> Tensor:
     if weights.ndim <= 2:
         weights, contracting = with_rank(weights, 2), ((x.ndim - 1,), (1,))
         if is_packed(weights):
+            return dot_unpacked(x, weights, contracting=contracting)
+        if is_in_pieces(weights) and x.dtype == dtypes.FLOAT32:
+            weights = weights.widened() if ACTIVE_TAPE.get().widens_matrices else weights
             return dot_unpacked(x, weights, contracting=contracting)
         return dot_general(x, weights.widened(), contracting=contracting)
     x = with_rank(x, max(x.ndim, weights.ndim))
