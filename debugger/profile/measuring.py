@@ -128,7 +128,7 @@ class _Timer(Observer):
 
 def _bytes_written(evaluation: Evaluation) -> int:
     """A view or a constant writes nothing."""
-    inputs = list(arrays_in(evaluation.inputs))
+    inputs = list(arrays_in(evaluation.operands))
     return sum(
         array.nbytes
         for array in arrays_in(evaluation.outcome)

@@ -73,7 +73,8 @@ class Screen:
             return None
         with suppress(GraphdbgError):
             screen = Screen(target, wanted)
-            return screen if all(map(is_finite, model.graph.constants.values())) else None
+            weights = map(model.graph.stored, model.graph.constants)
+            return screen if all(map(is_finite, weights)) else None
         return None
 
     def clear(self, inputs: Mapping[str, Value]) -> Cleared | None:
