@@ -17,8 +17,8 @@ _HEADLINES = {
 
 
 def check(case: Case) -> Judgement:
+    from ..compare.misfits import misfits_in
     from ..compare.quantised.masks import lost_choice
-    from ..compare.quantised.misfits import misfits_in
     from ..compare.quantised.numbers import in_numbers, inputs_in_numbers, is_quantised, unrounded
 
     is_compared = case.compared is not None and case.compared.whole_run is None

@@ -14,7 +14,7 @@ from ...tensors.nonfinite import is_finite
 from ...tensors.tolerance import Tolerance
 from ..fixed import weight_named
 from .difference import Difference
-from .explaining import explain, weight_difference
+from .explaining import explain, explain_at_once, weight_difference
 from .gradients import is_real
 from .lookalikes import Twin
 from .measured import Cause, Measured
@@ -69,7 +69,11 @@ class CauseFinder:
         if plain := plain or (overflows and _overflow(measured, right, twin)):
             measured.causes = [cause(plain, ours.value)]
             return
-        for culprit in self._narrower.culprits(ours, twin):
+        culprits = self._narrower.culprits(ours, twin)
+        if len(culprits) > 1 and (one := explain_at_once(ours, twin, self._other.name)):
+            measured.causes = [cause(one, ours.value)]
+            return
+        for culprit in culprits:
             difference = explain(culprit, self._other.name)
             if culprit.ours.name == ours.name:
                 difference = self._passed_in_weight(measured) or difference
@@ -83,7 +87,7 @@ class CauseFinder:
             measured.causes.append(found)
 
     def _is_rounding(self, measured: Measured, ours: Held, twin: Twin) -> bool:
-        if measured.quantiser:
+        if measured.quantiser or _is_within_a_step(ours.maker, measured.total.max_abs):
             return True
         regions = region_of(ours.maker), region_of(twin.held.maker)
         sizes = [_narrowest(runs, held.value) for runs, held in zip(regions, (ours, twin.held))]
@@ -134,6 +138,13 @@ class CauseFinder:
         for name, (reader, ours, theirs) in differing_weights(measured).items():
             return weight_difference(name, ours, theirs, reader or node, None)
         return None
+
+
+def _is_within_a_step(run: Computed | None, gap: float) -> bool:
+    """For a dequantised weight. A bias has wide codes, but its steps may still be coarse."""
+    if run is None or run.varies or run.node.traits.recodes != "dequantise":
+        return False
+    return any(gap <= np.max(run.operands[scale]) for scale in run.node.inputs[1:2])
 
 
 def _overflow(measured: Measured, narrow: Value, twin: Twin) -> Difference:

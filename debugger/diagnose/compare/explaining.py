@@ -13,7 +13,7 @@ from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
 from .difference import SAME_SETTING, Difference, ops_of, place_of, unnumbered
 from .gradients import is_real
-from .lookalikes import are_spelt_apart, is_product, op_kind
+from .lookalikes import Twin, are_spelt_apart, is_product, op_kind
 from .lowered import FUSED, Lowered, in_pads, with_settings
 from .narrowing import Culprit
 from .quantised.masks import lost_constant
@@ -26,7 +26,7 @@ from .relations import (
     relation,
 )
 from .settings import differing_attributes, fixed_numbers, has_too, numbers_in, only_in, shown
-from .trail import Computed, Held, after_matches, operands_of, redone, varying_names
+from .trail import Computed, Held, after_matches, operands_of, redone, region_of, varying_names
 
 _CODE_NOISE = 0.015  # The most that int8 is taken to move a weight by, as a relative error.
 _TRAINING = ("training", "train", "training_mode")
@@ -36,6 +36,19 @@ _STATISTICS = re.compile(r"running_(mean|var)|moving_(mean|var)")
 def explain(culprit: Culprit, other: str) -> Difference:
     """`other` is what the other side is called."""
     return next(_Explaining(culprit, other).differences())
+
+
+def explain_at_once(ours: Held, twin: Twin, other: str) -> Difference | None:
+    """One change of the source that accounts for a whole tensor.
+
+    A converter folds factors from layer to layer, so that one fault can look like several.
+    """
+    culprit = Culprit(ours, twin, None, None, region_of(ours.maker), region_of(twin.held.maker))
+    runs = _computing(culprit.runs), _computing(culprit.their_runs)
+    is_pair = is_real(ours.value) and is_real(twin.value) and ours.value.shape == twin.value.shape
+    if not (is_pair and all(runs) and are_spelt_apart(ours, twin.held)):
+        return None
+    return next(Lowered(culprit, *runs, other).proven(), None)
 
 
 def weight_difference(

@@ -28,8 +28,8 @@ from .graph_pairs import GraphPair
 from .guide import Guide, Level
 from .lookalikes import Twin
 from .measured import Key, Measured
-from .quantised.misfits import RoundingCauses
-from .quantised.noise import rough_slack, slack_of
+from .misfits import RoundingCauses
+from .quantised.noise import narrow_weights, rough_slack, slack_of
 from .quantised.numbers import InNumbers, floored
 from .quantisers import quantiser_of
 from .relations import MASK
@@ -62,6 +62,8 @@ class Lockstep:
         self.pairing, self.unrounded = pairing or Pairing(), unrounded
         self.is_by_value = unrounded.is_by_value if unrounded else pairing is None
         self.ours, budget = timeline.now.restarted(), timeline.checkpoints.budget
+        for model in self.ours.model, other.dispatcher.model:
+            tolerance.meet(narrow_weights(model))
         self.root = self._pair(self.ours.model.graph, other.dispatcher.model.graph)
         self._progress = Reporter(timeline, "comparing", lambda _: share_done(self.ours))
         start = other, self.ours, self._progress

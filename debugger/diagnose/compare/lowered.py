@@ -3,7 +3,7 @@ read side by side. Each explanation is tried: one side is changed, and must then
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, product
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from .difference import SAME_SETTING, Difference, ops_of, place_of
 from .gradients import is_real
 from .lookalikes import family
 from .narrowing import Culprit
-from .quantised.noise import slack_of
+from .quantised.noise import narrow_weights, slack_of
 from .relations import is_scaled_by_channel
 from .settings import attributes_of, shown
 from .trail import Computed, redone
@@ -37,7 +37,7 @@ _OPTION_CURE = f"{SAME_SETTING}; if the converter chose it, write the op another
 _MOST_TRIED = 3  # Of one side's nodes.
 _WIDEST_BORDER = 4
 _MUCH_CLOSER = 0.2
-_WINDOWED = ("conv", "pool")
+_WINDOWED, _WEIGHTED = ("conv", "pool"), ("conv", "product")
 
 
 class _Side(NamedTuple):
@@ -76,21 +76,23 @@ class Lowered:
         self._is_swapped = _depth(their_runs[0]) > _depth(runs[0])
         self._converted, self._source = sides[::-1] if self._is_swapped else sides
         self._tolerance = Tolerance().loosened(slack_of(ours, held))
+        self._tolerance.meet(narrow_weights(self._converted.runs[-1].dispatcher.model))
         preactivation = self._find_preactivation()
         self._preactivation = (
             None if preactivation is None else layouts[self._is_swapped](preactivation)
         )
         self._leave_out_activation()
 
+    def proven(self) -> Iterator[Difference]:
+        """Those that leave nothing to explain."""
+        return self._from(self._in_activation, self._in_option, self._in_filters)
+
     def differences(self) -> Iterator[Difference]:
         """The most telling first."""
-        ways = (
-            self._in_activation,
-            self._in_option,
-            self._in_filters,
-            self._in_folded_norm,
-            self._in_padding,
-        )
+        yield from self.proven()
+        yield from self._from(self._in_folded_norm, self._in_padding)
+
+    def _from(self, *ways: Callable[[], Iterator[Difference]]) -> Iterator[Difference]:
         for found in (found for way in ways for found in way()):
             swapped = replace(found, node=found.their_node, their_node=found.node)
             yield swapped if self._is_swapped else found
@@ -112,9 +114,11 @@ class Lowered:
         return not is_past and apart.relative_l2 < distance(start, goal).relative_l2 / 2
 
     def _nearest(self, node: Node, side: _Side) -> Node:
-        """That side's op of the same kind, or else its last."""
-        kin = (run.node for run in side.computing if family(run.node) == family(node))
-        return next(kin, side.computing[-1].node)
+        """That side's op of the same kind, best from the same layer, or else its last."""
+        kin = [run.node for run in side.computing if family(run.node) == family(node)]
+        layer = node.origin.module.rpartition(".")[2]
+        kin.sort(key=lambda other: other.origin.module.rpartition(".")[2] != layer)
+        return next(iter(kin), side.computing[-1].node)
 
     # A fused activation.
 
@@ -173,14 +177,14 @@ class Lowered:
 
     def _in_filters(self) -> Iterator[Difference]:
         """In the source, as the converted ones may have a norm folded into them."""
-        for run in (run for run in self._source.computing if family(run.node) == "conv"):
+        for run in (run for run in self._source.computing if family(run.node) in _WEIGHTED):
             for name, weight in run.operands.items():
-                is_filter = name in run.node.graph.constants and np.ndim(weight) > 2
+                is_filter = name in run.node.graph.constants and np.ndim(weight) > 1
                 for words, turned in _turned(weight) if is_filter else ():
                     if self._mends(self._source, {name: turned}):
                         node, text = (
                             self._nearest(run.node, self._converted),
-                            f"has {words} on one side",
+                            f"{words} on one side",
                         )
                         cure = "check how the weight is laid out when it is converted or loaded"
                         facts = "weights", cure, text, name
@@ -268,8 +272,12 @@ def _other_options(run: Computed) -> Iterator[dict[str, Any]]:
 def _turned(weight: Array) -> Iterator[tuple[str, Array]]:
     for first, second in combinations(range(weight.ndim), 2):
         if weight.shape[first] == weight.shape[second] > 1:
-            yield f"its axes {first} and {second} swapped", weight.swapaxes(first, second).copy()
-    yield "its filters flipped", np.flip(weight, tuple(range(2, weight.ndim))).copy()
+            words = (
+                f"has its axes {first} and {second} swapped" if weight.ndim > 2 else "is transposed"
+            )
+            yield words, weight.swapaxes(first, second).copy()
+    if weight.ndim > 2:
+        yield "has its filters flipped", np.flip(weight, tuple(range(2, weight.ndim))).copy()
 
 
 def _shifted(side: _Side, window: Computed) -> Iterator[Value]:

@@ -56,7 +56,10 @@ class Culprit:
         """Whether it is a weight or a constant, or a copy of one."""
         if (reader := self.reader) is None or self.ours.name in varying_names(reader.node.graph):
             return False
-        return all(run.node.traits.stored or run.only_moves for run in self.runs)
+        return all(
+            run.node.traits.stored or run.only_moves or run.node.traits.recodes == "dequantise"
+            for run in self.runs
+        )
 
 
 @dataclass

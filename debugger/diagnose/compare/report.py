@@ -20,13 +20,13 @@ from ...tensors.metrics import output_error
 from ...tensors.tolerance import Tolerance
 from .causes import differing_weights
 from .faults import list_faults
+from .float_ops import choose_float_ops
 from .impacts import Goal, add_impacts
 from .judging import judge
 from .lockstep import Lockstep
 from .measured import Cause, Measured
 from .outcomes import Outcome
 from .output_pairs import twins_of
-from .quantised.float_ops import choose_float_ops
 from .quantised.numbers import InNumbers, unrounded
 from .request import Request
 from .sides import Other

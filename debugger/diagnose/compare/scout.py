@@ -23,6 +23,7 @@ from ....engine.ir.graph import Node
 from ....engine.pairing.layouts import Layout
 from ....engine.pairing.modules import names_by_module
 from ....engine.values import Value
+from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
 from .gradients import is_real
 from .guide import Guide, Level
@@ -259,7 +260,8 @@ class Scout(Guide):
             kin = (x for x in self._pool.by_name.values() if x.maker and not x.maker.is_settled)
             anchors = anchors_of(ours)
             kin = (held for held in kin if anchors_of(held) == anchors)
-            for twin in (*twins, *islice(resized_twins(ours, kin), _TRIALS_PER_TENSOR)):
+            resized = islice(resized_twins(ours, kin), _TRIALS_PER_TENSOR)
+            for twin in (*twins, *resized, *self._twins_in_norms(ours, suspects)):
                 is_for_later = self._has_rival(head, twin) or self._is_activated(ours, twin)
                 if self._failed_trials < _MOST_FAILED_TRIALS and not is_for_later:
                     with suppress(NodeError):
@@ -267,6 +269,24 @@ class Scout(Guide):
                             return ours.name, twin
                     self._failed_trials += 1
         return None
+
+    def _twins_in_norms(self, ours: Held, suspects: list[Held]) -> list[Twin]:
+        """A converter splits a norm up and folds its end into the next layers. Then only a value
+        from inside their norm can mend all that follows."""
+        if not ours.is_comparable:
+            return []
+        anchors = anchors_of(ours)
+        norms = (
+            held.maker
+            for held in suspects
+            if held.maker and held.maker.node.traits.normalises
+            if are_spelt_apart(ours, held) and anchors_of(held) == anchors
+        )
+        inner = [x for norm in islice(norms, 1) for x in norm.inner_values() if is_real(x.value)]
+        twins = [twin for twin in likely_twins(ours, inner) if twin.likeness > _PLAINLY_ALIKE]
+        twins.sort(key=lambda twin: distance(ours.value, twin.value).relative_l2)
+        is_right = twins and not self._tolerance.judge(ours.value, twins[0].value)[1]
+        return [] if is_right else twins[:2]
 
     def _has_rival(self, head: _Ahead, twin: Twin) -> bool:
         """Whether a later tensor in doubt is far more like it, lest a mean pass for a variance."""

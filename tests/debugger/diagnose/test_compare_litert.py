@@ -111,6 +111,72 @@ def test_two_faults_are_both_named(tmp_path, names):
     assert compared.unexplained < 1e-3
 
 
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.norm, self.mix = torch.nn.LayerNorm(8), torch.nn.Linear(8, 8)
+        torch.nn.init.uniform_(self.norm.weight, 0.5, 1.5)
+
+    def forward(self, x):
+        h = self.norm(x)
+        return h + self.mix(h).tanh()
+
+
+def write_block(folder, faults, form):
+    """As litert-torch does, it splits the norm up, and folds its weight into the next layer too."""
+    weights = {name: value.numpy() for name, value in Block().state_dict().items()}
+    net, body, whole, column = Subgraph(), Subgraph("norm"), (24, 8), (24, 1)
+
+    def normalised(graph, x):
+        mean = graph.op("MEAN", [x, np.int32([1])], Out("mean", column), keep_dims=True)
+        gaps = graph.op("SQUARED_DIFFERENCE", [x, mean], Out("gaps", whole))
+        y = graph.op("MEAN", [gaps, np.int32([1])], Out("variance", column), keep_dims=True)
+        epsilon = np.float32([0.1 if "epsilon" in faults else 1e-5])
+        y = graph.op("ADD", [y, epsilon], Out("guarded", column))
+        y = graph.op("RSQRT", [y], Out("factor", column))
+        return graph.op(
+            "MUL", [graph.op("SUB", [x, mean], Out("centred", whole)), y], Out("z", whole)
+        )
+
+    def stored(array, name):
+        if form != "float16":
+            return array
+        return net.op("DEQUANTIZE", [array.astype("float16")], Out(name, array.shape))
+
+    x = net.input("x", whole)
+    if form == "composite":
+        body.returning(normalised(body, body.input("given", whole)))
+        z = net.op(
+            "STABLEHLO_COMPOSITE",
+            [x],
+            Out("z", whole),
+            name="odml.norm",
+            decomposition_subgraph_index=1,
+        )
+    else:
+        z = normalised(net, x)
+    h = net.op("MUL", [z, stored(weights["norm.weight"], "gamma")], Out("h", whole))
+    matrix = weights["mix.weight"].T if "transpose" in faults else weights["mix.weight"]
+    operands = [z, stored(matrix * weights["norm.weight"], "matrix"), weights["mix.bias"]]
+    y = net.op("TANH", [net.op("FULLY_CONNECTED", operands, Out("mixed", whole))], Out("t", whole))
+    net.returning(net.op("ADD", [h, y], Out("y", whole)))
+    return write_tflite(folder / "block.tflite", net, *[body] * (form == "composite"))
+
+
+@pytest.mark.parametrize("form", ["plain", "composite", "float16"])
+@pytest.mark.parametrize("faults", [(), ("epsilon",), ("transpose",), ("epsilon", "transpose")])
+def test_faults_around_a_norm_that_is_folded_into_the_next_layer(tmp_path, faults, form):
+    session = Session(write_block(tmp_path, faults, form), inputs={"x": IMAGE.reshape(24, 8)})
+    compared = session.compare(Block())
+    norm = "STABLEHLO_COMPOSITE" if form == "composite" else "ADD"
+    places = {"epsilon": (norm, "norm"), "transpose": ("FULLY_CONNECTED", "mix")}
+    assert sorted((x.op, x.other_module) for x in compared.faults) == sorted(
+        map(places.get, faults)
+    )
+    assert compared.has_finding == bool(faults) and all(x.share for x in compared.faults)
+
+
 def changed(name, factor=1, zero_point=None):
     return lambda scales: {
         name: (scales[name][0] * factor, scales[name][1] if zero_point is None else zero_point)

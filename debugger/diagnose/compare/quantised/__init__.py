@@ -1,6 +1,6 @@
-"""Comparing a model whose file gives its tensors scales, so that the machine holds their codes.
+"""A model whose file gives its tensors scales, so that the machine holds their codes.
 
 `numbers` makes a copy of it that holds what the codes stand for. That is compared twice: unrounded,
-which pairs the tensors and shows the faults, and then rounded, which measures the rest. `misfits`
-tells a scale that is wrong from one that merely rounds, and `float_ops` what to leave unquantised.
+which pairs the tensors and shows the faults, and then rounded, which measures the rest. `noise`
+tells what its rounded weights account for even in the first.
 """

@@ -5,12 +5,13 @@ The weights are rounded for good, so they are moved by as much again, to see wha
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
 from .....engine import dtypes
 from .....engine.execution.dispatch import Dispatcher
-from .....engine.ir.graph import Graph, Node
+from .....engine.ir.graph import Graph, Model, Node
 from .....engine.values import Array
 from ....tensors.distances import distance
 from ..trail import Held, redone, region_of
@@ -31,6 +32,14 @@ def rough_slack(dispatcher: Dispatcher, nodes: Iterable[Node]) -> float:
     """For what these nodes compute, from their weights alone."""
     is_noisy = isinstance(dispatcher.model, InNumbers)
     return _slack(_rough_noise(dispatcher, node) for node in nodes) if is_noisy else 0.0
+
+
+def narrow_weights(model: Model) -> list[Array]:
+    """One of the float16 ones that are widened before use, as no result shows their dtype."""
+    widening = (node for node in model.nodes if node.traits.recodes == "dequantise")
+    stored = ((x.graph, x.inputs[0]) for x in widening if x.inputs[0] in x.graph.constants)
+    halves = (graph.constants[x] for graph, x in stored if graph.types[x].dtype == dtypes.FLOAT16)
+    return list(islice(halves, 1))
 
 
 def _slack(noises: Iterable[float]) -> float:

@@ -7,27 +7,27 @@ from functools import cached_property
 
 import numpy as np
 
-from .....engine import dtypes
-from .....engine.execution.dispatch import Dispatcher
-from .....engine.execution.failures import NodeError
-from .....engine.execution.machine import Machine
-from .....engine.execution.walk import Observer, positions
-from .....engine.ir.graph import Node
-from .....engine.ir.quantisation import Quantisation
-from .....engine.values import Array, Value
-from ....tensors.distances import are_masks, distance
-from ....tensors.tolerance import Tolerance
-from ..causes import CauseFinder
-from ..difference import Difference, place_of
-from ..gradients import is_real
-from ..lookalikes import Twin
-from ..measured import Cause, Key, Measured
-from ..relations import MASK
-from ..sides import Other
-from ..slips import Site, Slips
-from ..trail import Computed, Held, last_computing, region_of, varying_names
-from .masks import MASK_CURE
-from .numbers import Rounding, floored, is_coded, results_unrounded, rounded, unrounded
+from ....engine import dtypes
+from ....engine.execution.dispatch import Dispatcher
+from ....engine.execution.failures import NodeError
+from ....engine.execution.machine import Machine
+from ....engine.execution.walk import Observer, positions
+from ....engine.ir.graph import Node
+from ....engine.ir.quantisation import Quantisation
+from ....engine.values import Array, Value
+from ...tensors.distances import are_masks, distance
+from ...tensors.tolerance import Tolerance
+from .causes import CauseFinder
+from .difference import Difference, place_of
+from .gradients import is_real
+from .lookalikes import Twin
+from .measured import Cause, Key, Measured
+from .quantised.masks import MASK_CURE
+from .quantised.numbers import Rounding, floored, is_coded, results_unrounded, rounded, unrounded
+from .relations import MASK
+from .sides import Other
+from .slips import Site, Slips
+from .trail import Computed, Held, last_computing, region_of, varying_names
 
 # The relative errors from which a scale is at fault. A healthy int8 tensor has about 0.01.
 _WORTH_A_LOOK, _CLIPPED, _COARSE = 0.03, 0.08, 0.15
@@ -60,8 +60,16 @@ class RoundingCauses(CauseFinder):
         site: Site,
         slips_of: Callable[[Value], Slips],
     ) -> None:
-        if (earlier := self._found.get(measured.key)) and earlier.causes:
-            measured.causes, earlier.causes = earlier.causes, []  # Once, for all its passes.
+        # The culprit may be a tensor whose twin is inside an op, and so has no row now.
+        nodes = measured.pairs[-1].region(measured.node) if measured.node else []
+        names = dict.fromkeys([ours.name, *(name for node in nodes for name in node.outputs)])
+        earlier = [
+            x for name in names if (x := self._found.get((measured.key[0], name))) and x.causes
+        ]
+        if earlier:
+            for tensor in earlier:
+                measured.causes += tensor.causes
+                tensor.causes = []  # Once, for all its passes.
         elif difference := self._edited(measured, twin) or self._misfit(measured, ours, twin):
             mends = {site: twin.in_place_of(ours.value)}
             measured.causes = [Cause(difference, None, None, None, slips_of(ours.value), mends)]

@@ -7,15 +7,16 @@ from functools import cache
 
 import numpy as np
 
-from .....engine.execution.machine import Machine
-from .....engine.execution.walk import Observer
-from .....engine.ir.graph import Node
-from ....results.comparison import FloatOps
-from ..impacts import Goal, outputs_with
-from ..lockstep import Lockstep
-from ..measured import Measured
-from ..request import Request
-from .numbers import InNumbers, PartlyFloat, is_coded
+from ....engine.execution.machine import Machine
+from ....engine.execution.walk import Observer
+from ....engine.ir.graph import Graph, Node
+from ...results.comparison import FloatOps
+from .impacts import Goal, outputs_with
+from .lockstep import Lockstep
+from .measured import Measured
+from .quantised.numbers import InNumbers, PartlyFloat, is_coded
+from .relations import MASK
+from .request import Request
 
 _LEFT = 0.25  # Of the error, unless the user says how much may be.
 
@@ -86,14 +87,23 @@ def _region(tensor: Measured) -> Iterator[Node]:
 
 def _rounding(tensor: Measured) -> list[Node]:
     """The nodes that round a tensor: those that make it, and each that takes it as codes."""
-    nodes = list(_region(tensor))
-    graph, names = tensor.pairs[-1].graph, [tensor.name]
+    nodes, graph = list(_region(tensor)), tensor.pairs[-1].graph
+    readers = _readers(graph, [tensor.name])
+    if tensor.quantiser and tensor.quantiser.values[0] <= MASK:
+        # The scores that it is added to get its -inf, which some kernels quantise to any code.
+        readers += _readers(graph, [name for node in readers for name in node.outputs])
+    return nodes + readers
+
+
+def _readers(graph: Graph, names: list[str]) -> list[Node]:
+    """Those that take these tensors as codes, also after they have been moved about."""
+    found: list[Node] = []
     for name in names:
         readers = graph.consumers.get(name, ()) if graph.quantisation_of(name) else ()
-        nodes += readers
+        found += readers
         moved = (x for reader in readers if reader.traits.moves for x in reader.outputs)
         names += [x for x in moved if x not in names]
-    return nodes
+    return found
 
 
 def _weights(nodes: Sequence[Node]) -> int:
