@@ -1,12 +1,12 @@
 """Chooses the ops to leave in float, from the tensors with the most impact, and tries that."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-import numpy as np
-
+from ....engine.execution.failures import NodeError
 from ....engine.execution.machine import Machine
 from ....engine.execution.walk import Observer
 from ....engine.ir.graph import Graph, Node
@@ -57,7 +57,10 @@ def choose_float_ops(
         whole_regions = (x for x in mendable if x.mends and nodes.issuperset(_region(x)))
         mends = {site: slip for tensor in whole_regions for site, slip in tensor.mends.items()}
         start = Machine(PartlyFloat(model, nodes), ours.inputs, ours.seed, ours.edits)
-        return goal.error(outputs_with(start, mends, progress)[output], right)
+        try:
+            return goal.error(outputs_with(start, mends, progress)[output], right)
+        except NodeError:
+            return math.inf
 
     counts = range(1, len(ranked))
     count = request.top or 1 + bisect_left(
@@ -110,7 +113,7 @@ def _weights(nodes: Sequence[Node]) -> int:
     """How many quantised ones they read."""
     read = {(node.graph, name) for node in nodes for name in node.inputs}
     stored = ((graph, x) for graph, x in read if x in graph.constants and graph.quantisation_of(x))
-    return sum(int(np.prod(graph.types[name].shape or ())) for graph, name in stored)
+    return sum(graph.constants[name].size for graph, name in stored)
 
 
 def _rules(nodes: Sequence[Node], model: InNumbers) -> Iterator[dict[str, str]]:
@@ -119,5 +122,8 @@ def _rules(nodes: Sequence[Node], model: InNumbers) -> Iterator[dict[str, str]]:
     for node in nodes:
         scope = "".join(f"{name};" for name in node.outputs)
         yield {"regex": f"^{re.escape(scope)}$", "operation": "*", **in_float}
-    if any(name in model.graph.outputs for node in nodes for name in node.outputs):
-        yield {"regex": ".*", "operation": "OUTPUT", **in_float}
+    graph = model.graph
+    touched = {name for node in nodes for name in (*node.inputs, *node.outputs)}
+    for side, ports in ("INPUT", graph.inputs), ("OUTPUT", graph.outputs):
+        if any(name in touched and graph.quantisation_of(name) for name in ports):
+            yield {"regex": ".*", "operation": side, **in_float}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -86,8 +85,6 @@ class Rounding(Dispatcher):
     def _function(self, node: Node) -> OpFunction:
         graph, coded, is_main = node.graph, self.model.coded, node.graph is self.model.graph
 
-        unrounded_on = partial(results_unrounded, node)
-
         def run(*operands: Tensor | None, **_: Any) -> Operands:
             given = [
                 rounded(graph, name, value) if is_main and name in graph.inputs else value
@@ -99,14 +96,8 @@ class Rounding(Dispatcher):
                 for name, value in zip(node.inputs, given)
             ]
             if not all(a is b or np.array_equal(a, b) for a, b in zip(given, near)):
-                results = [
-                    *map(
-                        partial(_moved, graph),
-                        node.outputs,
-                        results,
-                        *map(unrounded_on, (near, given)),
-                    )
-                ]
+                exact = results_unrounded(node, near), results_unrounded(node, given)
+                results = [_moved(graph, *each) for each in zip(node.outputs, results, *exact)]
             return [Tensor(np.asarray(value)) for value in results]
 
         return run
