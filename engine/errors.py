@@ -26,7 +26,7 @@ class IndexOutOfRange(OpError):
         where = f" at position {list(position)}" if position else ""
         extent = f"{size} rows" if axis == 0 else f"size {size}"
         super().__init__(f"index {index}{where} is out of range: axis {axis} has {extent}")
-        self.position = position
+        self.position, self.axis, self.size = position, axis, size
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

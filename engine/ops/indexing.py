@@ -1,16 +1,17 @@
 """Ops that read or write elements at positions that the data gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from .. import dtypes
-from ..errors import OpError
+from ..errors import IndexOutOfRange, OpError
 from ..ir.traits import Index
 from ..primitives.checks import checked_axis, checked_choice, require_same_dtype
 from ..primitives.elementwise import select
 from ..primitives.indexing import nonzero, put_along_axis, put_nd, take, take_along_axis, take_nd
 from ..primitives.structure import iota
 from ..tracing.tensor import Tensor, literal
-from ..values import format_shape
+from ..values import describe, format_shape
 from .constants import full
 from .elementwise import mod
 from .registry import op
@@ -25,6 +26,22 @@ _COMBINATIONS = {
     "min": "minimum",
     "mean": "add",
 }
+
+
+@contextmanager
+def from_zero(index: Tensor, table: Tensor) -> Iterator[Tensor]:
+    """Gives the index in a form in which negative ones fail, as in PyTorch, LiteRT and ggml.
+
+    The primitives would count them from the end.
+    """
+    if index.dtype not in dtypes.INTEGERS:
+        raise OpError(f"indices must be integers, not {describe(index.value)}")
+    wide = index.astype(dtypes.INT64)
+    try:
+        yield select(wide < 0, wide - max(table.shape, default=0), wide)
+    except IndexOutOfRange as error:
+        written = int(index.read()[error.position])
+        raise IndexOutOfRange(written, error.position, error.axis, error.size) from None
 
 
 @op("Gather", moves="first", indices=(Index(1),))

@@ -55,11 +55,18 @@ def import_model(path: Path, wanted: str, format: Format) -> Model:
             f"this is the signature {key}; the file also has {', '.join(others)}, "
             f"which opens as {path.name}:{others[0]}"
         )
+    if _keeps_state(file):
+        notes.append("the model keeps a state from run to run; this run is like LiteRT's first")
     aliases = {alias: name for alias, name in (outputs | inputs).items() if alias not in names}
     description = text_of(file.tree.description)
     model = Model(graph, format, (path,), (), description, parsed=file, notes=notes)
     model.aliases, model.short_names = aliases, _short_names(model.nodes)
     return model
+
+
+def _keeps_state(file: File) -> bool:
+    tables = (file.tree.subgraphs[index].tensors or () for index in file.names)
+    return any(x.isVariable or x.type == schema.TensorType.RESOURCE for xs in tables for x in xs)
 
 
 def _short_names(nodes: Sequence[Node]) -> dict[str, str]:

@@ -1,10 +1,9 @@
 """The ops that give, pass on, cut, join and index tensors."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from ... import dtypes
-from ...errors import IndexOutOfRange, OpError
+from ...errors import OpError
 from ...ir.definition import OpFunction
 from ...ops import indexing, shape, slicing
 from ...primitives import structure
@@ -91,24 +90,8 @@ def _split(
     return slicing.split_sizes(x, sections, dim)
 
 
-@contextmanager
-def from_zero(index: Tensor, x: Tensor, axis: int) -> Iterator[Tensor]:
-    """Gives the index in a form in which negative ones fail, as they do in PyTorch.
-
-    The primitives would count them from the end.
-    """
-    if index.dtype not in dtypes.INTEGERS:
-        raise OpError(f"indices must be integers, not {describe(index.value)}")
-    axis, wide = checked_axis(axis, x.ndim), index.astype(dtypes.INT64)
-    try:
-        yield select(wide < 0, x.shape[axis], wide)
-    except IndexOutOfRange as error:
-        written = int(index.read()[error.position])
-        raise IndexOutOfRange(written, error.position, axis, x.shape[axis]) from None
-
-
 def _gather(x: Tensor, index: Tensor, *, dim: int) -> Tensor:
-    with from_zero(index, x, dim) as positions:
+    with indexing.from_zero(index, x) as positions:
         return indexing.gather_elements(x, positions, axis=dim)
 
 
@@ -117,7 +100,7 @@ def _scatter(x: Tensor, index: Tensor, src: Tensor, *, dim: int) -> Tensor:
         src = shape.broadcast_to(src.astype(x.dtype), index.shape)
     elif src.ndim == index.ndim:  # What lies beyond the index is not used.
         src = slicing.slice_axes(src, starts=(0,) * src.ndim, ends=index.shape)
-    with from_zero(index, x, dim) as positions:
+    with indexing.from_zero(index, x) as positions:
         return indexing.scatter_elements(x, positions, src, axis=dim)
 
 

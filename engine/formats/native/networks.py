@@ -11,6 +11,7 @@ from ...ops import convolution, normalization, pooling, random
 from ...ops.activations import log_softmax
 from ...ops.channels import require_rank
 from ...ops.constants import full
+from ...ops.indexing import from_zero
 from ...ops.shape import along_axis, unsqueeze
 from ...primitives.checks import require_same_dtype
 from ...primitives.elementwise import log, log1p, maximum, select
@@ -18,7 +19,6 @@ from ...primitives.indexing import take, take_along_axis
 from ...primitives.reductions import reduce_sum
 from ...tracing.tensor import Tensor, literal
 from ...values import format_shape
-from .layout import from_zero
 from .promotion import promoted, require_float
 
 
@@ -175,7 +175,7 @@ def _class_losses(
     target = target.astype(dtypes.INT64)
     counted = target.differs(ignore_index)
     classes = select(counted, target, 0)
-    with from_zero(unsqueeze(classes, axes=(axis,)), surprise, axis) as index:
+    with from_zero(unsqueeze(classes, axes=(axis,)), surprise) as index:
         losses = take_along_axis(surprise, index, axis=axis).reshape(target.shape)
     if weight is None:
         return select(counted, losses, 0), counted.astype(losses.dtype)

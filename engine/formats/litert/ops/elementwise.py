@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from .... import dtypes
+from ....errors import OpError
 from ....ops import activations, elementwise
 from ....ops.constants import full
 from ....ops.shape import along_axis
 from ....primitives import elementwise as prim
+from ....primitives.reductions import reduce_max
 from ....tracing.tensor import Tensor
 from .registry import ACTIVATIONS, op
 
@@ -25,8 +27,22 @@ def _squared(x: Tensor) -> Tensor:
     return x * x
 
 
+def _refuse_any(faults: Tensor, reason: str) -> None:
+    if faults.size and reduce_max(faults.astype(dtypes.INT32), axes=(*range(faults.ndim),)).item():
+        raise OpError(reason)
+
+
 def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
-    return prim.floor(a / b) if a.dtype in dtypes.FLOATS else (a - elementwise.mod(a, b)) / b
+    if a.dtype not in dtypes.FLOATS:
+        return (a - elementwise.mod(a, b)) / b
+    _refuse_any(b.equals(0), "division by zero, which LiteRT refuses in this op even in float")
+    return prim.floor(a / b)
+
+
+def _power(base: Tensor, exponent: Tensor) -> Tensor:
+    if exponent.dtype in dtypes.INTEGERS:
+        _refuse_any(exponent < 0, "LiteRT raises no integer to a negative power")
+    return elementwise.power(base, exponent)
 
 
 def atan2(y: Tensor, x: Tensor) -> Tensor:
@@ -65,7 +81,7 @@ _binary("ADD", "Add", prim.add)
 _binary("SUB", "Sub", prim.subtract)
 _binary("MUL", "Mul", prim.multiply)
 _binary("DIV", "Div", prim.divide)
-_binary("POW", "Pow", elementwise.power)
+_binary("POW", "Pow", _power)
 _binary("ATAN2", "", atan2)
 _binary("FLOOR_DIV", "Div", _floor_divide)
 _binary("FLOOR_MOD", "Mod", elementwise.mod)

@@ -47,9 +47,19 @@ def transpose(x: Tensor, permutation: Tensor) -> Tensor:
     return x.transpose(permutation.ints())
 
 
-op("BROADCAST_TO", like="Expand", on_codes=True)(shape.expand)
 op("TILE", like="Tile", on_codes=True)(shape.tile)
-op("RANGE", like="Range")(constants.range_)
+
+
+@op("BROADCAST_TO", like="Expand", on_codes=True)
+def broadcast_to(x: Tensor, sizes: Tensor) -> Tensor:
+    return shape.broadcast_to(x, sizes.ints())
+
+
+@op("RANGE", like="Range")
+def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    if (limit.item() - start.item()) * delta.item() < 0:
+        raise OpError(f"steps of {delta.item()} never lead from {start.item()} to {limit.item()}")
+    return constants.range_(start, limit, delta)
 
 
 @op("FILL", fills_shape=True, on_codes=True)
@@ -164,7 +174,8 @@ def update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
 
 @op("PAD", "PADV2", like="Pad")
 def pad(x: Tensor, paddings: Tensor, value: Tensor | None = None, *, coding: Coding) -> Tensor:
-    widths = paddings.ints()
+    if min(widths := paddings.ints(), default=0) < 0:
+        raise OpError(f"the paddings {widths} must not be negative")
     return slicing.pad(
         x, widths[::2], widths[1::2], value=zero_of(coding) if value is None else value
     )
