@@ -37,7 +37,15 @@ from .results.pictures import Heatmap, Histogram
 from .results.scan import ScanReport
 from .results.shapes import Shapes
 from .results.stops import FrameInfo, Halt, Position, Stop
-from .results.structure import Disassembly, Exported, Found, ModuleTree, Neighbours, NodeList
+from .results.structure import (
+    Disassembly,
+    Exported,
+    Found,
+    Lowered,
+    ModuleTree,
+    Neighbours,
+    NodeList,
+)
 from .results.timing import Profile, Stats, TakenStep
 from .results.values import Difference, EditInfo, MemoryDump, Saved
 from .run import Run
@@ -56,7 +64,6 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.nn import Module
 
-    from ..engine.lowering.writing import Lowered
     from .page.page import Page
     from .results.bisection import Bisected
     from .results.capture import Capture
@@ -691,7 +698,8 @@ class Session:
         self._target.require_single_run("lower")
         run = self._run
         with self._working():
-            return lower(run.now, Path(file).expanduser(), Reporter(run.timeline, "lowering"))
+            progress = Reporter(run.timeline, "lowering")
+            return Lowered(*lower(run.now, Path(file).expanduser(), progress))
 
 
 def _at_least_one(count: int) -> int:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ...debugger.lookup.names import unquoted
 from ...debugger.results.stops import FrameInfo
-from ...debugger.results.structure import Disassembly, Found, Neighbours, NodeList
+from ...debugger.results.structure import Disassembly, Found, Lowered, Neighbours, NodeList
 from ...engine.errors import GraphdbgError
 from ...engine.ir.shape_report import ShapeReport
 from ..language.table import command
@@ -18,9 +17,6 @@ from ..render.facts import show_lowered, show_shapes
 from ..render.graph import show_consumers, show_disassembly, show_found, show_list, show_producers
 from ..render.stops import show_frame, show_frames
 from ..shell.shell import Shell
-
-if TYPE_CHECKING:
-    from ...engine.lowering.writing import Lowered
 
 graph = partial(command, group="Graph")
 at_location = partial(graph, usage="[LOC]")

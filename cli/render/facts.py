@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...debugger.results.facts import GraphInfo, MemoryInfo, NodeDetails, OpUse, Port, PrimitiveInfo
+from ...debugger.results.structure import Lowered
 from ...debugger.results.timing import Stats, TakenStep, Timing
 from ...engine import dtypes
 from ...engine.ir.shape_report import ShapeReport
 from ...engine.values import describe, format_shape, format_size
 from .lines import Line, Part, View, bar, counted, duration, indented, joined, line, narrower, table
 from .styles import BAD, DIM, GOOD, NAME, OP, STRONG, TYPE, WARNING
-
-if TYPE_CHECKING:
-    from ...engine.lowering.writing import Lowered
 
 _MOST_IN_BANNER = 8
 _RUNS_ON = {"instructions": GOOD, "pytorch": GOOD, "nothing": BAD}
@@ -203,6 +201,6 @@ def show_shapes(report: ShapeReport, view: View) -> list[Line]:
     return lines if report.problems else [*lines, line(("no problems", GOOD), (gaps, DIM))]
 
 
-def show_lowered(lowered: "Lowered", view: View) -> list[Line]:
+def show_lowered(lowered: Lowered, view: View) -> list[Line]:
     files = " and ".join(map(str, lowered.files))
     return [line(f"wrote {counted(lowered.instruction_count, 'instruction')} to {files}")]

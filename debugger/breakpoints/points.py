@@ -11,6 +11,7 @@ from ..lookup.expressions.parsing import Expression, Reference
 from ..lookup.names import Symbol
 from ..results.breakpoints import PointInfo, PointKind
 from ..results.common import NodeInfo
+from ..results.notebook import Rows
 
 STOPPING: tuple[PointKind, ...] = ("breakpoint", "catch", "watch")
 
@@ -97,12 +98,12 @@ class Breakpoints:
         points = self.chosen(ids, *STOPPING)
         for point in points:
             point.enabled = enabled
-        return tuple(point.info() for point in points)
+        return Rows(point.info() for point in points)
 
     def delete(self, points: list[Point]) -> tuple[PointInfo, ...]:
         for point in points:
             self.remove(point)
-        return tuple(point.info() for point in points)
+        return Rows(point.info() for point in points)
 
     def enabled(self, kind: PointKind) -> list[Point]:
         return [point for point in self if point.kind == kind and point.enabled]

@@ -10,6 +10,7 @@ from ...engine.shapes import infer_shapes
 from ...engine.values import Value
 from ..results.common import Caller
 from ..results.judgement import Finding, Judgement
+from ..results.short_names import node_and_op
 from ..results.validation import Defect, Validation
 from ..run import Run
 
@@ -86,7 +87,7 @@ def _validation(model: Model, inquiry: Inquiry) -> Validation:
 
 
 def _as_finding(defect: Defect, headline: str) -> Finding:
-    headline += f": {defect.node} ({defect.op})" if defect.node else ""
+    headline += f": {node_and_op(defect.node, defect.op)}" if defect.node else ""
     return Finding("invalid", headline, **vars(defect), commands=("validate",))
 
 

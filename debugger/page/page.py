@@ -18,6 +18,7 @@ from ..results.common import callers_of
 from ..results.comparison import Compared
 from ..results.diagnosis import Diagnosis
 from ..results.scan import ScanReport
+from ..results.short_names import node_and_op
 from ..results.training import Training
 from ..results.why import Why
 from ..run import Run
@@ -56,14 +57,15 @@ class Page:
 
     def standing(self) -> Data:
         """The current node and the breakpoints. It computes nothing."""
-        run, points = self._run, self._points.enabled("breakpoint")
+        run, node, points = self._run, self._run.now.node, self._points.enabled("breakpoint")
         return {
-            "current": run.now.node and run.now.node.index,
+            "current": node and node.index,
+            "named": node and node_and_op(node.label, node.op),
             "frames": [*map(str, callers_of(run.now))],
             "clock": run.now.clock,
             "reason": run.halt.reason,
             "message": run.halt.message.partition("\n")[0],
-            "breakpoints": sorted({node.index for point in points for node in point.nodes}),
+            "breakpoints": sorted({at.index for point in points for at in point.nodes}),
             "edit_ids": [edit.id for edit in run.now.edits],
         }
 

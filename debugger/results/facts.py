@@ -12,6 +12,7 @@ from ...engine.records import record
 from ...engine.values import format_size
 from .common import VOLATILE
 from .notebook import Block, Code, Displayed, Table, Title
+from .short_names import node_and_op
 
 
 @record
@@ -72,9 +73,8 @@ class NodeDetails(Displayed):
     stack: tuple[Source, ...]
 
     def _summary(self) -> Iterator[Block]:
-        yield Title(
-            f"{self.node or f'@{self.index}'} ({self.op})" + (self.module and f" in {self.module}")
-        )
+        node = node_and_op(self.node or f"@{self.index}", self.op)
+        yield Title(node + (self.module and f" in {self.module}"))
         yield from (Code(f"{frame}  {frame.code}") for frame in self.stack[-1:])
         yield Table(self.inputs + self.outputs, "name declared actual")
 

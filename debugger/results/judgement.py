@@ -54,11 +54,6 @@ class Finding:
     commands: tuple[str, ...] = field(default=(), metadata=UNLISTED)  # The same, at the prompt.
 
 
-def node_and_op(label: str | None, op: str | None) -> str:
-    """As a message names a node. In a PyTorch model, many are named after their op."""
-    return f"{label} ({op})" if op and op != label else f"{label}"
-
-
 def located_at(node: Node | None) -> dict[str, Any]:
     """The fields by which a finding names a node."""
     if node is None:

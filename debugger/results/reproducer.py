@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 from ...engine.records import record
 from .common import VOLATILE, Caller
 from .notebook import Block, Displayed, Title
+from .short_names import node_and_op
 
 Fault: TypeAlias = Literal["failure", "nan", "inf", "disagreement"]
 
@@ -27,5 +28,6 @@ class Reproducer(Displayed):
     message: str = field(metadata=VOLATILE)
 
     def _summary(self) -> Iterator[Block]:
-        yield Title(f"Wrote {self.node} ({self.op}) to {self.folder}, as a model that stands alone")
+        node = node_and_op(self.node, self.op)
+        yield Title(f"Wrote {node} to {self.folder}, as a model that stands alone")
         yield self.message

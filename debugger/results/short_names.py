@@ -1,4 +1,4 @@
-"""Spares a reader the names that converters give tensors, which may run to a thousand letters."""
+"""Spares a reader needless words in names. A converter's may run to a thousand letters."""
 
 import copy
 import dataclasses
@@ -8,6 +8,12 @@ from typing import Any
 
 _WORD = re.compile(r"[^\s`'\"()\[\],]+")
 _LONGEST_TAIL = len(".shape:")  # Of what a sentence may put right behind a name.
+
+
+def node_and_op(label: str | None, op: str | None) -> str:
+    """As a message names a node. Many are named after their op, which is then not repeated."""
+    is_told = not op or re.search(rf"(?<![^\W_]){re.escape(op)}[_-]?\d*$", str(label))
+    return f"{label}" if is_told else f"{label} ({op})"
 
 
 def shortened(result: Any, short_names: Mapping[str, str]) -> Any:

@@ -8,6 +8,7 @@ from ...engine.ir.origin import LineRun, Source
 from ...engine.records import record
 from .common import UNLISTED, VOLATILE, Caller, NodeInfo, Shown
 from .notebook import Block, Code, Displayed, Title
+from .short_names import node_and_op
 
 _MOST_VALUES = 4
 
@@ -72,7 +73,7 @@ class Stop(Displayed):
     warnings: tuple[str, ...] = field(default=(), metadata=VOLATILE)
 
     def _summary(self) -> Iterator[Block]:
-        where = f"Before {self.node or f'@{self.index}'} ({self.op})"
+        where = f"Before {node_and_op(self.node or f'@{self.index}', self.op)}"
         yield Title("The run has finished" if self.index is None else where)
         yield " › ".join(map(str, self.frames))
         yield from (self.message, *self.problems, self.advice, *self.warnings, *self.texts)
@@ -99,7 +100,7 @@ class Position(Displayed):
     generated: str | tuple[int, ...] | None = None
 
     def _summary(self) -> Iterator[Block]:
-        where = f"Before {self.node} ({self.op})" if self.op else "The run has finished"
+        where = f"Before {node_and_op(self.node, self.op)}" if self.op else "The run has finished"
         yield Title(f"{where}; {self.done:,} of {self.total:,} nodes have run")
         yield " › ".join(self.frames)
 
@@ -121,7 +122,7 @@ class FrameInfo(Displayed):
     def _summary(self) -> Iterator[Block]:
         iteration = "" if self.iteration is None else f", iteration {self.iteration}"
         yield Title(f"Frame {self.level}: {self.function or self.graph}{iteration}")
-        yield self.op and f"At {self.node} ({self.op})"
+        yield self.op and f"At {node_and_op(self.node, self.op)}"
         yield self.source and Code(f"{self.source}  {self.source.code}")
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import field
+from pathlib import Path
 
 from ...engine.records import record
 from .common import UNLISTED, VOLATILE, NodeInfo
 from .notebook import Block, Code, Displayed, Table, Title
+from .short_names import node_and_op
 
 MOST_FOUND = 1000
 _NODE_COLUMNS = "index node op inputs outputs actual"
@@ -61,7 +63,8 @@ class NodeList(Displayed):
             )
         else:
             yield Title(f"{self.graph}: {len(self.nodes):,} of {self.total:,} nodes")
-            yield from (f"Before {row.info.label} ({row.op})" for row in self.nodes if row.current)
+            current = (row for row in self.nodes if row.current)
+            yield from (f"Before {node_and_op(row.info.label, row.op)}" for row in current)
             yield Table(self.nodes, _NODE_COLUMNS)
 
 
@@ -143,6 +146,16 @@ class ModuleTree(Displayed):
     def _summary(self) -> Iterator[Block]:
         yield Title("The modules")
         yield Table(self.modules, "path repeats nodes parameters")
+
+
+@record
+class Lowered(Displayed):
+    files: tuple[Path, ...]  # The program, then its large weights if it has any.
+    instruction_count: int
+
+    def _summary(self) -> Iterator[Block]:
+        files = " and ".join(map(str, self.files))
+        yield Title(f"Wrote {self.instruction_count:,} instructions to {files}")
 
 
 @record

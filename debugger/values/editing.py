@@ -27,6 +27,7 @@ from ..lookup.scope import LeftEarly, Scope, parse_port
 from ..lookup.variables import Found
 from ..moves.halts import failure_halt
 from ..moves.stepping import instruction_count
+from ..results.notebook import Rows
 from ..results.stops import Halt
 from ..results.values import EditInfo
 from ..run import Run
@@ -142,7 +143,7 @@ def undo(run: Run, ids: Sequence[int]) -> tuple[EditInfo, ...]:
     if run.now.place != place:
         notes = (f"without it, the run {_stand_near(run, place)}",)
     _after_change(run)
-    return tuple(describe_edit(run, known[number], notes) for number in chosen)
+    return Rows(describe_edit(run, known[number], notes) for number in chosen)
 
 
 def _stand_near(run: Run, place: Place) -> str:

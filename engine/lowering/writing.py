@@ -1,8 +1,8 @@
 """Writes a loaded model as a program, for the shapes of its inputs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import GraphdbgError
 from ..execution.machine import Machine
@@ -25,8 +25,7 @@ from .walker import Translator
 _VERSION_LINE = f"version {VERSION}  # Written by `lower`, which may replace it."
 
 
-@dataclass(frozen=True, slots=True)
-class Lowered:
+class Written(NamedTuple):
     files: tuple[Path, ...]  # The program, then its large weights if it has any.
     instruction_count: int
 
@@ -43,7 +42,7 @@ def _lowered_files(path: Path) -> list[Path]:
 _LOWERED = OutputKind("a program from `lower`", _lowered_files)
 
 
-def lower(machine: Machine, path: Path, progress: Observer | None = None) -> Lowered:
+def lower(machine: Machine, path: Path, progress: Observer | None = None) -> Written:
     """Writes the run as a program: from its start and without edits, wherever the machine stands.
 
     A graph is first run once, and `progress` observes that run.
@@ -64,7 +63,7 @@ def lower(machine: Machine, path: Path, progress: Observer | None = None) -> Low
         if weights_path:
             write_tensors(draft.with_name(weights_path.name), large)
     count = sum(len(function.statements) for function in program.functions.values())
-    return Lowered(output.written, count)
+    return Written(output.written, count)
 
 
 def _translated(machine: Machine, progress: Observer) -> Program:

@@ -10,8 +10,9 @@ from ....engine.execution.edits import Edits
 from ....engine.execution.walk import walk_to_end
 from ....engine.ir.graph import Node
 from ...lookup.names import listed
-from ...results.judgement import Finding, Judgement, node_and_op
+from ...results.judgement import Finding, Judgement
 from ...results.scan import ScanReport
+from ...results.short_names import node_and_op
 from ...results.stops import Halt
 from ...results.why import Link
 from ...run import Run

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from ....engine.ir.graph import Model
 from ...results.common import Failure
-from ...results.judgement import Finding, Judgement, located_at, node_and_op
+from ...results.judgement import Finding, Judgement, located_at
 from ...results.scan import Hazard, Nonfinite, NonfiniteGroup
+from ...results.short_names import node_and_op
 from ...tensors.nonfinite import SPELLING
 from .ways import way_to
 

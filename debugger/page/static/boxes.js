@@ -82,12 +82,14 @@ function shortName(node) {
   return shortPath(node, module) || name.replace(/^\/.*\/(?=.)/, "");
 }
 
+const unlessOp = (name, op) => (name === op ? "" : name);
+
 /** The two lines on a box. */
 function caption(box) {
   const size = counted(box.count, "node");
   switch (box.kind) {
     case "node":
-      return [box.op, shortName(box)];
+      return [box.op, unlessOp(shortName(box), box.op)];
     case "module":
       return [shortPath(box, box.name), size];
     case "stack":

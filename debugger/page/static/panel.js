@@ -34,7 +34,7 @@ function drawWhy() {
   if (!state.why) return null;
   const { question, links } = state.why;
   const rows = links.filter((link, at) => !link.passes_on || !at).map(({ node: id, name, op, text }) => {
-    const lines = [element("span", element("b", op), " ", name), element("code.faint", text)];
+    const lines = [element("span", element("b", op), " ", unlessOp(name, op)), element("code.faint", text)];
     return Object.assign(button(".entry", () => reveal(nodes[id]), lines), { disabled: id === null });
   });
   return [element(links.length ? "p.mono" : "p.remark", question), rows];
@@ -46,7 +46,7 @@ function drawRanking() {
   const measure = MEASURES[state.measure.chart] ?? state.measure;
   const ranked = nodes.filter(measure.of).sort((a, b) => measure.of(b) - measure.of(a) || 0);
   const rows = ranked.slice(0, 20).map((node) => {
-    const name = element("span", element("b", node.op), " ", element("span.faint", node.module || node.name));
+    const name = element("span", element("b", node.op), " ", element("span.faint", node.module || unlessOp(node.name, node.op)));
     return button(".ranked", () => reveal(node), name, element("code", spellValue(node, measure, measure.of(node), node)));
   });
   return titled(measure.title, rows);
@@ -71,10 +71,9 @@ function drawChecks() {
 
 /** Where the run stands, unless a command is moving it. */
 function drawStatus() {
-  const { current, frames, reason, message, running } = state.standing;
-  const node = nodes[current];
+  const { named, frames, reason, message, running } = state.standing;
   const inside = frames.length ? ` in ${frames.join(" › ")}` : "";
-  const where = node ? `${reason === "interrupt" ? "Paused before" : "Before"} ${node.name} (${node.op})${inside}` : "The run has finished";
+  const where = named ? `${reason === "interrupt" ? "Paused before" : "Before"} ${named}${inside}` : "The run has finished";
   const isBusy = running && document.body.classList.contains("busy");
   byId("status").className = reason === "error" && !isBusy ? "bad" : "";
   fill("status", isBusy ? worded(`Running \`${running}\`…`) : isPlaced && [where, message && reason !== "finished" && ` · ${message}`]);

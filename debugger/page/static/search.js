@@ -24,7 +24,9 @@ function searchEntries() {
     return entry(node, [op, name, present([module, line]).join(" · ")], [op, name, module, tensor, `@${id}`, ...others]);
   };
   const ofWeight = ([name, type, readers]) => {
-    return readers.map((id) => entry(nodes[id], ["weight", name, `${type}, read by ${nodes[id].name}`], ["weight", name]));
+    // An exporter renames a weight that it transposes, so the name that PyTorch had is tried too.
+    const names = ({ module }) => ["weight", name, module && `${module}.weight`];
+    return readers.map((id) => entry(nodes[id], ["weight", name, `${type}, read by ${nodes[id].name}`], names(nodes[id])));
   };
   return [
     ...boxes.filter(isPort).flatMap(ofPort),

@@ -134,7 +134,7 @@ async function fetchWhy(node) {
 
 async function fetchSurvey() {
   const own = ++link.surveys;
-  if (!state.survey) drawNoVerdict("Looking for faults…", "The model runs aside, and the position stays.");
+  if (!state.survey) drawNoVerdict("Looking for faults…", "Values and commands wait until that is done. Pause cuts it short.");
   byId("verdict").classList.add("stale");
   const survey = await ask("survey");
   acknowledgePause();

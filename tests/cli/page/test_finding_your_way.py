@@ -43,6 +43,7 @@ def test_search_finds_inputs_weights_modules_globs_and_lines(browser, layers):
     assert matches(browser, "x")[0] == "input x"
     assert matches(browser, "output") == ["output Add11"]
     assert matches(browser, "gain1") == ["weight gain1", "weight gain10", "weight gain11"]
+    assert matches(browser, "layers.3.mlp.weight") == ["weight gain3"]  # As PyTorch would have it.
     assert matches(browser, "layers.1")[0] == "module layers.1"
     assert matches(browser, "*1?/norm/S*") == [f"Sqrt /layers.{n}/norm/Sqrt" for n in (10, 11)]
     assert matches(browser, "gain[!0-8]") == ["weight gain9"]

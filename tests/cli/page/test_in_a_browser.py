@@ -66,7 +66,7 @@ def test_it_follows_the_terminal(browser, overflowing):
 
 def test_a_report_opens_on_its_finding(browser, tmp_path):
     open_report(browser, Session(layered(), ONES), tmp_path, width=420, scheme="dark")
-    assert "/layers.2/norm/Pow (Pow) creates Inf" in browser.texts("#verdict h1")[0]
+    assert "/layers.2/norm/Pow creates Inf" in browser.texts("#verdict h1")[0]
     assert browser.texts(".box.node.alarm.selected b") == ["Pow"]
     assert browser.driver.execute_script("return isInSight(state.selected)")
     assert "8 Inf" in browser.texts("#details")[0]

@@ -87,7 +87,7 @@ def test_mathjax_leaves_dollars_alone(notebook):
 
 def test_a_scan_shows_its_summary_and_its_fields_on_a_click(notebook):
     scan = notebook.texts(".jp-OutputArea-output")[3]
-    assert scan.startswith("/layers.2/norm/Pow (Pow) creates Inf")
+    assert scan.startswith("/layers.2/norm/Pow creates Inf")
     assert "reaches_output" not in scan
     notebook.all(".jp-OutputArea-output summary")[-1].click()
     assert "reaches_output" in notebook.texts(".jp-OutputArea-output")[3]

@@ -63,7 +63,7 @@ def test_in_a_generation_all_is_of_the_step_that_one_stands_in(browser, tmp_path
     with watching(browser, decoders.saved(tmp_path), f"input_ids={ids}", generate=4) as shell:
         shell.execute("break /layers.1/attn/MatMul if $iter == 2")
         shell.execute("continue")
-        browser.wait_for("#status", "(MatMul) in generate (Generate), iteration 2")
+        browser.wait_for("#status", "MatMul in generate (Generate), iteration 2")
         assert "1×1×5×8" in shapes_on_edges(browser) and "1×1×3×8" not in shapes_on_edges(browser)
         for name in ("/layers.0/attn/Softmax", "/layers.1/attn/Softmax"):  # Behind, and ahead.
             choose(browser, name)
@@ -71,7 +71,7 @@ def test_in_a_generation_all_is_of_the_step_that_one_stands_in(browser, tmp_path
             assert browser.texts("#details .tensor .faint")[0] == "float32[1, 1, 1, 5]"
         clock = shell.session.position.clock
         browser.click("#details button", "Go here")
-        browser.wait_for("#status", "/layers.1/attn/Softmax (Softmax) in generate")
+        browser.wait_for("#status", "/layers.1/attn/Softmax in generate")
         assert shell.session.position.clock == clock + 2
 
 
@@ -236,6 +236,18 @@ def test_the_old_verdict_goes_while_the_new_one_is_worked_out(browser, overflowi
     browser.wait_for("#verdict .edits")
 
 
+def test_the_graph_shows_while_the_checks_run_and_says_what_waits(browser, tmp_path):
+    with viewing(save(parse(ENDLESS), tmp_path)) as shell:
+        browser.open(shell.server.url)
+        browser.wait_for("#verdict", "Values and commands wait until that is done")
+        assert browser.can_see(".box.node")
+        browser.wait_until(lambda: browser.click("#pause") or browser.all("#verdict .link"))
+        assert browser.texts("#verdict h1") == ["Not checked for faults"]
+        browser.click("#step")
+        browser.wait_for("#status", "Loop")
+        browser.driver.get("about:blank")
+
+
 def test_a_lost_connection_is_no_end_of_the_session(browser, overflowing):
     browser.evaluate("[window.real, window.fetch] = [fetch, () => Promise.reject()], 0")
     overflowing.execute("step")
@@ -295,6 +307,6 @@ def test_against_the_original_an_overflow_still_leads(browser, overflowing, tmp_
     full.save(tmp_path / "full.npz", ["Add1", "Add2", "Add3"])
     overflowing.execute(f"compare {tmp_path / 'full.npz'}")
     browser.wait_for("#verdict .other", "full.npz")
-    assert browser.texts("#verdict h1")[0].startswith("/layers.2/norm/Pow (Pow) creates Inf")
+    assert browser.texts("#verdict h1")[0].startswith("/layers.2/norm/Pow creates Inf")
     open_report(browser, Session(layered(), ONES), tmp_path, tmp_path / "full.npz")
-    assert browser.texts("#verdict h1")[0].startswith("/layers.2/norm/Pow (Pow) creates Inf")
+    assert browser.texts("#verdict h1")[0].startswith("/layers.2/norm/Pow creates Inf")

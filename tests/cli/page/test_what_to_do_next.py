@@ -108,6 +108,10 @@ def test_each_fault_of_a_port_has_both_sides_lines_and_the_difference(browser, p
 def test_a_node_shows_its_source_with_the_variables(browser, port):
     with watching(browser, f"{port}:build") as shell:
         choose(browser, "gelu")
+        assert browser.texts(".selected > .head") == [
+            "gelu"
+        ]  # Its name is its op, and stands once.
+        assert browser.texts("#status") == ["Before linear"]
         browser.wait_for("#details .source", "port.py:16 in Mine.forward")
         assert "approximate" in browser.texts("#details .source .own")[0]
         assert "hidden = 3 * self.first(x)" in browser.texts("#details .source")[0]

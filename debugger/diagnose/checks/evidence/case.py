@@ -21,7 +21,8 @@ from ....history.timeline import Reporter, Timeline
 from ....lookup.expressions.evaluation import evaluate, reference_in
 from ....lookup.expressions.parsing import parse_assignment
 from ....results.capture import Capture
-from ....results.judgement import Finding, FindingKind, Judgement, located_at, node_and_op
+from ....results.judgement import Finding, FindingKind, Judgement, located_at
+from ....results.short_names import node_and_op
 from ....run import Run
 from .flow import upstream
 from .survey import Survey, takes_batch_statistics
