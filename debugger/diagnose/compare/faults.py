@@ -112,12 +112,17 @@ def _share_left(
 ) -> float | None:
     """Of the outputs' error, once our run has the other side's value at each fault."""
     causes = [cause for group in groups for cause in group.causes]
-    mends = {site: Slip(None, value) for cause in causes for site, value in cause.mends.items()}
+    mends = _mends(groups)
     if not all(cause.mends for cause in causes) or any(s.wrong is None for s in mends.values()):
         return None
     before = _error(done, outputs)
     after = _error(done, outputs, outputs_with(done.ours.restarted(), mends, progress))
     return 0.0 if not before else 1.0 if math.isinf(after) else min(after / before, 1.0)
+
+
+def _mends(groups: Sequence[_Group]) -> Slips:
+    causes = (cause for group in groups for cause in group.causes)
+    return {site: Slip(None, value) for cause in causes for site, value in cause.mends.items()}
 
 
 def _error(
@@ -145,6 +150,12 @@ def _measure_effects(
     goals = [goal for goal in outputs.values() if goal.output in injector.healthy]
     for group in chosen if goals else ():
         group.effect = injector.impact(group.slips, goals)
+        if group.effect is None and all(cause.mends for x in groups for cause in x.causes):
+            # Its twin is inside an op, where no error can be put. So the others are taken out.
+            mends = _mends([other for other in groups if other is not group])
+            group.effect = _error(
+                done, outputs, outputs_with(unrounded(done.ours), mends, progress)
+            )
 
 
 def _described(group: _Group, share: float | None) -> Fault:
