@@ -16,7 +16,7 @@ from ...engine.execution.machine import Machine
 from ...engine.execution.walk import Observer
 from ...engine.ir.control import Enter
 from ...engine.ir.graph import Graph, Node
-from ...engine.values import Array, Value, arrays_in, is_numeric
+from ...engine.values import Array, Value, arrays_in, is_numeric, outline_of
 
 _MOST_SIZES = 16
 _CHOOSING = (np.bool_, np.int32, np.int64)  # Masks and indices.
@@ -64,7 +64,7 @@ class Derivation(Observer):
         assert machine.node is not None
         basis = self._basis(machine.node.graph, name)
         if basis == Basis.WEIGHTS:  # Such as the target of a Reshape.
-            return any(read.value is value for read in machine.trace().reads)
+            return any(read.value is value for read in machine.light_trace().reads)
         return basis == Basis.SIZES and value.dtype == np.int64
 
     def _basis(self, graph: Graph, name: str) -> Basis:
@@ -81,7 +81,7 @@ class Derivation(Observer):
         elif isinstance(done.outcome, tuple):
             basis = Basis.SIZES if node.traits.reads_only else Basis.WEIGHTS
             if any(bases) and (use := self._use(machine, node)).read:
-                operands = [(done.inputs[at], bases[at]) for at in use.read]
+                operands = [(outline_of(done.operands[at]), bases[at]) for at in use.read]
                 basis = _combined(operands, done.outcome, use.mixes)
             self._bases[graph] |= dict.fromkeys(filter(None, node.outputs), basis)
             for value in done.outcome if basis == Basis.LONE_INPUT else ():
@@ -95,7 +95,7 @@ class Derivation(Observer):
         if traits.reads_only or traits.casts:
             return _Use([0] * traits.casts, mixes=False)
         if node not in self._uses:
-            trace = machine.trace()
+            trace = machine.light_trace()
             used = [operand for step in trace.instructions for operand in step.operands]
             sources = {tensor.source for tensor in (*used, *trace.outputs) if tensor is not None}
             read = [at for at in range(len(node.inputs)) if f"$in{at}" in sources]

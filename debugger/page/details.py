@@ -8,7 +8,7 @@ from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
 from ...engine.formats.program.listing import list_trace
 from ...engine.ir.graph import Node
-from ...engine.values import Value, describe
+from ...engine.values import Value, describe, is_packed, outline_of
 from ..results.common import callers_of
 from ..run import Run
 from ..structure.listing import declared_type
@@ -20,6 +20,7 @@ from .sources import source_of, variables_at
 _MOST_ITEMS = 16
 _MOST_PICTURES = 2
 _LONGEST_TEXT = 200
+_MOST_WIDENED = 1 << 24
 
 
 def details(
@@ -51,7 +52,7 @@ def details(
         inputs = {name: machine.read(name, depth) for name in node.inputs if name}
         data["note"] = f"The run stands inside {callers_of(machine)[depth]}: it has no result yet."
     elif machine is not None:
-        inputs = dict(zip(node.inputs, machine.node_inputs()))
+        inputs = dict(zip(node.inputs, machine.node_inputs(packed=True)))
         try:
             evaluation = machine.evaluate()
         except NodeError as error:
@@ -61,7 +62,8 @@ def details(
                 outputs = dict(zip(node.outputs, evaluation.outcome))
             # An instruction's text may spell out an attribute.
             names = [name for name, _ in evaluation.primitive_seconds]
-            steps = names if is_shared or not names else _instructions(node, machine)
+            is_listed = names and not is_shared and not any(map(_is_bulky, inputs.values()))
+            steps = _instructions(node, machine) if is_listed else names
             data["instructions"] = steps[: 4 * _MOST_ITEMS]
 
     def tensor(name: str, values: dict[str, Value], is_drawn: bool) -> dict[str, Any]:
@@ -85,6 +87,12 @@ def details(
     results = enumerate(filter(None, node.outputs[:_MOST_ITEMS]))
     data["outputs"] = [tensor(name, outputs, at < _MOST_PICTURES) for at, name in results]
     return data
+
+
+def _is_bulky(value: Value) -> bool:
+    """Whether listing the instructions would make a huge float32 copy of it."""
+    is_narrow = isinstance(value, np.ndarray) and (is_packed(value) or value.itemsize < 4)
+    return is_narrow and outline_of(value).size > _MOST_WIDENED
 
 
 def _instructions(node: Node, machine: Machine) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...engine import dtypes
-from ...engine.values import Array, Value, describe, is_numeric
+from ...engine.values import Array, Value, describe, is_numeric, outline_of, unpacked
 from ..results.common import Shown
 from ..results.pictures import Heatmap
 from ..results.summaries import summarise
@@ -35,10 +35,11 @@ def coarse(number: float | None) -> float | None:
 def tensor_figures(
     name: str, value: Value, is_drawn: bool, is_shared: bool = False
 ) -> dict[str, Any]:
+    is_few = isinstance(value, np.ndarray) and outline_of(value).size <= _MOST_LISTED
     shown = Shown(name, value)
     data: dict[str, Any] = {"type": describe(value)}
-    if isinstance(value, np.ndarray) and value.size <= _MOST_LISTED and not is_shared:
-        data["values"] = _spelt(value)
+    if is_few and not is_shared:
+        data["values"] = _spelt(unpacked(value))
     if shown.summary is None or not is_numeric(value) or not value.size:
         return data
     told = coarse if is_shared else lambda number: number

@@ -19,7 +19,7 @@ from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Machine
 from ...engine.execution.walk import Observer
 from ...engine.ir.graph import Graph, Node
-from ...engine.values import Array, Value, arrays_in, is_numeric
+from ...engine.values import Array, Value, is_numeric, pieces_in
 from .derivation import Derivation
 from .figures import coarse
 from .numerals import GONE, digits_of, is_among, is_round, is_whole, rewritten, values_in
@@ -62,7 +62,7 @@ class Quotes(Observer):
             names = {word.rstrip(".") for word in _NAME.findall(text)} if passage.numbers else ()
             for graph, name in product(graphs, names):
                 if name in graph.constants:
-                    forms = _in_each_form(graph, name, graph.constants[name])
+                    forms = _in_each_form(graph, name, graph.stored(name))
                     self._look_in(
                         forms, [passage], is_quoted=f"{name}[" in text or f"{name} is" in text
                     )
@@ -76,7 +76,7 @@ class Quotes(Observer):
             self._look_in(self._weights_of(machine, node), passages, is_quoted=False)
 
     def _weights_of(self, machine: Machine, node: Node) -> Iterator[Value]:
-        named = [*zip(node.inputs, machine.node_inputs())]
+        named = [*zip(node.inputs, machine.node_inputs(packed=True))]
         with suppress(NodeError):
             outcome = machine.evaluate().outcome
             named += zip(node.outputs, outcome) if isinstance(outcome, tuple) else ()
@@ -90,7 +90,7 @@ class Quotes(Observer):
     def _look_in(
         self, weights: Iterable[Value], passages: list[_Passage], *, is_quoted: bool
     ) -> None:
-        for weight in filter(_is_secret, (x for value in weights for x in arrays_in(value))):
+        for weight in filter(_is_secret, (x for value in weights for x in pieces_in(value))):
             sizes = abs(weight.astype(dtypes.native(weight.dtype), copy=False))
             for passage in passages:
                 # A figure that was measured may be near some element by chance.
