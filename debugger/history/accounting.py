@@ -2,21 +2,18 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable
-from itertools import chain
 
 import numpy as np
 
 from ...engine import dtypes
 from ...engine.execution.machine import Evaluation, Machine
 from ...engine.ir.graph import Node
-from ...engine.tracing.tape import Timings
 from ...engine.values import format_shape
 from ..results.timing import Stats, TakenStep, Timing
 from .checkpoints import computed_buffers, live_buffers
 
 TRACE_LENGTH = 1000
-_STEPS_PER_SUM = 256
+_STEPS_PER_SUM = 2048
 _VALUES_COUNTED_PER_STEP = 128  # With more than this live, the peak is not sampled at every step.
 
 _Type = tuple[dtypes.DType, tuple[int, ...]] | None
@@ -26,19 +23,19 @@ _NEVER_RUN: _LastRun = (None, 0, 0)
 
 class _Timers:
     def __init__(self) -> None:
+        self.unsummed: defaultdict[str, list[float]] = defaultdict(list)
         self._sums: dict[str, tuple[int, float, float, float]] = {}
 
-    def add(self, timings: Iterable[tuple[str, float]]) -> None:
-        by_name: defaultdict[str, list[float]] = defaultdict(list)
-        for name, seconds in timings:
-            by_name[name].append(seconds)
-        for name, times in by_name.items():
+    def sum_up(self) -> None:
+        for name, times in self.unsummed.items():
             count, total, least, most = self._sums.get(name, (0, 0.0, math.inf, 0.0))
-            times.sort()
-            least, most = min(least, times[0]), max(most, times[-1])
+            each = np.array(times)
+            least, most = min(least, float(each.min())), max(most, float(each.max()))
             self._sums[name] = count + len(times), total + sum(times), least, most
+        self.unsummed.clear()
 
     def timings(self) -> tuple[Timing, ...]:
+        self.sum_up()
         whole = sum(sums[1] for sums in self._sums.values()) or 1
         return tuple(
             Timing(name, count, total, total / count, least, most, total / whole)
@@ -57,12 +54,14 @@ class Accounts:
         self.reset()
 
     def reset(self) -> None:
-        self.steps = self.breakpoint_hits = self.watch_hits = 0
+        self.steps = self._next_sum = self.breakpoint_hits = self.watch_hits = 0
         self._ops, self._primitives = _Timers(), _Timers()
-        self._unsummed: list[tuple[str, float, Timings]] = []
 
-    def record(self, machine: Machine, evaluation: Evaluation) -> None:
-        """Call just before the step, while the inputs are still live."""
+    def record(self, machine: Machine, evaluation: Evaluation) -> bool:
+        """Call just before the step, while the inputs are still live. True if it went as last time.
+
+        For such steps, compiled/gliding.h does the same.
+        """
         node, outcome, frames = machine.node, evaluation.outcome, machine.frames
         assert node is not None
         outputs = outcome if type(outcome) is tuple else ()
@@ -70,22 +69,32 @@ class Accounts:
         result = (first.dtype, first.shape) if type(first) is np.ndarray else None
         last_result, depth, allocated = self._last_runs.get(node, _NEVER_RUN)
         # A loop's next pass costs what the last did, unless its sizes change or it recurses.
-        if last_result != result or depth < len(frames):
+        if is_new := last_result != result or depth < len(frames):
             allocated = self._record_memory(machine, evaluation, outputs)
-            self._last_runs[node] = result, len(frames), allocated
+            last_result, _, _ = self._last_runs[node] = result, len(frames), allocated
         self.allocations += allocated
         if machine.leaving:
-            return
+            return False
         self.steps = steps = self.steps + 1
-        self._trace.append((steps, node, frames[-1].iteration, result, evaluation.seconds))
-        self._unsummed.append((node.op, evaluation.seconds, evaluation.primitive_seconds))
-        if not steps % _STEPS_PER_SUM:
-            self._sum_up()
+        self._trace.append((steps, node, frames[-1].iteration, last_result, evaluation.seconds))
+        self._ops.unsummed[node.op].append(evaluation.seconds)
+        unsummed = self._primitives.unsummed
+        for name, seconds in evaluation.primitive_seconds:
+            unsummed[name].append(seconds)
+        if steps >= self._next_sum:
+            self._next_sum = steps + _STEPS_PER_SUM
+            self._ops.sum_up()
+            self._primitives.sum_up()
+        return not is_new
 
-    def _sum_up(self) -> None:
-        self._ops.add([(op, seconds) for op, seconds, _ in self._unsummed])
-        self._primitives.add(chain.from_iterable([step[2] for step in self._unsummed]))
-        self._unsummed.clear()
+    def ledgers(self) -> tuple[object, ...]:
+        """Those in which a glide enters its steps."""
+        unsummed = self._ops.unsummed, self._primitives.unsummed
+        return self._last_runs, self._trace, *unsummed, self.steps
+
+    def count(self, steps: int, allocations: int) -> None:
+        self.steps += steps
+        self.allocations += allocations
 
     def _record_memory(
         self, machine: Machine, evaluation: Evaluation, outputs: tuple[object, ...]
@@ -108,7 +117,6 @@ class Accounts:
         return len(fresh)
 
     def stats(self) -> Stats:
-        self._sum_up()
         hits = self.breakpoint_hits, self.watch_hits
         return Stats(self.steps, *hits, self._ops.timings(), self._primitives.timings())
 

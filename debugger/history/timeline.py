@@ -1,7 +1,7 @@
 """The run in time. Going back, and reading a value no longer kept, are one mechanism:
 restore a checkpoint and run forward."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -84,13 +84,11 @@ class Timeline:
             self._running.after(machine)
         return evaluation
 
-    def glide(self, stops: Container[int], before: Callable[[Machine, Evaluation], None]) -> None:
-        """Advances over the plain steps ahead, until the next report is due."""
-        machine, start = self.now, self.now.clock
-        for clock, node in enumerate(machine.glide(stops, self.next_report, before), start):
-            if clock >= self.writes.end:
-                self.writes.note(node, clock)
-        self._running.after(machine)
+    def note_taken(self, nodes: list[Node]) -> None:
+        """Advances past the next nodes, which a glide has run."""
+        self.writes.note_all(nodes, self.now.clock)
+        self.now.skip(len(nodes))
+        self._running.after(self.now)
 
     def checkpoint(self, machine: Machine) -> None:
         started = perf_counter()

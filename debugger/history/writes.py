@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -35,6 +36,14 @@ class Writes:
         """For a step that was not known."""
         self._first.setdefault(writer, clock)
         self._last[writer], self.end = clock, clock + 1
+
+    def note_all(self, nodes: list[Node], clock: int) -> None:
+        """For steps that follow each other from a clock on. The first may be known."""
+        new, end = nodes[max(self.end - clock, 0) :], clock + len(nodes)
+        clocks = range(end - len(new), end)
+        deque(map(self._first.setdefault, new, clocks), maxlen=0)
+        self._last.update(zip(new, clocks))
+        self.end = max(self.end, end)
 
     def end_before(self, writers: Iterable[Writer], clock: int) -> int:
         """A clock from which on, up to the given one, none of them writes. 0 if none ever has."""

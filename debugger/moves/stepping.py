@@ -8,6 +8,7 @@ from typing import TypeAlias
 from ...engine.execution.failures import NodeError
 from ...engine.execution.machine import Evaluation, Machine
 from ...engine.ir.graph import Node
+from ...engine.tracing.tape import silence_errors, unsilence_errors
 from ..breakpoints.points import Breakpoints, Point
 from ..breakpoints.triggers import Goal, Hit, Triggers, rank_of
 from ..breakpoints.watching import Watcher, line_watched
@@ -17,6 +18,7 @@ from ..results.stops import Change, Halt
 from ..run import Run
 from .departures import departure, may_depart
 from .fusing import Fusing, entered_group
+from .gliding import can_glide, glide
 from .halts import failure_halt, halt_for, watch_halt
 
 Arrived: TypeAlias = Callable[[Machine], bool]
@@ -72,12 +74,15 @@ def run_forward(
     """
     with run.timeline.pause.deferred():
         warnings: list[str] = []
+        errors_before = silence_errors()  # Once, which spares each step doing it.
         try:
             halt = _Move(run, points, targets, goal).until(arrived, warnings)
         except NodeError as error:
             halt = failure_halt(run.now, error)
         except KeyboardInterrupt:
             halt = Halt("interrupt")
+        finally:
+            unsilence_errors(errors_before)
         return replace(halt, warnings=tuple(warnings)) if warnings else halt
 
 
@@ -101,10 +106,9 @@ class _Move:
         stop_at, pause, fusing = self._run.interrupt_at, self._pause, self._fusing
         record, advance = self._run.accounts.record, self._run.timeline.advance
         is_edited_recording = may_depart(machine)
-        # A token takes a thousand small steps, and this loop would cost more than most of them.
-        may_stop_anywhere = arrived or goal or self._watcher or triggers.catches or triggers.by_line
-        is_free = not (may_stop_anywhere or fusing.groups) and stop_at is None
-        glides = is_free and self._run.target.generation.loop is not None
+        may_stop_anywhere = arrived or goal or self._watcher or triggers.by_line
+        glides = not may_stop_anywhere and can_glide(self._run)
+        stops = {*triggers.by_node, *(node.index for node in fusing.groups)} if glides else set()
         while (node := machine.node) is not None:
             if machine.clock == stop_at or (pause.requested and self._may_pause(changes)):
                 return Halt("interrupt")
@@ -118,10 +122,10 @@ class _Move:
                 node = self._reach_last_node(fused)
             if is_edited_recording and not warnings:
                 warnings += filter(None, [departure(machine, node, evaluation)])
-            record(machine, evaluation)
+            is_as_before = record(machine, evaluation)
             advance()
-            if glides and not pause.requested:
-                self._run.timeline.glide(triggers.by_node, record)
+            if glides and is_as_before and not pause.requested:
+                glide(self._run, stops, catches=bool(triggers.catches))
             if self._watcher:
                 changes += self._watch_hits(self._watcher.after_step(node, evaluation))
             is_marked = triggers.by_line or (

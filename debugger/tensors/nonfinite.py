@@ -20,16 +20,16 @@ TESTS = {"nan": np.isnan, "inf": np.isinf}
 _SMALL = 1 << 10
 _HALF_INFINITY = 0x7C00
 # Finite in, finite out. The exceptions can add elements up, or bring in a literal.
-_MOVING = {
+MOVING = {
     name for name, row in PRIMITIVES.items() if row.kind in ("structure", "sequence", "memory")
 } - {"pad", "scatter", "put_nd", "put_along_axis"}
 
 
 def is_finite(value: Value) -> bool:
-    return all(map(_is_finite, pieces_in(value)))
+    return all(map(is_array_finite, pieces_in(value)))
 
 
-def _is_finite(array: Array) -> bool:
+def is_array_finite(array: Array) -> bool:
     if is_surely_finite(array):
         return True
     if array.dtype == dtypes.FLOAT16:  # NumPy is far quicker on the bits, which sort as magnitudes.
@@ -66,7 +66,7 @@ def census(value: Value, kind: NonfiniteKind) -> tuple[int, tuple[int, ...]]:
 def only_moves(machine: Machine, node: Node, evaluation: Evaluation) -> bool:
     """Whether every number that the step gives is one that it was given."""
     for name, _ in evaluation.primitive_seconds:
-        if name not in _MOVING:
+        if name not in MOVING:
             return False
     return node.index not in machine.edits.node_indices
 

@@ -3,6 +3,7 @@
 #include <Python.h>
 #include <cpuid.h>
 
+#include "gliding.h"
 #include "kernels.h"
 
 static const Kernels *kernels, *integer_kernels;
@@ -278,9 +279,13 @@ static PyMethodDef functions[] = {
     {"run_chain", run_chain, METH_VARARGS, "run_chain(steps, operands, result, threads)"},
     {"fold_rows", fold_rows, METH_VARARGS, "fold_rows(operation, array, result, threads)"},
     {"survey", survey, METH_VARARGS, "survey(array, threads): 0 if all of it is finite"},
+    {"glide", glide, METH_VARARGS, "glide(frame, shortcuts, limits, ledgers)"},
     {0},
 };
 
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m_methods = functions};
 
-PyMODINIT_FUNC PyInit__kernels(void) { return PyModule_Create(&module); }
+PyMODINIT_FUNC PyInit__kernels(void) {
+    WORDS(INTERN)
+    return PyModule_Create(&module);
+}

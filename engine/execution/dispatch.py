@@ -36,8 +36,8 @@ class Dispatcher:
         self._choose = partial(_choose, model, model.format.runners(model, backend, self.provider))
         self.widening = Widening(model)
         self._definitions: list[Definition | None] = [None] * len(model.nodes)
-        # True: not yet asked for.
-        self._recipes: list[_Shortcut | bool] = [True] * len(model.nodes)
+        # By node. True: not yet asked for.
+        self.shortcuts: list[_Shortcut | bool] = [True] * len(model.nodes)
         self._recipes_by_kind: dict[Hashable, Recipes] = {}
         self._settled = {""}  # The names of what constants and `Kept` nodes give.
 
@@ -48,9 +48,9 @@ class Dispatcher:
         return found
 
     def recipes(self, node: Node) -> _Shortcut | Literal[False]:
-        found = self._recipes[node.index]
+        found = self.shortcuts[node.index]
         if found is True:
-            found = self._recipes[node.index] = self._find_recipes(node)
+            found = self.shortcuts[node.index] = self._find_recipes(node)
         return found
 
     def _find_recipes(self, node: Node) -> _Shortcut | Literal[False]:

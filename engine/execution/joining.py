@@ -18,7 +18,7 @@ from ..primitives.halves import cast
 from ..tracing.tensor import Postponed, Primitive, Tensor, literal
 from ..values import Array
 from .centring import BYTES, Centring
-from .learning import Declined, Inspector, do_nothing
+from .learning import Declined, Inspector
 
 END_OF_NODE = "end of node"  # Among a group's timings.
 
@@ -88,7 +88,7 @@ class Joiner(Centring):
         may_join = primitive.kind == "elementwise" and kernel_set.is_compiled
         if may_join and (link := self._link(primitive, operands, params)) is not None:
             self.timings.append((primitive.name, 0.0))
-            self.add_step(do_nothing, (), link)
+            self.add_step(None, (), link)
             self._unrun[link] = None
             return [link]
         results = super().apply(primitive, operands, params)
@@ -106,10 +106,10 @@ class Joiner(Centring):
     def end_node(self, result: Tensor) -> None:
         """For a group. A result that is in a loop is inspected as that runs."""
         shown = [] if result in self._unrun else [self.inspector, result]
-        compute = _inspect if shown else do_nothing
-        compute(*[tensor.value for tensor in shown])
+        if shown:
+            _inspect(self.inspector.value, result.value)
         self.timings.append((END_OF_NODE, 0.0))
-        self.add_step(compute, shown)
+        self.add_step(_inspect if shown else None, shown)
 
     def finish(self, results: Sequence[Tensor | None]) -> None:
         """Runs what is pending. The last loop may write over a buffer that nothing needs now."""

@@ -8,7 +8,8 @@ import numpy as np
 from ..ir.graph import Graph, Node
 from ..primitives.finite import is_surely_finite, note_result
 from ..values import Value, buffer_of
-from .recipes import Cooked, Recipes
+from .recipes import Recipes
+from .unrolling import Cooked
 
 _SMALL = 1 << 10  # Bytes.
 _MOST_WEIGHTS = 1 << 26  # As float32, half of the default history, which would hold as many.

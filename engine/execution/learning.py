@@ -1,9 +1,7 @@
 """Writes down the kernel calls of one run of a function, as a recipe."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,34 +9,17 @@ from .. import dtypes
 from ..tracing.tape import Tape
 from ..tracing.tensor import PRIMITIVES, Computation, Primitive, Tensor, Widened
 from ..values import Array, Value, buffer_of
+from .unrolling import Recipe, Step, unrolled
 
 MOST_READ = 64  # Elements of one input.
 _MOST_STEPS = 512
 
 # Shown a node's result, or a sample of it. It objects by raising Declined.
 Inspector: TypeAlias = Callable[[Array], None]
-_Picker: TypeAlias = Callable[[list[Value]], Sequence[Value]]
 
 
 class Declined(Exception):
     """Ends a recipe on purpose, so that the op functions run in its place."""
-
-
-class Recipe(NamedTuple):
-    """Works on one list: the inputs, the inspector, then literals and results as first used."""
-
-    room: list[Value]  # All after the inspector, with None for each result.
-    steps: list[tuple[str, Computation, _Picker, int, list[int]]]  # Its place, and those it frees.
-    outputs: _Picker
-    loops: dict[int, list[int]]  # By a step's number, the steps whose work it does.
-
-
-@dataclass(slots=True)
-class _Step:
-    name: str
-    compute: Computation
-    operands: list[int]
-    place: int
 
 
 class Learner(Tape):
@@ -51,7 +32,7 @@ class Learner(Tape):
         self.inspector = Tensor(inspector, str(input_count))
         self._input_count = input_count
         self._values: list[Value] = [None] * (input_count + 1)  # Only the literals are kept.
-        self._steps: list[_Step] = []
+        self._steps: list[Step] = []
         self._postponed: set[int] = set()  # The results that a plain tape may never compute.
         self._is_repeatable = True
 
@@ -97,13 +78,13 @@ class Learner(Tape):
         return is_given and tensor.size <= MOST_READ and tensor.dtype != dtypes.STRING
 
     def add_step(
-        self, compute: Computation, operands: Sequence[Tensor], result: Tensor | None = None
+        self, compute: Computation | None, operands: Sequence[Tensor], result: Tensor | None = None
     ) -> None:
         """For the latest timing, which gives its name."""
         places = [self._place(operand) for operand in operands]
         if result is not None:
             result.source = str(len(self._values))
-        self._steps.append(_Step(self.timings[-1][0], compute, places, len(self._values)))
+        self._steps.append(Step(self.timings[-1][0], compute, places, len(self._values)))
         self._values.append(None)
 
     def _place(self, tensor: Tensor | None) -> int:
@@ -121,25 +102,15 @@ class Learner(Tape):
         buffers = (id(buffer_of(x.value)) for x in results if x is not None)
         if not literals.isdisjoint(buffers):
             return None
-        steps, needed, made = [], set(outputs), {step.place for step in self._steps}
+        needed = set(outputs)
         for step in reversed(self._steps):
             if step.place in self._postponed and step.place not in needed:
-                step.compute, step.operands = do_nothing, []
-            used_up = list({*step.operands, step.place} & made - needed)
-            steps.insert(0, (step.name, step.compute, _picker(step.operands), step.place, used_up))
+                step.compute, step.operands = None, []
             needed.update(step.operands)
-        return Recipe(self._values[self._input_count + 1 :], steps, _picker(outputs), self.loops)
-
-
-def do_nothing() -> None:
-    pass
+        first, computed = self._input_count + 1, {x.place for x in self._steps if x.compute}
+        given = {at: self._values[at] for at in sorted(needed - computed) if at >= first}
+        return unrolled(self._steps, first, given, outputs, self.loops)
 
 
 def _as_array(compute: Computation) -> Computation:
     return lambda *operands: np.asarray(compute(*operands))
-
-
-def _picker(places: list[int]) -> _Picker:
-    if len(places) > 1:
-        return itemgetter(*places)
-    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))

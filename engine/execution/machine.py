@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from time import perf_counter
 from typing import Any
 
@@ -131,9 +130,6 @@ class Machine:
     def node_place(self) -> Place:
         return self.place[: self.depth + 1]
 
-    def is_edited(self, node: Node) -> bool:
-        return node.index in self.edits.node_indices or bool(self.edits.wide)
-
     def node_edits(self, target: str) -> list[Edit]:
         """The current node's edits of an `output`, or of a `slot`."""
         return [edit for edit in self.edits.at(self.frames, self.depth) if edit.target == target]
@@ -173,9 +169,10 @@ class Machine:
                 inputs.append(frame.graph.packed[name])
             else:
                 inputs.append(self.read(name, self.depth) if name else None)
-        for at, name in enumerate(self.node.inputs) if self.edits.sparing else ():
-            if (kept := self.edits.kept_for(self.node, name, live)) is not None:
-                inputs[at] = kept
+        if self.edits.sparing:
+            for at, name in enumerate(self.node.inputs):
+                if (kept := self.edits.kept_for(self.node, name, live)) is not None:
+                    inputs[at] = kept
         return inputs
 
     def outputs(self) -> dict[str, Value]:
@@ -192,8 +189,9 @@ class Machine:
         try:
             if self._misfit is not None:
                 raise self._misfit
-            recipes = None if self.is_edited(node) else self.dispatcher.recipes(node)
-            inputs = self.node_inputs(packed=bool(recipes))
+            is_edited = self.edits.wide or node.index in self.edits.node_indices
+            recipes = not is_edited and self.dispatcher.recipes(node)
+            inputs = self.node_inputs(packed=recipes is not False)
             outcome, timings = (recipes and recipes.cook(inputs)) or self._run(node, inputs)
         except Exception as cause:
             raise NodeError(node, inputs, cause) from cause
@@ -209,7 +207,7 @@ class Machine:
             return None
 
     def assume(self, evaluation: Evaluation) -> None:
-        """Takes the next step's result from a fused group, which has computed it already."""
+        """Takes the next step's result from a fused group or a glide, which has computed it."""
         self._evaluation = evaluation
 
     def trace(self) -> Trace:
@@ -219,8 +217,7 @@ class Machine:
 
     def light_trace(self) -> Trace:
         """Like `trace`, but no weight is unpacked or widened for it, so its slots may differ."""
-        assert self.node is not None
-        return self.trace() if self.is_edited(self.node) else self._record(is_light=True)
+        return self.trace() if self.edits else self._record(is_light=True)
 
     def _record(self, *, is_light: bool = False) -> Trace:
         node = self.node
@@ -327,7 +324,7 @@ class Machine:
         self.clock += 1
         if self.leaving:
             self.frames.pop()
-        if isinstance(outcome, Enter):
+        if type(outcome) is Enter:
             values = dict(zip(outcome.graph.inputs, outcome.arguments))
             body = Frame(outcome.graph, values, self.clock, outcome.state, outcome.iteration)
             self.frames.append(body)
@@ -336,32 +333,11 @@ class Machine:
         self._arrive()
         return evaluation
 
-    def glide(
-        self, stops: Container[int], deadline: float, before: Callable[[Machine, Evaluation], None]
-    ) -> Sequence[Node]:
-        """Takes plain steps in one frame, as `step` would but with fewer calls. Gives their nodes.
-
-        It ends at the deadline, and before a node that is in `stops`, has no recipes, or fails.
-        """
-        if self.node is None or self.leaving or self.edits.node_indices or self.edits.wide:
-            return ()
-        frame, recipes_of = self.frames[-1], self.dispatcher.recipes
-        nodes, first = frame.graph.nodes, frame.position
-        for node in islice(nodes, first, None):
-            self.node, started = node, perf_counter()
-            try:
-                if node.index in stops or started > deadline or not (recipes := recipes_of(node)):
-                    break
-                inputs = self.node_inputs(packed=True)
-                outcome, timings = recipes.cook(inputs) or self._run(node, inputs)
-            except Exception:  # `step` will meet it again, and explain.
-                break
-            assert type(outcome) is tuple
-            before(self, Evaluation(inputs, outcome, perf_counter() - started, timings))
-            self.clock += 1
-            self._complete(frame, outcome)
+    def skip(self, count: int) -> None:
+        """Moves past nodes whose results are in the frame already."""
+        self.clock += count
+        self.frames[-1].position += count
         self._arrive()
-        return nodes[first : frame.position]
 
     def complete(self, depth: int, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
         """Ends the node at `depth` with this outcome in place of its own, as one step."""
@@ -383,12 +359,11 @@ class Machine:
     def _complete(self, frame: Frame, outcome: tuple[Value, ...] | Jump | Unwind) -> None:
         node, values = frame.graph.nodes[frame.position], frame.values
         if isinstance(outcome, tuple):
-            if len(outcome) == 1 == len(node.outputs):  # Spelled out, as it is nearly always so.
-                values[node.outputs[0]] = outcome[0]
+            if len(outcome) == 1 == len(node.outputs) and (name := node.outputs[0]):
+                values[name] = outcome[0]  # Spelled out, as it is nearly always so.
             else:
                 values.update(zip(node.outputs, outcome))
-            if "" in values:
-                del values[""]
+                values.pop("", None)
             frame.position += 1
         elif isinstance(outcome, Jump):
             frame.laps += outcome.position <= frame.position

@@ -5,21 +5,22 @@ When all those come round again, in another layer or another run, the same kerne
 directly. Anything unusual, and any failure, is left to the op function.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from time import perf_counter
+from types import FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..ir.definition import Definition
 from ..ir.graph import Node
-from ..tracing.tape import Tape, Timings, silence_errors, unsilence_errors
+from ..tracing.tape import SILENT, Tape, Timings, error_state, silence_errors, unsilence_errors
 from ..tracing.tensor import Tensor
 from ..values import Value
 from .joining import Joiner
-from .learning import MOST_READ, Declined, Inspector, Recipe
+from .learning import MOST_READ, Declined, Inspector
 from .runners import Operands, call
+from .unrolling import Cooked, Recipe
 
 _MOST_RECIPES = 512  # For nodes of one kind. A loop may bring new sizes without end.
 _LARGE = 1 << 16  # Elements of an input, from which a recipe gains more than learning it costs.
@@ -29,7 +30,6 @@ _SIMPLE = frozenset({bool, int, float, str, tuple})  # Attributes that `repr` sp
 # narrow this to what is meant to happen, as a broken recipe would otherwise only be slow.
 LEFT_TO_THE_OP: tuple[type[Exception], ...] = (Exception,)
 
-Cooked: TypeAlias = tuple[tuple[Value, ...], Timings]
 Function: TypeAlias = Callable[[Joiner, Operands], Operands]
 
 
@@ -42,57 +42,50 @@ class Recipes:
 
     def __init__(self, function: Function, *, is_eager: bool = False) -> None:
         self._function, self._is_eager = function, is_eager
-        self._read: list[int] = []  # The inputs whose numbers have been found to matter.
-        self._by_inputs: dict[tuple[Any, ...], Recipe | bool] = {}  # True: worth learning.
+        self.read: list[int] = []  # The inputs whose numbers have been found to matter.
+        self.by_inputs: dict[tuple[Any, ...], Recipe | bool] = {}  # True: worth learning.
 
     def cook(self, inputs: list[Value], inspector: Inspector | None = None) -> Cooked | None:
         """The results, or None if the op function must give them."""
-        errors_before = silence_errors()
+        errors_before = None if error_state() is SILENT else silence_errors()
         try:
-            recipe = self._by_inputs.get(key := self._key(inputs))
-            if type(recipe) is not Recipe:
+            recipe = self.by_inputs.get(key := self.key(inputs))
+            if type(recipe) is not FunctionType:
                 return self._meet(key, inputs, inspector)
-            room, steps, outputs, loops = recipe
-            values, timings, started = [*inputs, inspector, *room], [], perf_counter()
-            for name, compute, operands, place, used_up in steps:
-                values[place] = compute(*operands(values))
-                for dead in used_up:
-                    values[dead] = None
-                ended = perf_counter()
-                timings.append((name, ended - started))
-                started = ended
-            return tuple(outputs(values)), _shared_out(timings, loops) if loops else timings
+            return recipe(*inputs, inspector)
         except LEFT_TO_THE_OP:
             return None
         finally:
-            unsilence_errors(errors_before)
+            if errors_before:
+                unsilence_errors(errors_before)
 
-    def _key(self, inputs: list[Value]) -> tuple[Any, ...]:
+    def key(self, inputs: Sequence[Value]) -> tuple[Any, ...]:
+        """compiled/gliding.h makes the same."""
         key = ()
         try:
             for x in inputs:
-                key += (None,) if x is None else (x.dtype, x.shape)
+                key += (None, None) if x is None else (x.dtype, x.shape)
         except AttributeError:
             raise Declined("a sequence or a map has no recipe") from None
-        for at in self._read:
+        for at in self.read:
             key += (inputs[at].tobytes() if inputs[at].size <= MOST_READ else None,)
         return key
 
     def _meet(
         self, key: tuple[Any, ...], inputs: list[Value], inspector: Inspector | None
     ) -> Cooked | None:
-        if len(self._by_inputs) >= _MOST_RECIPES:
-            self._by_inputs.clear()
+        if len(self.by_inputs) >= _MOST_RECIPES:
+            self.by_inputs.clear()
         is_large = any(x is not None and x.size >= _LARGE for x in inputs)
-        if not (self._is_eager or self._by_inputs.get(key, is_large)):
-            self._by_inputs.setdefault(key, True)
+        if not (self._is_eager or self.by_inputs.get(key, is_large)):
+            self.by_inputs.setdefault(key, True)
             return None
-        self._by_inputs[key], tape = False, Joiner(len(inputs), inspector)
+        self.by_inputs[key], tape = False, Joiner(len(inputs), inspector)
         results = tape.run(partial(self._watch, tape), inputs, {})
         if recipe := tape.recipe(results):
-            if not tape.read.issubset(self._read):
-                self._read, self._by_inputs = sorted(tape.read.union(self._read)), {}
-            self._by_inputs[self._key(inputs)] = recipe
+            if not tape.read.issubset(self.read):
+                self.read, self.by_inputs = sorted(tape.read.union(self.read)), {}
+            self.by_inputs[self.key(inputs)] = recipe
         outcome = tuple([None if result is None else result.value for result in results])
         return outcome, _shared_out(tape.timings, tape.loops)
 

@@ -128,7 +128,7 @@ class Graph:
     literals: frozenset[str] = frozenset()  # The constants that a program writes as operands.
     # Weights as the file packs them. The nodes that read one give the same bits on it as on the
     # constant of that name, which is unpacked each time that it is asked for, and never kept.
-    packed: Mapping[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
+    packed: dict[str, Value] = field(default_factory=dict, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         self.constants_read: dict[str, Value] = {}  # `constants` may be lazy, and so slow to ask.

@@ -24,8 +24,9 @@ def _silent_errors() -> tuple[Any, Any]:
     return next(iter(context.items()))
 
 
-_ERROR_STATE, _SILENT = _silent_errors()
-silence_errors, unsilence_errors = partial(_ERROR_STATE.set, _SILENT), _ERROR_STATE.reset
+_ERROR_STATE, SILENT = _silent_errors()
+error_state = _ERROR_STATE.get
+silence_errors, unsilence_errors = partial(_ERROR_STATE.set, SILENT), _ERROR_STATE.reset
 
 Timings: TypeAlias = list[tuple[str, float]]  # The seconds that each primitive took.
 

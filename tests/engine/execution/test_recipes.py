@@ -183,4 +183,4 @@ def test_sizes_that_never_repeat_do_not_fill_the_memory():
     dispatcher = Session(model_file(text), {"x": X[0]})._run.now.dispatcher
     for size in range(2 * recipes._MOST_RECIPES):
         Machine(dispatcher, {"x": np.zeros(size, np.float32)}).run()
-    assert len(dispatcher.recipes(dispatcher.model.nodes[0])._by_inputs) <= recipes._MOST_RECIPES
+    assert len(dispatcher.recipes(dispatcher.model.nodes[0]).by_inputs) <= recipes._MOST_RECIPES
