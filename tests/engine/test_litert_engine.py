@@ -11,7 +11,7 @@ from graphdbg.debugger import GraphdbgError, Session
 from graphdbg.engine.formats.litert import cutting
 from support import faulty_engines
 from support.command_line import batch, graphdbg, spawn
-from support.faulty_engines import XnnpackDropsBias
+from support.faulty_engines import XnnpackDropsBias, XnnpackStretchesWeight
 from support.litert_files import KERNELS, Out, Subgraph, run_on_litert, write_tflite
 
 KINDS = ("float32", "float16", "dynamic", "int8", "int16")
@@ -246,3 +246,18 @@ def test_a_wrong_engine_or_option_is_refused(tmp_path, words, message):
     path = layers(tmp_path, "float32", depth=1)
     done = graphdbg(*(path if word == "MODEL" else word for word in words))
     assert done.code == 2 and message in " ".join(done.err.split())
+
+
+def test_a_wrong_scale_is_placed_where_rounding_moves_single_numbers_further(tmp_path):
+    """One large input makes the codes coarse, as in a transformer."""
+    net, random = Subgraph(), np.random.default_rng(0)
+    codes = random.integers(-127, 128, (256, 256), "int8")
+    codes[:, 0] = 0
+    operands = [net.input("x", (8, 256)), net.weight(codes, "w", 0.01), None]
+    y = net.op("FULLY_CONNECTED", operands, Out("y", (8, 256)), keep_num_dims=True)
+    x = random.standard_normal((8, 256), np.float32)
+    x[:, 0] = 25
+    session = Session(write_tflite(tmp_path / "m.tflite", net.returning(y)), {"x": x})
+    assert session.bisect().verdict == "agrees"
+    found = session.bisect(engine=XnnpackStretchesWeight())
+    assert (found.nodes, found.settings) == (("FULLY_CONNECTED_0",), {"kernels": "builtin"})

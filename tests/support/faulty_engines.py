@@ -27,6 +27,17 @@ class XnnpackDropsBias(LiteRt):
         return super().execute(without_bias(model_path, "b2") if is_faulty else model_path, inputs)
 
 
+class XnnpackStretchesWeight(LiteRt):
+    """The scale of the weight `w` is a tenth too large."""
+
+    def execute(self, model_path, inputs):
+        content = bytearray(model_path.read_bytes())
+        for tensor in schema.ModelT.InitFromPackedBuf(content, 0).subgraphs[0].tensors:
+            if tensor.name == b"w" and self.options.get("kernels", "xnnpack") == "xnnpack":
+                tensor.quantization.scale *= 1.1  # It views the content.
+        return super().execute(bytes(content), inputs)
+
+
 class StretchingLlama(LlamaCpp):
     """Unless its `switch` is off, `tensor` is a fifth too large in a run of so many tokens."""
 

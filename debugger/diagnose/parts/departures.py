@@ -3,6 +3,7 @@
 Quantised kernels round in ways of their own, and that builds up until it hides any fault in the
 outputs. So each node is given the engine's values, and runs twice: exactly, and with noise of the
 size that the engine may add. The engine must be about as near to the first as the second is.
+Such noise mostly cancels over a product's result, so a wrong scale shows even where it is smaller.
 """
 
 from collections.abc import Callable, Container, Mapping
@@ -15,12 +16,13 @@ from ....engine.execution.runners import RECORDED
 from ....engine.execution.walk import Observer, walk_to_end
 from ....engine.ir.graph import Node
 from ....engine.runtimes.base import Leeway
-from ....engine.values import Value
+from ....engine.values import Array, Value
 from ...tensors.distances import Distance, distance
 from ...tensors.tolerance import Tolerance
 
 MARGIN = 3  # A run with noise is one sample, and so is the engine's.
 _SAMPLES = 4  # For a small tensor, one says little.
+_LEAST_STRETCH = 0.01
 
 
 @dataclass(slots=True)
@@ -30,10 +32,12 @@ class Difference:
     apart: Distance
     ours: Value
     leeway: float = 0.0  # How far rounding may move an element.
+    stretch: float = 0.0  # By what share a product's result is too large or too small, on average.
+    stretch_leeway: float = _LEAST_STRETCH
 
     @property
     def is_rounding(self) -> bool:
-        return self.apart.max_abs <= self.leeway
+        return self.apart.max_abs <= self.leeway and self.stretch <= self.stretch_leeway
 
 
 def differences(
@@ -41,19 +45,27 @@ def differences(
 ) -> dict[str, Difference]:
     """Those of their tensors that are past the plain tolerance, in the order of the run."""
     found: dict[str, Difference] = {}
+    graph = start.frames[0].graph
 
     def measure(name: str, ours: Value, operands: list[Value]) -> None:
         apart, is_past = Tolerance().judge(theirs[name], ours, operands)
         if is_past and apart.max_abs == np.inf:
             apart, is_past = Tolerance().judge(_unclamped(theirs[name]), _unclamped(ours), operands)
         if is_past:
-            found[name] = Difference(apart, ours)
+            found[name] = one = Difference(apart, ours)
+            if apart.max_abs < np.inf and _is_lone_product(graph.producers[name][0], ours, theirs):
+                one.stretch = abs(_share_of(ours, (theirs[name] - ours) * np.sign(ours)))
 
     def widen(name: str, noisy: Value, operands: list[Value]) -> None:
         if (one := found.get(name)) and not one.is_rounding:
             moved = distance(noisy, one.ours).max_abs
             if moved < np.inf or one.apart.max_abs == np.inf:  # An overflow excuses only another.
                 one.leeway = max(one.leeway, MARGIN * moved)
+            if one.stretch and moved < np.inf:
+                # Rows may repeat, so only the length of one counts for how well the noise cancels.
+                left = 0.5 + 2 * MARGIN / np.sqrt(noisy.shape[-1])
+                spread = _share_of(one.ours, np.abs(noisy - one.ours))
+                one.stretch_leeway = max(one.stretch_leeway, left * spread)
 
     if walk_to_end(exact := start.fork(), _Following(theirs, measure), reporter):
         # What was never reached must not pass for sound.
@@ -66,6 +78,18 @@ def differences(
         noise = _Noise(leeway, np.random.default_rng(seed))
         walk_to_end(start.fork(), noise, _Following(theirs, widen), reporter)
     return found
+
+
+def _is_lone_product(node: Node, result: Value, theirs: Container[str]) -> bool:
+    """Whether it gives floats, and no rounding but its own lies between it and their tensors."""
+    if not node.traits.product or result.dtype != np.float32 or not result.ndim:
+        return False
+    return len(region_of(node, theirs)) == 1
+
+
+def _share_of(result: Array, changes: Array) -> float:
+    size = np.abs(result).sum(dtype=np.float64)
+    return float(changes.sum(dtype=np.float64) / size) if 0 < size < np.inf else 0.0
 
 
 def _unclamped(value: Value) -> Value:
