@@ -8,6 +8,7 @@ from .... import dtypes
 from ....errors import OpError
 from ....ir.traits import Index
 from ....ops.constants import full
+from ....ops.indexing import from_zero
 from ....primitives import structure
 from ....primitives.indexing import put_along_axis, put_nd, take, take_nd
 from ....primitives.reductions import argmax, argsort
@@ -129,11 +130,12 @@ def arange(*_: Tensor, shape: Sizes, start: float, step: float) -> Tensor:
 def get_rows(table: Tensor, rows: Tensor) -> Tensor:
     """With more axes in front, each matrix of the table has its own rows."""
     table = with_rank(table, rows.ndim + 1)
-    if is_packed(table):
-        return take_unpacked(table, rows, axis=0)
-    if rows.ndim == 1:
-        return take(table, rows, axis=0).widened()
-    return take_nd(table, rows.reshape([*rows.shape, 1]), batch_dims=rows.ndim - 1).widened()
+    with from_zero(rows if rows.ndim == 1 else rows.reshape([*rows.shape, 1]), table) as at:
+        if is_packed(table):
+            return take_unpacked(table, at, axis=0)
+        if rows.ndim == 1:
+            return take(table, at, axis=0).widened()
+        return take_nd(table, at, batch_dims=rows.ndim - 1).widened()
 
 
 @op("SET_ROWS")
