@@ -63,6 +63,7 @@ INLINE int32_t largest_bits(Floats x) {
 #include "vectors.h"
 
 #include "chains.h"
+#include "depthwise.h"
 #include "folds.h"
 #include "products.h"
 
@@ -80,6 +81,9 @@ INLINE __m128i flipped(const void *from, int flip) {
 INLINE Integers unsigned_words(const char *from, int flip) {
     return _mm256_cvtepu8_epi16(flipped(from, flip));
 }
+INLINE Integers signed_run(const char *from, int flip) {
+    return _mm256_cvtepi8_epi16(flipped(from, flip));
+}
 /* For a panel's columns from `at` on, a term from each row. */
 INLINE void signed_words(const char *rows[DEPTH], long at, int flip, Integers *words) {
     __m128i first = flipped(rows[0] + at, flip), second = flipped(rows[1] + at, flip);
@@ -91,4 +95,5 @@ INLINE void signed_words(const char *rows[DEPTH], long at, int flip, Integers *w
 
 const Kernels avx2_kernels = {
     "AVX2", multiply, multiply_levels, run_chain, fold_rows, survey, unpack_blocks,
+    convolve_depthwise,
 };

@@ -53,6 +53,7 @@ INLINE int32_t largest_bits(Floats x) { return _mm512_reduce_max_epi32((__m512i)
 #include "vectors.h"
 
 #include "chains.h"
+#include "depthwise.h"
 #include "folds.h"
 #include "products.h"
 
@@ -70,6 +71,7 @@ INLINE Integers add_products(Integers sums, Integers left, Integers right) {
 INLINE Integers unsigned_words(const char *from, int flip) {
     return (Integers)load(from) ^ splat_word(flip * (uint32_t)ONES);
 }
+INLINE Integers signed_run(const char *from, int flip) { return unsigned_words(from, flip); }
 INLINE void signed_words(const char *rows[DEPTH], long at, int flip, Integers *words) {
     /* Unpacking stays within each quarter of a vector, so the columns are dealt out first. */
     Integers dealt = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
@@ -88,4 +90,5 @@ INLINE void signed_words(const char *rows[DEPTH], long at, int flip, Integers *w
 
 const Kernels avx512_kernels = {
     "AVX-512", multiply, multiply_levels, run_chain, fold_rows, survey, unpack_blocks,
+    convolve_depthwise,
 };

@@ -71,6 +71,7 @@ static TARGET Floats run_step(Step step, const float **registers, float *to, lon
         FOR_STRIP(error_function(X, load(rest + at)));
     case ROUND: FOR_STRIP(round_to_even(X));
     case CLAMP: FOR_STRIP(minimum(maximum(Y, X), Z));
+    case SELECT: FOR_STRIP(choose((Ints)load_bytes((char *)xs + at) != 0, Y, Z));
     case FROM_UINT8: FOR_STRIP(X_UINT8);
     case FROM_INT8: FOR_STRIP(X_INT8);
     case FROM_INT32: FOR_STRIP(as_floats((Ints)X));
@@ -103,13 +104,20 @@ INLINE Floats round_strip(const float *from, float *to, char *halves, long count
     return peak;
 }
 
+/* As one number is, or a bias whose length fits the strips. */
+INLINE int is_same_in_each_strip(const View *view) {
+    if (view->strides[0] || view->rank > 2) return 0;
+    return view->rank == 1 || (view->shape[1] % LANES == 0 && STRIP % view->shape[1] == 0);
+}
+
 static TARGET void chain_task(void *job, long index, float *scratch) {
     Chain *chain = job;
     const float *registers[MAX_REGISTERS];
     char halves[2 * STRIP];
     Floats peak = splat(0);
     Step last = chain->steps[chain->step_count - 1];
-    int width = last.operation >= QUANTIZE_UINT8 ? 1 : last.is_half ? 2 : 4;
+    int gives_bytes = last.operation == QUANTIZE_UINT8 || last.operation == QUANTIZE_INT8;
+    int width = gives_bytes ? 1 : last.is_half ? 2 : 4;
     long first = index * TASK_ELEMENTS, end = MIN(first + TASK_ELEMENTS, chain->size);
     for (long start = first; start < end; start += STRIP) {
         long count = MIN(STRIP, end - start);
@@ -119,8 +127,7 @@ static TARGET void chain_task(void *job, long index, float *scratch) {
         for (; slot < chain->operand_count; slot++) {
             const View *view = &chain->operands[slot];
             float *buffer = scratch + slot * REGISTER;
-            int is_scalar = view->rank == 1 && view->strides[0] == 0;
-            if (start == first || !is_scalar)
+            if (start == first || !is_same_in_each_strip(view))
                 registers[slot] = read_strip(view, start, count, buffer);
             if (registers[slot] != buffer && view->width == 4)
                 streams[stream_count++] = registers[slot] + AHEAD;

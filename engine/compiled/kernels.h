@@ -64,7 +64,7 @@ typedef struct {
 /* In the order of OPERATIONS in chains.py. */
 enum { COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, SQUARE, CUBE, NEGATE, SQRT, EXP, TANH,
        LOGISTIC, ERF, ROUND, CLAMP, FROM_UINT8, FROM_INT8, FROM_INT32,
-       DEQUANTIZE_UINT8, DEQUANTIZE_INT8, QUANTIZE_UINT8, QUANTIZE_INT8 };
+       DEQUANTIZE_UINT8, DEQUANTIZE_INT8, QUANTIZE_UINT8, QUANTIZE_INT8, SELECT };
 
 /* The registers are the chain's operands, then the results of its steps. */
 typedef struct {
@@ -90,6 +90,20 @@ typedef struct {
     int operation;
 } Fold;
 
+/* As in primitives/windows.py. */
+typedef struct {
+    long size, taps, stride, dilation, low, positions;
+} Sweep;
+
+/* Images and result are [batch, row, column, channel], and the filters [row, column, channel]. */
+typedef struct {
+    const float *images, *filters;
+    float *result;
+    long batch, channels;
+    Sweep down, across;
+    atomic_int *seen;
+} Depthwise;
+
 typedef struct {
     const char *name;
     void (*multiply)(Product *, int threads);
@@ -98,6 +112,7 @@ typedef struct {
     int (*fold_rows)(Fold *, int threads);
     int (*survey)(const char *data, long size, int is_half);
     void (*unpack_blocks)(const Blocks *, long row, long first, long count, float *to);
+    int (*convolve_depthwise)(Depthwise *, int threads);
 } Kernels;
 
 extern const Kernels avx2_kernels, avx512_kernels;

@@ -27,6 +27,7 @@ typedef struct {
     Integers column_sums[BLOCK_COLUMNS / LANES];
     uint32_t column_zeros[BLOCK_COLUMNS];
     uint32_t row_sums[LEVEL_ROWS], row_zeros[LEVEL_ROWS]; /* These sums are less the zeros. */
+    float columns[8][LINE]; /* Words, on their way into a panel. */
     char gathered[DEPTH][BLOCK_LEVELS];
     Lookahead ahead;
 } LevelScratch;
@@ -36,6 +37,20 @@ _Static_assert(sizeof(LevelScratch) <= SCRATCH_FLOATS * sizeof(float), "it must 
 INLINE void gather_bytes(char *to, const char *from, long stride, long count) {
     if (stride == 1) memcpy(to, from, count);
     else for (long at = 0; at < count; at++) to[at] = from[at * stride];
+}
+
+/* The terms in a row, filled up with zeros once flipped: where they are, or else in `spare`. */
+INLINE const char *whole_vectors(const char *from, long stride, long terms, int flip, char *spare) {
+    if (stride == 1 && terms % (LANES * DEPTH) == 0) return from;
+    memset(spare + (PIECES(terms, LANES * DEPTH) - 1) * LANES * DEPTH, flip, LANES * DEPTH);
+    gather_bytes(spare, from, stride, terms);
+    return spare;
+}
+
+INLINE uint32_t sum_of_words(Integers words) {
+    uint32_t sum = 0;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) sum += ((Words)words)[lane];
+    return sum;
 }
 
 /* The block's part of one row of the right operand, which can be read to the end of a panel. */
@@ -87,6 +102,31 @@ static TARGET void copy_right_levels(const Product *product, Block block, LevelS
     }
 }
 
+/* For a right operand that is stored column by column, so that a word's terms are neighbours. */
+static TARGET void copy_level_columns(const Product *product, Block block, LevelScratch *scratch) {
+    int flip = product->right_zeros.is_signed ? 0 : TOP_BIT;
+    long across = product->right.strides[product->right.rank - 1];
+    long vectors = PIECES(block.terms, LANES * DEPTH);
+    for (long first = 0; first < PIECES(block.columns, LEVEL_PANEL) * LEVEL_PANEL; first += 8) {
+        for (int line = 0; line < 8; line++) {
+            long column = MIN(first + line, block.columns - 1); /* Spare ones repeat the last. */
+            const char *from = block.right + (block.column + column) * across + block.term;
+            from = whole_vectors(from, 1, block.terms, flip, scratch->gathered[0]);
+            Integers sums = splat_word(0);
+            for (long at = 0; at < vectors; at++) {
+                Integers words = signed_run(from + at * LANES * DEPTH, flip);
+                store(scratch->columns[line] + at * LANES, (Floats)words);
+                sums = add_products(sums, splat_word(ONES), words);
+            }
+            uint32_t sum = sum_of_words(sums);
+            memcpy((uint32_t *)scratch->column_sums + first + line, &sum, sizeof(sum));
+        }
+        float *panel = (float *)scratch->panels[first / LEVEL_PANEL] + first % LEVEL_PANEL;
+        for (long word = 0; word * DEPTH < block.terms; word += 8)
+            transpose_square(*scratch->columns + word, panel + word * LEVEL_PANEL, LEVEL_PANEL);
+    }
+}
+
 static TARGET void copy_left_levels(const Product *product, Block block, long row, int line,
                                     LevelScratch *scratch) {
     const View *left = &product->left;
@@ -94,12 +134,7 @@ static TARGET void copy_left_levels(const Product *product, Block block, long ro
     int flip = zeros->is_signed ? TOP_BIT : 0;
     long stride = left->strides[left->rank - 1], vectors = PIECES(block.terms, LANES * DEPTH);
     const char *from = block.left + row * left->strides[left->rank - 2] + block.term * stride;
-    if (stride != 1 || block.terms % (LANES * DEPTH)) {
-        char *spare = scratch->gathered[0];
-        memset(spare + (vectors - 1) * LANES * DEPTH, flip, LANES * DEPTH);
-        gather_bytes(spare, from, stride, block.terms);
-        from = spare;
-    }
+    from = whole_vectors(from, stride, block.terms, flip, scratch->gathered[0]);
     Integers sums = splat_word(0);
     for (long at = 0; at < vectors; at++) {
         Integers words = unsigned_words(from + at * LANES * DEPTH, flip);
@@ -107,8 +142,7 @@ static TARGET void copy_left_levels(const Product *product, Block block, long ro
         sums = add_products(sums, words, splat_word(ONES));
     }
     long number = zeros->count > 1 ? (block.matrix * product->rows + row) % zeros->count : 0;
-    uint32_t zero = zeros->points[number] + flip, sum = -zero * block.terms;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) sum += ((Words)sums)[lane];
+    uint32_t zero = zeros->points[number] + flip, sum = sum_of_words(sums) - zero * block.terms;
     scratch->row_zeros[line] = zero, scratch->row_sums[line] = sum;
 }
 
@@ -163,13 +197,17 @@ static TARGET int multiply_level_block(const Product *product, Block block, Bloc
                                        float *room) {
     LevelScratch *scratch = (LevelScratch *)room;
     const Zeros *zeros = &product->right_zeros;
-    copy_right_levels(product, block, scratch);
+    int rank = product->right.rank, is_matrix = rank == product->left.rank;
+    if (is_matrix && product->right.strides[rank - 2] == 1)
+        copy_level_columns(product, block, scratch);
+    else
+        copy_right_levels(product, block, scratch);
     for (long at = 0; at < block.columns; at++)
         scratch->column_zeros[at] = zeros->points[zeros->count > 1 ? block.column + at : 0] -
                                     (zeros->is_signed ? 0 : TOP_BIT);
     long tiles = PIECES(block.rows, LEVEL_ROWS) * PIECES(block.columns, LEVEL_PANEL);
     scratch->ahead = (Lookahead){0};
-    if (product->right.rank == product->left.rank)
+    if (is_matrix)
         scratch->ahead = lookahead(&product->right, next.right, next.term, next.terms, next.column,
                                    next.columns, tiles * block.terms / DEPTH / WORDS_PER_FETCH);
     Block tile = block;

@@ -138,6 +138,30 @@ static PyObject *unpack_blocks(PyObject *module, PyObject *arguments) {
     return give_back(&loans, 0);
 }
 
+#define SWEEP(x) &x.size, &x.taps, &x.stride, &x.dilation, &x.low, &x.positions
+
+static PyObject *convolve_depthwise(PyObject *module, PyObject *arguments) {
+    PyObject *arrays[3];
+    atomic_int seen = 0;
+    Depthwise job = {.seen = &seen};
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "OOO(llllll)(llllll)i", &arrays[0], &arrays[1], &arrays[2],
+                          SWEEP(job.down), SWEEP(job.across), &threads))
+        return NULL;
+    Loans loans;
+    loans.count = 0;
+    for (int at = 0; at < 3; at++)
+        if (!borrow(&loans, arrays[at], at < 2 ? PyBUF_ND : PyBUF_CONTIG))
+            return give_back(&loans, 0);
+    Py_buffer *images = &loans.buffers[0];
+    job.images = images->buf, job.filters = images[1].buf, job.result = images[2].buf;
+    job.batch = images->shape[0], job.channels = images->shape[3];
+    Py_BEGIN_ALLOW_THREADS
+    seen |= kernels->convolve_depthwise(&job, threads);
+    Py_END_ALLOW_THREADS
+    return give_back(&loans, seen);
+}
+
 /* Stretches a view to the result's shape, in as few axes as will do. */
 static void broadcast(View *view, const Py_buffer *result) {
     View given = *view;
@@ -276,6 +300,8 @@ static PyMethodDef functions[] = {
     {"multiply_blocks", multiply_blocks, METH_VARARGS,
      "multiply_blocks(left, blocks, type, result, threads)"},
     {"unpack_blocks", unpack_blocks, METH_VARARGS, "unpack_blocks(blocks, type, result)"},
+    {"convolve_depthwise", convolve_depthwise, METH_VARARGS,
+     "convolve_depthwise(images, filters, result, down, across, threads)"},
     {"run_chain", run_chain, METH_VARARGS, "run_chain(steps, operands, result, threads)"},
     {"fold_rows", fold_rows, METH_VARARGS, "fold_rows(operation, array, result, threads)"},
     {"survey", survey, METH_VARARGS, "survey(array, threads): 0 if all of it is finite"},

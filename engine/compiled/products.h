@@ -65,8 +65,8 @@ INLINE Lookahead lookahead(const View *view, const char *matrix, long row, long 
     return ahead;
 }
 
-/* Writes 8 terms of 8 lines as 8 rows of a panel. */
-INLINE void transpose_square(const float *lines, float *panel) {
+/* Writes 8 terms of 8 lines as 8 rows of a panel, which has that width. */
+INLINE void transpose_square(const float *lines, float *panel, int width) {
     __m256 rows[8], pairs[8];
     UNROLLED for (int at = 0; at < 8; at++) {
         const float *from = lines + at % 4 * LINE + at / 4 * 4;
@@ -78,8 +78,8 @@ INLINE void transpose_square(const float *lines, float *panel) {
     }
     UNROLLED for (int at = 0; at < 8; at += 2) {
         __m256 upper = pairs[at / 4 * 4 + at / 2 % 2], lower = pairs[at / 4 * 4 + at / 2 % 2 + 2];
-        _mm256_storeu_ps(panel + at * PANEL, _mm256_shuffle_ps(upper, lower, 0x44));
-        _mm256_storeu_ps(panel + (at + 1) * PANEL, _mm256_shuffle_ps(upper, lower, 0xEE));
+        _mm256_storeu_ps(panel + at * width, _mm256_shuffle_ps(upper, lower, 0x44));
+        _mm256_storeu_ps(panel + (at + 1) * width, _mm256_shuffle_ps(upper, lower, 0xEE));
     }
 }
 
@@ -104,7 +104,7 @@ static TARGET void copy_columns(const Product *product, Block block, float *pane
         }
         float *panel = panels + first / PANEL * PANEL * BLOCK_TERMS + first % PANEL;
         for (long term = 0; term < block.terms; term += 8)
-            transpose_square(lines + term, panel + term * PANEL);
+            transpose_square(lines + term, panel + term * PANEL, PANEL);
     }
 }
 

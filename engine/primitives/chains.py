@@ -18,7 +18,7 @@ from .finite import note_result
 _NAMES = """
     convert add subtract multiply divide maximum square cube negate sqrt exp tanh logistic erf
     round_nearest_even clamp from_uint8 from_int8 from_int32
-    dequantize_uint8 dequantize_int8 quantize_uint8 quantize_int8
+    dequantize_uint8 dequantize_int8 quantize_uint8 quantize_int8 select
 """
 OPERATIONS = {name: code for code, name in enumerate(_NAMES.split())}
 _POWERS = {2: OPERATIONS["square"], 3: OPERATIONS["cube"]}
@@ -56,7 +56,7 @@ def run_chain(steps: bytes, operands: tuple[Array, ...], result: Array) -> int:
 
 def prepare_step(operation: int, operands: Sequence[Array], on_numpy: Computation) -> Computation:
     """What computes one step on operands of these types: compiled, if that suits them."""
-    sizes, dtype = [x.size for x in operands], operands[0].dtype
+    sizes, dtype = [x.size for x in operands], operands[-1].dtype
     is_large = max(sizes) >= FEWEST_ELEMENTS.get(dtype, math.inf)
     if not (is_large and kernel_set.is_compiled and all(sizes)):
         return on_numpy

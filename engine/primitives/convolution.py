@@ -13,6 +13,7 @@ from ..errors import OpError
 from ..host.memory import ensure_fits
 from ..tracing.tensor import Computation, Tensor, primitive, staged
 from ..values import Array, format_shape
+from . import channels_last
 from .checks import require_same_dtype
 from .contraction import (
     FEWEST_PRODUCTS,
@@ -57,8 +58,11 @@ def convolution(
     in_groups = (feature_group_count, len(w) // feature_group_count, *w.shape[1:])
     may_compile = not lhs_dilation and _suits_compiled(in_groups, axes)
     patches_of = prepare_patches(x.shape, feature_group_count, axes)
+    in_order = None if lhs_dilation else channels_last.prepare(x, w, feature_group_count, axes)
 
     def compute(x: Array, w: Array) -> Array:
+        if in_order and channels_last.suits(w):
+            return in_order(x, w)
         working = blas_dtype(x, w, math.prod(in_groups[2:]))
         images = x.astype(working, copy=False)
         filters = w.astype(working, copy=False).reshape(in_groups)

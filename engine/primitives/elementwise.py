@@ -201,13 +201,18 @@ def compare(x: Array, y: Array, *, direction: str) -> Array:
 
 
 @primitive("elementwise")
-def select(condition: Array, on_true: Array, on_false: Array) -> Array:
+@staged
+def select(condition: Array, on_true: Array, on_false: Array) -> Computation:
     """Takes each element from one side or the other"""
     if condition.dtype != dtypes.BOOL:
         raise OpError(f"the condition must be bool, not {describe(condition)}")
     require_same_dtype(on_true, on_false)
     _check_shapes(condition, on_true, on_false)
-    return np.where(condition, on_true, on_false)
+    operands = condition, on_true, on_false
+    is_whole = condition.shape == chains.common_shape(*[x.shape for x in operands])
+    if is_whole and on_true.dtype == dtypes.FLOAT32:  # NumPy would branch on each element.
+        return chains.prepare_step(chains.OPERATIONS["select"], operands, np.where)
+    return np.where
 
 
 @primitive("elementwise", guards="clamping")

@@ -1,7 +1,7 @@
 """Sliding windows: their geometry along one axis, and folding what they cover."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -108,10 +108,15 @@ def reduce_window(
     return x
 
 
+def _order_after(x: Array) -> Any:
+    """An image that is stored with the channels last stays so."""
+    return "K" if x.ndim == 4 and x.strides[1] == x.itemsize < x.strides[3] else "C"
+
+
 def _fold_axis(x: Array, axis: int, sweep: Sweep, fold: np.ufunc, identity: float) -> Array:
     shape = (*x.shape[:axis], sweep.positions, *x.shape[axis + 1 :])
     ensure_fits(shape, x.dtype)
-    result = np.full(shape, identity, x.dtype)
+    result = np.full_like(x, identity, shape=shape, order=_order_after(x))
     if not result.size:
         return result
     source, target = x.swapaxes(0, axis), result.swapaxes(0, axis)

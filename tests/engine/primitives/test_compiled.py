@@ -213,6 +213,37 @@ def test_convolutions(data, rank, groups, layout, seed):
     assert_sums_agree(*both("convolution", x, w, **params), w[0].size)
 
 
+@settings(max_examples=120)
+@given(st.data(), st.sampled_from([2, 8, 19, 37, 70]), st.booleans(), SEEDS)
+def test_convolutions_with_the_channels_last(data, channels, is_depthwise, seed):
+    def per_axis(*choices):
+        return [data.draw(st.sampled_from(choices)) for _ in range(2)]
+
+    x = numbers(seed, (1 + seed % 2, *per_axis(11, 12, 40), channels), special=seed % 3 * 1e-4)
+    w = numbers(seed + 1, (1 if is_depthwise else 1 + seed % 30, *per_axis(1, 2, 5), channels))
+    x, w = x.transpose(0, 3, 1, 2), w.transpose((3, 0, 1, 2) if is_depthwise else (0, 3, 1, 2))
+    params = {"strides": per_axis(1, 2, 3), "rhs_dilation": per_axis(1, 2)}
+    params["padding"] = per_axis((0, 0), (1, 2), (9, 0), (-1, 1))
+    params["feature_group_count"] = channels if is_depthwise else 1
+    ours, theirs = both("convolution", x, w, **params)
+    assert ours.transpose(0, 2, 3, 1).flags.c_contiguous
+    is_ordinary = abs(theirs) < 1e4
+    assert_sums_agree(ours[is_ordinary], theirs[is_ordinary], w[0].size)
+    assert not (abs(ours[~is_ordinary]) < 9e3).any()
+
+
+@given(broadcast_shapes(), SEEDS)
+def test_select_has_numpys_bits(shapes, seed):
+    x, y = (numbers(seed + at, shape, special=0.1) for at, shape in enumerate(shapes))
+    condition = np.asarray(numbers(seed, np.broadcast_shapes(*shapes)) > 0)
+    assert_same(*both("select", condition, x, y))
+
+
+@pytest.mark.parametrize("length", [4, 16, 24, 512, 1024])
+def test_a_bias_is_repeated_along_all_rows(length):
+    assert_same(*both("add", numbers(0, (1031, length)), numbers(1, (length,))))
+
+
 @settings(max_examples=100)
 @given(
     st.sampled_from([0, 1, 3, 5, 20]),
