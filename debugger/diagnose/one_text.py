@@ -35,7 +35,7 @@ def of_any_size(source: Model) -> Model:
 
 def first_text(source: Model) -> dict[str, Value] | None:
     """The first row of its examples, without padding. None if that is all there is to them."""
-    wiring = find_wiring(source.graph, {}, runs_once=True)
+    wiring = find_wiring(source, {}, runs_once=True)
     name = wiring.ids or next(iter(source.graph.inputs), "")
     ids = source.samples.get(name)
     if not isinstance(ids, np.ndarray) or ids.ndim != 2:
@@ -46,6 +46,6 @@ def first_text(source: Model) -> dict[str, Value] | None:
 
 
 def require_no_padding(source: Model, inputs: Mapping[str, Value], file: str) -> None:
-    name = find_wiring(source.graph, {}, runs_once=True).mask or ""
+    name = find_wiring(source, {}, runs_once=True).mask or ""
     if name in inputs and np.ndim(inputs[name]) == 2 and not np.all(inputs[name]):
         raise InputError(f"{name} marks padding, and {file} takes one text without any")

@@ -13,11 +13,12 @@ from ..host.memory import ensure_fits
 from ..inputs import BoundInputs, Source, bind_inputs
 from ..inputs.arguments import Given
 from ..inputs.conversion import conformed
+from ..inputs.uses import index_limit
 from ..ir.graph import Graph, Model, ValueType
 from ..values import Array, Dim, Value, describe, freeze
 from .companions import Companions
 from .padding import rows_alone, with_padding_moved
-from .wiring import Wiring, find_wiring, text_input
+from .wiring import Wiring, find_wiring, fixed_length, text_input
 
 _LENGTH = re.compile("past|seq|len|time|token|total", re.IGNORECASE)
 
@@ -51,12 +52,16 @@ def bind_first_step(
     for source in sources:
         given.add(source)
     values, notes = given.values, given.notes
-    is_looped, wiring = wiring is not None, wiring or find_wiring(graph, {}, runs_once=True)
+    is_looped, wiring = wiring is not None, wiring or find_wiring(model, {}, runs_once=True)
     if prompt is not None:
-        name, ids = _prompt_ids(graph, wiring, companions, prompt)
-        if name in values:
+        if not is_looped and _needs_padding(model, wiring):
+            made = _padded_prompt(model, companions, prompt, notes)
+        else:
+            name, ids = _prompt_ids(model, wiring, companions, prompt)
+            made = {name: [ids]}
+        if (name := next(iter(made))) in values:
             raise InputError(f"{name} is given both by --prompt and by -i; leave one out")
-        values[name] = [ids]
+        values = made | values
         if model.samples:  # The mask among them is that of another text.
             kept = {key: x for key, x in model.samples.items() if key not in wiring.by_token}
             model = replace(model, samples=kept)
@@ -89,19 +94,42 @@ def _declared(graph: Graph, name: str) -> ValueType:
     return graph.types.get(name, ValueType())
 
 
+def _needs_padding(model: Model, wiring: Wiring) -> bool:
+    """Whether it takes only one length. Such a converted model may not even name its ids."""
+    if name := text_input(model):
+        return not wiring.is_cached and fixed_length(model, name) is not None
+    return any(fixed_length(model, x) and index_limit(model, x, {}) for x in model.graph.inputs)
+
+
+def _padded_prompt(
+    model: Model, companions: Companions, prompt: str, notes: list[str]
+) -> dict[str, Any]:
+    """The ids come first."""
+    from ..inputs.media import prepare_prompt
+
+    _encoded(prompt, companions)
+    made = prepare_prompt(model, prompt, companions.tokenizer_file)
+    notes.append(f"input {', '.join(made.values)}: {made.account}")
+    return made.values
+
+
+def _encoded(prompt: str, companions: Companions) -> list[int]:
+    if ids := companions.encode(prompt):
+        return ids
+    raise InputError("the prompt has no tokens")
+
+
 def _prompt_ids(
-    graph: Graph, wiring: Wiring, companions: Companions, prompt: str
+    model: Model, wiring: Wiring, companions: Companions, prompt: str
 ) -> tuple[str, list[int]]:
-    name = text_input(graph)
+    name = text_input(model)
     if name is None:
         raise InputError("--prompt needs an input named input_ids, and the model has none")
     if name == wiring.ids and wiring.has_encoder:
         # The tokenizer's own additions end a text, but this one is to go on.
         ids, start = companions.encode(prompt, with_special_tokens=False), companions.start_token
         return name, ids if start is None or ids[:1] == [start] else [start, *ids]
-    if ids := companions.encode(prompt):
-        return name, ids
-    raise InputError("the prompt has no tokens")
+    return name, _encoded(prompt, companions)
 
 
 def _streams(

@@ -1,11 +1,11 @@
 """Tells from the names of a model's inputs and outputs how one step feeds the next."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ..errors import InputError, did_you_mean
-from ..ir.graph import Graph
+from ..ir.graph import Model, ValueType
 from .padding import pads_last
 
 _IDS = ("input_ids", "ids", "tokens", "token_ids", "input_tokens")
@@ -41,27 +41,46 @@ class Wiring:
         return bool(self.carried)
 
 
-def text_input(graph: Graph) -> str | None:
+def text_input(model: Model) -> str | None:
     """The input that takes a text's ids."""
-    return _first(graph.inputs, *_IDS, "decoder_input_ids")
+    return _Ports(model, model.graph.inputs).first(*_IDS, "decoder_input_ids")
 
 
-def find_wiring(graph: Graph, carry: Mapping[str, str], *, runs_once: bool = False) -> Wiring:
+def fixed_length(model: Model, ids: str) -> int | None:
+    """The only number of tokens that it takes. A recorded run's examples bind nothing."""
+    length = (model.graph.types.get(ids, ValueType()).shape or [None])[-1]
+    return length if isinstance(length, int) and not model.samples else None
+
+
+class _Ports(dict[str, str]):
+    """Inputs or outputs, each with the name that tells its part: a signature's, or its own."""
+
+    def __init__(self, model: Model, names: Iterable[str]) -> None:
+        aliases = {name: alias for alias, name in model.aliases.items()}
+        super().__init__({name: aliases.get(name, name) for name in names})
+
+    def first(self, *wanted: str) -> str | None:
+        return next((own for x in wanted for own, told in self.items() if x in (own, told)), None)
+
+
+def find_wiring(model: Model, carry: Mapping[str, str], *, runs_once: bool = False) -> Wiring:
     """`carry` has an input for some outputs, and goes before what the names suggest.
 
     A model that `runs_once`, such as an encoder, needs no logits and no output for its cache.
     """
-    chosen = _checked(graph, carry)
-    ids = _first(graph.inputs, "decoder_input_ids", *_IDS)
-    named_like = [name for name in graph.outputs if name.lower().endswith("logits")]
-    logits = _first(graph.outputs, "logits", *named_like)
+    graph = model.graph
+    inputs, outputs = _Ports(model, graph.inputs), _Ports(model, graph.outputs)
+    chosen = _checked(inputs, outputs, carry)
+    ids = inputs.first("decoder_input_ids", *_IDS)
+    named_like = [name for name in outputs.values() if name.lower().endswith("logits")]
+    logits = outputs.first("logits", *named_like)
     if ids is None or (logits is None and not runs_once):
         if chosen or runs_once:
             return Wiring(chosen)
-        raise InputError(_not_a_decoder(graph, ids, logits))
+        raise InputError(_not_a_decoder(inputs, outputs, ids, logits))
 
-    pasts = [name for name in graph.inputs if _PAST.match(name) and name not in chosen]
-    presents = {name: _first(graph.outputs, *_present_names(name)) for name in pasts}
+    pasts = [name for name in inputs if _PAST.match(inputs[name]) and name not in chosen]
+    presents = {name: outputs.first(*_present_names(inputs[name])) for name in pasts}
     crosses = [name for name in pasts if _CROSS.search(name)]
     orphans = [name for name in pasts if not presents[name] and name not in crosses]
     if orphans and runs_once:
@@ -69,14 +88,14 @@ def find_wiring(graph: Graph, carry: Mapping[str, str], *, runs_once: bool = Fal
     if orphans:
         raise InputError(
             f"cannot tell which output feeds {_listed(orphans)}: the model has no "
-            f"{_present_names(orphans[0])[0]}. Say which with --carry OUT={orphans[0]}"
+            f"{_present_names(inputs[orphans[0]])[0]}. Say which with --carry OUT={orphans[0]}"
         )
     paired = {name: present for name, present in presents.items() if present}
-    prefix = "decoder_" if ids == "decoder_input_ids" else ""
-    takes_encoder = any(name.startswith("encoder_") for name in graph.inputs)
+    prefix = "decoder_" if inputs[ids] == "decoder_input_ids" else ""
+    takes_encoder = any(name.startswith("encoder_") for name in inputs.values())
 
     def unclaimed(*names: str) -> str | None:
-        return _first([name for name in graph.inputs if name not in chosen], *names)
+        return _Ports(model, (name for name in inputs if name not in chosen)).first(*names)
 
     mask = unclaimed("decoder_attention_mask", f"{prefix}attention_mask")
     return Wiring(
@@ -85,16 +104,12 @@ def find_wiring(graph: Graph, carry: Mapping[str, str], *, runs_once: bool = Fal
         ids=ids,
         logits=logits,
         mask=mask,
-        positions=tuple(filter(unclaimed, (f"{prefix}position_ids", "cache_position"))),
+        positions=tuple(filter(None, map(unclaimed, (f"{prefix}position_ids", "cache_position")))),
         token_types=unclaimed(f"{prefix}token_type_ids"),
         cache_switch=unclaimed("use_cache_branch"),
         has_encoder=bool(prefix or crosses or takes_encoder),
         pads_last=mask is not None and pads_last(graph, mask),
     )
-
-
-def _first(names: Sequence[str], *wanted: str) -> str | None:
-    return next((name for name in wanted if name in names), None)
 
 
 def _present_names(past: str) -> list[str]:
@@ -103,26 +118,27 @@ def _present_names(past: str) -> list[str]:
     return [f"present{rest}" for rest in rests if rest != past]
 
 
-def _checked(graph: Graph, carry: Mapping[str, str]) -> dict[str, str]:
+def _checked(inputs: _Ports, outputs: _Ports, carry: Mapping[str, str]) -> dict[str, str]:
     """The same pairs, by input."""
     by_input: dict[str, str] = {}
     for output, name in carry.items():
-        start = f"--carry {output}={name}:"
-        if name in graph.outputs and output in graph.inputs and output not in graph.outputs:
+        start, pair = f"--carry {output}={name}:", []
+        if outputs.first(name) and inputs.first(output) and not outputs.first(output):
             raise InputError(f"{start} the output comes first, as in --carry {name}={output}")
-        for side, wanted, known in ("output", output, graph.outputs), ("input", name, graph.inputs):
-            if wanted not in known:
-                hint = did_you_mean(wanted, known) or f"; it has {_listed(known)}"
+        for side, wanted, ports in ("output", output, outputs), ("input", name, inputs):
+            if (own := ports.first(wanted)) is None:
+                hint = did_you_mean(wanted, ports.values()) or f"; it has {_listed(ports.values())}"
                 raise InputError(f"{start} the model has no {side} {wanted}{hint}")
-        if by_input.setdefault(name, output) != output:
-            raise InputError(f"{start} {by_input[name]} feeds that input already")
+            pair.append(own)
+        if (feeder := by_input.setdefault(pair[1], pair[0])) != pair[0]:
+            raise InputError(f"{start} {feeder} feeds that input already")
     return by_input
 
 
-def _not_a_decoder(graph: Graph, ids: str | None, logits: str | None) -> str:
+def _not_a_decoder(inputs: _Ports, outputs: _Ports, ids: str | None, logits: str | None) -> str:
     missing = [
-        f"no input named input_ids (it takes {_listed(graph.inputs)})" if ids is None else "",
-        f"no output named logits (it gives {_listed(graph.outputs)})" if logits is None else "",
+        f"no input named input_ids (it takes {_listed(inputs.values())})" if ids is None else "",
+        f"no output named logits (it gives {_listed(outputs.values())})" if logits is None else "",
     ]
     return (
         f"cannot tell how one step feeds the next: the model has "
@@ -130,6 +146,6 @@ def _not_a_decoder(graph: Graph, ids: str | None, logits: str | None) -> str:
     )
 
 
-def _listed(names: Sequence[str]) -> str:
+def _listed(names: Collection[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more or "nothing"
+    return ", ".join([*names][:_MOST_NAMED]) + more or "nothing"

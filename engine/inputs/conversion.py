@@ -120,7 +120,9 @@ def _check_shape(array: Array, declared: ValueType) -> None:
         raise _Misfit(f"the rank is {array.ndim}, not {len(declared.shape)}")
     for axis, (size, wanted) in enumerate(zip(array.shape, declared.shape)):
         if isinstance(wanted, int) and size != wanted:
-            raise _Misfit(f"axis {axis} is {size}, not {wanted}")
+            is_batch = (axis, wanted) == (0, 1) and array.ndim > 1 and size > 1
+            advice = "; it takes no batch, so give one row at a time" * is_batch
+            raise _Misfit(f"axis {axis} is {size}, not {wanted}{advice}")
 
 
 def _converted(array: Array, dtype: dtypes.DType) -> Array:

@@ -1,7 +1,7 @@
 """Turns a picture, a sound or a line of text into a model's inputs, and says what it did."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,12 +24,15 @@ from .processors import (
     imported,
     load_tokenizer,
 )
+from .uses import index_limit
 
 _CHANNEL_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _BILINEAR = 2  # Pillow's number for it.
 _USE_A_PROCESSOR = "--processor NAME_OR_FOLDER prepares it as a model of transformers expects"
 # What exporters call the inputs that a tokenizer makes.
 _TOKEN_INPUTS = {"attention_mask": "mask", "token_type_ids": "type|segment"}
+_PROMPT = "--prompt"
+_NUMBERED = re.compile(r"args_\d+")
 
 
 class Prepared(NamedTuple):
@@ -42,7 +45,16 @@ def prepare(model: Model, piece: Piece, file: Path, name: str | None) -> Prepare
     """`name` is the input that the user has chosen for it, if any."""
     suffix = file.suffix.lower()
     kind = _Picture if suffix in PICTURES else _Sound if suffix in SOUNDS else _Text
-    preparing = kind(model, piece, name)
+    return _prepared(kind(model, piece, name), file)
+
+
+def prepare_prompt(model: Model, prompt: str, tokenizer: Path | None) -> Prepared:
+    """As for a line of a text file: padded or cut to the length that the model takes."""
+    piece = Piece(Path(_PROMPT), tokenizer=tokenizer, content=prompt)
+    return _prepared(_Text(model, piece, None), Path())
+
+
+def _prepared(preparing: "_Preparing", file: Path) -> Prepared:
     try:
         values = preparing.values(file)
     except GraphdbgError as error:
@@ -80,8 +92,9 @@ class _Preparing:
         named = [name for name in required if name in {*map(self.model.own_name, spelled)}]
         fitting = named or [name for name in required if suits(self.declared(name))] or required
         if self.name is None and len(fitting) != 1:
+            file = "FILE.txt" if self.label == _PROMPT else self.piece
             raise InputError(
-                f"{self.label} does not say which input it is for; give it as NAME={self.piece}, "
+                f"{self.label} does not say which input it is for; give it as NAME={file}, "
                 f"where NAME is one of {listed(fitting)}"
             )
         return self.name or fitting[0]
@@ -213,6 +226,9 @@ class _Text(_Preparing):
             for name in reversed(required)
             if name != self.name and required[1:] and re.search(pattern, name, re.IGNORECASE)
         }
+        if not extras and (used := self._told_by_use(required)):
+            self.name, extras = used.pop("input_ids"), used
+            self.steps += [f"with {name} taken for its {key}" for key, name in used.items()]
         others = [self.declared(name) for name in extras.values()]
         target = self.target(
             "input_ids|ids|tokens|token_ids|input_tokens",
@@ -226,7 +242,30 @@ class _Text(_Preparing):
         if made is None:
             return {target: self._numbers(line, target)}
         self.steps.append(f"{made['attention_mask'].sum()} tokens")
+        *batch, _ = self.fixed_sizes(target, 2) or [None]
+        if batch and (rows := batch[0] or 1) > 1 and not self.model.samples:
+            made = {key: x.repeat(rows, axis=0) for key, x in made.items()}
+            self.steps.append(f"in each of its {rows} rows")
         return self.placed({extras.get(k, k): x for k, x in made.items()}, "input_ids", target)
+
+    def _told_by_use(self, required: Sequence[str]) -> dict[str, str]:
+        """The inputs for a tokenizer's results, where they have only numbers, as `args_0` has.
+
+        Ids pick rows of the longest table, token types one of two rows, and a mask picks none.
+        """
+        names = [x for x in required if _takes_text(self.declared(x))]
+        if len(names) < 2 or not all(_NUMBERED.search(x) for x in names):
+            return {}
+        limits = {name: index_limit(self.model, name, {}) or 0 for name in names}
+        ids = self.model.own_name(self.name or max(names, key=limits.__getitem__))
+        if limits.pop(ids, 0) <= max(2, *limits.values()):
+            return {}
+        found = {"input_ids": ids}
+        for key, limit in ("attention_mask", 0), ("token_type_ids", 2):
+            fits = [x for x in limits if limits[x] == limit]
+            if len(fits) == 1 and self.declared(fits[0]).shape == self.declared(ids).shape:
+                found[key] = fits[0]
+        return found
 
     def _tokenised(self, line: str, target: str) -> dict[str, Array] | None:
         """Padded or cut, if the model takes only one length. None if there is no tokenizer."""

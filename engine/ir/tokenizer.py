@@ -7,6 +7,7 @@ from typing import Protocol
 class Tokenizer(Protocol):
     vocabulary_size: int
     end_tokens: tuple[int, ...]
+    context_length: int  # The most tokens that its model was trained on, or 0.
 
     def encode(self, text: str, *, with_special_tokens: bool = True) -> list[int]: ...
 

@@ -131,7 +131,7 @@ class _Comparison:
         name, model = side.name, side.model.format.with_cache(side.model)
         if len({x.format.conversion(x) is None for x in (model, run.model)}) > 1:
             raise InputError(
-                "a GGUF file is held against its source in one run; leave out --generate"
+                "to hold a GGUF file's generation against its source, name the GGUF file first"
             )
         graph, options = model.graph, run.target.options
         carry = {out: into for out, into in options.carry.items() if into in graph.inputs}
@@ -141,7 +141,7 @@ class _Comparison:
             if key in graph.inputs and key not in run.first_step.derived
         }
         try:
-            wiring = find_wiring(graph, carry)
+            wiring = find_wiring(model, carry)
             if (wiring.ids is None) != (ours.ids is None):
                 raise InputError("only one of the two models makes tokens")
             if wiring.ids and wiring.is_cached and not ours.is_cached:

@@ -66,9 +66,7 @@ class GgufFormat(Format):
             description=str(metadata.get("general.name", "")),
             parsed=Parsed(metadata, weights, blueprint),
             notes=list(_notes(graph)),
-            tokenizer=FileTokenizer(
-                setup.path, child, recording.vocabulary_size, recording.end_tokens
-            ),
+            tokenizer=FileTokenizer(setup.path, child, recording),
         )
 
     def conversion(self, model: Model) -> Conversion:
@@ -89,8 +87,19 @@ class GgufFormat(Format):
 
 
 def _notes(graph: Graph) -> Iterator[str]:
-    if lacking := {n.op for n in graph.nodes if n.definition and n.definition.runs_on == RECORDED}:
-        yield f"graphdbg lacks {', '.join(sorted(lacking))}: those nodes keep llama.cpp's values"
+    from .ops.registry import OPS
+
+    kept = {n.op for n in graph.nodes if n.definition and n.definition.runs_on == RECORDED}
+    if lacking := [
+        *sorted(kept - OPS.keys()),
+        *(f"a form of {x}" for x in sorted(kept & OPS.keys())),
+    ]:
+        yield f"graphdbg lacks {', '.join(lacking)}: those nodes keep llama.cpp's values"
+    if any(None in (kind.shape or ()) for kind in graph.types.values()):
+        yield (
+            "some sizes in this architecture follow no rule that graphdbg knows, so a node may "
+            "fail here and yet run on llama.cpp; `compare MODEL llama.cpp` tells"
+        )
     if _LONG_FACTORS in graph.constants and _LONG_FACTORS not in graph.consumers:
         yield (
             f"this is llama.cpp's graph for a short context; with one beyond the model's original "

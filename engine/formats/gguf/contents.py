@@ -68,7 +68,7 @@ def _header(path: Path) -> Iterator[Callable[..., Any]]:
     function = installed_build().function
     read = function("gguf_init_from_file", c_void_p, c_char_p, _Reading)
     if not (header := read(os.fsencode(path), _Reading(True))):
-        raise LoadError(f"the header of {path.name} is cut short or damaged (ggml: {last_error()})")
+        raise LoadError(_bad_header(path))
 
     def ask(name: str, result: Any, *numbers: int) -> Any:
         parameters = [c_int64] * len(numbers)
@@ -78,6 +78,16 @@ def _header(path: Path) -> Iterator[Callable[..., Any]]:
         yield ask
     finally:
         ask("free", None)
+
+
+def _bad_header(path: Path) -> str:
+    with path.open("rb") as file:
+        version = file.read(8)[4:]
+    if version in (b"\0\0\0\2", b"\0\0\0\3"):
+        return f"{path.name} is big-endian; `gguf-convert-endian FILE little` turns it round"
+    if version == b"\1\0\0\0":
+        return f"{path.name} is of GGUF's version 1, which llama.cpp has dropped; convert it again"
+    return f"the header of {path.name} is cut short or damaged (ggml: {last_error()})"
 
 
 def _metadata(ask: Callable[..., Any]) -> Iterator[tuple[str, Any]]:

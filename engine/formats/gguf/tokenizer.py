@@ -10,14 +10,18 @@ from typing import Any
 from ...errors import InputError
 from ...host.child import Child, ChildEnded
 from .llama import Llama
+from .probing import Recording
 
 
 class FileTokenizer:
-    def __init__(
-        self, path: Path, child: Child, vocabulary_size: int, end_tokens: tuple[int, ...]
-    ) -> None:
-        self._path, self._child = path, child
-        self.vocabulary_size, self.end_tokens = vocabulary_size, end_tokens
+    def __init__(self, path: Path, child: Child, recording: Recording) -> None:
+        self._path, self._child, keys = path, child, recording.contents.metadata
+        self.vocabulary_size, self.end_tokens = recording.vocabulary_size, recording.end_tokens
+        self.context_length: int = keys.get(f"{keys['general.architecture']}.context_length", 0)
+
+    def is_ordinary(self, token: int) -> bool:
+        """Whether it is a piece of text, and no mark such as `</s>`."""
+        return 0 <= token < self.vocabulary_size and self._ask(_is_ordinary, token)
 
     def encode(self, text: str, *, with_special_tokens: bool = True) -> list[int]:
         return self._ask(_encode, text.encode(errors="replace"), with_special_tokens)
@@ -43,6 +47,14 @@ def _numbered(ids: Sequence[int]) -> str:
 @lru_cache(maxsize=1)
 def _vocabulary(path: Path) -> Llama:
     return Llama(path, vocab_only=True)
+
+
+def _is_ordinary(path: Path, token: int) -> bool:
+    llama = _vocabulary(path)
+    api = llama.api
+    if api.llama_vocab_type(llama.vocabulary) == api.LLAMA_VOCAB_TYPE_NONE:
+        return False
+    return api.llama_vocab_get_attr(llama.vocabulary, token) == api.LLAMA_TOKEN_ATTR_NORMAL
 
 
 def _encode(path: Path, text: bytes, with_special_tokens: bool) -> list[int]:

@@ -32,6 +32,8 @@ def refusal(path, content=None):
     [
         (lambda data: data[:-100], "the file is cut short"),
         (lambda data: data[:900], "header of bad.gguf is cut short or damaged"),
+        (lambda data: b"GGUF\0\0\0\3" + data[8:], "is big-endian"),
+        (lambda data: b"GGUF\1\0\0\0" + data[8:], "version 1"),
         (lambda data: b"<html>" + data, "not a GGUF file"),
         (lambda data: data.replace(b"llama", b"llamb"), "not know the model architecture llamb"),
         (lambda data: data.replace(b"1.ffn_up", b"1.ffn_no"), "'blk.1.ffn_up.weight' not found"),
@@ -39,6 +41,20 @@ def refusal(path, content=None):
 )
 def test_a_bad_file(sound, tmp_path, damage, reason):
     assert reason in refusal(tmp_path / "bad.gguf", damage(sound.read_bytes()))
+
+
+@needs_llama
+@pytest.mark.parametrize(
+    ("options", "code", "reason"),
+    [
+        (["-i", "input_ids=[[1,-1]]"], 1, "index -1 at position [1] is out of range"),
+        (["-i", "input_ids=[[1],[2]]"], 2, "give one row at a time"),
+        (["-i", f"input_ids=[{[5] * 255}]", "--generate", 3], 0, "past the context length of 256"),
+    ],
+)
+def test_tokens_that_it_cannot_take(sound, options, code, reason):
+    done = batch(sound, "continue", options=options, as_json=False)
+    assert done.code == code and reason in done.out + done.err
 
 
 def test_a_missing_extra(tmp_path, monkeypatch):
