@@ -55,7 +55,7 @@ class PartRun:
             last: result if is_pooled else result[None],
             _PRESENT_IDS: np.append(self._past, self._ids)[None],
         }
-        given |= {f"present_{name}": cache.copy() for name, cache in self._caches.items()}
+        given |= {f"present_{name}": self._copied_cache(name) for name in self._caches}
         for name in self._wanted or [last]:
             if name in given:
                 self._outputs[name] = self._as_declared(name, given[name])
@@ -71,7 +71,7 @@ class PartRun:
         def note(name: str, node: GraphTensor) -> None:
             if node.op not in VIEWS:
                 calls, seconds = by_run[-1], context.node_seconds
-                written = 0 if _is_cache(node.root) else getattr(node.array(), "nbytes", 0)
+                written = 0 if self._is_cache(node.root) else getattr(node.array(), "nbytes", 0)
                 weights = node.sources[0]
                 terms = weights.shape[-1] if weights and node.op.startswith("MUL_MAT") else 0
                 flops = 2 * terms * math.prod(node.shape)
@@ -92,11 +92,18 @@ class PartRun:
         context.dry_run(self._past.tolist(), lambda _, node: self._note_cache(node))
         for name, cache in self._caches.items():
             if (past := self._inputs.get(f"past_{name}")) is not None:
-                cache[(..., *map(slice, past.shape))] = past
+                shared = tuple(map(slice, map(min, past.shape, cache.shape[-past.ndim :])))
+                cache[(..., *shared)] = past[shared]
+
+    def _copied_cache(self, name: str) -> Array:
+        """Ours gives each layer's values the width of the widest, and flash attention does not."""
+        cache, sizes = self._caches[name], self._wanted.get(f"present_{name}")
+        lacking = (sizes[0] or 0) - len(cache) if sizes and cache.ndim == 2 else 0
+        return np.pad(cache, [(0, lacking), (0, 0)]) if lacking > 0 else cache.copy()
 
     def _note_cache(self, node: GraphTensor) -> None:
         root = node.root
-        if not _is_cache(root) or (memory := root.array()) is None:
+        if not self._is_cache(root) or (memory := root.array()) is None:
             return
         if node.op == "SET_ROWS":
             cells, width = root.shape[-2:]
@@ -115,8 +122,11 @@ class PartRun:
             return
         if name in self._forced and self._forced[name].size == x.size:
             x[...] = self._forced.pop(name).reshape(x.shape)
+        # Under other options, the name may have gone to another tensor.
         sizes = self._wanted.get(name)
-        if sizes and all(size in (None, own) for size, own in zip(sizes[::-1], x.shape[::-1])):
+        if sizes and all(
+            size in (None, own) for size, own in zip([*sizes[::-1], 1, 1, 1], x.shape[::-1])
+        ):
             self._outputs[name] = self._as_declared(name, x.copy())
 
     def _is_hidden(self, node: GraphTensor) -> bool:
@@ -124,18 +134,18 @@ class PartRun:
         the queries, keys and values, and has turned them back only by the next weight.
         """
         sources = list(filter(None, node.sources))
-        if self._is_rotated and any(x in self._hidden or _is_cache(x) for x in sources):
+        if self._is_rotated and any(x in self._hidden or self._is_cache(x) for x in sources):
             meets_weight = node.op.startswith("MUL_MAT") and sources[0].name.endswith("weight")
             self._hidden.update(() if meets_weight else [node])
-        return node in self._hidden or (_is_cache(node.root) and not self._is_as_recorded)
+        return node in self._hidden or (self._is_cache(node.root) and not self._is_as_recorded)
+
+    def _is_cache(self, tensor: GraphTensor) -> bool:
+        is_carried = f"past_{tensor.name}" in self._inputs
+        return not tensor.op and (is_carried or tensor.name.startswith("cache_"))
 
     def _as_declared(self, name: str, value: Array) -> Array:
         rank = len(self._wanted.get(name, value.shape))
         return value.reshape(value.shape[-rank:])
-
-
-def _is_cache(tensor: GraphTensor) -> bool:
-    return not tensor.op and tensor.name.startswith("cache_")
 
 
 def _loaded(path: Path, repacks: bool) -> Llama:

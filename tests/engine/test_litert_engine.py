@@ -261,3 +261,10 @@ def test_a_wrong_scale_is_placed_where_rounding_moves_single_numbers_further(tmp
     assert session.bisect().verdict == "agrees"
     found = session.bisect(engine=XnnpackStretchesWeight())
     assert (found.nodes, found.settings) == (("FULLY_CONNECTED_0",), {"kernels": "builtin"})
+
+
+@pytest.mark.parametrize("body", ["raise RuntimeError('no device')", "return {}"])
+def test_no_node_is_blamed_for_an_engine_that_runs_nothing(tmp_path, body):
+    (engine := tmp_path / "broken.py").write_text(f"def run(path, inputs): {body}")
+    found = Session(layers(tmp_path, "float32")).bisect(engine=engine)
+    assert found.has_finding and not found.nodes and "no node is to blame" in found.notes[0]

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import gguf
 import numpy as np
 import pytest
 
@@ -153,3 +154,23 @@ def test_sweep_and_profile_use_it(files, quantised, tmp_path):
 def test_a_wrong_option_is_refused(quantised, options, message):
     with pytest.raises(GraphdbgError, match=message):
         quantised.bisect(engine_options=options)
+
+
+def test_a_cache_that_is_narrower_in_one_layer_raises_no_alarm(tmp_path, monkeypatch):
+    """Without flash attention, llama.cpp pads each layer's values to the widest."""
+
+    def narrow(weights):
+        weights.update({x: weights[x][:16] for x in ("blk.1.attn_k.weight", "blk.1.attn_v.weight")})
+
+    class Deci(gguf.GGUFWriter):
+        """Llama, but for the heads that each layer may have its own number of."""
+
+        def add_key_value(self, key, value, *kinds):
+            value = "deci" if key == "general.architecture" else value
+            super().add_key_value(key.replace("llama.", "deci."), value, *kinds)
+
+    monkeypatch.setattr(gguf, "GGUFWriter", Deci)
+    settings = {"llama.attention.head_count_kv": [2, 1]}
+    file = write_gguf(tmp_path / "m.gguf", edit=narrow, settings=settings)
+    compared = Session(file, IDS, generate=3).compare("llama.cpp")
+    assert not compared.has_finding

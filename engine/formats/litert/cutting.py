@@ -58,10 +58,8 @@ class LiteRtCutter(Cutter):
         return inputs
 
     def probe(self, weight: Array | None = None) -> Model | None:
-        if weight is None:
-            return None
         with TemporaryDirectory(prefix="graphdbg-") as folder:
-            (file := Path(folder, "probe.tflite")).write_bytes(_product(weight))
+            (file := Path(folder, "probe.tflite")).write_bytes(_probe(weight))
             return self.model.format.load(file)
 
     def content(self, cut: Cut | None, description: str = "") -> bytes:
@@ -225,14 +223,18 @@ def _packed(model: Any, buffers: Iterable[Any]) -> bytes:
     return bytes(builder.Output())
 
 
-def _product(weight: Array) -> bytes:
-    """`y = x @ weight`, where all are square and float32."""
-    shape, model = list(weight.shape), schema.ModelT(3, [code := schema.OperatorCodeT()])
-    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.FULLY_CONNECTED
-    names = ("x", "weight", "y")
-    tensors = [schema.TensorT(shape, buffer=int(name == "weight"), name=name) for name in names]
-    model.subgraphs = [schema.SubGraphT(tensors, [0], [2], [schema.OperatorT(0, [0, 1, -1], [2])])]
-    return _packed(model, [_InlineBuffer(_stored("weight", weight.T))])
+def _probe(weight: Array | None) -> bytes:
+    """`y = x @ weight`, where all are square and float32; or else a cast that changes nothing."""
+    ops, model = schema.BuiltinOperator, schema.ModelT(3, [code := schema.OperatorCodeT()])
+    op, operands, shape, buffers = ops.CAST, [0], [], []
+    if weight is not None:
+        op, operands, shape = ops.FULLY_CONNECTED, [0, 2, -1], list(weight.shape)
+        buffers = [_InlineBuffer(_stored("weight", weight.T))]
+    code.builtinCode = code.deprecatedBuiltinCode = op
+    tensors = [schema.TensorT(shape, name=name) for name in "xy"]
+    tensors += [schema.TensorT(shape, buffer=1, name="weight") for _ in buffers]
+    model.subgraphs = [schema.SubGraphT(tensors, [0], [1], [schema.OperatorT(0, operands, [1])])]
+    return _packed(model, buffers)
 
 
 def _stored(name: str, value: Array) -> Array:
