@@ -33,6 +33,8 @@ class Setting(NamedTuple):
     their_node: Node | None = None
     default: Any = None  # What holds where it is not set, if that is known.
     shapes_run: bool = True  # If not, as for the token that ends a text, no run can try it.
+    harm: str = ""  # What is known, without a trial, to follow from the wrong value.
+    cure: str = ""  # If it takes more than to write the right value.
 
 
 class Conversion:

@@ -6,6 +6,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import gguf
 import numpy as np
@@ -15,12 +16,15 @@ from ...errors import LoadError
 from ...ir.conversion import Conversion, Setting, SourceFacts, Storage
 from ...ir.graph import Model, ValueType
 from ...values import Value, freeze
+from .activations import ACTIVATION, other_activation, use_activation
 from .building import IDS, PAST_IDS
 from .source_settings import ROPE_FACTORS, Keys, differing_settings, settings_of, special_tokens
+from .tokenizer import FileTokenizer
 
 # What may lie between a weight and its ROPE, without mixing the rows of a head.
 _BEFORE_ROPE = ("ADD", "MUL", "RESHAPE", "RMS_NORM", "NORM", "SCALE", "CLAMP", "CONT")
 _BESIDE_THE_RUN = ("tokenizer.", "general.architecture")
+_END_TOKEN = "tokenizer.ggml.eos_token_id"
 _BETTER_TYPES = (Storage("Q8_0", 8.5), Storage("F16", 16))
 _IN_LAYER = re.compile(r"blk\.(\d+)\.(.+)")
 _OWN_OPTIONS = {
@@ -86,20 +90,33 @@ class GgufConversion(Conversion):
             keys = (key for key in own | theirs if key.startswith(_BESIDE_THE_RUN))
             rest = {key: theirs.get(key) for key in keys}
         is_whole = isinstance(other, Conversion)
-        return differing_settings(self._architecture, self._keys, right, nodes, is_whole) + [
-            (Setting(key, _plain(own.get(key)), _plain(value), shapes_run=False),)
-            for key, value in rest.items()
-            if own.get(key) != value
-        ]
+        found = differing_settings(self._architecture, self._keys, right, nodes, is_whole)
+        found += [(self._beside_the_run(key, x),) for key, x in rest.items() if own.get(key) != x]
+        if isinstance(other, SourceFacts):
+            found += [(x,) for x in other_activation(self._model.graph, other.config)]
+        return found
+
+    def _beside_the_run(self, key: str, right: Any) -> Setting:
+        """llama.cpp knows many end tokens by their text, so another id alone may do no harm."""
+        value, tokenizer, harm = self._metadata.get(key), self._model.tokenizer, ""
+        assert isinstance(tokenizer, FileTokenizer)
+        if key == _END_TOKEN and value is not None and right is not None:
+            if right not in tokenizer.end_tokens:
+                harm = f"llama.cpp does not stop at {tokenizer.decode([right])!r}"
+            elif tokenizer.is_ordinary(value):
+                harm = f"llama.cpp stops at the ordinary text {tokenizer.decode([value])!r}"
+        return Setting(key, _plain(value), _plain(right), shapes_run=False, harm=harm)
 
     def with_settings(self, settings: Sequence[Setting]) -> Model:
         overrides = {x.key: x.right for x in settings}
-        factors = overrides.pop(ROPE_FACTORS, False)
+        factors, activation = overrides.pop(ROPE_FACTORS, False), overrides.pop(ACTIVATION, None)
         for key, value in overrides.items():
             is_sized = not isinstance(value, str) or len(value.encode()) < 128
             if not (isinstance(value, int | float | str) and is_sized):
                 raise LoadError(f"llama.cpp cannot be given another {key}")
         model = self._load(self._model.files[0], overrides, cache="F32")
+        if activation:
+            use_activation(model.graph, activation)
         return model if factors is False else _with_rope_factors(model, factors)
 
     def whole_text(self, inputs: Mapping[str, Value]) -> dict[str, Value]:

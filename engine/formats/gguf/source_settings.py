@@ -13,6 +13,7 @@ from ...values import Array
 Keys = dict[str, Any]  # Without the architecture's name in front.
 
 ROPE_FACTORS = "rope_freqs.weight"  # A tensor, but it comes from the source's settings.
+_LAYERS = "block_count"
 _BASE, _WINDOW_BASE = "rope.freq_base", "rope.freq_base_swa"
 _KIND, _FACTOR = "rope.scaling.type", "rope.scaling.factor"
 _ORIGINAL_LENGTH, _ROTATED = "rope.scaling.original_context_length", "rope.dimension_count"
@@ -23,7 +24,7 @@ _EPSILONS = "attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"
 # Each key's type, and its names in a config of transformers. llama.cpp itself holds the other
 # sizes against the weights' shapes.
 _FROM_CONFIG: dict[str, tuple[type, str]] = {
-    "block_count": (int, "num_hidden_layers n_layer"),
+    _LAYERS: (int, "num_hidden_layers n_layer"),
     "context_length": (int, "max_position_embeddings n_positions"),
     _HEADS: (int, "num_attention_heads n_head"),
     _SHARED_HEADS: (int, "num_key_value_heads"),
@@ -59,6 +60,11 @@ def differing_settings(
         if not _are_equal(own.get(key, defaults.get(key)), value):
             name = key if key == ROPE_FACTORS else f"{architecture}.{key}"
             setting = Setting(name, own.get(key), value, nodes.get(key), defaults.get(key))
+            if key == _LAYERS and own.get(key, 0) < (value or 0):
+                cure = f"convert every layer, each under its own number, and write {name} = {value}"
+                lost = value - own.get(key, 0)
+                harm = f"{lost} layers are missing" if lost > 1 else "a layer is missing"
+                setting = setting._replace(harm=harm, cure=cure)
             groups[next((keys for keys in _TOGETHER if key in keys), key)].append(setting)
     return [tuple(group) for group in groups.values()]
 

@@ -169,16 +169,45 @@ def test_faults_in_one_place_hide_neither_each_other_nor_behind_rounding(compare
 
 
 def test_what_no_converter_could_mend_blames_no_weight(compared):
-    result = compared(hidden_act="gelu")
+    result = compared(hidden_act="mish")
     (fault,) = result.faults
     assert result.has_finding and (fault.node, result.unexplained, result.weights) == (None, 1, ())
-    assert "SWIGLU" in fault.difference and "gelu" in fault.difference
+    assert "SWIGLU" in fault.difference and "mish" in fault.difference
 
 
-def test_a_setting_that_cannot_show_in_a_run_is_a_note(compared):
-    result = compared(settings={"tokenizer.ggml.eos_token_id": 7})
-    (note,) = result.judgement.notes
-    assert not result.has_finding and "eos_token_id is 7 in model.gguf, and 1 in" in note.message
+@pytest.mark.parametrize("activation", ["gelu", "relu"])
+def test_another_activation_is_named_with_both_values(compared, activation):
+    result = compared(dtype="Q8_0", hidden_act=activation)
+    (fault,) = faults_of(result)
+    assert (fault.op, fault.count, result.unexplained) == ("SWIGLU", 2, 0)
+    assert f"the activation is silu in model.gguf, and {activation} in" in fault.difference
+
+
+@pytest.mark.parametrize("lost", [0, 1, 2])
+def test_a_dropped_layer_is_one_fault_that_names_it(compared, lost):
+    def drop(weights):
+        for name in [name for name in weights if name.startswith(f"blk.{lost}.")]:
+            del weights[name]
+        for layer in range(lost + 1, 3):
+            for name in [name for name in weights if name.startswith(f"blk.{layer}.")]:
+                weights[name.replace(f".{layer}.", f".{layer - 1}.")] = weights.pop(name)
+
+    result = compared(edit=drop, settings={"llama.block_count": 2}, num_hidden_layers=3)
+    (fault,) = faults_of(result)
+    assert f"a layer is missing: it has nothing like model.layers.{lost}." in fault.difference
+    assert result.has_finding and result.unexplained == 0 and "every layer" in fault.cure
+
+
+@pytest.mark.parametrize(
+    ("own", "right", "harm"),
+    [(0, 1, None), (40, 1, "stops at the ordinary text 'G'"), (1, 0, "does not stop at '<s>'")],
+)
+def test_another_end_token_counts_if_it_changes_where_a_text_ends(compared, own, right, harm):
+    """llama.cpp knows </s>, which is 1, by its text."""
+    result = compared(settings={"tokenizer.ggml.eos_token_id": own}, eos_token_id=right)
+    (said,) = (*result.judgement.findings, *result.judgement.notes)
+    assert f"eos_token_id is {own} in model.gguf, and {right} in" in said.message
+    assert result.has_finding == bool(harm) and (harm or "") in said.message
 
 
 def test_a_source_with_other_names_fused_weights_and_no_config(tmp_path, monkeypatch):
@@ -232,7 +261,18 @@ def test_padding_and_a_generation_are_refused(faulty):
     padded = {"input_ids": [[0, 5, 6]], "attention_mask": [[0, 1, 1]]}
     with pytest.raises(GraphdbgError, match="attention_mask marks padding"):
         Session(source, padded).compare(file)
-    assert "leave out --generate" in graphdbg("compare", file, source, "--generate", 2).err
+
+
+def test_a_generation_is_held_against_the_source_over_its_whole_text(faulty, tmp_path):
+    """The prompt is too short to show the rotary base."""
+    options = ["-i", "input_ids=[[5]]", "--json"]
+    file = write_gguf(tmp_path / "base.gguf", settings={BASE: 500.0})
+    assert graphdbg("compare", file, faulty[1], *options).code == 0
+    [found] = graphdbg("compare", file, faulty[1], *options, "--generate", 6).replies
+    assert found["has_finding"] and BASE in found["faults"][0]["difference"]
+    assert "the cache" in str(found["not_checked"])
+    sound = write_gguf(tmp_path / "sound.gguf")
+    assert graphdbg("compare", sound, faulty[1], "--prompt", PROMPT, "--generate", 3).code == 0
 
 
 def test_diagnose_and_report_name_it_too(faulty, tmp_path):

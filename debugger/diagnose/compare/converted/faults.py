@@ -1,7 +1,7 @@
 """Lists what an inquiry has found, each fault with how far it alone moves the output."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,9 @@ class Listing:
         self.opaque_ops = list(dict.fromkeys(node.op for node in recorded))
         if self.opaque_ops and (inquiry.origins.rounded_to or inquiry.changes):
             self._wrong = []  # They hand on the rounding, or the fault, that was taken out.
+        # Layers that are missing account for one wrong stretch, and renumber those after them.
+        short = (x for x in inquiry.untried if x[0].harm and x[0].shapes_run)
+        self._short = next(short, None) if self._wrong and inquiry.origins.spare else None
 
     def faults(self, output: Array) -> list[Found]:
         """The gravest first; then what is unexplained, and rounding. `output` is the file's."""
@@ -72,6 +75,8 @@ class Listing:
         wording = Wording(inquiry.origins, runner, self._file, self._source)
         groups: dict[str, tuple[Mistake, list[Change]]] = {}
         for change in inquiry.changes:
+            if self._short and change.found and change.found.sources != change.right.sources:
+                continue
             for mistake in wording.mistakes(change):
                 groups.setdefault(mistake.cure, (mistake, []))[1].append(change)
         for number, (mistake, changes) in enumerate(groups.values()):
@@ -113,10 +118,16 @@ class Listing:
         for suspect in inquiry.untried:
             counts = bool(self._wrong) and suspect[0].shapes_run
             # Where all agrees, a converter has its reasons for another size than the config's.
-            if counts or inquiry.their_conversion or not suspect[0].shapes_run:
-                remark = "; the file's weights do not allow a trial of that" * counts
-                difference = self._of_setting(suspect, None, remark)
-                yield Found(difference, None, counts=counts, settings=suspect)
+            if not (counts or inquiry.their_conversion or not suspect[0].shapes_run):
+                continue
+            harm, effect = suspect[0].harm, None
+            remark = "; the file's weights do not allow a trial of that" * counts
+            remark = f", so {harm}" if harm else remark
+            if suspect is self._short:
+                remark += f": it has nothing like {names_by_layer(self._spare_parameters())}"
+                effect = None if self._wrong[1:] else self._left
+            difference = self._of_setting(suspect, None, remark)
+            yield Found(difference, effect, counts=counts or bool(harm), settings=suspect)
 
     def _of_setting(self, suspect: Suspect, node: Node | None, remark: str) -> Difference:
         text = "; ".join(
@@ -131,7 +142,7 @@ class Listing:
 
     def _unexplained(self) -> Iterator[Found]:
         """One fault for all, as what is left wrong in one layer may spoil the next."""
-        if not self._wrong:
+        if len(self._wrong) <= bool(self._short):
             return
         inquiry, (stretch, mended) = self._inquiry, self._wrong[0]
         nodes = [node for node in stretch.nodes if not only_moves(node)] or stretch.nodes
@@ -202,6 +213,10 @@ class Listing:
         """The source's, that no weight of the file stands for even when it is mended."""
         inquiry = self._inquiry
         used = {x for change in inquiry.changes for x in (*change.right.sources, change.right.bias)}
+        return self._spare_parameters(used)
+
+    def _spare_parameters(self, used: Container[str | None] = ()) -> list[str]:
+        inquiry = self._inquiry
         spare = (name for name in inquiry.origins.spare if name not in used)
         return [name for name in spare if not inquiry.facts or name in inquiry.facts.parameters]
 
@@ -226,6 +241,8 @@ def _spelt(value: object, default: object) -> str:
 
 
 def _written(setting: Setting) -> str:
+    if setting.cure:
+        return setting.cure
     if setting.right is None:
         return f"leave {setting.key} out"
     if isinstance(setting.right, tuple):

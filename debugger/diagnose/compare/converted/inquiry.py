@@ -236,7 +236,7 @@ class Inquiry:
             own[node.label]
             for node in self._variant(()).nodes
             if (twin := variant.get(node.label)) and node.label in own
-            if (repr(node.attrs), node.inputs) != (repr(twin.attrs), twin.inputs)
+            if (node.op, repr(node.attrs), node.inputs) != (twin.op, repr(twin.attrs), twin.inputs)
         ]
 
 

@@ -82,7 +82,8 @@ class Wording:
         if not np.isfinite(ours).all():
             stored = origins.storage[change.weight].type
             cure = f"convert it again; if {stored} cannot hold its numbers, as BF16 or F32"
-            return Mistake(cure, lambda ours, theirs: f"{ours}: NaN or Inf, unlike {theirs}")
+            word = "unlike" if np.isfinite(right).all() else "like"
+            return Mistake(cure, lambda ours, theirs: f"{ours}: NaN or Inf, {word} {theirs}")
         limit = origins.rounding(change.weight, change.right.sources[0])
         if ours.ndim > 1 and distance(ours.mT, right).relative_l2 <= limit:
             return _TRANSPOSED
