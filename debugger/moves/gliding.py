@@ -21,13 +21,20 @@ def can_glide(run: Run) -> bool:
 def glide(run: Run, stops: Set[int], *, catches: bool) -> None:
     """Goes on in the present frame until a node in `stops`, or until the next report is due."""
     machine, timeline, accounts = run.now, run.timeline, run.accounts
-    frame = machine.frames[-1]
+    shortcuts, frames = machine.dispatcher.shortcuts, machine.frames
+    if machine.node is None or not shortcuts[machine.node.index]:
+        return
+    frame = frames[-1]
     graph, first = frame.graph, frame.position
-    live = frame.values, graph.constants_read, graph.packed
+    in_sight = []
+    for outer in reversed(frames):
+        in_sight += outer.values, outer.graph.constants_read, outer.graph.packed
+        if not outer.graph.captures:
+            break
     checks = MOVING, is_array_finite if catches else None
     count, allocations, ending = native.glide(
-        (graph.nodes, first, *live, frame.iteration, len(machine.frames)),
-        (machine.dispatcher.shortcuts, Recipes),
+        (graph.nodes, first, in_sight, frame.iteration, len(frames)),
+        (shortcuts, Recipes),
         (stops, *checks, timeline.next_report - perf_counter()),
         accounts.ledgers(),
     )

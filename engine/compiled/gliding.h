@@ -11,7 +11,8 @@
 WORDS(DECLARE)
 
 typedef struct {
-    PyObject *nodes, *values, *weights, *packed, *shortcuts, *recipes_class, *iteration;
+    PyObject *nodes, *iteration, *shortcuts, *recipes_class;
+    PyObject *in_sight; /* Dicts of values by name. The first has the frame's own. */
     PyObject *stops, *moving, *is_finite;
     PyObject *last_runs, *trace, *op_seconds, *primitive_seconds;
     Py_ssize_t position, depth, steps, allocations;
@@ -32,18 +33,22 @@ static double seconds_now(void) {
     return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
-/* With room for the inspector, None, after them. */
+static PyObject *value_named(Glide *glide, PyObject *name) {
+    PyObject *value = PyUnicode_GetLength(name) ? NULL : Py_None;
+    for (Py_ssize_t at = 0; !value && at < PyList_GET_SIZE(glide->in_sight); at++)
+        value = PyDict_GetItem(PyList_GET_ITEM(glide->in_sight, at), name);
+    return value;
+}
+
+/* The inputs, and then None for the inspector. */
 static PyObject *arguments_of(Glide *glide, PyObject *node) {
     PyObject *names = FIELD(node, inputs);
     if (!names || !PyTuple_Check(names)) return NULL;
     Py_ssize_t count = PyTuple_GET_SIZE(names);
     PyObject *arguments = hold(glide, PyTuple_New(count + 1));
     for (Py_ssize_t at = 0; arguments && at <= count; at++) {
-        PyObject *name = at < count ? PyTuple_GET_ITEM(names, at) : NULL, *value = Py_None;
-        if (name && PyUnicode_GetLength(name) && !(value = PyDict_GetItem(glide->values, name)) &&
-            !(value = PyDict_GetItem(glide->weights, name)) &&
-            !(value = PyDict_GetItem(glide->packed, name)))
-            return NULL;
+        PyObject *value = at < count ? value_named(glide, PyTuple_GET_ITEM(names, at)) : Py_None;
+        if (!value) return NULL;
         PyTuple_SET_ITEM(arguments, at, Py_NewRef(value));
     }
     return arguments;
@@ -147,11 +152,12 @@ static int take_step(Glide *glide, double started, PyObject **ready) {
         if (!PyErr_Occurred()) *ready = PyTuple_Pack(4, arguments, outcome, seconds, timings);
         return 0;
     }
+    PyObject *values = PyList_GET_ITEM(glide->in_sight, 0);
     if (!record_step(glide, node, last_run, seconds, timings) ||
-        PyDict_SetItem(glide->values, PyTuple_GET_ITEM(names, 0), result))
+        PyDict_SetItem(values, PyTuple_GET_ITEM(names, 0), result))
         return 0;
     for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(frees); at++)
-        if (PyDict_DelItem(glide->values, PyTuple_GET_ITEM(frees, at))) PyErr_Clear();
+        if (PyDict_DelItem(values, PyTuple_GET_ITEM(frees, at))) PyErr_Clear();
     glide->allocations += PyLong_AsSsize_t(PyTuple_GET_ITEM(last_run, 2));
     glide->position++, glide->steps++;
     return 1;
@@ -160,11 +166,11 @@ static int take_step(Glide *glide, double started, PyObject **ready) {
 static PyObject *glide(PyObject *module, PyObject *arguments) {
     Glide it = {0};
     PyTypeObject *dict = &PyDict_Type, *list = &PyList_Type;
-    if (!PyArg_ParseTuple(arguments, "(O!nO!O!O!On)(O!O)(OOOd)(O!OOOn)", list, &it.nodes,
-                          &it.position, dict, &it.values, dict, &it.weights, dict, &it.packed,
-                          &it.iteration, &it.depth, list, &it.shortcuts, &it.recipes_class,
-                          &it.stops, &it.moving, &it.is_finite, &it.longest, dict, &it.last_runs,
-                          &it.trace, &it.op_seconds, &it.primitive_seconds, &it.steps))
+    if (!PyArg_ParseTuple(arguments, "(O!nO!On)(O!O)(OOOd)(O!OOOn)", list, &it.nodes, &it.position,
+                          list, &it.in_sight, &it.iteration, &it.depth, list, &it.shortcuts,
+                          &it.recipes_class, &it.stops, &it.moving, &it.is_finite, &it.longest,
+                          dict, &it.last_runs, &it.trace, &it.op_seconds, &it.primitive_seconds,
+                          &it.steps))
         return NULL;
     PyObject *ending = NULL, *type, *traceback;
     Py_ssize_t first = it.position;

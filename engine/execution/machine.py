@@ -217,7 +217,8 @@ class Machine:
 
     def light_trace(self) -> Trace:
         """Like `trace`, but no weight is unpacked or widened for it, so its slots may differ."""
-        return self.trace() if self.edits else self._record(is_light=True)
+        is_edited = self.edits.wide or self.node_edits("slot")
+        return self.trace() if is_edited else self._record(is_light=True)
 
     def _record(self, *, is_light: bool = False) -> Trace:
         node = self.node
@@ -324,7 +325,7 @@ class Machine:
         self.clock += 1
         if self.leaving:
             self.frames.pop()
-        if type(outcome) is Enter:
+        if isinstance(outcome, Enter):
             values = dict(zip(outcome.graph.inputs, outcome.arguments))
             body = Frame(outcome.graph, values, self.clock, outcome.state, outcome.iteration)
             self.frames.append(body)

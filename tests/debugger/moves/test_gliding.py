@@ -16,6 +16,7 @@ pytestmark = needs_compiled
 MODEL = """
 <ir_version: 10, opset_import: ["" : 21]>
 g (int64 count, float[4] start, float[?] seen, int64 at) => (float[4] y, float[?] all, int64 end) {
+    outer = ReduceMin(start)
     y, all, end = Loop(count, "", start, seen, at) <body = body (
         int64 i, bool on, float[4] left, float[?] past, int64 place
     ) => (bool still, float[4] less, float[?] grown, int64 later) {
@@ -26,7 +27,8 @@ g (int64 count, float[4] start, float[?] seen, int64 at) => (float[4] y, float[?
         less = Sub(left, one)
         [fold] folded = Reshape(less, square)
         [root] root = Sqrt(folded)
-        twice = Add(root, root)
+        twice = Add(root, outer)
+        none = Sub(left, start)
         top, bottom = Split<num_outputs = 2>(twice)
         clipped = Clip(top, "", one)
         [pick] picked = Gather(less, place)
@@ -127,4 +129,4 @@ def test_the_steps_before_an_interrupt_count(tmp_path, glided):
         assert session.continue_().reason == "interrupt"
     assert session.continue_().reason == "finished"
     np.testing.assert_array_equal(session.evaluate("y"), [92] * 4)
-    assert session.stats().steps == 1 + 8 * 14
+    assert session.stats().steps == 2 + 8 * 15
