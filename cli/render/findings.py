@@ -46,8 +46,11 @@ def _finding(number: int, finding: Finding, view: View) -> list[Line]:
     if source := finding.source:
         code = line((f"{_INDENT}line  ", DIM), str(source), "  ", (source.code, DIM))
         lines.append(cut(code, view.width))
-    lines += row("cure  ", (finding.cure, GOOD)) if finding.cure else []
-    # It is never wrapped or cut, so that it can be copied.
+    # A command is never wrapped or cut, so that it can be copied.
+    if finding.cure:
+        words, command = finding.cure_and_command
+        lines += row("cure  ", (words, GOOD))
+        lines += [line((f"{_INDENT}run   ", DIM), command)] if command else []
     way = finding.next or "; ".join(finding.commands)
     return lines + [line((f"{_INDENT}next  ", DIM), way)] * bool(way)
 

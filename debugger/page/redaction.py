@@ -41,7 +41,7 @@ class Redaction:
                 self.apply_to(item)
         elif isinstance(data, dict):
             for key, item in data.items():
-                if key == "next" and item:
+                if key in ("next", "mending") and item:
                     data[key] = self._command(item)
                 elif key == "code" and item:
                     data[key] = _TABLE.sub(GONE, item)

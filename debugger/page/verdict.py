@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...engine.ir.origin import Source
+from ..diagnose.fix_advice import with_comparison
 from ..results.comparison import Compared, Fault
 from ..results.diagnosis import Diagnosis
 from ..results.judgement import Finding, Judgement
@@ -35,6 +36,7 @@ class Verdict:
     def told(self, run: Run) -> dict[str, Any]:
         judgement = self.judgement
         faults = [(fault, some.other) for some in self.comparisons for fault in some.faults]
+        remarks = [*run.inputs.notes, *(note for some in self.comparisons for note in some.notes)]
         return {
             "headline": self.headline,
             "findings": [_told(finding, faults) for finding in judgement.findings],
@@ -46,7 +48,7 @@ class Verdict:
             "is_sound_as_edited": bool(self.edits) and not self.of_run.findings,
             "is_cut_short": self.is_cut_short,
             "given": [*_given(run)],
-            "input_notes": [{"text": note} for note in run.inputs.notes],
+            "remarks": [{"text": note} for note in dict.fromkeys(remarks)],
         }
 
 
@@ -56,12 +58,15 @@ def verdict_on(
     """`diagnosis` is of the model without edits. `scanned` and `compared` are of the run."""
     is_edited = bool(len(run.now.edits))
     is_apart = compared and (is_edited or compared is not diagnosis.compared)
-    beside = compared.judgement if compared and is_apart else Judgement()
+
+    def with_compared(own: Judgement) -> Judgement:
+        return with_comparison(own, compared) if compared and is_apart else own
+
     comparisons = tuple(filter(None, (compared, diagnosis.compared)))
     if not is_edited:
-        return Verdict(diagnosis.judgement + beside, comparisons, diagnosis.interrupted)
+        return Verdict(with_compared(diagnosis.judgement), comparisons, diagnosis.interrupted)
     gap = "with the edits, all else that `diagnose` looks for"
-    found = scanned.judgement + Judgement(not_checked=(gap,)) + beside
+    found = with_compared(scanned.judgement + Judgement(not_checked=(gap,)))
     own = {(finding.kind, finding.index): finding for finding in diagnosis.findings}
     # A command line would open the model without the edits, which may not have that fault.
     findings = [own.pop((f.kind, f.index), None) or replace(f, next=None) for f in found.findings]
@@ -75,7 +80,7 @@ def verdict_on(
 
 
 def _told(finding: Finding, faults: list[tuple[Fault, str]]) -> dict[str, Any]:
-    message, cure = finding.message, finding.cure
+    message, (cure, mending) = finding.message, finding.cure_and_command
     sides = [_side("", finding.op, finding.module, finding.source)]
     for fault, other in faults:
         if fault.index == finding.index and fault.difference in message:
@@ -85,9 +90,6 @@ def _told(finding: Finding, faults: list[tuple[Fault, str]]) -> dict[str, Any]:
                 ours,
                 _side(f"In {other}:", fault.other_op, fault.other_module, fault.other_source),
             ]
-            cure = cure or (
-                fault.other_op and "make both sides do the same here, and compare again"
-            )
             break
     return {
         "kind": finding.kind,
@@ -97,6 +99,7 @@ def _told(finding: Finding, faults: list[tuple[Fault, str]]) -> dict[str, Any]:
         "frames": [*map(str, finding.frames)],
         "sides": [side for side in sides if side["place"] or (side["model"] and side["op"])],
         "cure": cure,
+        "mending": mending,
         "next": finding.next,
     }
 

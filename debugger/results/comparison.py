@@ -71,6 +71,7 @@ class Fault:
     count: int  # Of places.
     tensor: str  # Where it first shows.
     cure: str | None = field(metadata=VOLATILE)
+    title: str = field(metadata=UNLISTED)  # What differs, in a few words.
     kind: Literal["diverge", "mode", "weights"] = field(metadata=UNLISTED)
     is_rounding: bool = field(metadata=UNLISTED)  # To a lower precision, which is meant.
 
@@ -154,6 +155,7 @@ class Compared(Judged):
     keep_in_float: FloatOps | None = None  # For a quantised .tflite file, when sorted by impact.
     conversion: ComparedConversion | None = None  # If a side is a GGUF file.
     same_class: tuple[int, int] = field(default=(0, 0), metadata=UNLISTED)  # Rows, of so many.
+    fix_command: str | None = field(default=None, metadata=UNLISTED)  # If `fix` takes the two.
 
     def _summary(self) -> Iterator[Block]:
         yield from super()._summary()

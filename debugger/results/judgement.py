@@ -3,6 +3,7 @@
 The exit code, the terminal, JSON, the page and `sweep` show it, and decide nothing themselves.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import field
 from typing import Any, Literal, TypeAlias
@@ -14,6 +15,7 @@ from .common import UNLISTED, Caller
 from .notebook import Block, Code, Displayed, Title
 
 _MOST_SHOWN = 5
+_COMMAND = re.compile("`(graphdbg .*)`")
 
 FindingKind: TypeAlias = Literal[
     "invalid",
@@ -52,6 +54,14 @@ class Finding:
     variable: str | None = field(default=None, kw_only=True)  # That holds the node's result.
     next: str | None = None  # The command line that opens the debugger on the evidence.
     commands: tuple[str, ...] = field(default=(), metadata=UNLISTED)  # The same, at the prompt.
+
+    @property
+    def cure_and_command(self) -> tuple[str | None, str | None]:
+        """For showing a command line in the cure apart from its words."""
+        found = _COMMAND.search(self.cure or "")
+        if not (found and self.cure):
+            return self.cure, None
+        return self.cure.replace(found[0], "the command below"), found[1]
 
 
 def located_at(node: Node | None) -> dict[str, Any]:
@@ -111,7 +121,8 @@ class Judged(Displayed):
         for finding in verdict.findings[:_MOST_SHOWN]:
             yield from (Title(finding.headline), finding.message)
             yield finding.source and Code(f"{finding.source}  {finding.source.code}")
-            yield finding.cure and f"To mend it: {finding.cure}"
+            cure, command = finding.cure_and_command
+            yield from (cure and f"To mend it: {cure}", command and Code(command))
             yield Code(finding.next) if finding.next else None
         yield from (
             f"Note: {note.headline}. {note.message}" for note in verdict.notes[:_MOST_SHOWN]

@@ -72,11 +72,22 @@ def distance(
     if all(ours.dtype == theirs.dtype and np.array_equal(ours, theirs) for ours, theirs in pairs):
         return Distance()
     sums = _Sums(rtol)
-    for pair in pairs:
+    for ours, theirs in pairs:
+        pair = _with_finite_mask(ours, theirs), _with_finite_mask(theirs, ours)
         ours, theirs = (side.ravel() if where is None else side[where] for side in pair)
         for start in range(0, ours.size, _PIECE):
             sums.add(ours[start : start + _PIECE], theirs[start : start + _PIECE])
     return sums.distance()
+
+
+def _with_finite_mask(half: Array, other: Array) -> Array:
+    """float16's lowest number plus a score may be -inf, which masks as well if its row has more."""
+    if half.dtype != np.float16 or other.dtype != np.float32 or not half.ndim:
+        return half
+    if not (sunk := np.isneginf(half)).any():
+        return half
+    sunk &= (half > _MILD_MASK).any(-1, keepdims=True) & (-np.inf < other) & (other <= _LOWEST)
+    return np.where(sunk, np.finfo(np.float16).min, half)
 
 
 def _array_pairs(value: Value, reference: Value) -> Iterator[tuple[Array, Array]]:

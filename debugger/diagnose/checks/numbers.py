@@ -1,6 +1,5 @@
 """`error` and `nonfinite`: what `scan` finds, in the run that the other checks share."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from ...results.short_names import node_and_op
 from ...results.stops import Halt
 from ...results.why import Link
 from ...run import Run
+from ..fix_advice import cure_for_overflow
 from ..scan.scanner import scan
 from .evidence.case import Case
 
@@ -91,17 +91,7 @@ def _with_cures(case: Case, report: ScanReport, findings: Sequence[Finding]) -> 
         return cured
     first, others = overflows[0], [str(finding.node) for finding in overflows[1:]]
     message = first.message + f". There are more overflows, at {listed(others)}" * bool(others)
-    return [replace(first, message=message, cure=_widening(case)), *cured]
-
-
-def _widening(case: Case) -> str:
-    if not case.model.format.runs_on_onnxruntime:
-        return "compute these nodes in float32 or bfloat16; `widen` tries that at the prompt"
-    model = shlex.quote(case.run.opening[0]) if case.run.opening else "MODEL"
-    return (
-        f"keep these nodes in float32, with `graphdbg fix {model} ORIGINAL -o fixed.onnx`, "
-        "where ORIGINAL is the model that it was converted from"
-    )
+    return [replace(first, message=message, cure=cure_for_overflow(case.run)), *cured]
 
 
 def _guard(node: Node, kind: str) -> str:

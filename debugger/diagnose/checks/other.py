@@ -1,6 +1,7 @@
 """`diverge`: what `compare` finds, if there is an other side."""
 
 from ...results.judgement import Judgement
+from ..fix_advice import with_comparison
 from .evidence.case import Case
 
 
@@ -11,4 +12,5 @@ def check(case: Case) -> Judgement:
         gap = "the cache: give `uncached` as the other side, which takes a long run for each step"
         return Judgement(not_checked=(gap,) * is_cached)
     case.compared = case.compare()
-    return case.compared.judgement
+    case.found = with_comparison(case.found, case.compared)
+    return Judgement()

@@ -8,13 +8,6 @@ from ...results.judgement import Finding, Judgement
 from ...tensors.channels import lost_channels
 from .evidence.case import Case, named
 
-_HEADLINES = {
-    "shared": "Small values are lost beside large ones",
-    "kernel": "A kernel ignores a scale",
-    "mask": "A mask is lost",
-    "coarse": "A scale is too coarse",
-}
-
 
 def check(case: Case) -> Judgement:
     from ..compare.misfits import misfits_in
@@ -40,7 +33,7 @@ def check(case: Case) -> Judgement:
         if kind == "saturates" or (kind == "coarse" and case.run.inputs.generated):
             continue
         message = f"{named(node)}: {misfit.text}" + lost * (kind == "shared")
-        finding = case.finding("weights", _HEADLINES[kind], message, node, misfit.cure)
+        finding = case.finding("weights", misfit.title, message, node, misfit.cure)
         is_harm_known = kind in ("kernel", "mask") or (kind == "shared" and lost)
         (findings if is_harm_known else notes).setdefault(misfit.likeness, finding)
     return Judgement((*findings.values(),), (*notes.values(),), ("the scales of its tensors",))

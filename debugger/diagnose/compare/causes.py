@@ -12,6 +12,7 @@ from ....engine.values import Value, arrays_in
 from ...tensors.distances import distance
 from ...tensors.nonfinite import is_finite
 from ...tensors.tolerance import Tolerance
+from ..fix_advice import WIDEN
 from ..fixed import weight_named
 from .difference import Difference
 from .explaining import explain, explain_at_once, weight_difference
@@ -56,17 +57,16 @@ class CauseFinder:
         if measured.is_rounded or self._count > _MOST_EXPLAINED:
             return
         right = twin.in_place_of(ours.value)
-        overflows = is_real(right) and not is_finite(right) and is_finite(twin.value)
+        overflow = _overflow(measured, ours.value, right, twin)
         self._room -= 2 * sum(array.nbytes for array in arrays_in(ours.value))
         has_room = self._room > 0 or self._count < 10
 
         def cause(difference: Difference, wrong: Value) -> Cause:
             slips = slips_of(wrong) if has_room else {}
-            mends = {site: right} if has_room and not overflows else {}
+            mends = {site: right} if has_room and not overflow else {}
             return Cause(difference, None, None, None, slips, mends)
 
-        plain = self._plain_difference(measured, ours, twin)
-        if plain := plain or (overflows and _overflow(measured, right, twin)):
+        if plain := self._plain_difference(measured, ours, twin) or overflow:
             measured.causes = [cause(plain, ours.value)]
             return
         culprits = self._narrower.culprits(ours, twin)
@@ -105,7 +105,10 @@ class CauseFinder:
             if not self._tolerance.masked(mask).judge(ours.value, twin.value)[1]:
                 text = f"they differ only at the positions that {name} marks as padding"
                 cure = f"if those are not used, compare with --mask {name}"
-                return Difference(text, node, their_maker and their_maker.node, cure=cure)
+                title = "Only padded positions differ"
+                return Difference(
+                    text, node, their_maker and their_maker.node, cure=cure, title=title
+                )
         if edited := self._edited(measured, twin):
             return edited
         if self._other.engine:
@@ -114,7 +117,7 @@ class CauseFinder:
         if ours.maker and their_maker:
             return None
         related = relation(ours.value, twin.value)
-        text = f"it is {related}" if related else f"it is off by {measured.created:.2g}"
+        text = f"it is {related.words}" if related else f"it is off by {measured.created:.2g}"
         region = measured.pairs[-1].region(node) if node else []
         if len([member for member in region if not member.traits.moves]) > 1:
             text += (
@@ -147,12 +150,25 @@ def _is_within_a_step(run: Computed | None, gap: float) -> bool:
     return any(gap <= np.max(run.operands[scale]) for scale in run.node.inputs[1:2])
 
 
-def _overflow(measured: Measured, narrow: Value, twin: Twin) -> Difference:
-    dtype, peak = dtypes.name_of(narrow.dtype), float(np.abs(twin.value).max())
-    text = f"it overflows {dtype}: the other side's values reach {peak:.3g}"
+def _overflows(narrow: Value, wide: Value) -> bool:
+    return is_real(narrow) and not is_finite(narrow) and is_finite(wide)
+
+
+def _overflow(measured: Measured, ours: Value, right: Value, twin: Twin) -> Difference | None:
+    """Of either side. `right` is the other side's value in our dtype."""
+    if _overflows(right, twin.value):
+        narrow, wide, words = right, twin.value, "it overflows {}: the other side's values"
+    elif is_real(theirs := twin.held.value) and is_real(ours) and not is_finite(theirs):
+        if not _overflows(ours.astype(theirs.dtype), ours):
+            return None
+        narrow, wide, words = theirs, ours, "the other side overflows {}: the values here"
+    else:
+        return None
+    dtype = dtypes.name_of(narrow.dtype)
+    text = f"{words.format(dtype)} reach {float(np.abs(wide).max()):.3g}"
     their_node = twin.held.maker and twin.held.maker.node
-    cure = "keep these nodes in float32"
-    return Difference(text, measured.node, their_node, cure=cure, likeness=("overflow", dtype))
+    likeness, title = ("overflow", dtype), f"A value overflows {dtype}"
+    return Difference(text, measured.node, their_node, cure=WIDEN, likeness=likeness, title=title)
 
 
 def differing_weights(tensor: Measured) -> dict[str, tuple]:

@@ -73,6 +73,11 @@ def is_conversion(first: Model, second: Model) -> bool:
     return _precisions(first) != _precisions(second)
 
 
+def is_narrower(first: Model, second: Model) -> bool:
+    """Whether the first has all the low precisions of the second, and more."""
+    return _precisions(first) > _precisions(second)
+
+
 def _precisions(model: Model) -> set[str]:
     if isinstance(model, InNumbers):
         return _precisions(model.coded.model)

@@ -2,8 +2,10 @@
 
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from os import PathLike
 
 from ....engine.errors import GraphdbgError, InputError
+from ....engine.ir.graph import Model
 from ....engine.runtimes import find_engine
 from ...history.timeline import Timeline
 from ...lookup.expressions.evaluation import evaluate_value
@@ -11,7 +13,9 @@ from ...results.comparison import Compared
 from ...results.judgement import Judgement
 from ...run import Run
 from ...tensors.tolerance import Tolerance
+from ..fix_advice import fix_command, with_fix
 from ..one_text import first_text
+from .choosing import is_narrower
 from .judging import judge_miss
 from .once import compare_once
 from .opponents import SecondModel, TensorFile, is_tensor_file, open_opponent
@@ -34,7 +38,20 @@ def compare(run: Run, against: object, request: Request) -> Compared:
             against = engine.ready_for(run.now.dispatcher)
         if is_stepwise or str(against).lower() == UNCACHED:
             return run.with_next_commands(_compare_steps(run, against, request))
-        return run.with_next_commands(_compare(Contest(run, open_opponent(against, run), request)))
+        side = open_opponent(against, run)
+        report = _compare(Contest(run, side, request))
+        command = _fix_command(run, side.model, against) if isinstance(side, SecondModel) else None
+        report = replace(report, fix_command=command, judgement=with_fix(report.judgement, command))
+        return run.with_next_commands(report)
+
+
+def _fix_command(run: Run, other: Model, against: object) -> str | None:
+    if not (other.files and other.format.runs_on_onnxruntime):
+        return None
+    file = str(against if isinstance(against, str | PathLike) else other.files[0])
+    if is_narrower(other, run.model):
+        return fix_command(run, file, is_original=True)
+    return fix_command(run, file) if is_narrower(run.model, other) else None
 
 
 def _compare_steps(run: Run, against: object, request: Request) -> Compared:

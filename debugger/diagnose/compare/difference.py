@@ -9,7 +9,13 @@ from ....engine.ir.graph import Node
 from ...lookup.names import listed
 from .trail import Computed
 
-SAME_SETTING = "give both sides the same setting"
+SETTING, CONSTANT, PADDING = "A setting differs", "A constant differs", "The padding differs"
+TRANSPOSED = "A weight is transposed"
+_TITLES = {
+    "diverge": "The results differ",
+    "mode": "One side is in training mode",
+    "weights": "A weight differs",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +29,17 @@ class Difference:
     weight: str | None = None
     region: tuple[Node, ...] | None = None  # Ours, if it is not that of the culprit's runs.
     may_be_rounding: bool = False  # It is no fault of its own unless it does much of the harm.
+    title: str = ""  # What differs, in a few words, if more can be said than its kind does.
+
+    @property
+    def headline(self) -> str:
+        return self.title or _TITLES[self.kind]
+
+
+def stale_statistics(text: str, node: Node | None, their_node: Node | None) -> Difference:
+    cure = "save or export both sides from the same state, after training has ended"
+    title = "A norm's statistics are stale"
+    return Difference(text, node, their_node, "weights", cure, "statistics", title=title)
 
 
 def ops_of(runs: Sequence[Computed]) -> str:

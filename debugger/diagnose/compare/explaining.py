@@ -11,13 +11,23 @@ from ....engine.ir.graph import Node
 from ....engine.values import Value, describe
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
-from .difference import SAME_SETTING, Difference, ops_of, place_of, unnumbered
+from .difference import (
+    CONSTANT,
+    TRANSPOSED,
+    Difference,
+    ops_of,
+    place_of,
+    stale_statistics,
+    unnumbered,
+)
 from .gradients import is_real
 from .lookalikes import Twin, are_spelt_apart, is_product, op_kind
 from .lowered import FUSED, Lowered, in_pads, with_settings
 from .narrowing import Culprit
 from .quantised.masks import lost_constant
 from .relations import (
+    REORDER_IT,
+    TRANSPOSE_IT,
     exact_factor,
     fitted_factor,
     is_rearranged,
@@ -25,10 +35,11 @@ from .relations import (
     is_scaled_by_channel,
     relation,
 )
-from .settings import differing_attributes, fixed_numbers, has_too, numbers_in, only_in, shown
+from .settings import fixed_numbers, has_too, in_attributes, numbers_in, only_in, shown
 from .trail import Computed, Held, after_matches, operands_of, redone, region_of, varying_names
 
 _CODE_NOISE = 0.015  # The most that int8 is taken to move a weight by, as a relative error.
+_AS_LOADED = "as you load or convert it"
 _TRAINING = ("training", "train", "training_mode")
 _STATISTICS = re.compile(r"running_(mean|var)|moving_(mean|var)")
 
@@ -57,23 +68,22 @@ def weight_difference(
     """For a weight or a constant, given theirs in the same layout."""
     if np.size(ours) <= 4 and np.size(theirs) <= 4 and not _STATISTICS.search(name):
         text = f"{name} is {shown(ours)} here and {shown(theirs)} there"
-        likeness = shown(ours), shown(theirs)
-        return Difference(text, node, their_node, "diverge", None, likeness, name)
+        cure, likeness = f"make it {shown(theirs)} here", (shown(ours), shown(theirs))
+        return Difference(text, node, their_node, "diverge", cure, likeness, name, title=CONSTANT)
     is_coded = node is not None and any(map(node.graph.quantisation_of, node.inputs))
     if related := relation(ours, theirs, _CODE_NOISE * is_coded):
-        text, cure = f"the weight {name} is {related}", None
-        if "transpose" in related or "permutation" in related:
-            cure = "check the order of its axes where it is converted or loaded"
-        elif is_coded:
+        text, undoing = f"the weight {name} is {related.words}", related.undoing
+        cure, title = undoing and f"{undoing} {_AS_LOADED}", TRANSPOSED * (undoing == TRANSPOSE_IT)
+        if is_coded and undoing not in (TRANSPOSE_IT, REORDER_IT):
             cure = "check its scale and zero point"
-        return Difference(text, node, their_node, "weights", cure, unnumbered(text), name)
+        facts = "weights", cure, unnumbered(text), name
+        return Difference(text, node, their_node, *facts, title=title)
     apart = distance(ours, theirs)
     if _STATISTICS.search(name):
         text = (
             f"the running statistics are stale on one side: {name} is {apart.relative_l2:.1%} off"
         )
-        cure = "save or export both sides from the same state, after training has ended"
-        return Difference(text, node, their_node, "weights", cure, "statistics", name)
+        return replace(stale_statistics(text, node, their_node), weight=name)
     text = f"the weight {name} differs by {apart.relative_l2:.2g}, as if it came from "
     text += "another checkpoint" + ", or was never loaded" * (apart.cosine < 0.5)
     cure = "load the same checkpoint on both sides"
@@ -131,8 +141,7 @@ class _Explaining:
                     "each channel is scaled and shifted: the batch norm's running statistics "
                     "or weights are stale on one side"
                 )
-                cure = "save or export both sides from the same state, after training has ended"
-                yield Difference(text, self._first, folded[0].node, "weights", cure, "statistics")
+                yield stale_statistics(text, self._first, folded[0].node)
         if distance(ours, theirs).max_abs == np.inf:
             text = "one side has a NaN or Inf that the other lacks"
             yield Difference(
@@ -173,10 +182,8 @@ class _Explaining:
         if lost := lost_constant(reader.node, name, self._ours, self._theirs):
             yield replace(lost, their_node=their_reader.node if their_reader else self._their_last)
         is_one_op = their_reader and their_reader.node.qualified_op == reader.node.qualified_op
-        if their_reader and is_one_op and (apart := [*differing_attributes(reader, their_reader)]):
-            yield Difference(
-                f"{reader.node.op}: {'; '.join(apart)}", reader.node, their_reader.node
-            )
+        if their_reader and is_one_op:
+            yield from in_attributes(reader, their_reader)
         if _says_nothing(name, reader):
             twin = culprit.twin.held.name
             name = f"of {reader.node.op}" + f" ({twin} there)" * (
@@ -214,7 +221,8 @@ class _Explaining:
         text = f"it is {factor:.4g} times the other side's: a factor of {1 / factor:.4g} is missing"
         if len(own) == 1 == len(others):
             text = f"it is {factor:.4g} times the other side's: {_constants(*own, *others).text}"
-        return Difference(text, node, their_node, cure=f"multiply it by {1 / factor:.4g}")
+        cure = f"multiply it by {1 / factor:.4g}"
+        return Difference(text, node, their_node, cure=cure, title="A factor differs")
 
     def _in_shape(self) -> Difference:
         theirs = describe(self._theirs)
@@ -227,7 +235,7 @@ class _Explaining:
             text += "; a size may have been baked in"
         elif self._ours is None and (node := self._last):
             text += "; a size may have been baked in" * node.traits.reshapes
-        return Difference(text, node or self._last, self._their_last)
+        return Difference(text, node or self._last, self._their_last, title="The shapes differ")
 
     def _in_operand(self) -> Iterator[Difference]:
         """Both sides have the two tensors, and go on with different ones."""
@@ -236,7 +244,9 @@ class _Explaining:
             ours, theirs = _called(culprit.ours), _called(culprit.twin.held)
             text = f"{reader.node.op} takes {ours}, where {self._other} takes {theirs}"
             their_node = culprit.their_reader and culprit.their_reader.node
-            yield Difference(text, reader.node, their_node, likeness=place_of(reader.node))
+            cure, title = f"pass it your own counterpart of {theirs}", "Another tensor is passed"
+            likeness = place_of(reader.node)
+            yield Difference(text, reader.node, their_node, "diverge", cure, likeness, title=title)
 
     def _in_transposed_weight(self) -> Iterator[Difference]:
         """Tried, as the two sides may keep their weights in different layouts."""
@@ -251,10 +261,8 @@ class _Explaining:
                             next(iter(held.maker.operands), held.name) if held.maker else held.name
                         )
                         text = f"the weight {name} is used as the transpose of the other side's"
-                        cure, likeness = "transpose it", unnumbered(text)
-                        yield Difference(
-                            text, run.node, self._their_last, "weights", cure, likeness
-                        )
+                        facts = "weights", f"{TRANSPOSE_IT} {_AS_LOADED}", unnumbered(text)
+                        yield Difference(text, run.node, self._their_last, *facts, title=TRANSPOSED)
 
     def _in_bias(self) -> Iterator[Difference]:
         if not (is_real(self._ours) and is_real(self._theirs)):
@@ -265,7 +273,9 @@ class _Explaining:
                 parts = _blocks(weight, np.empty(gaps.shape[-1]))  # It may be fused with others.
                 if any(is_repeated(part, gaps) for part in (weight, *parts)):
                     text, node = f"the bias {name} is added only {side}", self._last
-                    yield Difference(text, node, self._their_last, likeness=(side, place_of(node)))
+                    cure = "add that bias here too" if sign > 0 else "leave that bias out here"
+                    facts, title = ("diverge", cure, (side, place_of(node))), "One side adds a bias"
+                    yield Difference(text, node, self._their_last, *facts, title=title)
 
     def _in_ops_that_one_side_lacks(self) -> Iterator[Difference]:
         culprit, factor = self._culprit, exact_factor(self._ours, self._theirs)
@@ -295,7 +305,11 @@ class _Explaining:
             is_after = is_after or (after and FUSED in after.attrs and not self._merges())
             node = after if is_after else culprit.reader and culprit.reader.node
             likeness = ops_of(self._their_runs), place_of(self._their_last)
-            yield Difference(text, node, self._their_last, likeness=likeness, region=())
+            cure = f"run {ops_of(self._their_runs)} on it here too"
+            facts = "diverge", f"multiply it by {1 / factor:.4g}" if factor else cure, likeness
+            yield Difference(
+                text, node, self._their_last, *facts, region=(), title="A step is missing"
+            )
         elif self._runs and not self._their_runs:
             if has_too(self._their_last, self._runs):
                 yield _constants(*numbers_in(self._runs), *fixed_numbers(self._their_last))
@@ -304,9 +318,8 @@ class _Explaining:
                 yield _constants(*own, *fused)  # Their op adds its own to the same weight.
             text = f"this model also runs {ops_of(self._runs)}, and {self._other} does not"
             text += f": it multiplies by {factor:.4g}" if factor else ""
-            yield Difference(
-                text, self._first, self._their_last, likeness=(text, place_of(self._first))
-            )
+            facts = "diverge", f"take {ops_of(self._runs)} out here", (text, place_of(self._first))
+            yield Difference(text, self._first, self._their_last, *facts, title="A step is extra")
 
     def _merges(self) -> bool:
         """Whether their ops bring two tensors together, which no activation does."""
@@ -325,19 +338,20 @@ class _Explaining:
             text = f"it rotates {forms[0]} of the last axis, and {self._other} {forms[1]}"
             cure = "pair the elements alike, or reorder the rows of the query and key weights"
             node = slices[0][0].node if slices[0] else self._first
-            yield Difference(text, node, (slices[1] or their_runs)[0].node, cure=cure)
+            their_node = (slices[1] or their_runs)[0].node
+            yield Difference(text, node, their_node, cure=cure, title="The rotation differs")
         if [op_kind(run.node) for run in runs] == [op_kind(run.node) for run in their_runs]:
             for run, twin in zip(runs, their_runs):
-                if apart := list(differing_attributes(run, twin)):
-                    text = f"{run.node.op}: {'; '.join(apart)}"
-                    yield Difference(text, run.node, twin.node, cure=SAME_SETTING)
+                yield from in_attributes(run, twin)
         own, others = self._lone_numbers
         if len(own) == 1 == len(others) and not exact_factor(self._ours, self._theirs):
             yield _constants(*own, *others)
         for side, name in (runs, "here"), (their_runs, "there"):
             is_causal = len(side) == 1 and side[0].node.attrs.get("is_causal")
             if is_causal and _end_alike(self._ours, self._theirs):
-                yield Difference(f"attention is causal only {name}", self._last, self._their_last)
+                text, title = f"attention is causal only {name}", "The attention's mask differs"
+                cure = f"{'show' if side is runs else 'hide'} the later positions here too"
+                yield Difference(text, self._last, self._their_last, cure=cure, title=title)
 
     def _in_weights_of_other_shapes(self) -> Iterator[Difference]:
         """One side has fused several weights into one."""
@@ -358,7 +372,8 @@ class _Explaining:
         node = next(reversed(views or moves), self._first)
         theirs = ops_of([run for run in after_matches(self._culprit.their_runs) if run.varies])
         text = f"it has the other side's numbers in another order{theirs and f', against {theirs}'}"
-        return Difference(text, node, self._their_last, likeness=("order", place_of(node)))
+        likeness, title = ("order", place_of(node)), "The elements are in another order"
+        return Difference(text, node, self._their_last, likeness=likeness, title=title)
 
 
 def _computing(runs: Sequence[Computed]) -> list[Computed]:
@@ -422,9 +437,12 @@ def _has_statistics(run: Computed) -> bool:
 def _constants(ours: tuple[float, Node], theirs: tuple[float, Node]) -> Difference:
     (number, node), (their_number, their_node) = ours, theirs
     text = f"{node.op} has the constant {number:g} where {their_node.op} has {their_number:g}"
+    cure, likeness = f"make it {their_number:g} here", (f"{number:g}", f"{their_number:g}")
     if op_kind(node) == op_kind(their_node):
         text = f"the constant in {node.op} is {number:g} here and {their_number:g} there"
-    return Difference(text, node, their_node, likeness=(f"{number:g}", f"{their_number:g}"))
+    else:
+        cure += ", if the two stand for the same thing"
+    return Difference(text, node, their_node, cure=cure, likeness=likeness, title=CONSTANT)
 
 
 def _kin(weight: Value, their_node: Node) -> str | None:

@@ -12,6 +12,7 @@ from ....engine.ir.origin import NodeOrigin
 from ....engine.values import Value
 from ...results.common import Caller
 from ...results.comparison import Fault
+from ..fix_advice import RESTORE
 from .difference import Difference
 from .impacts import Goal, Injector, outputs_with
 from .lockstep import Lockstep
@@ -98,11 +99,8 @@ def _rounding(done: Lockstep) -> _Group | None:
         text += f" in {len(rounded):,} tensors"
         text += ", of which this one does the most harm" if worst.impact else ""
     is_known = len(rounded) == 1 or worst.impact
-    cure = "`fix` restores what it must" + "; --sort impact ranks them" * (not is_known)
-    if done.unrounded:  # `fix` does not write such files.
-        cure = "keep the most harmful ops in float" + "; --sort impact finds them" * (
-            not worst.impact
-        )
+    can_fix = all(side.model.format.runs_on_onnxruntime for side in (done.ours, done.theirs))
+    cure = RESTORE + ", as `fix` does" * can_fix + "; --sort impact finds them" * (not is_known)
     node = (worst.blamed or worst.node) if is_known else None
     return _Group(worst, Difference(text, node, None, cure=cure), count=len(rounded))
 
@@ -187,6 +185,7 @@ def describe_fault(
         other_op=theirs and theirs.qualified_op,
         other_module=their_origin.module,
         other_source=their_origin.source,
+        title="Precision is lost" if is_rounding else difference.headline,
         difference=difference.text,
         share=share,
         count=count,

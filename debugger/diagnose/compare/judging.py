@@ -1,12 +1,13 @@
 """Gives the verdict on a comparison: what counts against the model, and what was left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...lookup.names import listed, quoted
 from ...results.common import Caller
 from ...results.comparison import Compared, Fault, InputDifference, SideFailure
 from ...results.judgement import Finding, Judgement
+from ...results.short_names import node_and_op
 from ...results.tokens import ComparedSteps
 
 
@@ -15,8 +16,11 @@ def judge(report: Compared, gaps: Sequence[str], *, is_wrong: bool) -> Judgement
     faults = [(fault, _of_fault(fault, report)) for fault in report.faults]
     counted = [found for fault, found in faults if is_wrong and fault.share != 0]
     counted = counted or [found for _, found in faults if is_wrong]
-    if is_wrong and not counted:
-        counted = list(_of_drift(report))
+    notes = tuple(found for _, found in faults if found not in counted)
+    if counted and (apart := _apart(report)):
+        counted[0] = replace(counted[0], message=f"{counted[0].message}. In all, {apart}")
+    elif is_wrong and not counted:
+        counted = [_of_drift(report)]
     lost = [Finding("diverge", "A part of an output is lost", x) for x in report.lost_channels]
     findings = [*(_of_failure(failure, report.other) for failure in report.failures), *counted]
     # What destroys a whole output destroys its parts too, and is named first.
@@ -24,50 +28,60 @@ def judge(report: Compared, gaps: Sequence[str], *, is_wrong: bool) -> Judgement
     if names := [name or '""' for name in report.unmatched]:
         gaps = [f"{listed(names)} of {report.other}, as nothing here stands for it", *gaps]
     checked = f"{report.matched:,} tensors against {report.other}, on these inputs"
-    notes = tuple(found for _, found in faults if found not in counted)
     return Judgement(tuple(findings), notes, (checked,) if report.matched else (), tuple(gaps))
 
 
 def _of_failure(failure: SideFailure, other: str) -> Finding:
     if failure.side != "ours":
-        headline = f"{other} fails at {failure.node} ({failure.op})"
+        headline = f"{other} fails at {node_and_op(failure.node, failure.op)}"
         return Finding(
             "error", headline, f"{headline}: {failure.message}", failure.node, None, failure.op
         )
-    headline = f"The run fails at {failure.node} ({failure.op})"
+    headline = f"The run fails at {node_and_op(failure.node, failure.op)}"
     place = failure.node, failure.index, failure.op, failure.frames
     return Finding("error", headline, failure.message, *place, commands=("continue",))
 
 
 def _of_fault(fault: Fault, report: Compared) -> Finding:
-    place = f" at {fault.node} ({fault.op})" if fault.node else ""
-    message = fault.difference
+    place = f"{fault.source} ({fault.op})" if fault.source else node_and_op(fault.node, fault.op)
+    message, cure = fault.difference, fault.cure
+    if fault.other_op and fault.node and not cure:
+        cure = f"make this step and the {fault.other_op} of {report.other} compute the same; "
+        cure += "if a converter made one of them, write its line of source another way"
     if fault.other_source:
         message += f"; in {report.other}, that is at {fault.other_source}"
     if fault.share is not None and (len(report.faults) > 1 or fault.share < 0.99):
-        message += f"; it makes {fault.share:.0%} of the outputs' error"
+        message += f"; it makes {_share(fault.share)} of the outputs' error"
     is_in_body = bool(fault.frames) and fault.index is not None
     return Finding(
         fault.kind,
-        f"{_apart(report)} from {report.other}{place}",
+        f"{fault.title} at {place}" if fault.node else f"{fault.title}, against {report.other}",
         message,
         *(fault.node, fault.index, fault.op, fault.frames, fault.module),
         source=fault.source or fault.other_source,
-        cure=fault.cure,
+        cure=cure,
         commands=(f"until @{fault.index}" if is_in_body else f"goto {quoted(fault.tensor)}",),
     )
 
 
-def _of_drift(report: Compared) -> Iterator[Finding]:
+def _share(share: float) -> str:
+    if share < 0.01:
+        return "under 1%" if share else "none"
+    return "nearly all" if share > 0.99 else f"{share:.0%}"
+
+
+def _of_drift(report: Compared) -> Finding:
     where = f", and is past it from {report.first.tensor} on" if report.first else ""
     message = f"no node can be blamed: the error builds up from steps within the tolerance{where}"
-    yield Finding("diverge", f"{_apart(report)} from {report.other}", message)
+    apart = _apart(report) or f"the run differs from {report.other}"
+    return Finding("diverge", apart[0].upper() + apart[1:], message)
 
 
-def _apart(report: Compared) -> str:
+def _apart(report: Compared) -> str | None:
+    """None where a percentage would say little."""
     error = max((row.total for row in report.outputs), default=0)
-    subject = "The output is" if len(report.outputs) == 1 else "The outputs are up to"
-    return f"{subject} {100 * error:.3g}% off" if 0.001 <= error < 9 else "The run differs"
+    subject = "the output is" if len(report.outputs) == 1 else "the outputs are up to"
+    return f"{subject} {100 * error:.3g}% off from {report.other}" if 0.001 <= error < 9 else None
 
 
 def judge_miss(report: Compared, error: float, goal: float) -> Judgement:

@@ -14,7 +14,7 @@ from ....engine.ir.graph import Node
 from ....engine.values import Array, Value
 from ...tensors.distances import distance
 from ...tensors.tolerance import Tolerance
-from .difference import SAME_SETTING, Difference, ops_of, place_of
+from .difference import PADDING, SETTING, Difference, ops_of, place_of, stale_statistics
 from .gradients import is_real
 from .lookalikes import family
 from .narrowing import Culprit
@@ -33,7 +33,7 @@ _CHOICES: Mapping[str, tuple[object, ...]] = {
     **dict.fromkeys(("eps", "epsilon"), (1e-5, 1e-3, 1e-6, 1e-4, 1e-2, 1e-1, 1e-12)),
 }
 _BESIDE_THE_POINT = re.compile("cudnn|momentum|bias_type|pot_scale|quantize_inputs|keep")
-_OPTION_CURE = f"{SAME_SETTING}; if the converter chose it, write the op another way"
+_EXACT_NEAREST = 'interpolate with mode="nearest-exact" in the source, on which both agree'
 _MOST_TRIED = 3  # Of one side's nodes.
 _WIDEST_BORDER = 4
 _MUCH_CLOSER = 0.2
@@ -148,7 +148,8 @@ class Lowered:
                 text = f"{node.op} has the fused activation {node.attrs[FUSED]}, where {called} "
                 text += f"runs {ops_of(rest)}" if rest else f"has none after {run.node.op}"
                 source_node = (rest[0] if rest else run).node
-                yield Difference(text, node, source_node, likeness=(text, place_of(source_node)))
+                likeness, title = (text, place_of(source_node)), "The activation differs"
+                yield Difference(text, node, source_node, likeness=likeness, title=title)
 
     # Options.
 
@@ -169,9 +170,13 @@ class Lowered:
         has, needs = (" and ".join(f"{x} {shown(y[x])}" for x in change) for y in (given, change))
         if side is self._converted:
             text = f"{node.op} has {has} {side.place}; with {needs}, it gives what {twin.op} does"
-            return Difference(text, node, twin, cure=_OPTION_CURE)
+            cure = f"give {node.op} {needs}; if the converter chose {has}, write it another way"
+            if twin.op.startswith("upsample_nearest") and given.get("half_pixel_centers"):
+                cure = _EXACT_NEAREST
+            return Difference(text, node, twin, cure=cure, title=SETTING)
         text = f"{node.op} has {has} {side.place}, but {twin.op} acts as with {needs}"
-        return Difference(text, twin, node, cure=_OPTION_CURE)
+        cure = f"with {needs} in the source, both agree; to keep {has}, write it another way"
+        return Difference(text, twin, node, cure=cure, title=SETTING)
 
     # Weights.
 
@@ -202,8 +207,7 @@ class Lowered:
                     "each channel is scaled and shifted: the running statistics or weights of "
                     f"{norms[0].op}, which is folded into {node.op}, are stale on one side"
                 )
-                cure = "save or export both sides from the same state, after training has ended"
-                yield Difference(text, node, norms[0], "weights", cure, "statistics")
+                yield stale_statistics(text, node, norms[0])
 
     # Padding.
 
@@ -227,9 +231,8 @@ class Lowered:
         cure = None
         if "SAME" in here + there:
             cure = "SAME pads with zeros, and puts an odd one after; pad explicitly instead"
-        yield Difference(
-            text, run.node, twin.node, cure=cure, likeness=("pad", place_of(twin.node))
-        )
+        likeness = "pad", place_of(twin.node)
+        yield Difference(text, run.node, twin.node, cure=cure, likeness=likeness, title=PADDING)
 
     def _agree_inside(self, value: Value) -> bool:
         """With the converted side's. The channels may come first or last."""
@@ -295,7 +298,8 @@ def in_pads(culprit: Culprit) -> Iterator[Difference]:
     pad, twin = culprit.ours.maker, culprit.twin.held.maker
     if pad and twin and family(pad.node) == family(twin.node) == "pad" and not twin.is_settled:
         text = f"the sides pad differently: {_padding_of(pad)} here, and {_padding_of(twin)} there"
-        yield Difference(text, pad.node, twin.node, likeness=("pad", place_of(twin.node)))
+        likeness = "pad", place_of(twin.node)
+        yield Difference(text, pad.node, twin.node, likeness=likeness, title=PADDING)
 
 
 def _padding_of(run: Computed) -> str:

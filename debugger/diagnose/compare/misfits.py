@@ -35,6 +35,12 @@ _OUTLIERS, _CLIPPED_OUTLIERS = 0.02, 0.3  # So small a share may lie outside any
 _FINER = 4  # How many times smaller the error must be with a range that just fits.
 _OTHER_SCALE = 8  # Times the largest value of one part, for another to be of another kind.
 _EXACT = 1e-5
+_TITLES = {
+    "saturates": "Quantisation saturates",
+    "coarse": "A scale is too coarse",
+    "shared": "Small values are lost beside large ones",
+    "kernel": "A kernel ignores a scale",
+}
 
 
 class RoundingCauses(CauseFinder):
@@ -173,13 +179,13 @@ def _of_range(node: Node, name: str, meant: Array, called: str) -> Iterator[Diff
     if cut.relative_l2 > (_CLIPPED if share > _OUTLIERS else _CLIPPED_OUTLIERS):
         text = f"{called} saturates in {share:.1%} of its elements: it {ranges}"
         cure = "calibrate on inputs like these; if that was done, the scale or zero point is wrong"
-        yield Difference(text, node, None, cure=cure, likeness=("saturates", place_of(node)))
+        yield _misfit("saturates", text, node, cure, place_of(node))
     elif distance(held, meant.clip(low, high)).relative_l2 > _COARSE:
         text = f"the scale of {called} is too coarse, and leaves {_levels(held)}: it {ranges}"
         cure = "calibrate on inputs like these, or keep this op and its readers in float"
         if low <= MASK:
             cure = f"a mask is in its range: {MASK_CURE}"
-        yield Difference(text, node, None, cure=cure, likeness=("coarse", place_of(node)))
+        yield _misfit("coarse", text, node, cure, place_of(node))
 
 
 def _error_if_fitted(meant: Array, how: Quantisation) -> float:
@@ -212,7 +218,7 @@ def _of_shared_scale(
                 "return the parts as separate outputs, or bring them to one range first (divide "
                 "boxes by the picture's size), or keep this op and what follows it in float"
             )
-            yield Difference(text, join, None, cure=cure, likeness=("shared", join))
+            yield _misfit("shared", text, join, cure, join)
 
 
 def _joins(node: Node) -> bool:
@@ -240,7 +246,11 @@ def _of_kernel(node: Node, result: Quantisation) -> Difference:
         text = "it works on the codes as they are, but they have "
         text += f"{'; '.join(map(str, given))} before it and {result} after it"
     cure = "one of these scales is wrong, or was changed alone; quantise the model again"
-    return Difference(text, node, None, cure=cure, likeness=("kernel", node))
+    return _misfit("kernel", text, node, cure, node)
+
+
+def _misfit(kind: str, text: str, node: Node, cure: str, place: object) -> Difference:
+    return Difference(text, node, None, cure=cure, likeness=(kind, place), title=_TITLES[kind])
 
 
 def _levels(held: Array) -> str:

@@ -1,5 +1,7 @@
 """Says how one array comes from another: as its multiple, its transpose, and so on."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ....engine.values import Array, Value, describe
@@ -8,6 +10,12 @@ from .gradients import is_real
 
 _EXACT = 2e-3  # A relative error that rounding to 16 bits can leave.
 MASK = -9e3  # What is lower stands for minus infinity.
+TRANSPOSE_IT, REORDER_IT = "transpose it", "put its rows and axes in the other side's order"
+
+
+class Relation(NamedTuple):
+    words: str  # They complete "ours is ...".
+    undoing: str | None = None  # What to do to ours, to get theirs.
 
 
 @np.errstate(all="ignore")
@@ -63,23 +71,26 @@ def is_scaled_by_channel(ours: Array, theirs: Array, axis: int, slack: float = 0
     return a.shape[1] > 3 and _are_equal(a, factors * b, slack)
 
 
-def relation(ours: Value, theirs: Value, slack: float = 0) -> str | None:
-    """Completes "ours is ...". None if no simple rule turns theirs into ours."""
+def relation(ours: Value, theirs: Value, slack: float = 0) -> Relation | None:
+    """None if no simple rule turns theirs into ours."""
     if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
         return None
     if theirs.ndim > 1 and ours.shape == theirs.mT.shape and _are_equal(ours, theirs.mT, slack):
-        return "the transpose of the other side's"
+        return Relation("the transpose of the other side's", TRANSPOSE_IT)
     if ours.shape != theirs.shape:
-        return f"{describe(ours)}, against {describe(theirs)} there"
+        return Relation(f"{describe(ours)}, against {describe(theirs)} there")
     if not (is_real(ours) and is_real(theirs)):
         return None
     if factor := exact_factor(ours, theirs, slack):
-        return f"{factor:.4g} times the other side's"
+        return Relation(f"{factor:.4g} times the other side's", f"multiply it by {1 / factor:.4g}")
     if is_rearranged(ours, theirs, slack):
-        return "a permutation of the other side's: the same numbers in another order"
+        words = "a permutation of the other side's: the same numbers in another order"
+        return Relation(words, REORDER_IT)
     gaps = ours.astype(float) - theirs
     if ours.size > 1 and np.ptp(gaps) < _EXACT * abs(gaps.mean()) + 2 * slack * theirs.std():
-        return f"the other side's {'plus' if gaps.mean() > 0 else 'minus'} {abs(gaps.mean()):.4g}"
+        sign = "plus" if gaps.mean() > 0 else "minus"
+        words = f"the other side's {sign} {abs(gaps.mean()):.4g}"
+        return Relation(words, f"add {-gaps.mean():.4g} to it")
     return None
 
 

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import inf
+from operator import attrgetter
 
 import numpy as np
 
@@ -33,6 +35,7 @@ from .sides import Other
 
 _CONFIRMED = 10
 _MOST_REASONS = 3
+_HARM = 0.01  # An impact that is more than rounding to 16 bits has.
 _WIDER_ELSEWHERE = "whatever wrote the file may have computed it in float32, which can hide that"
 
 
@@ -81,7 +84,7 @@ def build_report(
     if first and (cause := next(iter(first.causes), None)):
         first_row = _row(cause.culprit or first, other, cause)
         rows[(cause.culprit or first).key] = first_row
-    ranked = sorted(rows.values(), key=lambda row: _rank(row, request.sort), reverse=True)
+    ranked = _ranked(list(rows.values()), request.sort)
     sides = zip(("ours", "other"), (done.ours, done.theirs), done.errors)
     unchecked, error = _unchecked(done, other), None
     if output in known:
@@ -215,10 +218,19 @@ def _row(measured: Measured, other: Other, cause: Cause | None = None) -> Compar
     )
 
 
-def _rank(row: ComparedRow, sort: str) -> tuple[float, ...]:
-    if sort == "impact":
+def _ranked(rows: Sequence[ComparedRow], sort: str) -> list[ComparedRow]:
+    """By impact, an overflow that is only in store comes after those that harm this run."""
+    if sort != "impact":
+        return sorted(rows, key=attrgetter(sort), reverse=True)
+    harms = (row.impact or 0 for row in rows if row.created == row.total == inf)
+    least_harm = min((harm for harm in harms if harm > _HARM), default=inf)
+
+    def rank(row: ComparedRow) -> tuple[float, float]:
+        if row.impact == row.created == inf and row.total < inf:
+            return least_harm, -1
         return -1 if row.impact is None else row.impact, row.created
-    return (getattr(row, sort),)
+
+    return sorted(rows, key=rank, reverse=True)
 
 
 def _failure(side: str, machine: Machine, error: NodeError) -> SideFailure:
@@ -249,6 +261,8 @@ def _notes(done: Lockstep, other: Other, sort: str, namesakes: Sequence[str]) ->
     caveat = other.engine.float16_caveat if other.engine else other.is_file and _WIDER_ELSEWHERE
     if done.overflow and caveat:
         yield f"{done.overflow.label} overflows float16; {caveat}"
+    if in_store := [x.name for x in measured if x.created == inf and x.total.relative_l2 < inf]:
+        yield f"finite in this run, but not once the faults before are mended: {listed(in_store)}"
     if sort == "impact" and done.unrounded and not _only_ours_is_quantised(done):
         yield "for the ops to keep in float, put the quantised model first and a float one second"
     yield from _moved_channels(done, other)

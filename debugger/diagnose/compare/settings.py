@@ -7,12 +7,14 @@ import numpy as np
 
 from ....engine.ir.graph import Node
 from ..fixed import weight_named
+from .difference import SETTING, Difference
 from .gradients import is_real
 from .lookalikes import op_kind
 from .relations import MASK
 from .trail import Computed
 
 _SYNONYMS = {"eps": "epsilon", "negative_slope": "alpha", "dim": "axis"}
+_UNSET = "not set"
 _COMMONPLACE = (0, 1, 2, 0.5, -1, -0.5)
 
 
@@ -23,7 +25,18 @@ def attributes_of(run: Computed) -> dict[str, Any]:
     return {_SYNONYMS.get(key) or str(key): (key, value) for key, value in given.items()}
 
 
-def differing_attributes(run: Computed, twin: Computed) -> Iterator[str]:
+def in_attributes(run: Computed, twin: Computed) -> Iterator[Difference]:
+    if apart := list(_differing_attributes(run, twin)):
+        told = "; ".join(f"{name} is {here} here and {there} there" for name, here, there in apart)
+        steps = (
+            f"leave {name} unset" if there == _UNSET else f"set {name} to {there}"
+            for name, _, there in apart
+        )
+        text, cure = f"{run.node.op}: {told}", f"{' and '.join(steps)} here"
+        yield Difference(text, run.node, twin.node, cure=cure, title=SETTING)
+
+
+def _differing_attributes(run: Computed, twin: Computed) -> Iterator[tuple[str, str, str]]:
     ours, theirs = attributes_of(run), attributes_of(twin)
     is_one_op = run.node.qualified_op == twin.node.qualified_op
     keys = (
@@ -34,11 +47,12 @@ def differing_attributes(run: Computed, twin: Computed) -> Iterator[str]:
     # A size may be given in two ways, each of which leaves the other unset.
     given = [x for x in keys if all(side.get(x, (x, 0))[1] is not None for side in (ours, theirs))]
     for key in given if len(keys) - len(given) == 2 else keys:
-        here, there = (shown(side[key][1]) if key in side else "not set" for side in (ours, theirs))
+        here, there = (shown(side[key][1]) if key in side else _UNSET for side in (ours, theirs))
         is_one_axis = key == "axis" and _axis(run, here) == _axis(twin, there)
-        if here != there and not is_one_axis and "$in" not in here + there:
+        is_alike = here == there or is_one_axis or {here, there} == {_UNSET, "None"}
+        if not is_alike and "$in" not in here + there:
             name = "the constant" if key == "other" else (ours.get(key) or theirs[key])[0]
-            yield f"{name} is {here} here and {there} there"
+            yield name, here, there
 
 
 def _is_spelt_alike(key: str, ours: dict[str, Any], theirs: dict[str, Any]) -> bool:

@@ -95,11 +95,11 @@ def _found_at(contest: Contest, report: Compared, sizes: Mapping[str, int]) -> C
     run, lead = contest.run, f"they agree at the first sizes, but not at {_spelt(sizes)}"
     cure = "compute that size from the input's shape, not with len() or int(), and export again"
     findings = [
-        replace(found, message=f"{lead}: {found.message}", cure=found.cure or cure)
+        replace(found, message=f"{lead}: {found.message}", cure=cure)
         for found in report.judgement.findings
     ]
     verdict = replace(report.judgement, findings=tuple(findings))
-    faults = tuple(replace(fault, cure=fault.cure or cure) for fault in report.faults)
+    faults = tuple(replace(fault, cure=cure) for fault in report.faults)
     report = replace(report, notes=(lead, *report.notes), faults=faults, judgement=verdict)
     if run.model.format.is_exported_from:
         return report

@@ -31,7 +31,7 @@ function drawDetails(node, details = {}) {
       ["impact", node.impact !== undefined && MEASURES.impact.spell(node.impact, node)],
       ["time", node.seconds && duration(node.seconds)],
     ]),
-    node.created === Infinity && !node.isNonfinite && element("p.remark", "It is finite in this run. On the other side's inputs, its error has no bound."),
+    overflowsNext(node) && element("p.remark", "It is finite in this run, but not once the faults before it are mended."),
     data.live && nodeButtons(node, details.when),
     remark && element(remark.startsWith("It fails") ? "p.remark.bad" : "p.remark", remark),
     titled(outputs.length > 1 ? "Results" : "Result", outputs.map((tensor) => drawTensor(tensor, node))),

@@ -25,15 +25,14 @@ function drawCommand(line) {
 }
 
 /** What to change, and the command that opens the evidence. A command or a statement in the cure gets a line too. */
-function drawAdvice({ cure, next }) {
-  const [inCure, line, python] = cure?.match(/`(graphdbg [^`]+)`|^(\w+ = .+\))$/) ?? [];
-  const mending = line ?? python;
-  const words = mending ? cure.replace(inCure, line ? "the command below" : "in your program, write") : cure;
+function drawAdvice({ cure, mending, next }) {
+  const isPython = /^\w+ = .+\)$/.test(cure);
+  const [words, line] = isPython ? ["in your program, write", cure] : [cure, mending];
   return [
     cure && element("p.cure", element("b", "What to do: "), worded(words)),
-    mending && drawCommand(mending),
+    line && drawCommand(line),
     next && [element("p", element("b", "To see it in the debugger:")), drawCommand(next)],
-    next?.includes("…") && element("p.faint", "Put your own input in place of the dots: a report leaves it out."),
+    `${next}${mending}`.includes("…") && element("p.faint", "Put your own input in place of the dots: a report leaves it out."),
   ].flat();
 }
 

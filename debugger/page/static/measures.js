@@ -25,12 +25,12 @@ const MEASURES = {
     heat: (peak) => Math.log2(peak / 64) / Math.log2(FLOAT16_LIMIT / 64),
     ends: () => ["64", "65504, float16's limit"],
   },
-  created: { label: "Error", title: "Error created", of: (node) => node.created, ...errorScale() },
+  created: { label: "Error", title: "Error created", of: (node) => node.created, spell: spellError, ...errorScale() },
   impact: {
     label: "Impact",
     title: "Impact on the output",
     of: (node) => node.impact,
-    spell: (impact, node) => (node?.isEstimate ? "~" : "") + figure(impact),
+    spell: (impact, node) => (node?.isEstimate ? "~" : "") + spellError(impact, node),
     ...errorScale(),
   },
   time: {
@@ -44,6 +44,13 @@ const MEASURES = {
   },
 };
 for (const [name, measure] of Object.entries(MEASURES)) measure.name = name;
+
+/** It is finite in this run, and overflows once the faults before it are mended. */
+const overflowsNext = (node) => node?.created === Infinity && node.total < Infinity;
+
+function spellError(error, node) {
+  return error === Infinity && overflowsNext(node) ? "∞ next" : figure(error);
+}
 
 /** The same for every model, so rounding stays pale. What `compare` blames is red, and if it agrees nothing is. */
 function errorScale() {
@@ -60,7 +67,7 @@ function takeSurvey(survey) {
   state.survey = survey;
   for (const node of nodes) {
     node.types = node.seconds = node.peak = node.isNonfinite = node.isOrigin = node.fault = node.faultName = undefined;
-    node.total = node.created = node.impact = node.isEstimate = node.differs = undefined;
+    node.rank = node.total = node.created = node.impact = node.isEstimate = node.differs = undefined;
   }
   for (const [id, types, seconds, peak, isNonfinite] of survey?.readings ?? []) {
     const fault = isNonfinite ? 1 : undefined;
@@ -70,7 +77,7 @@ function takeSurvey(survey) {
   if (!survey) return;
   for (const [id, kind] of survey.blamed) {
     Object.assign(nodes[id], { fault: 3, faultName: { error: "fails", diverge: "differs" }[kind] ?? kind });
-    nodes[id].differs ||= ["diverge", "weights", "mode"].includes(kind);
+    nodes[id].differs ||= ["diverge", "weights", "mode", "nonfinite"].includes(kind);
   }
   // Where training has diverged, say, no node is to blame for its NaN.
   const areBlamed = survey.blamed.some(([, kind]) => kind === "nonfinite");
@@ -79,8 +86,9 @@ function takeSurvey(survey) {
     Object.assign(nodes[id], { fault, faultName: kind === "nan" ? "NaN" : "Inf", isOrigin: true });
   }
   if (survey.failed !== null) Object.assign(nodes[survey.failed], { fault: 3, faultName: "fails" });
-  for (const [id, total, created, impact, isEstimate] of survey.errors) {
+  for (const [rank, [id, total, created, impact, isEstimate]] of survey.errors.entries()) {
     const node = nodes[id];
+    node.rank ??= rank;
     for (const [name, error] of Object.entries({ total, created, impact })) {
       if (error !== null) node[name] = Math.max(node[name] ?? 0, +error);
     }

@@ -40,11 +40,12 @@ function drawWhy() {
   return [element(links.length ? "p.mono" : "p.remark", question), rows];
 }
 
-/** The nodes that are highest by the measure in use. Of two that are infinite, the earlier leads. */
+/** The nodes that are highest by the measure in use. The order of `compare` settles ties, and all of Impact. */
 function drawRanking() {
   if (!state.survey) return null;
   const measure = MEASURES[state.measure.chart] ?? state.measure;
-  const ranked = nodes.filter(measure.of).sort((a, b) => measure.of(b) - measure.of(a) || 0);
+  const gap = (a, b) => measure !== MEASURES.impact && measure.of(b) - measure.of(a);
+  const ranked = nodes.filter(measure.of).sort((a, b) => gap(a, b) || (measure.isOfErrors && a.rank - b.rank) || 0);
   const rows = ranked.slice(0, 20).map((node) => {
     const name = element("span", element("b", node.op), " ", element("span.faint", node.module || unlessOp(node.name, node.op)));
     return button(".ranked", () => reveal(node), name, element("code", spellValue(node, measure, measure.of(node), node)));
@@ -54,7 +55,7 @@ function drawRanking() {
 
 function drawChecks() {
   if (!state.survey) return null;
-  const { findings, notes, checked, not_checked: gaps, input_notes: remarks } = state.survey;
+  const { findings, notes, checked, not_checked: gaps, remarks } = state.survey;
   const entry = (tone) => (finding) => {
     const title = button("", () => showFinding(finding), element("b", finding.headline));
     const advice = tone === "warning" && drawAdvice(finding); // A finding's is shown above the graph.
@@ -64,7 +65,7 @@ function drawChecks() {
     titled("Not checked", gaps.map((gap) => element("p.entry.warning", worded(gap)))),
     titled("Notes", notes.map(entry("warning"))),
     titled("Found", findings.map(entry("bad"))),
-    titled("On the inputs", remarks.map(({ text }) => element("p.faint", worded(text)))),
+    titled("Remarks", remarks.map(({ text }) => element("p.faint", worded(text)))),
     titled("Checked", checked.map((what) => element("p.faint", what))),
   ];
 }

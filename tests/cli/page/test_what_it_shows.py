@@ -11,6 +11,7 @@ from graphdbg.debugger import Session
 from graphdbg.debugger.diagnose.checks import command as checks
 from graphdbg.debugger.page.page import Page
 from support import decoders
+from support.conversions import halved
 from support.models import parse, save
 from support.pages import ENDLESS, ONES, choose, layered, open_report, viewing, watching
 
@@ -298,6 +299,19 @@ def test_an_estimate_keeps_its_mark(browser, tmp_path):
     for place in (".box.selected .figure", ".ranked code"):
         assert browser.texts(place)[0].startswith("~0.")
     assert "impact ~0." in browser.texts("#details")[0]
+
+
+def test_an_overflow_that_is_only_in_store_is_ranked_after_the_one_that_happens(browser, tmp_path):
+    text = """g (float[4] x) => (float[4] y) <float half = {0.5}, float gain = {90}> {
+        [square] a = Mul(x, x) [invert] b = Reciprocal(a) [shrink] c = Pow(b, half)
+        [scale] d = Mul(x, c) [grow] e = Mul(d, x) [again] f = Mul(e, gain) [root] y = Sqrt(f) }"""
+    session = Session(halved(parse(text)), {"x": np.float32([1, 2, 3, 900])})
+    open_report(browser, session, tmp_path, save(parse(text), tmp_path))
+    browser.click("#measures button", "Impact")
+    rows = [row.split() for row in browser.texts(".ranked")]
+    assert rows[0][1] == "square" and rows[1][1:] == ["again", "∞", "next"]
+    browser.click("#tabs button", "Checks")
+    assert "not once the faults before are mended: f" in browser.texts("#list")[0]
 
 
 def test_against_the_original_an_overflow_still_leads(browser, overflowing, tmp_path):

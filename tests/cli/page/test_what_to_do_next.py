@@ -9,6 +9,7 @@ from selenium.webdriver import ActionChains, Keys
 
 from graphdbg.debugger import Session
 from support.command_line import graphdbg
+from support.conversions import halved, rms_norm
 from support.litert_files import Out, Subgraph, write_tflite
 from support.models import parse, save
 from support.pages import ONES, chain, choose, layered, open_report, watching
@@ -59,7 +60,8 @@ def port(tmp_path):
 
 def test_view_leads_with_the_cure_and_the_commands_to_copy(browser, overflowing, tmp_path):
     mending, opening = browser.texts("#verdict .command")
-    assert mending == f"graphdbg fix {tmp_path}/model.onnx ORIGINAL -o fixed.onnx"
+    given = f"-i {tmp_path}/ones.npz"
+    assert mending == f"graphdbg fix {tmp_path}/model.onnx ORIGINAL {given} -o fixed.onnx"
     assert "float32" in browser.texts("#verdict .cure")[0]
     assert "/layers.2/norm/Pow" in graphdbg(*shlex.split(opening)[1:], "--batch").out
     browser.click("#verdict .copy")
@@ -74,7 +76,19 @@ def test_the_fault_and_the_next_step_are_in_sight(browser, tmp_path, window):
     session = Session(save(layered(), tmp_path), tmp_path / "ones.npz")
     open_report(browser, session, tmp_path, **window)
     assert all(map(browser.can_see, ("#verdict h1", ".cure", ".command", ".copy")))
-    assert browser.texts(".command")[0] == "graphdbg fix model.onnx ORIGINAL -o fixed.onnx"
+    assert (
+        browser.texts(".command")[0] == "graphdbg fix model.onnx ORIGINAL -i ones.npz -o fixed.onnx"
+    )
+
+
+def test_a_report_s_command_names_the_original_and_no_typed_input(browser, tmp_path):
+    original, file = save(rms_norm(), tmp_path, "full.onnx"), tmp_path / "r.html"
+    half, x = save(halved(rms_norm()), tmp_path, "half.onnx"), [[777.25] * 32] * 8
+    graphdbg("report", half, "-i", f"x={x}", "--against", original, "-o", file)
+    browser.open(file.as_uri())
+    assert browser.texts(".command")[0] == "graphdbg fix half.onnx full.onnx -i 'x=…' -o fixed.onnx"
+    assert "in place of the dots" in browser.texts(".advice")[0] and not browser.all(".other")
+    assert "777.25" not in file.read_text()
 
 
 def test_view_runs_the_checks_that_a_scan_has_not(browser, tmp_path):
@@ -90,7 +104,10 @@ def test_each_fault_of_a_port_has_both_sides_lines_and_the_difference(browser, p
     graphdbg("report", f"{port}:build", "--against", f"{port}:reference", "-o", file)
     browser.open(file.as_uri())
     theirs = "return self.last(torch.nn.functional.gelu(3 * self.first(x)))"
-    assert "transpose" in browser.texts("#verdict p")[0]
+    assert browser.texts("#verdict h1") == ["A weight is transposed at port.py:17 (linear)"]
+    assert browser.texts(".other b") == ["A setting differs at port.py:16 (gelu)"]
+    assert browser.texts("#verdict")[0].count("% off") == 1
+    assert "transpose it" in browser.texts(".cure")[0]
     assert browser.texts(".sides code") == ["return self.last(active)", theirs]
     assert browser.can_see(".other") and "tanh here" in browser.texts(".other")[0]
     assert browser.can_see(".cure") and sorted(browser.texts(".box.node.alarm b")) == [

@@ -66,7 +66,7 @@ def test_a_failure_says_where_the_index_comes_from_and_what_was_not_checked(tmp_
     assert finding.kind == "error" and "ids[0, 1] = 9" in finding.message
     assert replies_to(finding)[-1]["chain"][-1]["node"] == "ids"
     [stopped] = [gap for gap in diagnosis.not_checked if gap.endswith(": the run fails")]
-    assert "batch" in stopped and "onnxruntime" in stopped
+    assert "batch" in stopped and "its engine" in stopped
     assert not any("row" in text or "outputs of" in text for text in diagnosis.checked)
 
 
@@ -91,7 +91,7 @@ def test_the_cure_for_an_overflow_is_a_fix_that_mends_it(tmp_path, monkeypatch):
     np.savez("inputs.npz", **inputs)
     [finding] = Session("half.onnx", "inputs.npz").diagnose().findings
     assert finding.kind == "nonfinite"
-    assert graphdbg(*shlex.split(finding.cure.split("`")[1])[1:], "-i", "inputs.npz").code == 0
+    assert graphdbg(*shlex.split(finding.cure.split("`")[1])[1:]).code == 0
     assert not Session("fixed.onnx", "inputs.npz").diagnose().findings
 
 
@@ -200,7 +200,7 @@ def test_a_pause_gives_what_is_known_and_names_the_rest():
     diagnosis = session.diagnose()
     assert diagnosis.interrupted and kinds(diagnosis) == ["nonfinite"]
     assert "checking validity" in heard
-    assert any("onnxruntime: it was interrupted" in gap for gap in diagnosis.not_checked)
+    assert any("its engine: it was interrupted" in gap for gap in diagnosis.not_checked)
 
 
 def test_at_the_prompt_it_leaves_the_position_and_says_that_edits_do_not_apply():

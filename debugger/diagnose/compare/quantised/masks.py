@@ -32,6 +32,5 @@ def lost_choice(node: Node) -> Difference | None:
 
 def _lost(node: Node, what: str) -> Difference:
     text = f"a mask is lost, and hides nothing: {what}"
-    return Difference(
-        text, node, None, cure=MASK_CURE, likeness=("mask", node), may_be_rounding=True
-    )
+    facts = "diverge", MASK_CURE, ("mask", node)
+    return Difference(text, node, None, *facts, may_be_rounding=True, title="A mask is lost")

@@ -1,0 +1,55 @@
+"""The cures that `fix` can carry out, with its whole command line wherever it can be run."""
+
+import shlex
+from dataclasses import replace
+from itertools import pairwise
+
+from ..results.comparison import Compared
+from ..results.judgement import Finding, Judgement
+from ..run import Run
+
+WIDEN = "keep these nodes in float32"
+RESTORE = "keep the most harmful ops in float"
+_UNNAMED = "ORIGINAL"
+_OF_A_LOOP = frozenset(("--generate", "--carry"))  # `fix` judges by one run.
+
+
+def fix_command(run: Run, other: str, *, is_original: bool = False) -> str | None:
+    """For a converted model and its original. None if `fix` or a command line cannot take them.
+
+    The run's model is the converted one, unless it `is_original`.
+    """
+    if not (run.opening and run.model.format.runs_on_onnxruntime):
+        return None
+    models = [run.opening[0], other][:: -1 if is_original else 1]
+    options = [word for last, word in pairwise(run.opening) if _OF_A_LOOP.isdisjoint((last, word))]
+    return shlex.join(["graphdbg", "fix", *models, *options, "-o", "fixed.onnx"])
+
+
+def cure_for_overflow(run: Run) -> str:
+    """Where the original is not known."""
+    if command := fix_command(run, _UNNAMED):
+        return f"{WIDEN}, with `{command}`, where {_UNNAMED} is the file that it was converted from"
+    return f"{WIDEN} or bfloat16; `widen` tries that at the prompt"
+
+
+def with_fix(verdict: Judgement, command: str | None) -> Judgement:
+    def completed(finding: Finding) -> Finding:
+        lead = next((x for x in (WIDEN, RESTORE) if str(finding.cure).startswith(x)), None)
+        return replace(finding, cure=f"{lead}, with `{command}`") if lead else finding
+
+    return replace(verdict, findings=(*map(completed, verdict.findings),)) if command else verdict
+
+
+def with_comparison(verdict: Judgement, compared: Compared) -> Judgement:
+    """Adds a comparison's verdict. An overflow that both have found stays one finding."""
+    own, twin = (
+        next((x for x in found.findings if str(x.cure).startswith(WIDEN)), None)
+        for found in (verdict, compared.judgement)
+    )
+    both = verdict + compared.judgement
+    if own and twin:
+        merged = replace(own, message=f"{own.message}. Against {compared.other}, {twin.message}")
+        kept = (merged if x is own else x for x in both.findings if x is not twin)
+        both = replace(both, findings=tuple(kept))
+    return with_fix(both, compared.fix_command)
