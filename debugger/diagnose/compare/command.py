@@ -16,6 +16,7 @@ from ...tensors.tolerance import Tolerance
 from ..fix_advice import fix_command, with_fix
 from ..one_text import first_text
 from .choosing import is_narrower
+from .converted.generated import compare_generated, is_source
 from .judging import judge_miss
 from .once import compare_once
 from .opponents import SecondModel, TensorFile, is_tensor_file, open_opponent
@@ -36,7 +37,10 @@ def compare(run: Run, against: object, request: Request) -> Compared:
             if engine.child is not getattr(against, "child", None):
                 stack.enter_context(closing(engine))
             against = engine.ready_for(run.now.dispatcher)
-        if is_stepwise or str(against).lower() == UNCACHED:
+        is_uncached = str(against).lower() == UNCACHED
+        if is_stepwise and not (engine or is_uncached) and is_source(against, run):
+            return compare_generated(run, lambda whole: compare(whole, against, request))
+        if is_stepwise or is_uncached:
             return run.with_next_commands(_compare_steps(run, against, request))
         side = open_opponent(against, run)
         report = _compare(Contest(run, side, request))
