@@ -153,12 +153,6 @@ def argsort_rows(x: Tensor, *, descending: int) -> Tensor:
     return argsort(x, axis=x.ndim - 1, descending=bool(descending)).astype(dtypes.INT32)
 
 
-@op("TOP_K")
-def top_k(x: Tensor, *_: Tensor, shape: Sizes) -> Tensor:
-    """ggml promises no order among them."""
-    return cut(argsort_rows(x, descending=1), 0, shape[-1])
-
-
 @op("ARGMAX")
 def argmax_rows(x: Tensor) -> Tensor:
     return argmax(with_rank(x, 2), axis=1).astype(dtypes.INT32)
