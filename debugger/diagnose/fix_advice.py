@@ -4,7 +4,6 @@ import shlex
 from dataclasses import replace
 from itertools import pairwise
 
-from ..results.comparison import Compared
 from ..results.judgement import Finding, Judgement
 from ..run import Run
 
@@ -39,17 +38,3 @@ def with_fix(verdict: Judgement, command: str | None) -> Judgement:
         return replace(finding, cure=f"{lead}, with `{command}`") if lead else finding
 
     return replace(verdict, findings=(*map(completed, verdict.findings),)) if command else verdict
-
-
-def with_comparison(verdict: Judgement, compared: Compared) -> Judgement:
-    """Adds a comparison's verdict. An overflow that both have found stays one finding."""
-    own, twin = (
-        next((x for x in found.findings if str(x.cure).startswith(WIDEN)), None)
-        for found in (verdict, compared.judgement)
-    )
-    both = verdict + compared.judgement
-    if own and twin:
-        merged = replace(own, message=f"{own.message}. Against {compared.other}, {twin.message}")
-        kept = (merged if x is own else x for x in both.findings if x is not twin)
-        both = replace(both, findings=tuple(kept))
-    return with_fix(both, compared.fix_command)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...engine.ir.origin import Source
-from ..diagnose.fix_advice import with_comparison
+from ..diagnose.compare.judging import with_comparison
 from ..results.comparison import Compared, Fault
 from ..results.diagnosis import Diagnosis
 from ..results.judgement import Finding, Judgement
@@ -85,6 +85,8 @@ def _told(finding: Finding, faults: list[tuple[Fault, str]]) -> dict[str, Any]:
     for fault, other in faults:
         if fault.index == finding.index and fault.difference in message:
             message = message.replace(f"; in {other}, that is at {fault.other_source}", "")
+            if fault.source and fault.source == fault.other_source and finding.kind == "nonfinite":
+                break  # A conversion has its original's line.
             ours = _side("Here:", fault.op, fault.module, fault.source)
             sides = [
                 ours,

@@ -97,7 +97,10 @@ def _with_cures(case: Case, report: ScanReport, findings: Sequence[Finding]) -> 
 def _guard(node: Node, kind: str) -> str:
     if node.origin.gradient_of:
         forward = node.origin.gradient_of
-        return f"keep the input of {forward} away from where its slope is infinite"
+        return (
+            f"keep the input of {forward} away from where its slope is infinite, "
+            "with a clamp or an epsilon"
+        )
     if node.traits.takes_root or node.traits.infinite_at_zero is not None:
         return "keep its input above zero, with a clamp or an epsilon"
     if node.traits.takes_mask and kind == "nan":

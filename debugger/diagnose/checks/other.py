@@ -1,7 +1,7 @@
 """`diverge`: what `compare` finds, if there is an other side."""
 
 from ...results.judgement import Judgement
-from ..fix_advice import with_comparison
+from ..compare.judging import with_comparison
 from .evidence.case import Case
 
 

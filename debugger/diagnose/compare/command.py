@@ -44,18 +44,19 @@ def compare(run: Run, against: object, request: Request) -> Compared:
             return run.with_next_commands(_compare_steps(run, against, request))
         side = open_opponent(against, run)
         report = _compare(Contest(run, side, request))
-        command = _fix_command(run, side.model, against) if isinstance(side, SecondModel) else None
-        report = replace(report, fix_command=command, judgement=with_fix(report.judgement, command))
-        return run.with_next_commands(report)
+        return run.with_next_commands(_advising_fix(report, run, side.model, against))
 
 
-def _fix_command(run: Run, other: Model, against: object) -> str | None:
+def _advising_fix(report: Compared, run: Run, other: Model, against: object) -> Compared:
+    """If one side was converted from the other, and `fix` takes the two files."""
     if not (other.files and other.format.runs_on_onnxruntime):
-        return None
+        return report
+    is_original = is_narrower(other, run.model)
+    if not (is_original or is_narrower(run.model, other)):
+        return report
     file = str(against if isinstance(against, str | PathLike) else other.files[0])
-    if is_narrower(other, run.model):
-        return fix_command(run, file, is_original=True)
-    return fix_command(run, file) if is_narrower(run.model, other) else None
+    command = fix_command(run, file, is_original=is_original)
+    return replace(report, fix_command=command, judgement=with_fix(report.judgement, command))
 
 
 def _compare_steps(run: Run, against: object, request: Request) -> Compared:
@@ -72,7 +73,7 @@ def _compare_steps(run: Run, against: object, request: Request) -> Compared:
             from .converted.command import compare_converted
 
             return compare_converted(timeline, other, request, mask, run.target.options, False)
-        return compare_once(timeline, other, request, mask)
+        return _advising_fix(compare_once(timeline, other, request, mask), run, models[1], against)
 
     return compare_generations(run, against, Tolerance(request.rtol, request.atol), once)
 

@@ -9,6 +9,7 @@ from ...results.comparison import Compared, Fault, InputDifference, SideFailure
 from ...results.judgement import Finding, Judgement
 from ...results.short_names import node_and_op
 from ...results.tokens import ComparedSteps
+from ..fix_advice import WIDEN, with_fix
 
 
 def judge(report: Compared, gaps: Sequence[str], *, is_wrong: bool) -> Judgement:
@@ -131,3 +132,19 @@ def judge_steps(
         gap = "the nodes of the other steps: only those that are furthest apart were looked into"
         return replace(step.judgement, checked=checked) + Judgement(not_checked=(gap,))
     return replace(step.judgement, findings=tuple(findings), checked=checked)
+
+
+def with_comparison(verdict: Judgement, compared: Compared) -> Judgement:
+    """Adds it to a model's own verdict. A failure or an overflow in both stays one finding."""
+    own, twin = (
+        next((x for x in found.findings if str(x.cure).startswith(WIDEN)), None)
+        for found in (verdict, compared.judgement)
+    )
+    failed = {x.index for x in verdict.findings if x.kind == "error"} - {None}
+    new = [x for x in compared.judgement.findings if x.kind != "error" or x.index not in failed]
+    both = verdict + replace(compared.judgement, findings=tuple(new))
+    if own and twin:
+        merged = replace(own, message=f"{own.message}. Against {compared.other}, {twin.message}")
+        kept = (merged if x is own else x for x in both.findings if x is not twin)
+        both = replace(both, findings=tuple(kept))
+    return with_fix(both, compared.fix_command)

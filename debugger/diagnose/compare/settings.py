@@ -7,14 +7,14 @@ import numpy as np
 
 from ....engine.ir.graph import Node
 from ..fixed import weight_named
-from .difference import SETTING, Difference
+from .difference import CONSTANT, SETTING, Difference
 from .gradients import is_real
 from .lookalikes import op_kind
 from .relations import MASK
 from .trail import Computed
 
 _SYNONYMS = {"eps": "epsilon", "negative_slope": "alpha", "dim": "axis"}
-_UNSET = "not set"
+_UNSET, _OPERAND = "not set", "the constant"
 _COMMONPLACE = (0, 1, 2, 0.5, -1, -0.5)
 
 
@@ -33,7 +33,8 @@ def in_attributes(run: Computed, twin: Computed) -> Iterator[Difference]:
             for name, _, there in apart
         )
         text, cure = f"{run.node.op}: {told}", f"{' and '.join(steps)} here"
-        yield Difference(text, run.node, twin.node, cure=cure, title=SETTING)
+        title = CONSTANT if apart[0][0] == _OPERAND else SETTING
+        yield Difference(text, run.node, twin.node, cure=cure, title=title)
 
 
 def _differing_attributes(run: Computed, twin: Computed) -> Iterator[tuple[str, str, str]]:
@@ -51,7 +52,7 @@ def _differing_attributes(run: Computed, twin: Computed) -> Iterator[tuple[str, 
         is_one_axis = key == "axis" and _axis(run, here) == _axis(twin, there)
         is_alike = here == there or is_one_axis or {here, there} == {_UNSET, "None"}
         if not is_alike and "$in" not in here + there:
-            name = "the constant" if key == "other" else (ours.get(key) or theirs[key])[0]
+            name = _OPERAND if key == "other" else (ours.get(key) or theirs[key])[0]
             yield name, here, there
 
 

@@ -92,14 +92,20 @@ def test_not_from_findings_chains_values_or_statistics(browser, tmp_path, case):
     assert [link["name"] for link in asked["links"]] == [link.node for link in chain.chain]
 
 
-@pytest.mark.parametrize("gains", [WEIGHTS[0, ::2], np.float32([2, 7319]), np.float32([7319, 2])])
+@pytest.mark.parametrize(
+    "gains",
+    [
+        *(WEIGHTS[0, ::2], np.float32([2, 7319]), np.float32([7319, 2])),
+        np.float32([[0, 0, 0, 0], [7319, 8147, 6284, 9058]]),
+    ],
+)
 def test_not_from_a_difference_with_the_other_side(browser, tmp_path, gains):
     ours, theirs = (weighted("y = Mul(x, w)", weight=gain) for gain in gains)
     session, other = Session(ours, {"x": ONES}), save(theirs, tmp_path)
     assert quoted(session.compare(other).judgement.findings[0].message)
     session.report(tmp_path / "r.html", other)
     assert quoted(readable(browser, tmp_path / "r.html")) == []
-    assert "w is … here and … there" in browser.texts("#verdict")[0]
+    assert re.search(r"w is .+ here and [][…, ]+ there", browser.texts("#verdict")[0])
 
 
 def test_not_from_a_program_s_literal(browser, tmp_path):

@@ -1,5 +1,7 @@
 """The page helps: it leads with the next step, answers "Why?", and shows values and source."""
 
+import copy
+import runpy
 import shlex
 import textwrap
 
@@ -89,6 +91,13 @@ def test_a_report_s_command_names_the_original_and_no_typed_input(browser, tmp_p
     assert browser.texts(".command")[0] == "graphdbg fix half.onnx full.onnx -i 'x=…' -o fixed.onnx"
     assert "in place of the dots" in browser.texts(".advice")[0] and not browser.all(".other")
     assert "777.25" not in file.read_text()
+
+
+def test_a_line_that_both_sides_share_stands_once(browser, port, tmp_path):
+    full, (x,) = runpy.run_path(port)["reference"]()
+    session = Session(copy.deepcopy(full).half(), {"x": (x * 3e4).clamp(-6e4, 6e4).half()})
+    open_report(browser, session, tmp_path, full)
+    assert "Against" in browser.texts("#verdict")[0] and len(browser.all(".sides code")) == 1
 
 
 def test_view_runs_the_checks_that_a_scan_has_not(browser, tmp_path):

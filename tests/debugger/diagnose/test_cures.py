@@ -86,8 +86,8 @@ SLIPS = {
     ),
     "constant": (
         lambda: Block(epsilon=0.01),
-        "A (constant|setting) differs",
-        f"(?:make it|set the constant to) {NUMBER} here",
+        "A constant differs",
+        f"set the constant to {NUMBER} here",
         lambda block, value: changed(block, epsilon=float(value)),
     ),
     "mode": (
@@ -196,6 +196,34 @@ def test_a_mask_that_sinks_to_minus_infinity_is_a_fault_only_if_its_whole_row_do
     compared = Session(half, {"x": np.full((2, 3), -20, np.float32), "seen": seen}).compare(full)
     assert [fault.op for fault in compared.faults] == ([] if is_row_left else ["Add"])
     assert compared.has_finding != is_row_left
+
+
+def test_an_onnx_file_s_constant_is_given_the_other_side_s_value():
+    def floored(floor):
+        return build("(float[8, 32] x) => (float[8, 32] y) { y = Max(x, floor) }", floor=floor)
+
+    inputs = {"x": normal(8, 32)}
+    [fault] = Session(floored(0.3), inputs).compare(floored(0.125)).faults
+    advised = float(re.fullmatch(f"make it {NUMBER} here", fault.cure)[1])
+    assert error(floored(advised), floored(0.125), inputs) == 0
+
+
+def test_the_command_for_a_generation_leaves_the_loop_out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(rms_norm(), tmp_path, "full.onnx")
+    save(halved(rms_norm()), tmp_path, "half.onnx")
+    np.savez("x.npz", x=normal(8, 32))
+    session = Session("half.onnx", "x.npz", generate=1, carry=["y=x"])
+    _, command = session.diagnose("full.onnx").findings[0].cure_and_command
+    assert command == "graphdbg fix half.onnx full.onnx -i x.npz -o fixed.onnx"
+    assert graphdbg(*shlex.split(command)[1:]).code == 0
+
+
+def test_a_failure_that_the_comparison_meets_too_is_one_finding():
+    text = "(float[a, b] x) => (float[a, c] y) { y = MatMul(x, w) }"
+    session = Session(build(text, w=normal(5, 2)), {"x": normal(3, 4)})
+    [finding] = session.diagnose(build(text, w=normal(4, 2))).findings
+    assert finding.kind == "error" and finding.cure
 
 
 def test_fix_is_not_advised_for_what_it_refuses(tmp_path):
