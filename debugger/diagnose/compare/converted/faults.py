@@ -13,7 +13,7 @@ from .....engine.values import Array
 from ....lookup.names import listed
 from ....tensors.distances import distance
 from ....tensors.metrics import same_class
-from ..explaining import Difference
+from ..difference import SETTING, Difference
 from ..faults import MOST_SHARES
 from ..relations import exact_factor
 from ..trail import only_moves, varying_names
@@ -64,7 +64,8 @@ class Listing:
                 f"{self._source} is not what {self._file} was made from: of its "
                 f"{len(origins.found):,} weights, {known:,} have a twin there, by value or by name"
             )
-            return [Found(Difference(text, None, None, "weights"), self._left)]
+            unrelated = Difference(text, None, None, "weights", title="The weights are other ones")
+            return [Found(unrelated, self._left)]
         found = [*self._in_weights(), *self._in_settings(), *self._unexplained()]
         found.sort(key=lambda x: (not x.counts, not x.is_explained, -(x.effect or 0)))
         return [*found, *self._rounding(output, is_sound=not any(x.counts for x in found))]
@@ -136,9 +137,8 @@ class Listing:
             for x in suspect
         )
         their_node = next((x.their_node for x in suspect if x.their_node), None)
-        return Difference(
-            text + remark, node, their_node, cure=self._cure("; ".join(map(_written, suspect)))
-        )
+        cure = self._cure("; ".join(map(_written, suspect)))
+        return Difference(text + remark, node, their_node, cure=cure, title=SETTING)
 
     def _unexplained(self) -> Iterator[Found]:
         """One fault for all, as what is left wrong in one layer may spoil the next."""
