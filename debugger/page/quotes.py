@@ -25,6 +25,7 @@ from .figures import coarse
 from .numerals import GONE, digits_of, is_among, is_round, is_whole, rewritten, values_in
 
 _WORDED = ("headline", "message", "cure", "question", "text")
+_AT_A_TIME = 1 << 20  # Elements.
 _MOST_DIGITS = 3  # As the checks give their figures. A number with more is an element.
 _NAME = re.compile(r"[^\s,;:`'\"()\[\]]+")
 # It may be the other side's, which is not at hand.
@@ -90,7 +91,8 @@ class Quotes(Observer):
     def _look_in(
         self, weights: Iterable[Value], passages: list[_Passage], *, is_quoted: bool
     ) -> None:
-        for weight in filter(_is_secret, (x for value in weights for x in pieces_in(value))):
+        secrets = filter(_is_secret, (x for value in weights for x in pieces_in(value)))
+        for weight in (piece for whole in secrets for piece in _cut_up(whole)):
             sizes = abs(weight.astype(dtypes.native(weight.dtype), copy=False))
             for passage in passages:
                 # A figure that was measured may be near some element by chance.
@@ -134,6 +136,11 @@ def _in_each_form(graph: Graph, name: str, held: Value) -> list[Value]:
     """A quantised tensor may be quoted by its codes or by the numbers that they stand for."""
     numbers = graph.numbers(name, held)
     return [held] if numbers is held else [held, numbers]
+
+
+def _cut_up(array: Array) -> list[Array]:
+    """So that no copy of a huge weight is made."""
+    return np.array_split(array.ravel("K"), 1 + array.size // _AT_A_TIME)
 
 
 def _is_secret(array: Array) -> bool:
