@@ -47,10 +47,9 @@ def _finding(number: int, finding: Finding, view: View) -> list[Line]:
         code = line((f"{_INDENT}line  ", DIM), str(source), "  ", (source.code, DIM))
         lines.append(cut(code, view.width))
     # A command is never wrapped or cut, so that it can be copied.
-    if finding.cure:
-        words, command = finding.cure_and_command
-        lines += row("cure  ", (words, GOOD))
-        lines += [line((f"{_INDENT}run   ", DIM), command)] if command else []
+    cure, command = finding.cure_and_command
+    lines += row("cure  ", (cure, GOOD)) if cure else []
+    lines += [line((f"{_INDENT}run   ", DIM), command)] if command else []
     way = finding.next or "; ".join(finding.commands)
     return lines + [line((f"{_INDENT}next  ", DIM), way)] * bool(way)
 

@@ -274,8 +274,10 @@ class _Explaining:
                 if any(is_repeated(part, gaps) for part in (weight, *parts)):
                     text, node = f"the bias {name} is added only {side}", self._last
                     cure = "add that bias here too" if sign > 0 else "leave that bias out here"
-                    facts, title = ("diverge", cure, (side, place_of(node))), "One side adds a bias"
-                    yield Difference(text, node, self._their_last, *facts, title=title)
+                    likeness, title = (side, place_of(node)), "One side adds a bias"
+                    yield Difference(
+                        text, node, self._their_last, cure=cure, likeness=likeness, title=title
+                    )
 
     def _in_ops_that_one_side_lacks(self) -> Iterator[Difference]:
         culprit, factor = self._culprit, exact_factor(self._ours, self._theirs)
@@ -306,9 +308,12 @@ class _Explaining:
             node = after if is_after else culprit.reader and culprit.reader.node
             likeness = ops_of(self._their_runs), place_of(self._their_last)
             cure = f"run {ops_of(self._their_runs)} on it here too"
-            facts = "diverge", f"multiply it by {1 / factor:.4g}" if factor else cure, likeness
+            cure, title = (
+                f"multiply it by {1 / factor:.4g}" if factor else cure,
+                "A step is missing",
+            )
             yield Difference(
-                text, node, self._their_last, *facts, region=(), title="A step is missing"
+                text, node, self._their_last, cure=cure, likeness=likeness, region=(), title=title
             )
         elif self._runs and not self._their_runs:
             if has_too(self._their_last, self._runs):
@@ -318,8 +323,11 @@ class _Explaining:
                 yield _constants(*own, *fused)  # Their op adds its own to the same weight.
             text = f"this model also runs {ops_of(self._runs)}, and {self._other} does not"
             text += f": it multiplies by {factor:.4g}" if factor else ""
-            facts = "diverge", f"take {ops_of(self._runs)} out here", (text, place_of(self._first))
-            yield Difference(text, self._first, self._their_last, *facts, title="A step is extra")
+            cure, title = f"take {ops_of(self._runs)} out here", "A step is extra"
+            likeness = text, place_of(self._first)
+            yield Difference(
+                text, self._first, self._their_last, cure=cure, likeness=likeness, title=title
+            )
 
     def _merges(self) -> bool:
         """Whether their ops bring two tensors together, which no activation does."""

@@ -90,6 +90,12 @@ SLIPS = {
         f"set the constant to {NUMBER} here",
         lambda block, value: changed(block, epsilon=float(value)),
     ),
+    "factor": (
+        lambda: Block(gain=1),
+        "(A factor differs|A constant differs)",
+        f"(?:multiply it by|set the constant to) {NUMBER}",
+        lambda block, factor: changed(block, gain=float(factor)),
+    ),
     "mode": (
         lambda: Block().train(),
         "One side is in training mode",
@@ -152,6 +158,21 @@ def test_the_mode_that_is_advised_for_a_converter_s_resize_agrees(tmp_path, monk
         return interpolate(image, size, mode=advised if mode == "nearest" else mode)
 
     monkeypatch.setattr(F, "interpolate", as_advised)
+    net, example = source()
+    result = run_on_litert(file, {"image": IMAGE})["y"]
+    np.testing.assert_allclose(result, net(*example).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("fault, function", [("count", "avg_pool2d"), ("corners", "interpolate")])
+def test_so_does_the_option_that_is_advised_for_the_source(tmp_path, monkeypatch, fault, function):
+    file, plain = write_converted(tmp_path, fault), getattr(F, function)
+    [found] = Session(file, inputs={"image": IMAGE}).compare(source()).faults
+    option = re.match(r"with (\w+) True in the source, both agree", found.cure)[1]
+
+    def as_advised(*given, **options):
+        return plain(*given, **options | ({} if "nearest" in options.values() else {option: True}))
+
+    monkeypatch.setattr(F, function, as_advised)
     net, example = source()
     result = run_on_litert(file, {"image": IMAGE})["y"]
     np.testing.assert_allclose(result, net(*example).detach(), atol=1e-5)

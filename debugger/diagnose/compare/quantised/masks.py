@@ -32,5 +32,7 @@ def lost_choice(node: Node) -> Difference | None:
 
 def _lost(node: Node, what: str) -> Difference:
     text = f"a mask is lost, and hides nothing: {what}"
-    facts = "diverge", MASK_CURE, ("mask", node)
-    return Difference(text, node, None, *facts, may_be_rounding=True, title="A mask is lost")
+    likeness, title = ("mask", node), "A mask is lost"
+    return Difference(
+        text, node, None, cure=MASK_CURE, likeness=likeness, may_be_rounding=True, title=title
+    )
