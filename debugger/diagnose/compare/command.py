@@ -20,6 +20,7 @@ from .converted.generated import compare_generated, is_source
 from .judging import judge_miss
 from .once import compare_once
 from .opponents import SecondModel, TensorFile, is_tensor_file, open_opponent
+from .quantised.guesses import on_generated_inputs
 from .quantised.numbers import InNumbers
 from .report import report_on_outputs
 from .request import UNCACHED, Request
@@ -99,8 +100,8 @@ def _compare(contest: Contest) -> Compared:
         accepts = outcome.goal is not None and not outcome.is_off
     guessed = run.inputs.generated if timeline is side.present else ()
     report, timeline = contest.examine(timeline, sources, guessed, accepts=accepts)
-    if guessed and report.has_finding and isinstance(timeline.now.model, InNumbers):
-        notes.append("generated inputs may saturate scales that suit real ones; give some with -i")
+    if guessed and timeline is side.present and isinstance(timeline.now.model, InNumbers):
+        report = on_generated_inputs(report)
     same_class = outcome.same_class if outcome else report.same_class
     report = replace(report, notes=(*report.notes, *notes), same_class=same_class)
     if outcome and outcome.goal is not None and outcome.is_off and not report.has_finding:

@@ -41,6 +41,7 @@ _TITLES = {
     "shared": "Small values are lost beside large ones",
     "kernel": "A kernel ignores a scale",
 }
+TITLES_OF_RANGES = _TITLES["saturates"], _TITLES["coarse"]  # They depend on the inputs.
 
 
 class RoundingCauses(CauseFinder):
