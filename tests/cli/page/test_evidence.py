@@ -52,6 +52,11 @@ def test_a_report_has_both_sides_pictures_in_their_colours(browser, tmp_path, or
     assert "BGR" in browser.texts("#details")[0]
 
 
+def test_a_report_does_not_round_the_factor_between_two_inputs(browser, tmp_path):
+    browser.open(report(tmp_path, photo() * 255, photo() * 2 - 1).as_uri())
+    assert "times 127.5 plus 127.5" in browser.texts("#verdict")[0]
+
+
 def test_a_live_page_shows_the_scales_after_a_compare(browser, tmp_path):
     model, ours, theirs = two_sides(tmp_path, photo(), photo() * 255)
     with viewing(model, str(ours)) as shell:

@@ -137,6 +137,10 @@ def test_the_panel_is_one_tab_from_the_graph_and_focus_comes_back_into_view(brow
     assert browser.evaluate("document.activeElement.tagName") == "ASIDE"
     browser.press(Keys.TAB, Keys.SHIFT)
     assert focused(browser) == "/layers.2/norm/Pow" and browser.can_see(":focus")
+    for _ in range(12):
+        browser.press(Keys.RIGHT, Keys.SHIFT)
+    browser.type(Keys.ESCAPE)
+    assert browser.can_see(":focus")
 
 
 def test_the_focus_goes_along_with_a_step_from_an_input(browser, tmp_path):

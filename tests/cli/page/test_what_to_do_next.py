@@ -253,6 +253,9 @@ def test_a_breakpoint_on_many_nodes_is_not_cleared_as_if_on_one(browser, tmp_pat
 def test_a_double_click_sets_one_breakpoint(browser, overflowing):
     browser.wait_for("#details .tensor")
     ActionChains(browser.driver).double_click(browser.all("#details .buttons button")[0]).perform()
+    browser.wait_for("#details button", "Clear breakpoint")  # A slow second click lands on this.
+    second = "new MouseEvent('click', { detail: 2 })"
+    browser.evaluate(f"document.querySelector('#details .buttons button').dispatchEvent({second})")
     browser.evaluate("command('break', state.selected.id)")  # As from a second tab.
     browser.type("s")
     browser.wait_for("#status", "Relu")

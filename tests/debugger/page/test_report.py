@@ -1,4 +1,5 @@
 import itertools
+import shlex
 
 import numpy as np
 import pytest
@@ -140,6 +141,14 @@ def test_the_other_side_may_be_a_capture(tmp_path):
     step, file = FIXTURES / "capture_v2", tmp_path / "r.html"
     assert graphdbg("report", step, "--against", step, "-o", file).code == 1
     assert data_in(file)["survey"]["errors"]
+
+
+def test_a_capture_s_command_runs_beside_its_folder(tmp_path, monkeypatch):
+    graphdbg("report", FIXTURES / "capture_v2", "-o", tmp_path / "r.html")
+    line = data_in(tmp_path / "r.html")["survey"]["findings"][0]["next"]
+    monkeypatch.chdir(FIXTURES)
+    opened = graphdbg(*shlex.split(line)[1:], "--batch")
+    assert line.startswith("graphdbg capture_v2") and "→" in opened.out and not opened.err
 
 
 def test_a_report_replaces_only_a_report(tmp_path):
