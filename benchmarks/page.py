@@ -14,6 +14,7 @@ from time import perf_counter
 
 import measuring
 import models
+import numpy as np
 import onnx
 
 from graphdbg.debugger import Session
@@ -58,8 +59,8 @@ def picture(browser: Browser, folder: Path) -> None:
     original, half = folder / "t5.onnx", folder / "t5_f16.onnx"
     fix_models.export_t5(original)
     onnx.save(convert_float_to_float16(onnx.load(original), keep_io_types=True), half)
-    inputs = fix_models.tokens(fix_models.T5, fix_models.TEXT[:2])
-    report = Session(half, inputs).report(folder / "t5.html")
+    np.savez(inputs := folder / "text.npz", **fix_models.tokens(fix_models.T5, fix_models.TEXT[:2]))
+    report = Session(half, inputs).report(folder / "t5.html", original)
     print(f"{half.name:<16}a report of {report.bytes / 1e6:.1f} MB: {report.verdict}")
     browser.open(Path(report.file).as_uri(), 1280, 760)
     browser.driver.save_screenshot(ROOT / "docs" / "page.png")

@@ -27,9 +27,10 @@ def fix_command(run: Run, other: str, *, is_original: bool = False) -> str | Non
 
 def cure_for_overflow(run: Run) -> str:
     """Where the original is not known."""
-    if command := fix_command(run, _UNNAMED):
-        return f"{WIDEN}, with `{command}`, where {_UNNAMED} is the file that it was converted from"
-    return f"{WIDEN} or bfloat16; `widen` tries that at the prompt"
+    if not run.model.format.runs_on_onnxruntime:
+        return f"{WIDEN} or bfloat16; `widen` tries that at the prompt"
+    way = fix_command(run, _UNNAMED) or f'session.fix({_UNNAMED}, "fixed.onnx")'
+    return f"{WIDEN}, with `{way}`, where {_UNNAMED} is the model that it was converted from"
 
 
 def with_fix(verdict: Judgement, command: str | None) -> Judgement:

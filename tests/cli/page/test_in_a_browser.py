@@ -89,7 +89,8 @@ def test_layers_are_stacked_and_open_alike(browser, tmp_path):
 def test_a_comparison_colours_by_error(browser, tmp_path):
     session = Session(layered((1, 1.5, 1)), ONES)
     open_report(browser, session, tmp_path, save(layered((1, 1, 1)), tmp_path))
-    assert "50% off" in browser.texts("#verdict h1")[0]
+    assert browser.texts("#verdict h1") == ["A constant differs at /layers.1/mlp/Mul"]
+    assert "50% off" in browser.texts("#verdict p")[0]
     browser.click("#measures button", "Error")
     assert browser.texts(".box.node.alarm .figure") == ["0.5"]
     assert "/layers.1/mlp/Mul" in browser.texts("#details")[0]

@@ -240,6 +240,15 @@ def test_the_command_for_a_generation_leaves_the_loop_out(tmp_path, monkeypatch)
     assert graphdbg(*shlex.split(command)[1:]).code == 0
 
 
+def test_a_model_in_memory_is_mended_by_the_call_that_is_advised(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    inputs = {"x": normal(8, 32)}
+    session = Session(halved(rms_norm()), inputs)
+    [finding] = session.diagnose().findings
+    eval(finding.cure.split("`")[1], {"session": session, "ORIGINAL": rms_norm()})
+    assert error(onnx.load("fixed.onnx"), rms_norm(), inputs, run_rounded) < 0.01
+
+
 def test_a_failure_that_the_comparison_meets_too_is_one_finding():
     text = "(float[a, b] x) => (float[a, c] y) { y = MatMul(x, w) }"
     session = Session(build(text, w=normal(5, 2)), {"x": normal(3, 4)})
