@@ -63,7 +63,8 @@ def read_file(path: Path) -> File:
     if (start := content[:64].tobytes())[4:8] != b"TFL3":
         raise LoadError(_foreign(start))
     with damage_explained(
-        f"it is cut short or damaged: its tables reach past its {source.size} bytes"
+        "it is a LiteRT (TensorFlow Lite) model that is cut short or damaged: "
+        f"its tables reach past its {source.size} bytes"
     ):
         tree = schema.ModelT.InitFromPackedBuf(content.data, 0)
     if not tree.subgraphs:
