@@ -77,7 +77,9 @@ def watching(browser, model, *inputs, **options):
 
 
 def choose(browser, name):
-    """Selects a node, by a search."""
+    """Selects a node, by a search. A move that the page heard of later would select its own."""
+    is_current = "ask('standing/0').then(({ version }) => version === state.standing.version)"
+    browser.wait_until(lambda: browser.evaluate(f"!data.live || {is_current}"), "the last move")
     browser.type(f"/{name}\n")
     browser.wait_for("#details p.mono", name)
 

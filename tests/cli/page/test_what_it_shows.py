@@ -187,8 +187,7 @@ def test_a_run_in_the_terminal_shows_and_takes_no_click_but_a_pause(browser, end
     browser.wait_for("#status", "Paused before")
     browser.wait_for("#notice", "Paused.")
     assert running.result().is_interrupted and [line for line, _ in shell.journal] == ["continue"]
-    browser.click("#pause")
-    browser.wait_for("#notice", "Nothing is running")
+    pause_until(browser, "#notice", "Nothing is running")  # The first may stop a fetch of values.
 
 
 def test_a_pause_drops_the_commands_that_wait(browser, endless):

@@ -94,7 +94,7 @@ def test_a_report_s_command_names_the_original_and_no_typed_input(browser, tmp_p
 
 
 def test_a_line_that_both_sides_share_stands_once(browser, port, tmp_path):
-    full, (x,) = runpy.run_path(port)["reference"]()
+    full, (x,) = runpy.run_path(str(port))["reference"]()
     session = Session(copy.deepcopy(full).half(), {"x": (x * 3e4).clamp(-6e4, 6e4).half()})
     open_report(browser, session, tmp_path, full)
     assert "Against" in browser.texts("#verdict")[0] and len(browser.all(".sides code")) == 1
