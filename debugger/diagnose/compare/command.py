@@ -17,10 +17,10 @@ from ..fix_advice import fix_command, with_fix
 from ..one_text import first_text
 from .choosing import is_narrower
 from .converted.generated import compare_generated, is_source
+from .guessed_ranges import on_generated_inputs
 from .judging import judge_miss
 from .once import compare_once
 from .opponents import SecondModel, TensorFile, is_tensor_file, open_opponent
-from .quantised.guesses import on_generated_inputs
 from .quantised.numbers import InNumbers
 from .report import report_on_outputs
 from .request import UNCACHED, Request

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ....lookup.names import listed
-from ....results.comparison import Compared
-from ....results.judgement import Finding, Judgement
-from ..misfits import TITLES_OF_RANGES
+from ...lookup.names import listed
+from ...results.comparison import Compared
+from ...results.judgement import Finding, Judgement
+from .misfits import TITLES_OF_RANGES
 
 _ADVICE = "this may be no fault, as the scale was made for real inputs: give some with -i"
 
