@@ -3,7 +3,6 @@
 Its options are `kernels`, which is xnnpack, builtin or reference, and `num_threads`.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from .. import dtypes
-from ..errors import GraphdbgError, OpError, did_you_mean
+from ..errors import OpError
 from ..execution.dispatch import Dispatcher
 from ..execution.kernel_calls import KernelCalls
 from ..execution.machine import Machine
@@ -22,6 +21,7 @@ from ..host.threads import thread_count
 from ..ir.graph import Model, Node
 from ..values import Array, Value
 from ._litert_timing import time_ops
+from ._options import spelt_options
 from .base import Attempt, Engine, Leeway
 
 _KERNELS, _THREADS = "kernels", "num_threads"
@@ -47,17 +47,9 @@ class LiteRt(Engine):
 
     def ready_for(self, ours: Dispatcher) -> Self:
         super().ready_for(ours)
-        for key in self.options.keys() - {_KERNELS, _THREADS}:
-            hint = did_you_mean(key, [_KERNELS, _THREADS]) or f", only {_KERNELS} and {_THREADS}"
-            raise GraphdbgError(f"LiteRT has no option {key}{hint}")
-        if self._kernels not in KERNELS:
-            raise GraphdbgError(
-                f"{_KERNELS} must be one of {', '.join(KERNELS)}, not {self._kernels}"
-            )
-        if not re.fullmatch("[1-9][0-9]{0,3}", threads := self.options.get(_THREADS, "1")):
-            raise GraphdbgError(f"{_THREADS} must be a number of threads, not {threads}")
+        options = spelt_options("LiteRT", self.options, {_KERNELS: KERNELS}, _THREADS)
         self.child.start()
-        return self.with_options({_KERNELS: self._kernels})
+        return self.with_options({_KERNELS: self._kernels} | options)
 
     @property
     def _kernels(self) -> str:

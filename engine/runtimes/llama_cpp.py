@@ -4,7 +4,6 @@ Its options go by llama.cpp's own names, and have its defaults: `flash_attn`, `t
 for the cache, `repack` for the kernels that rearrange the weights, and `threads`.
 """
 
-import re
 import shlex
 from ast import literal_eval
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..errors import GraphdbgError, LoadError, OpError, did_you_mean
+from ..errors import GraphdbgError, LoadError, OpError
 from ..execution.dispatch import Dispatcher
 from ..execution.kernel_calls import KernelCalls
 from ..execution.machine import Machine
@@ -26,6 +25,7 @@ from ..host.threads import thread_count
 from ..ir.graph import Model, Node
 from ..values import Array, Value
 from ._llama_parts import UNREACHABLE, PartRun
+from ._options import spelt_options
 from .base import Attempt, Engine, Leeway
 
 _FLASH, _REPACK, _THREADS = "flash_attn", "repack", "threads"
@@ -33,7 +33,6 @@ _CACHES = ("type_k", "type_v")
 _TYPES = ("f16", "f32", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 # The first of each is the default.
 _CHOICES = {_FLASH: ("auto", "on", "off"), _REPACK: ("on", "off"), **dict.fromkeys(_CACHES, _TYPES)}
-_SPELLINGS = {"true": "on", "1": "on", "false": "off", "0": "off"}
 _FLASH_CODES = {"auto": -1, "off": 0, "on": 1}
 _FLAGS = {_FLASH: "--flash-attn", "type_k": "--cache-type-k", "type_v": "--cache-type-v"}
 
@@ -54,7 +53,7 @@ class LlamaCpp(Engine):
     def ready_for(self, ours: Dispatcher) -> Self:
         super().ready_for(ours)
         self.child.start()
-        return self.with_options({key: _spelt(key, text) for key, text in self.options.items()})
+        return self.with_options(spelt_options(self.name, self.options, _CHOICES, _THREADS))
 
     def _option(self, key: str) -> str:
         return self.options.get(key) or _CHOICES[key][0]
@@ -150,20 +149,6 @@ class LlamaCpp(Engine):
 
 
 ENGINE = LlamaCpp
-
-
-def _spelt(key: str, text: str) -> str:
-    if key == _THREADS:
-        if not re.fullmatch("[1-9][0-9]{0,3}", text):
-            raise GraphdbgError(f"{key} must be a number of threads, not {text}")
-        return text
-    if key not in _CHOICES:
-        known = [*_CHOICES, _THREADS]
-        hint = did_you_mean(key, known) or f", only {', '.join(known)}"
-        raise GraphdbgError(f"llama.cpp has no option {key}{hint}")
-    if (spelt := _SPELLINGS.get(text.lower(), text.lower())) not in _CHOICES[key]:
-        raise GraphdbgError(f"{key} must be one of {', '.join(_CHOICES[key])}, not {text}")
-    return spelt
 
 
 class _Leeway(Leeway):
